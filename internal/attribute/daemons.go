@@ -1,0 +1,52 @@
+package attribute
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// SharedDaemon reports whether p is a service that others may have come to
+// depend on, even though a job started it. Extra adds program names.
+func SharedDaemon(p *job.Process, extra []string) bool {
+	switch program := p.Program(); program {
+	case "tmux: server", "sshd", "sshd-session", "ssh-agent", "gpg-agent", "dirmngr", "keyboxd",
+		"dbus-daemon", "dbus-broker", "dbus-broker-launch", "sccache", "distccd":
+		return true
+	case "tmux", "screen", "SCREEN":
+		// The client has the same name, but only the server leads a session
+		// without a terminal on its input.
+		return p.SID == p.PID && p.Stdin == "/dev/null" || len(p.Args) > 0 && p.Args[0] == "SCREEN"
+	case "ssh":
+		return sshMaster(p.Args)
+	default:
+		return GPUDaemon(p) || slices.Contains(extra, program)
+	}
+}
+
+func sshMaster(args []string) bool {
+	for _, arg := range args {
+		flags := len(arg) > 1 && arg[0] == '-' && strings.Trim(arg[1:], "46AaCfGgKkMNnqsTtVvXxYy") == ""
+		option := strings.ToLower(strings.TrimPrefix(arg, "-o"))
+		if strings.HasSuffix(arg, "[mux]") || flags && strings.Contains(arg, "M") || option == "controlmaster=yes" {
+			return true
+		}
+	}
+	return false
+}
+
+// GPUDaemon reports whether p is a part of the system that holds GPUs open by
+// design. Such a process is never a leftover.
+func GPUDaemon(p *job.Process) bool {
+	switch program := p.Program(); program {
+	case "nvidia-cuda-mps-control", "nvidia-cuda-mps-server", "nvidia-cuda-mps",
+		"nvidia-persistenced", "nvidia-persiste", "nv-fabricmanager", "nv-hostengine", "dcgm-exporter",
+		"nvidia-imex", "nvidia-powerd", "nvidia-gridd", "nvidia-vgpu-mgr", "nvidia-vgpud", "nvidia-device-plugin",
+		"gpud", "rdcd", "xpumd", "neuron-monitor", "slurmd",
+		"Xorg", "Xwayland", "gnome-shell", "kwin_wayland", "kwin_x11", "plasmashell", "mutter", "sway", "Hyprland", "weston":
+		return true
+	default:
+		return strings.HasPrefix(program, "nvsm")
+	}
+}

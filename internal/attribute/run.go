@@ -1,0 +1,83 @@
+package attribute
+
+import (
+	"slices"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// RunRule selects the processes of one quench run, by every layer it has.
+type RunRule struct {
+	// Run needs no more than an id, and not even that if Tag is set.
+	Run job.Run
+	Tag job.Tag
+}
+
+// Interest implements Rule.
+func (r RunRule) Interest() job.Interest {
+	want := job.Interest{
+		PIDs: []int{r.Run.Supervisor.PID, r.Run.Main.PID},
+		Tags: []job.Tag{r.Tag},
+	}
+	if r.Run.ID != "" {
+		want.Env = []string{job.MarkerVar + "=" + string(r.Run.ID), job.MPIMarkerVar + "=" + string(r.Run.ID)}
+	}
+	if r.Run.Cgroup != "" {
+		want.Cgroups = []string{r.Run.Cgroup}
+	}
+	if r.Run.TrackGID != nil {
+		want.GIDs = []int{*r.Run.TrackGID}
+	}
+	if r.Run.AccountUID != nil {
+		want.UIDs = []int{*r.Run.AccountUID}
+	}
+	return want
+}
+
+// Test implements Rule.
+func (r RunRule) Test(p *job.Process) Finding {
+	if p.ID == r.Run.Supervisor {
+		return Finding{Standing: Reaper}
+	}
+	if p.ID == r.Run.Guard {
+		return Finding{Standing: Foreign}
+	}
+	var evidence []job.Evidence
+	note := func(holds bool, kind job.Evidence) {
+		if holds {
+			evidence = append(evidence, kind)
+		}
+	}
+	// A job can fake or drop a tag or a marker, but not its group or account.
+	note(r.Run.TrackGID != nil && slices.Contains(p.Groups, *r.Run.TrackGID), job.ByGID)
+	note(r.Run.AccountUID != nil && p.UID == *r.Run.AccountUID, job.ByAccount)
+	note(p.Tag == r.Tag, job.ByTag)
+	if len(evidence) == 0 {
+		if p.Tag.Run() == r.Tag || p.Tag.Role() == job.RoleHook || p.Env.Get(job.HookVar) != "" {
+			return Finding{Standing: Foreign}
+		}
+		if r.ofAnotherRun(p) {
+			return Finding{Standing: Foreign, Reason: "belongs to another run"}
+		}
+	}
+	note(r.Run.ID != "" && p.Marker() == r.Run.ID, job.ByMarker)
+	note(slices.Contains(p.RunCgroups, r.Run.Cgroup), job.ByCgroup)
+	note(p.ID == r.Run.Main && len(evidence) == 0, job.ByPID)
+
+	if len(evidence) > 0 && r.Run.SparedAt != 0 && p.Start > r.Run.SparedAt {
+		return Finding{Standing: Doubtful, Reason: "started after the job ended, and may have its tag from a shared daemon"}
+	}
+	f := claimed(evidence...)
+	f.Main = p.ID == r.Run.Main
+	return f
+}
+
+// ofAnotherRun is false for the supervisor of a foreground run inside this
+// one: selecting it cancels that run too.
+func (r RunRule) ofAnotherRun(p *job.Process) bool {
+	if p.Tag.OfRun() && p.Tag.Role() != job.RoleSupervisor {
+		return true
+	}
+	marker := p.Marker()
+	return marker != "" && marker != r.Run.ID && marker.Tag() != r.Tag
+}

@@ -1,0 +1,116 @@
+// Package child starts quench's own child processes and waits for them.
+//
+// A supervisor must reap every orphan of its job, and a wait for "any child"
+// steals the results that os/exec waits for. So every child goes through one
+// Runner, which hands each exit to whoever started that process.
+package child
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"syscall"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// Runner starts processes. Its zero value is ready for use.
+type Runner struct {
+	mu sync.Mutex
+	// waiting is nil until ReapAll; after it, it holds the unreaped children.
+	waiting map[int]*Process
+	started chan struct{}
+	// helperOf is the run whose helpers the commands are, if any.
+	helperOf job.RunID
+}
+
+// Spec describes a process to start.
+type Spec struct {
+	Path  string
+	Args  []string
+	Env   []string
+	Files []*os.File
+	// Session puts the process in a new session, and Group in a new group.
+	Session, Group bool
+	Credential     *syscall.Credential
+	// Tag, unless zero, is the tag that the process is born with.
+	Tag job.Tag
+	// Cgroup, unless empty, is the cgroup v2 folder that it is born in.
+	Cgroup string
+}
+
+// Process is a started child.
+type Process struct {
+	PID int
+	// InCgroup is whether the cgroup that was asked for could be used.
+	InCgroup bool
+
+	runner *Runner
+	done   chan struct{}
+	status syscall.WaitStatus
+}
+
+// Start starts a process.
+func (r *Runner) Start(spec Spec) (*Process, error) {
+	attr := &syscall.ProcAttr{
+		Env: spec.Env,
+		Sys: &syscall.SysProcAttr{Setsid: spec.Session, Setpgid: spec.Group, Credential: spec.Credential},
+	}
+	for _, file := range spec.Files {
+		attr.Files = append(attr.Files, file.Fd())
+	}
+	// Starting and registering happen under one lock, so the reaper cannot
+	// see an exit that nobody is waiting for yet.
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	p := &Process{runner: r, done: make(chan struct{})}
+	var err error
+	if p.PID, p.InCgroup, err = forkExec(spec, attr); err != nil {
+		return nil, fmt.Errorf("%s: %w", spec.Path, err)
+	}
+	if r.waiting == nil {
+		go p.wait()
+		return p, nil
+	}
+	r.waiting[p.PID] = p
+	select {
+	case r.started <- struct{}{}:
+	default:
+	}
+	return p, nil
+}
+
+func (p *Process) wait() {
+	for {
+		if _, err := syscall.Wait4(p.PID, &p.status, 0, nil); !errors.Is(err, syscall.EINTR) {
+			close(p.done)
+			return
+		}
+	}
+}
+
+// Done is closed when the process has exited.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// ExitCode waits for the process and returns its code, or 128 plus the signal.
+func (p *Process) ExitCode() int {
+	<-p.done
+	return job.ExitCode(p.status)
+}
+
+// Signal signals the child. Until it is reaped its PID cannot be reused.
+func (p *Process) Signal(sig syscall.Signal) { p.signal(p.PID, sig) }
+
+// SignalGroup signals the process group that the child leads.
+func (p *Process) SignalGroup(sig syscall.Signal) { p.signal(-p.PID, sig) }
+
+func (p *Process) signal(target int, sig syscall.Signal) {
+	p.runner.mu.Lock()
+	defer p.runner.mu.Unlock()
+	select {
+	case <-p.done:
+	default:
+		_ = syscall.Kill(target, sig) // it may be exiting, which is what was wanted
+	}
+}

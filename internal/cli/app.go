@@ -1,0 +1,163 @@
+// Package cli parses the command line, calls the engine, and chooses the exit code.
+package cli
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/quench-run/quench/internal/config"
+	"github.com/quench-run/quench/internal/engine"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/launch"
+	"github.com/quench-run/quench/internal/report"
+)
+
+// Exit codes of every command but run, whose own are in package job.
+const (
+	exitFailed   = 1
+	exitUsage    = 2
+	exitNotFound = 3
+)
+
+// app is what all commands share.
+type app struct {
+	out     *bufio.Writer
+	console *report.Console
+	// configPath is --config.
+	configPath string
+	config     config.Config
+	// parsed means that the command line was understood.
+	parsed bool
+	// code is the exit code, where a command has chosen one.
+	code int
+}
+
+// Main runs quench with these arguments, and returns its exit code.
+func Main(args []string) int {
+	a := &app{out: bufio.NewWriter(os.Stdout)}
+	a.console = report.NewConsole(a.out, os.Stderr, terminalWidth(os.Stderr))
+	defer a.console.Flush()
+	if len(args) == 1 && args[0] == launch.GuardCommand {
+		return a.guard()
+	}
+	root := a.root()
+	root.SetArgs(args)
+	root.SetOut(a.out)
+	cmd, err := root.ExecuteC()
+	a.console.Flush()
+	if flushErr := a.out.Flush(); err == nil {
+		err = flushErr
+	}
+	if err == nil {
+		return a.code
+	}
+	for line := range strings.SplitSeq(strings.TrimSpace(err.Error()), "\n") {
+		if line != "" {
+			a.console.Print("quench: " + report.Escape(strings.TrimSpace(line)) + "\n")
+		}
+	}
+	if !a.parsed {
+		a.console.Print(fmt.Sprintf("quench: see `%s --help`\n", cmd.CommandPath()))
+	}
+	return a.exitCode(cmd, err)
+}
+
+// exitCode is the one place where an error becomes an exit code.
+func (a *app) exitCode(cmd *cobra.Command, err error) int {
+	_, usage := errors.AsType[engine.UsageError](err)
+	_, notFound := errors.AsType[engine.NotFoundError](err)
+	switch {
+	case a.code != 0:
+		return a.code
+	case cmd.Name() == "run": // 1 and 2 would read as the job's own
+		return job.ExitFailed
+	case usage || !a.parsed:
+		return exitUsage
+	case notFound:
+		return exitNotFound
+	}
+	return exitFailed
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "quench",
+		Short: "Cancelled means gone: stop every process of a job, and no other",
+		Example: `  quench run --name train -- torchrun --nproc-per-node 8 train.py
+  quench cancel train`,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			a.parsed = true
+			return flagsFromEnv(cmd.Flags())
+		},
+	}
+	root.SetHelpTemplate(helpTemplate)
+	root.PersistentFlags().StringVar(&a.configPath, "config", "", "read this `file` instead of the usual config.toml")
+	root.AddCommand(a.runCommand(), a.cancelCommand(), a.lsCommand(), a.showCommand())
+	return root
+}
+
+const helpTemplate = `{{with .Example}}Example:
+{{.}}
+
+{{end}}{{.Short}}.{{with .Long}}
+
+{{.}}{{end}}
+
+Usage:
+  {{if .HasAvailableSubCommands}}{{.CommandPath}} COMMAND{{else}}{{.UseLine}}{{end}}
+{{if .HasAvailableSubCommands}}
+Commands:{{range .Commands}}{{if .IsAvailableCommand}}
+  {{rpad .Name .NamePadding}} {{.Short}}{{end}}{{end}}
+{{end}}
+Flags:
+{{.Flags.FlagUsages}}`
+
+// open loads the configuration and returns the engine.
+func (a *app) open() (*engine.Engine, error) {
+	var err error
+	if a.config, err = config.Load(a.configPath); errors.Is(err, config.ErrUnreachable) {
+		a.console.Warn(err)
+	} else if err != nil {
+		return nil, engine.Usage(err)
+	}
+	return a.engine()
+}
+
+func (a *app) engine() (*engine.Engine, error) {
+	return engine.Open(engine.Options{
+		Plan: a.config.Plan(), Keep: a.config.Keep.Duration, Warn: a.console.Warn,
+	})
+}
+
+func (a *app) steering() job.Steering { return job.Steering{Progress: a.console.Progress} }
+
+// texter is a result that can also be written for people.
+type texter interface{ Text(io.Writer) }
+
+// show writes a result as JSON or as text.
+func show[T texter](a *app, asJSON bool, result T) error {
+	if asJSON {
+		return report.JSON(a.out, result)
+	}
+	result.Text(a.out)
+	return nil
+}
+
+func terminalWidth(file *os.File) int {
+	const assumed = 80
+	width, _, err := term.GetSize(int(file.Fd()))
+	if err == nil && width < 10 {
+		return assumed
+	}
+	return max(width, 0)
+}

@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/quench-run/quench/internal/engine"
+	"github.com/quench-run/quench/internal/job"
+)
+
+func (a *app) cancelCommand() *cobra.Command {
+	var (
+		request      engine.Request
+		plan         planFlags
+		stop         stopFlags
+		env, account string
+		gid          int
+	)
+	cmd := &cobra.Command{
+		Use:   "cancel [flags] [JOB...]",
+		Short: "Stop jobs, verify that they are gone, and run their teardown",
+		Example: `  quench cancel train
+  quench cancel --pid 4242
+  quench cancel --env RUN_ID=7 --dry-run`,
+		Long: `A run is stopped with its own grace, signal and timeout unless they are given.
+Names and --pid act at once; the other selections show their plan and ask.
+Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
+3 no such job.`,
+		ValidArgsFunction: a.completeJobs(false),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			flags := cmd.Flags()
+			request.Jobs, request.Override = args, plan.override()
+			request.Env, request.GID, request.Account = given(flags, "env", env), given(flags, "gid", gid), given(flags, "account", account)
+			if err := request.Check(); err != nil {
+				return err
+			}
+			e, err := a.open()
+			if err != nil {
+				return err
+			}
+			return a.stopping(stop, request.Broad(), func(dryRun bool) (job.Receipt, error) {
+				request.DryRun = dryRun
+				return e.Cancel(request, a.steering())
+			})
+		},
+	}
+	flags := cmd.Flags()
+	flags.IntSliceVar(&request.PIDs, "pid", nil, "this `process`, its descendants, and a group or session that it leads")
+	flags.StringVar(&env, "env", "", "processes with this `KEY[=VALUE]` in their environment, and their descendants")
+	flags.IntVar(&gid, "gid", 0, "processes that have this `group`")
+	flags.StringVar(&account, "account", "", "processes of this `user`")
+	flags.BoolVar(&request.All, "all", false, "all of my runs")
+	flags.StringVar(&request.User, "user", "", "act on the jobs of this `user`, or of \"all\" (root)")
+	plan.add(flags, job.DefaultPlan().Grace)
+	plan.addNow()
+	stop.add(flags)
+	return cmd
+}

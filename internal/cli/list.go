@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/quench-run/quench/internal/engine"
+	"github.com/quench-run/quench/internal/report"
+)
+
+func (a *app) lsCommand() *cobra.Command {
+	var (
+		request engine.ListRequest
+		asJSON  bool
+	)
+	cmd := &cobra.Command{
+		Use:     "ls",
+		Short:   "List live jobs and leftovers",
+		Example: "  quench ls\n  quench ls -a --json",
+		Args:    cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			e, err := a.open()
+			if err != nil {
+				return err
+			}
+			jobs, err := e.List(request)
+			if err != nil {
+				return err
+			}
+			return show(a, asJSON, report.List(jobs))
+		},
+	}
+	cmd.Flags().BoolVarP(&request.Ended, "all", "a", false, "list ended runs too")
+	cmd.Flags().StringVar(&request.User, "user", "", "list the jobs of this `user`, or of \"all\" (default: mine; for root, all)")
+	addJSON(cmd.Flags(), &asJSON)
+	return cmd
+}
+
+func (a *app) showCommand() *cobra.Command {
+	var (
+		user   string
+		asJSON bool
+	)
+	cmd := &cobra.Command{
+		Use:               "show JOB",
+		Short:             "Show a job's process tree, the evidence for each process, and its receipt",
+		Example:           "  quench show train\n  quench show pid:4242 --json",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: a.completeJobs(true),
+		RunE: func(_ *cobra.Command, args []string) error {
+			e, err := a.open()
+			if err != nil {
+				return err
+			}
+			j, err := e.Show(args[0], user)
+			if err != nil {
+				return err
+			}
+			return show(a, asJSON, report.Detail(j))
+		},
+	}
+	cmd.Flags().StringVar(&user, "user", "", "look among the jobs of this `user`")
+	addJSON(cmd.Flags(), &asJSON)
+	return cmd
+}
+
+// completeJobs completes the names of runs in a shell.
+func (a *app) completeJobs(ended bool) cobra.CompletionFunc {
+	return func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+		e, err := a.open()
+		if err != nil {
+			return nil, cobra.ShellCompDirectiveError
+		}
+		return e.RunNames(ended), cobra.ShellCompDirectiveNoFileComp
+	}
+}

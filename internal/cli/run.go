@@ -1,0 +1,125 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/quench-run/quench/internal/config"
+	"github.com/quench-run/quench/internal/engine"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/launch"
+)
+
+type runOptions struct {
+	spec                       launch.Spec
+	plan                       planFlags
+	teardown, as               string
+	teardownTimeout, timeLimit config.Duration
+	trackGID                   int
+}
+
+func (a *app) runCommand() *cobra.Command {
+	o := runOptions{teardownTimeout: config.Default().TeardownTimeout}
+	cmd := &cobra.Command{
+		Use:     "run [flags] -- COMMAND...",
+		Short:   "Run a command, and leave nothing behind however it ends",
+		Example: `  quench run --name train --teardown './bundle.sh' -- torchrun --nproc-per-node 8 train.py`,
+		Long: `The job keeps the real terminal and streams, and its exit status comes back.
+Otherwise: 143 cancelled; 124 a time limit, stall or error line; 125 quench
+failed, or a job that exited 0 left something behind; 126 cannot execute;
+127 not found.`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			e, err := a.open()
+			if err != nil {
+				return err
+			}
+			if err := o.complete(cmd.Flags(), args, e, a.config); err != nil {
+				return err
+			}
+			a.console.Shared = true
+			a.code, err = e.Run(o.spec, a.console)
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.StringVar(&o.spec.Name, "name", "", "`name` for cancel and show: letters, digits and ._- (default: generated)")
+	o.plan.add(flags, job.DefaultPlan().Grace)
+	flags.StringVar(&o.teardown, "teardown", "", "shell `command` to run once, after the job is gone, however it ended")
+	flags.Var(&o.teardownTimeout, "teardown-timeout", "time limit of the teardown")
+	flags.Var(&o.timeLimit, "time-limit", "stop the job after this long")
+	flags.BoolVar(&o.spec.Interactive, "interactive", false, "leave Ctrl-C to the job, for a debugger or a REPL")
+	flags.BoolVar(&o.spec.Detach, "detach", false, "run in the background with output to a log file, and print the name")
+	flags.BoolVar(&o.spec.DieWithParent, "die-with-parent", false, "stop the job when the process that started quench exits")
+	flags.IntVar(&o.trackGID, "track-gid", 0, "give the job this unused `group`, which it cannot drop (root)")
+	flags.StringVar(&o.as, "as", "", "run the job as this otherwise idle `account`, and stop all that it runs (root)")
+	return cmd
+}
+
+// complete checks the flags and fills in the spec.
+func (o *runOptions) complete(flags *pflag.FlagSet, args []string, e *engine.Engine, c config.Config) error {
+	spec := &o.spec
+	spec.Command, spec.Plan, spec.TimeLimit = args, e.Plan.With(o.plan.override()), o.timeLimit.Duration
+	spec.TrackGID = given(flags, "track-gid", o.trackGID)
+	switch {
+	case len(args) == 0:
+		return errors.New("no command; write it after --, as in: quench run -- python train.py")
+	case spec.Detach && (spec.DieWithParent || spec.Interactive):
+		return errors.New("--detach cannot go with --die-with-parent or --interactive")
+	case (flags.Changed("as") || spec.TrackGID != nil) && os.Geteuid() != 0:
+		return errors.New("--as and --track-gid need root")
+	case spec.TrackGID != nil && (o.trackGID <= 0 || o.trackGID >= 1<<32-1):
+		return errors.New("--track-gid must be a group number above 0")
+	case flags.Changed("teardown-timeout") && o.teardownTimeout.Duration == 0:
+		return errors.New("--teardown-timeout must be above 0")
+	}
+	if err := job.CheckName(spec.Name); err != nil && flags.Changed("name") {
+		return fmt.Errorf("--name: %w", err)
+	}
+	spec.Teardown = teardownOf(flags, o.teardown, o.teardownTimeout, c)
+	if !flags.Changed("as") {
+		return nil
+	}
+	account, err := e.Account(o.as)
+	if err == nil && account.UID == 0 {
+		err = errors.New("every process of the account is stopped with the job, so it cannot be root")
+	}
+	if err != nil {
+		return fmt.Errorf("--as: %w", err)
+	}
+	spec.As = &account
+	return nil
+}
+
+func teardownOf(flags *pflag.FlagSet, command string, timeout config.Duration, c config.Config) *job.Teardown {
+	if command == "" {
+		return nil
+	}
+	if !flags.Changed("teardown-timeout") {
+		timeout = c.TeardownTimeout
+	}
+	if timeout.Duration == 0 {
+		timeout.Duration = job.DefaultTeardownTimeout
+	}
+	return &job.Teardown{Command: command, Timeout: timeout.Duration, State: job.TeardownPending}
+}
+
+// guard is the main function of the process that outlives a killed supervisor.
+func (a *app) guard() int {
+	err := launch.Guard(func() (launch.Env, error) {
+		a.config = config.Default() // the run's own settings came down the pipe
+		e, err := a.engine()
+		if err != nil {
+			return launch.Env{}, err
+		}
+		return e.Keeping(a.console), nil
+	})
+	if err != nil {
+		return exitFailed
+	}
+	return 0
+}

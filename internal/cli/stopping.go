@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"bufio"
+	"errors"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/term"
+
+	"github.com/quench-run/quench/internal/engine"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/report"
+)
+
+// stopFlags are common to the commands that stop processes.
+type stopFlags struct{ dryRun, yes, json bool }
+
+func (s *stopFlags) add(flags *pflag.FlagSet) {
+	flags.BoolVar(&s.dryRun, "dry-run", false, "show what would be stopped, and stop nothing")
+	flags.BoolVarP(&s.yes, "yes", "y", false, "do not ask")
+	addJSON(flags, &s.json)
+}
+
+// stopping runs a stop, after showing its plan and asking if it is broad.
+func (a *app) stopping(f stopFlags, broad bool, stop func(dryRun bool) (job.Receipt, error)) error {
+	if broad && !f.dryRun && !f.yes {
+		plan, err := stop(true)
+		if err != nil {
+			return err
+		}
+		if err := a.confirm(plan); err != nil {
+			return err
+		}
+	}
+	if !f.dryRun {
+		outliveTerminal()
+	}
+	receipt, err := stop(f.dryRun)
+	if _, notFound := errors.AsType[engine.NotFoundError](err); err != nil && (!notFound || len(receipt.Jobs) == 0) {
+		return err
+	}
+	return errors.Join(err, a.printReceipt(receipt, f.json))
+}
+
+// outliveTerminal keeps a stop from being left half done by a dropped
+// connection or a closed pipe. Catching, unlike ignoring, is not inherited.
+func outliveTerminal() { signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE) }
+
+func (a *app) printReceipt(receipt job.Receipt, asJSON bool) error {
+	if !receipt.OK() {
+		a.code = exitFailed
+	}
+	if asJSON {
+		return report.JSON(a.out, receipt)
+	}
+	report.Receipt(a.out, receipt)
+	return nil
+}
+
+// confirm shows a plan and returns nil if the user agrees to it.
+func (a *app) confirm(plan job.Receipt) error {
+	var text strings.Builder
+	report.Receipt(&text, plan)
+	a.console.Print(text.String())
+	if !term.IsTerminal(int(os.Stdin.Fd())) {
+		return engine.Usage(errors.New("this selection needs confirming, and there is no terminal to ask on; add --yes"))
+	}
+	if len(plan.Stopped) == 0 && len(plan.Jobs) == 0 {
+		return nil
+	}
+	a.console.Print("Stop them? [y/N] ")
+	a.console.Flush()
+	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n') // no answer is a no
+	if !slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer))) {
+		return errors.New("not confirmed; nothing was stopped")
+	}
+	return nil
+}

@@ -1,0 +1,149 @@
+// Package config reads config.toml.
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/pelletier/go-toml/v2"
+
+	"github.com/quench-run/quench/internal/bounded"
+	"github.com/quench-run/quench/internal/job"
+)
+
+const (
+	systemFile = "/etc/quench/config.toml"
+	maxSize    = 1 << 20
+	readLimit  = 2 * time.Second
+)
+
+// ErrUnreachable means that a file could not be looked at, as on a dead mount.
+// The configuration that comes with it is usable.
+var ErrUnreachable = errors.New("going on without it")
+
+// Config is the settings of all files together.
+type Config struct {
+	Grace           Duration `toml:"grace"`
+	Timeout         Duration `toml:"timeout"`
+	Signal          Signal   `toml:"signal"`
+	TeardownTimeout Duration `toml:"teardown_timeout"`
+	Keep            Duration `toml:"keep"`
+	SharedDaemons   []string `toml:"shared_daemons"`
+}
+
+// Signal is a signal by name or number, as a flag or in the file.
+type Signal struct{ job.Signal }
+
+// Set implements pflag.Value.
+func (s *Signal) Set(text string) (err error) {
+	s.Signal, err = job.ParseSignal(text)
+	return err
+}
+
+// Type implements pflag.Value.
+func (*Signal) Type() string { return "signal" }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (s *Signal) UnmarshalText(text []byte) error { return s.Set(string(text)) }
+
+// Default is the configuration with no file.
+func Default() Config {
+	plan := job.DefaultPlan()
+	return Config{
+		Grace:           Duration{plan.Grace},
+		Timeout:         Duration{plan.Timeout},
+		Signal:          Signal{plan.Signal},
+		TeardownTimeout: Duration{job.DefaultTeardownTimeout},
+		Keep:            Duration{30 * 24 * time.Hour},
+	}
+}
+
+// Plan is the stop that the configuration asks for.
+func (c Config) Plan() job.Plan {
+	return job.Plan{Signal: c.Signal.Signal, Grace: c.Grace.Duration, Timeout: c.Timeout.Duration, Daemons: c.SharedDaemons}
+}
+
+// Load reads the file at path; or, if that is empty, the system's file and
+// then the user's, whose settings win.
+func Load(path string) (Config, error) {
+	c := Default()
+	if path != "" {
+		return c, c.read(path)
+	}
+	var unreachable error
+	for _, path := range []string{systemFile, userFile()} {
+		switch err := c.read(path); {
+		case err == nil || errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR):
+		case errors.Is(err, bounded.ErrHung) || errors.Is(err, fs.ErrPermission):
+			unreachable = fmt.Errorf("%w; %w", err, ErrUnreachable)
+		default:
+			return c, err
+		}
+	}
+	return c, unreachable
+}
+
+func userFile() string {
+	if dir := os.Getenv("XDG_CONFIG_HOME"); filepath.IsAbs(dir) {
+		return filepath.Join(dir, "quench", "config.toml")
+	}
+	if home := os.Getenv("HOME"); home != "" {
+		return filepath.Join(home, ".config", "quench", "config.toml")
+	}
+	return ""
+}
+
+func (c *Config) read(path string) error {
+	data, err := ReadFile(path, maxSize)
+	if err == nil {
+		err = c.parse(data)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+func (c *Config) parse(data []byte) error {
+	daemons := c.SharedDaemons
+	c.SharedDaemons = nil
+	err := toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(c)
+	c.SharedDaemons = append(daemons, c.SharedDaemons...)
+	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
+		line, _ := unknown.Errors[0].Position()
+		return fmt.Errorf("line %d: unknown key %q; docs/configuration.md lists the keys", line, strings.Join(unknown.Errors[0].Key(), "."))
+	}
+	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, _ := bad.Position()
+		return fmt.Errorf("line %d: %s", line, strings.TrimPrefix(bad.Error(), "toml: "))
+	}
+	return err
+}
+
+// ReadFile reads a text file that a user wrote, within a deadline and a size.
+// It returns UTF-8 without a byte order mark.
+func ReadFile(path string, limit int64) ([]byte, error) {
+	data, err := bounded.Call(new(bounded.Gate), readLimit, func() ([]byte, error) {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		return io.ReadAll(io.LimitReader(file, limit+1))
+	})
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, pathErr.Err // the caller names the file
+	}
+	if int64(len(data)) > limit {
+		return nil, fmt.Errorf("larger than the limit of %d MiB", limit>>20)
+	}
+	return toUTF8(data), err
+}

@@ -1,0 +1,167 @@
+package control
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+const maxRequest = 64 << 10
+
+// ErrNameTaken means that a live run of the same user has the name.
+var ErrNameTaken = errors.New("the name is taken")
+
+// Server answers for one run.
+type Server struct {
+	listener *net.UnixListener
+	answers  sync.WaitGroup
+	finished chan struct{}
+
+	mu       sync.Mutex
+	waiting  job.Progress
+	warnings []job.Progress
+	receipt  job.Receipt
+	// parting keeps answered connections open until this process exits, which
+	// is how a client learns that it has.
+	parting []net.Conn
+}
+
+// Listen claims a run's address.
+func Listen(a Address) (*Server, error) {
+	listener, err := net.ListenUnix("unix", a.socket("run"))
+	if errors.Is(err, syscall.EADDRINUSE) {
+		// Abstract names have no permissions. A stranger who sits on this one
+		// must not be able to keep the user's run from starting.
+		conn, dialErr := dial(a)
+		if !errors.Is(dialErr, errImpostor) {
+			err = ErrNameTaken
+		}
+		if dialErr == nil {
+			_ = conn.Close()
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("open the control socket: %w", err)
+	}
+	return &Server{listener: listener, finished: make(chan struct{})}, nil
+}
+
+// File returns a copy of the listening socket, for a guard to inherit.
+func (s *Server) File() (*os.File, error) {
+	// net.Listener.File would put the socket in blocking mode when it is passed on.
+	raw, err := s.listener.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	var copied int
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	controlErr := raw.Control(func(fd uintptr) { copied, err = syscall.Dup(int(fd)) })
+	if err = errors.Join(err, controlErr); err != nil {
+		return nil, fmt.Errorf("copy the control socket: %w", err)
+	}
+	syscall.CloseOnExec(copied)
+	return os.NewFile(uintptr(copied), "control"), nil
+}
+
+// Inherit takes over a socket from File.
+func Inherit(file *os.File) (*Server, error) {
+	defer file.Close()
+	listener, err := net.FileListener(file)
+	unixListener, ok := listener.(*net.UnixListener)
+	if !ok {
+		return nil, fmt.Errorf("inherit the control socket: %w", errors.Join(err, syscall.ENOTSOCK))
+	}
+	return &Server{listener: unixListener, finished: make(chan struct{})}, nil
+}
+
+// Serve answers requests in the background, until Finish.
+func (s *Server) Serve(current func() job.Run, cancel func(Request)) {
+	s.answers.Go(func() {
+		for {
+			conn, err := s.listener.AcceptUnix()
+			if errors.Is(err, net.ErrClosed) {
+				return
+			}
+			if err != nil {
+				time.Sleep(heartbeat) // out of descriptors, perhaps
+				continue
+			}
+			s.answers.Go(func() {
+				if !s.answer(conn, current, cancel) {
+					_ = conn.Close()
+				}
+			})
+		}
+	})
+}
+
+func (s *Server) answer(conn *net.UnixConn, current func() job.Run, cancel func(Request)) (keepOpen bool) {
+	if uid, err := peerUID(conn); err != nil || uid != 0 && uid != os.Geteuid() {
+		return false
+	}
+	encoder := json.NewEncoder(conn)
+	send := func(e event) bool {
+		return conn.SetWriteDeadline(time.Now().Add(patience)) == nil && encoder.Encode(e) == nil
+	}
+	var request Request
+	if conn.SetReadDeadline(time.Now().Add(patience)) != nil || json.NewDecoder(io.LimitReader(conn, maxRequest)).Decode(&request) != nil {
+		return false
+	}
+	run := current()
+	stop := request.Cancel != "" && request.concerns(run.ID)
+	if stop {
+		cancel(request)
+	}
+	if !send(event{Run: &run}) || !stop {
+		return false
+	}
+	tick := time.NewTicker(heartbeat)
+	defer tick.Stop()
+	for warned := 0; ; {
+		select {
+		case <-s.finished:
+			s.mu.Lock()
+			s.parting = append(s.parting, conn)
+			s.mu.Unlock()
+			return send(event{Receipt: &s.receipt})
+		case <-tick.C:
+		}
+		s.mu.Lock()
+		news := append(slices.Clone(s.warnings[warned:]), s.waiting)
+		warned = len(s.warnings)
+		s.mu.Unlock()
+		if !send(event{Progress: news}) {
+			return false
+		}
+	}
+}
+
+// Progress passes news on to those who wait for the run to end.
+func (s *Server) Progress(p job.Progress) {
+	const maxWarnings = 100
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if p.Warning == "" {
+		s.waiting = p
+	} else if len(s.warnings) < maxWarnings {
+		s.warnings = append(s.warnings, p)
+	}
+}
+
+// Finish frees the name, and then gives the receipt to all who wait for it.
+func (s *Server) Finish(receipt job.Receipt) {
+	_ = s.listener.Close()
+	s.receipt = receipt
+	close(s.finished)
+	s.answers.Wait()
+}

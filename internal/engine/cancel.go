@@ -1,0 +1,213 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/control"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/records"
+)
+
+// Selection says which jobs a command is about.
+type Selection struct {
+	// Jobs are names and ids.
+	Jobs []string `json:"jobs,omitempty"`
+	PIDs []int    `json:"pids,omitempty"`
+	// Env is KEY or KEY=VALUE.
+	Env     *string `json:"env,omitempty"`
+	GID     *int    `json:"gid,omitempty"`
+	Account *string `json:"account,omitempty"`
+	All     bool    `json:"all,omitempty"`
+	// User is whose jobs: a name, a UID, "all", or "" for the caller.
+	User string `json:"user,omitempty"`
+}
+
+// Broad reports whether the selection may take jobs that the user did not name.
+func (s Selection) Broad() bool { return s.broadCount() > 0 }
+
+func (s Selection) broadCount() (n int) {
+	for _, given := range []bool{s.Env != nil, s.GID != nil, s.Account != nil, s.All} {
+		if given {
+			n++
+		}
+	}
+	return n
+}
+
+// Check refuses a selection that is empty, ambiguous or far too wide.
+func (s Selection) Check() error {
+	var problem string
+	switch named := len(s.Jobs)+len(s.PIDs) > 0; {
+	case !named && !s.Broad():
+		problem = "nothing is selected: give a name from `quench ls`, or one of --pid, --env, --gid, --account, --all"
+	case s.broadCount() > 1 || named && s.Broad():
+		problem = "give names and PIDs, or exactly one of --env, --gid, --account, --all"
+	case slices.Contains(s.Jobs, ""):
+		problem = "a job's name is empty"
+	case slices.ContainsFunc(s.PIDs, func(pid int) bool { return pid <= 1 }):
+		problem = "--pid must be above 1"
+	case s.Env != nil && (*s.Env == "" || strings.HasPrefix(*s.Env, "=") || strings.HasSuffix(*s.Env, "=") && strings.Count(*s.Env, "=") == 1):
+		problem = "--env takes KEY or KEY=VALUE, and neither may be empty"
+	case s.GID != nil && *s.GID <= 0:
+		problem = "--gid must be above 0"
+	case s.Account != nil && *s.Account == "":
+		problem = "--account is empty"
+	default:
+		return nil
+	}
+	return Usage(errors.New(problem))
+}
+
+// Request is a cancel, as typed or as sent to another node.
+type Request struct {
+	Selection
+	Override job.Override `json:"override"`
+	DryRun   bool         `json:"dry_run,omitempty"`
+}
+
+// NotFoundError is a name that no job has.
+type NotFoundError struct {
+	Name string
+	// Hint suggests what may have been meant.
+	Hint string
+}
+
+func (e NotFoundError) Error() string { return fmt.Sprintf("no job named %q; %s", e.Name, e.Hint) }
+
+// Cancel stops what a request selects. Names that are not found are in the
+// error, and do not keep the other jobs from being stopped.
+func (e *Engine) Cancel(request Request, steering job.Steering) (job.Receipt, error) {
+	if err := request.Check(); err != nil {
+		return job.Receipt{}, err
+	}
+	users, err := e.users(request.User)
+	if err != nil {
+		return job.Receipt{}, err
+	}
+	c := cancelling{override: request.Override, steering: steering, dryRun: request.DryRun}
+	if request.All {
+		return e.cancelAll(users, c)
+	}
+	receipt := merged(nil, c.dryRun)
+	names, targets, err := e.resolve(request, users, &receipt)
+	if err != nil {
+		return job.Receipt{}, err
+	}
+	receipts, errs := make([]job.Receipt, len(names)), make([]error, len(names))
+	var all sync.WaitGroup
+	for i, name := range names {
+		all.Go(func() { receipts[i], errs[i] = e.cancelNamed(name, users, c) })
+	}
+	rest := e.stopAll(targets, steering, c.dryRun)
+	all.Wait()
+	receipt.Merge(merged(append(receipts, rest...), c.dryRun))
+	return receipt, errors.Join(errs...)
+}
+
+// resolve splits a selection into the names of runs and other targets.
+func (e *Engine) resolve(request Request, users job.Users, receipt *job.Receipt) (names []string, targets []target, err error) {
+	add := func(id string, rule attribute.Rule, users job.Users) {
+		targets = append(targets, target{id: id, rule: rule, users: users, plan: e.Plan.With(request.Override), override: request.Override})
+	}
+	// These selectors say whose processes they mean, unless --user narrows them.
+	anyone := users
+	anyone.All = anyone.All || request.User == ""
+	pids := slices.Clone(request.PIDs)
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(request.Jobs))) {
+		if pid, ok := parsePIDJob(name); ok {
+			pids = append(pids, pid)
+		} else {
+			names = append(names, name)
+		}
+	}
+	for _, pid := range slices.Compact(slices.Sorted(slices.Values(pids))) {
+		p, err := e.rootOf(pid, receipt)
+		if err != nil {
+			return nil, nil, err
+		}
+		if p != nil {
+			add(pidJob(pid), attribute.ForPID(p), anyone)
+		}
+	}
+	switch {
+	case request.Env != nil:
+		key, value, hasValue := strings.Cut(*request.Env, "=")
+		add("env:"+*request.Env, attribute.EnvRule{Key: key, Value: value, AnyValue: !hasValue}, users)
+	case request.GID != nil:
+		add("gid:"+strconv.Itoa(*request.GID), attribute.GIDRule(*request.GID), anyone)
+	case request.Account != nil:
+		uid, err := e.accounts.UID(*request.Account)
+		if err == nil && uid == 0 {
+			err = errors.New("root's processes are the machine itself; select them another way")
+		}
+		if err != nil {
+			return nil, nil, Usage(fmt.Errorf("--account: %w", err))
+		}
+		add("account:"+*request.Account, attribute.AccountRule(uid), anyone)
+	}
+	return names, targets, nil
+}
+
+func pidJob(pid int) string { return "pid:" + strconv.Itoa(pid) }
+
+func parsePIDJob(id string) (int, bool) {
+	text, ok := strings.CutPrefix(id, "pid:")
+	pid, err := strconv.Atoi(text)
+	return pid, ok && err == nil && pid > 1
+}
+
+// rootOf returns the process that --pid names, or nil and a note if there is none.
+func (e *Engine) rootOf(pid int, receipt *job.Receipt) (*job.Process, error) {
+	switch p := e.table.Read(pid); {
+	case p == nil && e.table.Hidden(pid):
+		receipt.Lower(job.Unverified, fmt.Sprintf("pid %d exists, but /proc hides it from this user", pid))
+	case p == nil:
+		if _, thread := e.table.Identify(pid); thread {
+			return nil, Usage(fmt.Errorf("%d is a thread; give its process, the Tgid in /proc/%[1]d/status", pid))
+		}
+		receipt.Notes = append(receipt.Notes, fmt.Sprintf("pid %d is already gone", pid))
+	case p.Kernel:
+		return nil, Usage(fmt.Errorf("%s is a kernel thread", describe(p)))
+	case p.ID == e.self || e.protected(p) != "" && !p.Tag.Keeper():
+		return nil, Usage(fmt.Errorf("%s is this quench, its ancestor or in its pipeline, and is never signalled; cancel it from another shell", describe(p)))
+	default:
+		return p, nil
+	}
+	return nil, nil
+}
+
+// cancelNamed cancels the run with this name or id.
+func (e *Engine) cancelNamed(name string, users job.Users, c cancelling) (job.Receipt, error) {
+	if !users.All {
+		// A live supervisor can be reached without looking at anything else.
+		receipt, err := e.ask(e.address(users.UID, job.NameHash(job.RunID(name).Name())), control.Request{Name: name}, c)
+		if err == nil {
+			return receipt, nil
+		}
+		c.wedged = errors.Is(err, control.ErrSilent)
+	}
+	runs, _, err := e.runsNamed(name, users)
+	if err != nil {
+		return merged(nil, c.dryRun), err
+	}
+	if c.wedged {
+		return merged(e.takeOver(runs, c), c.dryRun), nil
+	}
+	return merged(e.cancelRuns(runs, c), c.dryRun), nil
+}
+
+// cancelAll cancels every run of some users that is alive or unconcluded.
+func (e *Engine) cancelAll(users job.Users, c cancelling) (job.Receipt, error) {
+	runs, snapshot, err := e.findRuns(records.Query{})
+	if err != nil {
+		return job.Receipt{}, err
+	}
+	runs = slices.DeleteFunc(runs, func(v *sighted) bool { return !users.Covers(v.run.UID) || !e.active(v, snapshot) })
+	return merged(e.cancelRuns(runs, c), c.dryRun), nil
+}

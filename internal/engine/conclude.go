@@ -1,0 +1,196 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/quench-run/quench/internal/cgroup"
+	"github.com/quench-run/quench/internal/child"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/launch"
+	"github.com/quench-run/quench/internal/records"
+)
+
+// conclusion is the work that follows a run's stop: teardown, then record.
+type conclusion struct {
+	e *Engine
+	launch.Conclusion
+	store *records.Store
+	// keeper means that this process is the run's supervisor or guard, and so
+	// knows about the teardown even if the state folder does not.
+	keeper bool
+}
+
+// conclude returns the run's final record, which holds the receipt. A run
+// with survivors stays open, and its teardown waits for them.
+func (e *Engine) conclude(store *records.Store, given launch.Conclusion, keeper bool) job.Run {
+	c := &conclusion{e: e, Conclusion: given, store: store, keeper: keeper}
+	run, receipt := &c.Run, &c.Receipt
+	if earlier, err := store.Load(run.ID); err == nil && earlier.Closed {
+		// Another quench has been through all this.
+		earlier.Receipt, run.Teardown = receipt, earlier.Teardown
+		c.reportTeardown()
+		return earlier
+	}
+	if run.Receipt != nil { // from before the survivors went
+		receipt.Stopped = append(run.Receipt.Stopped, receipt.Stopped...)
+	}
+	var claimant job.ID
+	if run.Closed = len(receipt.Survivors) == 0; run.Closed {
+		c.releaseLayers()
+		claimant = c.teardown()
+	} else if run.Teardown != nil {
+		receipt.Notes = append(receipt.Notes, "the teardown of "+run.ID.Name()+" will run when its survivors have gone")
+	}
+	c.reportTeardown()
+	run.Receipt = receipt
+	if run.Teardown != nil && run.Teardown.State == job.TeardownRunning {
+		return *run // its claimant will save the result
+	}
+	err := store.Save(*run)
+	if err == nil && claimant.PID != 0 {
+		err = store.DropClaim(run.ID, claimant)
+	}
+	e.warn(err)
+	return *run
+}
+
+func (c *conclusion) releaseLayers() {
+	if c.Receipt.SharedLeft {
+		c.Run.SparedAt = c.e.table.Now()
+	}
+	if dir := c.Run.Cgroup; dir != "" {
+		if c.Run.UID == c.e.uid && len(c.Receipt.Spared) > 0 {
+			cgroup.Vacate(dir)
+		}
+		cgroup.Remove(dir)
+	}
+}
+
+func (c *conclusion) setTeardown(state job.TeardownState, code *int) {
+	t := *c.Run.Teardown
+	t.State, t.ExitCode = state, code
+	c.Run.Teardown = &t
+}
+
+// teardown sees to it that the teardown has had its one turn. It returns the
+// claim to drop once the result is saved.
+func (c *conclusion) teardown() job.ID {
+	t := c.Run.Teardown
+	if t == nil || t.State != job.TeardownPending && t.State != job.TeardownRunning {
+		return job.ID{}
+	}
+	deadline := time.Now().Add(t.Timeout + slack)
+	for settled := false; ; {
+		claim, err := c.store.ClaimTeardown(c.Run.ID, c.e.self)
+		c.e.warn(err)
+		switch {
+		case claim.Finished != nil:
+			c.Run.Teardown, c.Run.Ending = claim.Finished.Teardown, claim.Finished.Ending
+			return job.ID{}
+		case claim.Won || claim.Lost() && c.keeper && t.State == job.TeardownPending:
+			c.runTeardown()
+			return c.e.self
+		case err != nil && !c.keeper:
+			c.Run.Closed = false
+			c.Receipt.Fail(fmt.Errorf("the teardown of %s could not be claimed: %w", c.Run.ID.Name(), err))
+			return job.ID{}
+		case claim.Lost() || settled:
+			c.setTeardown(job.TeardownInterrupted, nil)
+			return claim.By
+		case time.Now().After(deadline):
+			c.setTeardown(job.TeardownRunning, nil)
+			return job.ID{}
+		}
+		c.Steering.Report(job.Progress{Job: string(c.Run.ID), Waiting: "the teardown", Until: deadline.Add(-slack)})
+		// A claimant that has exited may have saved its result just before.
+		settled = c.e.await(claim.By, 50*time.Millisecond)
+	}
+}
+
+func (c *conclusion) runTeardown() {
+	c.setTeardown(job.TeardownRunning, nil)
+	run := c.Run
+	if c.Announce != nil {
+		run.Closed = false
+		c.Announce(run)
+	}
+	c.Steering.Report(job.Progress{Job: string(run.ID), Waiting: "the teardown", Until: time.Now().Add(run.Teardown.Timeout)})
+	done := c.e.runHook(hook{
+		Teardown: *run.Teardown, name: run.ID.Name(), ending: *run.Ending, dir: run.Dir,
+		of: run.ID, as: c.store.Account(), output: c.Output,
+	})
+	c.Run.Teardown = &done
+}
+
+func (c *conclusion) reportTeardown() {
+	c.Receipt.Jobs[0].Teardown = c.Run.Teardown
+	if err := teardownError(c.Run.ID.Name(), c.Run.Teardown); err != nil {
+		c.Receipt.Fail(err)
+	}
+}
+
+func teardownError(name string, t *job.Teardown) error {
+	if t == nil {
+		return nil
+	}
+	switch t.State {
+	case job.TeardownFailed:
+		return fmt.Errorf("the teardown of %s failed with exit %d", name, *t.ExitCode)
+	case job.TeardownTimedOut:
+		return fmt.Errorf("the teardown of %s was killed after %v; --teardown-timeout allows it more", name, t.Timeout)
+	case job.TeardownInterrupted:
+		return fmt.Errorf("the teardown of %s was interrupted, and is not repeated; if it is safe to, run it by hand: %s", name, t.Command)
+	case job.TeardownRunning:
+		return fmt.Errorf("the teardown of %s is past its time limit, under another quench", name)
+	case job.TeardownPending, job.TeardownDone:
+	}
+	return nil
+}
+
+// hook is a user's command that runs on a job's behalf, outside the job.
+type hook struct {
+	job.Teardown
+	name   string
+	ending job.Ending
+	dir    string
+	env    []string
+	of     job.RunID
+	as     *job.Account
+	output *os.File
+}
+
+func (e *Engine) runHook(h hook) job.Teardown {
+	// The shell changes folder itself: on a dead mount that would otherwise
+	// hang quench between fork and exec.
+	const script = `cd -- "$1" || exit 126; exec /bin/sh -c "$2"`
+	if h.dir == "" {
+		h.dir = "."
+	}
+	result, err := e.runner.Run(context.Background(), child.Command{
+		Args: []string{"/bin/sh", "-c", script, "quench-hook", h.dir, h.Command},
+		Env: append([]string{
+			"QUENCH_RUN_NAME=" + h.name,
+			"QUENCH_EXIT_CODE=" + strconv.Itoa(h.ending.ExitCode),
+			"QUENCH_REASON=" + string(h.ending.Reason),
+		}, h.env...),
+		Output: h.output, As: h.as, Timeout: h.Timeout, HookOf: h.of,
+	})
+	t := h.Teardown
+	switch {
+	case errors.Is(err, child.ErrTimeout):
+		t.State = job.TeardownTimedOut
+	case err != nil:
+		e.warn(err)
+		t.State, t.ExitCode = job.TeardownFailed, new(job.ExitCannotExecute)
+	case result.Code != 0:
+		t.State, t.ExitCode = job.TeardownFailed, &result.Code
+	default:
+		t.State, t.ExitCode = job.TeardownDone, &result.Code
+	}
+	return t
+}

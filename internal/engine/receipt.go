@@ -1,0 +1,133 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/stop"
+)
+
+// receipt verifies one hunt's result, and writes it down.
+func (s *stopping) receipt(h *hunt, result stop.Result) job.Receipt {
+	r := job.NewReceipt(job.Gone)
+	if s.dryRun {
+		r.Outcome = job.Planned
+	}
+	if result.Err != nil {
+		r.Lower(job.Unverified, fmt.Sprintf("could not see that %s is gone: %v", h.id, result.Err))
+	}
+	for _, t := range result.Members {
+		if _, spared := h.spared[t.ID]; spared && t.Signal == 0 {
+			continue // it turned into a shared daemon during the stop
+		}
+		delete(h.spared, t.ID)
+		s.account(&r, h, t)
+	}
+	s.noteSpared(&r, h)
+	s.noteBlindSpots(&r, h)
+	r.Jobs = append(r.Jobs, job.Result{ID: h.id, Outcome: r.Outcome})
+
+	h.inner.Wait()
+	for _, inner := range h.innerReceipts {
+		r.Merge(*inner)
+	}
+	return r
+}
+
+// account files one member as stopped or as a survivor.
+func (s *stopping) account(r *job.Receipt, h *hunt, t *stop.Tracked) {
+	entry := job.EntryOf(t.Process, h.id)
+	if advice, ok := attribute.HandedOff(t.Process); ok {
+		outcome := job.Unverified
+		if s.dryRun {
+			outcome = job.Planned
+		}
+		r.Lower(outcome, fmt.Sprintf("%s is only a client: its container runs under a daemon, out of reach. Stop it with: %s", describe(t.Process), advice))
+	}
+	if s.dryRun || t.Gone || !s.table.Alive(t.ID) {
+		r.Stopped = append(r.Stopped, job.Stopped{Entry: entry, Signal: t.Signal, Evidence: t.Evidence})
+		return
+	}
+	survivor := job.Survivor{Entry: entry, Start: t.Start, Evidence: t.Evidence, Reason: "still alive after KILL"}
+	switch {
+	case t.Refused:
+		survivor.Reason = s.refusal(t.PID)
+	case h.restarter != 0:
+		survivor.Reason = fmt.Sprintf("restarted by pid %d", h.restarter)
+	}
+	r.Survivors = append(r.Survivors, survivor)
+	r.Outcome = job.Survivors
+}
+
+func (s *stopping) noteSpared(r *job.Receipt, h *hunt) {
+	for _, spared := range sortedExempt(h.spared) {
+		r.Spared = append(r.Spared, job.Spared{Entry: job.EntryOf(spared.Process, h.id), Reason: spared.Reason})
+		if h.run == nil {
+			continue
+		}
+		switch spared.Why {
+		case job.Shared:
+			r.SharedLeft = true
+		case job.Caller:
+			if !s.dryRun {
+				r.Lower(job.Unverified, "this command runs inside "+h.id+", whose supervisor is gone; cancel it again from outside")
+			}
+		case job.Bystander:
+			if h.run.Started.IsZero() {
+				r.Lower(job.Unverified, "without the record of "+h.id+", quench cannot tell its later processes from a shared daemon's; "+
+					"check those that were spared, or add --include-shared")
+			}
+		case job.Separate:
+		}
+	}
+}
+
+// noteBlindSpots says what the stop saw but was in no position to settle.
+func (s *stopping) noteBlindSpots(r *job.Receipt, h *hunt) {
+	if h.restarter != 0 {
+		who := fmt.Sprintf("pid %d", h.restarter)
+		if p := s.table.Read(h.restarter); p != nil {
+			who = fmt.Sprintf("%s (%.120s)", who, p.Command())
+		}
+		r.Lower(job.Survivors, fmt.Sprintf("%s keeps restarting the job, and is no part of it. Stop it first: quench cancel --pid %d", who, h.restarter))
+	}
+	others := slices.DeleteFunc(slices.Clone(h.last.Others), func(p *job.Process) bool {
+		_, member := h.context.Known[p.ID]
+		return member || p.ID == s.self || s.protected(p) != ""
+	})
+	if len(others) > 0 {
+		r.Notes = append(r.Notes, fmt.Sprintf("%d matching process(es) of other users left alone; --user NAME or --user all takes them", len(others)))
+	}
+	want := h.rule.Interest()
+	if h.run != nil || len(want.Env)+len(want.Text) == 0 {
+		return
+	}
+	for _, p := range h.unreadable {
+		if h.users.Covers(p.UID) && !s.dryRun {
+			r.Lower(job.Unverified, fmt.Sprintf("%s could not be read, so it may belong to the job; see: quench why %d", describe(p), p.PID))
+		}
+	}
+}
+
+func (e *Engine) refusal(pid int) string {
+	owner := "another user"
+	if p := e.table.Read(pid); p != nil {
+		owner = e.accounts.Name(p.UID)
+	}
+	return "belongs to " + owner + ": not permitted to signal it"
+}
+
+func describe(p *job.Process) string { return fmt.Sprintf("pid %d (%s)", p.PID, p.Comm) }
+
+func merged(receipts []job.Receipt, dryRun bool) job.Receipt {
+	all := job.NewReceipt(job.Gone)
+	if dryRun {
+		all.Outcome = job.Planned
+	}
+	for _, r := range receipts {
+		all.Merge(r)
+	}
+	return all
+}

@@ -1,0 +1,59 @@
+package job
+
+import "time"
+
+// Kind is the kind of thing that owns a job.
+type Kind string
+
+// The kinds of owner that quench itself knows. Authorities add their own.
+const (
+	KindRun    Kind = "run"
+	KindNobody Kind = "nobody"
+)
+
+// Owner is what a job's processes run for.
+type Owner struct {
+	Kind Kind
+	ID   string
+}
+
+func (o Owner) String() string {
+	if o.ID == "" {
+		return string(o.Kind)
+	}
+	return string(o.Kind) + ":" + o.ID
+}
+
+// Verdict is whether a job is still wanted.
+type Verdict string
+
+// The verdicts. Only Ended lets quench stop a job of its own accord.
+const (
+	Wanted  Verdict = "wanted"
+	Ended   Verdict = "ended"
+	Unknown Verdict = "unknown"
+)
+
+// Job is the processes with one owner.
+type Job struct {
+	// ID is what `cancel` and `show` take.
+	ID      string
+	Name    string
+	Owner   Owner
+	UID     int
+	User    string
+	Host    string
+	Started time.Time
+	Command string
+
+	Verdict Verdict
+	// Why is the ground for the verdict, in words.
+	Why string
+
+	Membership
+	// Run is set for a quench run.
+	Run *Run
+}
+
+// Leftover reports whether the job has ended and still has processes.
+func (j *Job) Leftover() bool { return j.Verdict == Ended && !j.Empty() }

@@ -1,0 +1,72 @@
+package job
+
+// Evidence is one reason why a process belongs to a job.
+type Evidence string
+
+// The kinds of evidence.
+const (
+	ByCgroup   Evidence = "cgroup"
+	ByLineage  Evidence = "lineage"
+	ByTag      Evidence = "tag"
+	ByMarker   Evidence = "marker"
+	ByGroup    Evidence = "group"
+	BySession  Evidence = "session"
+	ByGID      Evidence = "gid"
+	ByAccount  Evidence = "account"
+	ByArgument Evidence = "argument"
+	ByPID      Evidence = "pid"
+	ByDevice   Evidence = "device"
+	ByLogFile  Evidence = "log-file"
+)
+
+// Member is a process with the evidence that ties it to a job.
+type Member struct {
+	*Process
+	Evidence []Evidence
+}
+
+// Exempt is a process that the evidence points at, but that is not signalled.
+type Exempt struct {
+	*Process
+	Why    Exemption
+	Reason string
+}
+
+// Exemption is the kind of reason for which a process is spared.
+type Exemption int
+
+// The reasons to spare a process.
+const (
+	// Caller is an ancestor of quench or a part of its pipeline.
+	Caller Exemption = iota
+	// Shared is a shared daemon, or runs beneath one.
+	Shared
+	// Separate was started by the job, but is another job.
+	Separate
+	// Bystander matches, but for a reason that proves nothing.
+	Bystander
+)
+
+// Membership is what one snapshot says about one job.
+type Membership struct {
+	// Members lists parents before their children.
+	Members []Member
+	Spared  []Exempt
+	// Keepers are the supervisors and guards that were selected. Their runs
+	// are cancelled whole, instead of being signalled piece by piece.
+	Keepers []*Process
+	// Others are matches that belong to a user whom the selection leaves out.
+	Others []*Process
+}
+
+// Empty reports whether there is nothing to stop.
+func (m Membership) Empty() bool { return len(m.Members) == 0 && len(m.Keepers) == 0 }
+
+// Users is whose processes a selection covers.
+type Users struct {
+	All bool `json:"all"`
+	UID int  `json:"uid"`
+}
+
+// Covers reports whether processes of uid are included.
+func (u Users) Covers(uid int) bool { return u.All || u.UID == uid }

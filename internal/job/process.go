@@ -1,0 +1,122 @@
+// Package job holds the words of quench as values: processes, evidence, jobs,
+// verdicts and receipts. It does no I/O, so every stage can import it.
+package job
+
+import (
+	"path"
+	"strings"
+	"syscall"
+)
+
+// ID names one process within a boot. A PID alone is reused; with the start
+// time it is not.
+type ID struct {
+	PID   int    `json:"pid"`
+	Start uint64 `json:"start_ticks"`
+}
+
+// NoUID stands for an owner that was not read.
+const NoUID = -1
+
+// commLimit is how much of a program's name the kernel keeps.
+const commLimit = 15
+
+// Process is what one look at a live process found. Its identity is always
+// read before the rest, so evidence from a reused PID is attached to a dead
+// identity, which can no longer be signalled.
+type Process struct {
+	ID
+	PPID, PGID, SID int
+	// State is the kernel's letter for the main thread. 'Z' here means a
+	// defunct leader with live threads: plain zombies are gone, and not listed.
+	State   byte
+	Threads int
+	Kernel  bool
+	// Ignored is the mask of ignored signals.
+	Ignored uint64
+	Comm    string
+	Args    []string
+	Tag     Tag
+	UID     int
+	Groups  []int
+	Env     Environ
+	// Cgroups is the text of /proc/PID/cgroup, if it was asked for.
+	Cgroups string
+	// RunCgroups lists which of the cgroup folders asked about contain it.
+	RunCgroups []string
+	// Stdin, Stdout and Stderr are the targets of descriptors 0 to 2.
+	Stdin, Stdout, Stderr string
+	Holds                 []Hold
+}
+
+// Command is the command line joined by spaces, or the name in brackets when
+// there is none to read.
+func (p *Process) Command() string {
+	if len(p.Args) == 0 {
+		return "[" + p.Comm + "]"
+	}
+	return strings.Join(p.Args, " ")
+}
+
+// Program is the name of the executable or script. The kernel cuts names
+// short, so a long one is completed from the command line.
+func (p *Process) Program() string {
+	if len(p.Comm) == commLimit {
+		for _, arg := range p.Args[:min(2, len(p.Args))] {
+			if base := path.Base(arg); strings.HasPrefix(base, p.Comm) {
+				return base
+			}
+		}
+	}
+	return p.Comm
+}
+
+// Ignores reports whether the process has set sig to be ignored.
+func (p *Process) Ignores(sig Signal) bool { return p.Ignored&(1<<(sig-1)) != 0 }
+
+// Stopped reports whether a stop signal has suspended the process.
+func (p *Process) Stopped() bool { return p.State == 'T' }
+
+// IsPipe reports whether a descriptor's target is an anonymous pipe.
+func IsPipe(target string) bool { return strings.HasPrefix(target, "pipe:") }
+
+// Environ is an environment as the kernel gives it: entries ended by NUL.
+type Environ string
+
+// Lookup returns the value of key. Keys match whole: RUN_ID is not MY_RUN_ID.
+func (e Environ) Lookup(key string) (string, bool) {
+	return e.After(key + "=")
+}
+
+// Get returns the value of key, or "".
+func (e Environ) Get(key string) string {
+	value, _ := e.Lookup(key)
+	return value
+}
+
+// After returns the rest of the first entry that starts with prefix.
+func (e Environ) After(prefix string) (string, bool) {
+	rest, ok := strings.CutPrefix(string(e), prefix)
+	if !ok {
+		if _, rest, ok = strings.Cut(string(e), "\x00"+prefix); !ok {
+			return "", false
+		}
+	}
+	value, _, _ := strings.Cut(rest, "\x00")
+	return value, true
+}
+
+// Account is a user that a process can be started as.
+type Account struct {
+	Name, Home string
+	UID, GID   int
+	Groups     []int
+}
+
+// ExitCode turns a wait status into the number that a shell would report.
+func ExitCode(status syscall.WaitStatus) int {
+	if status.Signaled() {
+		return Signal(status.Signal()).ExitCode()
+	}
+	return status.ExitStatus()
+}

@@ -1,0 +1,105 @@
+package job
+
+import "time"
+
+// Exit codes of `quench run` that are not the job's own.
+const (
+	ExitStopped       = 124 // a time limit, a stall or an error line
+	ExitFailed        = 125 // quench failed, or the job left something behind
+	ExitCannotExecute = 126
+	ExitNotFound      = 127
+	ExitCancelled     = 143
+)
+
+// Reason is why a run ended. Teardowns get it as QUENCH_REASON.
+type Reason string
+
+// The reasons.
+const (
+	ReasonExited         Reason = "exited"
+	ReasonCancelled      Reason = "cancelled"
+	ReasonSignalled      Reason = "signalled"
+	ReasonTimeLimit      Reason = "time-limit"
+	ReasonSupervisorLost Reason = "supervisor-lost"
+)
+
+// Layer is one way of tracking a run's processes.
+type Layer string
+
+// The layers.
+const (
+	LayerCgroup    Layer = "cgroup"
+	LayerSubreaper Layer = "subreaper"
+	LayerTag       Layer = "tag"
+	LayerMarker    Layer = "marker"
+	LayerGID       Layer = "gid"
+	LayerAccount   Layer = "account"
+)
+
+// TeardownState is how far a teardown has come.
+type TeardownState string
+
+// The states of a teardown.
+const (
+	TeardownPending     TeardownState = "pending"
+	TeardownRunning     TeardownState = "running"
+	TeardownDone        TeardownState = "done"
+	TeardownFailed      TeardownState = "failed"
+	TeardownTimedOut    TeardownState = "timed-out"
+	TeardownInterrupted TeardownState = "interrupted"
+)
+
+// DefaultTeardownTimeout limits a teardown that was given no limit.
+const DefaultTeardownTimeout = 5 * time.Minute
+
+// Teardown is the command that follows a job, and what became of it.
+type Teardown struct {
+	Command  string        `json:"command"`
+	Timeout  time.Duration `json:"timeout_ns"`
+	State    TeardownState `json:"state"`
+	ExitCode *int          `json:"exit_code"`
+}
+
+// Place is where PIDs and start times mean what a record says they mean.
+type Place struct {
+	Host         string `json:"host"`
+	Boot         string `json:"boot_id"`
+	PIDNamespace uint64 `json:"pid_namespace"`
+}
+
+// Ending is why a run is being stopped, or was.
+type Ending struct {
+	Reason   Reason    `json:"reason"`
+	ExitCode int       `json:"exit_code"`
+	At       time.Time `json:"at"`
+}
+
+// Run is all that is known about one `quench run`. It is what a record stores.
+type Run struct {
+	ID RunID `json:"id"`
+	Place
+	UID     int       `json:"uid"`
+	Command []string  `json:"command"`
+	Dir     string    `json:"dir"`
+	Log     string    `json:"log,omitempty"`
+	Started time.Time `json:"started"`
+	Plan    Plan      `json:"plan"`
+
+	Supervisor ID      `json:"supervisor"`
+	Guard      ID      `json:"guard"`
+	Main       ID      `json:"main"`
+	Layers     []Layer `json:"layers"`
+	Cgroup     string  `json:"cgroup,omitempty"`
+	TrackGID   *int    `json:"track_gid,omitempty"`
+	AccountUID *int    `json:"account_uid,omitempty"`
+
+	// Ending is set as soon as the run is meant to stop.
+	Ending   *Ending   `json:"ending,omitempty"`
+	Teardown *Teardown `json:"teardown,omitempty"`
+	Receipt  *Receipt  `json:"receipt,omitempty"`
+	// Closed means that no process is left and the teardown has had its turn.
+	Closed bool `json:"closed"`
+	// SparedAt is when, in ticks since boot, the job ended and left a shared
+	// daemon behind. That daemon hands the tag and marker on to strangers.
+	SparedAt uint64 `json:"spared_at_ticks,omitempty"`
+}

@@ -1,0 +1,129 @@
+package job
+
+import "slices"
+
+// Interest says which processes a scan must return; their descendants come
+// with them. It only rules processes out, cheaply. Whether one that passes
+// belongs to a job is decided afterwards.
+type Interest struct {
+	PIDs []int
+	// Leaders selects the process groups and sessions with these ids.
+	Leaders []int
+	// Cgroups selects what runs in and beneath these cgroup v2 folders.
+	Cgroups []string
+	// CgroupText selects by a substring of /proc/PID/cgroup.
+	CgroupText []string
+	// Tags selects every role of these runs; AnyTag, of all runs.
+	Tags   []Tag
+	AnyTag bool
+	// Env selects by how an environment entry starts, such as "RUN_ID=".
+	Env []string
+	// Text selects by a substring of the command line.
+	Text       []string
+	UIDs, GIDs []int
+	// Holders selects whatever has an accelerator open or mapped.
+	Holders bool
+
+	// Holds asks which accelerators each selected process holds.
+	Holds bool
+	// Full asks for the owner and environment even of a process whose tag
+	// already settles where it belongs.
+	Full bool
+}
+
+// Union returns an interest in everything that a or b selects.
+func (a Interest) Union(b Interest) Interest {
+	return Interest{
+		PIDs:       slices.Concat(a.PIDs, b.PIDs),
+		Leaders:    union(a.Leaders, b.Leaders),
+		Cgroups:    union(a.Cgroups, b.Cgroups),
+		CgroupText: union(a.CgroupText, b.CgroupText),
+		Tags:       union(a.Tags, b.Tags),
+		AnyTag:     a.AnyTag || b.AnyTag,
+		Env:        union(a.Env, b.Env),
+		Text:       union(a.Text, b.Text),
+		UIDs:       union(a.UIDs, b.UIDs),
+		GIDs:       union(a.GIDs, b.GIDs),
+		Holders:    a.Holders || b.Holders,
+		Holds:      a.Holds || b.Holds,
+		Full:       a.Full || b.Full,
+	}
+}
+
+func union[T comparable](a, b []T) []T {
+	all := slices.Clone(a)
+	for _, item := range b {
+		if !slices.Contains(all, item) {
+			all = append(all, item)
+		}
+	}
+	return all
+}
+
+// Snapshot is the result of one scan.
+type Snapshot struct {
+	// Processes is in order of PID.
+	Processes []*Process
+	// Unsettled means that processes were born faster than the scan could
+	// follow, so finding nothing proves nothing.
+	Unsettled bool
+	// Unreadable lists processes whose command line or environment did not
+	// come back in time.
+	Unreadable []*Process
+
+	byPID    map[int]*Process
+	children map[int][]*Process
+}
+
+// NewSnapshot indexes processes by PID and by parent.
+func NewSnapshot(processes []*Process) *Snapshot {
+	slices.SortFunc(processes, func(a, b *Process) int { return a.PID - b.PID })
+	s := &Snapshot{
+		Processes: processes,
+		byPID:     make(map[int]*Process, len(processes)),
+		children:  map[int][]*Process{},
+	}
+	for _, p := range processes {
+		s.byPID[p.PID] = p
+	}
+	for _, p := range processes {
+		if parent := s.Parent(p); parent != nil {
+			s.children[parent.PID] = append(s.children[parent.PID], p)
+		}
+	}
+	return s
+}
+
+// Get returns the process with this PID, or nil.
+func (s *Snapshot) Get(pid int) *Process { return s.byPID[pid] }
+
+// Has reports whether this very process was seen alive.
+func (s *Snapshot) Has(id ID) bool {
+	p := s.byPID[id.PID]
+	return p != nil && p.ID == id
+}
+
+// Parent returns p's parent if the snapshot holds it. A "parent" younger than
+// its child is a reused PID.
+func (s *Snapshot) Parent(p *Process) *Process {
+	if parent := s.byPID[p.PPID]; parent != nil && parent != p && parent.Start <= p.Start {
+		return parent
+	}
+	return nil
+}
+
+// Beneath returns a snapshot of the given processes and their descendants.
+func (s *Snapshot) Beneath(seeds []*Process) *Snapshot {
+	seen := map[int]bool{}
+	var all []*Process
+	for queue := slices.Clone(seeds); len(queue) > 0; queue = queue[1:] {
+		if p := queue[0]; !seen[p.PID] {
+			seen[p.PID] = true
+			all, queue = append(all, p), append(queue, s.children[p.PID]...)
+		}
+	}
+	return NewSnapshot(all)
+}
+
+// Children returns p's children.
+func (s *Snapshot) Children(p *Process) []*Process { return s.children[p.PID] }

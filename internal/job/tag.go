@@ -1,0 +1,140 @@
+package job
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// Variables that quench sets for the processes it starts.
+const (
+	// MarkerVar carries the run's id to every process of the job.
+	MarkerVar = "QUENCH_RUN"
+	// MPIMarkerVar mirrors it: Open MPI forwards only OMPI_* to other nodes.
+	MPIMarkerVar = "OMPI_QUENCH_RUN"
+	// HookVar marks the helpers of a run, which are not part of its job.
+	HookVar = "QUENCH_HOOK_OF"
+)
+
+// MaxNameLength keeps a run's files within the limit on file names.
+const MaxNameLength = 128
+
+// RunID is NAME@TOKEN. The token tells apart runs that had the same name.
+type RunID string
+
+// Name is the part before the token.
+func (id RunID) Name() string {
+	name, _, _ := strings.Cut(string(id), "@")
+	return name
+}
+
+// Valid reports whether id has the form NAME@TOKEN. Ids are read from other
+// processes, and only a valid one is safe in a path.
+func (id RunID) Valid() bool {
+	name, token, ok := strings.Cut(string(id), "@")
+	return ok && CheckName(name) == nil && CheckName(token) == nil
+}
+
+// Marker returns the id of the run that p says it belongs to, or "".
+func (p *Process) Marker() RunID {
+	for _, key := range []string{MarkerVar, MPIMarkerVar} {
+		if value := p.Env.Get(key); value != "" {
+			return RunID(value)
+		}
+	}
+	return ""
+}
+
+// CheckName says why name cannot name a run.
+func CheckName(name string) error {
+	if name == "" {
+		return errors.New("the name is empty")
+	}
+	if len(name) > MaxNameLength {
+		return fmt.Errorf("the name has %d characters; the limit is %d", len(name), MaxNameLength)
+	}
+	for _, r := range name {
+		letter := r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z'
+		if !letter && (r < '0' || r > '9') && !strings.ContainsRune("._-", r) {
+			return fmt.Errorf("the name %q contains %q; use letters, digits and ._-", name, r)
+		}
+	}
+	return nil
+}
+
+// Tag is the value of a process's soft RLIMIT_LOCKS. Linux ignores that limit
+// but hands it down through fork and exec, so it labels a process in a way
+// that a cleared environment or a new namespace does not remove.
+//
+// From the top: 6 fixed bits, 3 for the role, 31 from the run's name, 24 from
+// its whole id. The name has bits of its own so that a run can be found by
+// name when its records, its supervisor and its environment are all lost.
+// The zero Tag means untagged.
+type Tag uint64
+
+// Role is what a tagged process does for its run.
+type Role uint8
+
+// The roles. Their numbers are read from processes that earlier releases
+// started, so they never change.
+const (
+	RoleMember Role = iota
+	RoleSupervisor
+	RoleDetached // a supervisor that outlives the job that started it
+	RoleGuard
+	RoleHook
+	RoleAdopted // labelled by a stop, in a job that quench did not start
+)
+
+const (
+	tagMagic   = 0b011101
+	magicShift = 58
+	roleShift  = 55
+	roleMask   = Tag(7) << roleShift
+	nameShift  = 24
+	nameBits   = 31
+)
+
+// Tag returns the tag of the run's members.
+func (id RunID) Tag() Tag {
+	return tagMagic<<magicShift | Tag(NameHash(id.Name()))<<nameShift | Tag(hashBits(string(id), nameShift))
+}
+
+// NameHash is the part of a tag that depends on the name alone.
+func NameHash(name string) uint32 { return hashBits(name, nameBits) }
+
+func hashBits(text string, bits int) uint32 {
+	sum := sha256.Sum256([]byte(text))
+	return binary.BigEndian.Uint32(sum[:]) >> (32 - bits)
+}
+
+// TagOf returns the tag that a limit stands for, or 0 for an ordinary limit.
+func TagOf(limit uint64) Tag {
+	if limit>>magicShift != tagMagic {
+		return 0
+	}
+	return Tag(limit)
+}
+
+// As returns the tag of the same run with another role.
+func (t Tag) As(role Role) Tag { return t&^roleMask | Tag(role)<<roleShift }
+
+// Role is the part that the tagged process plays.
+func (t Tag) Role() Role { return Role(t & roleMask >> roleShift) }
+
+// Run is the same for every role of one run.
+func (t Tag) Run() Tag { return t &^ roleMask }
+
+// NameHash is the hash of the run's name.
+func (t Tag) NameHash() uint32 { return uint32(t>>nameShift) & (1<<nameBits - 1) }
+
+// OfRun reports whether a run, rather than a stop, put the tag there.
+func (t Tag) OfRun() bool { return t != 0 && t.Role() != RoleAdopted }
+
+// Keeper reports whether the tag is a supervisor's or a guard's.
+func (t Tag) Keeper() bool {
+	role := t.Role()
+	return role == RoleSupervisor || role == RoleDetached || role == RoleGuard
+}

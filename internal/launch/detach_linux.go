@@ -1,0 +1,97 @@
+package launch
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/quench-run/quench/internal/child"
+	"github.com/quench-run/quench/internal/job"
+)
+
+const (
+	// detachedVar tells a supervisor that it is the detached copy, and its id.
+	detachedVar = "QUENCH_DETACHED_RUN"
+	answerFD    = 3
+)
+
+// started is a detached supervisor's answer to the command that launched it.
+type started struct {
+	Code  int
+	Error string
+	Log   string
+}
+
+// launcher is the pipe to the command that waits for that answer.
+type launcher struct{ pipe *os.File }
+
+func (l *launcher) answer(a started) {
+	if l != nil && l.pipe != nil {
+		_ = json.NewEncoder(l.pipe).Encode(a) // it may have been interrupted; the run goes on
+		_ = l.pipe.Close()
+		l.pipe = nil
+	}
+}
+
+// detach runs this same command again in a session of its own, and waits until
+// that copy has started the job.
+func detach(env Env, id job.RunID) (int, error) {
+	read, write, err := os.Pipe()
+	if err != nil {
+		return job.ExitFailed, fmt.Errorf("detach: %w", err)
+	}
+	defer read.Close()
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err == nil {
+		defer null.Close()
+		self, _ := os.Executable() // unlike /proc/self/exe, it keeps the program's name
+		_, err = env.Runner.Start(child.Spec{
+			Path: self, Args: os.Args, Files: []*os.File{null, null, null, write}, Session: true,
+			Env: child.SetEnv(os.Environ(), detachedVar+"="+string(id), job.MarkerVar+"="+string(id), job.MPIMarkerVar, job.HookVar),
+			Tag: id.Tag().As(job.RoleDetached),
+		})
+	}
+	if err = errors.Join(err, write.Close()); err != nil {
+		return job.ExitFailed, fmt.Errorf("detach: %w", err)
+	}
+	var answer started
+	if err := json.NewDecoder(read).Decode(&answer); err != nil {
+		return job.ExitFailed, fmt.Errorf("the detached supervisor died before it started the job: %w", err)
+	}
+	if answer.Error != "" {
+		return answer.Code, errors.New(answer.Error)
+	}
+	env.Console.Detached(id, answer.Log)
+	return 0, nil
+}
+
+// inheritDetached returns the id and launcher that detach passed on, if it did.
+func inheritDetached() (job.RunID, *launcher) {
+	id := job.RunID(os.Getenv(detachedVar))
+	if !id.Valid() {
+		return "", nil
+	}
+	_ = os.Unsetenv(detachedVar) // it fails only on a malformed name
+	closeInherited(answerFD)
+	syscall.CloseOnExec(answerFD)
+	return id, &launcher{os.NewFile(answerFD, "launcher")}
+}
+
+// redirectOutput points both output streams at the run's log, and names it.
+func (s *supervisor) redirectOutput() (string, error) {
+	log, err := s.OpenLog(s.run.ID)
+	if err != nil {
+		if log, err = os.CreateTemp("", "quench-"+s.run.ID.Name()+"-*.log"); err != nil {
+			return "", fmt.Errorf("neither the state folder nor the temporary one takes a log: %w", err)
+		}
+	}
+	defer log.Close()
+	if err := errors.Join(unix.Dup3(int(log.Fd()), 1, 0), unix.Dup3(int(log.Fd()), 2, 0)); err != nil {
+		return "", fmt.Errorf("send output to %s: %w", log.Name(), err)
+	}
+	return log.Name(), nil
+}

@@ -1,0 +1,158 @@
+package launch
+
+import (
+	"os"
+	"sync"
+	"time"
+
+	"github.com/quench-run/quench/internal/control"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// simultaneous is how close together an exit and a signal are taken to be one
+// event. Ctrl-C reaches the job and quench at once, and either may be seen first.
+const simultaneous = 100 * time.Millisecond
+
+// keeper is what the supervisor and the guard have in common: the run's
+// state, and seeing it through the stop and the teardown.
+type keeper struct {
+	Env
+	// server is nil if the control socket could not be had.
+	server *control.Server
+	saver  *saver
+	// ended is closed when the run has been given a reason to stop.
+	ended chan struct{}
+	// changed hears of every new state.
+	changed func(job.Run)
+
+	mu       sync.Mutex
+	run      job.Run
+	plan     job.Plan
+	steering job.Steering
+	killBy   time.Time
+	// settled means that the reason can no longer change.
+	settled bool
+}
+
+func newKeeper(env Env, run job.Run) *keeper {
+	return &keeper{
+		Env: env, run: run, plan: run.Plan, ended: make(chan struct{}),
+		saver: newSaver(env), changed: func(job.Run) {},
+	}
+}
+
+func (k *keeper) current() job.Run {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.run
+}
+
+// update changes the run's state, and has it recorded without waiting on the disk.
+func (k *keeper) update(change func(*job.Run)) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	change(&k.run)
+	k.changed(k.run)
+	k.saver.put(k.run)
+}
+
+// cause is one thing that asks for the run to stop.
+type cause struct {
+	reason   job.Reason
+	exitCode int
+	override job.Override
+	// interrupted and forward are as in job.Steering.
+	interrupted int
+	forward     job.Signal
+}
+
+// end gives the run a reason to stop. The first one stands; a later one can
+// only shorten the grace.
+func (k *keeper) end(c cause) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	now, first := time.Now(), k.run.Ending
+	if first != nil {
+		if plan := k.plan.With(c.override); plan.Immediate() {
+			k.hurry(now)
+		} else if c.override.Grace != nil {
+			k.hurry(now.Add(plan.Grace))
+		}
+		if k.settled || first.Reason != job.ReasonExited || now.Sub(first.At) > simultaneous || c.reason != job.ReasonSignalled {
+			return
+		}
+	}
+	k.run.Ending = &job.Ending{Reason: c.reason, ExitCode: c.exitCode, At: now}
+	k.changed(k.run)
+	k.saver.put(k.run)
+	if first == nil {
+		k.plan = k.run.Plan.With(c.override)
+		k.steering = job.Steering{Interrupted: c.interrupted, Forward: c.forward}
+		close(k.ended)
+	}
+}
+
+func (k *keeper) hurry(at time.Time) {
+	if k.killBy.IsZero() || at.Before(k.killBy) {
+		k.killBy = at
+	}
+}
+
+func (k *keeper) serve() {
+	if k.server != nil {
+		k.server.Serve(k.current, func(r control.Request) {
+			k.end(cause{reason: r.Cancel, exitCode: job.ExitCancelled, override: r.Override})
+		})
+	}
+}
+
+// takenOver is the cause that job.Cancelled stands for: another quench sends
+// the polite signal, so this one only waits and kills.
+func takenOver() cause {
+	return cause{reason: job.ReasonCancelled, exitCode: job.ExitCancelled, override: job.Override{Signal: new(job.Signal)}}
+}
+
+func (k *keeper) progress(p job.Progress) {
+	k.Console.Progress(p)
+	if k.server != nil {
+		k.server.Progress(p)
+	}
+}
+
+// finish stops the job and concludes the run. It follows end.
+func (k *keeper) finish(output *os.File) job.Run {
+	k.mu.Lock()
+	run, plan, steering := k.run, k.plan, k.steering
+	k.mu.Unlock()
+	steering.Progress = k.progress
+	steering.KillBy = func() time.Time {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		return k.killBy
+	}
+	receipt := k.Stop(run, plan, steering)
+
+	k.mu.Lock()
+	k.settled, run = true, k.run
+	k.mu.Unlock()
+	k.saver.discard()
+	run = k.Conclude(Conclusion{Run: run, Receipt: receipt, Output: output, Announce: k.announce, Steering: steering})
+	k.announce(run)
+	k.progress(job.Progress{})
+	return run
+}
+
+// announce replaces the state with one that Conclude has saved or will save.
+func (k *keeper) announce(run job.Run) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.run = run
+	k.changed(run)
+}
+
+// release frees the run's name and answers those who wait for it.
+func (k *keeper) release(receipt job.Receipt) {
+	if k.server != nil {
+		k.server.Finish(receipt)
+	}
+}

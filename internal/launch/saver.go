@@ -1,0 +1,88 @@
+package launch
+
+import (
+	"sync"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// saver writes a run's record in the background. Only the latest state
+// matters, so a slow disk skips states instead of falling behind.
+type saver struct {
+	env Env
+
+	mu     sync.Mutex
+	latest *job.Run
+	ticket bool
+	// idle is closed when the writer has nothing left; nil if none is at work.
+	idle chan struct{}
+}
+
+func newSaver(env Env) *saver { return &saver{env: env} }
+
+func (s *saver) put(run job.Run) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.latest = &run
+	if s.idle == nil {
+		s.idle = make(chan struct{})
+		go s.write()
+	}
+}
+
+// putWithTicket also makes the run's teardown available to be claimed.
+func (s *saver) putWithTicket(run job.Run) {
+	s.mu.Lock()
+	s.ticket = true
+	s.mu.Unlock()
+	s.put(run)
+}
+
+func (s *saver) write() {
+	for {
+		s.mu.Lock()
+		run := s.latest
+		if s.latest = nil; run == nil {
+			close(s.idle)
+			s.idle = nil
+			s.mu.Unlock()
+			return
+		}
+		ticket := s.ticket
+		s.ticket = false
+		s.mu.Unlock()
+		var err error
+		if ticket {
+			err = s.env.IssueTicket(run.ID)
+		}
+		if err == nil {
+			err = s.env.Save(*run)
+		}
+		if err != nil {
+			s.env.Console.Warn(err)
+		}
+	}
+}
+
+// wait returns when all has been written, or after limit.
+func (s *saver) wait(limit time.Duration) {
+	s.mu.Lock()
+	idle := s.idle
+	s.mu.Unlock()
+	if idle != nil {
+		select {
+		case <-idle:
+		case <-time.After(limit):
+		}
+	}
+}
+
+// discard drops what is not written yet, and waits for a write in progress,
+// which has a deadline of its own. Nothing older can then land on a later record.
+func (s *saver) discard() {
+	s.mu.Lock()
+	s.latest = nil
+	s.mu.Unlock()
+	s.wait(time.Minute)
+}

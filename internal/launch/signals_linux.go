@@ -1,0 +1,100 @@
+package launch
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// echo is how soon after one INT another is taken for a copy of it: `timeout`
+// signals both its child and the child's group.
+const echo = 50 * time.Millisecond
+
+// terminal is the controlling terminal, if there is one.
+//
+// With a terminal the job stays in quench's process group, so that Ctrl-C,
+// Ctrl-Z, fg and pipelines work as if quench were not there. Without one it
+// gets a group of its own, so that a signal to quench's group reaches the job
+// once, through the ladder, and not twice.
+type terminal struct{ fd int }
+
+func openTerminal() terminal {
+	fd, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		fd = -1
+	}
+	return terminal{fd}
+}
+
+func (t terminal) present() bool { return t.fd >= 0 }
+
+// foreground reports whether keys typed now signal quench's group. Go does
+// not tell who sent a signal, so this stands in for "it came from a key".
+func (t terminal) foreground() bool {
+	group, err := unix.IoctlGetInt(t.fd, unix.TIOCGPGRP)
+	return err == nil && group == unix.Getpgrp()
+}
+
+func (s *supervisor) catchSignals() <-chan os.Signal {
+	// PIPE is caught, not ignored, because the job would inherit its being ignored.
+	wanted := []os.Signal{
+		syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGPIPE, syscall.Signal(job.Cancelled),
+	}
+	// Catching these would take away the protection that nohup gave the job.
+	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if !signal.Ignored(sig) {
+			wanted = append(wanted, sig)
+		}
+	}
+	if !s.terminal.present() {
+		wanted = append(wanted, syscall.SIGTSTP, syscall.SIGCONT)
+	}
+	signals := make(chan os.Signal, len(wanted))
+	signal.Notify(signals, wanted...)
+	return signals
+}
+
+func (s *supervisor) handleSignals(signals <-chan os.Signal) {
+	var interrupted time.Time
+	for received := range signals {
+		sig, _ := received.(syscall.Signal)
+		stop := cause{reason: job.ReasonSignalled, exitCode: job.Signal(sig).ExitCode()}
+		typed := s.terminal.foreground()
+		switch {
+		case sig == syscall.SIGPIPE:
+		case sig == syscall.Signal(job.Cancelled):
+			s.end(takenOver())
+		case sig == syscall.SIGTERM || sig == syscall.SIGHUP:
+			s.end(stop)
+		case sig == syscall.SIGINT && !s.spec.Interactive:
+			if !interrupted.IsZero() && (typed || time.Since(interrupted) > echo) {
+				stop.override.Grace = new(time.Duration)
+			}
+			if interrupted = time.Now(); typed {
+				stop.interrupted = unix.Getpgrp()
+			} else {
+				stop.forward = job.Int
+			}
+			s.end(stop)
+		case typed && (sig == syscall.SIGINT || sig == syscall.SIGQUIT):
+			// The job has had it from the terminal.
+		default:
+			s.forward(sig)
+		}
+	}
+}
+
+func (s *supervisor) forward(sig syscall.Signal) {
+	switch main := s.main.Load(); {
+	case main == nil:
+	case sig == syscall.SIGTSTP || sig == syscall.SIGCONT: // a scheduler suspends the job
+		main.SignalGroup(sig)
+	default:
+		main.Signal(sig)
+	}
+}

@@ -1,0 +1,105 @@
+// Package launch is `quench run`: the supervisor that starts a job and sees it
+// to its end, and the guard that does so if the supervisor is killed.
+package launch
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/quench-run/quench/internal/child"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// GuardCommand is the hidden subcommand that runs Guard.
+const GuardCommand = "__guard"
+
+// Spec is what the user asked `quench run` for.
+type Spec struct {
+	// Name is generated if it is empty.
+	Name      string
+	Command   []string
+	Plan      job.Plan
+	Teardown  *job.Teardown
+	TimeLimit time.Duration
+
+	Interactive, Detach, DieWithParent bool
+
+	TrackGID *int
+	As       *job.Account
+}
+
+// Conclusion is a run whose processes have been dealt with.
+type Conclusion struct {
+	Run     job.Run
+	Receipt job.Receipt
+	// Output takes what the teardown prints.
+	Output *os.File
+	// Announce is told when the teardown is about to start.
+	Announce func(job.Run)
+	Steering job.Steering
+}
+
+// Services are the other stages, as a supervisor or guard needs them.
+type Services interface {
+	Place() job.Place
+	Identify(pid int) (job.ID, bool)
+	// AwaitExit returns when that process has exited.
+	AwaitExit(id job.ID)
+	// Admit says why a run with this spec and name must not start.
+	Admit(spec Spec) error
+	Save(run job.Run) error
+	IssueTicket(id job.RunID) error
+	OpenLog(id job.RunID) (*os.File, error)
+	// Stop takes the run's processes down the ladder.
+	Stop(run job.Run, plan job.Plan, steering job.Steering) job.Receipt
+	// Conclude runs the teardown, saves the record, and returns it.
+	Conclude(c Conclusion) job.Run
+}
+
+// Console is where a supervisor speaks. None of its methods may block.
+type Console interface {
+	Progress(job.Progress)
+	Warn(err error)
+	// Ended reports what the stop of a run did, if that is worth reporting.
+	Ended(run job.Run)
+	// Detached tells the user of a run that now goes on in the background.
+	Detached(id job.RunID, log string)
+}
+
+// Env is what a supervisor or guard works with.
+type Env struct {
+	Services
+	Console Console
+	Runner  *child.Runner
+}
+
+// NameTaken is the error for a name that a live run has.
+func NameTaken(name string) error {
+	return fmt.Errorf("a run named %s is still alive; choose another name, or end it with: quench cancel %[1]s", name)
+}
+
+// newID returns an id for a run of this name, or names it after its command.
+func newID(name, command string) job.RunID {
+	var random [6]byte
+	_, _ = rand.Read(random[:]) // it never fails
+	token := hex.EncodeToString(random[:])
+	if name == "" {
+		const maxStem = 24
+		stem := strings.Map(func(r rune) rune {
+			if job.CheckName(string(r)) != nil {
+				return -1
+			}
+			return r
+		}, filepath.Base(command))
+		if stem = strings.TrimLeft(stem, ".-"); stem == "" {
+			stem = "run"
+		}
+		name = stem[:min(len(stem), maxStem)] + "-" + token[:6]
+	}
+	return job.RunID(name + "@" + token)
+}

@@ -1,0 +1,234 @@
+package launch
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/quench-run/quench/internal/cgroup"
+	"github.com/quench-run/quench/internal/child"
+	"github.com/quench-run/quench/internal/control"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// recordWait is how long a start waits for its record to reach a slow disk.
+const recordWait = 250 * time.Millisecond
+
+type supervisor struct {
+	*keeper
+	spec     Spec
+	terminal terminal
+	guard    guardLink
+	// launcher is set in a detached supervisor, until it has been answered.
+	launcher *launcher
+	main     atomic.Pointer[child.Process]
+}
+
+// Supervise runs a job to its end, and returns the exit code of `quench run`.
+// An error comes with the code that it calls for.
+func Supervise(env Env, spec Spec) (int, error) {
+	id, launcher := inheritDetached()
+	if launcher == nil {
+		id = newID(spec.Name, spec.Command[0])
+		if spec.Detach {
+			return detach(env, id)
+		}
+	}
+	dir, _ := syscall.Getwd() // a deleted folder only fails the teardown
+	s := &supervisor{spec: spec, launcher: launcher, terminal: openTerminal()}
+	s.keeper = newKeeper(env, job.Run{
+		ID: id, Place: env.Place(), UID: os.Geteuid(), Command: spec.Command, Dir: dir,
+		Started: time.Now(), Plan: spec.Plan, Teardown: spec.Teardown, TrackGID: spec.TrackGID,
+	})
+	if err := s.prepare(); err != nil {
+		s.launcher.answer(started{Code: job.ExitFailed, Error: err.Error()})
+		return job.ExitFailed, err
+	}
+	return s.supervise(), nil
+}
+
+// prepare claims the name and sets up every layer that the machine allows.
+func (s *supervisor) prepare() (err error) {
+	run, parent := &s.run, os.Getppid()
+	signals := s.catchSignals()
+	s.server, err = control.Listen(control.Address{UID: run.UID, PIDNamespace: run.PIDNamespace, NameHash: job.NameHash(run.ID.Name())})
+	if errors.Is(err, control.ErrNameTaken) {
+		return NameTaken(run.ID.Name())
+	} else if err != nil {
+		s.Console.Warn(err)
+	}
+	if err := s.Admit(s.spec); err != nil {
+		return err
+	}
+	role := job.RoleSupervisor
+	if s.launcher != nil {
+		role = job.RoleDetached
+		if run.Log, err = s.redirectOutput(); err != nil {
+			return err
+		}
+	}
+	run.Supervisor, _ = s.Identify(os.Getpid())
+	s.Runner.ReapAll()
+	s.Runner.HelpRun(run.ID)
+
+	layer := func(l job.Layer, works bool) {
+		if works {
+			run.Layers = append(run.Layers, l)
+		}
+	}
+	layer(job.LayerSubreaper, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == nil)
+	layer(job.LayerTag, s.Runner.SetOwnTag(run.ID.Tag().As(role)))
+	layer(job.LayerMarker, true)
+	layer(job.LayerGID, s.spec.TrackGID != nil)
+	layer(job.LayerAccount, s.spec.As != nil)
+	if s.spec.As != nil {
+		run.AccountUID = &s.spec.As.UID
+	}
+	s.changed = s.guard.tell
+	// If PID 1 dies the kernel kills its whole namespace, so it needs no guard.
+	if os.Getpid() != 1 {
+		s.startGuard()
+	}
+	s.serve()
+	go s.handleSignals(signals)
+	if s.spec.DieWithParent {
+		go s.followParent(parent)
+	}
+	return nil
+}
+
+func (s *supervisor) followParent(pid int) {
+	// The parent may have died, and its PID been reused, before it is identified.
+	if id, ok := s.Identify(pid); ok && os.Getppid() == pid {
+		s.AwaitExit(id)
+	} else if pid == 0 {
+		return // outside this PID namespace
+	}
+	s.end(cause{reason: job.ReasonSignalled, exitCode: job.Term.ExitCode()})
+}
+
+func (s *supervisor) supervise() int {
+	if s.spec.TimeLimit > 0 {
+		limit := time.AfterFunc(s.spec.TimeLimit, func() { s.end(cause{reason: job.ReasonTimeLimit, exitCode: job.ExitStopped}) })
+		defer limit.Stop()
+	}
+	s.attempt()
+	run := s.finish(os.Stderr)
+	if run.Closed {
+		s.guard.dismiss()
+	} else {
+		s.guard.handOver()
+	}
+	s.Console.Ended(run)
+	s.release(*run.Receipt)
+	return exitCode(run)
+}
+
+func exitCode(run job.Run) int {
+	r := run.Receipt
+	if run.Ending.ExitCode == 0 && (r.Outcome == job.Survivors || r.Outcome == job.GPUHeld || len(r.Errors) > 0) {
+		return job.ExitFailed
+	}
+	return run.Ending.ExitCode
+}
+
+// attempt starts the job and returns when there is a reason to stop it.
+func (s *supervisor) attempt() {
+	main, err := s.start()
+	if err != nil {
+		code := job.ExitCannotExecute
+		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+			code = job.ExitNotFound
+		}
+		s.Console.Warn(err)
+		s.end(cause{reason: job.ReasonExited, exitCode: code})
+		s.launcher.answer(started{Code: code, Error: err.Error()})
+		return
+	}
+	s.launcher.answer(started{Log: s.current().Log})
+	select {
+	case <-main.Done():
+		s.end(cause{reason: job.ReasonExited, exitCode: main.ExitCode()})
+	case <-s.ended:
+	}
+}
+
+func (s *supervisor) start() (*child.Process, error) {
+	id := s.current().ID
+	dir, _ := cgroup.Make(id) // most users have none to write to
+	s.mu.Lock()
+	s.run.Cgroup = dir
+	s.changed(s.run)
+	s.mu.Unlock()
+	if s.spec.Teardown != nil {
+		// Only a record on disk can tell a later cancel about the teardown.
+		s.saver.putWithTicket(s.current())
+		s.saver.wait(recordWait)
+	}
+	spec, err := s.jobSpec(id, dir)
+	if err != nil {
+		return nil, err
+	}
+	main, err := s.Runner.Start(spec)
+	if errors.Is(err, syscall.ENOEXEC) { // a script with no #! line, as execvp runs it
+		spec.Path, spec.Args = "/bin/sh", slices.Concat([]string{"sh", spec.Path}, spec.Args[1:])
+		main, err = s.Runner.Start(spec)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot run %w", err)
+	}
+	s.main.Store(main)
+	mainID, _ := s.Identify(main.PID)
+	s.update(func(run *job.Run) {
+		run.Main = mainID
+		if main.InCgroup && !slices.Contains(run.Layers, job.LayerCgroup) {
+			run.Layers = slices.Concat([]job.Layer{job.LayerCgroup}, run.Layers)
+		}
+	})
+	return main, nil
+}
+
+func (s *supervisor) jobSpec(id job.RunID, cgroupDir string) (child.Spec, error) {
+	path := s.spec.Command[0]
+	if !strings.Contains(path, "/") {
+		var err error
+		if path, err = exec.LookPath(path); err != nil && !errors.Is(err, exec.ErrDot) {
+			return child.Spec{}, fmt.Errorf("cannot run %s: %w", s.spec.Command[0], exec.ErrNotFound)
+		}
+	}
+	env := child.SetEnv(os.Environ(), job.HookVar, job.MarkerVar+"="+string(id), job.MPIMarkerVar+"="+string(id))
+	// Python's setproctitle would otherwise overwrite the marker.
+	if _, set := os.LookupEnv("SPT_NOENV"); !set {
+		env = append(env, "SPT_NOENV=1")
+	}
+	if s.spec.As != nil {
+		env = child.SetEnv(env, child.AccountEnv(s.spec.As)...)
+	}
+	return child.Spec{
+		Path: path, Args: s.spec.Command, Env: env, Files: []*os.File{os.Stdin, os.Stdout, os.Stderr},
+		Group: !s.terminal.present(), Credential: s.credential(), Tag: id.Tag(), Cgroup: cgroupDir,
+	}, nil
+}
+
+func (s *supervisor) credential() *syscall.Credential {
+	account := s.spec.As
+	if s.spec.TrackGID == nil {
+		return child.CredentialOf(account)
+	}
+	if account == nil {
+		groups, _ := os.Getgroups() // it cannot fail on Linux
+		account = &job.Account{UID: os.Getuid(), GID: os.Getgid(), Groups: groups}
+	}
+	credential := child.CredentialOf(account)
+	credential.Groups = append(credential.Groups, uint32(*s.spec.TrackGID))
+	return credential
+}

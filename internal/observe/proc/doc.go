@@ -1,0 +1,18 @@
+// Package proc observes processes. It reads the cheapest thing that rules a
+// process out, follows processes that are born while it looks, and abandons
+// any read that the kernel does not answer.
+package proc
+
+import (
+	"bytes"
+	"strings"
+)
+
+// splitArgs splits a command line. A retitled process pads its own with NULs.
+func splitArgs(raw []byte) []string {
+	raw = bytes.TrimRight(raw, "\x00")
+	if len(raw) == 0 {
+		return nil
+	}
+	return strings.Split(string(raw), "\x00")
+}

@@ -1,0 +1,111 @@
+package proc
+
+import (
+	"bytes"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// selects reports whether want covers pid, asking the cheapest things first.
+// With blocked set it leaves the process's memory alone.
+func (r *reader) selects(want *job.Interest, pid int, blocked bool) bool {
+	if want.AnyTag || len(want.Tags) > 0 {
+		if tag := r.tag(pid); want.AnyTag && tag.OfRun() || slices.Contains(want.Tags, tag.Run()) {
+			return true
+		}
+	}
+	if len(want.Leaders) > 0 {
+		group, _ := unix.Getpgid(pid)
+		session, _ := unix.Getsid(pid)
+		if slices.Contains(want.Leaders, group) || slices.Contains(want.Leaders, session) {
+			return true
+		}
+	}
+	if len(want.UIDs)+len(want.GIDs) > 0 {
+		status, _ := r.whole(at(pid, "status"))
+		uid, groups := parseOwner(status)
+		if slices.Contains(want.UIDs, uid) || slices.ContainsFunc(groups, func(gid int) bool { return slices.Contains(want.GIDs, gid) }) {
+			return true
+		}
+	}
+	if !blocked && len(want.Text) > 0 && containsAny(joined(r.memory(pid, "cmdline")), want.Text) {
+		return true
+	}
+	if !blocked && len(want.Env) > 0 && hasEntry(r.memory(pid, "environ"), want.Env) {
+		return true
+	}
+	if len(want.CgroupText) > 0 {
+		if text, _ := r.whole(at(pid, "cgroup")); containsAny(text, want.CgroupText) {
+			return true
+		}
+	}
+	return want.Holders && len(r.holds(pid, blocked)) > 0
+}
+
+// joined turns a raw command line into one joined by spaces, in place.
+func joined(raw []byte) []byte {
+	for i, c := range raw {
+		if c == 0 {
+			raw[i] = ' '
+		}
+	}
+	return raw
+}
+
+func containsAny(text []byte, needles []string) bool {
+	return slices.ContainsFunc(needles, func(needle string) bool { return bytes.Contains(text, []byte(needle)) })
+}
+
+func hasEntry(environ []byte, prefixes []string) bool {
+	for entry := range bytes.SplitSeq(environ, []byte{0}) {
+		for _, prefix := range prefixes {
+			if len(entry) >= len(prefix) && string(entry[:len(prefix)]) == prefix {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// describe reads a live process, its identity first. It returns nil for one
+// that is gone.
+func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Process {
+	s, ok := r.stat(pid)
+	if !ok || !s.alive() {
+		return nil
+	}
+	p := &job.Process{
+		ID: job.ID{PID: pid, Start: s.start}, PPID: s.ppid, PGID: s.pgid, SID: s.sid,
+		State: s.state, Threads: s.threads, Kernel: s.flags&flagKernel != 0,
+		Ignored: s.ignored, Comm: string(s.comm), UID: job.NoUID,
+	}
+	p.Tag = r.tag(pid)
+	p.Stdin = r.link(at(pid, "fd/0"))
+	if !blocked {
+		p.Args = splitArgs(r.memory(pid, "cmdline"))
+	}
+	if want.Holds || want.Holders {
+		p.Holds = r.holds(pid, blocked)
+	}
+	if !want.Full && p.Tag != 0 && slices.Contains(want.Tags, p.Tag) {
+		return p
+	}
+	status, _ := r.whole(at(pid, "status"))
+	p.UID, p.Groups = parseOwner(status)
+	r.readOutputs(p)
+	if len(want.CgroupText) > 0 {
+		text, _ := r.whole(at(pid, "cgroup"))
+		p.Cgroups = string(text)
+	}
+	if !blocked {
+		p.Env = job.Environ(r.memory(pid, "environ"))
+	}
+	return p
+}
+
+func (r *reader) readOutputs(p *job.Process) {
+	p.Stdout, p.Stderr = r.link(at(p.PID, "fd/1")), r.link(at(p.PID, "fd/2"))
+}

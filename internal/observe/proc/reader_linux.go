@@ -1,0 +1,198 @@
+package proc
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// reader reads files beneath /proc into one buffer, so what it returns is
+// valid only until its next call. os.ReadFile would cost three more system
+// calls and several allocations for each of thousands of files.
+type reader struct {
+	table *Table
+	buf   []byte
+}
+
+func (t *Table) reader() *reader {
+	if r, ok := t.readers.Get().(*reader); ok {
+		return r
+	}
+	return &reader{table: t, buf: make([]byte, 16<<10)}
+}
+
+func (r *reader) release() { r.table.readers.Put(r) }
+
+func at(pid int, name string) string { return strconv.Itoa(pid) + "/" + name }
+
+// whole reads a file that the kernel hands over in one piece.
+func (r *reader) whole(path string) ([]byte, error) { return r.read(path, false) }
+
+// paged reads a file that the kernel hands over a page at a time.
+func (r *reader) paged(path string) ([]byte, error) { return r.read(path, true) }
+
+func (r *reader) read(path string, toEOF bool) ([]byte, error) {
+	fd, err := unix.Openat(r.table.root, path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	for size := 0; ; {
+		n, err := unix.Read(fd, r.buf[size:])
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		size += n
+		if size == len(r.buf) {
+			r.buf = append(r.buf, make([]byte, size)...)
+		} else if n == 0 || !toEOF {
+			return r.buf[:size], nil
+		}
+	}
+}
+
+// link reads a symbolic link. Unlike stat, that never reaches the file system
+// behind it, which may be a dead mount.
+func (r *reader) link(path string) string {
+	n, err := unix.Readlinkat(r.table.root, path, r.buf)
+	if err != nil {
+		return ""
+	}
+	return string(r.buf[:n])
+}
+
+// numbered lists the entries of a folder whose names are numbers.
+func (r *reader) numbered(path string) (all []int, err error) {
+	fd, err := unix.Openat(r.table.root, path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	const lengthAt, nameAt = 16, 19 // offsets in struct linux_dirent64
+	for {
+		n, err := unix.Getdents(fd, r.buf)
+		if n <= 0 {
+			return all, err
+		}
+		for rest := r.buf[:n]; len(rest) > 0; rest = rest[binary.NativeEndian.Uint16(rest[lengthAt:]):] {
+			if c := rest[nameAt]; c >= '0' && c <= '9' {
+				all = append(all, int(digits(rest[nameAt:])))
+			}
+		}
+	}
+}
+
+func (r *reader) stat(pid int) (stat, bool) {
+	line, err := r.whole(at(pid, "stat"))
+	if err != nil {
+		return stat{}, false
+	}
+	return parseStat(line)
+}
+
+// tag reads the soft RLIMIT_LOCKS. The system call is several times cheaper
+// than the file, but is refused for other users' processes.
+func (r *reader) tag(pid int) job.Tag {
+	var limit unix.Rlimit
+	switch err := unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit); {
+	case err == nil:
+		return job.TagOf(limit.Cur)
+	case errors.Is(err, unix.ESRCH):
+		return 0
+	}
+	limits, _ := r.whole(at(pid, "limits"))
+	return parseTag(limits)
+}
+
+// liveThread returns the folder of a thread other than the leader. When the
+// main thread has exited, only those still show the memory and descriptors.
+func (r *reader) liveThread(pid int) string {
+	tids, _ := r.numbered(at(pid, "task"))
+	if i := slices.IndexFunc(tids, func(tid int) bool { return tid != pid }); i >= 0 {
+		return at(pid, "task/"+strconv.Itoa(tids[i])+"/")
+	}
+	return at(pid, "")
+}
+
+// memory reads cmdline or environ, which live in the process's own memory.
+// The read blocks for as long as that memory is locked.
+func (r *reader) memory(pid int, name string) []byte {
+	const execRetries = 20
+	for range execRetries {
+		data, _ := r.whole(at(pid, name))
+		if len(data) > 0 {
+			return data
+		}
+		s, ok := r.stat(pid)
+		switch {
+		case !ok || !s.alive() || s.flags&flagKernel != 0:
+			return nil
+		case s.state == 'Z':
+			data, _ = r.whole(r.liveThread(pid) + name)
+			return data
+		case s.flags&flagExiting != 0:
+			return nil
+		}
+		// In the middle of exec both files are empty for a moment.
+		if args, err := r.whole(at(pid, "cmdline")); err != nil || len(args) > 0 {
+			data, _ = r.whole(at(pid, name))
+			return data
+		}
+		time.Sleep(100 * time.Microsecond)
+	}
+	return nil
+}
+
+// children lists the children of every thread of p.
+func (r *reader) children(p *job.Process) (all []int) {
+	tids := []int{p.PID}
+	if p.Threads > 1 {
+		tids, _ = r.numbered(at(p.PID, "task"))
+	}
+	for _, tid := range tids {
+		// The kernel may skip a child when another is reaped during the read.
+		var previous []byte
+		for range 3 {
+			list, _ := r.paged(at(p.PID, "task/"+strconv.Itoa(tid)+"/children"))
+			if bytes.Equal(list, previous) {
+				break
+			}
+			all = append(all, numbers(list)...)
+			previous = bytes.Clone(list)
+		}
+	}
+	return all
+}
+
+// isThread reports whether pid is the id of a thread other than a leader.
+// Such ids come from the same counter, and answer in /proc if asked.
+func (r *reader) isThread(pid int) bool {
+	status, _ := r.whole(at(pid, "status"))
+	return int(digits(field(status, "Tgid:"))) != pid
+}
+
+// lastPID returns the PID that this namespace handed out last, or 0. The load
+// average has it too, but containers may fake that file.
+func (r *reader) lastPID() int {
+	if text, err := r.whole("sys/kernel/ns_last_pid"); err == nil {
+		return int(digits(text))
+	}
+	text, _ := r.whole("loadavg")
+	return int(digits(text[bytes.LastIndexByte(text, ' ')+1:]))
+}
+
+// exists is a cheap test for a process or thread with this id.
+func exists(pid int) bool {
+	_, err := unix.Getpgid(pid)
+	return !errors.Is(err, unix.ESRCH)
+}

@@ -1,0 +1,310 @@
+// Package records keeps one file for each run. Records are history and a
+// shortcut: every call has a deadline, and no failure here stops a start or a kill.
+package records
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/quench-run/quench/internal/bounded"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// Version is the format that this release writes.
+const Version = 1
+
+const (
+	limit = 2 * time.Second
+	// maxRecord is far above the receipt of any real job.
+	maxRecord = 256 << 20
+
+	// A closed run has a name of its own, so that finding the open ones does
+	// not mean reading the whole history.
+	openSuffix   = ".json"
+	closedSuffix = "+ended.json"
+	logSuffix    = "+output.log"
+)
+
+// record is the content of a file.
+type record struct {
+	Version int `json:"version"`
+	job.Run
+}
+
+// Store is one user's records of one host.
+type Store struct {
+	root, host string
+	uid        int
+	// as is set when root works in another user's folder.
+	as   *job.Account
+	gate *bounded.Gate
+}
+
+// DefaultRoot returns the state folder that an environment names, or "".
+func DefaultRoot(getenv func(string) string) string {
+	switch {
+	case getenv("QUENCH_STATE_DIR") != "":
+		return getenv("QUENCH_STATE_DIR")
+	case filepath.IsAbs(getenv("XDG_STATE_HOME")):
+		return filepath.Join(getenv("XDG_STATE_HOME"), "quench")
+	case getenv("HOME") != "":
+		return filepath.Join(getenv("HOME"), ".local", "state", "quench")
+	}
+	return ""
+}
+
+// New returns the caller's store. Homes are often shared, so each host has a
+// folder of its own beneath root.
+func New(root, host string) *Store {
+	return &Store{root: root, host: strings.ReplaceAll(host, "/", "_"), uid: os.Geteuid(), gate: new(bounded.Gate)}
+}
+
+// For returns a store that root reads and writes with the rights of user only,
+// so that nothing the user put there can turn root against other files.
+func For(user job.Account, root, host string) *Store {
+	s := New(root, host)
+	s.uid, s.as = user.UID, &user
+	return s
+}
+
+// Root is the state folder.
+func (s *Store) Root() string { return s.root }
+
+// Account is the user whom root acts for, or nil in the caller's own store.
+func (s *Store) Account() *job.Account { return s.as }
+
+// Dir is the folder of this host.
+func (s *Store) Dir() string { return filepath.Join(s.root, s.host) }
+
+func (s *Store) path(id job.RunID, suffix string) string {
+	return filepath.Join(s.Dir(), string(id)+suffix)
+}
+
+// call runs one file operation within the deadline.
+func call[T any](s *Store, f func() (T, error)) (T, error) {
+	value, err := bounded.Call(s.gate, limit, func() (none T, err error) {
+		if s.root == "" {
+			return none, errors.New("none is set; set QUENCH_STATE_DIR")
+		}
+		if s.as != nil {
+			if err := become(s.as); err != nil {
+				return none, err
+			}
+		}
+		return f()
+	})
+	if err != nil {
+		err = fmt.Errorf("state folder %s: %w", s.root, err)
+	}
+	return value, err
+}
+
+func (s *Store) do(f func() error) error {
+	_, err := call(s, func() (struct{}, error) { return struct{}{}, f() })
+	return err
+}
+
+// Save writes a run's record, whole or not at all.
+func (s *Store) Save(run job.Run) error {
+	data, err := json.Marshal(record{Version, run})
+	if err != nil {
+		return fmt.Errorf("encode the record of %s: %w", run.ID, err)
+	}
+	return s.do(func() error {
+		if !run.Closed {
+			return s.write(s.path(run.ID, openSuffix), data)
+		}
+		if err := s.write(s.path(run.ID, closedSuffix), data); err != nil {
+			return err
+		}
+		return ignoreMissing(os.Remove(s.path(run.ID, openSuffix)))
+	})
+}
+
+func (s *Store) write(path string, data []byte) error {
+	temp := fmt.Sprintf("%s+%d.tmp", path, os.Getpid())
+	file, err := s.create(temp, os.O_TRUNC)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(append(data, '\n'))
+	if err = errors.Join(err, file.Close()); err == nil {
+		err = os.Rename(temp, path)
+	}
+	if err != nil {
+		_ = os.Remove(temp)
+	}
+	return err
+}
+
+// create opens a private file for writing, making the folder if need be.
+func (s *Store) create(path string, flags int) (*os.File, error) {
+	flags |= os.O_WRONLY | os.O_CREATE | syscall.O_NOFOLLOW
+	file, err := os.OpenFile(path, flags, 0o600)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = os.MkdirAll(s.Dir(), 0o700); err == nil {
+			file, err = os.OpenFile(path, flags, 0o600)
+		}
+	}
+	return file, err
+}
+
+// OpenLog opens the file that takes a run's output when it has no terminal.
+func (s *Store) OpenLog(id job.RunID) (*os.File, error) {
+	return call(s, func() (*os.File, error) { return s.create(s.path(id, logSuffix), os.O_APPEND) })
+}
+
+// Load returns a run's record. The error is fs.ErrNotExist if there is none.
+func (s *Store) Load(id job.RunID) (job.Run, error) {
+	return call(s, func() (job.Run, error) { return s.load(id) })
+}
+
+func (s *Store) load(id job.RunID) (run job.Run, err error) {
+	// The run may be closed between the first two attempts.
+	for _, suffix := range []string{closedSuffix, openSuffix, closedSuffix} {
+		if run, err = s.read(id, suffix); !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+	}
+	return run, err
+}
+
+func (s *Store) read(id job.RunID, suffix string) (job.Run, error) {
+	path := s.path(id, suffix)
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return job.Run{}, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return job.Run{}, err
+	}
+	var r record
+	if err := json.NewDecoder(io.LimitReader(file, maxRecord)).Decode(&r); err != nil {
+		return job.Run{}, fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	switch owner, ok := info.Sys().(*syscall.Stat_t); {
+	case r.Version > Version:
+		return job.Run{}, fmt.Errorf("%s has format %d, from a newer quench; this one reads up to %d", path, r.Version, Version)
+	case r.Version < 1 || r.ID != id:
+		return job.Run{}, fmt.Errorf("%s is damaged: it is not the record of that run", path)
+	case ok:
+		// A record names a command to run and processes to kill, so it speaks
+		// for whoever owns the file, whatever it claims.
+		r.UID = int(owner.Uid)
+	}
+	return r.Run, nil
+}
+
+// Query says which records to list.
+type Query struct {
+	// Name, unless empty, is the name or the whole id of the runs wanted.
+	Name string
+	// Closed includes the runs that are over.
+	Closed bool
+}
+
+// Index returns the ids of the runs that q selects, without reading them.
+func (s *Store) Index(q Query) ([]job.RunID, error) {
+	names, err := call(s, func() ([]string, error) { return readNames(s.Dir()) })
+	var ids []job.RunID
+	for _, name := range names {
+		stem, closed := strings.CutSuffix(name, closedSuffix)
+		if !closed {
+			stem, _ = strings.CutSuffix(name, openSuffix)
+		}
+		id := job.RunID(stem)
+		if stem != name && (q.Closed || !closed) && (q.Name == "" || q.Name == id.Name() || q.Name == stem) && id.Valid() {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids), err
+}
+
+// List returns the records that q selects, oldest first. A record that cannot
+// be read is reported in the error, and hides no other.
+func (s *Store) List(q Query) ([]job.Run, error) {
+	const batch = 200 // each has the whole deadline
+	ids, err := s.Index(q)
+	var runs []job.Run
+	for chunk := range slices.Chunk(ids, batch) {
+		some, chunkErr := call(s, func() (runs []job.Run, err error) {
+			for _, id := range chunk {
+				run, loadErr := s.load(id)
+				if err = errors.Join(err, ignoreMissing(loadErr)); loadErr == nil {
+					runs = append(runs, run)
+				}
+			}
+			return runs, err
+		})
+		runs, err = append(runs, some...), errors.Join(err, chunkErr)
+	}
+	slices.SortFunc(runs, func(a, b job.Run) int { return a.Started.Compare(b.Started) })
+	return runs, err
+}
+
+// OtherHosts returns the stores of the other hosts that share this folder.
+func (s *Store) OtherHosts() ([]*Store, error) {
+	hosts, err := call(s, func() ([]string, error) { return readNames(s.root) })
+	var stores []*Store
+	for _, host := range hosts {
+		if other := *s; host != s.host {
+			other.host = host
+			stores = append(stores, &other)
+		}
+	}
+	return stores, err
+}
+
+// Prune removes the files of runs that ended more than keep ago.
+func (s *Store) Prune(keep time.Duration) error {
+	return s.do(func() error {
+		names, err := readNames(s.Dir())
+		open := map[string]bool{}
+		for _, name := range names {
+			open[strings.TrimSuffix(name, openSuffix)] = true
+		}
+		deadline := time.Now().Add(limit / 2) // the next call goes on from here
+		for _, name := range names {
+			id, rest, ok := strings.Cut(strings.Replace(name, openSuffix+"+", "+", 1), "+")
+			if !ok || !job.RunID(id).Valid() || open[id] && !strings.HasSuffix(rest, ".tmp") || time.Now().After(deadline) {
+				continue
+			}
+			path := filepath.Join(s.Dir(), name)
+			if info, statErr := os.Lstat(path); statErr == nil && time.Since(info.ModTime()) > keep {
+				err = errors.Join(err, ignoreMissing(os.Remove(path)))
+			}
+		}
+		return err
+	})
+}
+
+func readNames(dir string) ([]string, error) {
+	file, err := os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if errors.Is(err, syscall.ENOTDIR) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, ignoreMissing(err)
+	}
+	defer file.Close()
+	return file.Readdirnames(0)
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,107 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// JobList is what `ls --json` prints.
+type JobList struct {
+	Jobs []JobRow `json:"jobs"`
+}
+
+// JobRow is one job in a list.
+type JobRow struct {
+	ID       string      `json:"id"`
+	Name     string      `json:"name"`
+	Owner    string      `json:"owner"`
+	Verdict  job.Verdict `json:"verdict"`
+	Why      string      `json:"why"`
+	Leftover bool        `json:"leftover"`
+	PIDs     []int       `json:"pids"`
+	User     string      `json:"user"`
+	Host     string      `json:"host"`
+	Started  time.Time   `json:"started"`
+	Command  string      `json:"command"`
+	// The rest is known only for quench's own runs.
+	Layers     []job.Layer `json:"layers"`
+	Supervisor *int        `json:"supervisor_pid"`
+	Guard      *int        `json:"guard_pid"`
+	Reason     *job.Reason `json:"reason"`
+	ExitCode   *int        `json:"exit_code"`
+	Log        string      `json:"log,omitempty"`
+}
+
+// Row summarises a job.
+func Row(j job.Job) JobRow {
+	row := JobRow{
+		ID: j.ID, Name: j.Name, Owner: j.Owner.String(), Verdict: j.Verdict, Why: j.Why, Leftover: j.Leftover(),
+		PIDs: []int{}, User: j.User, Host: j.Host, Started: j.Started, Command: j.Command, Layers: []job.Layer{},
+	}
+	for _, m := range j.Members {
+		row.PIDs = append(row.PIDs, m.PID)
+	}
+	for _, p := range j.Keepers {
+		row.PIDs = append(row.PIDs, p.PID)
+	}
+	if run := j.Run; run != nil {
+		row.Layers, row.Log = append(row.Layers, run.Layers...), run.Log
+		row.Supervisor, row.Guard = known(run.Supervisor.PID), known(run.Guard.PID)
+		if run.Ending != nil {
+			row.Reason, row.ExitCode = &run.Ending.Reason, &run.Ending.ExitCode
+		}
+	}
+	return row
+}
+
+func known(pid int) *int {
+	if pid == 0 {
+		return nil
+	}
+	return &pid
+}
+
+// List summarises jobs.
+func List(jobs []job.Job) JobList {
+	list := JobList{Jobs: make([]JobRow, len(jobs))}
+	for i, j := range jobs {
+		list.Jobs[i] = Row(j)
+	}
+	return list
+}
+
+// Handle is the shortest thing that `cancel` and `show` take for the job.
+func (r JobRow) Handle() string {
+	if r.Owner == (job.Owner{Kind: job.KindRun, ID: r.Name}).String() && r.Name != "tag" {
+		return r.Name
+	}
+	return r.ID
+}
+
+// State is the verdict, with a leftover called by that name.
+func (r JobRow) State() string {
+	if r.Leftover {
+		return "LEFTOVER"
+	}
+	return string(r.Verdict)
+}
+
+// Text writes the list as a table.
+func (l JobList) Text(w io.Writer) {
+	if len(l.Jobs) == 0 {
+		fmt.Fprintln(w, "no jobs")
+		return
+	}
+	rows := [][]string{{"JOB", "USER", "VERDICT", "WHY", "PROCS", "AGE", "COMMAND"}}
+	for _, j := range l.Jobs {
+		rows = append(rows, []string{
+			Escape(j.Handle()), Escape(j.User), j.State(), Cut(j.Why, 40),
+			strconv.Itoa(len(j.PIDs)), Age(time.Since(j.Started)), Cut(j.Command, 60),
+		})
+	}
+	table(w, "", rows)
+}

@@ -1,0 +1,101 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// shortList is how many stopped processes a receipt lists before it counts.
+const shortList = 10
+
+// Receipt writes a receipt. A plan lists every process, since the user is
+// about to agree to it.
+func Receipt(w io.Writer, r job.Receipt) {
+	verb, shown := "stopped", r.Stopped[:min(len(r.Stopped), shortList)]
+	if r.Outcome == job.Planned {
+		verb, shown = "would stop", r.Stopped
+	}
+	for _, p := range shown {
+		signal := ""
+		if r.Outcome != job.Planned {
+			signal = " (" + ended(p.Signal) + ")"
+		}
+		fmt.Fprintf(w, "  %s %s%s [%s]: %s\n", verb, pid(p.Entry), signal, join(p.Evidence), Cut(p.Command, commandWidth))
+	}
+	if more := len(r.Stopped) - len(shown); more > 0 {
+		fmt.Fprintf(w, "  ... and %d more; --json lists them all\n", more)
+	}
+	Remarks(w, r)
+	fmt.Fprintln(w, Summary(r))
+}
+
+func ended(by job.Signal) string {
+	if by == 0 {
+		return "exited"
+	}
+	return by.String()
+}
+
+func pid(e job.Entry) string {
+	if e.Host != "" {
+		return fmt.Sprintf("%s:%d", Escape(e.Host), e.PID)
+	}
+	return fmt.Sprint(e.PID)
+}
+
+// Remarks writes all of a receipt that is not a stopped process.
+func Remarks(w io.Writer, r job.Receipt) {
+	for _, p := range r.Survivors {
+		fmt.Fprintf(w, "  SURVIVED %s (%s): %s\n", pid(p.Entry), Escape(p.Reason), Cut(p.Command, commandWidth))
+	}
+	remarks(w, r)
+}
+
+func remarks(w io.Writer, r job.Receipt) {
+	for _, p := range r.Spared {
+		fmt.Fprintf(w, "  spared %s (%s): %s\n", pid(p.Entry), Escape(p.Reason), Cut(p.Command, commandWidth))
+	}
+	for _, note := range r.Notes {
+		fmt.Fprintf(w, "  note: %s\n", Escape(note))
+	}
+	for _, failure := range r.Errors {
+		fmt.Fprintf(w, "  error: %s\n", Escape(failure))
+	}
+}
+
+// Summary is a receipt in one line.
+func Summary(r job.Receipt) string {
+	parts := []string{processes(len(r.Stopped)) + " stopped"}
+	if r.Outcome == job.Planned {
+		parts[0] = processes(len(r.Stopped)) + " would be stopped"
+	} else if len(r.Stopped) == 0 {
+		parts[0] = "no process to stop"
+	}
+	if len(r.Survivors) > 0 {
+		parts = append(parts, fmt.Sprintf("%d still alive", len(r.Survivors)))
+	}
+	if r.GPUFreed != nil && *r.GPUFreed > 0 {
+		parts = append(parts, Bytes(r.GPUFreed)+" of GPU memory freed")
+	}
+	teardowns, ids := map[job.TeardownState]bool{}, map[string]bool{}
+	for _, j := range r.Jobs {
+		if ids[j.ID] = true; j.Teardown != nil {
+			teardowns[j.Teardown.State] = true
+		}
+	}
+	if len(teardowns) > 0 {
+		parts = append(parts, "teardown "+join(slices.Sorted(maps.Keys(teardowns))))
+	}
+	subject := ""
+	if len(ids) == 1 {
+		subject = Escape(r.Jobs[0].ID) + ": "
+	} else if len(ids) > 1 {
+		subject = fmt.Sprintf("%d jobs: ", len(ids))
+	}
+	return fmt.Sprintf("%s: %s%s", r.Outcome, subject, strings.Join(parts, ", "))
+}

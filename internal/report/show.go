@@ -1,0 +1,103 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// JobDetail is what `show --json` prints.
+type JobDetail struct {
+	JobRow
+	Processes []ProcessRow  `json:"processes"`
+	Spared    []job.Spared  `json:"spared"`
+	Dir       string        `json:"dir,omitempty"`
+	Teardown  *job.Teardown `json:"teardown"`
+	Receipt   *job.Receipt  `json:"receipt"`
+}
+
+// ProcessRow is one process of a job. Parents come before their children.
+type ProcessRow struct {
+	PID      int            `json:"pid"`
+	PPID     int            `json:"ppid"`
+	Depth    int            `json:"depth"`
+	State    string         `json:"state"`
+	Command  string         `json:"command"`
+	Evidence []job.Evidence `json:"evidence"`
+}
+
+// Detail describes a job in full.
+func Detail(j job.Job) JobDetail {
+	d := JobDetail{JobRow: Row(j), Processes: []ProcessRow{}, Spared: []job.Spared{}}
+	depths := map[int]int{}
+	add := func(p *job.Process, evidence []job.Evidence) {
+		depths[p.PID] = depths[p.PPID] + 1
+		d.Processes = append(d.Processes, ProcessRow{
+			PID: p.PID, PPID: p.PPID, Depth: depths[p.PID] - 1, State: string(rune(p.State)),
+			Command: job.EntryOf(p, "").Command, Evidence: evidence,
+		})
+	}
+	for _, m := range j.Members {
+		add(m.Process, m.Evidence)
+	}
+	for _, p := range j.Keepers {
+		add(p, []job.Evidence{job.ByLineage})
+	}
+	for _, p := range j.Spared {
+		d.Spared = append(d.Spared, job.Spared{Entry: job.EntryOf(p.Process, j.ID), Reason: p.Reason})
+	}
+	if run := j.Run; run != nil {
+		d.Dir, d.Teardown, d.Receipt = run.Dir, run.Teardown, run.Receipt
+	}
+	return d
+}
+
+// Text writes the job's facts, its process tree and its receipt.
+func (d JobDetail) Text(w io.Writer) {
+	facts := [][]string{}
+	fact := func(name, value string) {
+		if value != "" {
+			facts = append(facts, []string{name, Cut(value, 400)})
+		}
+	}
+	fact("job", d.ID)
+	fact("owner", d.Owner)
+	fact("verdict", d.State()+" ("+d.Why+")")
+	fact("user", d.User+" on "+d.Host)
+	fact("started", d.Started.Format(time.DateTime)+", "+Age(time.Since(d.Started))+" ago")
+	fact("command", d.Command)
+	fact("folder", d.Dir)
+	fact("log", d.Log)
+	fact("layers", join(d.Layers))
+	if d.Teardown != nil {
+		fact("teardown", string(d.Teardown.State)+": "+d.Teardown.Command)
+	}
+	table(w, "", facts)
+	if len(d.Processes) > 0 {
+		fmt.Fprintln(w)
+		table(w, "", d.Tree(commandWidth))
+	}
+	remarks(w, job.Receipt{Spared: d.Spared})
+	if d.Receipt != nil {
+		fmt.Fprintln(w, "\nreceipt")
+		Receipt(w, *d.Receipt)
+	}
+}
+
+// Tree returns the process tree as rows, under a heading.
+func (d JobDetail) Tree(width int) [][]string {
+	const deepest = 20
+	rows := [][]string{{"PID", "STATE", "EVIDENCE", "COMMAND"}}
+	for _, p := range d.Processes {
+		branch := ""
+		if p.Depth > 0 {
+			branch = strings.Repeat("  ", min(p.Depth, deepest)-1) + "└ "
+		}
+		rows = append(rows, []string{strconv.Itoa(p.PID), Escape(p.State), join(p.Evidence), branch + Cut(p.Command, width)})
+	}
+	return rows
+}

@@ -1,0 +1,229 @@
+// Package stop ends jobs. It holds the one stop ladder, the one place that
+// signals a job's processes, and the check that their GPU memory came back.
+package stop
+
+import (
+	"slices"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+const (
+	// janitorTime is how long a janitor gets to clean /dev/shm once the rest
+	// of the job is gone. PyTorch's takes up to 8 s to notice.
+	janitorTime = 10 * time.Second
+	// drainTime lets the reader of a pipe write out what its feeder left it.
+	drainTime = 500 * time.Millisecond
+	// minVerify is the least time in which KILL is expected to take effect.
+	minVerify = time.Second
+)
+
+// Tracked is a member, and what the ladder did to it.
+type Tracked struct {
+	job.Member
+	// Signal is the last one that it was sent, other than CONT.
+	Signal job.Signal
+	// Refused means that quench is not permitted to signal it.
+	Refused bool
+	Gone    bool
+
+	asked bool // it has had its one polite signal
+	// released means that its parent is a shell that has been asked.
+	released bool
+	janitor  bool
+	drainBy  time.Time
+	feeders  []*Tracked
+}
+
+// order is one signal to send.
+type order struct {
+	to     *Tracked
+	signal job.Signal
+	// before is the member's last signal, should this one come too late.
+	before job.Signal
+}
+
+// ladder decides which member of one job gets which signal when. It has no
+// clock and does no I/O.
+type ladder struct {
+	plan        job.Plan
+	interrupted int
+	forward     job.Signal
+	started     time.Time
+	killAt      time.Time
+	// janitorsBy is set once only janitors are left.
+	janitorsBy time.Time
+
+	all  []*Tracked // in order of discovery, parents first
+	live map[int]*Tracked
+	// opening holds the signals due before any other.
+	opening []order
+}
+
+func newLadder(plan job.Plan, steering job.Steering, now time.Time) *ladder {
+	l := &ladder{
+		plan: plan, interrupted: steering.Interrupted, forward: steering.Forward,
+		started: now, killAt: now, live: map[int]*Tracked{},
+	}
+	if !plan.Immediate() {
+		l.killAt = now.Add(plan.Grace)
+	}
+	return l
+}
+
+// observe replaces the living members.
+func (l *ladder) observe(members []job.Member) {
+	before := l.live
+	l.live = make(map[int]*Tracked, len(members))
+	for _, m := range members {
+		t := before[m.PID]
+		if t != nil && t.ID == m.ID {
+			delete(before, m.PID)
+			if len(m.Args) == 0 {
+				m.Args = t.Args // an exiting process has lost its command line
+			}
+			t.Member = m
+		} else {
+			t = l.track(m)
+		}
+		t.janitor = isJanitor(t.Process)
+		l.live[m.PID] = t
+	}
+	for _, t := range before {
+		t.Gone = true
+	}
+	// Ctrl-C reached only those that were there when it was pressed.
+	l.interrupted = 0
+	l.linkPipes()
+}
+
+func (l *ladder) track(m job.Member) *Tracked {
+	t := &Tracked{Member: m}
+	l.all = append(l.all, t)
+	if l.interrupted != 0 && m.PGID == l.interrupted && !m.Ignores(job.Int) {
+		t.asked, t.Signal = true, job.Int
+	}
+	// A suspended data loader would keep its trainer from saving.
+	if m.Stopped() {
+		l.opening = append(l.opening, order{t, job.Cont, t.Signal})
+	}
+	return t
+}
+
+func (l *ladder) linkPipes() {
+	writers := map[string][]*Tracked{}
+	for _, t := range l.live {
+		if job.IsPipe(t.Stdout) {
+			writers[t.Stdout] = append(writers[t.Stdout], t)
+		}
+		if job.IsPipe(t.Stderr) && t.Stderr != t.Stdout {
+			writers[t.Stderr] = append(writers[t.Stderr], t)
+		}
+	}
+	for _, t := range l.live {
+		if feeders := writers[t.Stdin]; len(feeders) > 0 {
+			t.feeders = feeders
+		}
+	}
+}
+
+func (l *ladder) exited(id job.ID) {
+	if t := l.live[id.PID]; t != nil && t.ID == id {
+		t.Gone = true
+		delete(l.live, id.PID)
+	}
+}
+
+// hurry brings the end of the grace forward to at, if that is sooner.
+func (l *ladder) hurry(at time.Time) {
+	if !at.IsZero() && at.Before(l.killAt) {
+		l.killAt = at
+	}
+}
+
+func (l *ladder) killing(now time.Time) bool { return !now.Before(l.killAt) }
+
+func (l *ladder) halfway() time.Time { return l.started.Add(l.killAt.Sub(l.started) / 2) }
+
+// giveUpAt is when whatever is still alive becomes a survivor.
+func (l *ladder) giveUpAt() time.Time {
+	from := l.killAt
+	if l.janitorsBy.After(from) {
+		from = l.janitorsBy
+	}
+	return from.Add(max(l.plan.Timeout, minVerify))
+}
+
+// awaited lists the living members that can be signalled.
+func (l *ladder) awaited() []*Tracked {
+	return slices.DeleteFunc(slices.Clone(l.all), func(t *Tracked) bool { return t.Gone || t.Refused })
+}
+
+// due returns the signals to send now, and counts them as sent.
+func (l *ladder) due(now time.Time) []order {
+	orders := l.opening
+	l.opening = nil
+	members := l.awaited()
+	workers := slices.DeleteFunc(slices.Clone(members), func(t *Tracked) bool { return t.janitor })
+	if l.janitorsBy.IsZero() && len(workers) < len(members) && (len(workers) == 0 || l.killing(now)) {
+		l.janitorsBy = now.Add(min(janitorTime, max(l.plan.Timeout, minVerify)))
+	}
+	doomed := []*Tracked(nil)
+	if l.killing(now) {
+		doomed = workers
+	}
+	if !l.janitorsBy.IsZero() && !now.Before(l.janitorsBy) && (len(workers) == 0 || l.killing(now)) {
+		doomed = members
+	}
+	for _, t := range doomed {
+		if t.Signal != job.Kill {
+			orders = append(orders, order{t, job.Kill, t.Signal})
+			t.Signal = job.Kill
+		}
+	}
+	if l.killing(now) || l.plan.Signal == 0 {
+		return orders
+	}
+	return append(orders, l.ask(workers, now)...)
+}
+
+// ask returns the polite signals that are due.
+func (l *ladder) ask(workers []*Tracked, now time.Time) (orders []order) {
+	everyone := !now.Before(l.halfway())
+	// A shell passes no signal on, so the children that it has at the moment
+	// it is asked are tops too. What its trap starts later is not.
+	shells := map[int]bool{}
+	for _, t := range workers {
+		t.released = t.released || shells[t.PPID]
+		if t.asked || !everyone && !l.top(t, now) {
+			continue
+		}
+		t.asked, t.Signal = true, l.plan.Signal
+		if l.forward != 0 && !t.Ignores(l.forward) {
+			t.Signal = l.forward
+		}
+		orders = append(orders, order{t, t.Signal, 0})
+		if isShell(t.Process) {
+			shells[t.PID] = true
+		}
+	}
+	return orders
+}
+
+// top reports whether t has nobody left in the job to wait for.
+func (l *ladder) top(t *Tracked, now time.Time) bool {
+	holds := func(other *Tracked) bool {
+		return other != nil && other != t && !other.Gone && !other.Refused && !other.janitor
+	}
+	if !t.released && holds(l.live[t.PPID]) || slices.ContainsFunc(t.feeders, holds) {
+		return false
+	}
+	if len(t.feeders) == 0 && (t.Comm != "tee" || !job.IsPipe(t.Stdin)) {
+		return true
+	}
+	if t.drainBy.IsZero() {
+		t.drainBy = now.Add(drainTime)
+	}
+	return !now.Before(t.drainBy)
+}
