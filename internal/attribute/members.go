@@ -142,7 +142,7 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 	case p.ID == w.Self || w.delegated(p):
 		return heritage{}, false
 	case p.Kernel || p.PID <= 1 && !p.Tag.Keeper():
-		return heritage{}, true
+		return heritage{daemon: from.daemon}, true
 	case p.Tag.Role() == job.RoleDetached && from.member && f.Standing != Claimed:
 		w.spare(p, job.Separate, "supervises a detached run")
 		return heritage{}, false
@@ -150,7 +150,7 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 		if from.member && f.Reason != "" {
 			w.spare(p, job.Separate, f.Reason)
 		}
-		return heritage{}, true
+		return heritage{daemon: from.daemon}, true
 	case from.daemon != nil:
 		w.spare(p, job.Shared, fmt.Sprintf("runs beneath %s (pid %d), a shared daemon", from.daemon.Program(), from.daemon.PID))
 		return from, true

@@ -43,8 +43,8 @@ func (s services) OpenLog(id job.RunID) (*os.File, error) { return s.e.store.Ope
 func (s services) Conclude(c launch.Conclusion) job.Run   { return s.e.conclude(s.e.store, c, true) }
 
 func (s services) AwaitExit(id job.ID) {
-	for !s.e.await(id, time.Hour) {
-	}
+	const forever = 100 * 365 * 24 * time.Hour
+	s.e.await(id, forever)
 }
 
 func (s services) Stop(run job.Run, plan job.Plan, steering job.Steering) job.Receipt {

@@ -2,7 +2,9 @@ package launch
 
 import (
 	"os"
+	"os/signal"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/quench-run/quench/internal/control"
@@ -101,6 +103,9 @@ func (k *keeper) hurry(at time.Time) {
 func (k *keeper) serve() {
 	if k.server != nil {
 		k.server.Serve(k.current, func(r control.Request) {
+			// A job woken in the background may touch the terminal, which
+			// would suspend its whole group, and the stop with it.
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGTTIN, syscall.SIGTTOU)
 			k.end(cause{reason: r.Cancel, exitCode: job.ExitCancelled, override: r.Override})
 		})
 	}

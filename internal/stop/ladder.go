@@ -57,8 +57,8 @@ type ladder struct {
 
 	all  []*Tracked // in order of discovery, parents first
 	live map[int]*Tracked
-	// opening holds the signals due before any other.
-	opening []order
+	// wake holds the CONTs for members that were found suspended.
+	wake []order
 }
 
 func newLadder(plan job.Plan, steering job.Steering, now time.Time) *ladder {
@@ -106,7 +106,7 @@ func (l *ladder) track(m job.Member) *Tracked {
 	}
 	// A suspended data loader would keep its trainer from saving.
 	if m.Stopped() {
-		l.opening = append(l.opening, order{t, job.Cont, t.Signal})
+		l.wake = append(l.wake, order{to: t, signal: job.Cont})
 	}
 	return t
 }
@@ -161,9 +161,9 @@ func (l *ladder) awaited() []*Tracked {
 }
 
 // due returns the signals to send now, and counts them as sent.
-func (l *ladder) due(now time.Time) []order {
-	orders := l.opening
-	l.opening = nil
+func (l *ladder) due(now time.Time) (orders []order) {
+	wake := l.wake
+	l.wake = nil
 	members := l.awaited()
 	workers := slices.DeleteFunc(slices.Clone(members), func(t *Tracked) bool { return t.janitor })
 	if l.janitorsBy.IsZero() && len(workers) < len(members) && (len(workers) == 0 || l.killing(now)) {
@@ -185,7 +185,9 @@ func (l *ladder) due(now time.Time) []order {
 	if l.killing(now) || l.plan.Signal == 0 {
 		return orders
 	}
-	return append(orders, l.ask(workers, now)...)
+	// Waking comes second, so that a top wakes up to its signal, and not to a
+	// read from the terminal that would suspend its whole group again.
+	return slices.Concat(orders, l.ask(workers, now), wake)
 }
 
 // ask returns the polite signals that are due.

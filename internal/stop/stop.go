@@ -174,7 +174,9 @@ func (c *climb) signal(kernel Kernel, sent map[job.ID]job.Signal, now time.Time)
 		}
 		switch err := kernel.Send(o.to.ID, signals...); {
 		case errors.Is(err, os.ErrProcessDone):
-			o.to.Signal = o.before
+			if o.signal != job.Cont {
+				o.to.Signal = o.before
+			}
 			c.exited(o.to.ID)
 		case err != nil && !o.to.Refused:
 			o.to.Refused, o.to.Signal = true, 0

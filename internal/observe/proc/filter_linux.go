@@ -94,7 +94,9 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 		return p
 	}
 	status, _ := r.whole(at(pid, "status"))
-	p.UID, p.Groups = parseOwner(status)
+	if p.UID, p.Groups = parseOwner(status); p.UID == job.NoUID {
+		return nil // it has just died, and the chase will find its children
+	}
 	r.readOutputs(p)
 	if len(want.CgroupText) > 0 {
 		text, _ := r.whole(at(pid, "cgroup"))

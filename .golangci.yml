@@ -1,0 +1,30 @@
+version: "2"
+linters:
+  default: standard
+  enable:
+    - errorlint
+    - exhaustive
+    - gochecknoglobals
+    - gocritic
+    - misspell
+    - nilerr
+    - revive
+    - unconvert
+    - unparam
+  settings:
+    exhaustive:
+      default-signifies-exhaustive: true
+    misspell:
+      locale: UK
+      mode: restricted
+  exclusions:
+    presets:
+      # Closing a file that was only read, and printing to a buffered writer
+      # whose Flush reports the failure.
+      - std-error-handling
+formatters:
+  enable:
+    - gofmt
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,85 @@
+package records
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Every field of every released format must survive a load and a save.
+func TestFormat1OpensWhole(t *testing.T) {
+	stored, err := os.ReadFile("testdata/format1.json")
+	must(t, err)
+	store := New(t.TempDir(), "gpu7")
+	must(t, os.MkdirAll(store.Dir(), 0o700))
+	path := filepath.Join(store.Dir(), "train@0123456789ab+ended.json")
+	must(t, os.WriteFile(path, stored, 0o600))
+	run, err := store.Load("train@0123456789ab")
+	must(t, err)
+	run.UID = 1000 // a load takes it from the file's owner
+	must(t, store.Save(run))
+	saved, err := os.ReadFile(path)
+	must(t, err)
+	wantWithin(t, "record", stored, saved)
+}
+
+func wantWithin(t *testing.T, where string, want, got json.RawMessage) {
+	t.Helper()
+	var wantFields, gotFields map[string]json.RawMessage
+	var wantItems, gotItems []json.RawMessage
+	switch {
+	case json.Unmarshal(want, &wantFields) == nil && json.Unmarshal(got, &gotFields) == nil:
+		for key, value := range wantFields {
+			wantWithin(t, where+"."+key, value, gotFields[key])
+		}
+	case json.Unmarshal(want, &wantItems) == nil && json.Unmarshal(got, &gotItems) == nil && len(wantItems) == len(gotItems):
+		for i := range wantItems {
+			wantWithin(t, where+"[]", wantItems[i], gotItems[i])
+		}
+	case string(want) != string(got):
+		t.Errorf("%s: got %s, want %s", where, got, want)
+	}
+}
+
+func TestANewerFormatIsRefusedAndKept(t *testing.T) {
+	store := New(t.TempDir(), "host")
+	must(t, store.Save(job.Run{ID: "old@1"}))
+	must(t, os.WriteFile(store.path("new@1", openSuffix), []byte(`{"version":99,"id":"new@1"}`), 0o600))
+	must(t, store.Prune(0))
+	if runs, err := store.List(Query{}); len(runs) != 1 || err == nil || !strings.Contains(err.Error(), "newer quench") {
+		t.Errorf("got %v, %v", runs, err)
+	}
+}
+
+func TestExactlyOneClaimWins(t *testing.T) {
+	store := New(t.TempDir(), "host")
+	must(t, store.IssueTicket("a@1"))
+	var wins atomic.Int32
+	var all sync.WaitGroup
+	for pid := range 20 {
+		all.Go(func() {
+			claim, err := store.ClaimTeardown("a@1", job.ID{PID: pid + 1})
+			if claim.Won {
+				wins.Add(1)
+			} else if err != nil || claim.By.PID == 0 {
+				t.Errorf("a loser was not told who won: %+v, %v", claim, err)
+			}
+		})
+	}
+	if all.Wait(); wins.Load() != 1 {
+		t.Errorf("%d claims won", wins.Load())
+	}
+}

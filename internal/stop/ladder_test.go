@@ -1,0 +1,177 @@
+package stop
+
+import (
+	"errors"
+	"flag"
+	"maps"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1") // a typed flag still wins
+	os.Exit(m.Run())
+}
+
+// habit is how a simulated process takes signals.
+type habit int
+
+const (
+	obeys habit = iota
+	ignores
+	forksAndExits
+	unkillable
+	foreign
+)
+
+type simulated struct {
+	job.Process
+	habit habit
+	dead  bool
+	got   []job.Signal
+	// askedAt and killedAt are since the stop began; orphan is as of askedAt.
+	askedAt, killedAt time.Duration
+	orphan            bool
+}
+
+// world is a Kernel with a clock that only waiting moves.
+type world struct {
+	elapsed time.Duration
+	procs   map[int]*simulated
+}
+
+func (w *world) add(parent int, comm string, h habit) *simulated {
+	pid := len(w.procs) + 2
+	w.procs[pid] = &simulated{Process: job.Process{ID: job.ID{PID: pid, Start: 1}, PPID: parent, Comm: comm}, habit: h}
+	return w.procs[pid]
+}
+
+func (w *world) Now() time.Time          { return time.Unix(1e9, 0).Add(w.elapsed) }
+func (w *world) KillCgroup(string) error { return errors.ErrUnsupported }
+
+func (w *world) Send(id job.ID, signals ...job.Signal) error {
+	p := w.procs[id.PID]
+	switch sig := signals[0]; {
+	case p.dead:
+		return os.ErrProcessDone
+	case p.habit == foreign:
+		return os.ErrPermission
+	case sig == job.Kill:
+		p.killedAt, p.dead = w.elapsed, p.habit != unkillable
+	case sig != job.Cont:
+		parent := w.procs[p.PPID]
+		p.askedAt, p.orphan = w.elapsed, parent == nil || parent.dead || parent.habit == foreign
+		if p.dead = p.habit == obeys || p.habit == forksAndExits; p.habit == forksAndExits {
+			w.add(1, "heir", ignores)
+		}
+	}
+	p.got = append(p.got, signals...)
+	return nil
+}
+
+func (w *world) Wait(ids []job.ID, limit time.Duration) []job.ID {
+	exited := slices.DeleteFunc(slices.Clone(ids), func(id job.ID) bool { return !w.procs[id.PID].dead })
+	if len(exited) == 0 {
+		w.elapsed += limit
+	}
+	return exited
+}
+
+func (w *world) sighting() (s Sighting) {
+	for _, pid := range slices.Sorted(maps.Keys(w.procs)) {
+		if p := w.procs[pid]; !p.dead {
+			s.Members = append(s.Members, job.Member{Process: &p.Process})
+		}
+	}
+	return s
+}
+
+func (w *world) stop(plan job.Plan, steering job.Steering, look Look) (result Result) {
+	if look == nil {
+		look = func([]int) ([]Sighting, error) { return []Sighting{w.sighting()}, nil }
+	}
+	All(w, []Job{{Plan: plan, First: w.sighting(), Done: func(r Result) { result = r }}}, look, steering)
+	return result
+}
+
+func newWorld() *world { return &world{procs: map[int]*simulated{}} }
+
+func TestLadderProperties(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld()
+		for range rapid.IntRange(0, 25).Draw(t, "processes") {
+			w.add(rapid.IntRange(1, len(w.procs)+1).Draw(t, "parent"), rapid.SampledFrom([]string{"python", "python", "bash"}).Draw(t, "comm"),
+				rapid.SampledFrom([]habit{obeys, obeys, obeys, obeys, ignores, forksAndExits, unkillable, foreign}).Draw(t, "habit"))
+		}
+		plan := job.Plan{Signal: job.Term, Grace: time.Duration(rapid.IntRange(0, 4).Draw(t, "grace")) * time.Second, Timeout: 2 * time.Second}
+		result := w.stop(plan, job.Steering{}, nil)
+
+		if w.elapsed > plan.Grace+plan.Timeout+slice {
+			t.Fatalf("the stop took %v", w.elapsed)
+		}
+		allObey := true
+		for pid, p := range w.procs {
+			allObey = allObey && p.habit == obeys
+			i := slices.IndexFunc(result.Members, func(m *Tracked) bool { return m.PID == pid })
+			terms := len(slices.DeleteFunc(slices.Clone(p.got), func(s job.Signal) bool { return s != job.Term }))
+			parent := w.procs[p.PPID]
+			switch {
+			case i < 0 || result.Members[i].Gone != p.dead:
+				t.Fatalf("%d is misreported", pid)
+			case p.dead == (p.habit == unkillable || p.habit == foreign):
+				t.Fatalf("%d: dead=%v with habit %d", pid, p.dead, p.habit)
+			case terms > 1 || terms == 0 && plan.Grace > 0 && p.habit != foreign:
+				t.Fatalf("%d got %v", pid, p.got)
+			case slices.Contains(p.got, job.Kill) && p.killedAt < plan.Grace:
+				t.Fatalf("%d was killed at %v", pid, p.killedAt)
+			case terms == 1 && !p.orphan && parent.Comm != "bash" && p.askedAt < plan.Grace/2:
+				t.Fatalf("%d was asked at %v, under a living parent", pid, p.askedAt)
+			case terms == 1 && p.got[1] != job.Cont:
+				t.Fatalf("%d got no CONT: %v", pid, p.got)
+			}
+		}
+		if allObey && w.elapsed > 2*breather {
+			t.Fatalf("an obedient job took %v", w.elapsed)
+		}
+	})
+}
+
+func TestAFailedOrUnsettledLookIsNeverGone(t *testing.T) {
+	failure := errors.New("no /proc")
+	for want, look := range map[error]Look{
+		failure:      func([]int) ([]Sighting, error) { return nil, failure },
+		errUnsettled: func([]int) ([]Sighting, error) { return []Sighting{{Unsettled: true}}, nil },
+	} {
+		w := newWorld()
+		w.add(1, "python", obeys)
+		if result := w.stop(job.Plan{Signal: job.Term, Grace: time.Second}, job.Steering{}, look); !errors.Is(result.Err, want) {
+			t.Errorf("got %v, want %v", result.Err, want)
+		}
+	}
+}
+
+func TestCtrlCIsNotRepeatedButReachesThoseWhoIgnoreIt(t *testing.T) {
+	w := newWorld()
+	heard, deaf := w.add(1, "python", ignores), w.add(1, "python", obeys)
+	heard.PGID, deaf.PGID, deaf.Ignored = 7, 7, 1<<(job.Int-1)
+	w.stop(job.DefaultPlan(), job.Steering{Interrupted: 7}, nil)
+	if !slices.Equal(heard.got, []job.Signal{job.Kill}) || !slices.Equal(deaf.got, []job.Signal{job.Term, job.Cont}) {
+		t.Errorf("got %v and %v", heard.got, deaf.got)
+	}
+}
+
+func TestAJanitorThatStaysIsKilledAfterItsTime(t *testing.T) {
+	w := newWorld()
+	janitor := w.add(w.add(1, "python", obeys).PID, "python", ignores)
+	janitor.Args = []string{"python", "-c", "from multiprocessing.resource_tracker import main;main(4)"}
+	w.stop(job.DefaultPlan(), job.Steering{}, nil)
+	if !slices.Equal(janitor.got, []job.Signal{job.Kill}) || janitor.killedAt < janitorTime {
+		t.Errorf("got %v at %v", janitor.got, janitor.killedAt)
+	}
+}
