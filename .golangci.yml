@@ -1,4 +1,6 @@
 version: "2"
+run:
+  build-tags: [hardware]
 linters:
   default: standard
   enable:

@@ -71,7 +71,7 @@ func enter(ctx context.Context, o sandbox.Options, name, dir string) ([]byte, er
 		insideVar + "=" + name, binVar + "=" + os.Getenv(binVar), "HOME=" + dir, "TMPDIR=" + dir, "LANG=C.UTF-8",
 		"PATH=" + dir + "/bin:" + os.Getenv(binVar) + ":/usr/sbin:/usr/bin:/sbin:/bin",
 		"QUENCH_STATE_DIR=" + dir + "/state", "QUENCH_TEST_PROGRAMS=" + os.Getenv("QUENCH_TEST_PROGRAMS"),
-		"GORACE=atexit_sleep_ms=0 log_path=" + dir + "/race",
+		"QUENCH_TEST_PYTHON=" + os.Getenv("QUENCH_TEST_PYTHON"), "GORACE=atexit_sleep_ms=0 log_path=" + dir + "/race",
 	}
 	err := sandbox.Run(o, cmd)
 	return out.Bytes(), err

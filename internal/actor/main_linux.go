@@ -7,6 +7,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -43,6 +44,8 @@ func main() {
 		crowd(args[0], args[1:])
 	case "count":
 		count(args[0])
+	case "hold":
+		hold(args[0], args[1:])
 	case "old-kernel":
 		oldKernel(args)
 	default:
@@ -116,4 +119,33 @@ func count(name string) {
 		number, _ := sig.(syscall.Signal)
 		fmt.Fprintln(log, strings.TrimPrefix(unix.SignalName(number), "SIG"))
 	}
+}
+
+// hold takes hold of device nodes in one of the ways that GPU programs do.
+func hold(how string, nodes []string) {
+	lock := takeLock()
+	defer lock.Close()
+	heir := self(lock, "idle")
+	for _, node := range nodes {
+		fd, err := unix.Open("/dev/"+node, unix.O_RDWR, 0)
+		must(err)
+		if how == "map" {
+			// A shared mapping of /dev/zero would lose the node's name.
+			_, err = unix.Mmap(fd, 0, 4096, unix.PROT_READ, unix.MAP_PRIVATE)
+			must(errors.Join(err, unix.Close(fd)))
+		}
+	}
+	switch how {
+	case "bequeath":
+		must(heir.Start())
+		must(os.WriteFile("heir", []byte(strconv.Itoa(heir.Process.Pid)), 0o666))
+		announce("ready")
+		return
+	case "defunct":
+		find("main-thread-exits").act(lock)
+	case "deaf":
+		signal.Ignore(syscall.SIGTERM)
+	}
+	announce("ready")
+	idle()
 }

@@ -48,6 +48,8 @@ type Command struct {
 type Result struct {
 	Stdout, Stderr []byte
 	Code           int
+	// Exited comes with ErrTimeout, and is closed when the KILL has worked.
+	Exited <-chan struct{}
 }
 
 // Err describes a non-zero exit by the first thing that the command said.
@@ -118,7 +120,7 @@ func (r *Runner) Run(ctx context.Context, c Command) (Result, error) {
 	case <-ctx.Done():
 		p.SignalGroup(syscall.SIGKILL)
 		pipes.finish(0)
-		return Result{Stderr: stderr.data}, fmt.Errorf("%s: %w", c.Args[0], ErrTimeout)
+		return Result{Stderr: stderr.data, Exited: p.Done()}, fmt.Errorf("%s: %w", c.Args[0], ErrTimeout)
 	}
 	pipes.finish(pipeDelay)
 	if stdout.overflowed {

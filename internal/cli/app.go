@@ -3,6 +3,7 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -31,8 +32,9 @@ type app struct {
 	out     *bufio.Writer
 	console *report.Console
 	// configPath is --config.
-	configPath string
-	config     config.Config
+	configPath    string
+	config        config.Config
+	driverTimeout config.Duration
 	// parsed means that the command line was understood.
 	parsed bool
 	// code is the exit code, where a command has chosen one.
@@ -48,7 +50,7 @@ func Main(args []string) int {
 		return a.guard()
 	}
 	root := a.root()
-	root.SetArgs(args)
+	root.SetArgs(joinOptionalValues(args))
 	root.SetOut(a.out)
 	cmd, err := root.ExecuteC()
 	a.console.Flush()
@@ -102,7 +104,8 @@ func (a *app) root() *cobra.Command {
 	}
 	root.SetHelpTemplate(helpTemplate)
 	root.PersistentFlags().StringVar(&a.configPath, "config", "", "read this `file` instead of the usual config.toml")
-	root.AddCommand(a.runCommand(), a.cancelCommand(), a.lsCommand(), a.showCommand())
+	root.PersistentFlags().Var(&a.driverTimeout, "driver-timeout", "how long a listing waits for the GPU driver (default 5s)")
+	root.AddCommand(a.runCommand(), a.cancelCommand(), a.lsCommand(), a.showCommand(), a.gpuCommand())
 	return root
 }
 
@@ -136,6 +139,7 @@ func (a *app) open() (*engine.Engine, error) {
 func (a *app) engine() (*engine.Engine, error) {
 	return engine.Open(engine.Options{
 		Plan: a.config.Plan(), Keep: a.config.Keep.Duration, Warn: a.console.Warn,
+		DriverTimeout: cmp.Or(a.driverTimeout, a.config.DriverTimeout).Duration,
 	})
 }
 

@@ -9,11 +9,11 @@ import (
 
 func (a *app) cancelCommand() *cobra.Command {
 	var (
-		request      engine.Request
-		plan         planFlags
-		stop         stopFlags
-		env, account string
-		gid          int
+		request           engine.Request
+		plan              planFlags
+		stop              stopFlags
+		env, account, gpu string
+		gid               int
 	)
 	cmd := &cobra.Command{
 		Use:   "cancel [flags] [JOB...]",
@@ -30,6 +30,7 @@ Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 			flags := cmd.Flags()
 			request.Jobs, request.Override = args, plan.override()
 			request.Env, request.GID, request.Account = given(flags, "env", env), given(flags, "gid", gid), given(flags, "account", account)
+			request.GPU = given(flags, "gpu", gpu)
 			if err := request.Check(); err != nil {
 				return err
 			}
@@ -37,8 +38,8 @@ Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 			if err != nil {
 				return err
 			}
-			return a.stopping(stop, request.Broad(), func(dryRun bool) (job.Receipt, error) {
-				request.DryRun = dryRun
+			return a.stopping(stop, request.Broad(), func(dryRun bool, only []string) (job.Receipt, error) {
+				request.DryRun, request.Only = dryRun, only
 				return e.Cancel(request, a.steering())
 			})
 		},
@@ -48,6 +49,7 @@ Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 	flags.StringVar(&env, "env", "", "processes with this `KEY[=VALUE]` in their environment, and their descendants")
 	flags.IntVar(&gid, "gid", 0, "processes that have this `group`")
 	flags.StringVar(&account, "account", "", "processes of this `user`")
+	flags.StringVar(&gpu, "gpu", "", "my jobs that provably use the GPU with this `index or UUID`")
 	flags.BoolVar(&request.All, "all", false, "all of my runs")
 	flags.StringVar(&request.User, "user", "", "act on the jobs of this `user`, or of \"all\" (root)")
 	plan.add(flags, job.DefaultPlan().Grace)

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,7 +18,7 @@ import (
 // --grace has QUENCH_GRACE. Flags that select or confirm have none, since a
 // forgotten variable must not widen a kill.
 func flagsFromEnv(flags *pflag.FlagSet) error {
-	for _, name := range []string{"config", "grace", "signal", "timeout", "teardown-timeout"} {
+	for _, name := range []string{"config", "grace", "signal", "timeout", "teardown-timeout", "driver-timeout"} {
 		key := "QUENCH_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
 		if flag, value := flags.Lookup(name), os.Getenv(key); flag != nil && !flag.Changed && value != "" {
 			if err := flags.Set(name, value); err != nil {
@@ -77,4 +78,17 @@ func given[T string | int](flags *pflag.FlagSet, name string, value T) *T {
 
 func addJSON(flags *pflag.FlagSet, asJSON *bool) {
 	flags.BoolVar(asJSON, "json", false, "print JSON")
+}
+
+// joinOptionalValues lets `--wait-gpu 5m` mean `--wait-gpu=5m`. The parser
+// would take the value of a flag that can stand alone for the command to run.
+func joinOptionalValues(args []string) []string {
+	i := slices.Index(args, "--wait-gpu")
+	if i < 0 || i+1 == len(args) || slices.Contains(args[:i], "--") {
+		return args
+	}
+	if _, err := config.ParseDuration(args[i+1]); err != nil {
+		return args
+	}
+	return slices.Concat(args[:i], []string{args[i] + "=" + args[i+1]}, args[i+2:])
 }

@@ -15,11 +15,11 @@ import (
 )
 
 type runOptions struct {
-	spec                       launch.Spec
-	plan                       planFlags
-	teardown, as               string
-	teardownTimeout, timeLimit config.Duration
-	trackGID                   int
+	spec                                launch.Spec
+	plan                                planFlags
+	teardown, as                        string
+	teardownTimeout, timeLimit, waitGPU config.Duration
+	trackGID                            int
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -52,6 +52,8 @@ failed, or a job that exited 0 left something behind; 126 cannot execute;
 	flags.StringVar(&o.teardown, "teardown", "", "shell `command` to run once, after the job is gone, however it ended")
 	flags.Var(&o.teardownTimeout, "teardown-timeout", "time limit of the teardown")
 	flags.Var(&o.timeLimit, "time-limit", "stop the job after this long")
+	flags.Var(&o.waitGPU, "wait-gpu", "start only when the job's GPUs have no other job on them, waiting this long at most")
+	flags.Lookup("wait-gpu").NoOptDefVal = "1h"
 	flags.BoolVar(&o.spec.Interactive, "interactive", false, "leave Ctrl-C to the job, for a debugger or a REPL")
 	flags.BoolVar(&o.spec.Detach, "detach", false, "run in the background with output to a log file, and print the name")
 	flags.BoolVar(&o.spec.DieWithParent, "die-with-parent", false, "stop the job when the process that started quench exits")
@@ -65,6 +67,9 @@ func (o *runOptions) complete(flags *pflag.FlagSet, args []string, e *engine.Eng
 	spec := &o.spec
 	spec.Command, spec.Plan, spec.TimeLimit = args, e.Plan.With(o.plan.override()), o.timeLimit.Duration
 	spec.TrackGID = given(flags, "track-gid", o.trackGID)
+	if flags.Changed("wait-gpu") {
+		spec.WaitGPU = &o.waitGPU.Duration
+	}
 	switch {
 	case len(args) == 0:
 		return errors.New("no command; write it after --, as in: quench run -- python train.py")

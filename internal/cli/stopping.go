@@ -26,21 +26,29 @@ func (s *stopFlags) add(flags *pflag.FlagSet) {
 	addJSON(flags, &s.json)
 }
 
+// stopper plans or carries out a stop: unless only is nil, of just those jobs.
+type stopper func(dryRun bool, only []string) (job.Receipt, error)
+
 // stopping runs a stop, after showing its plan and asking if it is broad.
-func (a *app) stopping(f stopFlags, broad bool, stop func(dryRun bool) (job.Receipt, error)) error {
+func (a *app) stopping(f stopFlags, broad bool, stop stopper) error {
+	var only []string
 	if broad && !f.dryRun && !f.yes {
-		plan, err := stop(true)
+		plan, err := stop(true, nil)
 		if err != nil {
 			return err
 		}
 		if err := a.confirm(plan); err != nil {
 			return err
 		}
+		only = []string{}
+		for _, j := range plan.Jobs {
+			only = append(only, j.ID)
+		}
 	}
 	if !f.dryRun {
 		outliveTerminal()
 	}
-	receipt, err := stop(f.dryRun)
+	receipt, err := stop(f.dryRun, only)
 	if _, notFound := errors.AsType[engine.NotFoundError](err); err != nil && (!notFound || len(receipt.Jobs) == 0) {
 		return err
 	}

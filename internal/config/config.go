@@ -36,6 +36,7 @@ type Config struct {
 	Signal          Signal   `toml:"signal"`
 	TeardownTimeout Duration `toml:"teardown_timeout"`
 	Keep            Duration `toml:"keep"`
+	DriverTimeout   Duration `toml:"driver_timeout"`
 	SharedDaemons   []string `toml:"shared_daemons"`
 }
 
@@ -62,6 +63,7 @@ func Default() Config {
 		Timeout:         Duration{plan.Timeout},
 		Signal:          Signal{plan.Signal},
 		TeardownTimeout: Duration{job.DefaultTeardownTimeout},
+		DriverTimeout:   Duration{5 * time.Second},
 		Keep:            Duration{30 * 24 * time.Hour},
 	}
 }

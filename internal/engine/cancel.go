@@ -23,6 +23,7 @@ type Selection struct {
 	Env     *string `json:"env,omitempty"`
 	GID     *int    `json:"gid,omitempty"`
 	Account *string `json:"account,omitempty"`
+	GPU     *string `json:"gpu,omitempty"`
 	All     bool    `json:"all,omitempty"`
 	// User is whose jobs: a name, a UID, "all", or "" for the caller.
 	User string `json:"user,omitempty"`
@@ -32,7 +33,7 @@ type Selection struct {
 func (s Selection) Broad() bool { return s.broadCount() > 0 }
 
 func (s Selection) broadCount() (n int) {
-	for _, given := range []bool{s.Env != nil, s.GID != nil, s.Account != nil, s.All} {
+	for _, given := range []bool{s.Env != nil, s.GID != nil, s.Account != nil, s.GPU != nil, s.All} {
 		if given {
 			n++
 		}
@@ -45,9 +46,9 @@ func (s Selection) Check() error {
 	var problem string
 	switch named := len(s.Jobs)+len(s.PIDs) > 0; {
 	case !named && !s.Broad():
-		problem = "nothing is selected: give a name from `quench ls`, or one of --pid, --env, --gid, --account, --all"
+		problem = "nothing is selected: give a name from `quench ls`, or one of --pid, --env, --gid, --account, --gpu, --all"
 	case s.broadCount() > 1 || named && s.Broad():
-		problem = "give names and PIDs, or exactly one of --env, --gid, --account, --all"
+		problem = "give names and PIDs, or exactly one of --env, --gid, --account, --gpu, --all"
 	case slices.Contains(s.Jobs, ""):
 		problem = "a job's name is empty"
 	case slices.ContainsFunc(s.PIDs, func(pid int) bool { return pid <= 1 }):
@@ -56,8 +57,8 @@ func (s Selection) Check() error {
 		problem = "--env takes KEY or KEY=VALUE, and neither may be empty"
 	case s.GID != nil && *s.GID <= 0:
 		problem = "--gid must be above 0"
-	case s.Account != nil && *s.Account == "":
-		problem = "--account is empty"
+	case s.Account != nil && *s.Account == "" || s.GPU != nil && *s.GPU == "":
+		problem = "--account and --gpu cannot be empty"
 	default:
 		return nil
 	}
@@ -69,6 +70,9 @@ type Request struct {
 	Selection
 	Override job.Override `json:"override"`
 	DryRun   bool         `json:"dry_run,omitempty"`
+	// Only, unless nil, holds the jobs of the plan that the user agreed to. One
+	// that has started since is not taken.
+	Only []string `json:"only"`
 }
 
 // NotFoundError is a name that no job has.
@@ -90,7 +94,10 @@ func (e *Engine) Cancel(request Request, steering job.Steering) (job.Receipt, er
 	if err != nil {
 		return job.Receipt{}, err
 	}
-	c := cancelling{override: request.Override, steering: steering, dryRun: request.DryRun}
+	c := cancelling{override: request.Override, steering: steering, dryRun: request.DryRun, only: request.Only}
+	if request.GPU != nil {
+		return e.cancelGPU(*request.GPU, users, c)
+	}
 	if request.All {
 		return e.cancelAll(users, c)
 	}
@@ -113,7 +120,7 @@ func (e *Engine) Cancel(request Request, steering job.Steering) (job.Receipt, er
 // resolve splits a selection into the names of runs and other targets.
 func (e *Engine) resolve(request Request, users job.Users, receipt *job.Receipt) (names []string, targets []target, err error) {
 	add := func(id string, rule attribute.Rule, users job.Users) {
-		targets = append(targets, target{id: id, rule: rule, users: users, plan: e.Plan.With(request.Override), override: request.Override})
+		targets = append(targets, e.target(id, rule, users, request.Override))
 	}
 	// These selectors say whose processes they mean, unless --user narrows them.
 	anyone := users
@@ -208,6 +215,8 @@ func (e *Engine) cancelAll(users job.Users, c cancelling) (job.Receipt, error) {
 	if err != nil {
 		return job.Receipt{}, err
 	}
-	runs = slices.DeleteFunc(runs, func(v *sighted) bool { return !users.Covers(v.run.UID) || !e.active(v, snapshot) })
+	runs = slices.DeleteFunc(runs, func(v *sighted) bool {
+		return !users.Covers(v.run.UID) || !c.agreed(v.id()) || !e.active(v, snapshot)
+	})
 	return merged(e.cancelRuns(runs, c), c.dryRun), nil
 }

@@ -30,9 +30,13 @@ type cancelling struct {
 	dryRun   bool
 	// reason is "cancelled" if it is empty.
 	reason job.Reason
+	// only, unless nil, holds the ids of the jobs that the user has agreed to.
+	only []string
 	// wedged means that the supervisor has been asked, and did not answer.
 	wedged bool
 }
+
+func (c cancelling) agreed(id string) bool { return c.only == nil || slices.Contains(c.only, id) }
 
 func (c cancelling) ending() job.Ending {
 	switch c.reason {
@@ -219,10 +223,14 @@ func (e *Engine) noteUnconcluded(v *sighted, r *job.Receipt) {
 	case !v.recorded:
 	case run.Closed:
 		r.Jobs[0].Teardown = run.Teardown
-		if len(r.Stopped) == 0 && run.Ending != nil {
+		if len(r.Stopped) == 0 {
 			r.Notes = append(r.Notes, fmt.Sprintf("%s had already ended (%s, exit %d)", run.ID.Name(), run.Ending.Reason, run.Ending.ExitCode))
 		}
-		if run.Receipt != nil && run.Receipt.Outcome == job.Unverified {
+		// A GPU has just been verified again. A container never can be.
+		if run.GPU != nil && r.Unreleased == nil {
+			run.GPU, run.Receipt.Outcome, run.Receipt.GPUFreed, run.Receipt.Notes = nil, r.Outcome, r.GPUFreed, r.Notes
+			e.warn(v.store.Save(run))
+		} else if run.GPU == nil && run.Place == e.place && run.Receipt.Outcome == job.Unverified {
 			for _, note := range run.Receipt.Notes {
 				r.Lower(job.Unverified, note)
 			}

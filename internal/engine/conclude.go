@@ -39,6 +39,7 @@ func (e *Engine) conclude(store *records.Store, given launch.Conclusion, keeper 
 	if run.Receipt != nil { // from before the survivors went
 		receipt.Stopped = append(run.Receipt.Stopped, receipt.Stopped...)
 	}
+	run.GPU = receipt.Unreleased
 	var claimant job.ID
 	if run.Closed = len(receipt.Survivors) == 0; run.Closed {
 		c.releaseLayers()

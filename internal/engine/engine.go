@@ -16,6 +16,7 @@ import (
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/observe/account"
+	"github.com/quench-run/quench/internal/observe/gpu"
 	"github.com/quench-run/quench/internal/observe/proc"
 	"github.com/quench-run/quench/internal/records"
 	"github.com/quench-run/quench/internal/stop"
@@ -27,6 +28,8 @@ type Options struct {
 	Plan job.Plan
 	// Keep is how long the records of ended runs are kept.
 	Keep time.Duration
+	// DriverTimeout is how long a listing waits for a GPU driver.
+	DriverTimeout time.Duration
 	// Warn hears of problems that do not fail the command.
 	Warn func(error)
 }
@@ -35,6 +38,7 @@ type Options struct {
 type Engine struct {
 	Options
 	table    *proc.Table
+	gpus     *gpu.Set
 	kernel   stop.System
 	runner   *child.Runner
 	accounts *account.Directory
@@ -50,12 +54,14 @@ type Engine struct {
 
 // Open returns the engine of this machine.
 func Open(o Options) (*Engine, error) {
-	table, err := proc.Open("/proc", func(string) bool { return false })
+	runner := new(child.Runner)
+	gpus := gpu.New("/", runner)
+	table, err := proc.Open("/proc", gpus)
 	if err != nil {
 		return nil, err
 	}
 	e := &Engine{
-		Options: o, table: table, kernel: stop.System{Alive: table.Alive}, runner: new(child.Runner),
+		Options: o, table: table, kernel: stop.System{Alive: table.Alive}, runner: runner, gpus: gpus,
 		place: table.Place(), uid: os.Geteuid(),
 	}
 	e.self, _ = table.Identify(os.Getpid())

@@ -1,11 +1,14 @@
 package engine
 
 import (
+	"errors"
+	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
-	"github.com/quench-run/quench/internal/records"
 )
 
 // ListRequest says which jobs to list.
@@ -25,7 +28,7 @@ func (e *Engine) viewers(name string) (job.Users, error) {
 }
 
 // List returns the jobs on this machine, oldest first.
-func (e *Engine) List(request ListRequest) ([]job.Job, error) {
+func (e *Engine) List(request ListRequest) (jobs []job.Job, err error) {
 	users, err := e.viewers(request.User)
 	if err != nil {
 		return nil, err
@@ -33,27 +36,17 @@ func (e *Engine) List(request ListRequest) ([]job.Job, error) {
 	if request.Ended {
 		e.prune()
 	}
-	runs, snapshot, err := e.findRuns(records.Query{Closed: request.Ended})
+	v, err := e.survey(surveying{ended: request.Ended})
 	if err != nil {
 		return nil, err
 	}
-	jobs := []job.Job{}
-	for _, v := range runs {
-		j := e.runJob(v, snapshot)
-		if users.Covers(j.UID) && (!j.Empty() || len(v.keepers()) > 0 || v.recorded && (request.Ended || !v.run.Closed)) {
-			jobs = append(jobs, e.labelled(j))
+	e.warn(errors.Join(v.errors...))
+	for _, f := range v.jobs {
+		if users.Covers(f.UID) {
+			jobs = append(jobs, f.Job)
 		}
 	}
-	slices.SortStableFunc(jobs, func(a, b job.Job) int { return a.Started.Compare(b.Started) })
 	return jobs, nil
-}
-
-func (e *Engine) labelled(j job.Job) job.Job {
-	j.User, j.Host = e.accounts.Name(j.UID), e.place.Host
-	if j.Run != nil && j.Empty() {
-		j.Host = j.Run.Host
-	}
-	return j
 }
 
 // Show returns one job, by its name or id.
@@ -61,6 +54,16 @@ func (e *Engine) Show(name, user string) (job.Job, error) {
 	users, err := e.viewers(user)
 	if err != nil {
 		return job.Job{}, err
+	}
+	v, err := e.survey(surveying{})
+	if err != nil {
+		return job.Job{}, err
+	}
+	e.warn(errors.Join(v.errors...))
+	for _, f := range slices.Backward(v.jobs) {
+		if f.ID == name || f.run != nil && f.run.named(name) && users.Covers(f.UID) {
+			return f.Job, nil
+		}
 	}
 	if pid, ok := parsePIDJob(name); ok {
 		return e.showPID(pid)
@@ -77,20 +80,75 @@ func (e *Engine) showPID(pid int) (job.Job, error) {
 	if p == nil {
 		return job.Job{}, NotFoundError{pidJob(pid), "that process is gone"}
 	}
-	rule := attribute.ForPID(p)
-	snapshot, err := e.table.Scan(rule.Interest())
+	snapshot, err := e.table.Scan(attribute.ForPID(p).Interest())
 	if err != nil {
 		return job.Job{}, err
 	}
-	return e.labelled(e.ownerless(p, snapshot)), nil
+	return e.labelled(e.ownerless(p, snapshot).Job), nil
 }
 
-// ownerless returns the job of a process that nothing is known to own.
-func (e *Engine) ownerless(root *job.Process, snapshot *job.Snapshot) job.Job {
-	return job.Job{
-		ID: pidJob(root.PID), Name: root.Comm, Owner: job.Owner{Kind: job.KindNobody}, UID: root.UID,
-		Started: e.table.Started(root.ID), Command: root.Command(),
-		Verdict: job.Unknown, Why: "nothing that quench knows of started it",
-		Membership: attribute.Members(snapshot, attribute.ForPID(root), e.listing(job.Users{All: true})),
+// GPUs returns every device with its holders, and the drivers that failed.
+func (e *Engine) GPUs() (devices []job.Occupancy, failures []error, err error) {
+	v, err := e.survey(surveying{devices: true})
+	if err != nil {
+		return nil, nil, err
 	}
+	return v.devices, v.errors, nil
+}
+
+// device finds a device by its index, its UUID, or the start of that.
+func (v *view) device(name string) (*job.Occupancy, error) {
+	var matches []*job.Occupancy
+	var known []string
+	_, notIndex := strconv.Atoi(name)
+	for i := range v.devices {
+		o := &v.devices[i]
+		if strconv.Itoa(o.Index) == name || o.UUID == name {
+			return o, nil
+		}
+		if notIndex != nil && strings.HasPrefix(o.UUID, name) {
+			matches = append(matches, o)
+		}
+		known = append(known, strings.TrimSpace(fmt.Sprintf("%d %s", o.Index, o.UUID)))
+	}
+	switch {
+	case len(matches) == 1:
+		return matches[0], nil
+	case len(v.errors) > 0:
+		return nil, errors.Join(v.errors...)
+	case len(known) == 0:
+		return nil, Usage(errors.New("--gpu: this machine has no GPU"))
+	}
+	return nil, Usage(fmt.Errorf("--gpu %s is not exactly one of: %s", name, strings.Join(known, ", ")))
+}
+
+// cancelGPU cancels the jobs that provably use a device.
+func (e *Engine) cancelGPU(name string, users job.Users, c cancelling) (job.Receipt, error) {
+	v, err := e.survey(surveying{devices: true})
+	if err != nil {
+		return job.Receipt{}, err
+	}
+	o, err := v.device(name)
+	if err != nil {
+		return job.Receipt{}, err
+	}
+	if o.Accounting == job.ByDriver && !o.Listed {
+		return job.Receipt{}, errors.Join(append(v.errors, fmt.Errorf("the driver cannot say who uses GPU %d; pick from `quench gpu` and use --pid", o.Index))...)
+	}
+	var chosen []*found
+	var notes []string
+	for _, f := range v.jobs {
+		switch i := slices.IndexFunc(f.GPUs, func(u job.Use) bool { return u.Index == o.Index }); {
+		case i < 0:
+		case !users.Covers(f.UID):
+			notes = append(notes, fmt.Sprintf("%s, which belongs to %s, is also on GPU %d and was left alone", f.ID, f.User, o.Index))
+		case !f.GPUs[i].Proven:
+			notes = append(notes, fmt.Sprintf("%s has GPU %d open, which does not prove that it uses it; to stop it: quench cancel %[1]s", f.ID, o.Index))
+		case c.agreed(f.ID):
+			chosen = append(chosen, f)
+		}
+	}
+	receipt := e.stopFound(chosen, c)
+	receipt.Notes = append(receipt.Notes, notes...)
+	return receipt, nil
 }

@@ -27,6 +27,9 @@ func (s *stopping) receipt(h *hunt, result stop.Result) job.Receipt {
 	}
 	s.noteSpared(&r, h)
 	s.noteBlindSpots(&r, h)
+	if !s.dryRun && result.Err == nil {
+		s.verifyGPU(&r, h, result.VerifyBy)
+	}
 	r.Jobs = append(r.Jobs, job.Result{ID: h.id, Outcome: r.Outcome})
 
 	h.inner.Wait()

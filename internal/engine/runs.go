@@ -83,7 +83,7 @@ func (e *Engine) sanitised(run job.Run) job.Run {
 		run.TrackGID, run.AccountUID = nil, nil
 	}
 	if run.Boot != e.place.Boot {
-		run.SparedAt = 0
+		run.SparedAt, run.GPU = 0, nil
 	}
 	if !cgroup.Of(run.ID, run.Cgroup) {
 		run.Cgroup = ""

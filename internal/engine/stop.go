@@ -47,6 +47,11 @@ type hunt struct {
 	restarter int
 	lingered  bool
 
+	// gpu is what the job holds, and detached whom MPS has been asked about.
+	gpu           *job.GPUClaim
+	detached      map[job.ID]bool
+	awaitsReading bool
+
 	inner         sync.WaitGroup
 	innerReceipts []*job.Receipt
 }
@@ -59,6 +64,18 @@ type stopping struct {
 	dryRun   bool
 	// keepers are the runs found inside these jobs, each cancelled once.
 	keepers map[job.Tag]bool
+
+	// devices is whether the machine has any accelerator.
+	devices       bool
+	gauge         *stop.Gauge
+	mpsCandidates []int
+	mu            sync.Mutex
+	nodes         []string
+}
+
+// target returns the target of a job that is no quench run.
+func (e *Engine) target(id string, rule attribute.Rule, users job.Users, override job.Override) target {
+	return target{id: id, rule: rule, users: users, plan: e.Plan.With(override), override: override}
 }
 
 // stopAll stops the targets together, and returns a receipt for each.
@@ -66,21 +83,29 @@ func (e *Engine) stopAll(targets []target, steering job.Steering, dryRun bool) [
 	if len(targets) == 0 {
 		return nil
 	}
-	s := &stopping{Engine: e, steering: steering, dryRun: dryRun, keepers: map[job.Tag]bool{}}
+	s := &stopping{Engine: e, steering: steering, dryRun: dryRun, keepers: map[job.Tag]bool{}, devices: !dryRun && e.gpus.Present()}
+	s.gauge = stop.NewGauge(s.readClaimed)
+	defer s.gauge.Close()
 	all := make([]int, len(targets))
 	for i, t := range targets {
 		h := &hunt{target: t, context: e.context(t.users, t.plan), spared: map[job.ID]job.Exempt{}, outsiders: map[int]int{}}
-		h.context.Known = map[job.ID][]job.Evidence{}
+		h.context.Known, h.detached = map[job.ID][]job.Evidence{}, map[job.ID]bool{}
+		if t.run != nil && !dryRun {
+			h.gpu = t.run.GPU
+		}
 		s.hunts, all[i] = append(s.hunts, h), i
 	}
 	receipts := make([]job.Receipt, len(targets))
-	first, err := s.look(all)
+	first, err := s.scan(all)
 	if err != nil || dryRun {
 		for i, h := range s.hunts {
 			receipts[i] = s.receipt(h, planned(h.last.Members, err))
 		}
 		return receipts
 	}
+
+	s.readBefore()
+	s.detachMPS()
 
 	var finishing sync.WaitGroup
 	jobs := make([]stop.Job, len(targets))
@@ -113,9 +138,15 @@ func planned(members []job.Member, err error) stop.Result {
 	return result
 }
 
-// look scans once for all of these hunts.
+// look implements stop.Look.
 func (s *stopping) look(indexes []int) ([]stop.Sighting, error) {
-	var want job.Interest
+	defer s.detachMPS()
+	return s.scan(indexes)
+}
+
+// scan looks once for all of these hunts.
+func (s *stopping) scan(indexes []int) ([]stop.Sighting, error) {
+	want := job.Interest{Holds: s.devices}
 	for _, i := range indexes {
 		want = want.Union(s.hunts[i].interest(s.uid))
 	}
@@ -134,7 +165,7 @@ func (s *stopping) look(indexes []int) ([]stop.Sighting, error) {
 	}
 	if again {
 		time.Sleep(restartWait)
-		return s.look(indexes)
+		return s.scan(indexes)
 	}
 	return sightings, nil
 }
@@ -173,6 +204,7 @@ func (s *stopping) sight(h *hunt, snapshot *job.Snapshot) stop.Sighting {
 			}
 		}
 	}
+	s.claim(h)
 	h.looks++
 	return stop.Sighting{
 		Members: h.last.Members, Unsettled: snapshot.Unsettled, Abandon: h.restarter != 0,

@@ -1,6 +1,9 @@
 package job
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // Kind is the kind of thing that owns a job.
 type Kind string
@@ -51,9 +54,19 @@ type Job struct {
 	Why string
 
 	Membership
+	GPUs []Use
 	// Run is set for a quench run.
 	Run *Run
 }
 
 // Leftover reports whether the job has ended and still has processes.
 func (j *Job) Leftover() bool { return j.Verdict == Ended && !j.Empty() }
+
+// ShellQuote returns text as one word of a shell command.
+func ShellQuote(text string) string {
+	plain := func(r rune) bool { return CheckName(string(r)) == nil || strings.ContainsRune("/@:=+,", r) }
+	if text != "" && !strings.ContainsFunc(text, func(r rune) bool { return !plain(r) }) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}

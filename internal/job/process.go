@@ -47,6 +47,8 @@ type Process struct {
 	// Stdin, Stdout and Stderr are the targets of descriptors 0 to 2.
 	Stdin, Stdout, Stderr string
 	Holds                 []Hold
+	// Opaque means that its descriptors may not be read, so Holds says nothing.
+	Opaque bool
 }
 
 // Command is the command line joined by spaces, or the name in brackets when

@@ -91,6 +91,8 @@ type Receipt struct {
 	Errors []string `json:"errors"`
 	// SharedLeft means that a shared daemon was spared.
 	SharedLeft bool `json:"-"`
+	// Unreleased is the GPU claim whose release was not verified.
+	Unreleased *GPUClaim `json:"-"`
 }
 
 // NewReceipt returns the receipt of a stop that has found nothing yet.
@@ -105,11 +107,11 @@ func NewReceipt(outcome Outcome) Receipt {
 // Lower makes the outcome no better than o, and says why.
 func (r *Receipt) Lower(o Outcome, note string) {
 	r.Outcome = r.Outcome.Worse(o)
-	r.Notes = union(r.Notes, []string{note})
+	r.Notes = Union(r.Notes, []string{note})
 }
 
 // Fail records a step that failed.
-func (r *Receipt) Fail(err error) { r.Errors = union(r.Errors, []string{err.Error()}) }
+func (r *Receipt) Fail(err error) { r.Errors = Union(r.Errors, []string{err.Error()}) }
 
 // Merge adds other to r.
 func (r *Receipt) Merge(other Receipt) {
@@ -119,8 +121,8 @@ func (r *Receipt) Merge(other Receipt) {
 	r.Survivors = append(r.Survivors, other.Survivors...)
 	r.Spared = append(r.Spared, other.Spared...)
 	r.Jobs = append(r.Jobs, other.Jobs...)
-	r.Notes = union(r.Notes, other.Notes)
-	r.Errors = union(r.Errors, other.Errors)
+	r.Notes = Union(r.Notes, other.Notes)
+	r.Errors = Union(r.Errors, other.Errors)
 }
 
 // OK reports whether everything that was asked for was done and verified.

@@ -93,6 +93,9 @@ type Run struct {
 	TrackGID   *int    `json:"track_gid,omitempty"`
 	AccountUID *int    `json:"account_uid,omitempty"`
 
+	// GPU is what the job was last seen to hold, until that is verified free.
+	GPU *GPUClaim `json:"gpu,omitempty"`
+
 	// Ending is set as soon as the run is meant to stop.
 	Ending   *Ending   `json:"ending,omitempty"`
 	Teardown *Teardown `json:"teardown,omitempty"`

@@ -35,22 +35,23 @@ type Interest struct {
 func (a Interest) Union(b Interest) Interest {
 	return Interest{
 		PIDs:       slices.Concat(a.PIDs, b.PIDs),
-		Leaders:    union(a.Leaders, b.Leaders),
-		Cgroups:    union(a.Cgroups, b.Cgroups),
-		CgroupText: union(a.CgroupText, b.CgroupText),
-		Tags:       union(a.Tags, b.Tags),
+		Leaders:    Union(a.Leaders, b.Leaders),
+		Cgroups:    Union(a.Cgroups, b.Cgroups),
+		CgroupText: Union(a.CgroupText, b.CgroupText),
+		Tags:       Union(a.Tags, b.Tags),
 		AnyTag:     a.AnyTag || b.AnyTag,
-		Env:        union(a.Env, b.Env),
-		Text:       union(a.Text, b.Text),
-		UIDs:       union(a.UIDs, b.UIDs),
-		GIDs:       union(a.GIDs, b.GIDs),
+		Env:        Union(a.Env, b.Env),
+		Text:       Union(a.Text, b.Text),
+		UIDs:       Union(a.UIDs, b.UIDs),
+		GIDs:       Union(a.GIDs, b.GIDs),
 		Holders:    a.Holders || b.Holders,
 		Holds:      a.Holds || b.Holds,
 		Full:       a.Full || b.Full,
 	}
 }
 
-func union[T comparable](a, b []T) []T {
+// Union returns a, followed by what only b has.
+func Union[T comparable](a, b []T) []T {
 	all := slices.Clone(a)
 	for _, item := range b {
 		if !slices.Contains(all, item) {

@@ -54,6 +54,10 @@ func (k *keeper) update(change func(*job.Run)) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	change(&k.run)
+	k.publish()
+}
+
+func (k *keeper) publish() {
 	k.changed(k.run)
 	k.saver.put(k.run)
 }
@@ -85,8 +89,7 @@ func (k *keeper) end(c cause) {
 		}
 	}
 	k.run.Ending = &job.Ending{Reason: c.reason, ExitCode: c.exitCode, At: now}
-	k.changed(k.run)
-	k.saver.put(k.run)
+	k.publish()
 	if first == nil {
 		k.plan = k.run.Plan.With(c.override)
 		k.steering = job.Steering{Interrupted: c.interrupted, Forward: c.forward}

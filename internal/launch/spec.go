@@ -26,6 +26,8 @@ type Spec struct {
 	Plan      job.Plan
 	Teardown  *job.Teardown
 	TimeLimit time.Duration
+	// WaitGPU, unless nil, is how long to wait for the job's GPUs to be free.
+	WaitGPU *time.Duration
 
 	Interactive, Detach, DieWithParent bool
 
@@ -55,6 +57,12 @@ type Services interface {
 	Save(run job.Run) error
 	IssueTicket(id job.RunID) error
 	OpenLog(id job.RunID) (*os.File, error)
+	HasGPUs() bool
+	// GPUsBusy says which of the GPUs that an environment makes visible is not
+	// free, and why; or returns "".
+	GPUsBusy(lookup func(string) (string, bool)) string
+	// SampleGPU returns what the run holds; run.GPU itself if nothing is new.
+	SampleGPU(run job.Run) *job.GPUClaim
 	// Stop takes the run's processes down the ladder.
 	Stop(run job.Run, plan job.Plan, steering job.Steering) job.Receipt
 	// Conclude runs the teardown, saves the record, and returns it.

@@ -117,11 +117,15 @@ func (s *supervisor) followParent(pid int) {
 }
 
 func (s *supervisor) supervise() int {
-	if s.spec.TimeLimit > 0 {
-		limit := time.AfterFunc(s.spec.TimeLimit, func() { s.end(cause{reason: job.ReasonTimeLimit, exitCode: job.ExitStopped}) })
-		defer limit.Stop()
+	answer := func() { s.launcher.answer(started{Log: s.current().Log}) }
+	if s.spec.WaitGPU == nil || s.awaitGPUs(*s.spec.WaitGPU, answer) {
+		if s.spec.TimeLimit > 0 {
+			limit := time.AfterFunc(s.spec.TimeLimit, func() { s.end(cause{reason: job.ReasonTimeLimit, exitCode: job.ExitStopped}) })
+			defer limit.Stop()
+		}
+		s.attempt()
 	}
-	s.attempt()
+	answer()
 	run := s.finish(os.Stderr)
 	if run.Closed {
 		s.guard.dismiss()
@@ -155,6 +159,7 @@ func (s *supervisor) attempt() {
 		return
 	}
 	s.launcher.answer(started{Log: s.current().Log})
+	go s.sampleGPU(s.ended)
 	select {
 	case <-main.Done():
 		s.end(cause{reason: job.ReasonExited, exitCode: main.ExitCode()})

@@ -196,7 +196,7 @@ func (s *Store) read(id job.RunID, suffix string) (job.Run, error) {
 	switch owner, ok := info.Sys().(*syscall.Stat_t); {
 	case r.Version > Version:
 		return job.Run{}, fmt.Errorf("%s has format %d, from a newer quench; this one reads up to %d", path, r.Version, Version)
-	case r.Version < 1 || r.ID != id:
+	case r.Version < 1 || r.ID != id || r.Closed && (r.Ending == nil || r.Receipt == nil):
 		return job.Run{}, fmt.Errorf("%s is damaged: it is not the record of that run", path)
 	case ok:
 		// A record names a command to run and processes to kill, so it speaks

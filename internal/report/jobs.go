@@ -27,6 +27,8 @@ type JobRow struct {
 	Host     string      `json:"host"`
 	Started  time.Time   `json:"started"`
 	Command  string      `json:"command"`
+	GPUs     []job.Use   `json:"gpus"`
+	GPUBytes *int64      `json:"gpu_memory_bytes"`
 	// The rest is known only for quench's own runs.
 	Layers     []job.Layer `json:"layers"`
 	Supervisor *int        `json:"supervisor_pid"`
@@ -41,6 +43,7 @@ func Row(j job.Job) JobRow {
 	row := JobRow{
 		ID: j.ID, Name: j.Name, Owner: j.Owner.String(), Verdict: j.Verdict, Why: j.Why, Leftover: j.Leftover(),
 		PIDs: []int{}, User: j.User, Host: j.Host, Started: j.Started, Command: j.Command, Layers: []job.Layer{},
+		GPUs: append([]job.Use{}, j.GPUs...), GPUBytes: totalUse(j.GPUs),
 	}
 	for _, m := range j.Members {
 		row.PIDs = append(row.PIDs, m.PID)
@@ -96,11 +99,12 @@ func (l JobList) Text(w io.Writer) {
 		fmt.Fprintln(w, "no jobs")
 		return
 	}
-	rows := [][]string{{"JOB", "USER", "VERDICT", "WHY", "PROCS", "AGE", "COMMAND"}}
+	rows := [][]string{{"JOB", "USER", "VERDICT", "WHY", "PROCS", "GPUS", "GPU-MEMORY", "AGE", "COMMAND"}}
 	for _, j := range l.Jobs {
+		devices, memory := uses(j.GPUs)
 		rows = append(rows, []string{
 			Escape(j.Handle()), Escape(j.User), j.State(), Cut(j.Why, 40),
-			strconv.Itoa(len(j.PIDs)), Age(time.Since(j.Started)), Cut(j.Command, 60),
+			strconv.Itoa(len(j.PIDs)), devices, memory, Age(time.Since(j.Started)), Cut(j.Command, 60),
 		})
 	}
 	table(w, "", rows)

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strconv"
@@ -28,6 +29,8 @@ type ProcessRow struct {
 	State    string         `json:"state"`
 	Command  string         `json:"command"`
 	Evidence []job.Evidence `json:"evidence"`
+	// Devices are the accelerator nodes that it has open or mapped.
+	Devices []string `json:"devices"`
 }
 
 // Detail describes a job in full.
@@ -36,9 +39,13 @@ func Detail(j job.Job) JobDetail {
 	depths := map[int]int{}
 	add := func(p *job.Process, evidence []job.Evidence) {
 		depths[p.PID] = depths[p.PPID] + 1
+		devices := []string{}
+		for _, hold := range p.Holds {
+			devices = job.Union(devices, []string{strings.TrimPrefix(hold.Node, "/dev/")})
+		}
 		d.Processes = append(d.Processes, ProcessRow{
 			PID: p.PID, PPID: p.PPID, Depth: depths[p.PID] - 1, State: string(rune(p.State)),
-			Command: job.EntryOf(p, "").Command, Evidence: evidence,
+			Command: job.EntryOf(p, "").Command, Evidence: evidence, Devices: devices,
 		})
 	}
 	for _, m := range j.Members {
@@ -70,6 +77,9 @@ func (d JobDetail) Text(w io.Writer) {
 	fact("user", d.User+" on "+d.Host)
 	fact("started", d.Started.Format(time.DateTime)+", "+Age(time.Since(d.Started))+" ago")
 	fact("command", d.Command)
+	if devices, memory := uses(d.GPUs); len(d.GPUs) > 0 {
+		fact("gpus", devices+" ("+memory+")")
+	}
 	fact("folder", d.Dir)
 	fact("log", d.Log)
 	fact("layers", join(d.Layers))
@@ -91,13 +101,13 @@ func (d JobDetail) Text(w io.Writer) {
 // Tree returns the process tree as rows, under a heading.
 func (d JobDetail) Tree(width int) [][]string {
 	const deepest = 20
-	rows := [][]string{{"PID", "STATE", "EVIDENCE", "COMMAND"}}
+	rows := [][]string{{"PID", "STATE", "EVIDENCE", "GPU", "COMMAND"}}
 	for _, p := range d.Processes {
 		branch := ""
 		if p.Depth > 0 {
 			branch = strings.Repeat("  ", min(p.Depth, deepest)-1) + "└ "
 		}
-		rows = append(rows, []string{strconv.Itoa(p.PID), Escape(p.State), join(p.Evidence), branch + Cut(p.Command, width)})
+		rows = append(rows, []string{strconv.Itoa(p.PID), Escape(p.State), join(p.Evidence), cmp.Or(Cut(join(p.Devices), 24), "-"), branch + Cut(p.Command, width)})
 	}
 	return rows
 }

@@ -6,7 +6,16 @@ package proc
 import (
 	"bytes"
 	"strings"
+
+	"github.com/quench-run/quench/internal/job"
 )
+
+// Devices tells accelerators from other files.
+type Devices interface {
+	IsDevice(path string) bool
+	// Hold describes an open node, and reads its fdinfo if that would help.
+	Hold(path string, fdinfo func() []byte) job.Hold
+}
 
 // splitArgs splits a command line. A retitled process pads its own with NULs.
 func splitArgs(raw []byte) []string {

@@ -42,7 +42,11 @@ func (r *reader) selects(want *job.Interest, pid int, blocked bool) bool {
 			return true
 		}
 	}
-	return want.Holders && len(r.holds(pid, blocked)) > 0
+	if !want.Holders {
+		return false
+	}
+	holds, _ := r.holds(pid, blocked)
+	return len(holds) > 0
 }
 
 // joined turns a raw command line into one joined by spaces, in place.
@@ -88,7 +92,7 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 		p.Args = splitArgs(r.memory(pid, "cmdline"))
 	}
 	if want.Holds || want.Holders {
-		p.Holds = r.holds(pid, blocked)
+		p.Holds, p.Opaque = r.holds(pid, blocked)
 	}
 	if !want.Full && p.Tag != 0 && slices.Contains(want.Tags, p.Tag) {
 		return p

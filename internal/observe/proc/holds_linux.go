@@ -2,6 +2,8 @@ package proc
 
 import (
 	"bytes"
+	"errors"
+	"io/fs"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,43 +12,45 @@ import (
 )
 
 // holds returns the accelerator nodes that pid has open or mapped.
-func (r *reader) holds(pid int, blocked bool) (all []job.Hold) {
+func (r *reader) holds(pid int, blocked bool) (all []job.Hold, opaque bool) {
 	dir := at(pid, "")
 	fds, err := r.numbered(dir + "fd")
 	if err != nil || len(fds) == 0 {
 		s, ok := r.stat(pid)
 		if !ok || !s.alive() || s.flags&flagKernel != 0 {
-			return nil
+			return nil, false
 		}
 		if s.state == 'Z' {
 			dir = r.liveThread(pid)
-			fds, _ = r.numbered(dir + "fd")
+			fds, err = r.numbered(dir + "fd")
+		}
+		if errors.Is(err, fs.ErrPermission) && s.flags&flagExiting == 0 {
+			return nil, true
 		}
 	}
 	for _, fd := range fds {
 		node := strings.TrimSuffix(r.link(dir+"fd/"+strconv.Itoa(fd)), " (deleted)")
-		if !r.table.isDevice(node) {
+		if !r.table.devices.IsDevice(node) {
 			continue
 		}
-		hold := job.Hold{Node: node}
-		if strings.HasPrefix(node, "/dev/dri/") {
+		hold := r.table.devices.Hold(node, func() []byte {
 			info, _ := r.whole(dir + "fdinfo/" + strconv.Itoa(fd))
-			hold.Info = string(info)
-		}
+			return info
+		})
 		if !slices.Contains(all, hold) {
 			all = append(all, hold)
 		}
 	}
 	if blocked {
-		return all
+		return all, false
 	}
 	maps, _ := r.paged(dir + "maps")
-	for _, node := range mappedDevices(maps, r.table.isDevice) {
+	for _, node := range mappedDevices(maps, r.table.devices.IsDevice) {
 		if !slices.ContainsFunc(all, func(h job.Hold) bool { return h.Node == node }) {
 			all = append(all, job.Hold{Node: node, Mapped: true})
 		}
 	}
-	return all
+	return all, false
 }
 
 func mappedDevices(maps []byte, isDevice func(string) bool) (nodes []string) {

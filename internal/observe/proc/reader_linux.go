@@ -174,11 +174,11 @@ func (r *reader) children(p *job.Process) (all []int) {
 	return all
 }
 
-// isThread reports whether pid is the id of a thread other than a leader.
-// Such ids come from the same counter, and answer in /proc if asked.
-func (r *reader) isThread(pid int) bool {
-	status, _ := r.whole(at(pid, "status"))
-	return int(digits(field(status, "Tgid:"))) != pid
+// leader returns the process of a thread. Threads take their ids from the same
+// counter as processes, and answer in /proc if asked.
+func (r *reader) leader(tid int) int {
+	status, _ := r.whole(at(tid, "status"))
+	return int(digits(field(status, "Tgid:")))
 }
 
 // lastPID returns the PID that this namespace handed out last, or 0. The load

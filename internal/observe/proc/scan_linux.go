@@ -75,7 +75,7 @@ func (s *scan) visit(pids []int, taken bool) {
 	type sighting struct{ found, unreadable *job.Process }
 	look := func(r *reader, pid int) (seen sighting) {
 		_, blocked := s.table.blocked.Load(pid)
-		if (taken || r.selects(&s.want, pid, blocked)) && (s.listed[pid] || !r.isThread(pid)) {
+		if (taken || r.selects(&s.want, pid, blocked)) && (s.listed[pid] || r.leader(pid) == pid) {
 			seen.found = r.describe(&s.want, pid, blocked)
 		} else if blocked {
 			seen.unreadable = r.describe(&s.want, pid, true)

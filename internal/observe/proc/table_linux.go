@@ -20,9 +20,8 @@ const tick = 10 * time.Millisecond
 
 // Table is the machine's process table.
 type Table struct {
-	root int
-	// isDevice tells an accelerator's node from other paths.
-	isDevice func(path string) bool
+	root    int
+	devices Devices
 	// hasChildren is whether the kernel lists each thread's children.
 	hasChildren bool
 	// blocked holds the PIDs with an abandoned read still outstanding.
@@ -31,12 +30,12 @@ type Table struct {
 }
 
 // Open opens the process table mounted at root.
-func Open(root string, isDevice func(path string) bool) (*Table, error) {
+func Open(root string, devices Devices) (*Table, error) {
 	fd, err := unix.Open(root, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", root, err)
 	}
-	t := &Table{root: fd, isDevice: isDevice}
+	t := &Table{root: fd, devices: devices}
 	r := t.reader()
 	defer r.release()
 	// PIDs read from another namespace's /proc would name strangers in ours.
@@ -90,11 +89,23 @@ func (t *Table) Hidden(pid int) bool {
 	return unix.Faccessat(t.root, at(pid, "stat"), unix.R_OK, 0) != nil && exists(pid)
 }
 
+// Leader returns the process that a thread's id belongs to, or 0.
+func (t *Table) Leader(tid int) int {
+	r := t.reader()
+	defer r.release()
+	return r.leader(tid)
+}
+
 // Read returns all about one live process, or nil.
 func (t *Table) Read(pid int) *job.Process {
-	s := scan{table: t, want: job.Interest{Full: true}}
-	s.visit([]int{pid}, true)
-	return s.found[pid]
+	return t.ReadAll([]int{pid}, job.Interest{Full: true})[pid]
+}
+
+// ReadAll returns the live ones among these processes, in the detail that want asks for.
+func (t *Table) ReadAll(pids []int, want job.Interest) map[int]*job.Process {
+	s := scan{table: t, want: want}
+	s.visit(pids, true)
+	return s.found
 }
 
 // Ancestors returns the ancestors of pid, nearest first.

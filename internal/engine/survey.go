@@ -1,0 +1,186 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/records"
+)
+
+// found is a job, with the means to stop it.
+type found struct {
+	job.Job
+	// run is set for a quench run; rule and users for any other job.
+	run   *sighted
+	rule  attribute.Rule
+	users job.Users
+}
+
+// surveying says how much a survey takes in.
+type surveying struct {
+	// ended adds the runs that are over.
+	ended bool
+	// devices asks the drivers even if no process holds a device.
+	devices bool
+}
+
+// view is the machine at one moment: its jobs, judged, and its devices.
+type view struct {
+	snapshot *job.Snapshot
+	jobs     []*found
+	devices  []job.Occupancy
+	// errors are the drivers that failed.
+	errors []error
+}
+
+// survey observes, attributes and judges everything on the machine.
+func (e *Engine) survey(what surveying) (*view, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), e.DriverTimeout)
+	defer cancel()
+	read := sync.OnceValue(func() job.Reading { return e.readDevices(ctx, nil) })
+	if what.devices {
+		go read()
+	}
+	recorded := e.loadRuns(records.Query{Closed: what.ended})
+	want := runsInterest(recorded)
+	want.Holders = e.gpus.Present()
+	snapshot, err := e.table.Scan(want)
+	if err != nil {
+		return nil, err
+	}
+	v := &view{snapshot: snapshot}
+	for _, run := range e.sightRuns(recorded, snapshot, "") {
+		if j := e.runJob(run, snapshot); !j.Empty() || len(run.keepers()) > 0 || run.recorded && (what.ended || !run.run.Closed) {
+			v.jobs = append(v.jobs, &found{Job: j, run: run})
+		}
+	}
+	if what.devices || slices.ContainsFunc(snapshot.Processes, e.holdsDevice) {
+		e.addDevices(v, read())
+	}
+	for _, f := range v.jobs {
+		f.Job = e.labelled(f.Job)
+	}
+	slices.SortStableFunc(v.jobs, func(a, b *found) int { return a.Started.Compare(b.Started) })
+	return v, nil
+}
+
+func (e *Engine) holdsDevice(p *job.Process) bool {
+	return len(p.Holds) > 0 && !attribute.GPUDaemon(p) && p.PPID != e.self.PID
+}
+
+// addDevices says who is on each device, and makes a job of each holder that has none.
+func (e *Engine) addDevices(v *view, reading job.Reading) {
+	var named []int
+	for _, d := range reading.Devices {
+		for _, client := range d.Clients {
+			named = append(named, client.PID, client.Holder.PID)
+		}
+	}
+	// This quench's own nvidia-smi holds every device while it runs.
+	processes := slices.DeleteFunc(slices.Clone(v.snapshot.Processes), func(p *job.Process) bool { return p.PPID == e.self.PID })
+	for pid, p := range e.table.ReadAll(named, job.Interest{Full: true, Holds: true}) {
+		if v.snapshot.Get(pid) == nil {
+			processes = append(processes, p)
+		}
+	}
+	snapshot := job.NewSnapshot(processes)
+	v.devices, v.errors = attribute.Occupancy(reading, snapshot, e.uid == 0), reading.Errors
+
+	owners := v.owners()
+	holders := map[int]bool{}
+	for _, o := range v.devices {
+		for _, h := range o.Holders {
+			holders[h.PID] = !h.System
+		}
+	}
+	for _, o := range v.devices {
+		for i, h := range o.Holders {
+			if o.Holders[i].User, o.Holders[i].Started = e.accounts.Name(h.UID), e.table.Started(h.ID); h.System {
+				continue
+			}
+			if owners[h.PID] == nil {
+				root := h.Process
+				for p := snapshot.Parent(root); p != nil && holders[p.PID] && owners[p.PID] == nil; p = snapshot.Parent(p) {
+					root = p
+				}
+				f := e.ownerless(root, snapshot)
+				v.jobs, owners[h.PID] = append(v.jobs, f), f
+				for _, m := range f.Members {
+					if owners[m.PID] == nil {
+						owners[m.PID] = f
+					}
+				}
+			}
+			o.Holders[i].Job = &owners[h.PID].Job
+			addUse(&owners[h.PID].Job, o.Index, h)
+		}
+	}
+}
+
+// owners maps each member to its job. Of two jobs that nest, a leftover comes
+// first, and otherwise the one that was found first, which is the inner.
+func (v *view) owners() map[int]*found {
+	owners := map[int]*found{}
+	for _, f := range v.jobs {
+		for _, m := range f.Members {
+			if other := owners[m.PID]; other == nil || f.Leftover() && !other.Leftover() {
+				owners[m.PID] = f
+			}
+		}
+	}
+	return owners
+}
+
+func addUse(j *job.Job, index int, h job.Holder) {
+	i := slices.IndexFunc(j.GPUs, func(u job.Use) bool { return u.Index == index })
+	if i < 0 {
+		i, j.GPUs = len(j.GPUs), append(j.GPUs, job.Use{Index: index})
+	}
+	use := &j.GPUs[i]
+	if use.Proven = use.Proven || h.Proven; use.Bytes == nil {
+		use.Bytes = h.Bytes
+	} else if h.Bytes != nil {
+		use.Bytes = job.Sum(use.Bytes, h.Bytes)
+	}
+}
+
+// ownerless returns the job of a process that nothing is known to own.
+func (e *Engine) ownerless(root *job.Process, snapshot *job.Snapshot) *found {
+	rule, anyone := attribute.ForPID(root), job.Users{All: true}
+	return &found{rule: rule, users: anyone, Job: job.Job{
+		ID: pidJob(root.PID), Name: root.Comm, Owner: job.Owner{Kind: job.KindNobody}, UID: root.UID,
+		Started: e.table.Started(root.ID), Command: root.Command(),
+		Verdict: job.Unknown, Why: "not started by anything quench knows",
+		Membership: attribute.Members(snapshot, rule, e.listing(anyone)),
+	}}
+}
+
+func (e *Engine) labelled(j job.Job) job.Job {
+	j.User, j.Host = e.accounts.Name(j.UID), e.place.Host
+	if j.Run != nil && j.Empty() {
+		j.Host = j.Run.Host
+	}
+	return j
+}
+
+// stopFound stops jobs of a survey together.
+func (e *Engine) stopFound(jobs []*found, c cancelling) job.Receipt {
+	var runs []*sighted
+	var targets []target
+	for _, f := range jobs {
+		if f.run != nil {
+			runs = append(runs, f.run)
+		} else {
+			targets = append(targets, e.target(f.ID, f.rule, f.users, c.override))
+		}
+	}
+	var ofRuns []job.Receipt
+	var both sync.WaitGroup
+	both.Go(func() { ofRuns = e.cancelRuns(runs, c) })
+	others := e.stopAll(targets, c.steering, c.dryRun)
+	both.Wait()
+	return merged(append(ofRuns, others...), c.dryRun)
+}

@@ -1,0 +1,71 @@
+package launch
+
+import (
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+const (
+	firstSample, lastSample = 250 * time.Millisecond, time.Minute
+	gpuPoll                 = time.Second
+)
+
+// sampleGPU notes what the job holds, ever more rarely, until stop is closed.
+// On a machine with no accelerator it never wakes.
+func (k *keeper) sampleGPU(stop <-chan struct{}) {
+	for pause := firstSample; ; pause = min(2*pause, lastSample) {
+		select {
+		case <-stop:
+			return
+		case <-time.After(pause):
+		}
+		if !k.HasGPUs() {
+			return
+		}
+		run := k.current()
+		claim := k.SampleGPU(run)
+		k.mu.Lock()
+		if claim != run.GPU && k.run.Ending == nil {
+			k.run.GPU = claim
+			k.publish()
+		}
+		k.mu.Unlock()
+	}
+}
+
+// awaitGPUs returns true once the job's devices have no other job on them, and
+// false if the run has ended first. waiting is called if there is a wait.
+func (k *keeper) awaitGPUs(limit time.Duration, waiting func()) bool {
+	deadline := time.Now().Add(limit)
+	for first := true; ; first = false {
+		answer := make(chan string, 1)
+		go func() { answer <- k.GPUsBusy(os.LookupEnv) }()
+		var busy string
+		select {
+		case <-k.ended:
+			return false
+		case busy = <-answer:
+		}
+		if busy == "" {
+			return true
+		}
+		if time.Until(deadline) <= 0 {
+			k.Console.Warn(fmt.Errorf("gave up waiting for %s; see: quench gpu", busy))
+			k.end(cause{reason: job.ReasonTimeLimit, exitCode: job.ExitStopped})
+			return false
+		}
+		if first {
+			k.update(func(*job.Run) {})
+			k.Console.Warn(fmt.Errorf("waiting up to %v for %s", limit, busy))
+			waiting()
+		}
+		select {
+		case <-k.ended:
+			return false
+		case <-time.After(min(gpuPoll, time.Until(deadline))):
+		}
+	}
+}

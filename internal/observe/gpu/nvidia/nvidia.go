@@ -1,0 +1,233 @@
+// Package nvidia observes NVIDIA GPUs by running nvidia-smi. A hung child can
+// be abandoned; a hung call to NVML would make quench itself unkillable.
+package nvidia
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/quench-run/quench/internal/bounded"
+	"github.com/quench-run/quench/internal/child"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/observe/gpu/drm"
+)
+
+const (
+	nodePrefix = "/dev/nvidia"
+	wslTool    = "/usr/lib/wsl/lib/nvidia-smi"
+	procLimit  = time.Second
+)
+
+// errLost is how nvidia-smi answers for all GPUs when one of them is lost.
+var errLost = errors.New("GPU is lost")
+
+// commonNodes reach every GPU: the driver's own, WSL2's and Jetson's.
+func commonNodes() []string {
+	return []string{"/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/dxg", "/dev/nvhost-gpu", "/dev/nvgpu/igpu0/ctrl"}
+}
+
+// Backend implements gpu.Backend.
+type Backend struct {
+	root   string
+	runner *child.Runner
+	gate   bounded.Gate
+
+	mu sync.Mutex
+	// stuck is closed when the last abandoned nvidia-smi has exited.
+	stuck <-chan struct{}
+}
+
+// New returns the back end of the machine beneath root.
+func New(root string, runner *child.Runner) *Backend { return &Backend{root: root, runner: runner} }
+
+func minorOf(path string) (int, bool) {
+	digits, ok := strings.CutPrefix(path, nodePrefix)
+	n, err := strconv.ParseUint(digits, 10, 8)
+	return int(n), ok && err == nil
+}
+
+// Owns implements gpu.Backend.
+func (*Backend) Owns(path string) bool {
+	_, numbered := minorOf(path)
+	return numbered || slices.Contains(commonNodes(), path)
+}
+
+func (b *Backend) minors() (minors []int) {
+	paths, _ := filepath.Glob(filepath.Join(b.root, nodePrefix+"[0-9]*"))
+	for _, path := range paths {
+		if n, ok := minorOf("/dev/" + filepath.Base(path)); ok {
+			minors = append(minors, n)
+		}
+	}
+	slices.Sort(minors)
+	return minors
+}
+
+// Present implements gpu.Backend.
+func (b *Backend) Present() bool {
+	return len(b.minors()) > 0 || slices.ContainsFunc(commonNodes(), func(node string) bool {
+		_, err := os.Lstat(filepath.Join(b.root, node))
+		return err == nil
+	})
+}
+
+// Read implements gpu.Backend. It costs two queries, run at once.
+func (b *Backend) Read(ctx context.Context) ([]job.Device, error) {
+	devices, err := b.query(ctx)
+	if errors.Is(err, errLost) {
+		devices = b.queryEach(ctx)
+	}
+	if len(devices) == 0 {
+		if !b.Present() && !errors.Is(err, child.ErrTimeout) && !errors.Is(err, errLost) {
+			return nil, nil // nvidia-smi is often installed where there is no GPU
+		}
+		devices = b.outline(err)
+	}
+	b.addNodes(devices)
+	return devices, err
+}
+
+// outline stands in for the devices that the driver would not describe.
+func (b *Backend) outline(cause error) (devices []job.Device) {
+	minors := b.minors()
+	if len(minors) == 0 {
+		minors = []int{0}
+	}
+	for _, minor := range minors {
+		devices = append(devices, job.Device{Vendor: "nvidia", Index: minor, Problem: cause.Error(), Nodes: []string{nodePrefix + strconv.Itoa(minor)}})
+	}
+	return devices
+}
+
+func (b *Backend) query(ctx context.Context, only ...string) ([]job.Device, error) {
+	var apps []byte
+	var appsErr error
+	var both sync.WaitGroup
+	both.Go(func() { apps, appsErr = b.Query(ctx, "--query-compute-apps="+appFields, only...) })
+	gpus, err := b.Query(ctx, "--query-gpu="+gpuFields, only...)
+	both.Wait()
+	if err != nil {
+		return nil, err
+	}
+	devices := parseGPUs(gpus, gpuFields)
+	if len(devices) == 0 {
+		return nil, fmt.Errorf("nvidia-smi listed no GPU: %.200q", bytes.TrimSpace(gpus))
+	}
+	if appsErr == nil {
+		addClients(devices, apps)
+	}
+	return devices, appsErr
+}
+
+// queryEach asks for one GPU at a time, which the healthy ones still answer.
+func (b *Backend) queryEach(ctx context.Context) []job.Device {
+	devices := make([]job.Device, max(len(b.minors()), 1))
+	var all sync.WaitGroup
+	for i := range devices {
+		all.Go(func() {
+			if one, err := b.query(ctx, "-i", strconv.Itoa(i)); len(one) > 0 {
+				devices[i] = one[0]
+			} else {
+				devices[i] = job.Device{Vendor: "nvidia", Index: i, Problem: err.Error()}
+			}
+		})
+	}
+	all.Wait()
+	return devices
+}
+
+// Tool is the path of nvidia-smi.
+func (b *Backend) Tool() string {
+	if _, err := exec.LookPath("nvidia-smi"); err != nil {
+		if path, err := exec.LookPath(filepath.Join(b.root, wslTool)); err == nil {
+			return path
+		}
+	}
+	return "nvidia-smi"
+}
+
+// Query runs one CSV query. While an earlier one is stuck in the driver it
+// starts no more: each would be another unkillable process.
+func (b *Backend) Query(ctx context.Context, query string, only ...string) ([]byte, error) {
+	b.mu.Lock()
+	stuck := b.stuck
+	b.mu.Unlock()
+	if stuck != nil {
+		select {
+		case <-stuck:
+		case <-time.After(10 * time.Millisecond): // for a KILL that was only just sent
+			return nil, fmt.Errorf("nvidia-smi: %w, and is still stuck", child.ErrTimeout)
+		}
+	}
+	result, err := b.runner.Run(ctx, child.Command{Args: append([]string{b.Tool(), query, "--format=csv,noheader,nounits"}, only...)})
+	switch {
+	case errors.Is(err, exec.ErrNotFound):
+		return nil, errors.New("nvidia-smi is not on PATH")
+	case errors.Is(err, child.ErrTimeout):
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.stuck = result.Exited
+		return nil, err
+	case err != nil:
+		return nil, err
+	}
+	return result.Stdout, failure(result)
+}
+
+func failure(result child.Result) error {
+	err := result.Err("nvidia-smi")
+	if err != nil && bytes.Contains(append(result.Stdout, result.Stderr...), []byte("Unable to determine the device handle")) {
+		return fmt.Errorf("%w: %w", errLost, err)
+	}
+	return err
+}
+
+// placement is a GPU as the driver's own files describe it.
+type placement struct{ uuid, bus, minor string }
+
+func parsePlacement(information string) placement {
+	return placement{
+		uuid: drm.Value(information, "GPU UUID:"), minor: drm.Value(information, "Device Minor:"),
+		bus: shortBus(drm.Value(information, "Bus Location:")),
+	}
+}
+
+// addNodes finds each device's node. Its number is not the device's index.
+func (b *Backend) addNodes(devices []job.Device) {
+	// Reading these calls into power management, which may not return.
+	placements, _ := bounded.Call(&b.gate, procLimit, func() (all []placement, _ error) {
+		dirs, _ := filepath.Glob(filepath.Join(b.root, "proc/driver/nvidia/gpus/*"))
+		for _, dir := range dirs {
+			all = append(all, parsePlacement(drm.Text(dir, "information")))
+		}
+		return all, nil
+	})
+	minors := b.minors()
+	for i := range devices {
+		d := &devices[i]
+		d.Common = commonNodes()
+		minor := strconv.Itoa(d.Index)
+		// A container is given some of the nodes, and numbers its GPUs from 0.
+		if len(minors) == len(devices) {
+			minor = strconv.Itoa(minors[i])
+		}
+		for _, p := range placements {
+			if p.minor != "" && (p.uuid != "" && p.uuid == d.UUID || p.bus != "" && p.bus == d.Bus) {
+				minor = p.minor
+			}
+		}
+		if d.Nodes == nil {
+			d.Nodes = []string{nodePrefix + minor}
+		}
+	}
+}

@@ -1,0 +1,193 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// GPUList is what `gpu --json` prints.
+type GPUList struct {
+	GPUs []GPURow `json:"gpus"`
+	// Commands would stop each leftover or ownerless holder.
+	Commands []string `json:"commands"`
+	Errors   []string `json:"errors"`
+}
+
+// GPURow is one device.
+type GPURow struct {
+	Host        string      `json:"host"`
+	Index       int         `json:"index"`
+	UUID        *string     `json:"uuid"`
+	Vendor      string      `json:"vendor"`
+	Name        string      `json:"name"`
+	Used        *int64      `json:"memory_used_bytes"`
+	Total       *int64      `json:"memory_total_bytes"`
+	Utilisation *int        `json:"utilization_percent"`
+	Problem     string      `json:"problem,omitempty"`
+	Holders     []HolderRow `json:"holders"`
+	Unexplained *int64      `json:"unexplained_bytes"`
+	Likely      string      `json:"unexplained_reason,omitempty"`
+}
+
+// HolderRow is one process on a device.
+type HolderRow struct {
+	PID      int         `json:"pid"`
+	User     string      `json:"user"`
+	Job      *string     `json:"job"`
+	Verdict  job.Verdict `json:"verdict"`
+	Leftover bool        `json:"leftover"`
+	System   bool        `json:"system"`
+	Started  time.Time   `json:"started"`
+	Command  string      `json:"command"`
+	Bytes    *int64      `json:"memory_bytes"`
+	Proven   bool        `json:"proven"`
+	Evidence string      `json:"evidence"`
+}
+
+// GPUs describes the devices of one host.
+func GPUs(host string, devices []job.Occupancy, failures []error) GPUList {
+	list := GPUList{GPUs: []GPURow{}, Commands: []string{}, Errors: []string{}}
+	for _, err := range failures {
+		list.Errors = append(list.Errors, err.Error())
+	}
+	for _, o := range devices {
+		row := GPURow{
+			Host: host, Index: o.Index, Vendor: o.Vendor, Name: o.Name, Used: o.Used, Total: o.Total,
+			Utilisation: o.Utilisation, Problem: o.Problem, Holders: []HolderRow{}, Unexplained: o.Stray, Likely: o.Likely,
+		}
+		if o.UUID != "" {
+			row.UUID = &o.UUID
+		}
+		for _, h := range o.Holders {
+			row.Holders = append(row.Holders, holderRow(h))
+			if command := stopCommand(h.Job); command != "" && !slices.Contains(list.Commands, command) {
+				list.Commands = append(list.Commands, command)
+			}
+		}
+		list.GPUs = append(list.GPUs, row)
+	}
+	return list
+}
+
+func holderRow(h job.Holder) HolderRow {
+	row := HolderRow{
+		PID: h.PID, User: h.User, Verdict: job.Wanted, System: h.System, Started: h.Started,
+		Command: job.EntryOf(h.Process, "").Command, Bytes: h.Bytes, Proven: h.Proven, Evidence: h.How,
+	}
+	if h.Job != nil {
+		row.Job, row.Verdict, row.Leftover = &h.Job.ID, h.Job.Verdict, h.Job.Leftover()
+	}
+	return row
+}
+
+func stopCommand(j *job.Job) string {
+	switch {
+	case j == nil:
+		return ""
+	case j.Owner.Kind == job.KindNobody:
+		return "quench cancel --pid " + strings.TrimPrefix(j.ID, "pid:")
+	case j.Leftover():
+		return "quench cancel " + job.ShellQuote(j.ID)
+	}
+	return ""
+}
+
+// Memory is a device's use of memory, in words.
+func (g GPURow) Memory() string {
+	if g.Used == nil && g.Total == nil {
+		return "memory unknown"
+	}
+	return Bytes(g.Used) + " of " + Bytes(g.Total)
+}
+
+// Text writes each device with its holders, and ends with the commands.
+func (l GPUList) Text(w io.Writer) {
+	if len(l.GPUs) == 0 {
+		fmt.Fprintln(w, "no GPUs")
+	}
+	hosts := slices.ContainsFunc(l.GPUs, func(g GPURow) bool { return g.Host != l.GPUs[0].Host })
+	for _, g := range l.GPUs {
+		if hosts {
+			fmt.Fprintf(w, "[%s] ", Escape(g.Host))
+		}
+		g.text(w)
+	}
+	for _, failure := range l.Errors {
+		fmt.Fprintf(w, "error: %s\n", Escape(failure))
+	}
+	if len(l.Commands) > 0 {
+		fmt.Fprintln(w, "\nTo stop the leftovers and the holders that have no owner:")
+	}
+	for _, command := range l.Commands {
+		fmt.Fprintf(w, "  %s\n", Escape(command))
+	}
+}
+
+func (g GPURow) text(w io.Writer) {
+	heading := []string{fmt.Sprintf("GPU %d", g.Index), g.Name, g.Memory()}
+	if g.Utilisation != nil {
+		heading = append(heading, fmt.Sprintf("%d%% busy", *g.Utilisation))
+	}
+	if g.UUID != nil {
+		heading = append(heading, *g.UUID)
+	}
+	fmt.Fprintln(w, Escape(strings.Join(slices.DeleteFunc(append(heading, g.Problem), func(s string) bool { return s == "" }), "  ")))
+	rows := [][]string{{"PID", "USER", "JOB", "VERDICT", "AGE", "MEMORY", "EVIDENCE", "COMMAND"}}
+	for _, h := range g.Holders {
+		name, state, evidence := "-", JobRow{Verdict: h.Verdict, Leftover: h.Leftover}.State(), h.Evidence
+		if h.System {
+			state = "system"
+		} else {
+			name = *h.Job
+		}
+		if !h.Proven {
+			evidence = "unproven: " + evidence
+		}
+		rows = append(rows, []string{strconv.Itoa(h.PID), Escape(h.User), Escape(name), state, Age(time.Since(h.Started)), Bytes(h.Bytes), Escape(evidence), Cut(h.Command, 60)})
+	}
+	if len(g.Holders) > 0 {
+		table(w, "  ", rows)
+	}
+	if g.Likely != "" {
+		fmt.Fprintf(w, "  %s unexplained; likely %s\n", Bytes(g.Unexplained), Escape(g.Likely))
+	}
+}
+
+// uses writes a job's devices and its memory on them. A question mark follows
+// a device that is only open.
+func uses(all []job.Use) (devices, memory string) {
+	if len(all) == 0 {
+		return "-", "-"
+	}
+	proven := slices.ContainsFunc(all, func(u job.Use) bool { return u.Proven })
+	var names []string
+	for _, u := range all {
+		if u.Proven {
+			names = append(names, strconv.Itoa(u.Index))
+		} else if !proven {
+			names = append(names, strconv.Itoa(u.Index)+"?")
+		}
+	}
+	return strings.Join(names, ","), Bytes(totalUse(all))
+}
+
+// totalUse adds up the figures that are known, and is nil if none is.
+func totalUse(all []job.Use) (total *int64) {
+	if len(all) == 0 {
+		return new(int64)
+	}
+	for _, u := range all {
+		if total == nil {
+			total = u.Bytes
+		} else if u.Bytes != nil {
+			total = job.Sum(total, u.Bytes)
+		}
+	}
+	return total
+}
