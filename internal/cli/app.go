@@ -15,6 +15,7 @@ import (
 
 	"github.com/quench-run/quench/internal/config"
 	"github.com/quench-run/quench/internal/engine"
+	"github.com/quench-run/quench/internal/fleet"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/launch"
 	"github.com/quench-run/quench/internal/report"
@@ -37,6 +38,8 @@ type app struct {
 	driverTimeout config.Duration
 	// parsed means that the command line was understood.
 	parsed bool
+	// nodesShown means that each node's receipt was printed as it arrived.
+	nodesShown bool
 	// code is the exit code, where a command has chosen one.
 	code int
 }
@@ -48,6 +51,9 @@ func Main(args []string) int {
 	defer a.console.Flush()
 	if len(args) == 1 && args[0] == launch.GuardCommand {
 		return a.guard()
+	}
+	if len(args) == 1 && args[0] == fleet.NodeCommand {
+		return a.node()
 	}
 	root := a.root()
 	root.SetArgs(joinOptionalValues(args))
@@ -105,7 +111,7 @@ func (a *app) root() *cobra.Command {
 	root.SetHelpTemplate(helpTemplate)
 	root.PersistentFlags().StringVar(&a.configPath, "config", "", "read this `file` instead of the usual config.toml")
 	root.PersistentFlags().Var(&a.driverTimeout, "driver-timeout", "how long a listing waits for the GPU driver (default 5s)")
-	root.AddCommand(a.runCommand(), a.cancelCommand(), a.lsCommand(), a.showCommand(), a.gpuCommand())
+	root.AddCommand(a.runCommand(), a.cancelCommand(), a.killCommand(), a.lsCommand(), a.showCommand(), a.gpuCommand())
 	return root
 }
 

@@ -11,6 +11,7 @@ func (a *app) cancelCommand() *cobra.Command {
 	var (
 		request           engine.Request
 		plan              planFlags
+		nodes             nodeFlags
 		stop              stopFlags
 		env, account, gpu string
 		gid               int
@@ -34,12 +35,15 @@ Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 			if err := request.Check(); err != nil {
 				return err
 			}
-			e, err := a.open()
+			e, others, err := a.openFleet(nodes)
 			if err != nil {
 				return err
 			}
 			return a.stopping(stop, request.Broad(), func(dryRun bool, only []string) (job.Receipt, error) {
 				request.DryRun, request.Only = dryRun, only
+				if others != nil {
+					return e.CancelOnNodes(*others, request, a.steering(), a.receiptsAsTheyArrive(stop, dryRun))
+				}
 				return e.Cancel(request, a.steering())
 			})
 		},
@@ -55,5 +59,6 @@ Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 	plan.add(flags, job.DefaultPlan().Grace)
 	plan.addNow()
 	stop.add(flags)
+	nodes.add(flags)
 	return cmd
 }

@@ -3,11 +3,15 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/quench-run/quench/internal/engine"
 	"github.com/quench-run/quench/internal/report"
 )
 
 func (a *app) gpuCommand() *cobra.Command {
-	var asJSON bool
+	var (
+		nodes  nodeFlags
+		asJSON bool
+	)
 	cmd := &cobra.Command{
 		Use:     "gpu",
 		Short:   "Show who holds each GPU, and how to stop the leftovers",
@@ -16,20 +20,15 @@ func (a *app) gpuCommand() *cobra.Command {
 what nvidia-smi hides. Exit 1 means that a driver failed or did not answer.`,
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			e, err := a.open()
-			if err != nil {
-				return err
-			}
-			devices, failures, err := e.GPUs()
-			if err != nil {
-				return err
-			}
-			if len(failures) > 0 {
-				a.code = exitFailed
-			}
-			return show(a, asJSON, report.GPUs(e.Host(), devices, failures))
+			return gather(a, nodes, engine.NodeRequest{GPUs: true}, asJSON, listGPUs)
 		},
 	}
 	addJSON(cmd.Flags(), &asJSON)
+	nodes.add(cmd.Flags())
 	return cmd
+}
+
+func listGPUs(e *engine.Engine) (report.GPUList, error) {
+	devices, failures, err := e.GPUs()
+	return report.GPUs(e.Host(), devices, failures), err
 }

@@ -10,6 +10,7 @@ import (
 func (a *app) lsCommand() *cobra.Command {
 	var (
 		request engine.ListRequest
+		nodes   nodeFlags
 		asJSON  bool
 	)
 	cmd := &cobra.Command{
@@ -18,21 +19,21 @@ func (a *app) lsCommand() *cobra.Command {
 		Example: "  quench ls\n  quench ls -a --json",
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			e, err := a.open()
-			if err != nil {
-				return err
-			}
-			jobs, err := e.List(request)
-			if err != nil {
-				return err
-			}
-			return show(a, asJSON, report.List(jobs))
+			return gather(a, nodes, engine.NodeRequest{List: &request}, asJSON, listJobs(request))
 		},
 	}
 	cmd.Flags().BoolVarP(&request.Ended, "all", "a", false, "list ended runs too")
 	cmd.Flags().StringVar(&request.User, "user", "", "list the jobs of this `user`, or of \"all\" (default: mine; for root, all)")
 	addJSON(cmd.Flags(), &asJSON)
+	nodes.add(cmd.Flags())
 	return cmd
+}
+
+func listJobs(request engine.ListRequest) func(*engine.Engine) (report.JobList, error) {
+	return func(e *engine.Engine) (report.JobList, error) {
+		jobs, err := e.List(request)
+		return report.List(jobs), err
+	}
 }
 
 func (a *app) showCommand() *cobra.Command {

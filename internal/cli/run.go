@@ -16,6 +16,7 @@ import (
 
 type runOptions struct {
 	spec                                launch.Spec
+	nodes                               nodeFlags
 	plan                                planFlags
 	teardown, as                        string
 	teardownTimeout, timeLimit, waitGPU config.Duration
@@ -33,10 +34,11 @@ Otherwise: 143 cancelled; 124 a time limit, stall or error line; 125 quench
 failed, or a job that exited 0 left something behind; 126 cannot execute;
 127 not found.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			e, err := a.open()
+			e, nodes, err := a.openFleet(o.nodes)
 			if err != nil {
 				return err
 			}
+			o.spec.Nodes = nodes
 			if err := o.complete(cmd.Flags(), args, e, a.config); err != nil {
 				return err
 			}
@@ -59,6 +61,7 @@ failed, or a job that exited 0 left something behind; 126 cannot execute;
 	flags.BoolVar(&o.spec.DieWithParent, "die-with-parent", false, "stop the job when the process that started quench exits")
 	flags.IntVar(&o.trackGID, "track-gid", 0, "give the job this unused `group`, which it cannot drop (root)")
 	flags.StringVar(&o.as, "as", "", "run the job as this otherwise idle `account`, and stop all that it runs (root)")
+	o.nodes.add(flags)
 	return cmd
 }
 

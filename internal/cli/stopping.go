@@ -66,8 +66,18 @@ func (a *app) printReceipt(receipt job.Receipt, asJSON bool) error {
 	if asJSON {
 		return report.JSON(a.out, receipt)
 	}
-	report.Receipt(a.out, receipt)
+	if len(receipt.Nodes) > 0 && a.nodesShown {
+		report.Overall(a.out, receipt)
+	} else {
+		report.Receipt(a.out, receipt)
+	}
 	return nil
+}
+
+// receiptsAsTheyArrive prints each node's receipt, unless it is only for the question.
+func (a *app) receiptsAsTheyArrive(f stopFlags, dryRun bool) func(job.NodeResult, job.Receipt) {
+	a.nodesShown = true
+	return a.asNodesArrive(f.json || dryRun && !f.dryRun, func(r job.Receipt) { report.Lines(a.out, r) })
 }
 
 // confirm shows a plan and returns nil if the user agrees to it.

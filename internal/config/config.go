@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -17,12 +16,12 @@ import (
 
 	"github.com/quench-run/quench/internal/bounded"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/textfile"
 )
 
 const (
 	systemFile = "/etc/quench/config.toml"
 	maxSize    = 1 << 20
-	readLimit  = 2 * time.Second
 )
 
 // ErrUnreachable means that a file could not be looked at, as on a dead mount.
@@ -104,7 +103,7 @@ func userFile() string {
 }
 
 func (c *Config) read(path string) error {
-	data, err := ReadFile(path, maxSize)
+	data, err := textfile.Read(path, maxSize)
 	if err == nil {
 		err = c.parse(data)
 	}
@@ -128,24 +127,4 @@ func (c *Config) parse(data []byte) error {
 		return fmt.Errorf("line %d: %s", line, strings.TrimPrefix(bad.Error(), "toml: "))
 	}
 	return err
-}
-
-// ReadFile reads a text file that a user wrote, within a deadline and a size.
-// It returns UTF-8 without a byte order mark.
-func ReadFile(path string, limit int64) ([]byte, error) {
-	data, err := bounded.Call(new(bounded.Gate), readLimit, func() ([]byte, error) {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		return io.ReadAll(io.LimitReader(file, limit+1))
-	})
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, pathErr.Err // the caller names the file
-	}
-	if int64(len(data)) > limit {
-		return nil, fmt.Errorf("larger than the limit of %d MiB", limit>>20)
-	}
-	return toUTF8(data), err
 }

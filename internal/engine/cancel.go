@@ -24,7 +24,10 @@ type Selection struct {
 	GID     *int    `json:"gid,omitempty"`
 	Account *string `json:"account,omitempty"`
 	GPU     *string `json:"gpu,omitempty"`
-	All     bool    `json:"all,omitempty"`
+	// Text is a substring of the command line, and Ezpz all that ezpz launched.
+	Text *string `json:"text,omitempty"`
+	Ezpz bool    `json:"ezpz,omitempty"`
+	All  bool    `json:"all,omitempty"`
 	// User is whose jobs: a name, a UID, "all", or "" for the caller.
 	User string `json:"user,omitempty"`
 }
@@ -33,7 +36,7 @@ type Selection struct {
 func (s Selection) Broad() bool { return s.broadCount() > 0 }
 
 func (s Selection) broadCount() (n int) {
-	for _, given := range []bool{s.Env != nil, s.GID != nil, s.Account != nil, s.GPU != nil, s.All} {
+	for _, given := range []bool{s.Env != nil, s.GID != nil, s.Account != nil, s.GPU != nil, s.Text != nil, s.Ezpz, s.All} {
 		if given {
 			n++
 		}
@@ -55,6 +58,8 @@ func (s Selection) Check() error {
 		problem = "--pid must be above 1"
 	case s.Env != nil && (*s.Env == "" || strings.HasPrefix(*s.Env, "=") || strings.HasSuffix(*s.Env, "=") && strings.Count(*s.Env, "=") == 1):
 		problem = "--env takes KEY or KEY=VALUE, and neither may be empty"
+	case s.Text != nil && strings.TrimSpace(*s.Text) == "":
+		problem = "STRING is empty, and would match everything"
 	case s.GID != nil && *s.GID <= 0:
 		problem = "--gid must be above 0"
 	case s.Account != nil && *s.Account == "" || s.GPU != nil && *s.GPU == "":
@@ -73,6 +78,10 @@ type Request struct {
 	// Only, unless nil, holds the jobs of the plan that the user agreed to. One
 	// that has started since is not taken.
 	Only []string `json:"only"`
+	// InFleet means that other nodes get the same request.
+	InFleet bool `json:"in_fleet,omitempty"`
+	// RanksOnly means that the run's own keeper asks, and will do the teardown.
+	RanksOnly bool `json:"ranks_only,omitempty"`
 }
 
 // NotFoundError is a name that no job has.
@@ -94,7 +103,7 @@ func (e *Engine) Cancel(request Request, steering job.Steering) (job.Receipt, er
 	if err != nil {
 		return job.Receipt{}, err
 	}
-	c := cancelling{override: request.Override, steering: steering, dryRun: request.DryRun, only: request.Only}
+	c := cancelling{override: request.Override, steering: steering, dryRun: request.DryRun, only: request.Only, inFleet: request.InFleet, ranksOnly: request.RanksOnly}
 	if request.GPU != nil {
 		return e.cancelGPU(*request.GPU, users, c)
 	}
@@ -146,6 +155,10 @@ func (e *Engine) resolve(request Request, users job.Users, receipt *job.Receipt)
 	case request.Env != nil:
 		key, value, hasValue := strings.Cut(*request.Env, "=")
 		add("env:"+*request.Env, attribute.EnvRule{Key: key, Value: value, AnyValue: !hasValue}, users)
+	case request.Text != nil:
+		add("text:"+*request.Text, attribute.TextRule(*request.Text), users)
+	case request.Ezpz:
+		add(string(job.KindEzpz), attribute.EnvRule{Key: attribute.EzpzVar, AnyValue: true}, users)
 	case request.GID != nil:
 		add("gid:"+strconv.Itoa(*request.GID), attribute.GIDRule(*request.GID), anyone)
 	case request.Account != nil:

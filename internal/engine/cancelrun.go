@@ -32,6 +32,8 @@ type cancelling struct {
 	reason job.Reason
 	// only, unless nil, holds the ids of the jobs that the user has agreed to.
 	only []string
+	// inFleet and ranksOnly are as in Request.
+	inFleet, ranksOnly bool
 	// wedged means that the supervisor has been asked, and did not answer.
 	wedged bool
 }
@@ -57,7 +59,7 @@ func (e *Engine) address(uid int, nameHash uint32) control.Address {
 // guard answers in its place.
 func (e *Engine) ask(a control.Address, request control.Request, c cancelling) (receipt job.Receipt, err error) {
 	// A teardown that cancels its own run would wait for itself.
-	if hookOf := job.RunID(os.Getenv(job.HookVar)); c.dryRun || hookOf != "" && job.NameHash(hookOf.Name()) == a.NameHash {
+	if hookOf := job.RunID(os.Getenv(job.HookVar)); c.dryRun || c.ranksOnly || hookOf != "" && job.NameHash(hookOf.Name()) == a.NameHash {
 		return receipt, control.ErrNobody
 	}
 	request.Cancel, request.Override = c.ending().Reason, c.override
@@ -142,7 +144,7 @@ func (e *Engine) takeOver(runs []*sighted, c cancelling) []job.Receipt {
 			plan = v.run.Plan
 		}
 		t := e.runTarget(v.id(), v.run, v.tag, plan.With(c.override))
-		if !c.dryRun && job.RunID(os.Getenv(job.HookVar)).Tag() != v.tag {
+		if !c.dryRun && !c.ranksOnly && job.RunID(os.Getenv(job.HookVar)).Tag() != v.tag {
 			t.after = e.beginTakeOver(v, &t, c)
 		}
 		targets = append(targets, t)
@@ -168,8 +170,19 @@ func (e *Engine) beginTakeOver(v *sighted, t *target, c cancelling) func(*job.Re
 			intent.Go(func() { e.warn(v.store.Save(run)) })
 		}
 	}
+	here, everywhere := make(chan job.Receipt), make(chan job.Receipt)
+	clears := ours && leading && v.run.UID == e.uid
+	if run, plan := v.run, t.plan; clears {
+		go func() { everywhere <- e.stopRun(run, plan, c.steering, func() job.Receipt { return <-here }) }()
+	}
 	return func(r *job.Receipt) {
 		defer release()
+		if clears {
+			here <- *r
+			*r = <-everywhere
+		} else if ours && leading && v.run.Nodes != nil {
+			r.Lower(job.Unverified, "the other nodes of "+v.id()+" were not cleared, since only its owner logs in to them; add --hostfile")
+		}
 		intent.Wait()
 		for deadline := time.Now().Add(keeperWait); !leading && time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
 			var free func()
@@ -182,7 +195,7 @@ func (e *Engine) beginTakeOver(v *sighted, t *target, c cancelling) func(*job.Re
 		if ours {
 			e.concludeOrphan(v, r, c.steering)
 		} else {
-			e.noteUnconcluded(v, r)
+			e.noteUnconcluded(v, r, c.inFleet)
 		}
 	}
 }
@@ -218,33 +231,34 @@ func (e *Engine) concludeOrphan(v *sighted, r *job.Receipt, steering job.Steerin
 
 // noteUnconcluded finishes the receipt of a run that is over, or is not this
 // machine's to conclude.
-func (e *Engine) noteUnconcluded(v *sighted, r *job.Receipt) {
+func (e *Engine) noteUnconcluded(v *sighted, r *job.Receipt, inFleet bool) {
 	switch run := v.run; {
 	case !v.recorded:
 	case run.Closed:
 		r.Jobs[0].Teardown = run.Teardown
-		if len(r.Stopped) == 0 {
+		if len(r.Stopped) == 0 && (!inFleet || run.Host == e.place.Host) {
 			r.Notes = append(r.Notes, fmt.Sprintf("%s had already ended (%s, exit %d)", run.ID.Name(), run.Ending.Reason, run.Ending.ExitCode))
 		}
 		// A GPU has just been verified again. A container never can be.
 		if run.GPU != nil && r.Unreleased == nil {
 			run.GPU, run.Receipt.Outcome, run.Receipt.GPUFreed, run.Receipt.Notes = nil, r.Outcome, r.GPUFreed, r.Notes
 			e.warn(v.store.Save(run))
-		} else if run.GPU == nil && run.Place == e.place && run.Receipt.Outcome == job.Unverified {
-			for _, note := range run.Receipt.Notes {
+		} else if run.GPU == nil && !inFleet && run.Place == e.place && run.Receipt.Outcome == job.Unverified {
+			for _, note := range slices.Concat(run.Receipt.Notes, run.Receipt.Errors) {
 				r.Lower(job.Unverified, note)
 			}
 		}
+	case run.Host == e.place.Host:
+		r.Lower(job.Unverified, run.ID.Name()+" began in another PID namespace, such as a container's; cancel it there")
+	case inFleet: // whoever asked knows whether that host is among the nodes
+		r.Jobs[0].BeganOn = run.Host
 	default:
-		r.Fail(livesElsewhere(run, e.place))
+		r.Fail(runsOn(run.ID, run.Host))
 		r.Outcome = r.Outcome.Worse(job.Unverified)
 	}
 	r.Jobs[0].Outcome = r.Outcome
 }
 
-func livesElsewhere(run job.Run, here job.Place) error {
-	if run.Host == here.Host {
-		return fmt.Errorf("%s began in another PID namespace, such as a container's; cancel it there", run.ID.Name())
-	}
-	return fmt.Errorf("%s runs on %s; cancel it there: ssh %[2]s quench cancel %[1]s", run.ID.Name(), run.Host)
+func runsOn(id job.RunID, host string) error {
+	return fmt.Errorf("%s runs on %s; cancel it there: ssh %[2]s quench cancel %[1]s", id.Name(), host)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"time"
 
@@ -41,7 +42,7 @@ func (e *Engine) conclude(store *records.Store, given launch.Conclusion, keeper 
 	}
 	run.GPU = receipt.Unreleased
 	var claimant job.ID
-	if run.Closed = len(receipt.Survivors) == 0; run.Closed {
+	if run.Closed = !slices.ContainsFunc(receipt.Survivors, func(s job.Survivor) bool { return s.Host == "" }); run.Closed {
 		c.releaseLayers()
 		claimant = c.teardown()
 	} else if run.Teardown != nil {

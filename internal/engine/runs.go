@@ -76,7 +76,7 @@ func (e *Engine) loadRuns(q records.Query) []job.Run {
 // powers that its owner does not have.
 func (e *Engine) sanitised(run job.Run) job.Run {
 	if run.Place != e.place {
-		run.Supervisor, run.Guard, run.Main, run.Cgroup = job.ID{}, job.ID{}, job.ID{}, ""
+		run.Supervisor, run.Guard, run.Main, run.Cgroup, run.Nodes = job.ID{}, job.ID{}, job.ID{}, "", nil
 	}
 	// After a run, its group or account is free for others to use.
 	if run.UID != 0 || run.Closed || run.Place != e.place {

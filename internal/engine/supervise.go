@@ -49,7 +49,7 @@ func (s services) AwaitExit(id job.ID) {
 
 func (s services) Stop(run job.Run, plan job.Plan, steering job.Steering) job.Receipt {
 	t := s.e.runTarget(string(run.ID), run, run.ID.Tag(), plan)
-	return s.e.stopAll([]target{t}, steering, false)[0]
+	return s.e.stopRun(run, plan, steering, func() job.Receipt { return s.e.stopAll([]target{t}, steering, false)[0] })
 }
 
 // Admit refuses a name whose last run left processes behind, and a group or

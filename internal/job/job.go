@@ -11,6 +11,7 @@ type Kind string
 // The kinds of owner that quench itself knows. Authorities add their own.
 const (
 	KindRun    Kind = "run"
+	KindEzpz   Kind = "ezpz"
 	KindNobody Kind = "nobody"
 )
 

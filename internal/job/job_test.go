@@ -37,7 +37,7 @@ func TestParseSignal(t *testing.T) {
 func TestStagesImportJobAndNotEachOther(t *testing.T) {
 	const internal = "github.com/quench-run/quench/internal/"
 	// Plumbing, which knows nothing of the pipeline.
-	common := []string{"job", "child", "bounded", "cgroup", "control"}
+	common := []string{"job", "child", "bounded", "cgroup", "control", "textfile"}
 	err := filepath.WalkDir("..", func(dir string, entry fs.DirEntry, err error) error {
 		stage, _, _ := strings.Cut(strings.TrimPrefix(dir, "../"), "/")
 		if err != nil || !entry.IsDir() {

@@ -95,6 +95,11 @@ type Override struct {
 	IncludeShared bool           `json:"include_shared,omitempty"`
 }
 
+// Override returns the override that turns any plan into p.
+func (p Plan) Override() Override {
+	return Override{Signal: &p.Signal, Grace: &p.Grace, Timeout: &p.Timeout, IncludeShared: p.IncludeShared}
+}
+
 // With returns p with the parts that o gives replaced.
 func (p Plan) With(o Override) Plan {
 	if o.Signal != nil {

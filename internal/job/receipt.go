@@ -74,17 +74,20 @@ type Result struct {
 	Host     string    `json:"host,omitempty"`
 	Outcome  Outcome   `json:"outcome"`
 	Teardown *Teardown `json:"teardown,omitempty"`
+	// BeganOn is the host of a run's supervisor, if that is another.
+	BeganOn string `json:"began_on,omitempty"`
 }
 
 // Receipt is what a stop did and saw.
 type Receipt struct {
 	Outcome Outcome `json:"outcome"`
 	// GPUFreed is nil when a device was held and the amount is unknown.
-	GPUFreed  *int64     `json:"gpu_freed_bytes"`
-	Stopped   []Stopped  `json:"stopped"`
-	Survivors []Survivor `json:"survivors"`
-	Spared    []Spared   `json:"spared"`
-	Jobs      []Result   `json:"jobs"`
+	GPUFreed  *int64       `json:"gpu_freed_bytes"`
+	Stopped   []Stopped    `json:"stopped"`
+	Survivors []Survivor   `json:"survivors"`
+	Spared    []Spared     `json:"spared"`
+	Jobs      []Result     `json:"jobs"`
+	Nodes     []NodeResult `json:"nodes,omitempty"`
 	// Notes explain the outcome and say what to do next.
 	Notes []string `json:"notes"`
 	// Errors are the steps that failed.
@@ -121,6 +124,7 @@ func (r *Receipt) Merge(other Receipt) {
 	r.Survivors = append(r.Survivors, other.Survivors...)
 	r.Spared = append(r.Spared, other.Spared...)
 	r.Jobs = append(r.Jobs, other.Jobs...)
+	r.Nodes = append(r.Nodes, other.Nodes...)
 	r.Notes = Union(r.Notes, other.Notes)
 	r.Errors = Union(r.Errors, other.Errors)
 }

@@ -93,6 +93,8 @@ type Run struct {
 	TrackGID   *int    `json:"track_gid,omitempty"`
 	AccountUID *int    `json:"account_uid,omitempty"`
 
+	// Nodes, if set, are cleared too when the run ends.
+	Nodes *Nodes `json:"nodes,omitempty"`
 	// GPU is what the job was last seen to hold, until that is verified free.
 	GPU *GPUClaim `json:"gpu,omitempty"`
 

@@ -31,6 +31,7 @@ type Spec struct {
 
 	Interactive, Detach, DieWithParent bool
 
+	Nodes    *job.Nodes
 	TrackGID *int
 	As       *job.Account
 }

@@ -47,7 +47,7 @@ func Supervise(env Env, spec Spec) (int, error) {
 	s := &supervisor{spec: spec, launcher: launcher, terminal: openTerminal()}
 	s.keeper = newKeeper(env, job.Run{
 		ID: id, Place: env.Place(), UID: os.Geteuid(), Command: spec.Command, Dir: dir,
-		Started: time.Now(), Plan: spec.Plan, Teardown: spec.Teardown, TrackGID: spec.TrackGID,
+		Started: time.Now(), Plan: spec.Plan, Teardown: spec.Teardown, TrackGID: spec.TrackGID, Nodes: spec.Nodes,
 	})
 	if err := s.prepare(); err != nil {
 		s.launcher.answer(started{Code: job.ExitFailed, Error: err.Error()})

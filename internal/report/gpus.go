@@ -75,6 +75,20 @@ func GPUs(host string, devices []job.Occupancy, failures []error) GPUList {
 	return list
 }
 
+// With adds one node's devices.
+func (l GPUList) With(other GPUList, node job.NodeResult) GPUList {
+	for _, command := range other.Commands {
+		if !node.Local {
+			command = "ssh " + node.Host + " " + job.ShellQuote(command)
+		}
+		l.Commands = append(l.Commands, command)
+	}
+	return GPUList{GPUs: append(nonNil(l.GPUs), other.GPUs...), Commands: nonNil(l.Commands), Errors: nonNil(withNode(l.Errors, other.Errors, node))}
+}
+
+// Failed reports whether a driver or a node did not answer.
+func (l GPUList) Failed() bool { return len(l.Errors) > 0 }
+
 func holderRow(h job.Holder) HolderRow {
 	row := HolderRow{
 		PID: h.PID, User: h.User, Verdict: job.Wanted, System: h.System, Started: h.Started,
@@ -111,11 +125,7 @@ func (l GPUList) Text(w io.Writer) {
 	if len(l.GPUs) == 0 {
 		fmt.Fprintln(w, "no GPUs")
 	}
-	hosts := slices.ContainsFunc(l.GPUs, func(g GPURow) bool { return g.Host != l.GPUs[0].Host })
 	for _, g := range l.GPUs {
-		if hosts {
-			fmt.Fprintf(w, "[%s] ", Escape(g.Host))
-		}
 		g.text(w)
 	}
 	for _, failure := range l.Errors {

@@ -12,6 +12,34 @@ import (
 // JobList is what `ls --json` prints.
 type JobList struct {
 	Jobs []JobRow `json:"jobs"`
+	// Errors are the nodes that could not be asked.
+	Errors []string `json:"errors,omitempty"`
+}
+
+// With adds one node's list.
+func (l JobList) With(other JobList, node job.NodeResult) JobList {
+	return JobList{Jobs: append(nonNil(l.Jobs), other.Jobs...), Errors: withNode(l.Errors, nil, node)}
+}
+
+// Failed reports whether the list may be incomplete.
+func (l JobList) Failed() bool { return len(l.Errors) > 0 }
+
+func nonNil[T any](items []T) []T {
+	if items == nil {
+		return []T{}
+	}
+	return items
+}
+
+// withNode adds a node's errors to all, or why it could not be asked.
+func withNode(all, its []string, node job.NodeResult) []string {
+	if node.Error != "" {
+		its = []string{node.Error}
+	}
+	for _, text := range its {
+		all = append(all, node.Host+": "+text)
+	}
+	return all
 }
 
 // JobRow is one job in a list.

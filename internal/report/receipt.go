@@ -16,6 +16,23 @@ const shortList = 10
 // Receipt writes a receipt. A plan lists every process, since the user is
 // about to agree to it.
 func Receipt(w io.Writer, r job.Receipt) {
+	Lines(w, r)
+	fmt.Fprintln(w, Summary(r))
+}
+
+// Overall ends a receipt whose nodes have been written one by one.
+func Overall(w io.Writer, r job.Receipt) {
+	for _, failure := range r.Errors {
+		if !slices.ContainsFunc(r.Nodes, func(node job.NodeResult) bool { return strings.HasPrefix(failure, node.Host+": ") }) {
+			fmt.Fprintf(w, "  error: %s\n", Escape(failure))
+		}
+	}
+	FailedNodes(w, r.Nodes)
+	fmt.Fprintln(w, Summary(r))
+}
+
+// Lines writes a receipt without its summary.
+func Lines(w io.Writer, r job.Receipt) {
 	verb, shown := "stopped", r.Stopped[:min(len(r.Stopped), shortList)]
 	if r.Outcome == job.Planned {
 		verb, shown = "would stop", r.Stopped
@@ -31,7 +48,6 @@ func Receipt(w io.Writer, r job.Receipt) {
 		fmt.Fprintf(w, "  ... and %d more; --json lists them all\n", more)
 	}
 	Remarks(w, r)
-	fmt.Fprintln(w, Summary(r))
 }
 
 func ended(by job.Signal) string {
@@ -51,9 +67,14 @@ func pid(e job.Entry) string {
 // Remarks writes all of a receipt that is not a stopped process.
 func Remarks(w io.Writer, r job.Receipt) {
 	for _, p := range r.Survivors {
-		fmt.Fprintf(w, "  SURVIVED %s (%s): %s\n", pid(p.Entry), Escape(p.Reason), Cut(p.Command, commandWidth))
+		fmt.Fprintf(w, "  SURVIVED %s: %s\n", pid(p.Entry), Cut(p.Command, commandWidth))
+		survivor(w, p)
 	}
 	remarks(w, r)
+}
+
+func survivor(w io.Writer, p job.Survivor) {
+	fmt.Fprintf(w, "    %s\n", Escape(p.Reason))
 }
 
 func remarks(w io.Writer, r job.Receipt) {
@@ -75,6 +96,9 @@ func Summary(r job.Receipt) string {
 		parts[0] = processes(len(r.Stopped)) + " would be stopped"
 	} else if len(r.Stopped) == 0 {
 		parts[0] = "no process to stop"
+	}
+	if len(r.Nodes) > 1 {
+		parts[0] += fmt.Sprintf(" on %d nodes", len(r.Nodes))
 	}
 	if len(r.Survivors) > 0 {
 		parts = append(parts, fmt.Sprintf("%d still alive", len(r.Survivors)))

@@ -78,12 +78,6 @@ func (t *Table) Identify(pid int) (job.ID, bool) {
 	return job.ID{PID: pid, Start: s.start}, ok && s.alive()
 }
 
-// Alive reports whether this very process still has a live thread.
-func (t *Table) Alive(id job.ID) bool {
-	now, ok := t.Identify(id.PID)
-	return ok && now == id
-}
-
 // Hidden reports whether pid exists but /proc does not show it, as under hidepid.
 func (t *Table) Hidden(pid int) bool {
 	return unix.Faccessat(t.root, at(pid, "stat"), unix.R_OK, 0) != nil && exists(pid)
@@ -94,11 +88,6 @@ func (t *Table) Leader(tid int) int {
 	r := t.reader()
 	defer r.release()
 	return r.leader(tid)
-}
-
-// Read returns all about one live process, or nil.
-func (t *Table) Read(pid int) *job.Process {
-	return t.ReadAll([]int{pid}, job.Interest{Full: true})[pid]
 }
 
 // ReadAll returns the live ones among these processes, in the detail that want asks for.

@@ -5,6 +5,7 @@ package proc
 
 import (
 	"bytes"
+	"encoding/binary"
 	"strings"
 
 	"github.com/quench-run/quench/internal/job"
@@ -24,4 +25,26 @@ func splitArgs(raw []byte) []string {
 		return nil
 	}
 	return strings.Split(string(raw), "\x00")
+}
+
+// parseProcArgs reads macOS's kern.procargs2: a count, the executable's path,
+// padding, and then the arguments, followed by the environment.
+func parseProcArgs(raw []byte) []string {
+	if len(raw) < 4 {
+		return nil
+	}
+	_, rest, _ := bytes.Cut(raw[4:], []byte{0})
+	words := splitArgs(bytes.TrimLeft(rest, "\x00"))
+	return words[:min(len(words), int(binary.LittleEndian.Uint32(raw)))]
+}
+
+// Alive reports whether this very process still has a live thread.
+func (t *Table) Alive(id job.ID) bool {
+	now, ok := t.Identify(id.PID)
+	return ok && now == id
+}
+
+// Read returns all about one live process, or nil.
+func (t *Table) Read(pid int) *job.Process {
+	return t.ReadAll([]int{pid}, job.Interest{Full: true})[pid]
 }

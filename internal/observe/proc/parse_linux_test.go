@@ -54,3 +54,9 @@ func TestADefunctLeaderWithAThreadIsAlive(t *testing.T) {
 		t.Error("a zombie is alive exactly when another thread is")
 	}
 }
+
+func TestMacOSArguments(t *testing.T) {
+	if got := parseProcArgs([]byte("\x02\x00\x00\x00/bin/python\x00\x00\x00python\x00a b\x00SECRET=1\x00")); !slices.Equal(got, []string{"python", "a b"}) {
+		t.Errorf("got %q", got)
+	}
+}

@@ -1,0 +1,85 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quench-run/quench/internal/engine"
+	"github.com/quench-run/quench/internal/fleet"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/report"
+)
+
+// killGrace is ezpz's.
+const killGrace = 3 * time.Second
+
+func (a *app) killCommand() *cobra.Command {
+	var (
+		request engine.Request
+		plan    planFlags
+		nodes   nodeFlags
+		asJSON  bool
+	)
+	cmd := &cobra.Command{
+		Use:     "kill [STRING]",
+		Short:   "Stop my processes whose command line contains STRING; a drop-in for ezpz kill",
+		Example: "  quench kill train.py --dry-run\n  quench kill --all-nodes",
+		Long: `Without STRING it takes what ezpz launched. Descendants of a match go with it.
+Your own shell, editors, pagers, tail and grep are spared. It never asks.`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			if request.Ezpz = len(args) == 0; !request.Ezpz {
+				request.Text = &args[0]
+			}
+			if request.Override = plan.override(); request.Override.Grace == nil {
+				request.Override.Grace = new(killGrace)
+			}
+			if err := request.Check(); err != nil {
+				return err
+			}
+			e, others, err := a.openFleet(nodes)
+			if errors.Is(err, fleet.ErrNoNodes) && !asJSON {
+				fmt.Fprintf(a.out, "  %v\n", fleet.ErrNoNodes)
+			}
+			if err != nil {
+				return err
+			}
+			outliveTerminal()
+			return a.kill(e, others, request, asJSON)
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&request.DryRun, "dry-run", false, "list the matches, and stop nothing")
+	flags.StringVar(&request.User, "user", "", "take the processes of this `user`, or of \"all\" (root)")
+	addJSON(flags, &asJSON)
+	plan.add(flags, killGrace)
+	plan.addNow()
+	nodes.add(flags)
+	return cmd
+}
+
+func (a *app) kill(e *engine.Engine, others *job.Nodes, request engine.Request, asJSON bool) (err error) {
+	var receipt job.Receipt
+	if others == nil {
+		receipt, err = e.Cancel(request, a.steering())
+	} else {
+		receipt, err = e.CancelOnNodes(*others, request, a.steering(), a.asNodesArrive(asJSON, func(r job.Receipt) { report.Kill(a.out, r, "no matches") }))
+	}
+	switch {
+	case err != nil:
+		return err
+	case asJSON:
+		return a.printReceipt(receipt, true)
+	case others == nil:
+		report.Kill(a.out, receipt, report.NothingToKill(request.Text, e.Host()))
+	default:
+		report.FailedNodes(a.out, receipt.Nodes)
+	}
+	if !receipt.OK() {
+		a.code = exitFailed
+	}
+	return nil
+}

@@ -1,0 +1,176 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/quench-run/quench/internal/config"
+	"github.com/quench-run/quench/internal/engine"
+	"github.com/quench-run/quench/internal/fleet"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/report"
+)
+
+// nodeFlags widen a command to other nodes.
+type nodeFlags struct {
+	flags         *pflag.FlagSet
+	all           bool
+	hostfile, via string
+	fanout        int
+	connect       config.Duration
+}
+
+func (n *nodeFlags) add(flags *pflag.FlagSet) {
+	n.flags, n.connect.Duration = flags, 10*time.Second
+	flags.BoolVar(&n.all, "all-nodes", false, "also on every other node of this PBS or Slurm allocation")
+	flags.StringVar(&n.hostfile, "hostfile", "", "also on every node in this `file`")
+	flags.StringVar(&n.via, "via", "", "reach nodes by `ssh or srun` (default: ssh, and srun where that is refused)")
+	flags.IntVar(&n.fanout, "fanout", 16, "how many connections to set up at once")
+	flags.Var(&n.connect, "connect-timeout", "how long a node may stay silent")
+}
+
+func (n *nodeFlags) wanted() bool { return n.all || n.flags.Changed("hostfile") }
+
+func (n *nodeFlags) options() (o engine.NodeOptions, err error) {
+	o = engine.NodeOptions{Hostfile: n.hostfile, Nodes: job.Nodes{Via: job.Transport(n.via), Fanout: n.fanout, ConnectTimeout: n.connect.Duration}}
+	switch {
+	case n.flags.Changed("hostfile") && n.hostfile == "":
+		err = errors.New("--hostfile is empty")
+	case !slices.Contains([]job.Transport{"", job.ViaSSH, job.ViaSrun}, o.Via):
+		err = fmt.Errorf("--via %q is neither ssh nor srun", n.via)
+	case n.fanout < 1 || n.fanout > fleet.MaxHosts || n.connect.Duration == 0:
+		err = errors.New("--fanout and --connect-timeout must be above 0")
+	default:
+		return o, nil
+	}
+	return o, engine.Usage(err)
+}
+
+// openFleet is open, and also finds the other nodes if they were asked for.
+func (a *app) openFleet(n nodeFlags) (*engine.Engine, *job.Nodes, error) {
+	o, err := n.options()
+	if err != nil {
+		return nil, nil, err
+	}
+	e, err := a.open()
+	if err != nil || !n.wanted() {
+		return e, nil, err
+	}
+	nodes, err := e.Nodes(o)
+	return e, nodes, err
+}
+
+// asNodesArrive returns what prints each node's receipt, or nil for JSON.
+func (a *app) asNodesArrive(asJSON bool, body func(job.Receipt)) func(job.NodeResult, job.Receipt) {
+	if asJSON {
+		return nil
+	}
+	return func(node job.NodeResult, r job.Receipt) {
+		a.console.Flush()
+		if report.Node(a.out, node) {
+			body(r)
+		}
+		_ = a.out.Flush() // a failure is reported by the last flush
+	}
+}
+
+// listing is a report that can be gathered from many nodes.
+type listing[T any] interface {
+	texter
+	// With adds one node's report, which is empty if that node failed.
+	With(other T, node job.NodeResult) T
+	// Failed reports whether the command should exit with 1.
+	Failed() bool
+}
+
+// gather runs a command that only looks: here, and on other nodes if there are any.
+func gather[T listing[T]](a *app, n nodeFlags, request engine.NodeRequest, asJSON bool, look func(*engine.Engine) (T, error)) error {
+	e, nodes, err := a.openFleet(n)
+	if err != nil {
+		return err
+	}
+	var all T
+	if nodes == nil {
+		if all, err = look(e); err != nil {
+			return err
+		}
+	} else {
+		request.DriverTimeout = a.driverTimeout.Duration
+		seen := map[job.Place]bool{}
+		e.OnNodes(*nodes, request, func() engine.NodeReply { return reply(e, look) }, a.steering(), func(answer engine.NodeAnswer) {
+			var one T
+			if answer.Error == "" {
+				if seen[answer.NodeReply.Place] {
+					return // another name for a node that has answered
+				}
+				seen[answer.NodeReply.Place] = true
+				if err := json.Unmarshal(answer.NodeReply.Report, &one); err != nil {
+					answer.Error = err.Error()
+				}
+			}
+			all = all.With(one, answer.NodeResult)
+			if arrived := a.asNodesArrive(asJSON, func(job.Receipt) { one.Text(a.out) }); arrived != nil {
+				arrived(answer.NodeResult, job.Receipt{})
+			}
+		})
+	}
+	if all.Failed() {
+		a.code = exitFailed
+	}
+	if nodes != nil && !asJSON {
+		return nil
+	}
+	return show(a, asJSON, all)
+}
+
+func reply[T any](e *engine.Engine, look func(*engine.Engine) (T, error)) engine.NodeReply {
+	r := engine.NodeReply{Place: e.Place()}
+	result, err := look(e)
+	if err == nil {
+		r.Report, err = json.Marshal(result)
+	}
+	if err != nil {
+		r.Error = err.Error()
+	}
+	return r
+}
+
+// node is the main function of a quench that another has started on this node.
+func (a *app) node() int {
+	outliveTerminal()
+	err := fleet.Serve(os.Stdin, os.Stdout, func(data []byte) []byte {
+		answer, _ := json.Marshal(a.serveNode(data)) // it holds only plain values
+		return answer
+	})
+	if err != nil {
+		a.console.Warn(err)
+		return exitFailed
+	}
+	return 0
+}
+
+func (a *app) serveNode(data []byte) engine.NodeReply {
+	request, err := engine.ParseNodeRequest(data)
+	if err != nil {
+		return engine.NodeReply{Error: err.Error()}
+	}
+	a.configPath, a.driverTimeout.Duration = os.Getenv("QUENCH_CONFIG"), request.DriverTimeout
+	e, err := a.open()
+	switch {
+	case err != nil:
+		return engine.NodeReply{Error: err.Error()}
+	case request.Cancel != nil:
+		return e.Reply(e.Cancel(*request.Cancel, job.Steering{}))
+	case request.List != nil:
+		return reply(e, listJobs(*request.List))
+	case request.GPUs:
+		return reply(e, listGPUs)
+	}
+	return engine.NodeReply{Error: "the request is empty"}
+}

@@ -1,0 +1,158 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/quench-run/quench/internal/child"
+)
+
+const schedulerLimit = 20 * time.Second
+
+// ErrNoNodes means that the source of nodes was there, and empty.
+var ErrNoNodes = errors.New("no worker nodes discovered")
+
+// Discovery finds the nodes of the caller's allocation.
+type Discovery struct {
+	Runner *child.Runner
+	// Host and User are the caller's.
+	Host, User string
+	Warn       func(error)
+}
+
+// Nodes returns the nodes from the first source that has any: the hostfile;
+// PBS_NODEFILE or HOSTFILE; PBS's spool; qstat; Slurm; this host alone.
+func (d Discovery) Nodes(hostfile string) ([]string, error) {
+	if hostfile != "" {
+		return orNoNodes(ReadHostfile(hostfile))
+	}
+	paths := []string{os.Getenv("PBS_NODEFILE"), os.Getenv("HOSTFILE")}
+	if id := os.Getenv("PBS_JOBID"); id != "" {
+		paths = append(paths, filepath.Join("/var/spool/pbs/aux", id), filepath.Join("/var/spool/PBS/aux", id))
+	}
+	for _, path := range paths {
+		// PBS keeps the file on the job's first node only.
+		if hosts, err := ReadHostfile(path); !errors.Is(err, fs.ErrNotExist) {
+			return orNoNodes(hosts, err)
+		}
+	}
+	for _, source := range []func() ([]string, error){d.fromQstat, d.fromSlurm} {
+		if hosts, err := source(); len(hosts) > 0 || err != nil {
+			return hosts, err
+		}
+	}
+	if cmp.Or(append(paths, os.Getenv("SLURM_JOB_ID"))...) != "" {
+		return nil, fmt.Errorf("%w: this looks like a scheduler's job, but its list of nodes cannot be read; give --hostfile", ErrNoNodes)
+	}
+	d.Warn(errors.New("no hostfile or allocation found, so only this node is covered; give --hostfile for more"))
+	return []string{d.Host}, nil
+}
+
+func orNoNodes(hosts []string, err error) ([]string, error) {
+	if err == nil && len(hosts) == 0 {
+		err = ErrNoNodes
+	}
+	return hosts, err
+}
+
+func (d Discovery) ask(args ...string) string {
+	out, _ := d.Runner.Output(context.Background(), child.Command{Args: args, Timeout: schedulerLimit}) // the next source is tried
+	return string(out)
+}
+
+// fromQstat finds the running PBS job that includes this host.
+func (d Discovery) fromQstat() ([]string, error) {
+	var mine []pbsJob
+	id, _, _ := strings.Cut(os.Getenv("PBS_JOBID"), ".")
+	for _, j := range parseQstat(d.ask("qstat", "-fn1wru", cmp.Or(os.Getenv("USER"), d.User))) {
+		// Ids in the table are cut short, so only the number is compared.
+		number, _, _ := strings.Cut(j.id, ".")
+		if number == id || id == "" && slices.ContainsFunc(j.hosts, func(host string) bool { return SameNode(host, d.Host) }) {
+			mine = append(mine, j)
+		}
+	}
+	switch len(mine) {
+	case 0:
+		return nil, nil
+	case 1:
+		return parseHostfile(strings.Join(mine[0].hosts, "\n"))
+	}
+	return nil, fmt.Errorf("the PBS jobs %s and %s both run here; set PBS_JOBID, or give --hostfile", mine[0].id, mine[1].id)
+}
+
+type pbsJob struct {
+	id    string
+	hosts []string
+}
+
+// parseQstat reads the running jobs from either form of answer: the table of
+// older versions, or the attributes that current OpenPBS prints.
+func parseQstat(text string) (jobs []pbsJob) {
+	var id, state string
+	add := func(execHost string) {
+		j := pbsJob{id: id}
+		for chunk := range strings.SplitSeq(execHost, "+") {
+			host, _, _ := strings.Cut(chunk, "/")
+			j.hosts = append(j.hosts, withoutSlots(host))
+		}
+		if state == "R" {
+			jobs = append(jobs, j)
+		}
+	}
+	for line := range strings.Lines(strings.ReplaceAll(text, "\n\t", "")) {
+		switch words := strings.Fields(line); {
+		case len(words) == 3 && words[0] == "Job":
+			id, state = words[2], ""
+		case len(words) == 3 && words[0] == "job_state":
+			state = words[2]
+		case len(words) == 3 && words[0] == "exec_host":
+			add(words[2])
+		case len(words) >= 12 && words[1] != "=":
+			id, state = words[0], words[len(words)-3]
+			add(words[len(words)-1])
+		}
+	}
+	return jobs
+}
+
+func (d Discovery) fromSlurm() ([]string, error) {
+	// Expanding here catches a bad list; scontrol exits 0 on one.
+	list := cmp.Or(os.Getenv("SLURM_JOB_NODELIST"), os.Getenv("SLURM_NODELIST"))
+	if list == "" {
+		list = d.ask("scontrol", "show", "hostnames")
+	}
+	if id := os.Getenv("SLURM_JOB_ID"); strings.TrimSpace(list) == "" && isNumber(id) { // an adopted ssh session
+		list = d.ask("squeue", "--noheader", "--all", "--jobs", id, "--format", "%N")
+	}
+	hosts, err := parseHostfile(list)
+	if err != nil {
+		return nil, fmt.Errorf("the list of Slurm nodes: %w", err)
+	}
+	return hosts, nil
+}
+
+// Remote returns the hosts that are not this machine.
+func (d Discovery) Remote(hosts []string) []string {
+	own := []string{d.Host, "localhost", "127.0.0.1", "::1"}
+	addresses, _ := net.InterfaceAddrs() // without them this node is reached by ssh too
+	for _, address := range addresses {
+		if network, ok := address.(*net.IPNet); ok && !network.IP.IsLoopback() {
+			own = append(own, network.IP.String())
+		}
+	}
+	var set hostSet
+	set.add(hosts...)
+	return slices.DeleteFunc(set.hosts, func(host string) bool {
+		user, _ := splitUser(host)
+		return (user == "" || user == d.User) && slices.ContainsFunc(own, func(name string) bool { return SameNode(host, name) })
+	})
+}

@@ -1,0 +1,215 @@
+// Package fleet carries one request to many nodes, over ssh or srun, and finds
+// out which nodes those are.
+package fleet
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/quench-run/quench/internal/child"
+	"github.com/quench-run/quench/internal/job"
+)
+
+const (
+	// slotLimit is how long a node that does not answer may keep the next from starting.
+	slotLimit = 3 * time.Second
+	// maxOpen bounds the connections that are waiting for a stop to finish.
+	maxOpen = 512
+	// sendLimit is the time allowed for the binary to reach a node.
+	sendLimit = 2 * time.Minute
+
+	exitSSHFailed = 255
+	exitTimedOut  = 124
+	exitNotFound  = 127
+)
+
+// Answer is what one node said, or why it did not.
+type Answer struct {
+	Host string
+	Data []byte
+	Err  error
+	// Code is the exit code of the transport, where that failed.
+	Code int
+}
+
+// Call is one request on its way to all nodes.
+type Call struct {
+	job.Nodes
+	Runner *child.Runner
+	// Request is one line. Limit is the longest that a node may work on it.
+	Request []byte
+	Limit   time.Duration
+	// Answer is called once for each host, one call at a time.
+	Answer func(Answer)
+
+	mu     sync.Mutex
+	binary func() ([]byte, error)
+}
+
+// Do returns when every node has answered or failed.
+//
+// Fanout limits how many connections are being set up, not how many are open:
+// a node gives up its slot as soon as it has begun, so the grace is paid once.
+func (c *Call) Do() {
+	c.binary = sync.OnceValues(readOwnBinary)
+	hosts := c.Hosts
+	if c.Via == job.ViaSrun && len(hosts) > 1 {
+		hosts = c.inOneStep(hosts)
+	}
+	slots, open := make(chan struct{}, c.Fanout), make(chan struct{}, max(c.Fanout, maxOpen))
+	var all sync.WaitGroup
+	for _, host := range hosts {
+		open <- struct{}{}
+		slots <- struct{}{}
+		release := sync.OnceFunc(func() { <-slots })
+		slow := time.AfterFunc(slotLimit, release)
+		all.Go(func() {
+			c.reach(host, release)
+			slow.Stop()
+			release()
+			<-open
+		})
+	}
+	all.Wait()
+}
+
+func (c *Call) answer(a Answer) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.Answer(a)
+}
+
+// inOneStep uses Slurm's own tree to reach all nodes, and returns those that it
+// did not: one node that is down fails the whole step.
+func (c *Call) inOneStep(hosts []string) (rest []string) {
+	o := c.attempt(hosts, c.srun(hosts, findScript), c.findInput(), 0, func() {})
+	for _, host := range hosts {
+		if !o.nodes[host].ended {
+			rest = append(rest, host)
+		}
+	}
+	return rest
+}
+
+// reach tries one node in every way there is.
+func (c *Call) reach(host string, started func()) {
+	hosts, transport := []string{host}, c.ssh
+	if c.Via == job.ViaSrun {
+		transport = c.srun
+	}
+	o := c.attempt(hosts, transport(hosts, findScript), c.findInput(), 0, started)
+	if refused := o.code == exitSSHFailed || o.code == exitNotFound; refused && c.Via == "" && c.SlurmJob != "" && !o.nodes[host].started {
+		transport = c.srun
+		sshErr := o.err
+		if o = c.attempt(hosts, transport(hosts, findScript), c.findInput(), 0, started); o.err != nil {
+			o.err = fmt.Errorf("%w; and through srun: %w", sshErr, o.err)
+		}
+	}
+	if system := o.nodes[host].missing; system != "" {
+		input, err := c.sendInput(system)
+		if o.err, o.code = err, exitNotFound; err == nil {
+			o = c.attempt(hosts, transport(hosts, sendScript), input, sendLimit, started)
+		}
+	}
+	if !o.nodes[host].ended {
+		c.answer(Answer{Host: host, Code: cmp.Or(o.code, 1), Err: cmp.Or(o.err, errors.New("the connection ended without an answer"))})
+	}
+}
+
+func (c *Call) ssh(hosts []string, script string) []string {
+	seconds := strconv.Itoa(int(max(c.ConnectTimeout.Round(time.Second).Seconds(), 1)))
+	return []string{"ssh", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=" + seconds, "--", hosts[0], "sh -c '" + script + "'"}
+}
+
+func (c *Call) srun(hosts []string, script string) []string {
+	count := strconv.Itoa(len(hosts))
+	return []string{
+		"srun", "--quiet", "--overlap", "--jobid=" + c.SlurmJob, "--nodes=" + count, "--ntasks=" + count, "--ntasks-per-node=1",
+		"--nodelist=" + strings.Join(hosts, ","), "--mpi=none", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL", "--chdir=/",
+		"/bin/sh", "-c", script,
+	}
+}
+
+func (c *Call) findInput() io.Reader {
+	self, _ := os.Executable() // without it the node tries its PATH
+	line := func(path string) string { return strings.ReplaceAll(path, "\n", "") + "\n" }
+	return strings.NewReader(line(os.Getenv("QUENCH_REMOTE_BIN")) + line(self) + string(c.Request) + "\n")
+}
+
+func (c *Call) sendInput(system string) (io.Reader, error) {
+	goSystem := strings.NewReplacer(" ", "/", "x86_64", "amd64", "aarch64", "arm64").Replace(strings.ToLower(system))
+	if goSystem != runtime.GOOS+"/"+runtime.GOARCH {
+		return nil, fmt.Errorf("it has no quench, and this one is not built for %s; install it there, or set QUENCH_REMOTE_BIN", system)
+	}
+	binary, err := c.binary()
+	if err != nil {
+		return nil, fmt.Errorf("it has no quench, and this one cannot be sent: %w", err)
+	}
+	return io.MultiReader(strings.NewReader(fmt.Sprintf("%x\n%s\n", sha256.Sum256(binary), c.Request)), bytes.NewReader(binary)), nil
+}
+
+func readOwnBinary() ([]byte, error) {
+	path, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	return os.ReadFile(path)
+}
+
+// outcome is how one connection went.
+type outcome struct {
+	nodes map[string]*transcript
+	err   error
+	code  int
+}
+
+// attempt makes one connection, and passes on each answer as it arrives.
+func (c *Call) attempt(hosts, args []string, input io.Reader, extra time.Duration, started func()) outcome {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	// Connecting and logging in get the time limit once each.
+	silence := time.AfterFunc(2*c.ConnectTimeout+extra, cancel)
+	defer silence.Stop()
+	l := &listener{nodes: map[string]*transcript{}, heard: func(node string, t *transcript) {
+		silence.Reset(c.ConnectTimeout + 2*heartbeat)
+		if t.started {
+			started()
+		}
+		if t.ended {
+			c.answer(Answer{Host: node, Data: t.data})
+		}
+	}}
+	for _, host := range hosts {
+		l.nodes[host] = &transcript{}
+	}
+	if len(hosts) == 1 {
+		l.only = hosts[0]
+	}
+	// srun takes the shape of a step from the variables of the job's own.
+	unset := []string{"SLURM_CPU_BIND", "SLURM_MEM_BIND", "SLURM_NTASKS", "SLURM_NPROCS", "SLURM_DISTRIBUTION", "SLURM_HOSTFILE", "SLURM_LABELIO", "SLURM_STD", "SLURM_UNBUFFEREDIO"}
+	result, err := c.Runner.Run(ctx, child.Command{Args: args, Unset: unset, Stdin: input, Stream: l, Timeout: c.Limit + 2*c.ConnectTimeout + extra})
+	o := outcome{nodes: l.nodes, err: err, code: result.Code}
+	switch {
+	case errors.Is(err, child.ErrTimeout):
+		o.code = exitTimedOut
+	case errors.Is(err, exec.ErrNotFound):
+		o.code = exitNotFound
+	case result.Code != 0:
+		// A login script may have spoken first; the cause comes last.
+		lines := strings.Split(strings.TrimSpace(string(result.Stderr)), "\n")
+		o.err = fmt.Errorf("%.300s", cmp.Or(strings.TrimSpace(lines[len(lines)-1]), args[0]+" failed"))
+	}
+	return o
+}

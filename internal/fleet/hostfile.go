@@ -1,0 +1,140 @@
+package fleet
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/quench-run/quench/internal/textfile"
+)
+
+const (
+	maxHostfile = 64 << 20
+	// maxExpansion bounds the work for a file of overlapping ranges.
+	maxExpansion = 20 * MaxHosts
+)
+
+// ReadHostfile returns each node of a hostfile once.
+func ReadHostfile(path string) ([]string, error) {
+	data, err := textfile.Read(path, maxHostfile)
+	if err != nil {
+		return nil, fmt.Errorf("hostfile %s: %w", path, err)
+	}
+	hosts, err := parseHostfile(string(data))
+	if err != nil {
+		return nil, fmt.Errorf("hostfile %s: %w", path, err)
+	}
+	return hosts, nil
+}
+
+func parseHostfile(text string) ([]string, error) {
+	var set hostSet
+	seen, number, expanded := map[string]bool{}, 0, 0
+	for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)) {
+		number++
+		line, _, _ = strings.Cut(line, "#")
+		// Files that were joined have a byte order mark in the middle.
+		if line = strings.Join(strings.Fields(strings.TrimPrefix(line, "\ufeff")), " "); seen[line] {
+			continue
+		}
+		seen[line] = true
+		hosts, err := parseLine(line)
+		set.add(hosts...)
+		if expanded += len(hosts); err == nil && (len(set.hosts) > MaxHosts || expanded > maxExpansion) {
+			err = errTooMany
+		}
+		if err != nil {
+			return nil, fmt.Errorf("line %d: %w", number, err)
+		}
+	}
+	return set.hosts, nil
+}
+
+// parseLine reads hosts up to the first word that describes them, such as
+// Open MPI's slots=4 or Grid Engine's bare count.
+func parseLine(line string) (hosts []string, err error) {
+	for _, word := range splitOutsideBrackets(strings.ReplaceAll(line, " =", "=")) {
+		word = withoutSlots(word)
+		if len(hosts) > 0 && (strings.Contains(word, "=") || isNumber(word)) {
+			break
+		}
+		more, err := Expand(word)
+		if err == nil && len(hosts)+len(more) > MaxHosts {
+			err = errTooMany
+		}
+		if err == nil && len(more) == 0 {
+			err = errors.New("a host name is missing")
+		}
+		if err != nil {
+			return nil, err
+		}
+		hosts = append(hosts, more...)
+	}
+	return hosts, nil
+}
+
+// withoutSlots drops MPICH's :8 and PBS's /0*4, and the brackets of an IPv6 address.
+func withoutSlots(word string) string {
+	user, name := splitUser(word)
+	if user != "" {
+		user += "@"
+	}
+	inner, _, _ := strings.Cut(strings.TrimPrefix(name, "["), "]")
+	if _, err := netip.ParseAddr(inner); err == nil {
+		return user + inner
+	}
+	if i := strings.IndexAny(word, ":/"); i >= 0 && i+1 < len(word) && isNumber(word[i+1:i+2]) {
+		return word[:i]
+	}
+	return word
+}
+
+func isNumber(word string) bool { return word != "" && strings.Trim(word, "0123456789") == "" }
+
+// identity is a host without what does not tell nodes apart.
+type identity struct{ user, short, domain string }
+
+func identify(host string) identity {
+	user, name := splitUser(host)
+	name = strings.TrimSuffix(strings.ToLower(name), ".")
+	if _, err := netip.ParseAddr(name); err == nil {
+		return identity{user: user, short: name}
+	}
+	short, domain, _ := strings.Cut(name, ".")
+	// HOST-hsn0 is the same node, by its high-speed network.
+	return identity{user, strings.TrimSuffix(short, "-hsn0"), domain}
+}
+
+// SameNode reports whether two names are for one machine, as far as names tell.
+func SameNode(a, b string) bool {
+	x, y := identify(a), identify(b)
+	return x.short == y.short && (x.domain == y.domain || x.domain == "" || y.domain == "")
+}
+
+// hostSet keeps the first spelling of each node, in order.
+type hostSet struct {
+	hosts []string
+	// domains holds, for each node without its domain, the domains seen.
+	domains map[identity]map[string]bool
+}
+
+func (s *hostSet) add(hosts ...string) {
+	if s.domains == nil {
+		s.domains = map[identity]map[string]bool{}
+	}
+	for _, host := range hosts {
+		id := identify(host)
+		key := identity{user: id.user, short: id.short}
+		seen := s.domains[key]
+		if seen == nil {
+			seen = map[string]bool{}
+			s.domains[key] = seen
+		}
+		// n1 may be n1.a or n1.b, but not both.
+		known := seen[id.domain] || len(seen) > 0 && id.domain == "" || len(seen) == 1 && seen[""]
+		if seen[id.domain] = true; !known {
+			s.hosts = append(s.hosts, host)
+		}
+	}
+}

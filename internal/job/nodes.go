@@ -1,0 +1,55 @@
+package job
+
+import "time"
+
+// Transport is how other nodes are reached. Empty means ssh, and srun where
+// that is refused inside a Slurm allocation.
+type Transport string
+
+// The transports.
+const (
+	ViaSSH  Transport = "ssh"
+	ViaSrun Transport = "srun"
+)
+
+// Nodes are the other machines that a command covers, and how to reach them.
+type Nodes struct {
+	Hosts          []string      `json:"hosts"`
+	Via            Transport     `json:"via,omitempty"`
+	SlurmJob       string        `json:"slurm_job,omitempty"`
+	Fanout         int           `json:"fanout"`
+	ConnectTimeout time.Duration `json:"connect_timeout_ns"`
+}
+
+// NodeResult is the part of a receipt that concerns one node.
+type NodeResult struct {
+	Host    string  `json:"host"`
+	Local   bool    `json:"local"`
+	Outcome Outcome `json:"outcome"`
+	// Error is why the node could not be asked, and Code the transport's exit code.
+	Error string `json:"error,omitempty"`
+	Code  int    `json:"exit_code,omitempty"`
+}
+
+// On marks all that is in the receipt as being of one node.
+func (r *Receipt) On(node NodeResult) {
+	for i := range r.Stopped {
+		r.Stopped[i].Host = node.Host
+	}
+	for i := range r.Survivors {
+		r.Survivors[i].Host = node.Host
+	}
+	for i := range r.Spared {
+		r.Spared[i].Host = node.Host
+	}
+	for i := range r.Jobs {
+		r.Jobs[i].Host = node.Host
+	}
+	for _, texts := range [][]string{r.Notes, r.Errors} {
+		for i := range texts {
+			texts[i] = node.Host + ": " + texts[i]
+		}
+	}
+	node.Outcome = r.Outcome
+	r.Nodes = append(r.Nodes, node)
+}

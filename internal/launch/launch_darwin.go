@@ -1,0 +1,22 @@
+package launch
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/quench-run/quench/internal/child"
+	"github.com/quench-run/quench/internal/job"
+)
+
+func needsLinux() error {
+	return fmt.Errorf("run needs Linux; on macOS, use `kill STRING` or `cancel --pid`: %w", errors.ErrUnsupported)
+}
+
+// Supervise needs Linux.
+func Supervise(Env, Spec) (int, error) { return job.ExitFailed, needsLinux() }
+
+// Guard needs Linux.
+func Guard(func() (Env, error)) error { return needsLinux() }
+
+// LeaveGuard needs Linux.
+func LeaveGuard(*child.Runner, job.Run) error { return needsLinux() }
