@@ -28,18 +28,20 @@ type box struct {
 	*testing.T
 	dir string
 	env []string
+	// prefix goes before every command.
+	prefix []string
 }
 
 // in returns the box of a subfolder, which has an actors' lock of its own.
 func (b *box) in(name string) *box {
-	sub := &box{T: b.T, dir: b.path(name), env: b.env}
+	sub := &box{T: b.T, dir: b.path(name), env: b.env, prefix: b.prefix}
 	b.must(os.MkdirAll(sub.dir, 0o777))
 	b.must(os.Chmod(sub.dir, 0o777))
 	return sub
 }
 
 func (b *box) with(env ...string) *box {
-	return &box{T: b.T, dir: b.dir, env: slices.Concat(b.env, env)}
+	return &box{T: b.T, dir: b.dir, env: slices.Concat(b.env, env), prefix: b.prefix}
 }
 
 func (b *box) must(err error) {
@@ -157,6 +159,7 @@ type proc struct {
 }
 
 func (b *box) command(args ...string) *exec.Cmd {
+	args = slices.Concat(b.prefix, args)
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Dir, cmd.Env = b.dir, slices.Concat(os.Environ(), []string{"PWD=" + b.dir}, b.env)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}

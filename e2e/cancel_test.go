@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -126,6 +127,7 @@ func TestSelectionsThatAreRefused(t *testing.T) {
 			{}, {""}, {"--pid", "1"}, {"--pid", "0"}, {"--pid", "-1"}, {"--pid", strconv.Itoa(os.Getpid())}, {"--env", ""}, {"--env", "=x"},
 			{"--env", "A="}, {"--gid", "0"}, {"--account", "root"}, {"--account", "0"}, {"--account", ""}, {"--account", "no-such-user"},
 			{"--all", "name"}, {"--all", "--env", "A"}, {"--grace", "x", "name"},
+			{"--env", "A=1", "--env", "B=2"}, {"--pid", "4294967297"}, {"--account", "4294967296"}, {"--env", "A", "--user", "all"},
 		} {
 			b.quench(append([]string{"cancel", "--yes"}, args...)...).exits(2)
 		}
@@ -181,6 +183,13 @@ func TestCancelByPIDTakesNeitherParentNorSibling(t *testing.T) {
 		orphan.pid("ready")
 		b.quench("cancel", "--pid", strconv.Itoa(leader.pid)).exits(0)
 		orphan.wantGone()
+
+		widow := b.in("widow")
+		leader = widow.start("sh", "-c", "actor launch plain &")
+		leader.wait()
+		widow.pid("ready")
+		b.quench("cancel", "--pid", strconv.Itoa(leader.pid)).exits(0)
+		widow.wantGone()
 	})
 }
 
@@ -208,7 +217,7 @@ func TestCancelByGroupAndAccount(t *testing.T) {
 		for _, each := range []*box{group, account, other} {
 			each.pid("ready")
 		}
-		b.quench("cancel", "--yes", "--gid", "700").exits(0)
+		b.quench("cancel", "--yes", "--gid", "0700").exits(0)
 		group.wantGone()
 		account.wantAlive()
 		b.quench("cancel", "--yes", "--account", "nobody").exits(0)
@@ -273,16 +282,13 @@ func TestAReusedPIDIsNotSignalled(t *testing.T) {
 		for _, pid := range []int{main, worker} {
 			b.must(syscall.Kill(pid, syscall.SIGKILL))
 		}
-		var strangers []*proc
-		for _, pid := range []int{main, *detail.Supervisor, *detail.Guard} {
-			b.until("the PID to be reused", func() bool {
-				b.must(os.WriteFile("/proc/sys/kernel/ns_last_pid", []byte(strconv.Itoa(pid-1)), 0))
-				strangers = append(strangers, stranger.start("sleep", "1000"))
-				return strangers[len(strangers)-1].pid == pid
-			})
+		reused := []int{main, *detail.Supervisor, *detail.Guard}
+		for _, pid := range reused {
+			b.until("the PID to be free", func() bool { return state(pid) == "" })
+			stranger.sh(fmt.Sprintf("last=/proc/sys/kernel/ns_last_pid; echo %d > $last; sleep 1000 & echo 1000 > $last; [ $! = %d ]", pid-1, pid)).exits(0)
 		}
 		equal(b, "stopped", len(b.quench("cancel", "--json", "t").exits(0).receipt(job.Gone).Stopped), 0)
-		equal(b, "a stranger died", slices.ContainsFunc(strangers, func(p *proc) bool { return !alive(p.pid) }), false)
+		equal(b, "a stranger died", slices.ContainsFunc(reused, func(pid int) bool { return !alive(pid) }), false)
 	})
 }
 
@@ -323,6 +329,8 @@ func TestADockerClientIsUnverified(t *testing.T) {
 		b.pid("ready")
 		b.quench("cancel", "t").exits(1).says("unverified", "docker stop sim")
 		b.quench("cancel", "t").exits(1).says("docker stop sim")
+		b.program("docker", "kill -KILL $$")
+		b.quench("run", "docker", "run", "--name=sim", "image").exits(137).says("unverified", "docker stop sim")
 	})
 }
 
@@ -368,5 +376,13 @@ func TestLsAndShow(t *testing.T) {
 		b.quench("ls").says("LEFTOVER")
 		b.must(os.RemoveAll(os.Getenv("QUENCH_STATE_DIR")))
 		equal(b, "verdict without a record", b.jobs()[0].Verdict, job.Unknown)
+	})
+}
+
+func TestAProcessThatHidesItsEnvironmentIsNamed(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.start("actor", "launch", "non-dumpable")
+		pid := b.pid("ready")
+		b.quench("cancel", "--env", "JOB", "--yes").says("hides its environment", "--pid "+strconv.Itoa(pid))
 	})
 }

@@ -148,8 +148,9 @@ func TestEscapersWhereTheTagCannotBeSet(t *testing.T) {
 			run := b.start("prlimit", "--locks=100:100", "quench", "run", "--name", kind, "--grace", "200ms", "--teardown", logTeardown, "--", "actor", "launch", kind)
 			b.pid("ready")
 			equal(b, "the tag layer is active", slices.Contains(b.show(kind).Layers, job.LayerTag), false)
-			b.quench("cancel", kind).exits(0)
+			b.quench("cancel", "--pid", strconv.Itoa(run.pid)).exits(0)
 			b.wantGone()
+			equal(b, "teardown", b.read("teardown"), kind+" cancelled 143\n")
 			run.wait().exits(143)
 		}
 	})

@@ -104,21 +104,23 @@ func TestEveryStopVerifiesTheGPU(t *testing.T) {
 		freed   int64 // -1 is null
 		says    string
 	}{
-		"releases":            {script: "used0=1000; lives job && " + listed, outcome: job.Gone, freed: 4000},
-		"releases-late":       {script: late + " && " + listed, outcome: job.Gone, freed: 4000},
-		"late-with-now":       {script: late + " && " + listed, now: true, outcome: job.Gone, freed: 4000},
-		"never-releases":      {script: listed, outcome: job.GPUHeld, freed: -1, says: "quench recover --gpu 0"},
-		"hangs":               {script: "exec sleep 1000", outcome: job.Unverified, freed: -1, says: "did not answer"},
-		"fails":               {script: "lives job && " + listed + " || { echo Failed to initialize NVML; exit 18; }", outcome: job.Unverified, freed: -1, says: "NVML"},
-		"answers-nothing":     {script: "exit 0", outcome: job.Unverified, freed: -1, says: "listed no GPU"},
-		"brackets":            {script: `used0='[N/A]' apps='GPU-aaaa, [N/A], [N/A]\n'`, outcome: job.Unverified, freed: -1, says: "no memory figure"},
-		"gpu-lost":            {script: "lives job && " + listed + " || used0='[GPU is lost]'", outcome: job.Unverified, freed: -1, says: "GPU is lost"},
-		"unified-memory":      {script: "lives job && " + listed + "; used0='[N/A]'", outcome: job.Gone, freed: 4000},
-		"host-pids":           {script: "used0=1000; " + late + ` && used0=5000 apps='GPU-aaaa, 31999, 4000\n'`, outcome: job.Gone, freed: 4000},
-		"empty-table":         {script: "used0=1000; " + late + " && used0=5000", outcome: job.Gone, freed: 4000},
-		"empty-table-held":    {script: "used0=5000", outcome: job.GPUHeld, freed: -1, says: "5000 MiB"},
-		"empty-table-now":     {script: "used0=5000", now: true, outcome: job.Unverified, freed: -1, says: "no reading before"},
-		"opened-but-not-used": {script: "used0=3", outcome: job.Gone},
+		"releases":                  {script: "used0=1000; lives job && " + listed, outcome: job.Gone, freed: 4000},
+		"releases-late":             {script: late + " && " + listed, outcome: job.Gone, freed: 4000},
+		"late-with-now":             {script: late + " && " + listed, now: true, outcome: job.Gone, freed: 4000},
+		"never-releases":            {script: listed, outcome: job.GPUHeld, freed: -1, says: "quench recover --gpu 0"},
+		"hangs":                     {script: "exec sleep 1000", outcome: job.Unverified, freed: -1, says: "did not answer"},
+		"fails":                     {script: "lives job && " + listed + " || { echo Failed to initialize NVML; exit 18; }", outcome: job.Unverified, freed: -1, says: "NVML"},
+		"answers-nothing":           {script: "exit 0", outcome: job.Unverified, freed: -1, says: "listed no GPU"},
+		"brackets":                  {script: `used0='[N/A]' apps='GPU-aaaa, [N/A], [N/A]\n'`, outcome: job.Unverified, freed: -1, says: "no memory figure"},
+		"gpu-lost":                  {script: "lives job && " + listed + " || used0='[GPU is lost]'", outcome: job.Unverified, freed: -1, says: "GPU is lost"},
+		"unified-memory":            {script: "lives job && " + listed + "; used0='[N/A]'", outcome: job.Gone, freed: 4000},
+		"host-pids":                 {script: "used0=1000; " + late + ` && used0=5000 apps='GPU-aaaa, 31999, 4000\n'`, outcome: job.Gone, freed: 4000},
+		"host-pid-shrinks":          {script: `used0=3900; lives job && used0=4000; apps="GPU-aaaa, 31999, $used0\n"`, outcome: job.GPUHeld, freed: -1},
+		"host-pid-stays-on-another": {script: `used1=80 apps='GPU-bbbb, 31999, 80\n'; lives job && used0=4000 apps="${apps}GPU-aaaa, 31999, 4000\n"`, outcome: job.GPUHeld, freed: -1},
+		"empty-table":               {script: "used0=1000; " + late + " && used0=5000", outcome: job.Gone, freed: 4000},
+		"empty-table-held":          {script: "used0=5000", outcome: job.GPUHeld, freed: -1, says: "5000 MiB"},
+		"empty-table-now":           {script: "used0=5000", now: true, outcome: job.Unverified, freed: -1, says: "no reading before"},
+		"opened-but-not-used":       {script: "used0=3", outcome: job.Gone},
 		"another-gpu-is-lost": {script: `case $* in *"-i 0"*) ;; *) echo "Unable to determine the device handle for GPU0000:0F:00.0: Unknown Error"; exit 15 ;; esac
 lives job && ` + listed, outcome: job.Gone, freed: 4000},
 	} {
@@ -284,4 +286,25 @@ func TestAnAMDGPU(t *testing.T) {
 		b.must(os.RemoveAll(client))
 		cancel.wait().exits(0).says("2.0 GiB")
 	}, "kfd", "dri/renderD128")
+}
+
+func TestCancelByGPUDoesNotClimbToAnUnprovenParent(t *testing.T) {
+	asUser(t, func(b *box) {
+		first, second := b.in("first"), b.in("second")
+		server := b.start("sh", "-c", "exec 9</dev/nvidia0; for k in first second; do (cd $k; exec actor hold open nvidia0 nvidia1) & done; wait")
+		b.smi(fmt.Sprintf(`apps='GPU-bbbb, %d, 10\n'; lives first && apps="${apps}GPU-aaaa, %d, 10\n"`, second.pid("ready"), first.pid("ready")))
+		b.quench("cancel", "--gpu", "0", "--yes").exits(0)
+		first.wantGone()
+		second.wantAlive()
+		equal(b, "the parent lives", server.running(), true)
+	}, twoGPUs()...)
+}
+
+func TestAJobThatHidesItsDescriptorsIsUnverifiedWithoutTheDriver(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.smi("exit 9")
+		launcher := b.start("actor", "launch", "non-dumpable")
+		b.pid("ready")
+		b.quench("cancel", "--json", "--pid", strconv.Itoa(launcher.pid)).exits(1).receipt(job.Unverified)
+	}, twoGPUs()...)
 }

@@ -151,7 +151,7 @@ func TestAnInterruptedTeardownIsReportedAndNotRepeated(t *testing.T) {
 	asUser(t, func(b *box) {
 		for _, name := range []string{"guarded", "alone"} {
 			b := b.in(name)
-			run := b.start("quench", "run", "--name", name, "--teardown", "echo $$ >> began; sleep 1000", "true")
+			run := b.start("quench", "run", "--name", name, "--teardown", "echo $$ >> began; sleep 1000", "--teardown-timeout", "3s", "true")
 			b.pid("began")
 			if name == "alone" {
 				b.killKeepers(name)
@@ -161,6 +161,7 @@ func TestAnInterruptedTeardownIsReportedAndNotRepeated(t *testing.T) {
 			}
 			b.until("the record", func() bool { return b.show(name).Teardown.State == job.TeardownInterrupted })
 			b.until("a quiet cancel", func() bool { return b.quench("cancel", name).code == 0 })
+			equal(b, "it outlived its limit", alive(b.pid("began")), false)
 			equal(b, "times begun", strings.Count(b.read("began"), "\n"), 1)
 		}
 	})
@@ -297,5 +298,46 @@ func TestRecordsArePrivateAndHoldNoEnvironment(t *testing.T) {
 		b.quench("ls").exits(0).says("damaged")
 		b.write(".config/quench/config.toml", `keep = "1ms"`)
 		equal(b, "jobs after pruning", len(b.jobs("-a")), 0)
+	})
+}
+
+func TestChildrenInheritedThroughExecAreNotTheJobs(t *testing.T) {
+	need(t, "bash")
+	asBoth(t, func(b *box) {
+		earlier := b.in("earlier")
+		b.run("bash", "-c", `(cd earlier; sleep 0.2; actor launch plain &) & exec > >(cat > log) 2>&1
+exec quench run --teardown 'echo torn down' -- sh -c 'actor launch env-i & until [ -e ready -a -e earlier/ready ]; do sleep 0.01; done'`).exits(0)
+		b.wantGone()
+		earlier.wantAlive()
+		b.untilHas("log", "torn down")
+	})
+}
+
+func TestTheJobsArgumentsAreItsOwn(t *testing.T) {
+	asUser(t, func(b *box) {
+		equal(b, "output", b.quench("run", "--name", "x", "echo", "--wait-gpu", "5s", "--name").out, "--wait-gpu 5s --name\n")
+	})
+}
+
+func TestAnInnerRunWithNoKeeperGoesWithTheOuter(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.start("quench", "run", "--name", "outer", "sh", "-c", "quench run --name inner --teardown '"+logTeardown+"' actor launch setsid; sleep 1000")
+		b.pid("ready")
+		b.killKeepers("inner")
+		b.quench("cancel", "outer").exits(0)
+		b.wantGone()
+		equal(b, "teardown", b.read("teardown"), "inner cancelled 143\n")
+	})
+}
+
+func TestAnAccountIsOneRunsUntilThatIsConcluded(t *testing.T) {
+	asRoot(t, func(b *box) {
+		b.supervise("old", "--as", "7002", "actor", "count", "got")
+		pid := b.pid("got.ready")
+		b.killKeepers("old")
+		b.must(syscall.Kill(pid, syscall.SIGKILL))
+		b.quench("run", "--as", "7002", "true").exits(125).says("quench cancel old")
+		b.quench("cancel", "old").exits(0)
+		b.quench("run", "--as", "7002", "true").exits(0)
 	})
 }

@@ -47,6 +47,6 @@ func GPUDaemon(p *job.Process) bool {
 		"Xorg", "Xwayland", "gnome-shell", "kwin_wayland", "kwin_x11", "plasmashell", "mutter", "sway", "Hyprland", "weston":
 		return true
 	default:
-		return strings.HasPrefix(program, "nvsm")
+		return program == "nvsm" || strings.HasPrefix(program, "nvsm_") || strings.HasPrefix(program, "nvsm-")
 	}
 }

@@ -146,9 +146,9 @@ func ghostReason(pid int, p *job.Process, heirs []string) string {
 	case p != nil:
 		return fmt.Sprintf("another container: the driver names pid %d, which here holds no GPU", pid)
 	case len(heirs) > 0:
-		return fmt.Sprintf("the driver names pid %d, which is not here: a dead parent whose memory %s keep, or their PID on the host", pid, strings.Join(heirs[:min(shown, len(heirs))], ", "))
+		return fmt.Sprintf("a dead parent, pid %d, whose memory is kept by pid %s; or that is a PID on the host", pid, strings.Join(heirs[:min(shown, len(heirs))], ", "))
 	}
-	return fmt.Sprintf("the driver names pid %d, which is not here: another container, a hidden user, or a stuck exit", pid)
+	return fmt.Sprintf("another container, a hidden user or a stuck exit: the driver names pid %d, which is not here", pid)
 }
 
 // Visible returns the devices that a job with this environment would use.

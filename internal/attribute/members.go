@@ -32,6 +32,9 @@ const (
 	Foreign
 	// Reaper is the job's supervisor: no member, but its children are.
 	Reaper
+	// Overseer is a supervisor that has other children too, so that being one
+	// proves nothing.
+	Overseer
 )
 
 // Finding is a rule's answer about one process.
@@ -120,7 +123,7 @@ func (w *walk) test(p *job.Process) Finding {
 		f.Standing = Unrelated
 		w.found.Others = append(w.found.Others, p)
 	}
-	if f.Standing == Foreign || f.Standing == Reaper || f.Standing == Claimed {
+	if f.Standing != Unrelated && f.Standing != Doubtful {
 		return f
 	}
 	if evidence, ok := w.Known[p.ID]; ok {
@@ -137,8 +140,8 @@ func (w *walk) test(p *job.Process) Finding {
 func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool) {
 	f := w.test(p)
 	switch {
-	case f.Standing == Reaper:
-		return heritage{member: true}, true
+	case f.Standing == Reaper || f.Standing == Overseer:
+		return heritage{member: f.Standing == Reaper}, true
 	case p.ID == w.Self || w.delegated(p):
 		return heritage{}, false
 	case p.Kernel || p.PID <= 1 && !p.Tag.Keeper():

@@ -37,7 +37,10 @@ func (r RunRule) Interest() job.Interest {
 // Test implements Rule.
 func (r RunRule) Test(p *job.Process) Finding {
 	if p.ID == r.Run.Supervisor {
-		return Finding{Standing: Reaper}
+		if slices.Contains(r.Run.Layers, job.LayerSubreaper) {
+			return Finding{Standing: Reaper}
+		}
+		return Finding{Standing: Overseer}
 	}
 	if p.ID == r.Run.Guard {
 		return Finding{Standing: Foreign}

@@ -56,7 +56,8 @@ func Main(args []string) int {
 		return a.node()
 	}
 	root := a.root()
-	root.SetArgs(joinOptionalValues(args))
+	run, _, _ := root.Find([]string{"run"}) // it is always there
+	root.SetArgs(joinOptionalValues(args, run.Flags()))
 	root.SetOut(a.out)
 	cmd, err := root.ExecuteC()
 	a.console.Flush()

@@ -9,12 +9,10 @@ import (
 
 func (a *app) cancelCommand() *cobra.Command {
 	var (
-		request           engine.Request
-		plan              planFlags
-		nodes             nodeFlags
-		stop              stopFlags
-		env, account, gpu string
-		gid               int
+		request engine.Request
+		plan    planFlags
+		nodes   nodeFlags
+		stop    stopFlags
 	)
 	cmd := &cobra.Command{
 		Use:   "cancel [flags] [JOB...]",
@@ -27,11 +25,8 @@ Names and --pid act at once; the other selections show their plan and ask.
 Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 3 no such job.`,
 		ValidArgsFunction: a.completeJobs(false),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			flags := cmd.Flags()
+		RunE: func(_ *cobra.Command, args []string) error {
 			request.Jobs, request.Override = args, plan.override()
-			request.Env, request.GID, request.Account = given(flags, "env", env), given(flags, "gid", gid), given(flags, "account", account)
-			request.GPU = given(flags, "gpu", gpu)
 			if err := request.Check(); err != nil {
 				return err
 			}
@@ -49,11 +44,11 @@ Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 		},
 	}
 	flags := cmd.Flags()
-	flags.IntSliceVar(&request.PIDs, "pid", nil, "this `process`, its descendants, and a group or session that it leads")
-	flags.StringVar(&env, "env", "", "processes with this `KEY[=VALUE]` in their environment, and their descendants")
-	flags.IntVar(&gid, "gid", 0, "processes that have this `group`")
-	flags.StringVar(&account, "account", "", "processes of this `user`")
-	flags.StringVar(&gpu, "gpu", "", "my jobs that provably use the GPU with this `index or UUID`")
+	flags.Var(pidsFlag{&request.PIDs}, "pid", "this `process`, its descendants, and a group or session that it leads")
+	flags.Var(textFlag{&request.Env}, "env", "processes with this `KEY[=VALUE]` in their environment, and their descendants")
+	flags.Var(idFlag{&request.GID}, "gid", "processes that have this `group`")
+	flags.Var(textFlag{&request.Account}, "account", "processes of this `user`")
+	flags.Var(textFlag{&request.GPU}, "gpu", "my jobs that provably use the GPU with this `index or UUID`")
 	flags.BoolVar(&request.All, "all", false, "all of my runs")
 	flags.StringVar(&request.User, "user", "", "act on the jobs of this `user`, or of \"all\" (root)")
 	plan.add(flags, job.DefaultPlan().Grace)

@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -68,12 +70,60 @@ func (p *planFlags) override() job.Override {
 	return o
 }
 
-// given returns value if its flag was set, and otherwise nil.
-func given[T string | int](flags *pflag.FlagSet, name string, value T) *T {
-	if !flags.Changed(name) {
-		return nil
+// textFlag is a selector that may be given once. Letting the last one win
+// would widen `--env A=1 --env B=2` to all of B=2.
+type textFlag struct{ value **string }
+
+func (textFlag) Type() string   { return "string" }
+func (textFlag) String() string { return "" }
+
+func (f textFlag) Set(text string) error {
+	if *f.value != nil {
+		return errors.New("it can be given only once")
 	}
-	return &value
+	*f.value = &text
+	return nil
+}
+
+// idFlag is a group's number, given once. It is always decimal: the parser's
+// own integers read 01000 as octal.
+type idFlag struct{ value **int }
+
+func (idFlag) Type() string   { return "int" }
+func (idFlag) String() string { return "" }
+
+func (f idFlag) Set(text string) error {
+	n, err := parseID(text)
+	if *f.value != nil {
+		return errors.New("it can be given only once")
+	}
+	*f.value = &n
+	return err
+}
+
+// pidsFlag is PIDs, repeated or separated by commas.
+type pidsFlag struct{ pids *[]int }
+
+func (pidsFlag) Type() string   { return "pid" }
+func (pidsFlag) String() string { return "" }
+
+func (f pidsFlag) Set(text string) error {
+	for word := range strings.SplitSeq(text, ",") {
+		pid, err := parseID(word)
+		if err != nil {
+			return err
+		}
+		*f.pids = append(*f.pids, pid)
+	}
+	return nil
+}
+
+func parseID(text string) (int, error) {
+	n, err := strconv.ParseUint(strings.TrimSpace(text), 10, 31)
+	if err != nil {
+		return 0, errors.New("it must be a whole number, above 0 and below 2^31")
+	}
+	return int(n), nil
 }
 
 func addJSON(flags *pflag.FlagSet, asJSON *bool) {
@@ -82,13 +132,18 @@ func addJSON(flags *pflag.FlagSet, asJSON *bool) {
 
 // joinOptionalValues lets `--wait-gpu 5m` mean `--wait-gpu=5m`. The parser
 // would take the value of a flag that can stand alone for the command to run.
-func joinOptionalValues(args []string) []string {
-	i := slices.Index(args, "--wait-gpu")
-	if i < 0 || i+1 == len(args) || slices.Contains(args[:i], "--") {
-		return args
+func joinOptionalValues(args []string, run *pflag.FlagSet) []string {
+	for i := slices.Index(args, "run") + 1; i > 0 && i+1 < len(args); i++ {
+		name, isFlag := strings.CutPrefix(args[i], "--")
+		if !isFlag || name == "" {
+			break // the rest is the job's
+		}
+		if _, err := config.ParseDuration(args[i+1]); name == "wait-gpu" && err == nil {
+			return slices.Concat(args[:i], []string{args[i] + "=" + args[i+1]}, args[i+2:])
+		}
+		if flag := run.Lookup(name); flag != nil && flag.NoOptDefVal == "" {
+			i++
+		}
 	}
-	if _, err := config.ParseDuration(args[i+1]); err != nil {
-		return args
-	}
-	return slices.Concat(args[:i], []string{args[i] + "=" + args[i+1]}, args[i+2:])
+	return args
 }

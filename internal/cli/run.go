@@ -20,7 +20,6 @@ type runOptions struct {
 	plan                                planFlags
 	teardown, as                        string
 	teardownTimeout, timeLimit, waitGPU config.Duration
-	trackGID                            int
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -59,7 +58,7 @@ failed, or a job that exited 0 left something behind; 126 cannot execute;
 	flags.BoolVar(&o.spec.Interactive, "interactive", false, "leave Ctrl-C to the job, for a debugger or a REPL")
 	flags.BoolVar(&o.spec.Detach, "detach", false, "run in the background with output to a log file, and print the name")
 	flags.BoolVar(&o.spec.DieWithParent, "die-with-parent", false, "stop the job when the process that started quench exits")
-	flags.IntVar(&o.trackGID, "track-gid", 0, "give the job this unused `group`, which it cannot drop (root)")
+	flags.Var(idFlag{&o.spec.TrackGID}, "track-gid", "give the job this unused `group`, which it cannot drop (root)")
 	flags.StringVar(&o.as, "as", "", "run the job as this otherwise idle `account`, and stop all that it runs (root)")
 	o.nodes.add(flags)
 	return cmd
@@ -69,7 +68,6 @@ failed, or a job that exited 0 left something behind; 126 cannot execute;
 func (o *runOptions) complete(flags *pflag.FlagSet, args []string, e *engine.Engine, c config.Config) error {
 	spec := &o.spec
 	spec.Command, spec.Plan, spec.TimeLimit = args, e.Plan.With(o.plan.override()), o.timeLimit.Duration
-	spec.TrackGID = given(flags, "track-gid", o.trackGID)
 	if flags.Changed("wait-gpu") {
 		spec.WaitGPU = &o.waitGPU.Duration
 	}
@@ -80,7 +78,7 @@ func (o *runOptions) complete(flags *pflag.FlagSet, args []string, e *engine.Eng
 		return errors.New("--detach cannot go with --die-with-parent or --interactive")
 	case (flags.Changed("as") || spec.TrackGID != nil) && os.Geteuid() != 0:
 		return errors.New("--as and --track-gid need root")
-	case spec.TrackGID != nil && (o.trackGID <= 0 || o.trackGID >= 1<<32-1):
+	case spec.TrackGID != nil && *spec.TrackGID == 0:
 		return errors.New("--track-gid must be a group number above 0")
 	case flags.Changed("teardown-timeout") && o.teardownTimeout.Duration == 0:
 		return errors.New("--teardown-timeout must be above 0")

@@ -103,6 +103,9 @@ func (e *Engine) Cancel(request Request, steering job.Steering) (job.Receipt, er
 	if err != nil {
 		return job.Receipt{}, err
 	}
+	if e.uid != 0 && users != (job.Users{UID: e.uid}) && (request.Env != nil || request.Ezpz) {
+		return job.Receipt{}, Usage(errors.New("only root can read other users' environments; leave out --user"))
+	}
 	c := cancelling{override: request.Override, steering: steering, dryRun: request.DryRun, only: request.Only, inFleet: request.InFleet, ranksOnly: request.RanksOnly}
 	if request.GPU != nil {
 		return e.cancelGPU(*request.GPU, users, c)
@@ -178,11 +181,11 @@ func pidJob(pid int) string { return "pid:" + strconv.Itoa(pid) }
 
 func parsePIDJob(id string) (int, bool) {
 	text, ok := strings.CutPrefix(id, "pid:")
-	pid, err := strconv.Atoi(text)
-	return pid, ok && err == nil && pid > 1
+	pid, err := strconv.ParseUint(text, 10, 31)
+	return int(pid), ok && err == nil && pid > 1
 }
 
-// rootOf returns the process that --pid names, or nil and a note if there is none.
+// rootOf returns the process that --pid names, or nil if that cannot be seen.
 func (e *Engine) rootOf(pid int, receipt *job.Receipt) (*job.Process, error) {
 	switch p := e.table.Read(pid); {
 	case p == nil && e.table.Hidden(pid):
@@ -192,6 +195,8 @@ func (e *Engine) rootOf(pid int, receipt *job.Receipt) (*job.Process, error) {
 			return nil, Usage(fmt.Errorf("%d is a thread; give its process, the Tgid in /proc/%[1]d/status", pid))
 		}
 		receipt.Notes = append(receipt.Notes, fmt.Sprintf("pid %d is already gone", pid))
+		// A group or session that it led keeps its number from being reused.
+		return &job.Process{ID: job.ID{PID: pid}, PGID: pid, SID: pid}, nil
 	case p.Kernel:
 		return nil, Usage(fmt.Errorf("%s is a kernel thread", describe(p)))
 	case p.ID == e.self || e.protected(p) != "" && !p.Tag.Keeper():

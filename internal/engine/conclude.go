@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/cgroup"
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/job"
@@ -103,6 +104,7 @@ func (c *conclusion) teardown() job.ID {
 			return job.ID{}
 		case claim.Lost() || settled:
 			c.setTeardown(job.TeardownInterrupted, nil)
+			c.limitOrphanedTeardown()
 			return claim.By
 		case time.Now().After(deadline):
 			c.setTeardown(job.TeardownRunning, nil)
@@ -111,6 +113,29 @@ func (c *conclusion) teardown() job.ID {
 		c.Steering.Report(job.Progress{Job: string(c.Run.ID), Waiting: "the teardown", Until: deadline.Add(-slack)})
 		// A claimant that has exited may have saved its result just before.
 		settled = c.e.await(claim.By, 50*time.Millisecond)
+	}
+}
+
+// limitOrphanedTeardown gives a teardown that has outlived its quench the rest
+// of its time, and no more. How it ends can no longer be known.
+func (c *conclusion) limitOrphanedTeardown() {
+	tag := c.Run.ID.Tag()
+	snapshot, err := c.e.table.Scan(job.Interest{Tags: []job.Tag{tag}, Full: true})
+	if err != nil {
+		c.e.warn(err)
+		return
+	}
+	for _, p := range snapshot.Processes {
+		if p.Tag != tag.As(job.RoleHook) || p.SID != p.PID || p.UID != c.Run.UID || p.Env.Get("QUENCH_REASON") == "" {
+			continue
+		}
+		deadline := c.e.table.Started(p.ID).Add(c.Run.Teardown.Timeout)
+		c.Steering.Report(job.Progress{Job: string(c.Run.ID), Waiting: "the teardown", Until: deadline})
+		if !c.e.await(p.ID, time.Until(deadline)) {
+			t := c.e.target(pidJob(p.PID), attribute.ForPID(p), job.Users{UID: p.UID}, job.Override{Grace: new(time.Duration)})
+			c.e.stopAll([]target{t}, c.Steering, false)
+		}
+		return // a later one is a daemon that it started
 	}
 }
 
@@ -146,7 +171,7 @@ func teardownError(name string, t *job.Teardown) error {
 	case job.TeardownTimedOut:
 		return fmt.Errorf("the teardown of %s was killed after %v; --teardown-timeout allows it more", name, t.Timeout)
 	case job.TeardownInterrupted:
-		return fmt.Errorf("the teardown of %s was interrupted, and is not repeated; if it is safe to, run it by hand: %s", name, t.Command)
+		return fmt.Errorf("the teardown of %s was interrupted: its quench died, so it may not have finished. It is not repeated; if need be, run it by hand: %s", name, t.Command)
 	case job.TeardownRunning:
 		return fmt.Errorf("the teardown of %s is past its time limit, under another quench", name)
 	case job.TeardownPending, job.TeardownDone:

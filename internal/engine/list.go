@@ -55,6 +55,9 @@ func (e *Engine) Show(name, user string) (job.Job, error) {
 	if err != nil {
 		return job.Job{}, err
 	}
+	if name == "" {
+		return job.Job{}, Usage(errors.New("the job's name is empty"))
+	}
 	v, err := e.survey(surveying{})
 	if err != nil {
 		return job.Job{}, err
@@ -150,5 +153,8 @@ func (e *Engine) cancelGPU(name string, users job.Users, c cancelling) (job.Rece
 	}
 	receipt := e.stopFound(chosen, c)
 	receipt.Notes = append(receipt.Notes, notes...)
+	if len(chosen) == 0 && o.Likely != "" && !c.dryRun {
+		receipt.Lower(job.Unverified, fmt.Sprintf("no job provably uses GPU %d, yet memory on it is unexplained; see: quench gpu", o.Index))
+	}
 	return receipt, nil
 }

@@ -44,7 +44,7 @@ func (e *Engine) runsNamed(name string, users job.Users) ([]*sighted, *job.Snaps
 	if v := e.onOtherHosts(records.Query{Name: name}); v != nil {
 		return []*sighted{v}, snapshot, nil
 	}
-	if len(past) > 0 {
+	if len(past) > 0 && (stranger == nil || e.uid != 0 || !e.active(stranger, snapshot)) {
 		return []*sighted{slices.MaxFunc(past, func(a, b *sighted) int { return a.run.Started.Compare(b.run.Started) })}, snapshot, nil
 	}
 	if stranger != nil {

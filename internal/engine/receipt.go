@@ -2,6 +2,7 @@ package engine
 
 import (
 	"fmt"
+	"path"
 	"slices"
 
 	"github.com/quench-run/quench/internal/attribute"
@@ -25,6 +26,9 @@ func (s *stopping) receipt(h *hunt, result stop.Result) job.Receipt {
 		delete(h.spared, t.ID)
 		s.account(&r, h, t)
 	}
+	if run := h.run; run != nil && run.Ending != nil && run.Ending.Reason == job.ReasonExited && run.Ending.ExitCode > 128 && len(run.Command) > 0 {
+		s.noteHandOff(&r, &job.Process{Comm: path.Base(run.Command[0]), Args: run.Command}) // killed before the stop began
+	}
 	s.noteSpared(&r, h)
 	s.noteBlindSpots(&r, h)
 	if !s.dryRun && result.Err == nil {
@@ -42,13 +46,7 @@ func (s *stopping) receipt(h *hunt, result stop.Result) job.Receipt {
 // account files one member as stopped or as a survivor.
 func (s *stopping) account(r *job.Receipt, h *hunt, t *stop.Tracked) {
 	entry := job.EntryOf(t.Process, h.id)
-	if advice, ok := attribute.HandedOff(t.Process); ok {
-		outcome := job.Unverified
-		if s.dryRun {
-			outcome = job.Planned
-		}
-		r.Lower(outcome, fmt.Sprintf("%s is only a client: its container runs under a daemon, out of reach. Stop it with: %s", describe(t.Process), advice))
-	}
+	s.noteHandOff(r, t.Process)
 	if s.dryRun || t.Gone || !s.table.Alive(t.ID) {
 		r.Stopped = append(r.Stopped, job.Stopped{Entry: entry, Signal: t.Signal, Evidence: t.Evidence})
 		return
@@ -62,6 +60,16 @@ func (s *stopping) account(r *job.Receipt, h *hunt, t *stop.Tracked) {
 	}
 	r.Survivors = append(r.Survivors, survivor)
 	r.Outcome = job.Survivors
+}
+
+func (s *stopping) noteHandOff(r *job.Receipt, p *job.Process) {
+	if advice, ok := attribute.HandedOff(p); ok {
+		outcome := job.Unverified
+		if s.dryRun {
+			outcome = job.Planned
+		}
+		r.Lower(outcome, fmt.Sprintf("%s is only a client: its container runs under a daemon, out of reach. Stop it with: %s", p.Comm, advice))
+	}
 }
 
 func (s *stopping) noteSpared(r *job.Receipt, h *hunt) {
@@ -108,7 +116,14 @@ func (s *stopping) noteBlindSpots(r *job.Receipt, h *hunt) {
 		return
 	}
 	for _, p := range h.unreadable {
-		if h.users.Covers(p.UID) && !s.dryRun {
+		switch {
+		case !h.users.Covers(p.UID):
+		case p.Opaque:
+			// Every login has a few of these, so they cannot fail each stop.
+			if !attribute.SharedDaemon(p, nil) && p.Comm != "(sd-pam)" && s.protected(p) == "" {
+				r.Notes = append(r.Notes, fmt.Sprintf("%s hides its environment, and was not considered; if it is the job's: quench cancel --pid %d", describe(p), p.PID))
+			}
+		case !s.dryRun:
 			r.Lower(job.Unverified, fmt.Sprintf("%s could not be read, so it may belong to the job; see: quench why %d", describe(p), p.PID))
 		}
 	}

@@ -9,6 +9,8 @@ import (
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/launch"
+	"github.com/quench-run/quench/internal/records"
 	"github.com/quench-run/quench/internal/stop"
 )
 
@@ -154,6 +156,7 @@ func (s *stopping) scan(indexes []int) ([]stop.Sighting, error) {
 	if err != nil {
 		return nil, err
 	}
+	recogniseKeepers(snapshot)
 	sightings := make([]stop.Sighting, len(indexes))
 	again := false
 	for n, i := range indexes {
@@ -188,7 +191,11 @@ func (s *stopping) sight(h *hunt, snapshot *job.Snapshot) stop.Sighting {
 	h.last = attribute.Members(snapshot, h.rule, h.context)
 	h.unreadable = snapshot.Unreadable
 	for _, spared := range h.last.Spared {
-		h.spared[spared.ID] = spared
+		if h.run != nil && spared.Why == job.Separate && s.orphanedInside(spared.Process) {
+			s.delegate(h, spared.Process)
+		} else {
+			h.spared[spared.ID] = spared
+		}
 	}
 	for _, keeper := range h.last.Keepers {
 		s.delegate(h, keeper)
@@ -271,6 +278,34 @@ func (s *stopping) delegate(h *hunt, keeper *job.Process) {
 	h.inner.Go(func() {
 		*receipt = s.cancelKeeper(keeper, cancelling{override: override, steering: s.steering, dryRun: s.dryRun})
 	})
+}
+
+// orphanedInside reports whether p is of a foreground run that has lost its
+// supervisor. That run goes with the one it was started in.
+func (s *stopping) orphanedInside(p *job.Process) bool {
+	if !p.Tag.OfRun() || p.Tag.Role() != job.RoleMember {
+		return false
+	}
+	return slices.ContainsFunc(s.loadRuns(records.Query{}), func(run job.Run) bool {
+		return run.ID.Tag() == p.Tag && !run.Detached && !s.table.Alive(run.Supervisor)
+	})
+}
+
+// recogniseKeepers gives guards and their supervisors the tags that a finite
+// hard limit has kept them from carrying.
+func recogniseKeepers(snapshot *job.Snapshot) {
+	for _, p := range snapshot.Processes {
+		if p.Tag.OfRun() || len(p.Args) != 2 || p.Args[1] != launch.GuardCommand {
+			continue
+		}
+		tag := job.RunID(p.Env.Get(job.HookVar)).Tag()
+		p.Tag = tag.As(job.RoleGuard)
+		if parent := snapshot.Parent(p); parent != nil && len(parent.Args) > 0 && parent.Args[0] == p.Args[0] {
+			if parent.Tag = tag.As(job.RoleSupervisor); parent.Marker().Tag() == tag {
+				parent.Tag = tag.As(job.RoleDetached)
+			}
+		}
+	}
 }
 
 func sortedExempt(spared map[job.ID]job.Exempt) []job.Exempt {

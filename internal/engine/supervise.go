@@ -9,6 +9,7 @@ import (
 
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/launch"
+	"github.com/quench-run/quench/internal/records"
 )
 
 // pruneOdds makes one run in this many prune old records, so that the folder
@@ -67,6 +68,13 @@ func (s services) Admit(spec launch.Spec) error {
 	}
 	if !want.AnyTag && len(want.GIDs)+len(want.UIDs) == 0 {
 		return nil
+	}
+	if len(want.GIDs)+len(want.UIDs) > 0 {
+		for _, run := range s.e.loadRuns(records.Query{}) {
+			if run.TrackGID != nil && slices.Contains(want.GIDs, *run.TrackGID) || run.AccountUID != nil && slices.Contains(want.UIDs, *run.AccountUID) {
+				return fmt.Errorf("%s has that group or account already; end it first: quench cancel %[1]s", run.ID)
+			}
+		}
 	}
 	snapshot, err := s.e.table.Scan(want)
 	if err != nil {

@@ -90,32 +90,44 @@ func (e *Engine) addDevices(v *view, reading job.Reading) {
 	v.devices, v.errors = attribute.Occupancy(reading, snapshot, e.uid == 0), reading.Errors
 
 	owners := v.owners()
-	holders := map[int]bool{}
-	for _, o := range v.devices {
-		for _, h := range o.Holders {
-			holders[h.PID] = !h.System
+	// Proven holders go first, so that a notebook server which has merely opened
+	// the driver does not make one job of all its kernels.
+	for _, proven := range []bool{true, false} {
+		for _, o := range v.devices {
+			for i := range o.Holders {
+				h := &o.Holders[i]
+				if h.Proven != proven {
+					continue
+				}
+				if h.User, h.Started = e.accounts.Name(h.UID), e.table.Started(h.ID); h.System {
+					continue
+				}
+				if owners[h.PID] == nil {
+					v.addOwnerless(e.ownerless(topHolder(*h, o, snapshot), snapshot), h.PID, owners)
+				}
+				h.Job = &owners[h.PID].Job
+				addUse(h.Job, o.Index, *h)
+			}
 		}
 	}
-	for _, o := range v.devices {
-		for i, h := range o.Holders {
-			if o.Holders[i].User, o.Holders[i].Started = e.accounts.Name(h.UID), e.table.Started(h.ID); h.System {
-				continue
-			}
-			if owners[h.PID] == nil {
-				root := h.Process
-				for p := snapshot.Parent(root); p != nil && holders[p.PID] && owners[p.PID] == nil; p = snapshot.Parent(p) {
-					root = p
-				}
-				f := e.ownerless(root, snapshot)
-				v.jobs, owners[h.PID] = append(v.jobs, f), f
-				for _, m := range f.Members {
-					if owners[m.PID] == nil {
-						owners[m.PID] = f
-					}
-				}
-			}
-			o.Holders[i].Job = &owners[h.PID].Job
-			addUse(&owners[h.PID].Job, o.Index, h)
+}
+
+// topHolder returns the furthest ancestor that holds the device as surely as h does.
+func topHolder(h job.Holder, o job.Occupancy, snapshot *job.Snapshot) *job.Process {
+	top := h.Process
+	for slices.ContainsFunc(o.Holders, func(other job.Holder) bool {
+		return other.Process == snapshot.Parent(top) && !other.System && other.Proven == h.Proven
+	}) {
+		top = snapshot.Parent(top)
+	}
+	return top
+}
+
+func (v *view) addOwnerless(f *found, holder int, owners map[int]*found) {
+	v.jobs, owners[holder] = append(v.jobs, f), f
+	for _, m := range f.Members {
+		if owners[m.PID] == nil {
+			owners[m.PID] = f
 		}
 	}
 }

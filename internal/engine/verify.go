@@ -122,9 +122,7 @@ func (s *stopping) verifyGPU(r *job.Receipt, h *hunt, deadline time.Time) {
 	r.GPUFreed = release.Freed
 	switch {
 	case release.Outcome == job.Gone:
-	case len(claim.Nodes)+len(claim.Shares) == 0: // nothing showed that it held one
-		r.GPUFreed = new(int64)
-	case release.Outcome == job.GPUHeld:
+	case release.Outcome == job.GPUHeld && len(claim.Nodes)+len(claim.Shares) > 0:
 		r.Unreleased = &claim
 		r.Lower(job.GPUHeld, fmt.Sprintf("%s. See who holds it with `quench gpu`, and how to get it back with `quench recover --gpu %d`", release.Why, release.Index))
 	default:

@@ -136,7 +136,8 @@ type Share struct {
 type Baseline struct {
 	Device      string `json:"device"`
 	Unexplained *int64 `json:"unexplained_bytes"`
-	Ghosts      []int  `json:"ghost_pids,omitempty"`
+	// Ghosts are the clients that were no visible process.
+	Ghosts []Share `json:"ghosts,omitempty"`
 }
 
 // GPUClaim is what a job is known to have held. A stop verifies its release.
@@ -147,6 +148,8 @@ type GPUClaim struct {
 	Described map[string]int64 `json:"described,omitempty"`
 	Shares    []Share          `json:"shares,omitempty"`
 	Baselines []Baseline       `json:"baselines,omitempty"`
+	// Blind means that a member hid its descriptors, so may have had any device open.
+	Blind bool `json:"blind,omitempty"`
 	// Late means that the baselines are from after the job had gone.
 	Late bool `json:"late,omitempty"`
 }

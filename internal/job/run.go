@@ -78,12 +78,13 @@ type Ending struct {
 type Run struct {
 	ID RunID `json:"id"`
 	Place
-	UID     int       `json:"uid"`
-	Command []string  `json:"command"`
-	Dir     string    `json:"dir"`
-	Log     string    `json:"log,omitempty"`
-	Started time.Time `json:"started"`
-	Plan    Plan      `json:"plan"`
+	UID      int       `json:"uid"`
+	Command  []string  `json:"command"`
+	Dir      string    `json:"dir"`
+	Log      string    `json:"log,omitempty"`
+	Started  time.Time `json:"started"`
+	Plan     Plan      `json:"plan"`
+	Detached bool      `json:"detached,omitempty"`
 
 	Supervisor ID      `json:"supervisor"`
 	Guard      ID      `json:"guard"`

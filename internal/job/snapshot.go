@@ -69,7 +69,7 @@ type Snapshot struct {
 	// follow, so finding nothing proves nothing.
 	Unsettled bool
 	// Unreadable lists processes whose command line or environment did not
-	// come back in time.
+	// come back in time; or, marked Opaque, is closed even to their owner.
 	Unreadable []*Process
 
 	byPID    map[int]*Process

@@ -53,7 +53,7 @@ func (k *keeper) awaitGPUs(limit time.Duration, waiting func()) bool {
 			return true
 		}
 		if time.Until(deadline) <= 0 {
-			k.Console.Warn(fmt.Errorf("gave up waiting for %s; see: quench gpu", busy))
+			k.Console.Warn(fmt.Errorf("the job was not started: gave up waiting for %s; see: quench gpu", busy))
 			k.end(cause{reason: job.ReasonTimeLimit, exitCode: job.ExitStopped})
 			return false
 		}

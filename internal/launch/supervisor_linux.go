@@ -30,7 +30,9 @@ type supervisor struct {
 	guard    guardLink
 	// launcher is set in a detached supervisor, until it has been answered.
 	launcher *launcher
-	main     atomic.Pointer[child.Process]
+	// reservations would be closed by the garbage collector if they were dropped.
+	reservations []func()
+	main         atomic.Pointer[child.Process]
 }
 
 // Supervise runs a job to its end, and returns the exit code of `quench run`.
@@ -47,7 +49,7 @@ func Supervise(env Env, spec Spec) (int, error) {
 	s := &supervisor{spec: spec, launcher: launcher, terminal: openTerminal()}
 	s.keeper = newKeeper(env, job.Run{
 		ID: id, Place: env.Place(), UID: os.Geteuid(), Command: spec.Command, Dir: dir,
-		Started: time.Now(), Plan: spec.Plan, Teardown: spec.Teardown, TrackGID: spec.TrackGID, Nodes: spec.Nodes,
+		Started: time.Now(), Plan: spec.Plan, Teardown: spec.Teardown, Nodes: spec.Nodes, Detached: spec.Detach,
 	})
 	if err := s.prepare(); err != nil {
 		s.launcher.answer(started{Code: job.ExitFailed, Error: err.Error()})
@@ -66,7 +68,7 @@ func (s *supervisor) prepare() (err error) {
 	} else if err != nil {
 		s.Console.Warn(err)
 	}
-	if err := s.Admit(s.spec); err != nil {
+	if err := errors.Join(s.reserve(), s.Admit(s.spec)); err != nil {
 		return err
 	}
 	role := job.RoleSupervisor
@@ -77,6 +79,10 @@ func (s *supervisor) prepare() (err error) {
 		}
 	}
 	run.Supervisor, _ = s.Identify(os.Getpid())
+	// A shell that execs quench hands it its own children, such as the tee of
+	// `> >(tee log)`. Their orphans could not be told from the job's.
+	var info unix.Siginfo
+	childless := errors.Is(unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil), unix.ECHILD)
 	s.Runner.ReapAll()
 	s.Runner.HelpRun(run.ID)
 
@@ -85,14 +91,11 @@ func (s *supervisor) prepare() (err error) {
 			run.Layers = append(run.Layers, l)
 		}
 	}
-	layer(job.LayerSubreaper, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == nil)
+	layer(job.LayerSubreaper, childless && unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == nil)
 	layer(job.LayerTag, s.Runner.SetOwnTag(run.ID.Tag().As(role)))
 	layer(job.LayerMarker, true)
 	layer(job.LayerGID, s.spec.TrackGID != nil)
 	layer(job.LayerAccount, s.spec.As != nil)
-	if s.spec.As != nil {
-		run.AccountUID = &s.spec.As.UID
-	}
 	s.changed = s.guard.tell
 	// If PID 1 dies the kernel kills its whole namespace, so it needs no guard.
 	if os.Getpid() != 1 {
@@ -102,6 +105,24 @@ func (s *supervisor) prepare() (err error) {
 	go s.handleSignals(signals)
 	if s.spec.DieWithParent {
 		go s.followParent(parent)
+	}
+	return nil
+}
+
+// reserve keeps other runs off this one's group and account, until it exits.
+func (s *supervisor) reserve() error {
+	var wanted []string
+	if s.spec.TrackGID != nil {
+		wanted = append(wanted, fmt.Sprintf("--track-gid %d", *s.spec.TrackGID))
+	}
+	if s.spec.As != nil {
+		wanted = append(wanted, fmt.Sprintf("--as %d", s.spec.As.UID))
+	}
+	for _, what := range wanted {
+		release, won := control.Lock(control.Address{PIDNamespace: s.run.PIDNamespace, NameHash: job.NameHash(what)})
+		if s.reservations = append(s.reservations, release); !won {
+			return fmt.Errorf("%s: another run has it already", what)
+		}
 	}
 	return nil
 }
@@ -171,7 +192,9 @@ func (s *supervisor) start() (*child.Process, error) {
 	id := s.current().ID
 	dir, _ := cgroup.Make(id) // most users have none to write to
 	s.mu.Lock()
-	s.run.Cgroup = dir
+	if s.run.Cgroup, s.run.TrackGID = dir, s.spec.TrackGID; s.spec.As != nil {
+		s.run.AccountUID = &s.spec.As.UID
+	}
 	s.changed(s.run)
 	s.mu.Unlock()
 	if s.spec.Teardown != nil {

@@ -21,6 +21,7 @@ func Claim(known *job.GPUClaim, members []job.Member) *job.GPUClaim {
 		if (len(m.Holds) > 0 || m.Opaque) && !slices.Contains(c.Holders, m.ID) {
 			c.Holders = append(c.Holders, m.ID)
 		}
+		c.Blind = c.Blind || m.Opaque
 		for _, hold := range m.Holds {
 			if !slices.Contains(c.Nodes, hold.Node) {
 				c.Nodes = append(c.Nodes, hold.Node)
@@ -52,7 +53,7 @@ func Before(c job.GPUClaim, reading job.Reading) *job.GPUClaim {
 		if d.Problem == "" && opened(c, reading, &d) {
 			baseline := job.Baseline{Device: d.Key(), Unexplained: d.Unexplained()}
 			for _, ghost := range d.Ghosts() {
-				baseline.Ghosts = append(baseline.Ghosts, ghost.PID)
+				baseline.Ghosts = append(baseline.Ghosts, job.Share{Device: d.Key(), PID: ghost.PID, Bytes: ghost.Bytes})
 			}
 			baselines = append(baselines, baseline)
 		}
@@ -81,7 +82,7 @@ func opened(c job.GPUClaim, reading job.Reading, d *job.Device) bool {
 	own := func(d job.Device) bool {
 		return slices.ContainsFunc(d.Nodes, func(node string) bool { return slices.Contains(c.Nodes, node) })
 	}
-	return own(*d) || slices.ContainsFunc(c.Nodes, d.Reaches) &&
+	return c.Blind && d.Accounting == job.ByDriver || own(*d) || slices.ContainsFunc(c.Nodes, d.Reaches) &&
 		!slices.ContainsFunc(reading.Devices, func(other job.Device) bool { return other.Vendor == d.Vendor && own(other) })
 }
 
@@ -103,8 +104,12 @@ type Release struct {
 // Released judges by the job's own share, never by a total of zero or by
 // utilisation: others may be using the same device.
 func Released(c job.GPUClaim, now job.Reading) Release {
+	var aliases []int
+	if len(c.Shares) == 0 {
+		aliases = departed(c, now)
+	}
 	for _, d := range now.Devices {
-		if i := slices.IndexFunc(d.Clients, func(client job.Client) bool { return owns(c, client) }); i >= 0 {
+		if i := slices.IndexFunc(d.Clients, func(client job.Client) bool { return owns(c, client) || slices.Contains(aliases, client.PID) }); i >= 0 {
 			return Release{Outcome: job.GPUHeld, Index: d.Index, Why: fmt.Sprintf("the driver still lists pid %d on GPU %d", d.Clients[i].PID, d.Index)}
 		}
 	}
@@ -187,11 +192,19 @@ func compare(c job.GPUClaim, d *job.Device) Release {
 	rest, ghosts := d.Unexplained(), d.Ghosts()
 	var freed *int64
 	if rest != nil && before.Unexplained != nil {
-		freed = new(max(*before.Unexplained-*rest, 0))
+		// A client that is still listed has not been released, however it has shrunk.
+		fall := *before.Unexplained - *rest
+		for _, ghost := range ghosts {
+			fall += orZero(ghost.Bytes)
+		}
+		for _, ghost := range before.Ghosts {
+			if lists(d, ghost.PID) {
+				fall -= orZero(ghost.Bytes)
+			}
+		}
+		freed = new(max(fall, 0))
 	}
-	ghostLeft := d.Listed && slices.ContainsFunc(before.Ghosts, func(pid int) bool {
-		return !slices.ContainsFunc(d.Clients, func(client job.Client) bool { return client.PID == pid })
-	})
+	ghostLeft := d.Listed && slices.ContainsFunc(before.Ghosts, func(ghost job.Share) bool { return !lists(d, ghost.PID) })
 	switch {
 	case rest != nil && *rest <= d.Noise() && len(ghosts) == 0:
 		return Release{Outcome: job.Gone, Freed: freed, Settled: true}
@@ -203,4 +216,29 @@ func compare(c job.GPUClaim, d *job.Device) Release {
 		return Release{Outcome: job.Unverified, Index: d.Index, Why: fmt.Sprintf("GPU %d has %d MiB that no process explains, and there was no reading before the stop to compare with", d.Index, *rest>>20)}
 	}
 	return Release{Outcome: job.GPUHeld, Index: d.Index, Why: fmt.Sprintf("GPU %d still has the %d MiB that no process explained while the job had it open", d.Index, *rest>>20)}
+}
+
+func lists(d *job.Device, pid int) bool {
+	return slices.ContainsFunc(d.Clients, func(client job.Client) bool { return client.PID == pid })
+}
+
+func orZero(n *int64) int64 {
+	if n == nil {
+		return 0
+	}
+	return *n
+}
+
+// departed returns the ghosts that a device has stopped listing. They were the
+// job's, under their PIDs on the host.
+func departed(c job.GPUClaim, now job.Reading) (pids []int) {
+	for _, before := range c.Baselines {
+		i := slices.IndexFunc(now.Devices, func(d job.Device) bool { return d.Key() == before.Device && d.Listed })
+		for _, ghost := range before.Ghosts {
+			if i >= 0 && !lists(&now.Devices[i], ghost.PID) {
+				pids = append(pids, ghost.PID)
+			}
+		}
+	}
+	return pids
 }

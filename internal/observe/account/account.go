@@ -75,8 +75,10 @@ func (d *Directory) Lookup(nameOrUID string) (job.Account, error) {
 
 func (d *Directory) find(key string) (job.Account, error) {
 	lookup := user.Lookup
-	if _, err := strconv.Atoi(key); err == nil {
+	if _, err := strconv.ParseUint(key, 10, 32); err == nil {
 		lookup = user.LookupId
+	} else if strings.Trim(key, "0123456789") == "" { // getent would wrap it around
+		return job.Account{}, fmt.Errorf("%q is no user's name or UID", key)
 	}
 	u, err := lookup(key)
 	if err != nil {

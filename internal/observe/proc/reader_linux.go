@@ -19,6 +19,8 @@ import (
 type reader struct {
 	table *Table
 	buf   []byte
+	// denied is set when a read of memory is refused.
+	denied bool
 }
 
 func (t *Table) reader() *reader {
@@ -129,9 +131,12 @@ func (r *reader) liveThread(pid int) string {
 func (r *reader) memory(pid int, name string) []byte {
 	const execRetries = 20
 	for range execRetries {
-		data, _ := r.whole(at(pid, name))
+		data, err := r.whole(at(pid, name))
 		if len(data) > 0 {
 			return data
+		}
+		if errors.Is(err, unix.EACCES) && unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, new(unix.Rlimit)) != nil {
+			return nil // another user's
 		}
 		s, ok := r.stat(pid)
 		switch {
@@ -141,6 +146,9 @@ func (r *reader) memory(pid int, name string) []byte {
 			data, _ = r.whole(r.liveThread(pid) + name)
 			return data
 		case s.flags&flagExiting != 0:
+			return nil
+		case errors.Is(err, unix.EACCES):
+			r.denied = true
 			return nil
 		}
 		// In the middle of exec both files are empty for a moment.

@@ -75,10 +75,13 @@ func (s *scan) visit(pids []int, taken bool) {
 	type sighting struct{ found, unreadable *job.Process }
 	look := func(r *reader, pid int) (seen sighting) {
 		_, blocked := s.table.blocked.Load(pid)
+		r.denied = false
 		if (taken || r.selects(&s.want, pid, blocked)) && (s.listed[pid] || r.leader(pid) == pid) {
 			seen.found = r.describe(&s.want, pid, blocked)
-		} else if blocked {
-			seen.unreadable = r.describe(&s.want, pid, true)
+		} else if blocked || r.denied {
+			if seen.unreadable = r.describe(&s.want, pid, blocked); seen.unreadable != nil {
+				seen.unreadable.Opaque = !blocked
+			}
 		}
 		return seen
 	}

@@ -1,0 +1,74 @@
+//go:build linux
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+)
+
+func TestKillPrintsTheLinesOfEzpz(t *testing.T) {
+	asBoth(t, func(b *box) {
+		long := strings.Repeat("x", 200)
+		polite, deaf := b.start("actor", "idle", "run 7", long), b.start("actor", "count", "got", "run", "7")
+		b.pid("got.ready")
+		cut := ("actor idle run 7 " + long)[:117] + "..."
+		equal(b, "a dry run", b.quench("kill", "run 7", "--dry-run").exits(0).out,
+			fmt.Sprintf("  would kill %d: %s\n  would kill %d: actor count got run 7\n", polite.pid, cut, deaf.pid))
+		equal(b, "a kill", b.quench("kill", "--signal", "sigterm", "run 7").exits(0).out,
+			fmt.Sprintf("  killed %d (TERM): %s\n  killed %d (KILL): actor count got run 7\n", polite.pid, cut, deaf.pid))
+		equal(b, "no match", b.quench("kill", "run 7").exits(0).out, "  no processes matching 'run 7'\n")
+		equal(b, "no launch", b.quench("kill").exits(0).out, "  no processes with EZPZ_RUN_COMMAND env var found on box\n")
+		for _, args := range [][]string{{""}, {" "}, {"a", "b"}, {"--signal", "NOPE"}, {"--hostfile", "missing"}, {"--via", "rsh"}} {
+			b.quench(append([]string{"kill"}, args...)...).exits(2)
+		}
+		b.quench("kill", "--hostfile", b.write("empty", "# none\n")).exits(1).says("  no worker nodes discovered\n")
+	})
+}
+
+func TestKillWithoutAStringTakesWhatEzpzLaunched(t *testing.T) {
+	asUser(t, func(b *box) {
+		other := b.in("other")
+		other.with("NOT_EZPZ_RUN_COMMAND=1").start("actor", "launch", "plain")
+		other.pid("ready")
+		for _, kind := range []string{"env-i", "main-thread-exits", "respawns", "forks-on-term"} {
+			b.in(kind).with("EZPZ_RUN_COMMAND=").start("actor", "launch", kind)
+			b.in(kind).pid("ready")
+		}
+		b.quench("kill", "--grace", "300ms").exits(0)
+		for _, kind := range []string{"env-i", "main-thread-exits", "respawns", "forks-on-term"} {
+			b.in(kind).wantGone()
+		}
+		other.wantAlive()
+	})
+}
+
+func TestKillSparesThoseWhoOnlyMentionTheString(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.write("bin/vim", b.read(os.Getenv(binVar)+"/actor"))
+		editor, tail := b.start("vim", "idle", "train.py"), b.start("tail", "-f", b.write("train.py.log", ""))
+		run := b.in("run")
+		run.supervise("u", "actor", "launch", "setsid", "train.py")
+		run.pid("ready")
+		b.sh("quench kill train.py | grep -v 'no train.py'; echo done").says("done", "killed", "only mentions it): vim", "only mentions it): tail")
+		run.wantGone()
+		equal(b, "teardown", run.read("teardown"), "u cancelled 143\n")
+		equal(b, "they live", editor.running() && tail.running(), true)
+	})
+}
+
+func TestKillTakesOnlyTheCallersProcessesEvenForRoot(t *testing.T) {
+	asRoot(t, func(b *box) {
+		b.start(asNobody("actor", "launch", "plain", "train.py")...)
+		b.pid("ready")
+		b.quench("kill", "train.py").exits(0).says("1 matching process(es) of other users")
+		b.wantAlive()
+		b.quench("kill", "train.py", "--user", "nobody").exits(0)
+		b.wantGone()
+
+		mine := b.start("actor", "idle", "train.py")
+		b.run(asNobody("quench", "kill", "train.py", "--user", "all")...).exits(1).says(fmt.Sprintf("  failed to kill %d: actor", mine.pid))
+	})
+}

@@ -1,0 +1,82 @@
+package fleet
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/quench-run/quench/internal/skips"
+)
+
+func TestRangesAgreeWithSlurm(t *testing.T) {
+	// scontrol 22.05 refuses a suffix, which later versions and pdsh accept,
+	// and a range that is within our limit; and it misreads two patterns.
+	differs := map[string]int{"n[1-2]-ib": 2, "n[1-2].example.com": 2, "n[1-100000]": 100000, "n[1-": -1, "(null)": -1}
+	for line := range strings.Lines(string(skips.Capture(t, "schedulers/hostlists.tsv"))) {
+		cells := strings.Split(line, "\t")
+		got, err := Expand(cells[0])
+		if count, ok := differs[cells[0]]; ok {
+			if (err != nil) != (count < 0) || len(got) != max(count, 0) {
+				t.Errorf("%s: got %d hosts, %v", cells[0], len(got), err)
+			}
+		} else if want := strings.Fields(cells[1]); (err != nil) != strings.Contains(cells[3], "Invalid") ||
+			!slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
+			t.Errorf("%s: got %v, %v; want %v", cells[0], got, err, want)
+		}
+	}
+}
+
+func TestHostfilesAsPeopleHaveThem(t *testing.T) {
+	for text, want := range map[string]string{
+		"# all\r\nn1\r\n\r\n  n1 # again\r\nn2":                       "n1 n2",
+		"n1 slots=4 max_slots=8\nn2\tslots = 4\nn3:8\nn4:2:ifhn=x":    "n1 n2 n3 n4",
+		"n1 4 all.q@n1 UNDEFINED\nn2/0*4\rn3":                         "n1 n2 n3",
+		"n1.a.org\nN1\nn1-hsn0\nn1.b.org\nn2\nn2.a.org":               "n1.a.org n1.b.org n2",
+		"10.0.0.1\n10.0.0.2:4\nfe80::1\n[2001:db8::2]:4\nme@10.0.0.1": "10.0.0.1 10.0.0.2 fe80::1 2001:db8::2 me@10.0.0.1",
+		"n[01-03,7] slots=2\nme@m[1-2]:4\na,b":                        "n01 n02 n03 n7 me@m1 me@m2 a b",
+		strings.Repeat("n[1-2]\n", 200000):                            "n1 n2",
+	} {
+		if got, err := parseHostfile(text); err != nil || strings.Join(got, " ") != want {
+			t.Errorf("%.60q: got %v, %v", text, got, err)
+		}
+	}
+}
+
+func TestABadLineIsNamed(t *testing.T) {
+	for line, want := range map[string]string{
+		"-oProxyCommand=x": "starts with -", "me@-x": "starts with -", "n1 -v": "starts with -", "n1;reboot": "not a host", "$(id)": "not a host",
+		"n[3-1]": "bad range", "n[1-": "no ]", "slots=4": "not a host", ":4": "missing", "n\x00": "not a host", strings.Repeat("x", 400): "too long",
+		"n[1-100000]": "more than", "n[0-999999999999]": "more than", "a[1-999]b[1-999]c[1-999]d[1-999]e[1-999]f[1-999]g[1-999]": "more than",
+	} {
+		if _, err := parseHostfile("good\n\n" + line); err == nil || !strings.Contains(err.Error(), "line 3") || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.40q: got %v", line, err)
+		}
+	}
+}
+
+func FuzzNoHostIsAnOptionOrHasShellSyntax(f *testing.F) {
+	f.Add("n[1-2]x slots=1\nme@[::1]:2\nfe80::1%eth0")
+	f.Fuzz(func(t *testing.T, text string) {
+		hosts, _ := parseHostfile(text)
+		for _, host := range hosts {
+			if host == "" || host[0] == '-' || strings.ContainsAny(host, " \t\n'\"`$;&|<>()*?\\") {
+				t.Errorf("got %q", host)
+			}
+		}
+	})
+}
+
+func TestBothFormsOfQstat(t *testing.T) {
+	const table = `Job ID   Username Queue Jobname SessID NDS TSK Memory Time  S Time
+-------- -------- ----- ------- ------ --- --- ------ ----- - -----
+7.pbs    me       work  train   1234   2   8   --     01:00 R 00:05 a/0*4+b/0*4
+8.pbs    me       work  later   --     1   4   --     01:00 Q --    --
+`
+	const attributes = "Job Id: 7.pbs\n    job_state = R\n    exec_host = a/0*4+\n\tb/0*4\n\nJob Id: 8.pbs\n    job_state = Q\n"
+	for _, text := range []string{table, attributes} {
+		if got := fmt.Sprint(parseQstat(text)); got != "[{7.pbs [a b]}]" {
+			t.Errorf("got %s", got)
+		}
+	}
+}
