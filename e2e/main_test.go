@@ -5,6 +5,7 @@ package e2e
 import (
 	"bytes"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -40,7 +41,7 @@ func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "4") // they mostly wait; a typed flag still wins
 	bin, err := sandbox.Build(raceEnabled)
 	if err == nil {
-		err = os.CopyFS(filepath.Join(bin, "examples"), os.DirFS("../examples"))
+		err = errors.Join(os.CopyFS(bin+"/examples", os.DirFS("../examples")), os.CopyFS(bin+"/packaging", os.DirFS("../packaging")))
 	}
 	code := 1
 	if err != nil {

@@ -30,6 +30,8 @@ const (
 	Doubtful
 	// Foreign belongs to something else, whoever its parent is.
 	Foreign
+	// Kept is the job's, but is meant to outlive it.
+	Kept
 	// Reaper is the job's supervisor: no member, but its children are.
 	Reaper
 	// Overseer is a supervisor that has other children too, so that being one
@@ -71,9 +73,15 @@ type Context struct {
 	Known map[job.ID][]job.Evidence
 	// Adopted is the tag that this stop gave to its members, if any.
 	Adopted job.Tag
+	// Closed means that the job's verdict is older than the snapshot, so that a
+	// newcomer may be of its next attempt, and is a member only by descent.
+	Closed bool
 	// Delegated are the runs that are already being cancelled whole.
 	Delegated []job.Tag
 }
+
+// Newcomer is why a process is spared while a Context is Closed.
+const Newcomer = "started after the job was last seen to have ended"
 
 // heritage is what a process gets from its parent.
 type heritage struct {
@@ -123,6 +131,9 @@ func (w *walk) test(p *job.Process) Finding {
 		f.Standing = Unrelated
 		w.found.Others = append(w.found.Others, p)
 	}
+	if f.Standing == Claimed && w.Closed && w.Protected(p) == "" && (w.IncludeShared || !SharedDaemon(p, w.Daemons)) {
+		f = Finding{Standing: Doubtful, Reason: Newcomer}
+	}
 	if f.Standing != Unrelated && f.Standing != Doubtful {
 		return f
 	}
@@ -149,8 +160,8 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 	case p.Tag.Role() == job.RoleDetached && from.member && f.Standing != Claimed:
 		w.spare(p, job.Separate, "supervises a detached run")
 		return heritage{}, false
-	case f.Standing == Foreign:
-		if from.member && f.Reason != "" {
+	case f.Standing == Foreign || f.Standing == Kept:
+		if (from.member || f.Standing == Kept) && f.Reason != "" {
 			w.spare(p, job.Separate, f.Reason)
 		}
 		return heritage{daemon: from.daemon}, true

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -34,21 +33,8 @@ func HandedOff(p *job.Process) (advice string, ok bool) {
 	case program != "docker" && program != "nerdctl" && program != "podman":
 		return "", false
 	}
-	if name, ok := FlagValue(args, "--name"); ok && job.CheckName(name) == nil {
+	if name, ok := job.FlagValue(args, "--name"); ok && job.CheckName(name) == nil {
 		return fmt.Sprintf("%s stop %s", program, name), true
 	}
 	return fmt.Sprintf("%s stop CONTAINER (find it with: %[1]s ps)", program), true
-}
-
-// FlagValue returns the value given as `flag value` or `flag=value`.
-func FlagValue(args []string, flag string) (string, bool) {
-	for i, arg := range args {
-		if value, ok := strings.CutPrefix(arg, flag+"="); ok {
-			return value, true
-		}
-		if arg == flag && i+1 < len(args) {
-			return args[i+1], true
-		}
-	}
-	return "", false
 }

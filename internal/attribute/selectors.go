@@ -93,3 +93,17 @@ func (r AccountRule) Test(p *job.Process) Finding {
 	}
 	return Finding{}
 }
+
+// AloneRule selects one process, without its descendants.
+type AloneRule job.ID
+
+// Interest implements Rule.
+func (r AloneRule) Interest() job.Interest { return job.Interest{PIDs: []int{r.PID}} }
+
+// Test implements Rule.
+func (r AloneRule) Test(p *job.Process) Finding {
+	if p.ID == job.ID(r) {
+		return claimed(job.ByPID)
+	}
+	return Finding{Standing: Foreign}
+}

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
 	"github.com/quench-run/quench/internal/config"
@@ -36,6 +37,9 @@ type app struct {
 	configPath    string
 	config        config.Config
 	driverTimeout config.Duration
+	// flags are those of the command that is running.
+	flags          *pflag.FlagSet
+	authorityFlags []*authorityFlags
 	// parsed means that the command line was understood.
 	parsed bool
 	// nodesShown means that each node's receipt was printed as it arrived.
@@ -105,14 +109,14 @@ func (a *app) root() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
-			a.parsed = true
+			a.parsed, a.flags = true, cmd.Flags()
 			return flagsFromEnv(cmd.Flags())
 		},
 	}
 	root.SetHelpTemplate(helpTemplate)
 	root.PersistentFlags().StringVar(&a.configPath, "config", "", "read this `file` instead of the usual config.toml")
 	root.PersistentFlags().Var(&a.driverTimeout, "driver-timeout", "how long a listing waits for the GPU driver (default 5s)")
-	root.AddCommand(a.runCommand(), a.cancelCommand(), a.killCommand(), a.lsCommand(), a.showCommand(), a.gpuCommand())
+	root.AddCommand(a.runCommand(), a.cancelCommand(), a.killCommand(), a.lsCommand(), a.showCommand(), a.gpuCommand(), a.sweepCommand(), a.watchCommand())
 	return root
 }
 
@@ -140,7 +144,11 @@ func (a *app) open() (*engine.Engine, error) {
 	} else if err != nil {
 		return nil, engine.Usage(err)
 	}
-	return a.engine()
+	e, err := a.engine()
+	if err != nil {
+		return nil, err
+	}
+	return e, a.consult(e)
 }
 
 func (a *app) engine() (*engine.Engine, error) {

@@ -11,6 +11,7 @@ func (a *app) cancelCommand() *cobra.Command {
 	var (
 		request engine.Request
 		plan    planFlags
+		tables  *authorityFlags
 		nodes   nodeFlags
 		stop    stopFlags
 	)
@@ -18,6 +19,8 @@ func (a *app) cancelCommand() *cobra.Command {
 		Use:   "cancel [flags] [JOB...]",
 		Short: "Stop jobs, verify that they are gone, and run their teardown",
 		Example: `  quench cancel train
+  quench cancel slurm:123
+  quench cancel --db "$DATABASE_URL" --table runs --match env:RUN_ID 7
   quench cancel --pid 4242
   quench cancel --env RUN_ID=7 --dry-run`,
 		Long: `A run is stopped with its own grace, signal and timeout unless they are given.
@@ -26,7 +29,7 @@ Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 3 no such job.`,
 		ValidArgsFunction: a.completeJobs(false),
 		RunE: func(_ *cobra.Command, args []string) error {
-			request.Jobs, request.Override = args, plan.override()
+			request.Jobs, request.Override, request.Rows, nodes.jobs = args, plan.override(), tables.namesTable(), args
 			if err := request.Check(); err != nil {
 				return err
 			}
@@ -55,5 +58,7 @@ Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 	plan.addNow()
 	stop.add(flags)
 	nodes.add(flags)
+	tables = a.addAuthorities(flags).addHooks()
+	flags.StringSliceVar(&tables.table.Finished, "finished", nil, "`statuses` never to overwrite (default: completed, failed and the like)")
 	return cmd
 }

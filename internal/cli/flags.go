@@ -20,7 +20,7 @@ import (
 // --grace has QUENCH_GRACE. Flags that select or confirm have none, since a
 // forgotten variable must not widen a kill.
 func flagsFromEnv(flags *pflag.FlagSet) error {
-	for _, name := range []string{"config", "grace", "signal", "timeout", "teardown-timeout", "driver-timeout", "via", "fanout", "connect-timeout"} {
+	for _, name := range []string{"config", "grace", "signal", "timeout", "teardown-timeout", "driver-timeout", "via", "fanout", "connect-timeout", "db-timeout", "ray", "interval", "scheduler-interval", "metrics", "audit"} {
 		key := "QUENCH_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
 		if flag, value := flags.Lookup(name), os.Getenv(key); flag != nil && !flag.Changed && value != "" {
 			if err := flags.Set(name, value); err != nil {

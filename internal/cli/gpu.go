@@ -25,6 +25,7 @@ what nvidia-smi hides. Exit 1 means that a driver failed or did not answer.`,
 	}
 	addJSON(cmd.Flags(), &asJSON)
 	nodes.add(cmd.Flags())
+	a.addAuthorities(cmd.Flags())
 	return cmd
 }
 

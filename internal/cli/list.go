@@ -26,6 +26,7 @@ func (a *app) lsCommand() *cobra.Command {
 	cmd.Flags().StringVar(&request.User, "user", "", "list the jobs of this `user`, or of \"all\" (default: mine; for root, all)")
 	addJSON(cmd.Flags(), &asJSON)
 	nodes.add(cmd.Flags())
+	a.addAuthorities(cmd.Flags())
 	return cmd
 }
 
@@ -61,6 +62,7 @@ func (a *app) showCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&user, "user", "", "look among the jobs of this `user`")
 	addJSON(cmd.Flags(), &asJSON)
+	a.addAuthorities(cmd.Flags())
 	return cmd
 }
 

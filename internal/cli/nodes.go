@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -24,6 +26,9 @@ type nodeFlags struct {
 	hostfile, via string
 	fanout        int
 	connect       config.Duration
+	// jobs and recent are as in engine.NodeOptions.
+	jobs   []string
+	recent bool
 }
 
 func (n *nodeFlags) add(flags *pflag.FlagSet) {
@@ -38,7 +43,7 @@ func (n *nodeFlags) add(flags *pflag.FlagSet) {
 func (n *nodeFlags) wanted() bool { return n.all || n.flags.Changed("hostfile") }
 
 func (n *nodeFlags) options() (o engine.NodeOptions, err error) {
-	o = engine.NodeOptions{Hostfile: n.hostfile, Nodes: job.Nodes{Via: job.Transport(n.via), Fanout: n.fanout, ConnectTimeout: n.connect.Duration}}
+	o = engine.NodeOptions{Hostfile: n.hostfile, Jobs: n.jobs, Recent: n.recent, Nodes: job.Nodes{Via: job.Transport(n.via), Fanout: n.fanout, ConnectTimeout: n.connect.Duration}}
 	switch {
 	case n.flags.Changed("hostfile") && n.hostfile == "":
 		err = errors.New("--hostfile is empty")
@@ -144,6 +149,8 @@ func reply[T any](e *engine.Engine, look func(*engine.Engine) (T, error)) engine
 // node is the main function of a quench that another has started on this node.
 func (a *app) node() int {
 	outliveTerminal()
+	// Under srun, cancelling the job signals this step too.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM)
 	err := fleet.Serve(os.Stdin, os.Stdout, func(data []byte) []byte {
 		answer, _ := json.Marshal(a.serveNode(data)) // it holds only plain values
 		return answer
@@ -162,11 +169,16 @@ func (a *app) serveNode(data []byte) engine.NodeReply {
 	}
 	a.configPath, a.driverTimeout.Duration = os.Getenv("QUENCH_CONFIG"), request.DriverTimeout
 	e, err := a.open()
+	if err == nil {
+		err = e.Consult(request.Authorities, request.User())
+	}
 	switch {
 	case err != nil:
 		return engine.NodeReply{Error: err.Error()}
 	case request.Cancel != nil:
 		return e.Reply(e.Cancel(*request.Cancel, job.Steering{}))
+	case request.Sweep != nil:
+		return e.Reply(e.Sweep(*request.Sweep, job.Steering{}))
 	case request.List != nil:
 		return reply(e, listJobs(*request.List))
 	case request.GPUs:

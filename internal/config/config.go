@@ -37,6 +37,10 @@ type Config struct {
 	Keep            Duration `toml:"keep"`
 	DriverTimeout   Duration `toml:"driver_timeout"`
 	SharedDaemons   []string `toml:"shared_daemons"`
+
+	Tables     []Table    `toml:"table"`
+	Schedulers Schedulers `toml:"schedulers"`
+	Watch      Watch      `toml:"watch"`
 }
 
 // Signal is a signal by name or number, as a flag or in the file.
@@ -63,6 +67,8 @@ func Default() Config {
 		Signal:          Signal{plan.Signal},
 		TeardownTimeout: Duration{job.DefaultTeardownTimeout},
 		DriverTimeout:   Duration{5 * time.Second},
+		Schedulers:      Schedulers{Settle: Duration{time.Minute}},
+		Watch:           Watch{Interval: Duration{time.Second}, SchedulerInterval: Duration{30 * time.Second}},
 		Keep:            Duration{30 * 24 * time.Hour},
 	}
 }
@@ -114,10 +120,13 @@ func (c *Config) read(path string) error {
 }
 
 func (c *Config) parse(data []byte) error {
-	daemons := c.SharedDaemons
-	c.SharedDaemons = nil
+	daemons, tables := c.SharedDaemons, c.Tables
+	c.SharedDaemons, c.Tables = nil, nil
 	err := toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(c)
 	c.SharedDaemons = append(daemons, c.SharedDaemons...)
+	if c.Tables == nil {
+		c.Tables = tables
+	}
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		line, _ := unknown.Errors[0].Position()
 		return fmt.Errorf("line %d: unknown key %q; docs/configuration.md lists the keys", line, strings.Join(unknown.Errors[0].Key(), "."))

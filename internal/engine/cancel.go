@@ -82,6 +82,12 @@ type Request struct {
 	InFleet bool `json:"in_fleet,omitempty"`
 	// RanksOnly means that the run's own keeper asks, and will do the teardown.
 	RanksOnly bool `json:"ranks_only,omitempty"`
+	// Rows means that Jobs are the ids of a table's rows.
+	Rows bool `json:"rows,omitempty"`
+	// Follower means that another node updates the row, or tells the scheduler.
+	Follower bool `json:"follower,omitempty"`
+
+	barrier <-chan struct{}
 }
 
 // NotFoundError is a name that no job has.
@@ -103,10 +109,13 @@ func (e *Engine) Cancel(request Request, steering job.Steering) (job.Receipt, er
 	if err != nil {
 		return job.Receipt{}, err
 	}
+	if request.Rows && len(request.Jobs) == 0 {
+		return job.Receipt{}, Usage(errors.New("give the id of the row to cancel"))
+	}
 	if e.uid != 0 && users != (job.Users{UID: e.uid}) && (request.Env != nil || request.Ezpz) {
 		return job.Receipt{}, Usage(errors.New("only root can read other users' environments; leave out --user"))
 	}
-	c := cancelling{override: request.Override, steering: steering, dryRun: request.DryRun, only: request.Only, inFleet: request.InFleet, ranksOnly: request.RanksOnly}
+	c := cancelling{override: request.Override, steering: steering, dryRun: request.DryRun, only: request.Only, inFleet: request.InFleet, ranksOnly: request.RanksOnly, barrier: request.barrier}
 	if request.GPU != nil {
 		return e.cancelGPU(*request.GPU, users, c)
 	}
@@ -121,10 +130,11 @@ func (e *Engine) Cancel(request Request, steering job.Steering) (job.Receipt, er
 	receipts, errs := make([]job.Receipt, len(names)), make([]error, len(names))
 	var all sync.WaitGroup
 	for i, name := range names {
-		all.Go(func() { receipts[i], errs[i] = e.cancelNamed(name, users, c) })
+		all.Go(func() { receipts[i], errs[i] = e.cancelJob(name, request, users, c) })
 	}
 	rest := e.stopAll(targets, steering, c.dryRun)
 	all.Wait()
+	receipts = slices.DeleteFunc(receipts, func(r job.Receipt) bool { return r.Outcome == "" })
 	receipt.Merge(merged(append(receipts, rest...), c.dryRun))
 	return receipt, errors.Join(errs...)
 }
@@ -139,7 +149,7 @@ func (e *Engine) resolve(request Request, users job.Users, receipt *job.Receipt)
 	anyone.All = anyone.All || request.User == ""
 	pids := slices.Clone(request.PIDs)
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(request.Jobs))) {
-		if pid, ok := parsePIDJob(name); ok {
+		if pid, ok := parsePIDJob(name); ok && !request.Rows {
 			pids = append(pids, pid)
 		} else {
 			names = append(names, name)
@@ -161,7 +171,7 @@ func (e *Engine) resolve(request Request, users job.Users, receipt *job.Receipt)
 	case request.Text != nil:
 		add("text:"+*request.Text, attribute.TextRule(*request.Text), users)
 	case request.Ezpz:
-		add(string(job.KindEzpz), attribute.EnvRule{Key: attribute.EzpzVar, AnyValue: true}, users)
+		add(ezpzJob, ezpzRule(), users)
 	case request.GID != nil:
 		add("gid:"+strconv.Itoa(*request.GID), attribute.GIDRule(*request.GID), anyone)
 	case request.Account != nil:
@@ -176,6 +186,10 @@ func (e *Engine) resolve(request Request, users job.Users, receipt *job.Receipt)
 	}
 	return names, targets, nil
 }
+
+const ezpzJob = "ezpz:launch"
+
+func ezpzRule() attribute.Rule { return attribute.EnvRule{Key: attribute.EzpzVar, AnyValue: true} }
 
 func pidJob(pid int) string { return "pid:" + strconv.Itoa(pid) }
 

@@ -34,11 +34,33 @@ type cancelling struct {
 	only []string
 	// inFleet and ranksOnly are as in Request.
 	inFleet, ranksOnly bool
+	// swept means that the jobs are stopped on their authorities' word.
+	swept bool
+	// rowOptional means that a name need not be a row's.
+	rowOptional bool
+	// each, if set, gets each job's receipt as soon as it is complete.
+	each func(job.Receipt)
+	// barrier, if set, is closed when every other node has been reached.
+	barrier <-chan struct{}
 	// wedged means that the supervisor has been asked, and did not answer.
 	wedged bool
 }
 
 func (c cancelling) agreed(id string) bool { return c.only == nil || slices.Contains(c.only, id) }
+
+func (c cancelling) finished(r job.Receipt) {
+	if c.each != nil {
+		c.each(r)
+	}
+}
+
+// reached returns when the other nodes have been, as a scheduler's cancel may
+// close them.
+func (c cancelling) reached() {
+	if c.barrier != nil {
+		<-c.barrier
+	}
+}
 
 func (c cancelling) ending() job.Ending {
 	switch c.reason {

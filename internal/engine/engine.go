@@ -47,6 +47,12 @@ type Engine struct {
 	self     job.ID
 	uid      int
 
+	authorities job.Authorities
+	lanes       []*lane
+	ledger      *ledger
+	// memo is set in a watch.
+	memo *proc.Memo
+
 	ancestors, pipeline func() []job.ID
 	// stores caches other users' stores, so that a hung one stays known as hung.
 	stores sync.Map
@@ -79,6 +85,7 @@ func Open(o Options) (*Engine, error) {
 		root = abs
 	}
 	e.store = records.New(root, e.place.Host)
+	e.ledger = &ledger{store: e.store, warn: e.warn}
 	return e, nil
 }
 
@@ -88,6 +95,14 @@ func homeRoot(a job.Account) string {
 
 // Host is this machine's name.
 func (e *Engine) Host() string { return e.place.Host }
+
+// Audit appends a line to an audit file; by default, to the one in the state folder.
+func (e *Engine) Audit(path string, line []byte) {
+	if path == "" {
+		path = filepath.Join(e.store.Dir(), "audit.jsonl")
+	}
+	e.warn(e.store.Append(path, line))
+}
 
 // Account looks up a user by name or UID.
 func (e *Engine) Account(nameOrUID string) (job.Account, error) { return e.accounts.Lookup(nameOrUID) }

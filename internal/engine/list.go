@@ -40,7 +40,7 @@ func (e *Engine) List(request ListRequest) (jobs []job.Job, err error) {
 	if err != nil {
 		return nil, err
 	}
-	e.warn(errors.Join(v.errors...))
+	e.warn(errors.Join(slices.Concat(v.errors, v.failures)...))
 	for _, f := range v.jobs {
 		if users.Covers(f.UID) {
 			jobs = append(jobs, f.Job)
@@ -127,7 +127,7 @@ func (v *view) device(name string) (*job.Occupancy, error) {
 
 // cancelGPU cancels the jobs that provably use a device.
 func (e *Engine) cancelGPU(name string, users job.Users, c cancelling) (job.Receipt, error) {
-	v, err := e.survey(surveying{devices: true})
+	v, err := e.survey(surveying{devices: true, unjudged: true})
 	if err != nil {
 		return job.Receipt{}, err
 	}

@@ -3,6 +3,7 @@ package engine
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/quench-run/quench/internal/authority/slurm"
 	"github.com/quench-run/quench/internal/fleet"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/records"
@@ -21,12 +23,31 @@ const nodeProtocol = 1
 
 // NodeRequest is what one quench asks of another. Exactly one request is set.
 type NodeRequest struct {
-	Version int          `json:"version"`
-	Cancel  *Request     `json:"cancel,omitempty"`
-	List    *ListRequest `json:"list,omitempty"`
-	GPUs    bool         `json:"gpus,omitempty"`
+	Version int           `json:"version"`
+	Cancel  *Request      `json:"cancel,omitempty"`
+	List    *ListRequest  `json:"list,omitempty"`
+	Sweep   *SweepRequest `json:"sweep,omitempty"`
+	GPUs    bool          `json:"gpus,omitempty"`
+	// Authorities are those of the asking node.
+	Authorities job.Authorities `json:"authorities"`
 	// DriverTimeout, unless zero, replaces the node's own.
 	DriverTimeout time.Duration `json:"driver_timeout_ns,omitempty"`
+
+	// reached, if set, is called when every node has begun or failed.
+	reached func()
+}
+
+// User is whose jobs the request is about.
+func (r NodeRequest) User() string {
+	switch {
+	case r.Cancel != nil:
+		return r.Cancel.User
+	case r.Sweep != nil:
+		return r.Sweep.User
+	case r.List != nil:
+		return r.List.User
+	}
+	return ""
 }
 
 // ParseNodeRequest refuses what it does not know: a field that it skipped
@@ -64,6 +85,10 @@ type NodeAnswer struct {
 type NodeOptions struct {
 	job.Nodes
 	Hostfile string
+	// Jobs, if they are a scheduler's, give their own nodes.
+	Jobs []string
+	// Recent adds the nodes where the schedulers may have leftovers.
+	Recent bool
 }
 
 func (e *Engine) discovery() fleet.Discovery {
@@ -73,17 +98,61 @@ func (e *Engine) discovery() fleet.Discovery {
 // Nodes finds the other nodes of the caller's allocation.
 func (e *Engine) Nodes(o NodeOptions) (*job.Nodes, error) {
 	d := e.discovery()
-	hosts, err := d.Nodes(o.Hostfile)
+	o.SlurmJob = cmp.Or(os.Getenv("SLURM_JOB_ID"), os.Getenv("SLURM_JOBID"))
+	hosts, final, err := e.schedulersNodes(&o)
+	if err == nil && !final {
+		if len(hosts) > 0 {
+			d.Warn = func(error) {} // this node is not the only one after all
+		}
+		var more []string
+		more, err = d.Nodes(o.Hostfile)
+		hosts = append(hosts, more...)
+	}
 	if err != nil && o.Hostfile != "" && !errors.Is(err, fleet.ErrNoNodes) {
 		return nil, Usage(err)
 	} else if err != nil {
 		return nil, err
 	}
-	o.Hosts, o.SlurmJob = d.Remote(hosts), cmp.Or(os.Getenv("SLURM_JOB_ID"), os.Getenv("SLURM_JOBID"))
+	o.Hosts = d.Remote(hosts)
 	if o.Via == job.ViaSrun && o.SlurmJob == "" {
 		return nil, Usage(errors.New("--via srun works only inside a Slurm allocation, and SLURM_JOB_ID is not set"))
 	}
 	return &o.Nodes, nil
+}
+
+// schedulersNodes returns the nodes that the schedulers know of, and whether
+// those are all that is wanted.
+func (e *Engine) schedulersNodes(o *NodeOptions) (hosts []string, final bool, err error) {
+	for _, name := range o.Jobs {
+		l, id := e.schedulerOf(name)
+		if l == nil {
+			continue
+		}
+		if l.scheduler.Kind() == slurm.Kind {
+			o.SlurmJob = id
+		}
+		if o.Hostfile != "" {
+			continue
+		}
+		resolution, _, err := e.resolveScheduled(l, id, false)
+		if err != nil && !errors.Is(err, job.ErrNoSuchJob) {
+			return nil, false, fmt.Errorf("find the nodes of %s: %w; give --hostfile", name, err)
+		}
+		hosts, final = append(hosts, e.otherNodes(resolution.Nodes)...), final || len(resolution.Nodes) > 0
+	}
+	for _, l := range e.lanes {
+		if l.scheduler == nil || !o.Recent || o.Hostfile != "" {
+			continue
+		}
+		user := ""
+		if _, err := e.jobsOf(l); err == nil && !l.users.All {
+			user = e.accounts.Name(l.users.UID)
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), schedulerLimit)
+		hosts = append(hosts, e.otherNodes(l.scheduler.Nodes(ctx, user))...)
+		cancel()
+	}
+	return hosts, final, nil
 }
 
 // OnNodes asks this node, through local, and all others at the same time. It
@@ -104,9 +173,9 @@ func (e *Engine) OnNodes(nodes job.Nodes, request NodeRequest, local func() Node
 	both.Go(func() {
 		deliver(NodeAnswer{job.NodeResult{Host: e.place.Host, Local: true}, local()})
 	})
-	request.Version = nodeProtocol
+	request.Version, request.Authorities = nodeProtocol, e.authorities
 	line, _ := json.Marshal(request) // it holds only plain values
-	call := fleet.Call{Nodes: nodes, Runner: e.runner, Request: line, Limit: e.nodeLimit(request), Answer: func(a fleet.Answer) {
+	call := fleet.Call{Nodes: nodes, Runner: e.runner, Request: line, Limit: e.nodeLimit(request), Reached: request.reached, Answer: func(a fleet.Answer) {
 		answer := NodeAnswer{NodeResult: job.NodeResult{Host: a.Host, Code: a.Code}}
 		if a.Err == nil {
 			a.Err = json.Unmarshal(a.Data, &answer.NodeReply)
@@ -194,17 +263,29 @@ func (e *Engine) CancelOnNodes(nodes job.Nodes, request Request, steering job.St
 	if len(request.PIDs) > 0 || slices.ContainsFunc(request.Jobs, func(id string) bool { _, isPID := parsePIDJob(id); return isPID }) {
 		return job.Receipt{}, Usage(errors.New("a PID means something else on every node, so --pid cannot go with --all-nodes or --hostfile"))
 	}
-	request.InFleet = true
+	barrier := make(chan struct{})
+	request.InFleet, request.barrier = true, barrier
 	remote := e.pinned(request)
+	remote.Follower = true
 	local := func() (job.Receipt, error) { return e.Cancel(request, steering) }
-	receipt, notFound := e.stopOnNodes(nodes, NodeRequest{Cancel: &remote}, request.DryRun, local, steering, arrived)
+	receipt, notFound := e.stopOnNodes(nodes, NodeRequest{Cancel: &remote, reached: func() { close(barrier) }}, request.DryRun, local, steering, arrived)
 	var errs []error
 	for _, name := range request.Jobs {
-		if notFound[name] == len(receipt.Nodes) {
+		if notFound[name] >= len(receipt.Nodes) {
 			errs = append(errs, NotFoundError{name, "no node has it; " + e.suggest(name)})
 		}
 	}
 	return receipt, errors.Join(errs...)
+}
+
+// SweepOnNodes is Sweep on this node and on others.
+func (e *Engine) SweepOnNodes(nodes job.Nodes, request SweepRequest, steering job.Steering, arrived func(job.NodeResult, job.Receipt)) (job.Receipt, error) {
+	if _, err := e.checkTables(); err != nil {
+		return job.Receipt{}, err
+	}
+	local := func() (job.Receipt, error) { return e.Sweep(request, steering) }
+	receipt, _ := e.stopOnNodes(nodes, NodeRequest{Sweep: &request}, request.DryRun, local, steering, arrived)
+	return receipt, nil
 }
 
 // pinned replaces the names of runs that are live here by their ids, so that a
@@ -212,8 +293,14 @@ func (e *Engine) CancelOnNodes(nodes job.Nodes, request Request, steering job.St
 func (e *Engine) pinned(request Request) Request {
 	request.Jobs = slices.Clone(request.Jobs)
 	for i, name := range request.Jobs {
+		if l, id := e.schedulerOf(name); l != nil {
+			resolution, _, _ := e.resolveScheduled(l, id, false) // this node's own cancel reports a failure
+			for _, id := range resolution.IDs[1:] {
+				request.Jobs = append(request.Jobs, l.label+":"+id)
+			}
+		}
 		runs := slices.DeleteFunc(e.loadRuns(records.Query{Name: name}), func(run job.Run) bool { return run.Place != e.place })
-		if len(runs) != 1 || request.User != "" {
+		if len(runs) != 1 || request.User != "" || request.Rows {
 			continue
 		}
 		if request.Jobs[i] = string(runs[0].ID); len(request.Jobs) == 1 {

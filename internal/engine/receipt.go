@@ -20,7 +20,7 @@ func (s *stopping) receipt(h *hunt, result stop.Result) job.Receipt {
 		r.Lower(job.Unverified, fmt.Sprintf("could not see that %s is gone: %v", h.id, result.Err))
 	}
 	for _, t := range result.Members {
-		if _, spared := h.spared[t.ID]; spared && t.Signal == 0 {
+		if _, spared := h.spared[t.ID]; spared && t.Signal == 0 && s.table.Alive(t.ID) {
 			continue // it turned into a shared daemon during the stop
 		}
 		delete(h.spared, t.ID)
@@ -104,6 +104,9 @@ func (s *stopping) noteBlindSpots(r *job.Receipt, h *hunt) {
 		}
 		r.Lower(job.Survivors, fmt.Sprintf("%s keeps restarting the job, and is no part of it. Stop it first: quench cancel --pid %d", who, h.restarter))
 	}
+	if h.doubt != nil {
+		r.Lower(job.Unverified, fmt.Sprintf("%s has new processes, which were spared since it may have been requeued: %v", h.id, h.doubt))
+	}
 	others := slices.DeleteFunc(slices.Clone(h.last.Others), func(p *job.Process) bool {
 		_, member := h.context.Known[p.ID]
 		return member || p.ID == s.self || s.protected(p) != ""
@@ -112,7 +115,7 @@ func (s *stopping) noteBlindSpots(r *job.Receipt, h *hunt) {
 		r.Notes = append(r.Notes, fmt.Sprintf("%d matching process(es) of other users left alone; --user NAME or --user all takes them", len(others)))
 	}
 	want := h.rule.Interest()
-	if h.run != nil || len(want.Env)+len(want.Text) == 0 {
+	if h.run != nil || h.lane != nil || len(want.Env)+len(want.Text) == 0 {
 		return
 	}
 	for _, p := range h.unreadable {

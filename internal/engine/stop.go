@@ -31,6 +31,12 @@ type target struct {
 	run *job.Run
 	// override is passed on to the runs found inside the job.
 	override job.Override
+	// lane is set for an authority's job, and known are the members that it had
+	// before that authority was told or asked.
+	lane  *lane
+	known []job.Member
+	// renew, if set, asks whether the job has still ended.
+	renew func() (bool, error)
 	// after, if set, follows the verification.
 	after func(*job.Receipt)
 }
@@ -48,6 +54,8 @@ type hunt struct {
 	outsiders map[int]int
 	restarter int
 	lingered  bool
+	// doubt is why newcomers to the job could not be judged.
+	doubt error
 
 	// gpu is what the job holds, and detached whom MPS has been asked about.
 	gpu           *job.GPUClaim
@@ -92,6 +100,10 @@ func (e *Engine) stopAll(targets []target, steering job.Steering, dryRun bool) [
 	for i, t := range targets {
 		h := &hunt{target: t, context: e.context(t.users, t.plan), spared: map[job.ID]job.Exempt{}, outsiders: map[int]int{}}
 		h.context.Known, h.detached = map[job.ID][]job.Evidence{}, map[job.ID]bool{}
+		for _, m := range t.known {
+			h.context.Known[m.ID] = m.Evidence
+		}
+		h.last.Members = t.known
 		if t.run != nil && !dryRun {
 			h.gpu = t.run.GPU
 		}
@@ -101,7 +113,9 @@ func (e *Engine) stopAll(targets []target, steering job.Steering, dryRun bool) [
 	first, err := s.scan(all)
 	if err != nil || dryRun {
 		for i, h := range s.hunts {
-			receipts[i] = s.receipt(h, planned(h.last.Members, err))
+			if receipts[i] = s.receipt(h, planned(h.last.Members, err)); h.after != nil {
+				h.after(&receipts[i])
+			}
 		}
 		return receipts
 	}
@@ -152,25 +166,47 @@ func (s *stopping) scan(indexes []int) ([]stop.Sighting, error) {
 	for _, i := range indexes {
 		want = want.Union(s.hunts[i].interest(s.uid))
 	}
-	snapshot, err := s.table.Scan(want)
+	scan := s.table.Scan
+	if s.memo != nil && !slices.ContainsFunc(s.hunts, func(h *hunt) bool { return h.lane == nil }) {
+		scan = func(want job.Interest) (*job.Snapshot, error) { return s.table.ScanWithin(want, s.memo) }
+	}
+	snapshot, err := scan(want)
 	if err != nil {
 		return nil, err
 	}
 	recogniseKeepers(snapshot)
 	sightings := make([]stop.Sighting, len(indexes))
-	again := false
+	linger, again := false, false
 	for n, i := range indexes {
 		h := s.hunts[i]
 		sightings[n] = s.sight(h, snapshot)
 		if len(h.last.Members) == 0 && len(h.outsiders) > 0 && !h.lingered {
-			h.lingered, again = true, true
+			h.lingered, linger = true, true
 		}
+		again = s.admitNewcomers(h) || again
 	}
-	if again {
+	if linger {
 		time.Sleep(restartWait)
+	}
+	if linger || again {
 		return s.scan(indexes)
 	}
 	return sightings, nil
+}
+
+// admitNewcomers reports whether processes that have joined an ended job since
+// it was judged are to be stopped too. It may have been requeued meanwhile.
+func (s *stopping) admitNewcomers(h *hunt) bool {
+	if h.context.Closed = h.renew != nil || h.context.Closed; h.renew == nil ||
+		!slices.ContainsFunc(h.last.Spared, func(e job.Exempt) bool { return e.Reason == attribute.Newcomer }) {
+		return false
+	}
+	ended, err := h.renew()
+	if h.doubt = err; !ended {
+		h.renew = nil
+	}
+	h.context.Closed = !ended
+	return ended
 }
 
 func (h *hunt) interest(caller int) job.Interest {
@@ -188,6 +224,9 @@ func (h *hunt) interest(caller int) job.Interest {
 
 // sight attributes a snapshot to one hunt, and acts on what is new in it.
 func (s *stopping) sight(h *hunt, snapshot *job.Snapshot) stop.Sighting {
+	if rule, ok := h.rule.(*attribute.OwnerRule); ok {
+		rule.Found = h.lane.recognise(snapshot)
+	}
 	h.last = attribute.Members(snapshot, h.rule, h.context)
 	h.unreadable = snapshot.Unreadable
 	for _, spared := range h.last.Spared {
@@ -203,7 +242,7 @@ func (s *stopping) sight(h *hunt, snapshot *job.Snapshot) stop.Sighting {
 	members := map[int]bool{}
 	for _, m := range h.last.Members {
 		members[m.PID] = true
-		if _, known := h.context.Known[m.ID]; !known && !s.dryRun {
+		if _, known := h.context.Known[m.ID]; (!known || h.looks == 0) && !s.dryRun {
 			h.context.Known[m.ID] = m.Evidence
 			if h.run == nil {
 				s.watchParent(h, m, members)

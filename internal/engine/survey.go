@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"reflect"
 	"slices"
 	"sync"
 
@@ -17,6 +18,13 @@ type found struct {
 	run   *sighted
 	rule  attribute.Rule
 	users job.Users
+
+	// lane is the authority that has judged it, if any, and the rest is its.
+	lane    *lane
+	subject job.Subject
+	answer  job.Answer
+	// intent is closed when the intent to stop it has been recorded.
+	intent <-chan struct{}
 }
 
 // surveying says how much a survey takes in.
@@ -25,6 +33,12 @@ type surveying struct {
 	ended bool
 	// devices asks the drivers even if no process holds a device.
 	devices bool
+	// sweep gives the authorities all the time that they need, and leaves out
+	// the devices, and what the caller is never allowed to stop.
+	sweep bool
+	// unjudged knows only runs and ownerless holders. An allocation or a launch
+	// is too wide a job to stop for the sake of one GPU.
+	unjudged bool
 }
 
 // view is the machine at one moment: its jobs, judged, and its devices.
@@ -34,6 +48,13 @@ type view struct {
 	devices  []job.Occupancy
 	// errors are the drivers that failed.
 	errors []error
+	// failures are the tables that could not be asked about a run.
+	failures []error
+}
+
+// of returns the jobs that a lane has judged.
+func (v *view) of(l *lane) []*found {
+	return slices.DeleteFunc(slices.Clone(v.jobs), func(f *found) bool { return f.lane != l })
 }
 
 // survey observes, attributes and judges everything on the machine.
@@ -45,19 +66,26 @@ func (e *Engine) survey(what surveying) (*view, error) {
 		go read()
 	}
 	recorded := e.loadRuns(records.Query{Closed: what.ended})
-	want := runsInterest(recorded)
-	want.Holders = e.gpus.Present()
-	snapshot, err := e.table.Scan(want)
+	snapshot, err := e.scanFor(func() job.Interest {
+		return runsInterest(recorded).Union(e.lanesInterest()).Union(ezpzRule().Interest()).Union(job.Interest{Holders: !what.sweep && e.gpus.Present()})
+	}, e.lanes)
 	if err != nil {
 		return nil, err
 	}
-	v := &view{snapshot: snapshot}
-	for _, run := range e.sightRuns(recorded, snapshot, "") {
-		if j := e.runJob(run, snapshot); !j.Empty() || len(run.keepers()) > 0 || run.recorded && (what.ended || !run.run.Closed) {
-			v.jobs = append(v.jobs, &found{Job: j, run: run})
-		}
+	v := &view{snapshot: snapshot, jobs: e.runsIn(recorded, snapshot, what.ended)}
+	devices := what.devices || slices.ContainsFunc(snapshot.Processes, e.holdsDevice)
+	if devices {
+		go read()
 	}
-	if what.devices || slices.ContainsFunc(snapshot.Processes, e.holdsDevice) {
+	how := asking{ctx: ctx, patient: true, attribution: e.listing(job.Users{})}
+	if what.sweep {
+		how.ctx, how.attribution = context.Background(), e.context(job.Users{}, e.Plan)
+	}
+	if !what.unjudged {
+		e.addJudged(v, how)
+		e.addEzpz(v, how.attribution)
+	}
+	if devices {
 		e.addDevices(v, read())
 	}
 	for _, f := range v.jobs {
@@ -65,6 +93,78 @@ func (e *Engine) survey(what surveying) (*view, error) {
 	}
 	slices.SortStableFunc(v.jobs, func(a, b *found) int { return a.Started.Compare(b.Started) })
 	return v, nil
+}
+
+// scanFor scans again while what the lanes have seen widens their interest, as
+// the sight of HTCondor does to its tracking groups.
+func (e *Engine) scanFor(interest func() job.Interest, lanes []*lane) (*job.Snapshot, error) {
+	for want, round := interest(), 0; ; round++ {
+		snapshot, err := e.table.Scan(want)
+		if err != nil {
+			return nil, err
+		}
+		for _, l := range lanes {
+			l.recognise(snapshot)
+		}
+		wider := interest()
+		if round == 1 || reflect.DeepEqual(wider, want) {
+			return snapshot, nil
+		}
+		want = wider
+	}
+}
+
+// runsIn returns the runs that are worth listing.
+func (e *Engine) runsIn(recorded []job.Run, snapshot *job.Snapshot, ended bool) (runs []*found) {
+	for _, run := range e.sightRuns(recorded, snapshot, "") {
+		if j := e.runJob(run, snapshot); !j.Empty() || len(run.keepers()) > 0 || run.recorded && (ended || !run.run.Closed) {
+			runs = append(runs, &found{Job: j, run: run})
+		}
+	}
+	return runs
+}
+
+// addJudged asks all authorities at the same time.
+func (e *Engine) addJudged(v *view, how asking) {
+	judged := make([][]*found, len(e.lanes))
+	var all sync.WaitGroup
+	for i, l := range e.lanes {
+		all.Go(func() { judged[i] = e.judgeLane(l, v.snapshot, v.jobs, how) })
+	}
+	all.Wait()
+	for _, f := range slices.Concat(judged...) {
+		i := slices.IndexFunc(v.jobs, func(run *found) bool { return f.run != nil && run.run == f.run })
+		switch {
+		case i < 0:
+			v.jobs = append(v.jobs, f)
+		case f.answer.Failed:
+			v.failures = append(v.failures, f.failure(f.answer))
+		// A row can end a run, but cannot keep one whose supervisor has died.
+		case f.Verdict == job.Ended || f.Verdict == job.Wanted && v.jobs[i].Verdict != job.Ended:
+			v.jobs[i] = f
+		}
+	}
+}
+
+// addEzpz lists what ezpz has launched, as one job for each user.
+func (e *Engine) addEzpz(v *view, c attribute.Context) {
+	byUser := map[int][]*job.Process{}
+	for _, p := range v.snapshot.Processes {
+		if ezpzRule().Test(p).Standing == attribute.Claimed {
+			byUser[p.UID] = append(byUser[p.UID], p)
+		}
+	}
+	for uid, processes := range byUser {
+		c.Users = job.Users{UID: uid}
+		f := &found{rule: ezpzRule(), users: c.Users, Job: job.Job{
+			ID: ezpzJob, Name: string(job.KindEzpz), Owner: job.Owner{Kind: job.KindEzpz}, UID: uid, Verdict: job.Unknown, Why: "launched by ezpz",
+			Started: e.table.Started(processes[0].ID), Command: processes[0].Command(),
+			Membership: attribute.Members(v.snapshot.Beneath(processes), ezpzRule(), c),
+		}}
+		if !f.Empty() {
+			v.jobs = append(v.jobs, f)
+		}
+	}
 }
 
 func (e *Engine) holdsDevice(p *job.Process) bool {
@@ -176,23 +276,4 @@ func (e *Engine) labelled(j job.Job) job.Job {
 		j.Host = j.Run.Host
 	}
 	return j
-}
-
-// stopFound stops jobs of a survey together.
-func (e *Engine) stopFound(jobs []*found, c cancelling) job.Receipt {
-	var runs []*sighted
-	var targets []target
-	for _, f := range jobs {
-		if f.run != nil {
-			runs = append(runs, f.run)
-		} else {
-			targets = append(targets, e.target(f.ID, f.rule, f.users, c.override))
-		}
-	}
-	var ofRuns []job.Receipt
-	var both sync.WaitGroup
-	both.Go(func() { ofRuns = e.cancelRuns(runs, c) })
-	others := e.stopAll(targets, c.steering, c.dryRun)
-	both.Wait()
-	return merged(append(ofRuns, others...), c.dryRun)
 }

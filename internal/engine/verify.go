@@ -162,7 +162,7 @@ func (s services) HasGPUs() bool { return s.e.gpus.Present() }
 
 // GPUsBusy implements launch.Services.
 func (s services) GPUsBusy(lookup func(string) (string, bool)) string {
-	view, err := s.e.survey(surveying{devices: true})
+	view, err := s.e.survey(surveying{devices: true, unjudged: true})
 	if err != nil {
 		return err.Error()
 	}

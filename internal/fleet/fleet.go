@@ -54,7 +54,11 @@ type Call struct {
 	// Answer is called once for each host, one call at a time.
 	Answer func(Answer)
 
+	// Reached, if set, is called once every host has begun, or has failed.
+	Reached func()
+
 	mu     sync.Mutex
+	begun  map[string]bool
 	binary func() ([]byte, error)
 }
 
@@ -65,6 +69,8 @@ type Call struct {
 func (c *Call) Do() {
 	c.binary = sync.OnceValues(readOwnBinary)
 	hosts := c.Hosts
+	c.begun = map[string]bool{}
+	c.begin("")
 	if c.Via == job.ViaSrun && len(hosts) > 1 {
 		hosts = c.inOneStep(hosts)
 	}
@@ -85,7 +91,21 @@ func (c *Call) Do() {
 	all.Wait()
 }
 
+// begin notes that a host has been reached; with "", it only checks for the last.
+func (c *Call) begin(host string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if host != "" {
+		c.begun[host] = true
+	}
+	if len(c.begun) == len(c.Hosts) && c.Reached != nil {
+		c.Reached()
+		c.Reached = nil
+	}
+}
+
 func (c *Call) answer(a Answer) {
+	c.begin(a.Host)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.Answer(a)
@@ -186,6 +206,7 @@ func (c *Call) attempt(hosts, args []string, input io.Reader, extra time.Duratio
 		silence.Reset(c.ConnectTimeout + 2*heartbeat)
 		if t.started {
 			started()
+			c.begin(node)
 		}
 		if t.ended {
 			c.answer(Answer{Host: node, Data: t.data})

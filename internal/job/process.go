@@ -122,3 +122,34 @@ func ExitCode(status syscall.WaitStatus) int {
 	}
 	return status.ExitStatus()
 }
+
+// FlagValue returns the value given as `flag value` or `flag=value`.
+func FlagValue(args []string, flag string) (string, bool) {
+	for i, arg := range args {
+		if value, ok := strings.CutPrefix(arg, flag+"="); ok {
+			return value, true
+		}
+		if arg == flag && i+1 < len(args) {
+			return args[i+1], true
+		}
+	}
+	return "", false
+}
+
+// Redact hides the password of each URL in text.
+func Redact(text string) string {
+	var out strings.Builder
+	for {
+		before, rest, found := strings.Cut(text, "://")
+		if out.WriteString(before); !found {
+			return out.String()
+		}
+		out.WriteString("://")
+		word := rest[:strings.IndexAny(rest+" ", " \t\n")]
+		if colon, at := strings.IndexByte(word, ':'), strings.LastIndexByte(word, '@'); colon >= 0 && colon < at {
+			out.WriteString(word[:colon] + ":***")
+			rest = rest[at:]
+		}
+		text = rest
+	}
+}

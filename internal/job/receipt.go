@@ -39,7 +39,7 @@ type Entry struct {
 
 // EntryOf describes p as a process of the job with this id.
 func EntryOf(p *Process, jobID string) Entry {
-	command := p.Command()
+	command := Redact(p.Command())
 	if len(command) > maxCommand {
 		command = strings.ToValidUTF8(command[:maxCommand], "") + "..."
 	}

@@ -151,7 +151,7 @@ func (s *Store) create(path string, flags int) (*os.File, error) {
 	flags |= os.O_WRONLY | os.O_CREATE | syscall.O_NOFOLLOW
 	file, err := os.OpenFile(path, flags, 0o600)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = os.MkdirAll(s.Dir(), 0o700); err == nil {
+		if err = os.MkdirAll(filepath.Dir(path), 0o700); err == nil {
 			file, err = os.OpenFile(path, flags, 0o600)
 		}
 	}
@@ -275,15 +275,24 @@ func (s *Store) Prune(keep time.Duration) error {
 		for _, name := range names {
 			open[strings.TrimSuffix(name, openSuffix)] = true
 		}
+		names = slices.DeleteFunc(names, func(name string) bool {
+			id, rest, ok := strings.Cut(strings.Replace(name, openSuffix+"+", "+", 1), "+")
+			return !ok || !job.RunID(id).Valid() || open[id] && !strings.HasSuffix(rest, ".tmp")
+		})
+		for _, dir := range []string{settledDir, owedDir} {
+			stops, _ := readNames(filepath.Join(s.Dir(), dir)) // as good as empty
+			for _, name := range stops {
+				names = append(names, filepath.Join(dir, name))
+			}
+		}
 		deadline := time.Now().Add(limit / 2) // the next call goes on from here
 		for _, name := range names {
-			id, rest, ok := strings.Cut(strings.Replace(name, openSuffix+"+", "+", 1), "+")
-			if !ok || !job.RunID(id).Valid() || open[id] && !strings.HasSuffix(rest, ".tmp") || time.Now().After(deadline) {
-				continue
-			}
 			path := filepath.Join(s.Dir(), name)
 			if info, statErr := os.Lstat(path); statErr == nil && time.Since(info.ModTime()) > keep {
 				err = errors.Join(err, ignoreMissing(os.Remove(path)))
+			}
+			if time.Now().After(deadline) {
+				break
 			}
 		}
 		return err

@@ -14,7 +14,7 @@ const (
 	// quietFor is how long a wait lasts before it is worth showing.
 	quietFor = 500 * time.Millisecond
 	// backlog is how many messages may wait on a stderr that nobody reads.
-	backlog   = 256
+	backlog   = 1024
 	flushWait = time.Second
 	clearLine = "\r\x1b[K"
 )
@@ -66,6 +66,12 @@ func (c *Console) Print(text string) {
 	defer c.mu.Unlock()
 	c.clear()
 	c.write(text)
+}
+
+// Write is Print, for a logger.
+func (c *Console) Write(p []byte) (int, error) {
+	c.Print(string(p))
+	return len(p), nil
 }
 
 func (c *Console) clear() {

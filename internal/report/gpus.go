@@ -106,6 +106,15 @@ func stopCommand(j *job.Job) string {
 		return ""
 	case j.Owner.Kind == job.KindNobody:
 		return "quench cancel --pid " + strings.TrimPrefix(j.ID, "pid:")
+	case j.Leftover() && j.Run == nil && j.Owner.Kind != job.KindRun:
+		// Its id alone would cancel it at its scheduler too, or need its table.
+		command, members := "quench cancel", map[int]bool{}
+		for _, m := range j.Members {
+			if members[m.PID] = true; !members[m.PPID] {
+				command += " --pid " + strconv.Itoa(m.PID)
+			}
+		}
+		return command
 	case j.Leftover():
 		return "quench cancel " + job.ShellQuote(j.ID)
 	}

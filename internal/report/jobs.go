@@ -70,7 +70,7 @@ type JobRow struct {
 func Row(j job.Job) JobRow {
 	row := JobRow{
 		ID: j.ID, Name: j.Name, Owner: j.Owner.String(), Verdict: j.Verdict, Why: j.Why, Leftover: j.Leftover(),
-		PIDs: []int{}, User: j.User, Host: j.Host, Started: j.Started, Command: j.Command, Layers: []job.Layer{},
+		PIDs: []int{}, User: j.User, Host: j.Host, Started: j.Started, Command: job.Redact(j.Command), Layers: []job.Layer{},
 		GPUs: append([]job.Use{}, j.GPUs...), GPUBytes: totalUse(j.GPUs),
 	}
 	for _, m := range j.Members {

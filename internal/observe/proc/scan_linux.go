@@ -29,10 +29,17 @@ type scan struct {
 	listed map[int]bool
 	// fresh are the processes whose children have not been looked for.
 	fresh []*job.Process
+	// known is what a Memo holds, and learnt what it will.
+	known, learnt map[int]entry
 }
 
 // Scan returns the live processes that want selects, with their descendants.
 func (t *Table) Scan(want job.Interest) (*job.Snapshot, error) {
+	return (&scan{table: t, want: want}).run()
+}
+
+func (s *scan) run() (*job.Snapshot, error) {
+	t, want := s.table, s.want
 	r := t.reader()
 	defer r.release()
 	last := r.lastPID()
@@ -40,7 +47,7 @@ func (t *Table) Scan(want job.Interest) (*job.Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := scan{table: t, want: want, listed: make(map[int]bool, len(pids))}
+	s.listed = make(map[int]bool, len(pids))
 	for _, pid := range pids {
 		s.listed[pid] = true
 	}
@@ -72,6 +79,7 @@ func (s *scan) visit(pids []int, taken bool) {
 	pids = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(pids))), func(pid int) bool {
 		return pid <= 0 || s.found[pid] != nil
 	})
+	pids, clocks := s.recall(pids, taken)
 	type sighting struct{ found, unreadable *job.Process }
 	look := func(r *reader, pid int) (seen sighting) {
 		_, blocked := s.table.blocked.Load(pid)
@@ -97,6 +105,11 @@ func (s *scan) visit(pids []int, taken bool) {
 			} else if p := seen.unreadable; p != nil {
 				s.unreadable[p.PID] = p
 			}
+		}
+	}
+	for pid, cpu := range clocks {
+		if _, blocked := s.table.blocked.Load(pid); s.learnt != nil && !blocked {
+			s.learnt[pid] = entry{cpu, s.found[pid]}
 		}
 	}
 }

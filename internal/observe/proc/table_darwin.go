@@ -136,3 +136,12 @@ func (*Table) Scan(want job.Interest) (*job.Snapshot, error) {
 	}
 	return job.NewSnapshot(all).Beneath(seeds), nil
 }
+
+// Memo is unused: one call lists every process.
+type Memo struct{}
+
+// Rescan is Scan.
+func (t *Table) Rescan(want job.Interest, _ *Memo) (*job.Snapshot, error) { return t.Scan(want) }
+
+// ScanWithin is Scan.
+func (t *Table) ScanWithin(want job.Interest, _ *Memo) (*job.Snapshot, error) { return t.Scan(want) }

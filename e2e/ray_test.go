@@ -1,0 +1,87 @@
+//go:build linux
+
+package e2e
+
+import (
+	_ "embed"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/sandbox"
+)
+
+//go:embed testdata/ray_driver.py
+var rayDriver string
+
+const rayCommand = "ray/bin/ray"
+
+// rayNode is what every node of the test's cluster is started with.
+func rayNode() []string {
+	return []string{installed(rayCommand), "start", "--block", "--node-ip-address=127.0.0.1", "--num-cpus=1", "--object-store-memory=100000000", "--disable-usage-stats"}
+}
+
+// rayHead starts a head node. Ray calls outside addresses even with its usage
+// statistics off; these settings stop that, and the sandbox has no route anyway.
+func (b *box) rayHead() (*box, *proc) {
+	b.must(sandbox.Private(b.dir, 0))
+	b.write("ray_bootstrap_config.yaml", "provider: {type: local}\n")
+	b.write("driver.py", rayDriver)
+	b = b.with("RAY_USAGE_STATS_ENABLED=0", "RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0",
+		"RAY_GRAFANA_HOST=DISABLED", "PATH="+os.Getenv("PATH")+":"+filepath.Dir(installed(rayCommand)), "PYTHONUNBUFFERED=1")
+	head := b.start(append(rayNode(), "--head", "--dashboard-host=127.0.0.1", "--temp-dir="+b.path("ray"))...)
+	b.untilHas(head.out, "Ray runtime started")
+	return b, head
+}
+
+// drive starts a driver, and returns it with its job's id.
+func (b *box) drive(actors ...string) (*proc, string) {
+	driver := b.start(append([]string{installed("ray/bin/python"), "driver.py"}, actors...)...)
+	b.untilHas(actors[0]+".job", "000000")
+	return driver, "ray:" + b.read(actors[0]+".job")
+}
+
+func TestRayLeavesGrandchildrenAndSweepTakesOnlyThose(t *testing.T) {
+	need(t, rayCommand)
+	asRoot(t, func(b *box) {
+		b, head := b.rayHead()
+		interrupted, id := b.drive("plain", "detached")
+		other, otherID := b.drive("other")
+		plain, detached, kept := b.in("plain"), b.in("detached"), b.in("other")
+		interrupted.signal(syscall.SIGINT)
+		interrupted.wait()
+		b.until("Ray to end the actor", func() bool { return !alive(plain.pid("worker")) && b.verdicts()[id] == job.Ended })
+		plain.wantAlive()
+		equal(b, "the other job", b.verdicts()[otherID], job.Wanted)
+
+		b.sweepNow("--ray", "127.0.0.1:9").exits(1).says("dashboard")
+		plain.wantAlive()
+		idle := b.run("pgrep", "-f", "^ray::IDLE").out
+		b.sweepNow().exits(0).says(id)
+		plain.wantGone()
+		for _, pid := range strings.Fields(idle) {
+			b.run("kill", "-0", pid).exits(0)
+		}
+		detached.wantAlive()
+		kept.wantAlive()
+		equal(b, "the detached actor lives", alive(detached.pid("worker")), true)
+
+		b.quench("cancel", "--grace", "2s", otherID).exits(0)
+		kept.wantGone()
+		other.wait()
+		b.quench("cancel", id).exits(0)
+		detached.wantAlive()
+		equal(b, "the head lives", head.running(), true)
+
+		// A local cluster dies with its driver, and leaves nobody to ask.
+		raylet := b.pid(b.write("raylet", b.run("pgrep", "-x", "raylet").out))
+		b.must(syscall.Kill(raylet, syscall.SIGKILL))
+		b.until("the raylet to go", func() bool { return state(raylet) == "" })
+		detached.wantAlive()
+		b.sweepNow().exits(0)
+		detached.wantGone()
+	})
+}

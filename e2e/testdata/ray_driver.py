@@ -1,0 +1,33 @@
+"""A Ray driver whose actors each leave a daemon in the folder that they are named for."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import ray
+
+
+@ray.remote(num_cpus=0)
+class Trainer:
+    def leak(self, folder):
+        Path(folder).mkdir(exist_ok=True)
+        subprocess.run(["setsid", "-f", "actor", "launch", "plain"], cwd=folder, check=True)
+        Path(folder, "worker").write_text(str(os.getpid()))
+
+    def fail(self):
+        print("RuntimeError: CUDA error: unspecified launch failure", file=sys.stderr, flush=True)
+
+
+ray.init(address="127.0.0.1:6379", namespace="test", log_to_driver=False)
+actors = []
+for name in sys.argv[1:]:
+    if name == "fail":
+        actors.append(Trainer.options(resources={"gpu-node": 1}).remote())
+        actors[-1].fail.remote()
+        continue
+    actors.append(Trainer.options(lifetime="detached" if "detached" in name else None).remote())
+    ray.get(actors[-1].leak.remote(str(Path(name).resolve())))
+Path(sys.argv[1] + ".job").write_text(ray.get_runtime_context().get_job_id())
+time.sleep(1000)

@@ -1,0 +1,330 @@
+// Package condor recognises HTCondor's jobs by all the means that HTCondor
+// itself uses, and asks each job's own schedd about it.
+package condor
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"os"
+	"os/user"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/quench-run/quench/internal/authority"
+	"github.com/quench-run/quench/internal/bounded"
+	"github.com/quench-run/quench/internal/child"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/textfile"
+)
+
+// Kind is how HTCondor's jobs are written: condor:12.0.
+const Kind job.Kind = "condor"
+
+const (
+	ancestorPrefix = "_CONDOR_ANCESTOR_"
+	// wrapperVar is where the shipped job wrapper keeps the GlobalJobId, which
+	// would otherwise vanish with the scratch folder.
+	wrapperVar = "QUENCH_CONDOR_JOB"
+	maxAd      = 4 << 20
+)
+
+// Condor implements job.Scheduler.
+type Condor struct {
+	runner  *child.Runner
+	machine job.Machine
+	gate    bounded.Gate
+
+	mu sync.Mutex
+	// slots are the executions that are in sight, by their scope.
+	slots    map[string]*slot
+	tracking *tracking
+	leaders  []int
+}
+
+// slot is one execution of a job on this machine: all that one starter began.
+type slot struct {
+	starter int
+	// id is CLUSTER.PROC, and ad the rest that is known; both outlive the file.
+	id      string
+	ad      map[string]string
+	scratch string
+}
+
+// New returns the authority.
+func New(runner *child.Runner, machine job.Machine) *Condor {
+	return &Condor{runner: runner, machine: machine}
+}
+
+// Kind implements job.Scheduler.
+func (*Condor) Kind() job.Kind { return Kind }
+
+// Interest implements job.Authority.
+func (c *Condor) Interest() job.Interest {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	want := job.Interest{Env: []string{"_CONDOR_JOB_AD=", "_CONDOR_SCRATCH_DIR=", "CONDOR_STARTER_PID=", ancestorPrefix}, Leaders: c.leaders}
+	if c.tracking != nil {
+		want.GIDs, want.UIDs = c.tracking.gids, c.tracking.uids
+	}
+	return want
+}
+
+func isDaemon(p *job.Process) bool {
+	name, ok := strings.CutPrefix(p.Comm, "condor_")
+	return ok && slices.Contains([]string{"master", "startd", "starter", "procd", "shared_p", "schedd", "shadow", "collecto", "negotiat", "credd"}, name)
+}
+
+// ancestry reads the markers _CONDOR_ANCESTOR_<parent>=<child>:<time>:<n>.
+func ancestry(p *job.Process) map[int]int {
+	children := map[int]int{}
+	for entry := range strings.SplitSeq(string(p.Env), "\x00") {
+		if rest, ok := strings.CutPrefix(entry, ancestorPrefix); ok {
+			parent, value, _ := strings.Cut(rest, "=")
+			child, _, _ := strings.Cut(value, ":")
+			children[number(parent)] = number(child)
+		}
+	}
+	return children
+}
+
+func number(text string) int {
+	n, _ := strconv.ParseUint(text, 10, 31)
+	return int(n)
+}
+
+// scratchOf returns the job's folder, if p names it.
+func scratchOf(p *job.Process) string {
+	if ad := p.Env.Get("_CONDOR_JOB_AD"); ad != "" {
+		return path.Dir(ad)
+	}
+	return p.Env.Get("_CONDOR_SCRATCH_DIR")
+}
+
+// starterOf returns the PID of the starter that p's variables name, or 0.
+func starterOf(p *job.Process) int {
+	_, dir, _ := strings.Cut(scratchOf(p), "/dir_")
+	dir, _, _ = strings.Cut(dir, "/")
+	return cmp.Or(number(p.Env.Get("CONDOR_STARTER_PID")), number(dir))
+}
+
+// pass is one Recognise.
+type pass struct {
+	*Condor
+	snapshot *job.Snapshot
+	slots    map[string]*slot
+	scopes   map[int]string
+	evidence map[int][]job.Evidence
+	// read holds the slots whose ad has been read in this pass.
+	read map[*slot]bool
+}
+
+func (r *pass) place(p *job.Process, scope string, starter int, by job.Evidence) *slot {
+	if r.slots[scope] == nil {
+		r.slots[scope] = cmp.Or(r.Condor.slots[scope], &slot{starter: starter})
+	}
+	r.scopes[p.PID], r.evidence[p.PID] = scope, []job.Evidence{by}
+	return r.slots[scope]
+}
+
+// scopeOfStarter returns the one slot that a starter is known to have begun.
+func (r *pass) scopeOfStarter(pid int) (scope string, known bool) {
+	for _, scope := range slices.Sorted(maps.Keys(r.slots)) {
+		if r.slots[scope].starter == pid {
+			return scope, true
+		}
+	}
+	return strconv.Itoa(pid) + " ", false
+}
+
+// Recognise implements job.Authority.
+func (c *Condor) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	r := &pass{Condor: c, snapshot: snapshot, slots: map[string]*slot{}, scopes: map[int]string{}, evidence: map[int][]job.Evidence{}, read: map[*slot]bool{}}
+	c.leaders = nil
+	// The stronger means go first, and the weaker take what is left.
+	for _, means := range []func(*job.Process){r.byVariables, r.byStarter, r.byAncestry, r.byGroup} {
+		for _, p := range snapshot.Processes {
+			if r.scopes[p.PID] == "" && !isDaemon(p) {
+				means(p)
+			}
+		}
+	}
+	if c.tracking == nil && (len(r.slots) > 0 || slices.ContainsFunc(snapshot.Processes, isDaemon)) {
+		c.tracking = c.readTracking()
+	}
+	if c.tracking != nil {
+		r.byTracking(job.ByGID, c.tracking.gids, func(p *job.Process, gid int) bool { return slices.Contains(p.Groups, gid) })
+		r.byTracking(job.ByAccount, c.tracking.uids, func(p *job.Process, uid int) bool { return p.UID == uid })
+	}
+	// Another scan may be of a part of the machine, so slots are dropped only when there are many.
+	if c.slots == nil || len(c.slots) > 4*len(r.slots)+1000 {
+		c.slots = map[string]*slot{}
+	}
+	maps.Copy(c.slots, r.slots)
+	return authority.Each(snapshot, func(p *job.Process) (job.Recognition, bool) {
+		scope := r.scopes[p.PID]
+		if scope == "" {
+			return job.Recognition{}, isDaemon(p)
+		}
+		s := r.slots[scope]
+		id := s.id
+		if id == "" && s.starter != 0 {
+			id = "starter-" + strconv.Itoa(s.starter)
+		}
+		found := authority.Recognised(Kind, cmp.Or(id, strings.TrimSpace(strings.TrimPrefix(scope, "0 "))), r.evidence[p.PID]...)
+		found.Scope = scope
+		return found, true
+	})
+}
+
+func (r *pass) byVariables(p *job.Process) {
+	starter, scratch := starterOf(p), scratchOf(p)
+	if starter == 0 && scratch == "" {
+		return
+	}
+	s := r.place(p, strconv.Itoa(starter)+" "+scratch, starter, job.ByMarker)
+	// The ad is read again in each pass: starters' PIDs repeat, and their
+	// folders' names with them.
+	if s.scratch = scratch; scratch != "" && !r.read[s] {
+		r.read[s] = true
+		r.readAd(p, s)
+	}
+	if first := ancestry(p)[starter]; first > 1 && first == p.PGID {
+		r.leaders = job.Union(r.leaders, []int{first})
+	}
+	if s.id == "" {
+		s.setGlobalID(p.Env.Get(wrapperVar))
+	}
+}
+
+// inRoot is a path as p sees it, which in a container is not as quench does.
+func inRoot(p *job.Process, file string) string {
+	return "/proc/" + strconv.Itoa(p.PID) + "/root" + file
+}
+
+func (r *pass) readAd(p *job.Process, s *slot) {
+	data, err := bounded.Call(&r.gate, time.Second, func() ([]byte, error) {
+		return textfile.Read(inRoot(p, cmp.Or(p.Env.Get("_CONDOR_JOB_AD"), s.scratch+"/.job.ad")), maxAd)
+	})
+	ad := map[string]string{}
+	for line := range strings.Lines(string(data)) {
+		key, value, _ := strings.Cut(line, "=")
+		ad[strings.ToLower(strings.TrimSpace(key))] = strings.Trim(strings.TrimSpace(value), `"`)
+	}
+	if err == nil && authority.IsNumber(ad["clusterid"]) && authority.IsNumber(ad["procid"]) {
+		s.id, s.ad = ad["clusterid"]+"."+ad["procid"], map[string]string{"globaljobid": ad["globaljobid"], "jobcurrentstartdate": ad["jobcurrentstartdate"]}
+	}
+}
+
+func (s *slot) setGlobalID(global string) {
+	if parts := strings.Split(global, "#"); len(parts) == 3 && validID(parts[1]) {
+		s.id, s.ad = parts[1], map[string]string{"globaljobid": global}
+	}
+}
+
+func (r *pass) byStarter(p *job.Process) {
+	for above := r.snapshot.Parent(p); above != nil; above = r.snapshot.Parent(above) {
+		if scope := r.scopes[above.PID]; scope != "" {
+			r.place(p, scope, 0, job.ByLineage)
+			return
+		}
+		if above.Comm == "condor_starter" {
+			scope, _ := r.scopeOfStarter(above.PID)
+			r.place(p, scope, above.PID, job.ByLineage)
+			return
+		}
+	}
+}
+
+// byAncestry needs the marker's parent to be a starter: daemons have markers too.
+func (r *pass) byAncestry(p *job.Process) {
+	markers := ancestry(p)
+	for parent, child := range markers {
+		scope, known := r.scopeOfStarter(parent)
+		if above := r.machine.Read(parent); parent > 0 && known || above != nil && above.Comm == "condor_starter" && above.Start <= p.Start {
+			r.place(p, scope, parent, job.ByMarker)
+			return
+		} else if _, forked := markers[child]; forked && above != nil && above.Comm == "condor_startd" {
+			scope, _ = r.scopeOfStarter(child)
+			r.place(p, scope, child, job.ByMarker)
+			return
+		}
+	}
+}
+
+// byGroup takes the process group of the job's first process, which the starter's marker names.
+func (r *pass) byGroup(p *job.Process) {
+	for _, member := range r.snapshot.Processes {
+		scope := r.scopes[member.PID]
+		if scope != "" && member.PGID == p.PGID && ancestry(member)[r.slots[scope].starter] == p.PGID {
+			r.place(p, scope, 0, job.ByGroup)
+			return
+		}
+	}
+}
+
+// byTracking gives the processes with a tracking group or a slot account to the
+// one job that has it. When two have, as after reuse, it proves nothing.
+func (r *pass) byTracking(kind job.Evidence, ids []int, has func(*job.Process, int) bool) {
+	for _, id := range ids {
+		var scopes []string
+		var loose []*job.Process
+		for _, p := range r.snapshot.Processes {
+			if scope := r.scopes[p.PID]; has(p, id) && scope != "" {
+				scopes = job.Union(scopes, []string{scope})
+			} else if has(p, id) && !isDaemon(p) {
+				loose = append(loose, p)
+			}
+		}
+		if len(scopes) == 0 {
+			scopes = []string{"0 " + string(kind) + "-" + strconv.Itoa(id)}
+		}
+		for _, p := range loose {
+			if len(scopes) == 1 {
+				r.place(p, scopes[0], 0, kind)
+			}
+		}
+	}
+}
+
+// tracking is the groups and accounts that the admin has set aside for jobs.
+type tracking struct{ gids, uids []int }
+
+func (c *Condor) readTracking() *tracking {
+	const maxGIDs = 10000
+	value := func(key string) string {
+		out, err := c.runner.Output(context.Background(), child.Command{Args: []string{"condor_config_val", key}, Timeout: 5 * time.Second})
+		if err != nil { // not defined
+			return ""
+		}
+		return strings.TrimSpace(string(out))
+	}
+	t := &tracking{}
+	if strings.EqualFold(value("USE_GID_PROCESS_TRACKING"), "true") {
+		low, high := number(value("MIN_TRACKING_GID")), number(value("MAX_TRACKING_GID"))
+		for gid := low; low > 0 && gid <= min(high, low+maxGIDs); gid++ {
+			t.gids = append(t.gids, gid)
+		}
+	}
+	pattern := value("DEDICATED_EXECUTE_ACCOUNT_REGEXP")
+	dedicated, err := regexp.Compile("^(?:" + pattern + ")$")
+	if pattern == "" || err != nil {
+		return t
+	}
+	passwd, _ := os.ReadFile("/etc/passwd") // slot accounts are local
+	for line := range strings.Lines(string(passwd)) {
+		if name, _, _ := strings.Cut(line, ":"); dedicated.MatchString(name) {
+			if u, err := user.Lookup(name); err == nil && number(u.Uid) > 0 {
+				t.uids = append(t.uids, number(u.Uid))
+			}
+		}
+	}
+	return t
+}

@@ -1,0 +1,264 @@
+package ray
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// cluster is what one dashboard said.
+type cluster struct {
+	session string
+	jobs    []rayJob
+	actors  []actor
+	err     error
+}
+
+func (d dashboard) read(ctx context.Context) *cluster {
+	c := &cluster{session: d.session(ctx)}
+	// Jobs come first: after a job has ended, it makes no new detached actor.
+	if c.jobs, c.err = d.jobs(ctx); c.err == nil {
+		c.actors, c.err = d.liveActors(ctx)
+	}
+	return c
+}
+
+// Ask implements job.Authority. It asks each cluster once.
+func (r *Ray) Ask(ctx context.Context, subjects []job.Subject) []job.Answer {
+	clusters := map[dashboard]*cluster{}
+	read := func(d dashboard) *cluster {
+		if clusters[d] == nil {
+			clusters[d] = d.read(ctx)
+		}
+		return clusters[d]
+	}
+	answers := make([]job.Answer, len(subjects))
+	for i, subject := range subjects {
+		answers[i] = r.answer(subject, read)
+		if answers[i].Failed {
+			// Any live worker may be a detached actor, for all that is known.
+			answers[i].Stays = func(p *job.Process) bool { return r.worker(p, subject) != nil }
+		}
+	}
+	return answers
+}
+
+func (r *Ray) answer(subject job.Subject, read func(dashboard) *cluster) job.Answer {
+	// Job ids repeat in every cluster, so the answer must be from this one's.
+	session := ""
+	for _, p := range subject.Processes {
+		if log, ok := logOf(p); ok && strings.HasPrefix(log.session, "session_2") {
+			session = log.session
+		}
+	}
+	isIts := func(c *cluster) bool { return session == "" || c.session == "" || c.session == session }
+	if r.address != "" {
+		if c := read(r.given()); isIts(c) {
+			return r.judge(c, subject)
+		}
+	}
+	if !slices.ContainsFunc(subject.Processes, inOurNamespace) {
+		return job.Failure(errors.New("it is in another PID namespace, so its raylet cannot be found; give --ray URL"))
+	}
+	pid := pidOf(subject.Scope)
+	raylet := r.machine.Read(pid)
+	if !r.machine.Hidden(pid) && (raylet == nil || !slices.ContainsFunc(subject.Processes, func(p *job.Process) bool { return raylet.Start <= p.Start })) {
+		return job.Answer{Verdict: job.Ended, Absent: true, Why: "its raylet is dead, and every worker with it"}
+	}
+	if raylet == nil {
+		return job.Failure(errors.New("its raylet is hidden from this user; give --ray URL"))
+	}
+	d, err := dashboardOf(raylet)
+	if err != nil {
+		return job.Failure(err)
+	}
+	if c := read(d); isIts(c) {
+		return r.judge(c, subject)
+	}
+	return job.Failure(fmt.Errorf("the dashboard at %s is another cluster's; give --ray URL", d.base))
+}
+
+func inOurNamespace(p *job.Process) bool {
+	theirs, err := os.Readlink("/proc/" + strconv.Itoa(p.PID) + "/ns/pid")
+	ours, _ := os.Readlink("/proc/self/ns/pid")
+	return err == nil && theirs == ours
+}
+
+func (r *Ray) judge(c *cluster, subject job.Subject) job.Answer {
+	if c.err != nil {
+		return job.Failure(c.err)
+	}
+	id := subject.Owner.ID
+	var detached []int
+	for _, a := range c.actors {
+		if a.Job == id && a.State != "DEAD" && (a.Detached == nil || *a.Detached) {
+			detached = append(detached, a.PID)
+		}
+	}
+	answer := job.Answer{Stays: func(p *job.Process) bool { return r.stays(p, subject, detached) }}
+	i := slices.IndexFunc(c.jobs, func(j rayJob) bool { return j.ID == id })
+	switch {
+	case i < 0 && len(detached) > 0: // Ray's own jobs are not listed
+		answer.Verdict, answer.Why = job.Wanted, "it has a live detached actor"
+	case i < 0 && !slices.ContainsFunc(subject.Processes, func(p *job.Process) bool { return r.worker(p, subject) != p }):
+		answer.Verdict, answer.Why = job.Wanted, "only Ray's own workers are left"
+	case i < 0:
+		return job.Failure(errors.New("the Ray dashboard does not list it"))
+	case slices.Contains([]string{"SUCCEEDED", "FAILED", "STOPPED"}, c.jobs[i].Status):
+		if answer.Verdict, answer.Why = job.Ended, c.jobs[i].Status; c.jobs[i].Ended > 0 {
+			answer.EndedAt = time.UnixMilli(c.jobs[i].Ended)
+		}
+	default:
+		answer.Verdict, answer.Why = job.Wanted, c.jobs[i].Status
+	}
+	return answer
+}
+
+// worker returns the live worker that p is, or came from; or nil.
+func (r *Ray) worker(p *job.Process, subject job.Subject) *job.Process {
+	raylet := pidOf(subject.Scope)
+	if log, ok := logOf(p); ok && log.pid != p.PID {
+		if w := r.machine.Read(log.pid); w != nil && w.Start <= p.Start {
+			return w
+		}
+	} else if ok {
+		return p
+	}
+	for p != nil && p.PPID != raylet {
+		p = r.machine.Read(p.PPID)
+	}
+	return p
+}
+
+// stays reports whether p outlives its job by design. detached are the PIDs of
+// the job's live detached actors, on whichever node.
+func (r *Ray) stays(p *job.Process, subject job.Subject, detached []int) bool {
+	if !inOurNamespace(p) { // Ray's PIDs are not ours, so nothing can be ruled out
+		return len(detached) > 0 || strings.HasPrefix(p.Command(), "ray::IDLE")
+	}
+	w := r.worker(p, subject)
+	_, logged := logOf(p)
+	switch {
+	case w == nil: // without a log, it may be a detached actor's daemon
+		return !logged && len(detached) > 0
+	case slices.Contains(detached, w.PID):
+		return true
+	case strings.HasPrefix(w.Command(), "ray::IDLE"):
+		return w.PID == p.PID && !r.machine.UsesGPU(p)
+	}
+	return len(detached) > 0 // a busy worker may be running their tasks
+}
+
+// reachable returns the dashboard for a cancel, or for finding nodes.
+func (r *Ray) reachable(id string, here []job.Subject) (dashboard, error) {
+	if r.address != "" {
+		return r.given(), nil
+	}
+	var scopes []string
+	for _, subject := range here {
+		if subject.Owner.ID == id {
+			scopes = job.Union(scopes, []string{subject.Scope})
+		}
+	}
+	r.mu.Lock()
+	raylets := r.raylets
+	r.mu.Unlock()
+	if len(scopes) == 1 {
+		raylets = []*job.Process{r.machine.Read(pidOf(scopes[0]))}
+	}
+	switch {
+	case len(scopes) > 1 || len(raylets) > 1:
+		return dashboard{}, fmt.Errorf("%w: several Ray clusters run here; pick from `quench ls`, and use --pid", job.ErrAmbiguous)
+	case len(raylets) == 0 || raylets[0] == nil:
+		return dashboard{}, fmt.Errorf("%w: no raylet runs here; give --ray URL", job.ErrNoSuchJob)
+	}
+	return dashboardOf(raylets[0])
+}
+
+func (r *Ray) find(ctx context.Context, id string, here []job.Subject) (dashboard, rayJob, error) {
+	d, err := r.reachable(id, here)
+	if err != nil {
+		return d, rayJob{}, err
+	}
+	jobs, err := d.jobs(ctx)
+	if i := slices.IndexFunc(jobs, func(j rayJob) bool { return j.ID == id || j.Submission == id }); i >= 0 {
+		return d, jobs[i], nil
+	}
+	if err == nil {
+		err = job.ErrNoSuchJob
+	}
+	return d, rayJob{}, err
+}
+
+// Resolve implements job.Scheduler. It takes a submission's id too.
+func (r *Ray) Resolve(ctx context.Context, id string, here []job.Subject) (job.Resolution, error) {
+	d, j, err := r.find(ctx, id, here)
+	if err != nil {
+		return job.Resolution{}, err
+	}
+	return job.Resolution{IDs: []string{j.ID}, Nodes: d.nodes(ctx)}, nil
+}
+
+// Cancel implements job.Scheduler. Ray can stop a submitted job; any other
+// ends only when its driver does.
+func (r *Ray) Cancel(ctx context.Context, id string, here []job.Subject) ([]*job.Process, error) {
+	d, j, err := r.find(ctx, id, here)
+	switch {
+	case err != nil || j.Status != "RUNNING" && j.Status != "PENDING":
+		return nil, err
+	case j.Submission != "":
+		_, err := call[struct{}](ctx, d, http.MethodPost, "/api/jobs/"+url.PathEscape(j.Submission)+"/stop")
+		return nil, err
+	}
+	if driver := r.machine.Read(pidOf(j.Driver.PID)); driver != nil && isLocal(j.Driver.Node) && drives(driver, j.ID) {
+		return []*job.Process{driver}, nil
+	}
+	return nil, fmt.Errorf("only its driver can end it, and that is not here: on %s, run quench cancel --pid %s", j.Driver.Node, j.Driver.PID)
+}
+
+func isLocal(address string) bool {
+	addresses, _ := net.InterfaceAddrs() // without them, the driver is taken to be elsewhere
+	return slices.ContainsFunc(addresses, func(a net.Addr) bool {
+		network, ok := a.(*net.IPNet)
+		return ok && network.IP.String() == address
+	})
+}
+
+// drives checks Ray's word for a PID against the log that the process has open.
+func drives(p *job.Process, id string) bool {
+	dir := "/proc/" + strconv.Itoa(p.PID) + "/fd/"
+	fds, _ := os.ReadDir(dir)
+	return slices.ContainsFunc(fds, func(fd os.DirEntry) bool {
+		target, _ := os.Readlink(dir + fd.Name())
+		return strings.Contains(target, "-core-driver-"+id)
+	})
+}
+
+func (d dashboard) nodes(ctx context.Context) (addresses []string) {
+	nodes, _ := list[node](ctx, d, "nodes", "") // there may be other sources of nodes
+	for _, n := range nodes {
+		if n.State == "ALIVE" {
+			addresses = append(addresses, n.Address)
+		}
+	}
+	return addresses
+}
+
+// Nodes implements job.Scheduler.
+func (r *Ray) Nodes(ctx context.Context, _ string) []string {
+	d, err := r.reachable("", nil)
+	if err != nil {
+		return nil
+	}
+	return d.nodes(ctx)
+}

@@ -1,0 +1,142 @@
+// Package ray recognises what Ray's workers have started, and asks the
+// cluster's dashboard whether their jobs have ended.
+package ray
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/quench-run/quench/internal/authority"
+	"github.com/quench-run/quench/internal/bounded"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// Kind is how Ray's jobs are written: ray:01000000.
+const Kind job.Kind = "ray"
+
+const (
+	rayletVar = "RAY_RAYLET_PID"
+	// noJob is the id of a worker that was started before it had a job.
+	noJob = "ffffffff"
+)
+
+// Ray implements job.Scheduler.
+type Ray struct {
+	// address is the dashboard that the user named, or "".
+	address string
+	machine job.Machine
+	gate    bounded.Gate
+
+	mu sync.Mutex
+	// logJobs caches the job that each worker's log names.
+	logJobs map[string]string
+	// raylets are those seen in the last snapshot.
+	raylets []*job.Process
+}
+
+// New returns the authority. Without an address, it asks the local raylet's dashboard.
+func New(address string, machine job.Machine) *Ray {
+	return &Ray{address: address, machine: machine, logJobs: map[string]string{}}
+}
+
+// Kind implements job.Scheduler.
+func (*Ray) Kind() job.Kind { return Kind }
+
+// Interest implements job.Authority.
+func (*Ray) Interest() job.Interest { return job.Interest{Env: []string{rayletVar + "="}} }
+
+// workerLog is logs/worker-<worker id>-<job>-<pid>.out, which a worker's
+// children inherit as their output even when they have left it.
+type workerLog struct {
+	path, job, session string
+	pid                int
+}
+
+func logOf(p *job.Process) (log workerLog, ok bool) {
+	for _, file := range []string{p.Stdout, p.Stderr} {
+		name := strings.TrimSuffix(strings.TrimSuffix(path.Base(strings.TrimSuffix(file, " (deleted)")), ".out"), ".err")
+		if parts := strings.Split(name, "-"); len(parts) == 4 && parts[0] == "worker" {
+			pid, err := strconv.Atoi(parts[3])
+			return workerLog{path: file, job: parts[2], session: path.Base(path.Dir(path.Dir(file))), pid: pid}, err == nil
+		}
+	}
+	return log, false
+}
+
+func validJob(id string) bool {
+	_, err := strconv.ParseUint(id, 16, 32)
+	return err == nil && len(id) == len(noJob) && id != noJob
+}
+
+// jobInLog reads the :job_id: line, which is right even when the name is not.
+func (r *Ray) jobInLog(p *job.Process, log workerLog) string {
+	if id := r.logJobs[log.path]; id != "" {
+		return id
+	}
+	fd := "1"
+	if log.path != p.Stdout {
+		fd = "2"
+	}
+	head, _ := bounded.Call(&r.gate, time.Second, func() ([]byte, error) {
+		// Through the descriptor, this works in a container and after deletion.
+		file, err := os.OpenFile("/proc/"+strconv.Itoa(p.PID)+"/fd/"+fd, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		return io.ReadAll(io.LimitReader(file, 64<<10))
+	})
+	_, rest, _ := bytes.Cut(append([]byte{'\n'}, head...), []byte("\n:job_id:"))
+	line, _, _ := bytes.Cut(rest, []byte{'\n'})
+	if id := string(bytes.TrimSpace(line)); validJob(id) {
+		r.logJobs[log.path] = id
+	}
+	return r.logJobs[log.path]
+}
+
+// Recognise implements job.Authority.
+func (r *Ray) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
+	const maxCached = 10000
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.logJobs) > maxCached {
+		clear(r.logJobs)
+	}
+	seen := map[string]bool{}
+	r.raylets = nil
+	return authority.Each(snapshot, func(p *job.Process) (job.Recognition, bool) {
+		raylet := p.Env.Get(rayletVar)
+		if p.Comm == "raylet" || p.Comm == "gcs_server" {
+			return job.Recognition{}, true
+		}
+		if !authority.IsNumber(raylet) {
+			return job.Recognition{}, false
+		}
+		if !seen[raylet] {
+			seen[raylet] = true
+			if live := r.machine.Read(pidOf(raylet)); live != nil && live.Comm == "raylet" && live.UID == p.UID {
+				r.raylets = append(r.raylets, live)
+			}
+		}
+		found := authority.Recognised(Kind, p.Env.Get("RAY_JOB_ID"), job.ByMarker)
+		if log, ok := logOf(p); ok && validJob(log.job) {
+			found = authority.Recognised(Kind, log.job, job.ByLogFile)
+		} else if ok && !validJob(found.Owner.ID) {
+			found = authority.Recognised(Kind, r.jobInLog(p, log), job.ByLogFile)
+		}
+		found.Scope = raylet
+		return found, validJob(found.Owner.ID)
+	})
+}
+
+func pidOf(text string) int {
+	pid, _ := strconv.ParseUint(text, 10, 31)
+	return int(pid)
+}

@@ -1,0 +1,269 @@
+package rows
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/go-sql-driver/mysql"
+	"github.com/jackc/pgx/v5/pgconn"
+	sqlitedriver "modernc.org/sqlite"
+
+	"github.com/quench-run/quench/internal/bounded"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// batch is how many ids one query carries.
+const batch = 400
+
+// database is a source that is asked in SQL.
+type database struct {
+	*connection
+	spec job.Table
+	// gate is for SQLite, whose file may be on a dead mount.
+	gate bounded.Gate
+
+	mu sync.Mutex
+	// lookup is nil until the table has been checked.
+	lookup *lookup
+}
+
+// lookup is the query from ids to statuses, and what ids it can take.
+type lookup struct {
+	text string
+	// each means that it takes one id at a time.
+	each   bool
+	idType string
+}
+
+func openDatabase(spec job.Table) (*database, error) {
+	c, err := connect(spec.DB, spec.Timeout)
+	if err != nil {
+		return nil, err
+	}
+	if spec.Notify != "" && c.dialect != postgres {
+		return nil, errors.New("--notify needs PostgreSQL")
+	}
+	c.reader.SetMaxOpenConns(4)
+	return &database{connection: c, spec: spec}, nil
+}
+
+// querier is a database or a transaction.
+type querier interface {
+	QueryContext(ctx context.Context, text string, values ...any) (*sql.Rows, error)
+}
+
+// answer is a query's columns, and its rows as text. NULL is "".
+type answer struct {
+	columns, types []string
+	rows           [][]string
+}
+
+func (d *database) query(ctx context.Context, q querier, s statement) (answer, error) {
+	run := func() (a answer, err error) {
+		rows, err := q.QueryContext(ctx, s.text, s.values...)
+		if err != nil {
+			return a, err
+		}
+		defer rows.Close()
+		types, err := rows.ColumnTypes()
+		cells, targets := make([]sql.NullString, len(types)), make([]any, len(types))
+		for i, t := range types {
+			a.columns, a.types, targets[i] = append(a.columns, t.Name()), append(a.types, strings.ToUpper(t.DatabaseTypeName())), &cells[i]
+		}
+		for err == nil && rows.Next() {
+			err = rows.Scan(targets...)
+			row := make([]string, len(cells))
+			for i, cell := range cells {
+				row[i] = cell.String
+			}
+			a.rows = append(a.rows, row)
+		}
+		return a, errors.Join(err, rows.Err())
+	}
+	if d.dialect == sqlite {
+		return bounded.Call(&d.gate, 2*d.spec.Timeout, run)
+	}
+	return run()
+}
+
+// fault says whose fault an error is.
+type fault int
+
+const (
+	passing fault = iota // the server's or the network's
+	statementFault
+	valueFault
+)
+
+func classify(err error) fault {
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return map[string]fault{"42": statementFault, "3F": statementFault, "22": valueFault, "23": valueFault}[e.Code[:2]]
+	}
+	if e, ok := errors.AsType[*mysql.MySQLError](err); ok {
+		// Mixed collations, an unfit string, a failed check.
+		if slices.Contains([]uint16{1265, 1267, 1270, 1271, 1300, 1366, 3819, 3854, 3988, 4025}, e.Number) {
+			return valueFault
+		}
+		return map[string]fault{"42": statementFault, "3D": statementFault, "22": valueFault}[string(e.SQLState[:2])]
+	}
+	if e, ok := errors.AsType[*sqlitedriver.Error](err); ok {
+		const generic, constraint, notADatabase = 1, 19, 26
+		return map[int]fault{generic: statementFault, notADatabase: statementFault, constraint: valueFault}[e.Code()&0xff]
+	}
+	return passing
+}
+
+func (d *database) check(ctx context.Context) error {
+	_, err := d.prepared(ctx)
+	return err
+}
+
+func (d *database) prepared(ctx context.Context) (*lookup, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.lookup != nil {
+		return d.lookup, nil
+	}
+	if d.dialect == sqlite {
+		if err := bounded.Do(&d.gate, d.spec.Timeout, func() error { _, err := os.Stat(d.where); return err }); errors.Is(err, os.ErrNotExist) {
+			return nil, MisconfiguredError{errors.New("there is no such file")}
+		}
+	}
+	prepare := d.prepareTable
+	if d.spec.Query != "" {
+		prepare = d.prepareQuery
+	}
+	var err error
+	if d.lookup, err = prepare(ctx); classify(err) == statementFault {
+		err = MisconfiguredError{err}
+	}
+	return d.lookup, err
+}
+
+func (d *database) prepareTable(ctx context.Context) (*lookup, error) {
+	a, err := d.query(ctx, d.reader, statement{text: "SELECT * FROM " + d.dialect.quote(d.spec.Table) + " WHERE 1 = 0"})
+	if classify(err) == statementFault {
+		return nil, fmt.Errorf("%w; the tables are: %s", err, d.tables(ctx))
+	} else if err != nil {
+		return nil, err
+	}
+	column := func(name string) int {
+		return slices.IndexFunc(a.columns, func(c string) bool { return c == name || d.dialect != postgres && strings.EqualFold(c, name) })
+	}
+	for _, name := range []string{d.spec.IDColumn, d.spec.StatusColumn} {
+		if column(name) < 0 {
+			return nil, MisconfiguredError{fmt.Errorf("no column %q; the columns are: %s", name, strings.Join(a.columns, ", "))}
+		}
+	}
+	return &lookup{text: d.tableQuery(), idType: a.types[column(d.spec.IDColumn)]}, nil
+}
+
+func (d *database) tableQuery() string {
+	id := d.dialect.quote(d.spec.IDColumn)
+	return fmt.Sprintf("SELECT %s, %s FROM %s WHERE %[1]s IN (:ids)", id, d.dialect.quote(d.spec.StatusColumn), d.dialect.quote(d.spec.Table))
+}
+
+func (d *database) tables(ctx context.Context) string {
+	a, _ := d.query(ctx, d.reader, statement{text: map[dialect]string{
+		postgres: "SELECT CASE WHEN table_schema = current_schema() THEN table_name::text ELSE table_schema || '.' || table_name END " +
+			"FROM information_schema.tables WHERE table_schema NOT IN ('pg_catalog', 'information_schema') ORDER BY 1 LIMIT 50",
+		mariadb: "SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE() ORDER BY 1 LIMIT 50",
+		sqlite:  "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY 1 LIMIT 50",
+	}[d.dialect]}) // this only adds to an error
+	if len(a.rows) == 0 {
+		return "none"
+	}
+	return strings.Join(slices.Concat(a.rows...), ", ")
+}
+
+// prepareQuery takes a query with :ids, with :id, or with neither.
+func (d *database) prepareQuery(ctx context.Context) (*lookup, error) {
+	text := strings.TrimRight(d.spec.Query, "; \t\r\n")
+	probe := d.dialect.bind("SELECT * FROM ("+text+"\n) AS q WHERE 1 = 0", map[string][]string{"ids": {""}, "id": {""}})
+	clear(probe.values) // NULL suits every type
+	a, err := d.query(ctx, d.reader, probe)
+	if err != nil {
+		return nil, err
+	}
+	if len(a.columns) < 2 {
+		return nil, MisconfiguredError{errors.New("--query must select the id and then the status")}
+	}
+	if len(probe.used) == 0 {
+		text = fmt.Sprintf("SELECT * FROM (%s\n) AS q WHERE %s IN (:ids)", text, d.dialect.quote(a.columns[0]))
+	}
+	return &lookup{text: text, each: probe.uses("id"), idType: a.types[0]}, nil
+}
+
+// stored returns an id as the database would return it, or false if the column
+// cannot hold it. That keeps most malformed ids out of the server's error log.
+func (l *lookup) stored(id string) (string, bool) {
+	switch {
+	case strings.HasPrefix(l.idType, "INT") || strings.HasSuffix(l.idType, "INT"):
+		_, ok := integer(id)
+		return id, ok
+	case l.idType == "UUID":
+		ok, _ := regexp.MatchString(`^[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`, id)
+		return strings.ToLower(id), ok
+	}
+	return id, true
+}
+
+func (d *database) statuses(ctx context.Context, ids []string) (map[string][]string, error) {
+	l, err := d.prepared(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return d.read(ctx, d.reader, l, ids)
+}
+
+func (d *database) read(ctx context.Context, q querier, l *lookup, ids []string) (map[string][]string, error) {
+	var fit []string
+	for _, id := range ids {
+		if stored, ok := l.stored(id); ok {
+			fit = append(fit, stored)
+		}
+	}
+	size := batch
+	if l.each {
+		size = 1
+	}
+	byStored := map[string][]string{}
+	for some := range slices.Chunk(fit, size) {
+		if err := d.readBatch(ctx, q, l, some, byStored); err != nil {
+			return nil, err
+		}
+	}
+	// Comparing as text undoes the server's own leniency: 07 is not 7.
+	statuses := map[string][]string{}
+	for _, id := range ids {
+		if stored, ok := l.stored(id); ok {
+			statuses[id] = byStored[stored]
+		}
+	}
+	return statuses, nil
+}
+
+// readBatch halves a batch that has a value which the server refuses, so that
+// one malformed id spoils nothing else.
+func (d *database) readBatch(ctx context.Context, q querier, l *lookup, ids []string, into map[string][]string) error {
+	a, err := d.query(ctx, q, d.dialect.bind(l.text, map[string][]string{"ids": ids, "id": ids}))
+	if classify(err) == valueFault && len(ids) == 1 {
+		return nil
+	} else if classify(err) == valueFault {
+		return errors.Join(d.readBatch(ctx, q, l, ids[:len(ids)/2], into), d.readBatch(ctx, q, l, ids[len(ids)/2:], into))
+	}
+	for _, row := range a.rows {
+		if l.idType == "BPCHAR" {
+			row[0] = strings.TrimRight(row[0], " ")
+		}
+		into[row[0]] = append(into[row[0]], row[1])
+	}
+	return err
+}

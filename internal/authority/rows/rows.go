@@ -1,0 +1,316 @@
+// Package rows is the authority of a runs table: a row's status says whether
+// the processes that carry its id are still wanted.
+package rows
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/quench-run/quench/internal/authority"
+	"github.com/quench-run/quench/internal/child"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// Kind is how a row's job is written: row:runs/7.
+const Kind job.Kind = "row"
+
+const (
+	defaultTimeout = 5 * time.Second
+	maxIDLength    = 1024
+)
+
+// DefaultEnded are the statuses that end a job.
+func DefaultEnded() []string { return []string{"cancelled", "canceled", "aborted", "killed"} }
+
+// DefaultFinished are the statuses that a cancel leaves as they are.
+func DefaultFinished() []string {
+	return []string{
+		"completed", "complete", "succeeded", "success", "successful", "done", "finished", "passed",
+		"failed", "failure", "error", "errored", "crashed", "timeout", "timed_out", "expired", "stopped", "terminated", "skipped", "archived",
+	}
+}
+
+// MisconfiguredError is a table or column that is not there, or a setting that
+// cannot work. Asking again will not help.
+type MisconfiguredError struct{ error }
+
+// source is where statuses come from.
+type source interface {
+	// statuses returns, for each id that has any, the statuses of its rows. NULL is "".
+	statuses(ctx context.Context, ids []string) (map[string][]string, error)
+}
+
+// Table implements job.Authority.
+type Table struct {
+	job.Table
+	source source
+	// db is nil for a status command.
+	db *database
+	// envKey or argFlag is set, unless jobs are matched by their run's name.
+	envKey, argFlag string
+}
+
+// Open checks a table's settings. It does not connect.
+func Open(spec job.Table, runner *child.Runner) (*Table, error) {
+	t := &Table{Table: spec}
+	t.IDColumn, t.StatusColumn, t.Timeout = cmp.Or(t.IDColumn, "id"), cmp.Or(t.StatusColumn, "status"), cmp.Or(t.Timeout, defaultTimeout)
+	t.Ended, t.Finished = normalAll(t.Ended, DefaultEnded()), normalAll(t.Finished, DefaultFinished())
+	err := t.parseMatch()
+	switch {
+	case err != nil:
+	case slices.Contains(t.Ended, ""):
+		err = errors.New("--ended has an empty status")
+	case t.StatusCommand != "" && (t.DB != "" || t.Query != "" || t.OnStopped != "" || t.Notify != ""):
+		err = errors.New("--status-command takes the place of a database, so it cannot go with --db, --query, --on-stopped or --notify")
+	case t.StatusCommand != "":
+		t.source = command{runner, t.StatusCommand}
+	case t.Table.Table == "" && t.Query == "":
+		err = errors.New("--db needs --table or --query")
+	default:
+		t.db, err = openDatabase(t.Table)
+		t.source = t.db
+	}
+	if err != nil {
+		return nil, MisconfiguredError{err}
+	}
+	return t, nil
+}
+
+func normal(status string) string { return strings.ToLower(strings.TrimSpace(status)) }
+
+func normalAll(statuses, otherwise []string) (all []string) {
+	for _, status := range statuses {
+		all = append(all, normal(status))
+	}
+	if all == nil {
+		return otherwise
+	}
+	return all
+}
+
+func (t *Table) parseMatch() error {
+	switch kind, value, _ := strings.Cut(cmp.Or(t.Match, "name"), ":"); {
+	case kind == "name" && value == "":
+	case kind == "env" && value != "" && !strings.Contains(value, "="):
+		t.envKey = value
+	case kind == "arg" && value != "" && t.Program == "":
+		return errors.New("--match arg: needs --program, or it would also stop a plot of the same run")
+	case kind == "arg" && value != "":
+		t.argFlag = value
+	default:
+		return fmt.Errorf("--match %q is none of: name, env:KEY, arg:FLAG", t.Match)
+	}
+	if t.Program != "" {
+		t.Program = path.Base(t.Program)
+	}
+	return nil
+}
+
+// ByName reports whether the jobs are quench runs that are named after their rows.
+func (t *Table) ByName() bool { return t.envKey == "" && t.argFlag == "" }
+
+// Label is the table's name in a job's id.
+func (t *Table) Label() string {
+	if t.StatusCommand != "" {
+		return cmp.Or(t.Table.Table, "command")
+	}
+	return cmp.Or(t.Table.Table, "query")
+}
+
+// Identity tells this table from all others, and holds no password.
+func (t *Table) Identity() string {
+	if t.db == nil {
+		return t.StatusCommand
+	}
+	return t.db.where + " " + cmp.Or(t.Table.Table, t.Query)
+}
+
+// KeyOf returns the key of a row's job.
+func (t *Table) KeyOf(id string) job.Key {
+	return job.Key{Owner: job.Owner{Kind: Kind, ID: t.Label() + "/" + id}}
+}
+
+// IDOf returns the row's id in a key.
+func (t *Table) IDOf(key job.Key) string { return strings.TrimPrefix(key.Owner.ID, t.Label()+"/") }
+
+// Interest implements job.Authority.
+func (t *Table) Interest() job.Interest {
+	switch {
+	case t.envKey != "":
+		return job.Interest{Env: []string{t.envKey + "="}}
+	case t.argFlag != "":
+		return job.Interest{Text: []string{t.argFlag}}
+	}
+	return job.Interest{}
+}
+
+// Recognise implements job.Authority.
+func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
+	found := map[int]job.Recognition{}
+	for _, p := range snapshot.Processes {
+		id, evidence := p.Env.Get(t.envKey), job.ByMarker
+		if t.argFlag != "" {
+			id, _ = job.FlagValue(p.Args, t.argFlag)
+			evidence = job.ByArgument
+		}
+		switch {
+		case id == "" || t.ByName():
+		case t.Program == "" || t.Runs(p):
+			found[p.PID] = job.Recognition{Key: t.KeyOf(id), Evidence: []job.Evidence{evidence}}
+		default: // not enough to be the job, but enough to be no other's
+			found[p.PID] = job.Recognition{Key: t.KeyOf(id)}
+		}
+	}
+	return found
+}
+
+// Runs reports whether p's executable, or the script that it interprets, is the program.
+func (t *Table) Runs(p *job.Process) bool {
+	if t.Program == "" || len(p.Args) == 0 {
+		return false
+	}
+	first := path.Base(p.Args[0])
+	if first == t.Program || p.Program() == t.Program {
+		return true
+	}
+	// An editor or a plotter may have the script as an argument too.
+	interpreters := []string{"python", "pypy", "ipython", "sh", "bash", "dash", "zsh", "node", "perl", "ruby", "julia", "rscript", "lua"}
+	if !slices.Contains(interpreters, strings.ToLower(strings.TrimRight(strings.TrimSuffix(first, ".sh"), "0123456789."))) {
+		return false
+	}
+	for i := 1; i < len(p.Args); i++ {
+		switch arg := p.Args[i]; {
+		case arg == "-c":
+			return false
+		case arg == "-X" || arg == "-W" || arg == "-o":
+			i++
+		case !strings.HasPrefix(arg, "-"):
+			return path.Base(arg) == t.Program
+		}
+	}
+	return false
+}
+
+// Ask implements job.Authority. Only a positive answer ends a job.
+func (t *Table) Ask(ctx context.Context, subjects []job.Subject) []job.Answer {
+	var ids []string
+	for _, s := range subjects {
+		// Ids come from other people's processes.
+		if id := t.IDOf(s.Key); len(id) <= maxIDLength && strings.ToValidUTF8(id, "") == id && !strings.ContainsAny(id, "\n\r") {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
+	defer cancel()
+	statuses, err := t.source.statuses(ctx, slices.Compact(ids))
+	if err != nil {
+		return authority.AllFail(subjects, t.explain(ctx, err))
+	}
+	answers := make([]job.Answer, len(subjects))
+	for i, s := range subjects {
+		answers[i] = t.judge(statuses[t.IDOf(s.Key)])
+	}
+	return answers
+}
+
+func (t *Table) judge(statuses []string) job.Answer {
+	if len(statuses) == 0 {
+		return job.Answer{Verdict: job.Unknown, Why: "no row in " + t.Label()}
+	}
+	// Of several rows, any that is live keeps the job.
+	for _, status := range statuses {
+		if normal(status) == "" {
+			return job.Answer{Verdict: job.Unknown, Why: "its status is NULL or empty"}
+		}
+		if !slices.Contains(t.Ended, normal(status)) {
+			return job.Answer{Verdict: job.Wanted, Why: "status " + strings.TrimSpace(status)}
+		}
+	}
+	return job.Answer{Verdict: job.Ended, Why: "status " + strings.TrimSpace(statuses[0])}
+}
+
+// explain names the table in an error, and takes the password out of it.
+func (t *Table) explain(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
+	text := strings.Join(strings.Fields(err.Error()), " ")
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		text = fmt.Sprintf("no answer within %v; it may be locked", t.Timeout)
+	}
+	if t.db != nil {
+		text = t.db.where + ": " + t.db.redact(text)
+	}
+	plain := fmt.Errorf("%s: %s", t.Label(), text)
+	if _, ok := errors.AsType[MisconfiguredError](err); ok {
+		return MisconfiguredError{plain}
+	}
+	return plain
+}
+
+// with runs something on the database, within the time limit.
+func (t *Table) with(ctx context.Context, f func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
+	defer cancel()
+	return t.explain(ctx, f(ctx))
+}
+
+// Check connects, and fails with a MisconfiguredError if the table or a column
+// is not there.
+func (t *Table) Check(ctx context.Context) error {
+	if t.db == nil {
+		return nil
+	}
+	return t.with(ctx, t.db.check)
+}
+
+// Cancel sets a row's status, unless it has finished or ended already. It
+// returns the status that the row has now, or job.ErrNoSuchJob.
+func (t *Table) Cancel(ctx context.Context, id string) (status string, err error) {
+	if t.db == nil || t.Table.Table == "" {
+		return "", errors.New("only a --table can be updated")
+	}
+	if err = t.with(ctx, func(ctx context.Context) error { status, err = t.db.cancel(ctx, id); return err }); err == nil && status == "" {
+		err = job.ErrNoSuchJob
+	}
+	return status, err
+}
+
+// Report runs the on-stopped statement.
+func (t *Table) Report(ctx context.Context, id, host string, outcome job.Outcome) error {
+	return t.with(ctx, func(ctx context.Context) error {
+		return t.db.execute(ctx, t.OnStopped, map[string][]string{"id": {id}, "host": {host}, "outcome": {string(outcome)}})
+	})
+}
+
+// command asks a program: ids on its stdin, `id status` lines on its stdout.
+type command struct {
+	runner *child.Runner
+	line   string
+}
+
+func (c command) statuses(ctx context.Context, ids []string) (map[string][]string, error) {
+	// A line could not say where an id with spaces ends.
+	ids = slices.DeleteFunc(ids, func(id string) bool { return len(strings.Fields(id)) != 1 })
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	result, err := c.runner.Run(ctx, child.Command{Args: []string{"/bin/sh", "-c", c.line}, Stdin: strings.NewReader(strings.Join(ids, "\n") + "\n")})
+	if err = cmp.Or(err, result.Err("the status command")); err != nil {
+		return nil, err
+	}
+	statuses := map[string][]string{}
+	for line := range strings.Lines(string(result.Stdout)) {
+		if words := strings.Fields(line); len(words) > 0 {
+			statuses[words[0]] = append(statuses[words[0]], strings.Join(words[1:], " "))
+		}
+	}
+	return statuses, nil
+}

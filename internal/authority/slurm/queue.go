@@ -1,0 +1,95 @@
+package slurm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/quench-run/quench/internal/authority"
+	"github.com/quench-run/quench/internal/child"
+)
+
+// format has no widths, which would cut values short. --json is no
+// alternative: with the controller down it prints an empty list and exits 0.
+const format = "JobID:|,State:|,SubmitTime:|,StartTime:|,EndTime:|,RestartCnt:|,UserID:|,NodeList:|"
+
+// row is one job of squeue's answer. A time is zero unless it is in the past.
+type row struct {
+	id, state, uid, nodes     string
+	submitted, started, ended time.Time
+	restarts                  int
+}
+
+// run runs a Slurm client without the variables that would filter its answer.
+func (s *Slurm) run(ctx context.Context, args ...string) (child.Result, error) {
+	result, err := s.runner.Run(ctx, child.Command{
+		Args: args, Unset: []string{"SQUEUE_", "SCONTROL_", "SCANCEL_", "SLURM_CLUSTERS="}, Env: []string{"SLURM_TIME_FORMAT=%s"},
+	})
+	if err == nil {
+		err = result.Err(args[0])
+	}
+	return result, err
+}
+
+func (s *Slurm) queue(ctx context.Context, ids []string) ([]row, error) {
+	// Without --all, jobs in hidden partitions are left out.
+	result, err := s.run(ctx, "squeue", "--noheader", "--all", "--states=all", "--jobs="+strings.Join(ids, ","), "--Format="+format)
+	if len(ids) == 1 && strings.Contains(string(result.Stderr), "Invalid job id specified") {
+		return nil, nil // of several unknown ids it says nothing
+	}
+	if err != nil {
+		return nil, err
+	}
+	if strings.Contains(string(result.Stderr), "error") {
+		return nil, fmt.Errorf("squeue: %.200s", result.Stderr)
+	}
+	return parseQueue(string(result.Stdout), time.Now())
+}
+
+func parseQueue(text string, now time.Time) (rows []row, err error) {
+	past := func(cell string) time.Time {
+		if seconds, err := strconv.ParseInt(cell, 10, 64); err == nil && seconds > 0 && seconds <= now.Unix() {
+			return time.Unix(seconds, 0)
+		}
+		return time.Time{}
+	}
+	for line := range strings.Lines(text) {
+		cells := strings.Split(strings.Join(strings.Fields(line), ""), "|")
+		if len(cells) != 9 || !authority.IsNumber(cells[0]) {
+			return nil, fmt.Errorf("squeue printed %.100q, which is no job", line)
+		}
+		r := row{id: cells[0], state: cells[1], submitted: past(cells[2]), started: past(cells[3]), ended: past(cells[4]), uid: cells[6], nodes: cells[7]}
+		r.restarts, _ = strconv.Atoi(cells[5]) // unreadable counts as none, which stops nothing
+		rows = append(rows, r)
+	}
+	return rows, nil
+}
+
+// cluster is the one that the clients here talk to.
+type cluster struct {
+	name    string
+	private bool
+}
+
+func (s *Slurm) cluster(ctx context.Context) (c cluster, err error) {
+	result, err := s.run(ctx, "scontrol", "show", "config")
+	if err != nil {
+		return c, err
+	}
+	c.private = true
+	for line := range strings.Lines(string(result.Stdout)) {
+		switch key, value, _ := strings.Cut(line, "="); strings.TrimSpace(key) {
+		case "ClusterName":
+			c.name = strings.TrimSpace(value)
+		case "PrivateData":
+			c.private = strings.Contains(value, "jobs")
+		}
+	}
+	if c.name == "" {
+		return c, errors.New("scontrol did not name its cluster")
+	}
+	return c, nil
+}

@@ -1,0 +1,180 @@
+// Package slurm recognises Slurm's jobs, and asks squeue about them.
+package slurm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/quench-run/quench/internal/authority"
+	"github.com/quench-run/quench/internal/child"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// Kind is how Slurm's jobs are written: slurm:123.
+const Kind job.Kind = "slurm"
+
+// Slurm implements job.Scheduler.
+type Slurm struct {
+	runner  *child.Runner
+	machine job.Machine
+}
+
+// New returns the authority.
+func New(runner *child.Runner, machine job.Machine) *Slurm { return &Slurm{runner, machine} }
+
+// Kind implements job.Scheduler.
+func (*Slurm) Kind() job.Kind { return Kind }
+
+// Interest implements job.Authority.
+func (*Slurm) Interest() job.Interest {
+	return job.Interest{Env: []string{"SLURMD_NODENAME="}, CgroupText: []string{"/job_"}}
+}
+
+// Recognise implements job.Authority.
+func (*Slurm) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
+	return authority.Each(snapshot, recognise)
+}
+
+func recognise(p *job.Process) (job.Recognition, bool) {
+	script := p.Env.Get("SLURM_SCRIPT_CONTEXT")
+	if slices.Contains([]string{"slurmd", "slurmstepd", "slurmctld", "slurmscriptd", "slurmdbd", "munged"}, p.Comm) ||
+		strings.HasSuffix(script, "_slurmd") || strings.HasSuffix(script, "_slurmctld") {
+		return job.Recognition{}, true
+	}
+	// The shell that salloc starts on a login node has the id, but no node name.
+	id := p.Env.Get("SLURM_JOB_ID")
+	marked := authority.IsNumber(id) && p.Env.Get("SLURMD_NODENAME") != ""
+	// A part of a heterogeneous job has its own id in its cgroup only.
+	switch own := cgroupJob(p.Cgroups); {
+	case own != "" && marked:
+		return authority.Recognised(Kind, own, job.ByCgroup, job.ByMarker), true
+	case own != "":
+		return authority.Recognised(Kind, own, job.ByCgroup), true
+	}
+	return authority.Recognised(Kind, id, job.ByMarker), marked
+}
+
+func cgroupJob(cgroups string) string {
+	for line := range strings.Lines(cgroups) {
+		above, rest, _ := strings.Cut(strings.TrimSpace(line), "/job_")
+		if id, _, _ := strings.Cut(rest, "/"); strings.Contains(above, "slurm") && authority.IsNumber(id) {
+			return id
+		}
+	}
+	return ""
+}
+
+// Ask implements job.Authority.
+func (s *Slurm) Ask(ctx context.Context, subjects []job.Subject) []job.Answer {
+	rows, err := s.queue(ctx, authority.IDs(subjects))
+	if err != nil {
+		return authority.AllFail(subjects, err)
+	}
+	c, err := s.cluster(ctx)
+	if err != nil {
+		return authority.AllFail(subjects, err)
+	}
+	answers := make([]job.Answer, len(subjects))
+	for i, subject := range subjects {
+		at := slices.IndexFunc(rows, func(r row) bool { return r.id == subject.Owner.ID })
+		if err := c.covers(subject, at >= 0, os.Geteuid()); err != nil {
+			answers[i] = job.Failure(err)
+		} else if at < 0 {
+			answers[i] = job.Answer{Verdict: job.Ended, Absent: true, Why: "Slurm no longer knows it"}
+		} else {
+			answers[i] = s.judge(rows[at], subject)
+		}
+	}
+	return answers
+}
+
+// covers says why this cluster's answer does not hold for a job.
+func (c cluster) covers(subject job.Subject, listed bool, caller int) error {
+	placed := false
+	for _, p := range subject.Processes {
+		name := p.Env.Get("SLURM_CLUSTER_NAME")
+		if name != "" && !strings.EqualFold(name, c.name) {
+			return fmt.Errorf("it is of the cluster %s, and squeue answers for %s", name, c.name)
+		}
+		placed = placed || name != "" || cgroupJob(p.Cgroups) != ""
+		if !listed && c.private && caller != 0 && p.UID != caller {
+			return errors.New("it is not listed, but PrivateData hides other users' jobs")
+		}
+	}
+	if !listed && !placed {
+		return errors.New("it is not listed, but does not say which cluster it is of")
+	}
+	return nil
+}
+
+func (s *Slurm) judge(r row, subject job.Subject) job.Answer {
+	switch r.state {
+	case "CANCELLED", "COMPLETED", "COMPLETING", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY":
+		return job.Answer{Verdict: job.Ended, Why: r.state, EndedAt: r.ended}
+	case "RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING", "SIGNALING", "STAGE_OUT", "RESIZING",
+		"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT":
+	default:
+		return job.Failure(fmt.Errorf("its state %s is not one that quench knows", r.state))
+	}
+	answer := job.Answer{Verdict: job.Wanted, Why: r.state}
+	earlier := func(p *job.Process) bool {
+		started := s.machine.Started(p.ID)
+		restarts, _ := strconv.Atoi(p.Env.Get("SLURM_RESTART_COUNT")) // absent at first
+		owner := p.Env.Get("SLURM_JOB_UID")
+		// A step started from outside has no count, so the time must agree too.
+		requeued := p.Env.Get("SLURM_JOB_ID") != "" && restarts < r.restarts && (r.started.IsZero() || started.Before(r.started))
+		reused := owner != "" && owner != r.uid || !r.submitted.IsZero() && started.Before(r.submitted.Add(-authority.ClockSkew))
+		return requeued || reused && r.state != "RESIZING"
+	}
+	if slices.ContainsFunc(subject.Processes, earlier) {
+		// A requeue resets the time of submission.
+		answer.Earlier, answer.EndedAt = earlier, r.submitted
+	}
+	return answer
+}
+
+func checkID(id string) error {
+	if !authority.IsNumber(strings.NewReplacer("_", "", "+", "").Replace(id)) || !authority.IsNumber(id[:1]) {
+		return fmt.Errorf("%w: a Slurm id is like 123, 123_4 or 123+1", job.ErrNoSuchJob)
+	}
+	return nil
+}
+
+// Resolve implements job.Scheduler.
+func (s *Slurm) Resolve(ctx context.Context, id string, _ []job.Subject) (r job.Resolution, err error) {
+	if err := checkID(id); err != nil {
+		return r, err
+	}
+	rows, err := s.queue(ctx, []string{id})
+	for _, row := range rows {
+		r.IDs = append(r.IDs, row.id)
+		if row.nodes != "" {
+			r.Nodes = append(r.Nodes, row.nodes)
+		}
+	}
+	if err == nil && len(rows) == 0 {
+		err = job.ErrNoSuchJob // scancel would not say so
+	}
+	return r, err
+}
+
+// Cancel implements job.Scheduler.
+func (s *Slurm) Cancel(ctx context.Context, id string, _ []job.Subject) ([]*job.Process, error) {
+	result, err := s.run(ctx, "scancel", id)
+	if said := string(result.Stderr); err == nil && strings.Contains(said, "error") && !strings.Contains(said, "already complet") {
+		result.Code = 1
+		err = result.Err("scancel")
+	}
+	if err != nil && strings.Contains(err.Error(), "already complet") {
+		err = nil
+	}
+	return nil, err
+}
+
+// Nodes implements job.Scheduler. An allocation's are found from its variables.
+func (*Slurm) Nodes(context.Context, string) []string { return nil }

@@ -1,0 +1,137 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/quench-run/quench/internal/authority/rows"
+	"github.com/quench-run/quench/internal/config"
+	"github.com/quench-run/quench/internal/engine"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// authorityFlags say whom a command asks about jobs. Each command that judges
+// jobs has one set, which open reads.
+type authorityFlags struct {
+	flags           *pflag.FlagSet
+	table           config.Table
+	ray             string
+	only            []string
+	teardownTimeout config.Duration
+}
+
+func (a *app) addAuthorities(flags *pflag.FlagSet) *authorityFlags {
+	f := &authorityFlags{flags: flags}
+	t := &f.table
+	flags.StringVar(&t.DB, "db", "", "the runs database: a PostgreSQL or MySQL `URL`, or a SQLite path")
+	flags.StringVar(&t.Table, "table", "", "the runs `table`")
+	flags.StringVar(&t.Match, "match", "", "`how` a process names its row: name (of its run; the default), env:KEY or arg:FLAG")
+	flags.StringVar(&t.Program, "program", "", "base `name` of the job's executable or script; arg: needs it")
+	flags.StringVar(&t.IDColumn, "id-column", "", "the `column` of ids (default id)")
+	flags.StringVar(&t.StatusColumn, "status-column", "", "the `column` of statuses (default status)")
+	flags.StringSliceVar(&t.Ended, "ended", nil, "`statuses` that end a job (default "+strings.Join(rows.DefaultEnded(), ",")+")")
+	flags.StringVar(&t.Query, "query", "", "`SQL` that selects id and status for the ids in (:ids), instead of --table")
+	flags.StringVar(&t.StatusCommand, "status-command", "", "shell `command` that takes ids on stdin and prints \"id status\" lines, instead of --db")
+	flags.Var(&t.DBTimeout, "db-timeout", "time limit of each query (default 5s)")
+	flags.StringVar(&f.ray, "ray", "", "`URL` of Ray's dashboard (default: the local raylet's)")
+	a.authorityFlags = append(a.authorityFlags, f)
+	return f
+}
+
+// addHooks adds the flags of the commands that stop such jobs.
+func (f *authorityFlags) addHooks() *authorityFlags {
+	f.flags.StringVar(&f.table.OnStopped, "on-stopped", "", "`SQL` to run after a row's job is verified, with :id, :host and :outcome")
+	f.flags.StringVar(&f.table.Teardown, "teardown", "", "shell `command` to run once after each job that quench did not start")
+	f.flags.Var(&f.teardownTimeout, "teardown-timeout", "time limit of the teardown (default 5m)")
+	return f
+}
+
+// addSweeping adds the flags of sweep and watch.
+func (f *authorityFlags) addSweeping() *authorityFlags {
+	f.flags.StringSliceVar(&f.only, "only", nil, "sweep only these `kinds` of job: run, row, slurm, pbs, condor, ray")
+	f.flags.Var(&f.table.Settle, "settle", "leave an ended job this long to shut down by itself (default 0 for a table, 1m for a scheduler)")
+	return f
+}
+
+// namesTable reports whether the command line itself names a table.
+func (f *authorityFlags) namesTable() bool {
+	return slices.ContainsFunc([]string{"db", "table", "query", "status-command"}, f.flags.Changed)
+}
+
+// authorities lays the flags over the configuration.
+func (f *authorityFlags) authorities(c config.Config) (job.Authorities, error) {
+	given, tables := f.table, c.Tables
+	if f.flags.Changed("db") && given.DB == "" {
+		return job.Authorities{}, errors.New("--db is empty; is its variable set?")
+	}
+	if given.Table != "" {
+		tables = slices.DeleteFunc(slices.Clone(tables), func(t config.Table) bool { return t.Table != given.Table })
+	}
+	if given.DB != "" && given.Table == "" && len(tables) != 1 || given.StatusCommand != "" || len(tables) == 0 && f.namesTable() {
+		tables = []config.Table{{}}
+	}
+	if stray := []string{"match", "program", "id-column", "status-column", "ended", "finished", "on-stopped", "notify"}; len(tables) == 0 && slices.ContainsFunc(stray, f.flags.Changed) {
+		return job.Authorities{}, errors.New("--" + stray[slices.IndexFunc(stray, f.flags.Changed)] + " needs a table: give --db and --table, or --status-command")
+	}
+	teardown := func(configured string) *job.Teardown {
+		return teardownOf(f.flags, cmp.Or(given.Teardown, configured), f.teardownTimeout, c)
+	}
+	a := job.Authorities{Ray: cmp.Or(f.ray, c.Schedulers.Ray), Settle: c.Schedulers.Settle.Duration, Teardown: teardown(c.Schedulers.Teardown)}
+	for _, kind := range f.only {
+		a.Only = append(a.Only, job.Kind(kind))
+	}
+	if f.namesTable() { // then --teardown is the table's
+		a.Teardown = teardownOf(f.flags, c.Schedulers.Teardown, f.teardownTimeout, c)
+	} else if f.flags.Changed("settle") {
+		a.Settle = given.Settle.Duration
+	}
+	for _, t := range tables {
+		t = f.over(t)
+		a.Tables = append(a.Tables, t.Spec(teardown(t.Teardown)))
+	}
+	return a, nil
+}
+
+func (f *authorityFlags) over(t config.Table) config.Table {
+	given := f.table
+	for field, value := range map[*string]string{
+		&t.DB: given.DB, &t.StatusCommand: given.StatusCommand, &t.Table: given.Table, &t.IDColumn: given.IDColumn,
+		&t.StatusColumn: given.StatusColumn, &t.Query: given.Query, &t.Match: given.Match, &t.Program: given.Program,
+		&t.OnStopped: given.OnStopped, &t.Notify: given.Notify,
+	} {
+		*field = cmp.Or(value, *field)
+	}
+	if given.DB == "" && t.StatusCommand == "" {
+		t.DB = cmp.Or(os.Getenv("QUENCH_DB"), t.DB)
+	}
+	if given.Ended != nil {
+		t.Ended = given.Ended
+	}
+	if given.Finished != nil {
+		t.Finished = given.Finished
+	}
+	if f.flags.Changed("settle") {
+		t.Settle = given.Settle
+	}
+	t.DBTimeout = cmp.Or(given.DBTimeout, t.DBTimeout)
+	return t
+}
+
+// consult gives the engine the authorities of the command that is running.
+func (a *app) consult(e *engine.Engine) error {
+	i := slices.IndexFunc(a.authorityFlags, func(f *authorityFlags) bool { return f.flags == a.flags })
+	if i < 0 {
+		return nil
+	}
+	authorities, err := a.authorityFlags[i].authorities(a.config)
+	if err != nil {
+		return engine.Usage(err)
+	}
+	user, _ := a.flags.GetString("user") // not every command has it
+	return e.Consult(authorities, user)
+}

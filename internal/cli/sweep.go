@@ -1,0 +1,123 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/quench-run/quench/internal/config"
+	"github.com/quench-run/quench/internal/engine"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/service"
+)
+
+func (a *app) addSweepFlags(flags *pflag.FlagSet, request *engine.SweepRequest, plan *planFlags) *authorityFlags {
+	flags.StringVar(&request.User, "user", "", "sweep the jobs of this `user`, or of \"all\" (default: mine; for root, all but in tables)")
+	flags.IntVar(&request.MaxStops, "max-stops", 0, "stop nothing if more than this `many` jobs have ended at once")
+	plan.add(flags, job.DefaultPlan().Grace)
+	plan.addNow()
+	return a.addAuthorities(flags).addHooks().addSweeping()
+}
+
+func (a *app) sweepCommand() *cobra.Command {
+	var (
+		request engine.SweepRequest
+		plan    planFlags
+		nodes   nodeFlags
+		stop    stopFlags
+	)
+	cmd := &cobra.Command{
+		Use:   "sweep",
+		Short: "Stop the leftovers: processes whose job has ended",
+		Example: `  quench sweep
+  quench sweep --db "$DATABASE_URL" --table runs --match env:RUN_ID --dry-run`,
+		Long: `It asks Slurm, PBS, HTCondor and Ray about the jobs of theirs that it sees, and
+any table that is given. A job that is not known to have ended is left alone.
+Exit 1 means a survivor, a held GPU, or an authority that could not answer.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("declare-ended") && request.Declared == "" {
+				return engine.Usage(errors.New("--declare-ended is empty"))
+			}
+			request.Override, nodes.recent = plan.override(), true
+			e, others, err := a.openFleet(nodes)
+			if err != nil {
+				return err
+			}
+			return a.stopping(stop, true, func(dryRun bool, only []string) (job.Receipt, error) {
+				request.DryRun, request.Only = dryRun, only
+				if others != nil {
+					return e.SweepOnNodes(*others, request, a.steering(), a.receiptsAsTheyArrive(stop, dryRun))
+				}
+				return e.Sweep(request, a.steering())
+			})
+		},
+	}
+	flags := cmd.Flags()
+	a.addSweepFlags(flags, &request, &plan)
+	flags.StringVar(&request.Declared, "declare-ended", "", "sweep only this `job`, such as slurm:123, at once and without asking its scheduler; for epilogs")
+	stop.add(flags)
+	nodes.add(flags)
+	return cmd
+}
+
+func (a *app) watchCommand() *cobra.Command {
+	var (
+		request engine.WatchRequest
+		plan    planFlags
+		given   config.Watch
+		asJSON  bool
+	)
+	cmd := &cobra.Command{
+		Use:     "watch",
+		Short:   "Sweep continuously, so that a cancelled job stops within a second",
+		Example: `  quench watch --db "$DATABASE_URL" --table runs --match env:RUN_ID`,
+		Long:    `It never asks. Try it with --dry-run first. It logs to stderr, and keeps going through outages.`,
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			e, err := a.open()
+			if err != nil {
+				return err
+			}
+			configured := a.config.Watch
+			request.Override = plan.override()
+			request.Interval = cmp.Or(given.Interval, configured.Interval).Duration
+			request.SchedulerInterval = cmp.Or(given.SchedulerInterval, configured.SchedulerInterval).Duration
+			if !cmd.Flags().Changed("max-stops") {
+				request.MaxStops = configured.MaxStops
+			}
+			if request.Interval == 0 || request.SchedulerInterval == 0 || cmd.Flags().Changed("interval") && given.Interval.Duration == 0 {
+				return engine.Usage(errors.New("the intervals must be above 0"))
+			}
+			audit := cmp.Or(given.Audit, configured.Audit)
+			s := service.New(service.Options{
+				Log: a.console, JSON: asJSON, Host: e.Host(), Interval: request.Interval, Audit: func(line []byte) { e.Audit(audit, line) },
+			})
+			e.Warn = s.Warn
+			if err := s.Serve(cmp.Or(given.Metrics, configured.Metrics)); err != nil {
+				return err
+			}
+			outliveTerminal()
+			ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+			defer restore()
+			context.AfterFunc(ctx, restore) // a second signal does not wait for the stops in progress
+			return e.Watch(ctx, request, s)
+		},
+	}
+	flags := cmd.Flags()
+	table := &a.addSweepFlags(flags, &request.SweepRequest, &plan).table
+	flags.StringVar(&table.Notify, "notify", "", "also wake on this PostgreSQL LISTEN `channel`")
+	flags.Var(&given.Interval, "interval", "how often to look at processes and tables (default 1s)")
+	flags.Var(&given.SchedulerInterval, "scheduler-interval", "the least time between two questions to a scheduler (default 30s)")
+	flags.StringVar(&given.Metrics, "metrics", "", "serve /metrics and /healthz on this `address`, such as 127.0.0.1:9477")
+	flags.StringVar(&given.Audit, "audit", "", "append each receipt to this JSON-lines `file` (default: audit.jsonl in the state folder)")
+	flags.BoolVar(&request.DryRun, "dry-run", false, "log and audit what would be stopped, and stop nothing")
+	flags.BoolVar(&asJSON, "json", false, "log in JSON")
+	return cmd
+}

@@ -1,0 +1,217 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/authority/ray"
+	"github.com/quench-run/quench/internal/authority/rows"
+	"github.com/quench-run/quench/internal/fleet"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// followWait is how long a node waits for a cancel made elsewhere to show.
+const followWait = 45 * time.Second
+
+// cancelJob cancels one job by the name or id that `ls` gives it.
+func (e *Engine) cancelJob(name string, request Request, users job.Users, c cancelling) (job.Receipt, error) {
+	if l, id := e.schedulerOf(name); l != nil && !request.Rows {
+		return e.cancelScheduled(l, id, request.Follower, c)
+	}
+	tables := slices.DeleteFunc(slices.Clone(e.lanes), func(l *lane) bool { return l.table == nil })
+	for _, l := range tables {
+		if id, ok := strings.CutPrefix(name, l.table.KeyOf("").Owner.String()); ok && id != "" {
+			return e.cancelRow(l, id, request.Follower, c)
+		}
+	}
+	switch {
+	case request.Rows && len(tables) != 1:
+		return job.Receipt{}, Usage(fmt.Errorf("%d tables are configured; choose one with --table", len(tables)))
+	case request.Rows:
+		return e.cancelRow(tables[0], name, request.Follower, c)
+	case name == ezpzJob || strings.HasSuffix(name, earlierSuffix):
+		return e.cancelListed(name, users, c)
+	case len(tables) != 1 || tables[0].table.Table.Table == "" || c.ranksOnly:
+		return e.cancelNamed(name, users, c)
+	}
+	// With one table in the configuration, a name may be a run, a row or both.
+	l := tables[0]
+	if !l.table.ByName() && slices.Contains(e.RunNames(false), job.RunID(name).Name()) {
+		return e.cancelNamed(name, users, c)
+	}
+	c.rowOptional = true
+	receipt, err := e.cancelRow(l, name, request.Follower, c)
+	if _, notFound := errors.AsType[NotFoundError](err); notFound {
+		return e.cancelNamed(name, users, c)
+	}
+	return receipt, err
+}
+
+// cancelListed cancels a job that only a survey can find.
+func (e *Engine) cancelListed(id string, users job.Users, c cancelling) (job.Receipt, error) {
+	v, err := e.survey(surveying{sweep: true})
+	if err != nil {
+		return job.Receipt{}, err
+	}
+	jobs := slices.DeleteFunc(v.jobs, func(f *found) bool { return f.ID != id || f.lane == nil && !users.Covers(f.UID) })
+	if len(jobs) == 0 {
+		return e.cancelNamed(id, users, c)
+	}
+	return e.stopFound(jobs, c), nil
+}
+
+// cancelRow does both halves: it updates the row, and stops the processes.
+func (e *Engine) cancelRow(l *lane, id string, follower bool, c cancelling) (job.Receipt, error) {
+	// The processes are found first, since a worker may react to the row.
+	jobs, err := e.jobsOfRow(l, id)
+	if err != nil {
+		return job.Receipt{}, err
+	}
+	var status string
+	if c.dryRun || follower {
+		err = l.table.Check(context.Background())
+	} else {
+		status, err = l.table.Cancel(context.Background(), id)
+	}
+	if _, wrong := errors.AsType[rows.MisconfiguredError](err); wrong && !c.rowOptional {
+		return job.Receipt{}, Usage(err)
+	}
+	missing := errors.Is(err, job.ErrNoSuchJob)
+	if len(jobs) == 0 && (missing || follower || c.dryRun && c.rowOptional) {
+		return merged(nil, c.dryRun), NotFoundError{id, "neither " + l.label + " nor any process here has that id"}
+	}
+	receipt := e.stopFound(jobs, c)
+	if len(jobs) == 0 {
+		receipt.Jobs = append(receipt.Jobs, job.Result{ID: l.table.KeyOf(id).Owner.String(), Outcome: receipt.Outcome})
+		receipt.Notes = append(receipt.Notes, "no process here has that id; a watch on its node, or --all-nodes, stops it there")
+	}
+	switch {
+	case follower || c.dryRun && err == nil || missing && c.rowOptional:
+	case missing:
+		receipt.Fail(fmt.Errorf("the record was not updated: %s has no row %s", l.label, id))
+	case err != nil:
+		receipt.Fail(fmt.Errorf("the record was not updated: %w", err))
+	default:
+		receipt.Notes = append(receipt.Notes, fmt.Sprintf("row %s of %s has the status %s", id, l.label, status))
+	}
+	return receipt, nil
+}
+
+func (e *Engine) jobsOfRow(l *lane, id string) (jobs []*found, err error) {
+	key := l.table.KeyOf(id)
+	if !l.table.ByName() {
+		jobs, err = e.jobsOf(l)
+		return slices.DeleteFunc(jobs, func(f *found) bool { return f.subject.Key != key }), err
+	}
+	runs, snapshot, err := e.runsNamed(id, l.users)
+	if _, notFound := errors.AsType[NotFoundError](err); notFound {
+		return nil, nil
+	}
+	for _, v := range runs {
+		if e.active(v, snapshot) {
+			jobs = append(jobs, &found{Job: e.runJob(v, snapshot), run: v, lane: l, subject: job.Subject{Key: key}})
+		}
+	}
+	return jobs, err
+}
+
+// resolveScheduled returns what an id stands for, and those of its jobs that are here.
+func (e *Engine) resolveScheduled(l *lane, id string, follower bool) (r job.Resolution, jobs []*found, err error) {
+	if jobs, err = e.jobsOf(l); err != nil {
+		return job.Resolution{IDs: []string{id}}, nil, err
+	}
+	if !follower {
+		ctx, cancel := context.WithTimeout(context.Background(), schedulerLimit)
+		defer cancel()
+		r, err = l.scheduler.Resolve(ctx, id, subjectsOf(jobs))
+	}
+	r.IDs = job.Union([]string{id}, r.IDs)
+	return r, slices.DeleteFunc(jobs, func(f *found) bool { return !slices.Contains(r.IDs, f.Owner.ID) }), err
+}
+
+// cancelScheduled does both halves: the scheduler's own cancel, then the stop.
+func (e *Engine) cancelScheduled(l *lane, id string, follower bool, c cancelling) (job.Receipt, error) {
+	name := l.label + ":" + id
+	resolution, jobs, err := e.resolveScheduled(l, id, follower)
+	receipt := merged(nil, c.dryRun)
+	switch unknown := errors.Is(err, job.ErrNoSuchJob); {
+	case errors.Is(err, job.ErrAmbiguous):
+		return receipt, Usage(err)
+	case len(jobs) == 0 && (unknown || follower):
+		return receipt, NotFoundError{name, "neither its scheduler nor any process here knows it"}
+	case unknown || c.dryRun:
+	case follower:
+		jobs = e.awaitCancel(l, jobs, &receipt)
+	default:
+		c.reached()
+		jobs = append(jobs, e.cancelAtScheduler(l, id, jobs, &receipt)...)
+	}
+	if l.scheduler.Kind() == ray.Kind { // the one that has processes which outlive a job
+		owned := slices.DeleteFunc(slices.Clone(jobs), func(f *found) bool { return f.lane == nil })
+		for i, a := range l.ask(context.Background(), subjectsOf(owned), false) {
+			if rule, ok := owned[i].rule.(*attribute.OwnerRule); ok {
+				rule.Stays = a.Stays
+			}
+		}
+	}
+	receipt.Merge(e.stopFound(jobs, c))
+	if len(jobs) == 0 {
+		receipt.Jobs = append(receipt.Jobs, job.Result{ID: name, Outcome: receipt.Outcome})
+	}
+	if others := e.otherNodes(resolution.Nodes); len(others) > 0 && !c.inFleet {
+		outcome := receipt.Outcome
+		if len(jobs) == 0 && !c.dryRun {
+			outcome = job.Unverified
+		}
+		receipt.Lower(outcome, fmt.Sprintf("%s also has %d other node(s), such as %s, where nothing was verified; --all-nodes covers them", name, len(others), others[0]))
+	}
+	return receipt, nil
+}
+
+func (e *Engine) cancelAtScheduler(l *lane, id string, jobs []*found, receipt *job.Receipt) (drivers []*found) {
+	ctx, cancel := context.WithTimeout(context.Background(), schedulerLimit)
+	defer cancel()
+	processes, err := l.scheduler.Cancel(ctx, id, subjectsOf(jobs))
+	if err != nil {
+		receipt.Fail(fmt.Errorf("%s did not cancel the job: %w", l.label, err))
+	}
+	for _, p := range processes {
+		// Not its children: a driver that started the cluster is the raylet's parent.
+		drivers = append(drivers, &found{Job: job.Job{ID: l.label + ":" + id}, rule: attribute.AloneRule(p.ID), users: l.users})
+	}
+	return drivers
+}
+
+// awaitCancel returns those of jobs that their scheduler says have ended. A job
+// here with the same id may be another schedd's or another cluster's.
+func (e *Engine) awaitCancel(l *lane, jobs []*found, receipt *job.Receipt) []*found {
+	for deadline, pause := time.Now().Add(followWait), 100*time.Millisecond; ; pause = min(2*pause, 5*time.Second) {
+		time.Sleep(pause)
+		ended, failures := l.stillEnded(jobs)
+		if len(ended) == len(jobs) || len(ended) > 0 && pause > time.Second {
+			return ended
+		}
+		if time.Now().After(deadline) || len(failures) > 0 {
+			receipt.Lower(job.Unverified, fmt.Sprintf("%s does not say that the job has ended, so it was left alone here. %v", l.label, errors.Join(failures...)))
+			return ended
+		}
+	}
+}
+
+// otherNodes expands the lists that a scheduler gave, without this node.
+func (e *Engine) otherNodes(lists []string) (hosts []string) {
+	for _, list := range lists {
+		more, err := fleet.Expand(list)
+		e.warn(err)
+		hosts = append(hosts, more...)
+	}
+	if len(hosts) == 0 {
+		return nil
+	}
+	return e.discovery().Remote(hosts)
+}

@@ -1,0 +1,96 @@
+package proc
+
+import (
+	"reflect"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// Memo lets repeated scans skip the processes that cannot have changed.
+//
+// exec changes a process's command line and environment but not its identity,
+// so a memo goes by CPU time: a process that has used none has neither forked
+// nor execed, and a reused PID has another total. Reading that clock costs a
+// twentieth of reading the environment.
+type Memo struct {
+	last atomic.Pointer[memory]
+}
+
+// memory is what one scan saw. It is never changed once it is stored.
+type memory struct {
+	want    job.Interest
+	began   time.Time
+	entries map[int]entry
+}
+
+type entry struct {
+	cpu int64
+	// process is nil if it was ruled out.
+	process *job.Process
+}
+
+// memoLife bounds how long a change from outside, such as a move to another
+// cgroup, can go unnoticed.
+const memoLife = 5 * time.Minute
+
+// cpuTime is the time used by all threads of a process, or 0 if it is unknown.
+func cpuTime(pid int) int64 {
+	const schedulerClock = 2
+	var used unix.Timespec
+	if unix.ClockGettime(int32(^pid<<3|schedulerClock), &used) != nil {
+		return 0
+	}
+	return used.Nano()
+}
+
+// Rescan is Scan for a caller that scans again and again. A process that has
+// not run is returned as it was, so its parent may be out of date.
+func (t *Table) Rescan(want job.Interest, memo *Memo) (*job.Snapshot, error) {
+	s, began := scan{table: t, want: want}, time.Now()
+	if last := memo.last.Load(); last != nil && reflect.DeepEqual(last.want, want) && time.Since(last.began) < memoLife {
+		s.known, began = last.entries, last.began
+	}
+	s.learnt = make(map[int]entry, len(s.known))
+	snapshot, err := s.run()
+	memo.last.Store(&memory{want: want, began: began, entries: s.learnt})
+	return snapshot, err
+}
+
+// ScanWithin is Scan for a part of what memo's own scans select. It skips only
+// what they have ruled out.
+func (t *Table) ScanWithin(want job.Interest, memo *Memo) (*job.Snapshot, error) {
+	s := scan{table: t, want: want}
+	if last := memo.last.Load(); last != nil {
+		s.known = last.entries
+	}
+	return s.run()
+}
+
+// recall takes from the memo what it can, and returns the PIDs that must be read
+// with the CPU time of each.
+func (s *scan) recall(pids []int, taken bool) (rest []int, clocks map[int]int64) {
+	if s.known == nil && s.learnt == nil {
+		return pids, nil
+	}
+	clocks = map[int]int64{}
+	for _, pid := range pids {
+		cpu, before := cpuTime(pid), s.known[pid]
+		switch same := cpu != 0 && cpu == before.cpu; {
+		case same && before.process == nil && !taken:
+		case same && before.process != nil && s.learnt != nil:
+			again := *before.process
+			again.RunCgroups, s.found[pid] = nil, &again
+		default:
+			rest, clocks[pid] = append(rest, pid), cpu
+			continue
+		}
+		if s.learnt != nil {
+			s.learnt[pid] = before
+		}
+	}
+	return rest, clocks
+}

@@ -1,0 +1,107 @@
+package records
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// The stops of jobs that an authority has ended. Those with work left have a
+// folder of their own, since a watch lists them all the time.
+const (
+	owedDir    = "owed"
+	settledDir = "stops"
+)
+
+type stopRecord struct {
+	Version int `json:"version"`
+	job.StopRecord
+}
+
+func (s *Store) stopPath(dir, authority, jobID string) string {
+	return filepath.Join(s.Dir(), dir, fmt.Sprintf("%.16x.json", sha256.Sum256([]byte(authority+"\x00"+jobID))))
+}
+
+// SaveStop writes the record of a stop.
+func (s *Store) SaveStop(r job.StopRecord) error {
+	data, err := json.Marshal(stopRecord{Version, r})
+	if err != nil {
+		return fmt.Errorf("encode the stop of %s: %w", r.Job, err)
+	}
+	to, from := settledDir, owedDir
+	if r.Owed {
+		to, from = from, to
+	}
+	return s.do(func() error {
+		if err := s.write(s.stopPath(to, r.Authority, r.Job), data); err != nil {
+			return err
+		}
+		return ignoreMissing(os.Remove(s.stopPath(from, r.Authority, r.Job)))
+	})
+}
+
+func readStop(path string) (job.StopRecord, error) {
+	var r stopRecord
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return r.StopRecord, err
+	}
+	if err := json.Unmarshal(data, &r); err != nil || r.Version != Version {
+		return job.StopRecord{}, fmt.Errorf("%s is damaged, or from a newer quench", path)
+	}
+	return r.StopRecord, nil
+}
+
+// LoadStop returns the record of a job's stop, or fs.ErrNotExist.
+func (s *Store) LoadStop(authority, jobID string) (job.StopRecord, error) {
+	return call(s, func() (job.StopRecord, error) {
+		r, err := readStop(s.stopPath(owedDir, authority, jobID))
+		if errors.Is(err, fs.ErrNotExist) {
+			return readStop(s.stopPath(settledDir, authority, jobID))
+		}
+		return r, err
+	})
+}
+
+// ForgetStop removes the record of a job's stop.
+func (s *Store) ForgetStop(authority, jobID string) error {
+	return s.do(func() error {
+		return errors.Join(ignoreMissing(os.Remove(s.stopPath(owedDir, authority, jobID))), ignoreMissing(os.Remove(s.stopPath(settledDir, authority, jobID))))
+	})
+}
+
+// OwedStops returns the stops that have work left.
+func (s *Store) OwedStops() ([]job.StopRecord, error) {
+	return call(s, func() (owed []job.StopRecord, err error) {
+		names, err := readNames(filepath.Join(s.Dir(), owedDir))
+		for _, name := range names {
+			if !strings.HasSuffix(name, ".json") {
+				continue
+			}
+			r, readErr := readStop(filepath.Join(s.Dir(), owedDir, name))
+			if err = errors.Join(err, ignoreMissing(readErr)); readErr == nil {
+				owed = append(owed, r)
+			}
+		}
+		return owed, err
+	})
+}
+
+// Append adds one line to a file, which is opened anew so that it can be rotated.
+func (s *Store) Append(path string, line []byte) error {
+	return s.do(func() error {
+		file, err := s.create(path, os.O_APPEND)
+		if err != nil {
+			return err
+		}
+		_, err = file.Write(line)
+		return errors.Join(err, file.Close())
+	})
+}

@@ -1,0 +1,92 @@
+package service
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// Serve serves /metrics and /healthz in the background, if there is an address.
+func (s *Service) Serve(address string) error {
+	if address == "" {
+		return nil
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return fmt.Errorf("--metrics: %w", err)
+	}
+	routes := http.NewServeMux()
+	routes.HandleFunc("GET /metrics", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+		fmt.Fprint(w, s.metrics())
+	})
+	health := func(w http.ResponseWriter, _ *http.Request) {
+		if problem := s.problem(); problem != "" {
+			http.Error(w, problem, http.StatusServiceUnavailable)
+		} else {
+			fmt.Fprintln(w, "ok")
+		}
+	}
+	routes.HandleFunc("GET /healthz", health)
+	routes.HandleFunc("GET /health", health)
+	server := &http.Server{Handler: routes, ReadHeaderTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	go func() { s.Warn(server.Serve(listener)) }()
+	return nil
+}
+
+// problem says why the watch is not doing its job, or returns "".
+func (s *Service) problem() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var latest time.Time
+	for _, name := range slices.Sorted(maps.Keys(s.authorities)) {
+		a := s.authorities[name]
+		if problem := cmp.Or(a.paused, a.failure); problem != "" {
+			return name + ": " + problem
+		}
+		if a.last.After(latest) {
+			latest = a.last
+		}
+	}
+	if time.Since(latest) > time.Minute+3*s.Interval {
+		return "no pass has finished lately"
+	}
+	return ""
+}
+
+// metrics writes Prometheus's text format by hand: its client library would
+// add two milliseconds to the start of every quench command.
+func (s *Service) metrics() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var out strings.Builder
+	family := func(name, kind, help string) string {
+		fmt.Fprintf(&out, "# HELP quench_%s %s\n# TYPE quench_%[1]s %[3]s\n", name, help, kind)
+		return "quench_" + name
+	}
+	each := func(name string, value func(*authority) int64) {
+		escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+		for _, label := range slices.Sorted(maps.Keys(s.authorities)) {
+			fmt.Fprintf(&out, "%s{authority=\"%s\"} %d\n", name, escape.Replace(label), value(s.authorities[label]))
+		}
+	}
+	each(family("passes_total", "counter", "Passes over an authority's jobs."), func(a *authority) int64 { return int64(a.passes) })
+	each(family("pass_failures_total", "counter", "Passes in which it could not answer."), func(a *authority) int64 { return int64(a.failures) })
+	each(family("last_pass_timestamp_seconds", "gauge", "When its last pass ended."), func(a *authority) int64 { return a.last.Unix() })
+	each(family("jobs", "gauge", "Its jobs on this host."), func(a *authority) int64 { return int64(a.jobs) })
+	each(family("paused", "gauge", "1 while --max-stops holds its stops back."), func(a *authority) int64 { return int64(min(len(a.paused), 1)) })
+	stops := family("stops_total", "counter", "Stops, by outcome.")
+	for _, outcome := range []job.Outcome{job.Gone, job.Planned, job.Unverified, job.GPUHeld, job.Survivors} {
+		fmt.Fprintf(&out, "%s{outcome=\"%s\"} %d\n", stops, outcome, s.stops[outcome])
+	}
+	fmt.Fprintln(&out, family("processes_stopped_total", "counter", "Processes stopped."), s.processes)
+	fmt.Fprintln(&out, family("gpu_freed_bytes_total", "counter", "GPU memory verified free."), s.freed)
+	return out.String()
+}

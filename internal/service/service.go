@@ -1,0 +1,170 @@
+// Package service is the outside of `quench watch`: its log, audit file,
+// metrics and health.
+package service
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// repeatAfter is how long the same warning stays out of the log.
+const repeatAfter = 10 * time.Minute
+
+// Options shape a Service.
+type Options struct {
+	Log  io.Writer
+	JSON bool
+	Host string
+	// Interval is how often a healthy watch makes a pass.
+	Interval time.Duration
+	Audit    func(line []byte)
+}
+
+// authority is what is known of one authority's passes.
+type authority struct {
+	passes, failures, jobs int
+	last                   time.Time
+	failure, paused        string
+}
+
+// Service implements engine.Watcher.
+type Service struct {
+	Options
+	log *slog.Logger
+
+	mu          sync.Mutex
+	authorities map[string]*authority
+	stops       map[job.Outcome]int
+	processes   int
+	freed       int64
+	warned      map[string]time.Time
+}
+
+// New returns a service.
+func New(o Options) *Service {
+	var handler slog.Handler = slog.NewTextHandler(o.Log, nil)
+	if o.JSON {
+		handler = slog.NewJSONHandler(o.Log, nil)
+	}
+	return &Service{Options: o, log: slog.New(handler), authorities: map[string]*authority{}, stops: map[job.Outcome]int{}, warned: map[string]time.Time{}}
+}
+
+func (s *Service) authority(name string) *authority {
+	if s.authorities[name] == nil {
+		s.authorities[name] = &authority{last: time.Now()}
+	}
+	return s.authorities[name]
+}
+
+// Ready implements engine.Watcher.
+func (s *Service) Ready() {
+	s.log.Info("watching", "host", s.Host, "interval", s.Interval.String())
+	if _, err := daemon.SdNotify(true, daemon.SdNotifyReady); err != nil {
+		s.Warn(err)
+	}
+}
+
+// Warn logs a problem, unless it has done so lately.
+func (s *Service) Warn(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for text, at := range s.warned {
+		if time.Since(at) > repeatAfter {
+			delete(s.warned, text)
+		}
+	}
+	if text := err.Error(); s.warned[text].IsZero() {
+		s.warned[text] = time.Now()
+		s.log.Warn(text)
+	}
+}
+
+func text(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}
+
+// Passed implements engine.Watcher. It logs only what has changed.
+func (s *Service) Passed(name string, jobs int, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	a := s.authority(name)
+	if err != nil {
+		a.failures++
+	}
+	if err != nil && a.failure == "" {
+		s.log.Error("cannot judge some jobs, so they are left alone", "authority", name, "error", err)
+	} else if err == nil && a.failure != "" {
+		s.log.Info("answering again", "authority", name)
+	}
+	a.passes, a.jobs, a.last, a.failure = a.passes+1, jobs, time.Now(), text(err)
+}
+
+// Paused implements engine.Watcher.
+func (s *Service) Paused(name string, why error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	a := s.authority(name)
+	if why != nil && a.paused != text(why) {
+		s.log.Error("paused", "authority", name, "error", why)
+	} else if why == nil && a.paused != "" {
+		s.log.Info("resumed", "authority", name)
+	}
+	a.paused = text(why)
+}
+
+// Left implements engine.Watcher.
+func (s *Service) Left(j job.Job, why string) {
+	s.log.Info("left alone", "job", j.ID, "processes", len(j.Members), "why", why)
+}
+
+// Stopping implements engine.Watcher.
+func (s *Service) Stopping(j job.Job) {
+	s.log.Info("stopping", "job", j.ID, "processes", len(j.Members), "why", j.Why)
+}
+
+// auditLine is one line of the audit file: a receipt, with when and where.
+type auditLine struct {
+	Time time.Time `json:"time"`
+	Host string    `json:"host"`
+	job.Receipt
+}
+
+// Stopped implements engine.Watcher.
+func (s *Service) Stopped(r job.Receipt) {
+	var line bytes.Buffer
+	if err := json.NewEncoder(&line).Encode(auditLine{time.Now(), s.Host, r}); err != nil {
+		s.Warn(err)
+	}
+	s.Audit(line.Bytes())
+	log := s.log.With("outcome", r.Outcome, "processes", len(r.Stopped))
+	if len(r.Jobs) > 0 {
+		log = log.With("job", r.Jobs[0].ID)
+	}
+	switch {
+	case r.Outcome == job.Planned:
+		log.Info("would stop")
+	case r.OK():
+		log.Info("stopped")
+	default:
+		log.Error("not all is gone or done", "survivors", len(r.Survivors), "notes", r.Notes, "errors", r.Errors)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stops[r.Outcome]++; r.Outcome != job.Planned {
+		s.processes += len(r.Stopped)
+	}
+	if r.GPUFreed != nil {
+		s.freed += *r.GPUFreed
+	}
+}
