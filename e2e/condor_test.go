@@ -19,7 +19,7 @@ const condorQ = "condor/bin/condor_q"
 type pool struct{ *box }
 
 func newPool(b *box) pool {
-	b.program("condor_q", `cd "$HOME"; echo >> calls; export CONDOR_CONFIG=/dev/null
+	b.program("condor_q", `cd "$HOME"; echo >> calls; export CONDOR_CONFIG=/dev/null _CONDOR_NO_DNS=true _CONDOR_DEFAULT_DOMAIN_NAME=test _CONDOR_NETWORK_HOSTNAME=box.test
 [ "$1" = -name ] && [ -e "$2.ads" ] || exec `+installed(condorQ)+` -allusers -json
 ads=$2.ads; shift 2; exec `+installed(condorQ)+` -jobads "$ads" "$@"`)
 	b.program("condor_rm", `echo "$@" >> "$HOME/removed"`)

@@ -13,7 +13,7 @@ import (
 // source gives. A job is a file of attributes in the folder "pbs".
 func (b *box) qstat() {
 	b.program("qdel", `echo "$@" >> "$HOME/deleted"`)
-	b.program("qstat", `cd "$HOME/pbs" || { echo "qstat: cannot connect to server srv (errno=15010)" >&2; exit 255; }
+	b.program("qstat", `cd "$HOME/pbs" 2>&- || { echo "qstat: cannot connect to server srv (errno=15010)" >&2; exit 255; }
 [ "$1" = -f ] || exit 2; shift
 for id; do
 	[ -e "$id.srv" ] && id=$id.srv

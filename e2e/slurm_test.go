@@ -125,7 +125,7 @@ func TestWhenSlurmHiccupsNothingIsStopped(t *testing.T) {
 }
 
 func TestSlurmRequeuesArraysAndHeterogeneousJobs(t *testing.T) {
-	onSlurm(t, 1, slurmConf(), func(b *box) {
+	onSlurm(t, 2, slurmConf(), func(b *box) {
 		id, first := b.sbatch("--requeue")
 		b.run("scontrol", "requeuehold", id).exits(0)
 		b.untilSlurmSays(id, "PENDING")

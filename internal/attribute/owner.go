@@ -1,6 +1,10 @@
 package attribute
 
-import "github.com/quench-run/quench/internal/job"
+import (
+	"cmp"
+
+	"github.com/quench-run/quench/internal/job"
+)
 
 // OwnerRule selects the processes that an authority recognises as one job's.
 type OwnerRule struct {
@@ -10,6 +14,8 @@ type OwnerRule struct {
 	Found map[int]job.Recognition
 	// Only, if set, narrows the job to one attempt. Stays is as in job.Answer.
 	Only, Stays func(*job.Process) bool
+	// Why, if set, is the reason that they stay.
+	Why string
 }
 
 // Interest implements Rule.
@@ -22,7 +28,7 @@ func (r *OwnerRule) Test(p *job.Process) Finding {
 	case recognised && found.Key != r.Key:
 		return Finding{Standing: Foreign}
 	case recognised && r.Stays != nil && r.Stays(p):
-		return Finding{Standing: Kept, Reason: "outlives its job by design"}
+		return Finding{Standing: Kept, Reason: cmp.Or(r.Why, "outlives its job by design")}
 	case r.Only != nil && !r.Only(p):
 		return Finding{}
 	}

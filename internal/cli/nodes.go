@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -149,8 +147,6 @@ func reply[T any](e *engine.Engine, look func(*engine.Engine) (T, error)) engine
 // node is the main function of a quench that another has started on this node.
 func (a *app) node() int {
 	outliveTerminal()
-	// Under srun, cancelling the job signals this step too.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM)
 	err := fleet.Serve(os.Stdin, os.Stdout, func(data []byte) []byte {
 		answer, _ := json.Marshal(a.serveNode(data)) // it holds only plain values
 		return answer

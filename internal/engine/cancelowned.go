@@ -11,6 +11,7 @@ import (
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/authority/ray"
 	"github.com/quench-run/quench/internal/authority/rows"
+	"github.com/quench-run/quench/internal/authority/slurm"
 	"github.com/quench-run/quench/internal/fleet"
 	"github.com/quench-run/quench/internal/job"
 )
@@ -21,7 +22,8 @@ const followWait = 45 * time.Second
 // cancelJob cancels one job by the name or id that `ls` gives it.
 func (e *Engine) cancelJob(name string, request Request, users job.Users, c cancelling) (job.Receipt, error) {
 	if l, id := e.schedulerOf(name); l != nil && !request.Rows {
-		return e.cancelScheduled(l, id, request.Follower, c)
+		// Slurm is told only after every node has finished: see finishSlurm.
+		return e.cancelScheduled(l, id, request.Follower || c.barrier != nil && l.scheduler.Kind() == slurm.Kind, c)
 	}
 	tables := slices.DeleteFunc(slices.Clone(e.lanes), func(l *lane) bool { return l.table == nil })
 	for _, l := range tables {
@@ -145,6 +147,8 @@ func (e *Engine) cancelScheduled(l *lane, id string, follower bool, c cancelling
 	case len(jobs) == 0 && (unknown || follower):
 		return receipt, NotFoundError{name, "neither its scheduler nor any process here knows it"}
 	case unknown || c.dryRun:
+	case follower && l.scheduler.Kind() == slurm.Kind:
+		e.holdBatchScripts(jobs, &receipt)
 	case follower:
 		jobs = e.awaitCancel(l, jobs, &receipt)
 	default:
@@ -201,6 +205,57 @@ func (e *Engine) awaitCancel(l *lane, jobs []*found, receipt *job.Receipt) []*fo
 			return ended
 		}
 	}
+}
+
+// holdBatchScripts suspends a Slurm job's script instead of stopping it. Once
+// that exits or the job is cancelled, Slurm kills every step and adopted ssh
+// session, the ones in which quench is at work included.
+func (e *Engine) holdBatchScripts(jobs []*found, receipt *job.Receipt) {
+	for _, f := range jobs {
+		rule, _ := f.rule.(*attribute.OwnerRule)
+		i := slices.IndexFunc(f.subject.Processes, func(p *job.Process) bool { return slurm.IsBatchScript(p, e.machine) })
+		if i < 0 || rule == nil {
+			continue
+		}
+		script := f.subject.Processes[i]
+		if e.protected(script) != "" || script.Tag.Keeper() || e.kernel.Send(script.ID, job.Suspend) != nil {
+			continue
+		}
+		rule.Stays, rule.Why = func(p *job.Process) bool { return p.ID == script.ID }, heldForSlurm
+		if len(e.holds(script)) > 0 {
+			receipt.Lower(job.Unverified, describe(script)+" is the batch script, and is left to Slurm, so its GPU memory was not verified")
+		}
+	}
+}
+
+const heldForSlurm = "the batch script: suspended, for Slurm's own cancel to end"
+
+// finishSlurm cancels a job whose nodes have been cleared, and waits for Slurm
+// to have seen its script end.
+func (e *Engine) finishSlurm(l *lane, id string, plan job.Plan, steering job.Steering, r *job.Receipt) {
+	failures := len(r.Errors)
+	e.cancelAtScheduler(l, id, nil, r)
+	for deadline := time.Now().Add(plan.Timeout); len(r.Errors) == failures; time.Sleep(250 * time.Millisecond) {
+		var held []job.Subject
+		for _, p := range r.Spared {
+			if _, id := e.schedulerOf(p.Job); p.Reason == heldForSlurm {
+				held = append(held, job.Subject{Key: job.Key{Owner: job.Owner{Kind: slurm.Kind, ID: id}}})
+			}
+		}
+		if !slices.ContainsFunc(l.ask(context.Background(), held, false), func(a job.Answer) bool { return a.Verdict != job.Ended || a.Why == "COMPLETING" }) {
+			r.Spared = slices.DeleteFunc(r.Spared, func(p job.Spared) bool {
+				if p.Reason == heldForSlurm {
+					r.Stopped = append(r.Stopped, job.Stopped{Entry: p.Entry, Evidence: []job.Evidence{job.ByMarker}})
+				}
+				return p.Reason == heldForSlurm
+			})
+			return
+		}
+		if steering.Report(job.Progress{Waiting: "Slurm to end the batch script", Until: deadline}); time.Now().After(deadline) {
+			break
+		}
+	}
+	r.Lower(job.Unverified, "Slurm has not ended the job; check with: squeue -j "+id)
 }
 
 // otherNodes expands the lists that a scheduler gave, without this node.

@@ -49,6 +49,7 @@ type Engine struct {
 
 	authorities job.Authorities
 	lanes       []*lane
+	machine     *machine
 	ledger      *ledger
 	// memo is set in a watch.
 	memo *proc.Memo
@@ -85,6 +86,7 @@ func Open(o Options) (*Engine, error) {
 		root = abs
 	}
 	e.store = records.New(root, e.place.Host)
+	e.machine = &machine{Table: table, e: e}
 	e.ledger = &ledger{store: e.store, warn: e.warn}
 	return e, nil
 }

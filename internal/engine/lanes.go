@@ -65,7 +65,7 @@ func (e *Engine) Consult(a job.Authorities, user string) error {
 		})
 	}
 	users, err := e.viewers(user)
-	m := &machine{Table: e.table, e: e}
+	m := e.machine
 	kinds := []job.Kind{job.KindRun, rows.Kind}
 	for _, s := range []job.Scheduler{ray.New(a.Ray, m), condor.New(e.runner, m), pbs.New(e.runner, m), slurm.New(e.runner, m)} {
 		kinds = append(kinds, s.Kind())

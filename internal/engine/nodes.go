@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -265,12 +266,27 @@ func (e *Engine) CancelOnNodes(nodes job.Nodes, request Request, steering job.St
 	}
 	barrier := make(chan struct{})
 	request.InFleet, request.barrier = true, barrier
-	remote := e.pinned(request)
+	remote, here := e.pinned(request), request
+	here.Jobs = slices.Clone(here.Jobs)
 	remote.Follower = true
-	local := func() (job.Receipt, error) { return e.Cancel(request, steering) }
+	for _, name := range remote.Jobs[len(request.Jobs):] { // an array's other tasks
+		if strings.HasPrefix(name, string(slurm.Kind)+":") {
+			here.Jobs = append(here.Jobs, name)
+		}
+	}
+	local := func() (job.Receipt, error) { return e.Cancel(here, steering) }
 	receipt, notFound := e.stopOnNodes(nodes, NodeRequest{Cancel: &remote, reached: func() { close(barrier) }}, request.DryRun, local, steering, arrived)
 	var errs []error
 	for _, name := range request.Jobs {
+		if l, id := e.schedulerOf(name); l != nil && l.scheduler.Kind() == slurm.Kind && !request.Rows {
+			_, _, err := e.resolveScheduled(l, id, false)
+			if known := !errors.Is(err, job.ErrNoSuchJob); known {
+				if !request.DryRun {
+					e.finishSlurm(l, id, e.Plan.With(request.Override), steering, &receipt)
+				}
+				continue
+			}
+		}
 		if notFound[name] >= len(receipt.Nodes) {
 			errs = append(errs, NotFoundError{name, "no node has it; " + e.suggest(name)})
 		}

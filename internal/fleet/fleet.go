@@ -220,7 +220,7 @@ func (c *Call) attempt(hosts, args []string, input io.Reader, extra time.Duratio
 	}
 	// srun takes the shape of a step from the variables of the job's own.
 	unset := []string{"SLURM_CPU_BIND", "SLURM_MEM_BIND", "SLURM_NTASKS", "SLURM_NPROCS", "SLURM_DISTRIBUTION", "SLURM_HOSTFILE", "SLURM_LABELIO", "SLURM_STD", "SLURM_UNBUFFEREDIO"}
-	result, err := c.Runner.Run(ctx, child.Command{Args: args, Unset: unset, Stdin: input, Stream: l, Timeout: c.Limit + 2*c.ConnectTimeout + extra})
+	result, err := c.Runner.Run(ctx, child.Command{Args: args, Unset: unset, Env: []string{job.StepVar + "=1"}, Stdin: input, Stream: l, Timeout: c.Limit + 2*c.ConnectTimeout + extra})
 	o := outcome{nodes: l.nodes, err: err, code: result.Code}
 	switch {
 	case errors.Is(err, child.ErrTimeout):

@@ -16,10 +16,11 @@ type Signal syscall.Signal
 
 // The signals that the ladder itself uses.
 const (
-	Term = Signal(syscall.SIGTERM)
-	Kill = Signal(syscall.SIGKILL)
-	Cont = Signal(syscall.SIGCONT)
-	Int  = Signal(syscall.SIGINT)
+	Term    = Signal(syscall.SIGTERM)
+	Kill    = Signal(syscall.SIGKILL)
+	Cont    = Signal(syscall.SIGCONT)
+	Int     = Signal(syscall.SIGINT)
+	Suspend = Signal(syscall.SIGSTOP)
 	// Cancelled tells a supervisor that another quench has taken over the
 	// stop of its run. It is a real-time signal on Linux, so it stays queued
 	// for as long as the supervisor cannot run.

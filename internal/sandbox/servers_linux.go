@@ -94,7 +94,7 @@ func Slurm(dir string, nodes int, extra ...string) error {
 		"ClusterName=t", "SlurmctldHost=" + Host + "(127.0.0.1)", "SlurmUser=root", "StateSaveLocation=/run/state", "SlurmdSpoolDir=/run/spool-%n",
 		"SlurmdPidFile=/run/slurmd-%n.pid", "MailProg=/bin/true", "ProctrackType=proctrack/pgid", "SelectType=select/cons_tres",
 		"SelectTypeParameters=CR_CPU", "SlurmdParameters=config_overrides", "ReturnToService=2", "MessageTimeout=3", "AuthInfo=cred_expire=5",
-		"SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1",
+		"SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1",
 		"PartitionName=main Nodes=ALL Default=YES", "PartitionName=secret Nodes=ALL Hidden=YES",
 	}, extra...)
 	for i := 1; i <= nodes; i++ {

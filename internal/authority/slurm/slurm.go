@@ -43,7 +43,7 @@ func (*Slurm) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 func recognise(p *job.Process) (job.Recognition, bool) {
 	script := p.Env.Get("SLURM_SCRIPT_CONTEXT")
 	if slices.Contains([]string{"slurmd", "slurmstepd", "slurmctld", "slurmscriptd", "slurmdbd", "munged"}, p.Comm) ||
-		strings.HasSuffix(script, "_slurmd") || strings.HasSuffix(script, "_slurmctld") {
+		strings.HasSuffix(script, "_slurmd") || strings.HasSuffix(script, "_slurmctld") || p.Env.Get(job.StepVar) != "" {
 		return job.Recognition{}, true
 	}
 	// The shell that salloc starts on a login node has the id, but no node name.
@@ -174,6 +174,13 @@ func (s *Slurm) Cancel(ctx context.Context, id string, _ []job.Subject) ([]*job.
 		err = nil
 	}
 	return nil, err
+}
+
+// IsBatchScript reports whether p is the process whose exit ends the whole job.
+func IsBatchScript(p *job.Process, machine job.Machine) bool {
+	parent := machine.Read(p.PPID)
+	_, inStep := p.Env.Lookup("SLURM_STEP_ID")
+	return !inStep && p.Env.Get("SLURM_JOB_ID") != "" && parent != nil && parent.Comm == "slurmstepd"
 }
 
 // Nodes implements job.Scheduler. An allocation's are found from its variables.

@@ -15,7 +15,7 @@ func TestAJobIsKnownByItsCgroup(t *testing.T) {
 		"0::/ci/job_4\n": "",
 	} {
 		// A part of a heterogeneous job has its leader's id in its environment.
-		if got, _ := recognise(&job.Process{Cgroups: cgroups, Env: "SLURM_JOB_ID=3"}); len(got.Evidence) > 0 != (want != "") || want != "" && got.Owner.ID != want {
+		if got, ok := recognise(&job.Process{Cgroups: cgroups, Env: "SLURM_JOB_ID=3"}); ok != (want != "") || want != "" && got.Owner.ID != want {
 			t.Errorf("%q: got %+v", cgroups, got)
 		}
 	}
