@@ -48,7 +48,7 @@ func TestMain(m *testing.M) {
 		fmt.Println(err)
 	} else {
 		os.Setenv(binVar, bin)
-		if out, err := enter(context.Background(), sandbox.Options{}, "nothing", os.TempDir()); err != nil {
+		if out, err := enter(context.Background(), sandbox.Options{}, "nothing", bin); err != nil {
 			os.Setenv(noSandboxVar, fmt.Sprintf("no private namespaces here: %v %s", err, out))
 		}
 		code = m.Run()

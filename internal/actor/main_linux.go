@@ -46,6 +46,10 @@ func main() {
 		count(args[0])
 	case "hold":
 		hold(args[0], args[1:])
+	case "fuse":
+		serveFUSE(args[0], args[1])
+	case "lock-memory":
+		lockMemory(args[0])
 	case "old-kernel":
 		oldKernel(args)
 	default:

@@ -19,6 +19,7 @@ import (
 	"github.com/quench-run/quench/internal/fleet"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/launch"
+	"github.com/quench-run/quench/internal/recovery"
 	"github.com/quench-run/quench/internal/report"
 )
 
@@ -58,6 +59,12 @@ func Main(args []string) int {
 	}
 	if len(args) == 1 && args[0] == fleet.NodeCommand {
 		return a.node()
+	}
+	if len(args) == 2 && args[0] == recovery.FallbackCommand && os.Args[0] == "@quench" {
+		if recovery.Fallback(args[1]) != nil {
+			return exitFailed
+		}
+		return 0
 	}
 	root := a.root()
 	run, _, _ := root.Find([]string{"run"}) // it is always there
@@ -116,7 +123,8 @@ func (a *app) root() *cobra.Command {
 	root.SetHelpTemplate(helpTemplate)
 	root.PersistentFlags().StringVar(&a.configPath, "config", "", "read this `file` instead of the usual config.toml")
 	root.PersistentFlags().Var(&a.driverTimeout, "driver-timeout", "how long a listing waits for the GPU driver (default 5s)")
-	root.AddCommand(a.runCommand(), a.cancelCommand(), a.killCommand(), a.lsCommand(), a.showCommand(), a.gpuCommand(), a.sweepCommand(), a.watchCommand())
+	root.AddCommand(a.runCommand(), a.cancelCommand(), a.killCommand(), a.lsCommand(), a.showCommand(), a.gpuCommand(), a.sweepCommand(), a.watchCommand(),
+		a.whyCommand(), a.doctorCommand(), a.recoverCommand())
 	return root
 }
 

@@ -46,7 +46,7 @@ func (a *app) showCommand() *cobra.Command {
 		Use:               "show JOB",
 		Short:             "Show a job's process tree, the evidence for each process, and its receipt",
 		Example:           "  quench show train\n  quench show pid:4242 --json",
-		Args:              cobra.ExactArgs(1),
+		Args:              oneArgument("a job from `quench ls -a`"),
 		ValidArgsFunction: a.completeJobs(true),
 		RunE: func(_ *cobra.Command, args []string) error {
 			e, err := a.open()

@@ -177,6 +177,8 @@ func (a *app) serveNode(data []byte) engine.NodeReply {
 		return e.Reply(e.Sweep(*request.Sweep, job.Steering{}))
 	case request.List != nil:
 		return reply(e, listJobs(*request.List))
+	case request.Doctor:
+		return reply(e, checkHealth)
 	case request.GPUs:
 		return reply(e, listGPUs)
 	}

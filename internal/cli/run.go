@@ -16,6 +16,7 @@ import (
 
 type runOptions struct {
 	spec                                launch.Spec
+	watch                               watchFlags
 	nodes                               nodeFlags
 	plan                                planFlags
 	teardown, as                        string
@@ -25,9 +26,10 @@ type runOptions struct {
 func (a *app) runCommand() *cobra.Command {
 	o := runOptions{teardownTimeout: config.Default().TeardownTimeout}
 	cmd := &cobra.Command{
-		Use:     "run [flags] -- COMMAND...",
-		Short:   "Run a command, and leave nothing behind however it ends",
-		Example: `  quench run --name train --teardown './bundle.sh' -- torchrun --nproc-per-node 8 train.py`,
+		Use:   "run [flags] -- COMMAND...",
+		Short: "Run a command, and leave nothing behind however it ends",
+		Example: `  quench run --name train --teardown './bundle.sh' -- torchrun --nproc-per-node 8 train.py
+  quench run --stall 10m --fail-on 'CUDA error' --restart 3 -- python train.py`,
 		Long: `The job keeps the real terminal and streams, and its exit status comes back.
 Otherwise: 143 cancelled; 124 a time limit, stall or error line; 125 quench
 failed, or a job that exited 0 left something behind; 126 cannot execute;
@@ -60,6 +62,7 @@ failed, or a job that exited 0 left something behind; 126 cannot execute;
 	flags.BoolVar(&o.spec.DieWithParent, "die-with-parent", false, "stop the job when the process that started quench exits")
 	flags.Var(idFlag{&o.spec.TrackGID}, "track-gid", "give the job this unused `group`, which it cannot drop (root)")
 	flags.StringVar(&o.as, "as", "", "run the job as this otherwise idle `account`, and stop all that it runs (root)")
+	o.watch.add(flags, &o.spec)
 	o.nodes.add(flags)
 	return cmd
 }
@@ -85,6 +88,9 @@ func (o *runOptions) complete(flags *pflag.FlagSet, args []string, e *engine.Eng
 	}
 	if err := job.CheckName(spec.Name); err != nil && flags.Changed("name") {
 		return fmt.Errorf("--name: %w", err)
+	}
+	if err := o.watch.complete(flags, spec); err != nil {
+		return err
 	}
 	spec.Teardown = teardownOf(flags, o.teardown, o.teardownTimeout, c)
 	if !flags.Changed("as") {

@@ -113,6 +113,9 @@ func (e *Engine) askOnce(a control.Address, request *control.Request, steering j
 	if run.Teardown != nil {
 		limit += run.Teardown.Timeout
 	}
+	if run.BeforeStop != nil {
+		limit += run.BeforeStop.Timeout
+	}
 	return call.Receipt(time.Now().Add(limit), steering)
 }
 

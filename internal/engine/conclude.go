@@ -54,7 +54,9 @@ func (e *Engine) conclude(store *records.Store, given launch.Conclusion, keeper 
 	if run.Teardown != nil && run.Teardown.State == job.TeardownRunning {
 		return *run // its claimant will save the result
 	}
-	err := store.Save(*run)
+	saved := *run
+	saved.Closed = run.Closed && !c.KeepOpen
+	err := store.Save(saved)
 	if err == nil && claimant.PID != 0 {
 		err = store.DropClaim(run.ID, claimant)
 	}
@@ -90,7 +92,9 @@ func (c *conclusion) teardown() job.ID {
 	deadline := time.Now().Add(t.Timeout + slack)
 	for settled := false; ; {
 		claim, err := c.store.ClaimTeardown(c.Run.ID, c.e.self)
-		c.e.warn(err)
+		if c.e.warn(err); claim.Finished != nil && claim.Finished.Attempt < c.Run.Attempt {
+			claim.Finished = nil // this attempt never reached the disk
+		}
 		switch {
 		case claim.Finished != nil:
 			c.Run.Teardown, c.Run.Ending = claim.Finished.Teardown, claim.Finished.Ending
@@ -147,9 +151,9 @@ func (c *conclusion) runTeardown() {
 		c.Announce(run)
 	}
 	c.Steering.Report(job.Progress{Job: string(run.ID), Waiting: "the teardown", Until: time.Now().Add(run.Teardown.Timeout)})
-	done := c.e.runHook(hook{
+	done := c.e.runHook(context.Background(), hook{
 		Teardown: *run.Teardown, name: run.ID.Name(), ending: *run.Ending, dir: run.Dir,
-		of: run.ID, as: c.store.Account(), output: c.Output,
+		of: run.ID, as: c.store.Account(), output: c.Output, env: []string{attemptVar(run)},
 	})
 	c.Run.Teardown = &done
 }
@@ -191,14 +195,14 @@ type hook struct {
 	output *os.File
 }
 
-func (e *Engine) runHook(h hook) job.Teardown {
+func (e *Engine) runHook(ctx context.Context, h hook) job.Teardown {
 	// The shell changes folder itself: on a dead mount that would otherwise
 	// hang quench between fork and exec.
 	const script = `cd -- "$1" || exit 126; exec /bin/sh -c "$2"`
 	if h.dir == "" {
 		h.dir = "."
 	}
-	result, err := e.runner.Run(context.Background(), child.Command{
+	result, err := e.runner.Run(ctx, child.Command{
 		Args: []string{"/bin/sh", "-c", script, "quench-hook", h.dir, h.Command},
 		Env: append([]string{
 			"QUENCH_RUN_NAME=" + h.name,

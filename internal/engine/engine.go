@@ -103,7 +103,7 @@ func (e *Engine) Audit(path string, line []byte) {
 	if path == "" {
 		path = filepath.Join(e.store.Dir(), "audit.jsonl")
 	}
-	e.warn(e.store.Append(path, line))
+	e.warn(e.store.Append(path, line, false))
 }
 
 // Account looks up a user by name or UID.

@@ -150,7 +150,7 @@ func (e *Engine) settleUp(l *lane, r job.StopRecord, foreign bool, receipt *job.
 		if t.State = job.TeardownInterrupted; r.Teardown == "" {
 			r.Teardown, r.Owed = job.TeardownRunning, true
 			e.ledger.save(r)
-			t = e.runHook(hook{
+			t = e.runHook(context.Background(), hook{
 				Teardown: t, name: r.ID, ending: job.Ending{Reason: job.ReasonCancelled, ExitCode: job.ExitCancelled},
 				env: []string{"QUENCH_JOB=" + receipt.Jobs[0].ID, "QUENCH_OUTCOME=" + string(r.Outcome)}, output: os.Stderr,
 				of: job.RunID("sweep@teardown"),

@@ -28,6 +28,7 @@ type NodeRequest struct {
 	Cancel  *Request      `json:"cancel,omitempty"`
 	List    *ListRequest  `json:"list,omitempty"`
 	Sweep   *SweepRequest `json:"sweep,omitempty"`
+	Doctor  bool          `json:"doctor,omitempty"`
 	GPUs    bool          `json:"gpus,omitempty"`
 	// Authorities are those of the asking node.
 	Authorities job.Authorities `json:"authorities"`

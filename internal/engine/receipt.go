@@ -29,6 +29,7 @@ func (s *stopping) receipt(h *hunt, result stop.Result) job.Receipt {
 	if run := h.run; run != nil && run.Ending != nil && run.Ending.Reason == job.ReasonExited && run.Ending.ExitCode > 128 && len(run.Command) > 0 {
 		s.noteHandOff(&r, &job.Process{Comm: path.Base(run.Command[0]), Args: run.Command}) // killed before the stop began
 	}
+	s.diagnoseSurvivors(&r)
 	s.noteSpared(&r, h)
 	s.noteBlindSpots(&r, h)
 	if !s.dryRun && result.Err == nil {

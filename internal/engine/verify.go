@@ -135,14 +135,8 @@ func (s *stopping) verifyGPU(r *job.Receipt, h *hunt, deadline time.Time) {
 // nothing. Without this a main process that exits by itself would take all
 // knowledge of its devices with it.
 func (s services) SampleGPU(run job.Run) *job.GPUClaim {
-	t := s.e.runTarget(string(run.ID), run, run.ID.Tag(), run.Plan)
-	want := t.rule.Interest()
-	want.Env, want.Holds = nil, true
-	snapshot, err := s.e.table.Scan(want)
-	if err != nil {
-		return run.GPU
-	}
-	claim := stop.Claim(nil, attribute.Members(snapshot, t.rule, s.e.listing(t.users)).Members)
+	members, _ := s.e.membersOf(run, job.Interest{Holds: true}) // the next sample may work
+	claim := stop.Claim(nil, members)
 	if claim == nil || len(claim.Nodes) == 0 {
 		return run.GPU
 	}

@@ -42,9 +42,10 @@ type Client struct {
 // Device is one accelerator. A nil figure is unknown.
 type Device struct {
 	Vendor, Name, UUID, Bus string
-	Index                   int
-	Used, Total             *int64
-	Utilisation             *int
+	// Ordinal counts the vendor's devices, and Index all of the machine's.
+	Index, Ordinal int
+	Used, Total    *int64
+	Utilisation    *int
 	// Problem is why the driver could not describe it.
 	Problem string
 

@@ -20,6 +20,7 @@ const (
 	Kill    = Signal(syscall.SIGKILL)
 	Cont    = Signal(syscall.SIGCONT)
 	Int     = Signal(syscall.SIGINT)
+	Quit    = Signal(syscall.SIGQUIT)
 	Suspend = Signal(syscall.SIGSTOP)
 	// Cancelled tells a supervisor that another quench has taken over the
 	// stop of its run. It is a real-time signal on Linux, so it stays queued

@@ -74,7 +74,7 @@ func (p *Process) Program() string {
 }
 
 // Ignores reports whether the process has set sig to be ignored.
-func (p *Process) Ignores(sig Signal) bool { return p.Ignored&(1<<(sig-1)) != 0 }
+func (p *Process) Ignores(sig Signal) bool { return sig.In(p.Ignored) }
 
 // Stopped reports whether a stop signal has suspended the process.
 func (p *Process) Stopped() bool { return p.State == 'T' }

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -60,6 +61,9 @@ type Survivor struct {
 	Start    uint64     `json:"start_ticks"`
 	Evidence []Evidence `json:"evidence"`
 	Reason   string     `json:"reason"`
+	// Cause is that of Diagnosis, which is nil only if the process has just gone.
+	Cause     Cause      `json:"cause,omitempty"`
+	Diagnosis *Diagnosis `json:"diagnosis,omitempty"`
 }
 
 // Spared is a process that was left alone on purpose.
@@ -88,6 +92,7 @@ type Receipt struct {
 	Spared    []Spared     `json:"spared"`
 	Jobs      []Result     `json:"jobs"`
 	Nodes     []NodeResult `json:"nodes,omitempty"`
+	Alarm     *Alarm       `json:"alarm,omitempty"`
 	// Notes explain the outcome and say what to do next.
 	Notes []string `json:"notes"`
 	// Errors are the steps that failed.
@@ -124,6 +129,7 @@ func (r *Receipt) Merge(other Receipt) {
 	r.Survivors = append(r.Survivors, other.Survivors...)
 	r.Spared = append(r.Spared, other.Spared...)
 	r.Jobs = append(r.Jobs, other.Jobs...)
+	r.Alarm = cmp.Or(r.Alarm, other.Alarm)
 	r.Nodes = append(r.Nodes, other.Nodes...)
 	r.Notes = Union(r.Notes, other.Notes)
 	r.Errors = Union(r.Errors, other.Errors)

@@ -21,7 +21,15 @@ const (
 	ReasonSignalled      Reason = "signalled"
 	ReasonTimeLimit      Reason = "time-limit"
 	ReasonSupervisorLost Reason = "supervisor-lost"
+	ReasonStalled        Reason = "stalled"
+	ReasonMatched        Reason = "matched"
+	ReasonReplaced       Reason = "replaced"
 )
+
+// Restartable reports whether the job failed by itself, rather than being told to end.
+func (r Reason) Restartable() bool {
+	return r == ReasonExited || r == ReasonStalled || r == ReasonMatched
+}
 
 // Layer is one way of tracking a run's processes.
 type Layer string
@@ -94,6 +102,9 @@ type Run struct {
 	TrackGID   *int    `json:"track_gid,omitempty"`
 	AccountUID *int    `json:"account_uid,omitempty"`
 
+	// Attempt counts from 1. BeforeStop has only a command and a time limit.
+	Attempt    int       `json:"attempt,omitempty"`
+	BeforeStop *Teardown `json:"before_stop,omitempty"`
 	// Nodes, if set, are cleared too when the run ends.
 	Nodes *Nodes `json:"nodes,omitempty"`
 	// GPU is what the job was last seen to hold, until that is verified free.

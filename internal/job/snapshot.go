@@ -21,6 +21,8 @@ type Interest struct {
 	// Text selects by a substring of the command line.
 	Text       []string
 	UIDs, GIDs []int
+	// Killed selects the processes with KILL pending.
+	Killed bool
 	// Holders selects whatever has an accelerator open or mapped.
 	Holders bool
 
@@ -44,6 +46,7 @@ func (a Interest) Union(b Interest) Interest {
 		Text:       Union(a.Text, b.Text),
 		UIDs:       Union(a.UIDs, b.UIDs),
 		GIDs:       Union(a.GIDs, b.GIDs),
+		Killed:     a.Killed || b.Killed,
 		Holders:    a.Holders || b.Holders,
 		Holds:      a.Holds || b.Holds,
 		Full:       a.Full || b.Full,

@@ -16,6 +16,8 @@ const (
 	MPIMarkerVar = "OMPI_QUENCH_RUN"
 	// HookVar marks the helpers of a run, which are not part of its job.
 	HookVar = "QUENCH_HOOK_OF"
+	// AttemptVar counts the job's starts, from 1.
+	AttemptVar = "QUENCH_ATTEMPT"
 	// StepVar marks the Slurm steps that carry quench to a node.
 	StepVar = "QUENCH_NODE_STEP"
 )

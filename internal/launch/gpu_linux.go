@@ -28,7 +28,7 @@ func (k *keeper) sampleGPU(stop <-chan struct{}) {
 		run := k.current()
 		claim := k.SampleGPU(run)
 		k.mu.Lock()
-		if claim != run.GPU && k.run.Ending == nil {
+		if claim != run.GPU && k.run.Ending == nil && k.run.Attempt == run.Attempt {
 			k.run.GPU = claim
 			k.publish()
 		}
@@ -38,14 +38,14 @@ func (k *keeper) sampleGPU(stop <-chan struct{}) {
 
 // awaitGPUs returns true once the job's devices have no other job on them, and
 // false if the run has ended first. waiting is called if there is a wait.
-func (k *keeper) awaitGPUs(limit time.Duration, waiting func()) bool {
+func (k *keeper) awaitGPUs(ended <-chan struct{}, limit time.Duration, waiting func()) bool {
 	deadline := time.Now().Add(limit)
 	for first := true; ; first = false {
 		answer := make(chan string, 1)
 		go func() { answer <- k.GPUsBusy(os.LookupEnv) }()
 		var busy string
 		select {
-		case <-k.ended:
+		case <-ended:
 			return false
 		case busy = <-answer:
 		}
@@ -63,7 +63,7 @@ func (k *keeper) awaitGPUs(limit time.Duration, waiting func()) bool {
 			waiting()
 		}
 		select {
-		case <-k.ended:
+		case <-ended:
 			return false
 		case <-time.After(min(gpuPoll, time.Until(deadline))):
 		}

@@ -189,13 +189,14 @@ func (k *keeper) guardToTheEnd() {
 		}
 	}
 	run := k.current()
-	if run.Receipt == nil {
-		run = k.finish(output)
+	// Between attempts there is a receipt, but the run has yet to be closed.
+	if run.Receipt == nil || len(run.Receipt.Survivors) == 0 {
+		run = k.finish(output, false)
 	}
 	k.release(*run.Receipt)
 	k.server = nil
 	// What is left has had its KILL, and needs no second grace.
-	k.end(cause{override: job.Override{Grace: new(time.Duration)}})
+	k.end(cause{reason: job.ReasonSupervisorLost, override: job.Override{Grace: new(time.Duration)}})
 	for !run.Closed {
 		time.Sleep(guardWait)
 		for _, survivor := range run.Receipt.Survivors {
@@ -203,7 +204,7 @@ func (k *keeper) guardToTheEnd() {
 				k.AwaitExit(id)
 			}
 		}
-		run = k.finish(output)
+		run = k.finish(output, false)
 	}
 }
 

@@ -22,13 +22,19 @@ type keeper struct {
 	// server is nil if the control socket could not be had.
 	server *control.Server
 	saver  *saver
-	// ended is closed when the run has been given a reason to stop.
-	ended chan struct{}
+	// over is closed when the run has been told to end, and must not restart.
+	over chan struct{}
+	// stopped, if set, is called when the job's processes have been dealt with.
+	stopped func()
 	// changed hears of every new state.
 	changed func(job.Run)
 
-	mu       sync.Mutex
-	run      job.Run
+	mu  sync.Mutex
+	run job.Run
+	// ended is closed when the attempt has been given a reason to stop.
+	ended    chan struct{}
+	final    *cause
+	alarm    *job.Alarm
 	plan     job.Plan
 	steering job.Steering
 	killBy   time.Time
@@ -38,7 +44,7 @@ type keeper struct {
 
 func newKeeper(env Env, run job.Run) *keeper {
 	return &keeper{
-		Env: env, run: run, plan: run.Plan, ended: make(chan struct{}),
+		Env: env, run: run, plan: run.Plan, ended: make(chan struct{}), over: make(chan struct{}),
 		saver: newSaver(env), changed: func(job.Run) {},
 	}
 }
@@ -70,6 +76,7 @@ type cause struct {
 	// interrupted and forward are as in job.Steering.
 	interrupted int
 	forward     job.Signal
+	alarm       *job.Alarm
 }
 
 // end gives the run a reason to stop. The first one stands; a later one can
@@ -78,8 +85,12 @@ func (k *keeper) end(c cause) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	now, first := time.Now(), k.run.Ending
+	if k.final == nil && !c.reason.Restartable() {
+		k.final = &c
+		close(k.over)
+	}
 	if first != nil {
-		if plan := k.plan.With(c.override); plan.Immediate() {
+		if plan := (job.Plan{Grace: time.Hour}).With(c.override); plan.Immediate() {
 			k.hurry(now)
 		} else if c.override.Grace != nil {
 			k.hurry(now.Add(plan.Grace))
@@ -91,10 +102,16 @@ func (k *keeper) end(c cause) {
 	k.run.Ending = &job.Ending{Reason: c.reason, ExitCode: c.exitCode, At: now}
 	k.publish()
 	if first == nil {
-		k.plan = k.run.Plan.With(c.override)
+		k.plan, k.alarm = k.run.Plan.With(c.override), c.alarm
 		k.steering = job.Steering{Interrupted: c.interrupted, Forward: c.forward}
 		close(k.ended)
 	}
+}
+
+func (k *keeper) finalCause() *cause {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.final
 }
 
 func (k *keeper) hurry(at time.Time) {
@@ -127,10 +144,11 @@ func (k *keeper) progress(p job.Progress) {
 	}
 }
 
-// finish stops the job and concludes the run. It follows end.
-func (k *keeper) finish(output *os.File) job.Run {
+// finish stops the job and concludes the run. It follows end. With again,
+// the record stays open for another attempt.
+func (k *keeper) finish(output *os.File, again bool) job.Run {
 	k.mu.Lock()
-	run, plan, steering := k.run, k.plan, k.steering
+	run, plan, steering, alarm := k.run, k.plan, k.steering, k.alarm
 	k.mu.Unlock()
 	steering.Progress = k.progress
 	steering.KillBy = func() time.Time {
@@ -138,14 +156,26 @@ func (k *keeper) finish(output *os.File) job.Run {
 		defer k.mu.Unlock()
 		return k.killBy
 	}
+	if run.Ending.Reason == job.ReasonStalled && alarm != nil {
+		alarm.Processes = k.Sleepers(run)
+	}
+	hurried := plan.Immediate() && !run.Plan.Immediate()
+	if run.BeforeStop != nil && run.Receipt == nil && plan.Signal != 0 && !hurried {
+		k.BeforeStop(run, output, steering)
+	}
 	receipt := k.Stop(run, plan, steering)
+	if receipt.Alarm = alarm; k.stopped != nil {
+		k.stopped()
+	}
 
 	k.mu.Lock()
 	k.settled, run = true, k.run
 	k.mu.Unlock()
 	k.saver.discard()
-	run = k.Conclude(Conclusion{Run: run, Receipt: receipt, Output: output, Announce: k.announce, Steering: steering})
-	k.announce(run)
+	run = k.Conclude(Conclusion{Run: run, Receipt: receipt, Output: output, Announce: k.announce, Steering: steering, KeepOpen: again})
+	told := run
+	told.Closed = run.Closed && !again
+	k.announce(told)
 	k.progress(job.Progress{})
 	return run
 }

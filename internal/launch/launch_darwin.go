@@ -20,3 +20,6 @@ func Guard(func() (Env, error)) error { return needsLinux() }
 
 // LeaveGuard needs Linux.
 func LeaveGuard(*child.Runner, job.Run) error { return needsLinux() }
+
+// Layers is empty; a look at the machine says that it needs Linux.
+func Layers() map[job.Layer]error { return nil }

@@ -54,6 +54,9 @@ func (s *supervisor) catchSignals() <-chan os.Signal {
 	if !s.terminal.present() {
 		wanted = append(wanted, syscall.SIGTSTP, syscall.SIGCONT)
 	}
+	if s.spec.Watch.Wanted() {
+		wanted = append(wanted, syscall.SIGWINCH)
+	}
 	signals := make(chan os.Signal, len(wanted))
 	signal.Notify(signals, wanted...)
 	return signals
@@ -67,6 +70,11 @@ func (s *supervisor) handleSignals(signals <-chan os.Signal) {
 		typed := s.terminal.foreground()
 		switch {
 		case sig == syscall.SIGPIPE:
+		case sig == syscall.SIGWINCH:
+			// The job has had it too, but before its own terminal had the new size.
+			if dog := s.dog.Load(); dog != nil && dog.Resize() {
+				s.forward(sig)
+			}
 		case sig == syscall.Signal(job.Cancelled):
 			s.end(takenOver())
 		case sig == syscall.SIGTERM || sig == syscall.SIGHUP:

@@ -13,10 +13,14 @@ import (
 
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/launch/watchdog"
 )
 
 // GuardCommand is the hidden subcommand that runs Guard.
 const GuardCommand = "__guard"
+
+// Always is a number of restarts without limit.
+const Always = -1
 
 // Spec is what the user asked `quench run` for.
 type Spec struct {
@@ -29,7 +33,13 @@ type Spec struct {
 	// WaitGPU, unless nil, is how long to wait for the job's GPUs to be free.
 	WaitGPU *time.Duration
 
-	Interactive, Detach, DieWithParent bool
+	Interactive, Detach, DieWithParent, Replace bool
+
+	Watch      watchdog.Spec
+	BeforeStop *job.Teardown
+	// Restarts is how many there may be, or Always. Backoff is the first pause.
+	Restarts int
+	Backoff  time.Duration
 
 	Nodes    *job.Nodes
 	TrackGID *int
@@ -45,6 +55,8 @@ type Conclusion struct {
 	// Announce is told when the teardown is about to start.
 	Announce func(job.Run)
 	Steering job.Steering
+	// KeepOpen leaves the record open, for another attempt.
+	KeepOpen bool
 }
 
 // Services are the other stages, as a supervisor or guard needs them.
@@ -64,6 +76,12 @@ type Services interface {
 	GPUsBusy(lookup func(string) (string, bool)) string
 	// SampleGPU returns what the run holds; run.GPU itself if nothing is new.
 	SampleGPU(run job.Run) *job.GPUClaim
+	// Replace cancels the live run of this name, and says why its successor must not start.
+	Replace(name string, steering job.Steering) error
+	Suspended(id job.ID) bool
+	// Sleepers says where each process of the run is waiting.
+	Sleepers(run job.Run) []job.Sleeper
+	BeforeStop(run job.Run, output *os.File, steering job.Steering)
 	// Stop takes the run's processes down the ladder.
 	Stop(run job.Run, plan job.Plan, steering job.Steering) job.Receipt
 	// Conclude runs the teardown, saves the record, and returns it.
@@ -89,7 +107,7 @@ type Env struct {
 
 // NameTaken is the error for a name that a live run has.
 func NameTaken(name string) error {
-	return fmt.Errorf("a run named %s is still alive; choose another name, or end it with: quench cancel %[1]s", name)
+	return fmt.Errorf("a run named %s is still alive; choose another name, add --replace, or end it with: quench cancel %[1]s", name)
 }
 
 // newID returns an id for a run of this name, or names it after its command.

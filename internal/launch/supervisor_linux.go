@@ -3,10 +3,10 @@ package launch
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -18,6 +18,7 @@ import (
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/control"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/launch/watchdog"
 )
 
 // recordWait is how long a start waits for its record to reach a slow disk.
@@ -33,6 +34,9 @@ type supervisor struct {
 	// reservations would be closed by the garbage collector if they were dropped.
 	reservations []func()
 	main         atomic.Pointer[child.Process]
+	dog          atomic.Pointer[watchdog.Watchdog]
+	// passed is closed when all watched output has been passed on.
+	passed <-chan struct{}
 }
 
 // Supervise runs a job to its end, and returns the exit code of `quench run`.
@@ -49,7 +53,7 @@ func Supervise(env Env, spec Spec) (int, error) {
 	s := &supervisor{spec: spec, launcher: launcher, terminal: openTerminal()}
 	s.keeper = newKeeper(env, job.Run{
 		ID: id, Place: env.Place(), UID: os.Geteuid(), Command: spec.Command, Dir: dir,
-		Started: time.Now(), Plan: spec.Plan, Teardown: spec.Teardown, Nodes: spec.Nodes, Detached: spec.Detach,
+		Started: time.Now(), Plan: spec.Plan, Teardown: spec.Teardown, Nodes: spec.Nodes, Detached: spec.Detach, BeforeStop: spec.BeforeStop,
 	})
 	if err := s.prepare(); err != nil {
 		s.launcher.answer(started{Code: job.ExitFailed, Error: err.Error()})
@@ -61,6 +65,15 @@ func Supervise(env Env, spec Spec) (int, error) {
 // prepare claims the name and sets up every layer that the machine allows.
 func (s *supervisor) prepare() (err error) {
 	run, parent := &s.run, os.Getppid()
+	if s.spec.Replace {
+		// A typing mistake must not cost the run that is there.
+		if _, err := exec.LookPath(s.spec.Command[0]); err != nil && !errors.Is(err, exec.ErrDot) {
+			return fmt.Errorf("not replacing %s: %w", run.ID.Name(), err)
+		}
+		if err := s.Replace(run.ID.Name(), job.Steering{Progress: s.Console.Progress}); err != nil {
+			return err
+		}
+	}
 	signals := s.catchSignals()
 	s.server, err = control.Listen(control.Address{UID: run.UID, PIDNamespace: run.PIDNamespace, NameHash: job.NameHash(run.ID.Name())})
 	if errors.Is(err, control.ErrNameTaken) {
@@ -138,16 +151,7 @@ func (s *supervisor) followParent(pid int) {
 }
 
 func (s *supervisor) supervise() int {
-	answer := func() { s.launcher.answer(started{Log: s.current().Log}) }
-	if s.spec.WaitGPU == nil || s.awaitGPUs(*s.spec.WaitGPU, answer) {
-		if s.spec.TimeLimit > 0 {
-			limit := time.AfterFunc(s.spec.TimeLimit, func() { s.end(cause{reason: job.ReasonTimeLimit, exitCode: job.ExitStopped}) })
-			defer limit.Stop()
-		}
-		s.attempt()
-	}
-	answer()
-	run := s.finish(os.Stderr)
+	run := s.attempts()
 	if run.Closed {
 		s.guard.dismiss()
 	} else {
@@ -155,6 +159,12 @@ func (s *supervisor) supervise() int {
 	}
 	s.Console.Ended(run)
 	s.release(*run.Receipt)
+	if s.passed != nil { // a slow reader gets all of the output, unless the run is told to end
+		select {
+		case <-s.passed:
+		case <-s.over:
+		}
+	}
 	return exitCode(run)
 }
 
@@ -166,29 +176,7 @@ func exitCode(run job.Run) int {
 	return run.Ending.ExitCode
 }
 
-// attempt starts the job and returns when there is a reason to stop it.
-func (s *supervisor) attempt() {
-	main, err := s.start()
-	if err != nil {
-		code := job.ExitCannotExecute
-		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-			code = job.ExitNotFound
-		}
-		s.Console.Warn(err)
-		s.end(cause{reason: job.ReasonExited, exitCode: code})
-		s.launcher.answer(started{Code: code, Error: err.Error()})
-		return
-	}
-	s.launcher.answer(started{Log: s.current().Log})
-	go s.sampleGPU(s.ended)
-	select {
-	case <-main.Done():
-		s.end(cause{reason: job.ReasonExited, exitCode: main.ExitCode()})
-	case <-s.ended:
-	}
-}
-
-func (s *supervisor) start() (*child.Process, error) {
+func (s *supervisor) start(streams [2]*os.File) error {
 	id := s.current().ID
 	dir, _ := cgroup.Make(id) // most users have none to write to
 	s.mu.Lock()
@@ -204,15 +192,16 @@ func (s *supervisor) start() (*child.Process, error) {
 	}
 	spec, err := s.jobSpec(id, dir)
 	if err != nil {
-		return nil, err
+		return err
 	}
+	spec.Files = []*os.File{os.Stdin, streams[0], streams[1]}
 	main, err := s.Runner.Start(spec)
 	if errors.Is(err, syscall.ENOEXEC) { // a script with no #! line, as execvp runs it
 		spec.Path, spec.Args = "/bin/sh", slices.Concat([]string{"sh", spec.Path}, spec.Args[1:])
 		main, err = s.Runner.Start(spec)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot run %w", err)
+		return fmt.Errorf("cannot run %w", err)
 	}
 	s.main.Store(main)
 	mainID, _ := s.Identify(main.PID)
@@ -222,7 +211,7 @@ func (s *supervisor) start() (*child.Process, error) {
 			run.Layers = slices.Concat([]job.Layer{job.LayerCgroup}, run.Layers)
 		}
 	})
-	return main, nil
+	return nil
 }
 
 func (s *supervisor) jobSpec(id job.RunID, cgroupDir string) (child.Spec, error) {
@@ -233,7 +222,12 @@ func (s *supervisor) jobSpec(id job.RunID, cgroupDir string) (child.Spec, error)
 			return child.Spec{}, fmt.Errorf("cannot run %s: %w", s.spec.Command[0], exec.ErrNotFound)
 		}
 	}
-	env := child.SetEnv(os.Environ(), job.HookVar, job.MarkerVar+"="+string(id), job.MPIMarkerVar+"="+string(id))
+	env := child.SetEnv(os.Environ(), job.HookVar, job.MarkerVar+"="+string(id), job.MPIMarkerVar+"="+string(id),
+		job.AttemptVar+"="+strconv.Itoa(s.current().Attempt))
+	// Python holds its output back when that is not a terminal.
+	if _, set := os.LookupEnv("PYTHONUNBUFFERED"); !set && s.spec.Watch.Wanted() {
+		env = append(env, "PYTHONUNBUFFERED=1")
+	}
 	// Python's setproctitle would otherwise overwrite the marker.
 	if _, set := os.LookupEnv("SPT_NOENV"); !set {
 		env = append(env, "SPT_NOENV=1")
@@ -242,7 +236,7 @@ func (s *supervisor) jobSpec(id job.RunID, cgroupDir string) (child.Spec, error)
 		env = child.SetEnv(env, child.AccountEnv(s.spec.As)...)
 	}
 	return child.Spec{
-		Path: path, Args: s.spec.Command, Env: env, Files: []*os.File{os.Stdin, os.Stdout, os.Stderr},
+		Path: path, Args: s.spec.Command, Env: env,
 		Group: !s.terminal.present(), Credential: s.credential(), Tag: id.Tag(), Cgroup: cgroupDir,
 	}, nil
 }

@@ -95,13 +95,16 @@ func (s *Store) OwedStops() ([]job.StopRecord, error) {
 }
 
 // Append adds one line to a file, which is opened anew so that it can be rotated.
-func (s *Store) Append(path string, line []byte) error {
+// A durable line is on the disk when Append returns.
+func (s *Store) Append(path string, line []byte, durable bool) error {
 	return s.do(func() error {
 		file, err := s.create(path, os.O_APPEND)
 		if err != nil {
 			return err
 		}
-		_, err = file.Write(line)
+		if _, err = file.Write(line); err == nil && durable {
+			err = file.Sync()
+		}
 		return errors.Join(err, file.Close())
 	})
 }

@@ -63,6 +63,7 @@ type JobRow struct {
 	Guard      *int        `json:"guard_pid"`
 	Reason     *job.Reason `json:"reason"`
 	ExitCode   *int        `json:"exit_code"`
+	Attempt    int         `json:"attempt,omitempty"`
 	Log        string      `json:"log,omitempty"`
 }
 
@@ -81,6 +82,7 @@ func Row(j job.Job) JobRow {
 	}
 	if run := j.Run; run != nil {
 		row.Layers, row.Log = append(row.Layers, run.Layers...), run.Log
+		row.Attempt = run.Attempt
 		row.Supervisor, row.Guard = known(run.Supervisor.PID), known(run.Guard.PID)
 		if run.Ending != nil {
 			row.Reason, row.ExitCode = &run.Ending.Reason, &run.Ending.ExitCode

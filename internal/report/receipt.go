@@ -1,11 +1,13 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -66,6 +68,9 @@ func pid(e job.Entry) string {
 
 // Remarks writes all of a receipt that is not a stopped process.
 func Remarks(w io.Writer, r job.Receipt) {
+	if r.Alarm != nil {
+		alarm(w, *r.Alarm)
+	}
 	for _, p := range r.Survivors {
 		fmt.Fprintf(w, "  SURVIVED %s: %s\n", pid(p.Entry), Cut(p.Command, commandWidth))
 		survivor(w, p)
@@ -73,8 +78,25 @@ func Remarks(w io.Writer, r job.Receipt) {
 	remarks(w, r)
 }
 
+func alarm(w io.Writer, a job.Alarm) {
+	if a.Source != "" {
+		fmt.Fprintf(w, "  matched in %s: %s\n", Escape(a.Source), Cut(a.Line, 2*commandWidth))
+		return
+	}
+	fmt.Fprintf(w, "  no progress for %s\n", a.Quiet.Round(100*time.Millisecond))
+	for _, p := range a.Processes[:min(len(a.Processes), shortList)] {
+		fmt.Fprintf(w, "  %d was in state %s, waiting in %s: %s\n", p.PID, Escape(p.State), Escape(cmp.Or(p.Wait, "-")), Cut(p.Command, commandWidth))
+	}
+	for _, line := range a.LastLines[max(len(a.LastLines)-shortList/2, 0):] {
+		fmt.Fprintf(w, "  | %s\n", Cut(line, commandWidth))
+	}
+}
+
 func survivor(w io.Writer, p job.Survivor) {
 	fmt.Fprintf(w, "    %s\n", Escape(p.Reason))
+	if p.Diagnosis != nil {
+		diagnosis(w, "    ", *p.Diagnosis)
+	}
 }
 
 func remarks(w io.Writer, r job.Receipt) {

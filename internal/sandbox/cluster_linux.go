@@ -22,14 +22,9 @@ func Private(dir string, nodes int) error {
 	if host, _ := os.Hostname(); host != Host {
 		return errors.New("not inside a sandbox")
 	}
-	hosts := "127.0.0.1 localhost " + Host + "\n"
-	for i := 1; i <= nodes; i++ {
-		hosts += fmt.Sprintf("%s n%d\n", Address(i), i)
-	}
 	return errors.Join(
 		unix.Mount("tmpfs", "/run", "tmpfs", 0, "mode=755"), unix.Mount("tmpfs", "/root", "tmpfs", 0, "mode=700"),
-		os.WriteFile(filepath.Join(dir, "etc-hosts"), []byte(hosts), 0o644),
-		unix.Mount(filepath.Join(dir, "etc-hosts"), "/etc/hosts", "", unix.MS_BIND, ""),
+		ownHosts(nodes),
 		// With only 127.0.0.1, the C library takes the machine to have no IPv4.
 		run(dir, "ip", "address", "add", "127.0.0.2/8", "dev", "lo"),
 	)

@@ -95,10 +95,27 @@ func furnish(o Options) error {
 	}
 	_ = unix.Mount("tmpfs", "/etc/quench", "tmpfs", 0, "") // hide the machine's settings, if it has any
 	err := errors.Join(unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""), unix.Sethostname([]byte(Host)), loopbackUp())
+	if err == nil {
+		err = ownHosts(0)
+	}
 	if err != nil || o.Devices == nil {
 		return err
 	}
 	return privateDev(o.Devices)
+}
+
+// ownHosts gives the sandbox a hosts file with itself and nodes n1 to nN.
+func ownHosts(nodes int) error {
+	hosts := "127.0.0.1 localhost " + Host + "\n"
+	for i := 1; i <= nodes; i++ {
+		hosts += fmt.Sprintf("%s n%d\n", Address(i), i)
+	}
+	file, err := os.CreateTemp("", "hosts")
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(hosts)
+	return errors.Join(err, file.Chmod(0o644), file.Close(), unix.Mount(file.Name(), "/etc/hosts", "", unix.MS_BIND, ""))
 }
 
 func loopbackUp() error {

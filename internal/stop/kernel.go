@@ -48,6 +48,11 @@ func (s System) Send(id job.ID, signals ...job.Signal) error {
 	return nil
 }
 
+// Permitted reports whether this user may signal a process. It sends nothing.
+func (System) Permitted(pid int) bool {
+	return pid > 0 && !errors.Is(syscall.Kill(pid, 0), syscall.EPERM)
+}
+
 // poll waits without the kernel's help.
 func (s System) poll(ids []job.ID, limit time.Duration) (exited []job.ID) {
 	deadline := time.Now().Add(limit)

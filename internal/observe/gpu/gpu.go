@@ -75,7 +75,7 @@ func (s *Set) Read(ctx context.Context, nodes []string) (reading job.Reading) {
 			first = max(first, d.Index+1)
 		}
 		for _, d := range devices[i] {
-			d.Index += first
+			d.Ordinal, d.Index = d.Index, d.Index+first
 			reading.Devices = append(reading.Devices, d)
 		}
 		if errs[i] != nil {

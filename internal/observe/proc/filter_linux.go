@@ -31,6 +31,11 @@ func (r *reader) selects(want *job.Interest, pid int, blocked bool) bool {
 			return true
 		}
 	}
+	if want.Killed {
+		if status, _ := r.whole(at(pid, "status")); job.Kill.In(mask(status, "SigPnd:") | mask(status, "ShdPnd:")) {
+			return true
+		}
+	}
 	if !blocked && len(want.Text) > 0 && containsAny(joined(r.memory(pid, "cmdline")), want.Text) {
 		return true
 	}

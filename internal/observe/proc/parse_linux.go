@@ -15,13 +15,13 @@ const (
 
 // stat is the part of /proc/PID/stat that quench uses.
 type stat struct {
-	comm            []byte
-	state           byte
-	ppid, pgid, sid int
-	flags           uint64
-	threads         int
-	start           uint64
-	ignored         uint64
+	comm               []byte
+	state              byte
+	ppid, pgid, sid    int
+	flags              uint64
+	threads            int
+	start, kernelTicks uint64
+	ignored            uint64
 }
 
 // alive reports whether any thread still runs. The leader of a process whose
@@ -50,6 +50,8 @@ func parseStat(line []byte) (s stat, ok bool) {
 			s.sid = int(digits(text))
 		case 9:
 			s.flags = digits(text)
+		case 15:
+			s.kernelTicks = digits(text)
 		case 20:
 			s.threads = int(digits(text))
 		case 22:

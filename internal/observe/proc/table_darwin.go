@@ -145,3 +145,12 @@ func (t *Table) Rescan(want job.Interest, _ *Memo) (*job.Snapshot, error) { retu
 
 // ScanWithin is Scan.
 func (t *Table) ScanWithin(want job.Interest, _ *Memo) (*job.Snapshot, error) { return t.Scan(want) }
+
+// Inspect needs Linux.
+func (*Table) Inspect(int) (job.Inspection, bool) { return job.Inspection{}, false }
+
+// Suspended reports whether a signal has stopped a process.
+func (*Table) Suspended(id job.ID) bool {
+	p := lookup(id.PID)
+	return p != nil && p.ID == id && p.Stopped()
+}

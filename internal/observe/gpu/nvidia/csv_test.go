@@ -139,3 +139,9 @@ func FuzzCSV(f *testing.F) {
 		}
 	})
 }
+
+func TestVersionCapture(t *testing.T) {
+	if got := parseVersion(string(skips.Capture(t, "gpu/proc/version-384.txt"))); got != "384.98" {
+		t.Errorf("got %q", got)
+	}
+}

@@ -228,6 +228,8 @@ func (b *Backend) addNodes(devices []job.Device) {
 		}
 		if d.Nodes == nil {
 			d.Nodes = []string{nodePrefix + minor}
+		} else if i := slices.IndexFunc(placements, func(p placement) bool { return nodePrefix+p.minor == d.Nodes[0] }); i >= 0 {
+			d.Bus = placements[i].bus // of a GPU that is known only by its node
 		}
 	}
 }

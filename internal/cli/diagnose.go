@@ -1,0 +1,137 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quench-run/quench/internal/config"
+	"github.com/quench-run/quench/internal/engine"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/report"
+)
+
+func (a *app) whyCommand() *cobra.Command {
+	var (
+		user   string
+		asJSON bool
+	)
+	cmd := &cobra.Command{
+		Use:               "why PID|JOB",
+		Short:             "Explain why a process will not die, and what to try next",
+		Example:           "  quench why 4242\n  sudo quench why train --json",
+		Args:              oneArgument("a PID, or a job from `quench ls`"),
+		ValidArgsFunction: a.completeJobs(false),
+		RunE: func(_ *cobra.Command, args []string) error {
+			if runtime.GOOS != "linux" {
+				return fmt.Errorf("why needs Linux: %w", errors.ErrUnsupported)
+			}
+			e, err := a.open()
+			if err != nil {
+				return err
+			}
+			diagnoses, err := e.Why(args[0], user)
+			if err != nil {
+				return err
+			}
+			return show(a, asJSON, report.Diagnoses{Processes: diagnoses})
+		},
+	}
+	cmd.Flags().StringVar(&user, "user", "", "look among the jobs of this `user`")
+	addJSON(cmd.Flags(), &asJSON)
+	a.addAuthorities(cmd.Flags())
+	return cmd
+}
+
+func (a *app) doctorCommand() *cobra.Command {
+	var (
+		nodes  nodeFlags
+		asJSON bool
+	)
+	cmd := &cobra.Command{
+		Use:     "doctor",
+		Short:   "Check the machine: tracking layers, driver, Xids, leftovers, unkillable processes",
+		Example: "  quench doctor\n  sudo quench doctor --json",
+		Long:    "It changes nothing. Exit 0 is healthy and 1 needs attention, so it serves as a node health check.",
+		Args:    cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return gather(a, nodes, engine.NodeRequest{Doctor: true}, asJSON, checkHealth)
+		},
+	}
+	addJSON(cmd.Flags(), &asJSON)
+	nodes.add(cmd.Flags())
+	a.addAuthorities(cmd.Flags())
+	return cmd
+}
+
+func checkHealth(e *engine.Engine) (report.Health, error) {
+	checks, err := e.Doctor()
+	return report.NewHealth(version(), checks), err
+}
+
+func (a *app) recoverCommand() *cobra.Command {
+	var (
+		request engine.RecoverRequest
+		plan    planFlags
+		stop    stopFlags
+		gpu     *string
+		upTo    string
+		after   = config.Duration{Duration: 5 * time.Minute}
+	)
+	cmd := &cobra.Command{
+		Use:     "recover --gpu N|UUID",
+		Short:   "Get a GPU back: stop its leftovers, reset it, and if allowed reload or reboot",
+		Example: "  sudo quench recover --gpu 0                       # the plan\n  sudo quench recover --gpu 0 --up-to sysrq --yes",
+		Long: `It acts only with --yes, and checks after each rung whether the GPU is back.
+It refuses a rung that would hit a job that is wanted or unknown.`,
+		Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			switch request.UpTo = job.Rung(upTo); {
+			case gpu == nil || *gpu == "":
+				return engine.Usage(errors.New("say which GPU with --gpu; `quench gpu` lists them"))
+			case !slices.Contains(job.Rungs(), request.UpTo):
+				return engine.Usage(fmt.Errorf("--up-to %q is none of %v", upTo, job.Rungs()))
+			case after.Duration == 0:
+				return engine.Usage(errors.New("--sysrq-after must be above 0"))
+			}
+			request.GPU, request.Act, request.SysRqAfter, request.Override = *gpu, stop.yes && !stop.dryRun, after.Duration, plan.override()
+			e, err := a.open()
+			if err != nil {
+				return err
+			}
+			outliveTerminal()
+			result, err := e.Recover(request, a.steering())
+			if err != nil {
+				return err
+			}
+			if result.Outcome != job.RecoveryBack && result.Outcome != job.RecoveryPlanned {
+				a.code = exitFailed
+			}
+			return show(a, stop.json, report.Recovery(result))
+		},
+	}
+	flags := cmd.Flags()
+	flags.Var(textFlag{&gpu}, "gpu", "the GPU's `index or UUID`")
+	flags.StringVar(&upTo, "up-to", string(job.RungReset), "the last `rung`: stop, reset, reload, reboot or sysrq")
+	flags.StringArrayVar(&request.Sacrifice, "sacrifice", nil, "stop this `job` too, though it may be wanted (repeatable)")
+	flags.Var(&after, "sysrq-after", "how long the orderly reboot may take before it is forced")
+	plan.add(flags, job.DefaultPlan().Grace)
+	plan.addNow()
+	stop.add(flags)
+	a.addAuthorities(flags)
+	return cmd
+}
+
+// oneArgument is cobra.ExactArgs(1), with an error that says what is wanted.
+func oneArgument(what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return fmt.Errorf("%s takes one argument: %s", cmd.Name(), what)
+		}
+		return nil
+	}
+}

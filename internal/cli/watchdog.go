@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/quench-run/quench/internal/config"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/launch"
+)
+
+// watchFlags are the flags of run that notice a broken job, and restart it.
+type watchFlags struct {
+	stall, startWithin, backoff, beforeStopTimeout config.Duration
+	progress, beforeStop, restart                  string
+	failOn                                         []string
+}
+
+func (w *watchFlags) add(flags *pflag.FlagSet, spec *launch.Spec) {
+	w.backoff.Duration, w.beforeStopTimeout.Duration = time.Second, 30*time.Second
+	flags.Var(&w.stall, "stall", "stop the job after this long without progress: output, or a change to a followed file")
+	flags.Var(&w.startWithin, "start-within", "the allowance for the first progress, instead of --stall")
+	flags.StringVar(&w.progress, "progress", "", "count as progress only lines that match this `regex` with a changed capture")
+	flags.StringArrayVar(&w.failOn, "fail-on", nil, "stop the job when its output or a followed file matches this `regex` (repeatable)")
+	flags.StringArrayVar(&spec.Watch.Follow, "follow", nil, "also watch the files that match this `glob` (repeatable)")
+	flags.StringVar(&w.beforeStop, "before-stop", "", "shell `command` to run while the processes still live, with QUENCH_PIDS")
+	flags.Var(&w.beforeStopTimeout, "before-stop-timeout", "time limit of that command")
+	flags.StringVar(&w.restart, "restart", "0", "restart up to `N|always` times after a failure, a stall or a match")
+	flags.Var(&w.backoff, "backoff", "pause before the first restart; it doubles")
+	flags.BoolVar(&spec.Replace, "replace", false, "first cancel the live run of this --name")
+}
+
+func (w *watchFlags) complete(flags *pflag.FlagSet, spec *launch.Spec) (err error) {
+	watch := &spec.Watch
+	watch.Stall, watch.StartWithin, spec.Backoff = w.stall.Duration, w.startWithin.Duration, w.backoff.Duration
+	for _, pattern := range w.failOn {
+		re, err := compile("--fail-on", pattern)
+		if err != nil {
+			return err
+		}
+		watch.FailOn = append(watch.FailOn, re)
+	}
+	if flags.Changed("progress") {
+		if watch.Progress, err = compile("--progress", w.progress); err != nil {
+			return err
+		}
+	}
+	for _, glob := range watch.Follow {
+		if _, err := filepath.Match(glob, glob); err != nil || glob == "" {
+			return fmt.Errorf("--follow %q is not a glob", glob)
+		}
+	}
+	if spec.Restarts = launch.Always; w.restart != "always" {
+		if spec.Restarts, err = parseID(w.restart); err != nil {
+			return fmt.Errorf("--restart %q is neither a number nor \"always\"", w.restart)
+		}
+	}
+	if w.beforeStop != "" {
+		spec.BeforeStop = &job.Teardown{Command: w.beforeStop, Timeout: w.beforeStopTimeout.Duration}
+	}
+	switch {
+	case watch.Progress != nil && watch.Stall+watch.StartWithin == 0:
+		return errors.New("--progress needs --stall")
+	case len(watch.Follow) > 0 && !watch.Wanted():
+		return errors.New("--follow needs --stall or --fail-on")
+	case spec.Replace && spec.Name == "":
+		return errors.New("--replace needs --name")
+	case w.beforeStopTimeout.Duration == 0:
+		return errors.New("--before-stop-timeout must be above 0")
+	}
+	return nil
+}
+
+func compile(flag, pattern string) (*regexp.Regexp, error) {
+	re, err := regexp.Compile(pattern)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", flag, err)
+	}
+	if re.MatchString("") && (flag == "--fail-on" || pattern == "") {
+		return nil, fmt.Errorf("%s %q matches anything", flag, pattern)
+	}
+	return re, nil
+}

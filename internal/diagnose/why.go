@@ -1,0 +1,194 @@
+// Package diagnose explains, from evidence, why a process will not die and what
+// is wrong with a machine. It does no I/O.
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// Facts is all that is known about one process.
+type Facts struct {
+	// Before and Now are two looks, a moment apart: one cannot tell a thread
+	// that is stuck from one that is passing through.
+	Before, Now job.Inspection
+	Command     string
+	Log         []job.KernelEvent
+	// LogHidden means that the caller may not read the kernel log.
+	LogHidden bool
+	// Permitted is whether the caller may signal it.
+	Permitted bool
+	Owner     string
+	// Name describes another process, such as a parent or a tracer.
+	Name func(pid int) string
+}
+
+type diagnosis struct {
+	job.Diagnosis
+	Facts
+}
+
+func (d *diagnosis) conclude(cause job.Cause, summary string, next ...string) {
+	d.Cause, d.Summary, d.NextSteps = cause, summary, append(d.NextSteps, next...)
+}
+
+func (d *diagnosis) note(evidence string) { d.Evidence = append(d.Evidence, evidence) }
+
+// find returns a thread of which test holds in both looks.
+func (d *diagnosis) find(test func(before, now job.Thread) bool) (job.Thread, bool) {
+	for _, now := range d.Now.Threads {
+		if i := slices.IndexFunc(d.Before.Threads, func(t job.Thread) bool { return t.TID == now.TID }); i >= 0 && test(d.Before.Threads[i], now) {
+			return now, true
+		}
+	}
+	return job.Thread{}, false
+}
+
+// Process gives one cause, its evidence, and what to try next.
+func Process(f Facts) job.Diagnosis {
+	d := &diagnosis{Facts: f, Diagnosis: job.Diagnosis{PID: f.Now.PID, Command: f.Command, Evidence: []string{}, NextSteps: []string{}}}
+	if len(f.Now.Threads) == 0 {
+		d.note("state Z, with no live thread")
+		d.conclude(job.CauseZombie, fmt.Sprintf("it is dead and holds nothing; its parent, %s, has yet to reap it", f.Name(f.Now.PPID)),
+			fmt.Sprintf("quench show pid:%d   # nothing needs doing; the entry goes when that parent reaps it or exits", f.Now.PPID))
+		return d.Diagnosis
+	}
+	if f.Now.Defunct {
+		d.note(fmt.Sprintf("its main thread has exited, so ps shows it as defunct, but %d thread(s) live", len(f.Now.Threads)))
+	}
+	if slices.ContainsFunc(f.Now.Threads, func(t job.Thread) bool { return job.Kill.In(t.Pending) }) {
+		d.note("KILL is pending")
+	}
+	if !d.inKernel() {
+		d.bySignals()
+	}
+	return d.Diagnosis
+}
+
+// inKernel concludes the causes that no signal can overcome.
+func (d *diagnosis) inKernel() bool {
+	if file := d.Now.Frozen; file != "" {
+		d.note(file + " has frozen it")
+		thaw := "echo 0 | sudo tee "
+		if strings.HasSuffix(file, ".state") {
+			thaw = "echo THAWED | sudo tee "
+		}
+		d.conclude(job.CauseFrozen, "its cgroup is frozen, as by docker pause or a suspended job", thaw+job.ShellQuote(file))
+		return true
+	}
+	if t, ok := d.find(func(before, now job.Thread) bool {
+		return before.State == 'D' && now.State == 'D' && before.Switches == now.Switches
+	}); ok {
+		where := d.locate(t)
+		summary := "it is asleep in " + place(where) + ", and no signal takes effect until that answers"
+		if !job.Kill.In(t.Pending) && !t.Exiting {
+			summary = "it is asleep in " + place(where) + "; only KILL can end such a wait, and not always"
+			d.NextSteps = append(d.NextSteps, d.cancel("--now"))
+		}
+		d.conclude(job.CauseUninterruptible, summary, remedy(where)...)
+		return true
+	}
+	if t, ok := d.find(func(before, now job.Thread) bool {
+		spins := now.State == 'R' && now.KernelTicks > before.KernelTicks && job.Kill.In(before.Pending)
+		return spins && (!now.Exiting || Culprit(now.Stack) == job.CulpritGPU)
+	}); ok {
+		where := d.locate(t)
+		d.conclude(job.CauseKernelSpin, "it is running in "+place(where)+" with KILL pending, and does not come out", remedy(where)...)
+		return true
+	}
+	if !slices.ContainsFunc(d.Now.Threads, func(t job.Thread) bool { return !t.Exiting }) {
+		d.note("every thread has begun to exit")
+		d.conclude(job.CauseExiting, "it is still freeing its memory, which can take minutes for a large process: wait", fmt.Sprintf("quench why %d   # again, in a minute", d.PID))
+		return true
+	}
+	return false
+}
+
+// locate notes where a thread is, and returns who is to blame.
+func (d *diagnosis) locate(t job.Thread) job.Culprit {
+	const shown = 12
+	d.note(fmt.Sprintf("thread %d is in state %c, at %s", t.TID, t.State, cmp.Or(t.Wait, "an unknown place")))
+	frames := append([]string{t.Wait}, t.Stack...)
+	if len(t.Stack) > 0 {
+		d.note("its stack: " + strings.Join(t.Stack[:min(shown, len(t.Stack))], " < "))
+	}
+	for _, event := range slices.Backward(d.Log) {
+		// The log may be of an earlier wait, or another process with this id.
+		if event.Hung && event.Task == t.TID && len(t.Stack) == 0 && Culprit(frames) == "" {
+			d.note("the kernel logged: " + event.Line)
+			frames = append(frames, event.Frames...)
+			break
+		}
+	}
+	where := Culprit(frames)
+	if where != "" {
+		d.StuckIn = &where
+	}
+	if i := slices.IndexFunc(d.Log, func(e job.KernelEvent) bool { return e.Xid != 0 && e.Task == d.PID }); i >= 0 && where == job.CulpritGPU {
+		d.note("the kernel logged: " + d.Log[i].Line)
+	}
+	if d.Now.StackHidden || d.LogHidden {
+		d.note("root would also see its kernel stack and the kernel log")
+		d.NextSteps = append(d.NextSteps, fmt.Sprintf("sudo quench why %d", d.PID))
+	}
+	return where
+}
+
+func (d *diagnosis) cancel(flags ...string) string {
+	command := strings.Join(append([]string{"quench cancel"}, flags...), " ") + fmt.Sprint(" --pid ", d.PID)
+	if !d.Permitted {
+		return "sudo " + command
+	}
+	return command
+}
+
+// bySignals concludes the causes that the right signal, from the right user, overcomes.
+func (d *diagnosis) bySignals() {
+	threads := d.Now.Threads
+	deaf := func(sig job.Signal) string {
+		if sig.In(d.Now.Ignored) {
+			return sig.String() + " is ignored"
+		}
+		if _, hears := d.find(func(before, now job.Thread) bool { return !sig.In(before.Blocked & now.Blocked) }); !hears {
+			return sig.String() + " is blocked in every thread"
+		}
+		return ""
+	}
+	term, interrupt := deaf(job.Term), deaf(job.Int)
+	// A script's background jobs all ignore INT and QUIT, which is no fault.
+	if job.Quit.In(d.Now.Ignored) && term == "" {
+		interrupt = ""
+	}
+	switch traced := slices.IndexFunc(threads, func(t job.Thread) bool { return t.Tracer != 0 || t.State == 't' }); {
+	case traced >= 0:
+		tracer := d.Name(threads[traced].Tracer)
+		d.note(fmt.Sprintf("thread %d is traced by %s", threads[traced].TID, tracer))
+		d.conclude(job.CauseTraced, "a debugger, "+tracer+", gets its signals first; detach that, or send KILL", d.cancel("--now"))
+	case !d.Permitted:
+		d.note("it belongs to " + d.Owner)
+		d.conclude(job.CauseNotPermitted, "only "+d.Owner+" or root may signal it", d.cancel())
+	case d.Now.Defunct:
+		d.conclude(job.CauseDefunct, "it looks like a zombie, but its other threads still run and hold all its memory", d.cancel())
+	case threads[0].State == 'T':
+		d.note("state T")
+		d.conclude(job.CauseStopped, "it is suspended, as by Ctrl-Z, and acts on no signal but KILL until it gets CONT", d.cancel())
+	case term != "" || interrupt != "":
+		for _, evidence := range slices.DeleteFunc([]string{term, interrupt}, func(s string) bool { return s == "" }) {
+			d.note(evidence)
+		}
+		d.conclude(job.CauseIgnoresSignals, "it does not listen to polite signals; KILL will end it", d.cancel("--now"))
+	default:
+		d.note(fmt.Sprintf("%d thread(s); the first is in state %c", len(threads), threads[0].State))
+		if job.Term.In(d.Now.Caught) || job.Int.In(d.Now.Caught) {
+			d.note("it has a handler for TERM or INT, which may not exit; Python runs none during a blocking CUDA or NCCL call")
+		}
+		if where := Culprit([]string{threads[0].Wait}); where != "" {
+			d.note("it is waiting in " + place(where) + ", at " + threads[0].Wait)
+		}
+		d.conclude(job.CauseNone, "nothing in the kernel keeps it from dying", d.cancel())
+	}
+}

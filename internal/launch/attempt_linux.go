@@ -1,0 +1,168 @@
+package launch
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/launch/watchdog"
+)
+
+const (
+	// maxBackoff caps the doubling, and an attempt that has lasted healthy resets it.
+	maxBackoff = 5 * time.Minute
+	healthy    = 10 * time.Minute
+	// outputWait is how long the teardown waits for the job's last output.
+	outputWait = time.Second
+)
+
+// attempts runs the job until it is not to be restarted.
+func (s *supervisor) attempts() job.Run {
+	var timeLimit *time.Timer
+	for number, backoff := 1, s.spec.Backoff; ; number++ {
+		ended, began := s.begin(number), time.Now()
+		answer := func() { s.launcher.answer(started{Log: s.current().Log}) }
+		launched := false
+		if s.spec.WaitGPU == nil || s.awaitGPUs(ended, *s.spec.WaitGPU, answer) {
+			if s.spec.TimeLimit > 0 && timeLimit == nil {
+				timeLimit = time.AfterFunc(s.spec.TimeLimit, func() { s.end(cause{reason: job.ReasonTimeLimit, exitCode: job.ExitStopped}) })
+			}
+			launched = s.attempt(ended)
+		}
+		answer()
+		again := launched && (s.spec.Restarts == Always || number <= s.spec.Restarts)
+		run := s.finish(os.Stderr, again)
+		if !again {
+			return run
+		}
+		if time.Since(began) >= healthy {
+			backoff = s.spec.Backoff
+		}
+		if run, again = s.pause(run, backoff); !again {
+			return run
+		}
+		backoff = max(min(2*backoff, maxBackoff), s.spec.Backoff)
+	}
+}
+
+// begin opens an attempt, and returns what is closed when it is to stop.
+func (s *supervisor) begin(number int) <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.run.Attempt = number; number == 1 {
+		return s.ended
+	}
+	run := &s.run
+	run.Ending, run.Receipt, run.Main, run.GPU, run.SparedAt, run.Teardown = nil, nil, job.ID{}, nil, 0, s.spec.Teardown
+	s.ended, s.settled, s.killBy, s.alarm = make(chan struct{}), false, time.Time{}, nil
+	return s.ended
+}
+
+// pause waits before a restart. If there is to be none, it closes the run.
+func (s *supervisor) pause(run job.Run, backoff time.Duration) (_ job.Run, again bool) {
+	switch final := s.finalCause(); {
+	case !run.Closed || run.Receipt.Outcome != job.Gone:
+		s.Console.Warn(fmt.Errorf("not restarting, since the outcome is %s", run.Receipt.Outcome))
+	case final == nil && run.Ending.ExitCode != 0:
+		s.Console.Ended(run)
+		s.Console.Progress(job.Progress{Warning: fmt.Sprintf("attempt %d ended (%s, exit %d); restarting in %v", run.Attempt, run.Ending.Reason, run.Ending.ExitCode, backoff)})
+		select {
+		case <-time.After(backoff):
+			if s.finalCause() == nil {
+				return run, true
+			}
+		case <-s.over:
+		}
+		receipt := job.NewReceipt(job.Gone)
+		receipt.Jobs, run.Receipt = run.Receipt.Jobs, &receipt
+	}
+	if final := s.finalCause(); final != nil && final.reason != run.Ending.Reason {
+		run.Ending = &job.Ending{Reason: final.reason, ExitCode: final.exitCode, At: time.Now()}
+	}
+	s.saver.discard()
+	if err := s.Save(run); err != nil {
+		s.Console.Warn(err)
+	}
+	s.announce(run)
+	return run, false
+}
+
+// attempt starts the job, and returns when there is a reason to stop it. It
+// reports whether the job did start.
+func (s *supervisor) attempt(ended <-chan struct{}) bool {
+	if final := s.finalCause(); final != nil { // it came as the pause ended
+		s.end(*final)
+		return false
+	}
+	streams, dog, err := s.watch()
+	code := job.ExitFailed
+	if err == nil {
+		code = job.ExitCannotExecute
+		err = s.start(streams)
+	}
+	if dog != nil {
+		dog.Start()
+	}
+	if err != nil {
+		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+			code = job.ExitNotFound
+		}
+		s.Console.Warn(err)
+		s.end(cause{reason: job.ReasonExited, exitCode: code})
+		s.launcher.answer(started{Code: code, Error: err.Error()})
+		return false
+	}
+	s.launcher.answer(started{Log: s.current().Log})
+	go s.sampleGPU(ended)
+	select {
+	case <-s.main.Load().Done():
+		if dog != nil { // an error line counts, however soon after it the job exits
+			dog.CatchUp()
+		}
+		s.end(cause{reason: job.ReasonExited, exitCode: s.main.Load().ExitCode()})
+	case <-ended:
+	}
+	return true
+}
+
+// watch returns the job's output streams: the real ones, unless there is
+// something to watch for.
+func (s *supervisor) watch() (streams [2]*os.File, dog *watchdog.Watchdog, err error) {
+	if !s.spec.Watch.Wanted() {
+		return [2]*os.File{os.Stdout, os.Stderr}, nil, nil
+	}
+	number := s.current().Attempt
+	raise := func(reason job.Reason, alarm job.Alarm) {
+		if s.current().Attempt == number { // an earlier attempt's output may still be draining
+			s.end(cause{reason: reason, exitCode: job.ExitStopped, alarm: &alarm})
+		}
+	}
+	dog, streams, err = watchdog.New(s.spec.Watch, watchdog.Alarms{
+		Matched: func(source, line string) { raise(job.ReasonMatched, job.Alarm{Source: source, Line: line}) },
+		Stalled: func(quiet time.Duration) {
+			raise(job.ReasonStalled, job.Alarm{Quiet: quiet, LastLines: s.dog.Load().LastLines()})
+		},
+		Quiet: func(quiet, limit time.Duration) {
+			if s.current().Ending == nil {
+				s.progress(job.Progress{Warning: fmt.Sprintf("no progress for %v; the run is stopped at %v", quiet.Round(100*time.Millisecond), limit)})
+			}
+		},
+		Suspended: func() bool { return s.Suspended(s.current().Main) },
+	}, os.Stdout, os.Stderr)
+	if err != nil {
+		return streams, nil, err
+	}
+	s.dog.Store(dog)
+	s.stopped = func() {
+		s.stopped, s.passed = nil, dog.Close()
+		select {
+		case <-s.passed:
+		case <-time.After(outputWait):
+		}
+	}
+	return streams, dog, nil
+}

@@ -1,0 +1,243 @@
+package watchdog
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const (
+	// Files are polled, since NFS reports no changes: this often at most, and
+	// rarely enough to use a fraction of a percent of a core.
+	minPoll, maxPoll = 250 * time.Millisecond, 5 * time.Second
+	pollDuty         = 250
+	// eventPause gathers a burst of change events into one read.
+	eventPause = 10 * time.Millisecond
+	// maxRead is how much of one file is searched before the others have a turn.
+	maxRead = 64 << 20
+	// markSize is how many bytes show that a file has been rewritten.
+	markSize = 64
+	// clockLag is how far file times may be behind the clock.
+	clockLag = 20 * time.Millisecond
+)
+
+// inode identifies a file under any name.
+type inode struct{ device, number uint64 }
+
+func inodeOf(info os.FileInfo) inode {
+	stat, _ := info.Sys().(*syscall.Stat_t)
+	return inode{uint64(stat.Dev), stat.Ino} //nolint:unconvert // Dev is narrower on macOS
+}
+
+// followed is one file. It stays open, so that what was written just before a
+// rotation can still be read, and its inode cannot be reused.
+type followed struct {
+	file     *os.File
+	lines    *lines
+	offset   int64
+	modified time.Time
+	// mark is the bytes just before offset.
+	mark []byte
+	seen bool
+}
+
+// inherited is what a file held before the attempt.
+type inherited struct {
+	size int64
+	mark []byte
+}
+
+// follower reads followed files, on a goroutine of its own: any of them may be
+// on a mount that hangs.
+type follower struct {
+	w      *Watchdog
+	began  time.Time
+	files  map[inode]*followed
+	byPath map[string]*followed
+	// before is nil until the first poll has noted what the files held.
+	before   map[string]inherited
+	events   *notifier
+	requests chan chan struct{}
+	buf      []byte
+}
+
+func newFollower(w *Watchdog) *follower {
+	f := &follower{
+		w: w, began: time.Now().Add(-clockLag), files: map[inode]*followed{}, byPath: map[string]*followed{},
+		events: newNotifier(), requests: make(chan chan struct{}), buf: make([]byte, chunkSize),
+	}
+	go f.run()
+	return f
+}
+
+func (f *follower) run() {
+	defer f.events.close()
+	poll := time.NewTimer(minPoll)
+	for {
+		select {
+		case <-f.w.done:
+			for _, file := range f.files {
+				_ = file.file.Close()
+			}
+			return
+		case done := <-f.requests:
+			f.poll(true)
+			close(done)
+		case paths := <-f.events.changed:
+			f.changed(paths)
+			time.Sleep(eventPause)
+		case <-poll.C:
+			began := time.Now()
+			f.poll(false)
+			poll.Reset(min(max(time.Since(began)*pollDuty, minPoll), maxPoll))
+		}
+	}
+}
+
+// catchUp reads every file, and gives up on a mount that does not answer.
+func (f *follower) catchUp() {
+	done, limit := make(chan struct{}), time.After(catchUpLimit)
+	select {
+	case f.requests <- done:
+		select {
+		case <-done:
+		case <-limit:
+		}
+	case <-limit:
+	case <-f.w.done:
+	}
+}
+
+func (f *follower) changed(paths []string) {
+	for _, path := range paths {
+		for _, glob := range f.w.Follow {
+			if matches, _ := filepath.Match(filepath.Clean(glob), path); matches { // globs were checked at the start
+				f.visit(path, false)
+			}
+		}
+	}
+}
+
+// poll visits every file. With fresh, it does not trust NFS's cache of sizes.
+func (f *follower) poll(fresh bool) {
+	for _, file := range f.files {
+		file.seen = false
+	}
+	clear(f.byPath)
+	dirs := map[string]bool{}
+	for _, glob := range f.w.Follow {
+		paths, _ := filepath.Glob(glob)
+		for _, path := range paths {
+			dirs[filepath.Dir(path)] = true
+			f.visit(path, fresh)
+		}
+		dirs[filepath.Dir(glob)] = true
+	}
+	for dir := range dirs {
+		f.events.add(dir)
+	}
+	for id, file := range f.files {
+		if file.lines.settle(); !file.seen {
+			f.read(file)
+			file.lines.flush()
+			_ = file.file.Close()
+			delete(f.files, id)
+		}
+	}
+	if f.before == nil {
+		f.before = map[string]inherited{}
+		for path, file := range f.byPath {
+			f.before[path] = inherited{file.offset, file.mark}
+		}
+	}
+}
+
+func (f *follower) visit(path string, fresh bool) {
+	if fresh {
+		if file, err := open(path); err == nil {
+			_ = file.Close()
+		}
+	}
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() && !info.IsDir() {
+		return
+	}
+	file := f.files[inodeOf(info)]
+	if file == nil {
+		if file = f.adopt(path); file == nil {
+			return
+		}
+	}
+	file.seen, f.byPath[path] = true, file
+	if !info.ModTime().Equal(file.modified) || !info.IsDir() && info.Size() != file.offset {
+		f.w.activity()
+		file.modified = info.ModTime()
+		f.read(file)
+	}
+}
+
+func open(path string) (*os.File, error) { return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) }
+
+// adopt starts following a file, after whatever it held before the attempt.
+func (f *follower) adopt(path string) *followed {
+	handle, err := open(path)
+	if err != nil {
+		return nil
+	}
+	info, err := handle.Stat()
+	if err != nil || f.files[inodeOf(info)] != nil {
+		_ = handle.Close()
+		return nil
+	}
+	file := &followed{file: handle, lines: f.w.newLines(path)}
+	f.files[inodeOf(info)] = file
+	if born := birth(handle); f.before == nil || info.ModTime().Before(f.began) || !born.IsZero() && born.Before(f.began) {
+		file.offset, file.modified = info.Size(), info.ModTime()
+		file.mark = file.markAt(file.offset)
+		return file
+	}
+	// A rotation by copying puts the old lines in a new file, such as log.1.
+	for original, old := range f.before {
+		if path != original && strings.HasPrefix(path, original) && bytes.Equal(file.markAt(old.size), old.mark) {
+			file.offset, file.mark = old.size, old.mark
+		}
+	}
+	return file
+}
+
+func (file *followed) markAt(offset int64) []byte {
+	mark := make([]byte, min(offset, markSize))
+	n, _ := file.file.ReadAt(mark, offset-int64(len(mark))) // a short read differs, which is the answer
+	return mark[:n]
+}
+
+func (f *follower) read(file *followed) {
+	info, err := file.file.Stat()
+	if err != nil || info.IsDir() {
+		return
+	}
+	if info.Size() < file.offset || !bytes.Equal(file.markAt(file.offset), file.mark) {
+		file.lines.flush() // it has been truncated
+		file.offset = 0
+	}
+	if !f.w.searches() { // only the end is wanted, for a receipt
+		file.offset = max(file.offset, info.Size()-tailSize)
+	}
+	for stop := file.offset + maxRead; file.offset < stop; {
+		n, _ := file.file.ReadAt(f.buf, file.offset)
+		if n == 0 {
+			break
+		}
+		file.offset += int64(n)
+		if bytes.IndexByte(f.buf[:n], 0) < 0 { // a checkpoint has no last lines
+			f.w.keep(f.buf[:n])
+		}
+		if f.w.searches() {
+			file.lines.write(f.buf[:n])
+		}
+	}
+	file.mark = file.markAt(file.offset)
+}

@@ -1,0 +1,196 @@
+package watchdog
+
+import (
+	"bytes"
+	"regexp"
+	"slices"
+)
+
+const (
+	// A line longer than maxLine is searched in windows that overlap, so memory
+	// is bounded and any match up to the overlap is found.
+	maxLine = 64 << 10
+	overlap = 8 << 10
+	// maxSequence ends an escape sequence that was never meant as one.
+	maxSequence = 4 << 10
+
+	escape = 0x1b
+	bell   = 0x07
+)
+
+// patterns are what lines are searched for.
+type patterns struct {
+	failOn   []*regexp.Regexp
+	progress *regexp.Regexp
+	// literals holds, for each pattern, text that any match begins with; or is
+	// nil if some pattern has none. Output without them needs no splitting.
+	literals [][]byte
+}
+
+func newPatterns(failOn []*regexp.Regexp, progress *regexp.Regexp) *patterns {
+	p := &patterns{failOn: failOn, progress: progress, literals: [][]byte{}}
+	for _, re := range append(slices.Clone(failOn), progress) {
+		if re == nil {
+			continue
+		}
+		prefix, _ := re.LiteralPrefix()
+		if prefix == "" {
+			p.literals = nil
+			break
+		}
+		p.literals = append(p.literals, []byte(prefix))
+	}
+	return p
+}
+
+func (p *patterns) mayMatch(text []byte) bool {
+	return p.literals == nil || slices.ContainsFunc(p.literals, func(literal []byte) bool { return bytes.Contains(text, literal) })
+}
+
+// The states of reading a terminal's escape sequences.
+const (
+	ground = iota
+	afterEscape
+	inControl
+	inString
+)
+
+// lines searches one stream, however its writes are split. A carriage return
+// ends a line too, as progress bars use, and colour codes are not part of it.
+type lines struct {
+	*patterns
+	failed     func(line string)
+	progressed func()
+
+	state, sequence int
+	clean, partial  []byte
+	// value is what the progress pattern captured last.
+	value *string
+	// still means that nothing has been written since the last settle.
+	still bool
+}
+
+func (l *lines) write(chunk []byte) {
+	text := l.strip(chunk)
+	l.still = false
+	if first := indexEnd(text); first >= 0 {
+		l.extend(text[:first])
+		l.flush()
+		last := max(bytes.LastIndexByte(text, '\n'), first)
+		last += 1 + bytes.LastIndexByte(text[last+1:], '\r')
+		if whole := text[first+1 : last+1]; l.mayMatch(whole) {
+			for end := indexEnd(whole); end >= 0; end = indexEnd(whole) {
+				l.search(whole[:end])
+				whole = whole[end+1:]
+			}
+		}
+		text = text[last+1:]
+	}
+	l.extend(text)
+	l.searchUnfinished()
+}
+
+func indexEnd(text []byte) int {
+	for i, c := range text {
+		if c == '\n' || c == '\r' {
+			return i
+		}
+	}
+	return -1
+}
+
+func (l *lines) extend(text []byte) {
+	for len(text) > 0 {
+		if len(l.partial) == maxLine {
+			l.searchUnfinished()
+			l.searchProgress(l.partial)
+			// A NUL stands for what was dropped, so that ^ does not match there.
+			l.partial = append(append(l.partial[:0], 0), l.partial[maxLine-overlap:]...)
+		}
+		n := min(len(text), maxLine-len(l.partial))
+		l.partial, text = append(l.partial, text[:n]...), text[n:]
+	}
+}
+
+// flush ends the line in progress.
+func (l *lines) flush() {
+	l.search(l.partial)
+	l.partial = l.partial[:0]
+}
+
+func (l *lines) search(line []byte) {
+	if len(line) == 0 || !l.mayMatch(line) {
+		return
+	}
+	for _, re := range l.failOn {
+		if at := re.FindIndex(line); at != nil {
+			l.failed(around(line, at[0]))
+		}
+	}
+	l.searchProgress(line)
+}
+
+// searchUnfinished takes only a match that the rest of the line could not undo,
+// as it could one that ends in $.
+func (l *lines) searchUnfinished() {
+	if len(l.partial) == 0 || !l.mayMatch(l.partial) {
+		return
+	}
+	for _, re := range l.failOn {
+		if at := re.FindIndex(l.partial); at != nil && re.Match(append(l.partial, 'x')) {
+			l.failed(around(l.partial, at[0]))
+		}
+	}
+}
+
+func around(line []byte, at int) string {
+	const before, after = 200, 800
+	return string(line[max(at-before, 0):min(at+after, len(line))])
+}
+
+func (l *lines) searchProgress(line []byte) {
+	if l.progress == nil {
+		return
+	}
+	groups := l.progress.FindSubmatch(line)
+	if len(groups) > 1 {
+		groups = groups[1:]
+	}
+	if value := string(bytes.Join(groups, []byte{0})); groups != nil && (l.value == nil || *l.value != value) {
+		l.value = &value
+		l.progressed()
+	}
+}
+
+// settle counts a line that has stayed unfinished, as a progress bar's does.
+// Counting it at once would read "step 1" out of half of "step 12".
+func (l *lines) settle() {
+	if l.still {
+		l.searchProgress(l.partial)
+	}
+	l.still = true
+}
+
+// strip returns chunk without escape sequences, which may span writes.
+func (l *lines) strip(chunk []byte) []byte {
+	if l.state == ground && bytes.IndexByte(chunk, escape) < 0 {
+		return chunk
+	}
+	l.clean = l.clean[:0]
+	for _, c := range chunk {
+		l.sequence++
+		switch {
+		case c == escape:
+			l.state, l.sequence = afterEscape, 0
+		case l.state == ground || c == '\n' || c == '\r' || l.sequence > maxSequence:
+			l.state, l.clean = ground, append(l.clean, c)
+		case l.state == afterEscape && c == '[':
+			l.state = inControl
+		case l.state == afterEscape && c == ']':
+			l.state = inString
+		case l.state == afterEscape && c >= '0', l.state == inControl && c >= '@', l.state == inString && c == bell:
+			l.state = ground
+		}
+	}
+	return l.clean
+}

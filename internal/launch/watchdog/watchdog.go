@@ -1,0 +1,195 @@
+// Package watchdog notices that a job has stopped making progress, or has
+// printed an error and carried on. It watches the job's output and its files.
+package watchdog
+
+import (
+	"os"
+	"regexp"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// tailSize is how much of the latest output is kept for a stall's receipt.
+	tailSize  = 4 << 10
+	tailLines = 20
+	// catchUpLimit bounds a wait for the output or the files to be read.
+	catchUpLimit = 2 * time.Second
+)
+
+// Spec says what to watch for.
+type Spec struct {
+	// Stall is how long there may be no progress, and StartWithin the same
+	// before the first. Zero is no limit.
+	Stall, StartWithin time.Duration
+	Progress           *regexp.Regexp
+	FailOn             []*regexp.Regexp
+	// Follow holds globs.
+	Follow []string
+}
+
+// Wanted reports whether there is anything to watch for.
+func (s Spec) Wanted() bool { return s.Stall > 0 || s.StartWithin > 0 || len(s.FailOn) > 0 }
+
+// Alarms are how a watchdog reports. None may block.
+type Alarms struct {
+	Matched func(source, line string)
+	// Quiet warns of a stall that is near.
+	Quiet   func(quiet, limit time.Duration)
+	Stalled func(quiet time.Duration)
+	// Suspended reports whether the job has been stopped by a signal.
+	Suspended func() bool
+}
+
+// Watchdog watches one attempt at a job.
+type Watchdog struct {
+	Spec
+	alarms   Alarms
+	patterns *patterns
+	// progress counts the signs of progress.
+	progress atomic.Uint64
+	pumps    []*pump
+	follower *follower
+	done     chan struct{}
+
+	mu   sync.Mutex
+	tail []byte
+}
+
+// New notes what the followed files hold already, and returns the streams to
+// give the job in place of stdout and stderr.
+func New(spec Spec, alarms Alarms, stdout, stderr *os.File) (w *Watchdog, streams [2]*os.File, err error) {
+	w = &Watchdog{Spec: spec, alarms: alarms, patterns: newPatterns(spec.FailOn, spec.Progress), done: make(chan struct{})}
+	if streams, err = w.interpose(stdout, stderr); err != nil {
+		return nil, streams, err
+	}
+	if len(spec.Follow) > 0 {
+		w.follower = newFollower(w)
+		w.follower.catchUp()
+	}
+	return w, streams, nil
+}
+
+// Start is called once the job has its copies of the streams.
+func (w *Watchdog) Start() {
+	for _, p := range w.pumps {
+		_ = p.theirs.Close()
+		go p.run()
+	}
+	if w.Stall > 0 || w.StartWithin > 0 {
+		go w.clock()
+	}
+}
+
+func (w *Watchdog) newLines(source string) *lines {
+	return &lines{patterns: w.patterns, failed: func(line string) { w.alarms.Matched(source, line) }, progressed: w.progressed}
+}
+
+func (w *Watchdog) progressed() { w.progress.Add(1) }
+
+// activity is progress, unless a pattern says what progress is.
+func (w *Watchdog) activity() {
+	if w.Progress == nil {
+		w.progressed()
+	}
+}
+
+func (w *Watchdog) searches() bool { return w.Progress != nil || len(w.FailOn) > 0 }
+
+func (w *Watchdog) keep(output []byte) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.tail = append(w.tail, output[max(len(output)-tailSize, 0):]...)
+	if extra := len(w.tail) - tailSize; extra > 0 {
+		w.tail = w.tail[:copy(w.tail, w.tail[extra:])]
+	}
+}
+
+// LastLines returns the end of the job's output and followed files.
+func (w *Watchdog) LastLines() []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	all := strings.FieldsFunc(string(new(lines).strip(w.tail)), func(r rune) bool { return r == '\n' || r == '\r' })
+	return all[max(len(all)-tailLines, 0):]
+}
+
+// clock adds up the time without progress in ticks. A tick that comes late, as
+// after Ctrl-Z, counts no more than a short delay would.
+func (w *Watchdog) clock() {
+	limit := w.StartWithin
+	if limit == 0 {
+		limit = w.Stall
+	}
+	shortest := limit
+	if w.Stall > 0 {
+		shortest = min(limit, w.Stall)
+	}
+	period := min(max(shortest/20, 5*time.Millisecond), 10*time.Second)
+	tick := time.NewTicker(period)
+	defer tick.Stop()
+	var quiet time.Duration
+	var seen uint64
+	for last, warned := time.Now(), false; limit > 0; {
+		select {
+		case <-w.done:
+			return
+		case <-tick.C:
+		}
+		blocked := false
+		for _, p := range w.pumps {
+			blocked = p.settle() || blocked
+		}
+		if !blocked && !w.alarms.Suspended() {
+			quiet += min(time.Since(last), 2*period)
+		}
+		if last = time.Now(); quiet >= limit && w.follower != nil {
+			w.follower.catchUp()
+		}
+		switch now := w.progress.Load(); {
+		case now != seen:
+			seen, quiet, warned, limit = now, 0, false, w.Stall
+		case quiet >= limit*3/4 && !warned:
+			warned = true
+			w.alarms.Quiet(quiet, limit)
+		case quiet >= limit:
+			w.alarms.Stalled(quiet)
+			return
+		}
+	}
+}
+
+// CatchUp searches all that the job has written so far.
+func (w *Watchdog) CatchUp() {
+	for _, p := range w.pumps {
+		p.catchUp()
+	}
+	if w.follower != nil {
+		w.follower.catchUp()
+	}
+}
+
+// Resize gives the job's terminals the size of the real ones, and reports
+// whether that has changed.
+func (w *Watchdog) Resize() (changed bool) {
+	for _, p := range w.pumps {
+		changed = p.resize() || changed
+	}
+	return changed
+}
+
+// Close ends the watch, once the job is gone. The channel is closed when the
+// last of its output has been passed on.
+func (w *Watchdog) Close() <-chan struct{} {
+	close(w.done)
+	passed := make(chan struct{})
+	go func() {
+		for _, p := range w.pumps {
+			p.interrupt()
+			<-p.finished
+		}
+		close(passed)
+	}()
+	return passed
+}

@@ -1,0 +1,82 @@
+// Package klog reads what the kernel has logged in this boot about GPUs and
+// hung tasks.
+package klog
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/quench-run/quench/internal/child"
+	"github.com/quench-run/quench/internal/job"
+)
+
+const readLimit = 2 * time.Second
+
+// Read returns the events of this boot, from dmesg, or else from the journal,
+// which many users who may not run dmesg can read.
+func Read(runner *child.Runner) ([]job.KernelEvent, error) {
+	var errs []error
+	for _, args := range [][]string{{"dmesg"}, {"journalctl", "--dmesg", "--boot", "--quiet", "--no-pager"}} {
+		out, err := runner.Output(context.Background(), child.Command{Args: args, Timeout: readLimit})
+		// Without the right to read it, the journal is merely empty.
+		if err == nil && (args[0] == "dmesg" || len(bytes.TrimSpace(out)) > 0) {
+			return Parse(string(out)), nil
+		}
+		errs = append(errs, err)
+	}
+	return nil, fmt.Errorf("the kernel log cannot be read: %w", errs[0])
+}
+
+// Parse reads a log with any prefix on its lines.
+func Parse(log string) (events []job.KernelEvent) {
+	var (
+		xid = regexp.MustCompile(`NVRM: Xid \((?:PCI:)?([[:xdigit:]]+:[[:xdigit:]]+:[[:xdigit:]]+)[^)]*\): (\d+)(?:, pid=(\d+))?`)
+		gpu = regexp.MustCompile(`(?:GPU|GPU at|amdgpu) (?:PCI:)?([[:xdigit:]]{4,8}:[[:xdigit:]]{2}:[[:xdigit:]]{2})`)
+		// A task's name may have colons, so its id is what follows the last.
+		hung    = regexp.MustCompile(`INFO: task .*:(\d+) blocked for more than`)
+		blocked = regexp.MustCompile(`task:.* state:D .* pid: *(\d+) `)
+	)
+	number := func(text string) int {
+		n, _ := strconv.Atoi(text) // empty where the line has none
+		return n
+	}
+	bus, task := "", -1
+	for line := range strings.Lines(log) {
+		line = strings.TrimSpace(line)
+		switch {
+		case strings.Contains(line, "NVRM") || strings.Contains(line, "amdgpu "):
+			if m := gpu.FindStringSubmatch(line); m != nil {
+				bus = strings.ToLower(m[1])
+			}
+			if m := xid.FindStringSubmatch(line); m != nil {
+				events = append(events, job.KernelEvent{Xid: number(m[2]), Bus: strings.ToLower(m[1]), Task: number(m[3]), Line: line})
+			} else if strings.Contains(line, "fallen off the bus") {
+				events = append(events, job.KernelEvent{OffBus: true, Bus: bus, Line: line})
+			} else if strings.Contains(line, "GPU reset") && strings.Contains(line, "amdgpu") {
+				events = append(events, job.KernelEvent{AMD: true, Bus: bus, Line: line})
+			}
+		case strings.Contains(line, "task"):
+			m := hung.FindStringSubmatch(line)
+			if m == nil {
+				m = blocked.FindStringSubmatch(line)
+			}
+			if m != nil && (task < 0 || events[task].Task != number(m[1]) || len(events[task].Frames) > 0) {
+				task, events = len(events), append(events, job.KernelEvent{Hung: true, Task: number(m[1]), Line: line})
+			}
+		}
+		if task < 0 {
+			continue
+		}
+		frames := job.ParseFrames(line)
+		// The stack ends at the first line that is no frame; a later one is another's.
+		if events[task].Frames = append(events[task].Frames, frames...); len(events[task].Frames) > 0 && !strings.Contains(line, "+0x") {
+			task = -1
+		}
+	}
+	return events
+}

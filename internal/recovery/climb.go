@@ -1,0 +1,196 @@
+package recovery
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/quench-run/quench/internal/child"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// commandLimit bounds each command. One that is stuck in the driver is abandoned.
+const commandLimit = 2 * time.Minute
+
+// Request is how far a recovery may go.
+type Request struct {
+	UpTo job.Rung
+	// Act is false for a plan.
+	Act bool
+	// SysRqAfter is how long an orderly reboot may take before it is forced.
+	SysRqAfter time.Duration
+}
+
+// Machine is what a recovery works on.
+type Machine struct {
+	Runner *child.Runner
+	Root   bool
+	Look   func() (State, error)
+	// Stop stops these jobs of the last look.
+	Stop func(ids []string) job.Receipt
+	// Journal puts a line on the disk before it returns.
+	Journal func(line string) error
+	// Progress hears of each step as it is taken.
+	Progress func(line string)
+}
+
+type climb struct {
+	Request
+	Machine
+	job.Recovery
+	state State
+}
+
+// Recover climbs until the GPU is back, a rung is refused, or there is none left.
+func Recover(request Request, m Machine) (job.Recovery, error) {
+	c := &climb{Request: request, Machine: m, Recovery: job.Recovery{Outcome: job.RecoveryPlanned, Steps: []job.Step{}, Advice: []string{}}}
+	if err := c.look(); err != nil {
+		return c.Recovery, err
+	}
+	for _, rung := range job.Rungs()[:height(request.UpTo)+1] {
+		if c.Problem == "" || c.Outcome != job.RecoveryPlanned {
+			break
+		}
+		step, commands := plan(rung, c.state)
+		if rung == job.RungSysRq {
+			step.Commands = []string{fmt.Sprintf("armed before the reboot: after %v, SysRq s, u, b", c.SysRqAfter)}
+		}
+		if c.Act {
+			c.take(&step, commands)
+		}
+		c.Steps = append(c.Steps, step)
+	}
+	switch {
+	case c.Problem == "":
+		c.Outcome = job.RecoveryBack
+		return c.Recovery, nil
+	case c.Act && c.Outcome == job.RecoveryPlanned:
+		if c.Outcome = job.RecoveryFailed; request.UpTo != job.RungSysRq {
+			c.Advice = append(c.Advice, fmt.Sprintf("to climb further: --up-to %s", job.Rungs()[height(request.UpTo)+1]))
+		}
+	case !c.Act:
+		c.Advice = append(c.Advice, "nothing was done; add --yes to carry this out")
+	}
+	c.Advice = append(c.Advice, pciAdvice(c.state.Device)...)
+	return c.Recovery, nil
+}
+
+func (c *climb) look() (err error) {
+	if c.state, err = c.Look(); err != nil {
+		c.Problem = err.Error()
+		return err
+	}
+	c.GPU, c.Problem = c.state.Device.Index, c.state.Problem
+	return nil
+}
+
+// announce writes a step down before it is taken, as the machine may not come back from it.
+func (c *climb) announce(line string) error {
+	c.Progress(line)
+	return c.Journal(fmt.Sprintf("GPU %d: %s", c.GPU, line))
+}
+
+// refusal says why a rung may not be taken, or returns "".
+func (c *climb) refusal(step job.Step) string {
+	switch {
+	case len(step.BlockedBy) > 0:
+		c.Advice = append(c.Advice, "to give a job up: --sacrifice JOB")
+		return "it would hit " + strings.Join(step.BlockedBy, ", ")
+	case step.Rung != job.RungStop && !c.Root:
+		return "it needs root"
+	}
+	return ""
+}
+
+func (c *climb) take(step *job.Step, commands [][]string) {
+	refuse := func(why string) bool {
+		if why != "" {
+			c.Outcome, step.Result = job.RecoveryRefused, "refused: "+why
+		}
+		return why != ""
+	}
+	if refuse(c.refusal(*step)) {
+		return
+	}
+	var results []string
+	if len(step.Stops) > 0 {
+		_ = c.announce("stopping " + strings.Join(step.Stops, ", ")) // a bad disk never blocks a stop
+		results = append(results, string(c.Stop(step.Stops).Outcome))
+		// That took time, in which another job may have started.
+		if err := c.look(); err != nil && refuse(err.Error()) {
+			return
+		}
+		again, _ := plan(step.Rung, c.state)
+		if step.BlockedBy = again.BlockedBy; c.Problem != "" && refuse(c.refusal(*step)) {
+			return
+		}
+	}
+	if len(commands) > 0 && c.Problem != "" {
+		if err := c.announce("rung " + string(step.Rung)); err != nil && refuse("the step cannot be written to disk first: "+err.Error()) {
+			return
+		}
+		if err := c.carryOut(step.Rung, commands); err != nil {
+			results = append(results, strings.Join(strings.Fields(err.Error()), " "))
+		}
+		if c.Outcome == job.RecoveryRebooting {
+			step.Result = strings.Join(append(results, "rebooting"), "; ")
+			return
+		}
+		if err := c.look(); err != nil && refuse(err.Error()) {
+			return
+		}
+	} else if len(step.Stops) == 0 {
+		results = append(results, "nothing to do")
+	}
+	step.Result = strings.Join(append(results, cmp.Or(c.Problem, "the GPU is back")), "; ")
+	_ = c.Journal(fmt.Sprintf("GPU %d: %s: %s", c.GPU, step.Rung, step.Result)) // only the steps themselves must be on disk
+}
+
+func (c *climb) run(args ...string) error {
+	_ = c.announce(strings.Join(args, " ")) // the rung is on disk, and what it has stopped must be started again
+	_, err := c.Runner.Output(context.Background(), child.Command{Args: args, Timeout: commandLimit})
+	return err
+}
+
+func (c *climb) carryOut(rung job.Rung, commands [][]string) (err error) {
+	if rung == job.RungReboot {
+		return c.reboot(commands[0])
+	}
+	for _, unit := range daemons(c.state.Device.Vendor, rung) {
+		_, inactive := c.Runner.Output(context.Background(), child.Command{Args: []string{"systemctl", "is-active", "--quiet", unit}, Timeout: commandLimit})
+		if inactive == nil {
+			defer func() { err = errors.Join(err, c.run("systemctl", "start", unit)) }()
+			err = errors.Join(err, c.run("systemctl", "stop", unit))
+		}
+	}
+	unloading := true
+	for _, command := range commands {
+		// After one module will not go, the rest stay, and all are loaded again.
+		if unloads := slices.Contains(command, "-r") && command[0] == "modprobe"; unloading || !unloads {
+			commandErr := c.run(command...)
+			err, unloading = errors.Join(err, commandErr), unloading && commandErr == nil
+		}
+	}
+	return err
+}
+
+func (c *climb) reboot(command []string) error {
+	// Once the shutdown has begun, nothing new can be started.
+	if c.UpTo == job.RungSysRq {
+		_ = c.announce(fmt.Sprintf("arming SysRq, to fire in %v", c.SysRqAfter))
+		if err := arm(c.Runner, c.SysRqAfter); err != nil {
+			c.Outcome = job.RecoveryFailed
+			return fmt.Errorf("not rebooting, since the fallback could not be armed: %w", err)
+		}
+		c.Outcome = job.RecoveryRebooting
+	}
+	err := c.run(command...)
+	if err == nil {
+		c.Outcome = job.RecoveryRebooting
+	}
+	return err
+}
