@@ -479,3 +479,18 @@ func TestTheRunsTableExample(t *testing.T) {
 		b.run("pgrep", "-f", "sleep 60").exits(1)
 	})
 }
+
+func TestAResumedStopFindsAChildThatNoLongerMatches(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.alias("sim", "sh")
+		b.start("sim", "-c", "actor count got & wait", "--run-id=7")
+		b.pid("got.ready")
+		flags := []string{"--match", "arg:--run-id", "--program", "sim", "--status-command", "echo 7 cancelled"}
+		w := b.start(append([]string{"quench", "watch", "--grace", "2s", "--timeout", "1h", "--signal", "usr1"}, flags...)...)
+		b.until("the intent", func() bool { return strings.Contains(b.sh("cat state/box/owed/*.json").out, "members") })
+		b.untilHas("got", "USR1")
+		w.kill()
+		b.quench(append([]string{"sweep", "--yes", "--now"}, flags...)...).exits(0)
+		b.wantGone()
+	})
+}

@@ -49,13 +49,14 @@ func TestKillSparesThoseWhoOnlyMentionTheString(t *testing.T) {
 	asUser(t, func(b *box) {
 		b.write("bin/vim", b.read(os.Getenv(binVar)+"/actor"))
 		editor, tail := b.start("vim", "idle", "train.py"), b.start("tail", "-f", b.write("train.py.log", ""))
+		wrapped := b.start("timeout", "1000", "tail", "-f", "train.py.log")
 		run := b.in("run")
 		run.supervise("u", "actor", "launch", "setsid", "train.py")
 		run.pid("ready")
 		b.sh("quench kill train.py | grep -v 'no train.py'; echo done").says("done", "killed", "only mentions it): vim", "only mentions it): tail")
 		run.wantGone()
 		equal(b, "teardown", run.read("teardown"), "u cancelled 143\n")
-		equal(b, "they live", editor.running() && tail.running(), true)
+		equal(b, "they live", wrapped.running() && editor.running() && tail.running(), true)
 	})
 }
 

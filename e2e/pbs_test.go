@@ -56,6 +56,9 @@ func TestPBSVerdicts(t *testing.T) {
 		exported.pid("ready")
 
 		b.sweepNow().exits(1).says("cannot connect")
+		b.quench("cancel", "pbs:11").exits(2).says("pbs:11.srv")
+		b.quench("cancel", "pbs:99.srv").exits(1).says("unverified")
+		b.write("deleted", "")
 		for id, c := range cases {
 			b.in(id).wantAlive()
 			b.write("pbs/"+id, c.attributes+"\n")

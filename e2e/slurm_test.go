@@ -114,6 +114,8 @@ func TestWhenSlurmHiccupsNothingIsStopped(t *testing.T) {
 		epilog := pose("epilog", "SLURM_JOB_ID=900", "SLURM_CLUSTER_NAME=t", "SLURM_SCRIPT_CONTEXT=epilog_slurmd")
 		reused := pose("reused", "SLURM_JOB_ID="+id, "SLURM_CLUSTER_NAME=t", "SLURM_JOB_UID=1234")
 		b.program("squeue", `echo >> "$HOME/calls"; exec /usr/bin/squeue "$@"`)
+		b.quench("cancel", "slurm:901").exits(2).says("of the cluster other")
+		b.write("calls", "")
 		b.sweepNow().exits(1).says("of the cluster other", "which cluster")
 		equal(b, "calls: two sightings, and one before signalling", strings.Count(b.read("calls"), "\n"), 3)
 		forgotten.wantGone()

@@ -32,6 +32,7 @@ func TestAStallIsStoppedWithItsEvidence(t *testing.T) {
 		equal(b, "a wait channel", alarm.Processes[1].Wait != "", true)
 
 		b.watched("while :; do echo step 7 at $(date +%N); sleep 0.01; done", "--stall", "300ms", "--progress", `step (\d+)`).wait().exits(124)
+		b.sh("quench run --stall 300ms --follow '*.log' sleep 1000 > out.log 2>&1").exits(124)
 		b.watched("sleep 1000", "--stall", "1h", "--start-within", "100ms", "--before-stop", "sleep 1000", "--before-stop-timeout", "100ms").
 			wait().exits(124).says("--before-stop timed-out")
 	})
@@ -211,10 +212,10 @@ func TestARayWorkerNodeHealsItself(t *testing.T) {
 		b, _ = b.rayHead()
 		head := b.run("pgrep", "-x", "raylet|gcs_server").out
 		// The recipe of docs/ray.md. On one machine, the nodes share their logs.
-		node := b.supervise("node", slices.Concat([]string{"--fail-on", "CUDA error", "--follow", "ray/session_latest/logs/worker-*.err", "--restart", "always", "--grace", "5s", "--"},
+		// Ray joins no cluster while this is 0.
+		node := b.with("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=1").supervise("node", slices.Concat([]string{"--fail-on", "CUDA error", "--follow", "ray/session_latest/logs/worker-*.err", "--restart", "always", "--grace", "5s", "--"},
 			rayNode(), []string{"--address=127.0.0.1:6379", `--resources={"gpu-node": 1}`})...)
-		b.until("the node", func() bool { return strings.Contains(b.read(node.out), "Ray runtime started") || b.exists("teardown") })
-		equal(b, "the node's output", b.exists("teardown") && b.sh("cat "+node.out+" "+node.err+"; exit 1").exits(0).code == 0, false)
+		b.untilHas(node.out, "Ray runtime started")
 		before := b.show("node").PIDs
 		b.drive("fail")
 		b.untilHas("teardown", "node matched 124\n")

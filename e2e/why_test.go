@@ -141,6 +141,9 @@ func TestNoCommandHangs(t *testing.T) {
 			defer server.kill()
 			stuck := b.in("stuck").start("actor", "lock-memory", mount+"/f")
 			b.until("its memory to be locked", func() bool {
+				if !stuck.running() {
+					stuck.wait().exits(0)
+				}
 				return b.run("timeout", "-s", "KILL", "1", "cat", fmt.Sprint("/proc/", stuck.pid, "/cmdline")).code != 0
 			})
 			b.everyCommandReturns()

@@ -46,6 +46,8 @@ func main() {
 		count(args[0])
 	case "hold":
 		hold(args[0], args[1:])
+	case "peak":
+		peak(args)
 	case "fuse":
 		serveFUSE(args[0], args[1])
 	case "lock-memory":
@@ -152,4 +154,13 @@ func hold(how string, nodes []string) {
 	}
 	announce("ready")
 	idle()
+}
+
+// peak prints a command's peak memory in KiB. The kernel counts the parent's
+// own into that, so the parent has to be small.
+func peak(command []string) {
+	cmd := exec.Command(command[0], command[1:]...)
+	must(cmd.Run())
+	usage, _ := cmd.ProcessState.SysUsage().(*syscall.Rusage)
+	fmt.Print(usage.Maxrss)
 }

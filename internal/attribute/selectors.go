@@ -107,3 +107,12 @@ func (r AloneRule) Test(p *job.Process) Finding {
 	}
 	return Finding{Standing: Foreign}
 }
+
+// KnownRule selects nothing of itself, which leaves a Context's known members.
+type KnownRule struct{}
+
+// Interest implements Rule.
+func (KnownRule) Interest() job.Interest { return job.Interest{} }
+
+// Test implements Rule.
+func (KnownRule) Test(*job.Process) Finding { return Finding{} }

@@ -106,6 +106,9 @@ func (a *app) exitCode(cmd *cobra.Command, err error) int {
 	return exitFailed
 }
 
+// Commands returns the tree of commands, for writing manuals from.
+func Commands() *cobra.Command { return new(app).root() }
+
 func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "quench",
@@ -124,7 +127,7 @@ func (a *app) root() *cobra.Command {
 	root.PersistentFlags().StringVar(&a.configPath, "config", "", "read this `file` instead of the usual config.toml")
 	root.PersistentFlags().Var(&a.driverTimeout, "driver-timeout", "how long a listing waits for the GPU driver (default 5s)")
 	root.AddCommand(a.runCommand(), a.cancelCommand(), a.killCommand(), a.lsCommand(), a.showCommand(), a.gpuCommand(), a.sweepCommand(), a.watchCommand(),
-		a.whyCommand(), a.doctorCommand(), a.recoverCommand())
+		a.whyCommand(), a.doctorCommand(), a.recoverCommand(), a.topCommand())
 	return root
 }
 

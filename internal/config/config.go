@@ -15,6 +15,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 
 	"github.com/quench-run/quench/internal/bounded"
+	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/textfile"
 )
@@ -109,7 +110,11 @@ func userFile() string {
 }
 
 func (c *Config) read(path string) error {
-	data, err := textfile.Read(path, maxSize)
+	var data []byte
+	err := new(child.Runner).Prober(filepath.Dir(path))()
+	if err == nil {
+		data, err = textfile.Read(path, maxSize)
+	}
 	if err == nil {
 		err = c.parse(data)
 	}

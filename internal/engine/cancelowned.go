@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/authority/condor"
 	"github.com/quench-run/quench/internal/authority/ray"
 	"github.com/quench-run/quench/internal/authority/rows"
 	"github.com/quench-run/quench/internal/authority/slurm"
@@ -56,7 +58,7 @@ func (e *Engine) cancelJob(name string, request Request, users job.Users, c canc
 
 // cancelListed cancels a job that only a survey can find.
 func (e *Engine) cancelListed(id string, users job.Users, c cancelling) (job.Receipt, error) {
-	v, err := e.survey(surveying{sweep: true})
+	v, err := e.survey(surveying{sweep: true, noDevices: true})
 	if err != nil {
 		return job.Receipt{}, err
 	}
@@ -89,8 +91,8 @@ func (e *Engine) cancelRow(l *lane, id string, follower bool, c cancelling) (job
 	}
 	receipt := e.stopFound(jobs, c)
 	if len(jobs) == 0 {
+		e.noteExcluded(l, id, &receipt)
 		receipt.Jobs = append(receipt.Jobs, job.Result{ID: l.table.KeyOf(id).Owner.String(), Outcome: receipt.Outcome})
-		receipt.Notes = append(receipt.Notes, "no process here has that id; a watch on its node, or --all-nodes, stops it there")
 	}
 	switch {
 	case follower || c.dryRun && err == nil || missing && c.rowOptional:
@@ -146,13 +148,17 @@ func (e *Engine) cancelScheduled(l *lane, id string, follower bool, c cancelling
 		return receipt, Usage(err)
 	case len(jobs) == 0 && (unknown || follower):
 		return receipt, NotFoundError{name, "neither its scheduler nor any process here knows it"}
+	case err != nil && !unknown && c.dryRun:
+		receipt.Fail(err)
 	case unknown || c.dryRun:
 	case follower && l.scheduler.Kind() == slurm.Kind:
 		e.holdBatchScripts(jobs, &receipt)
 	case follower:
 		jobs = e.awaitCancel(l, jobs, &receipt)
 	default:
-		c.reached()
+		if c.reached(); err != nil {
+			receipt.Lower(job.Unverified, fmt.Sprintf("the tasks and nodes of %s are not known: %v", name, err))
+		}
 		jobs = append(jobs, e.cancelAtScheduler(l, id, jobs, &receipt)...)
 	}
 	if l.scheduler.Kind() == ray.Kind { // the one that has processes which outlive a job
@@ -165,6 +171,7 @@ func (e *Engine) cancelScheduled(l *lane, id string, follower bool, c cancelling
 	}
 	receipt.Merge(e.stopFound(jobs, c))
 	if len(jobs) == 0 {
+		e.noteNameless(l, &receipt)
 		receipt.Jobs = append(receipt.Jobs, job.Result{ID: name, Outcome: receipt.Outcome})
 	}
 	if others := e.otherNodes(resolution.Nodes); len(others) > 0 && !c.inFleet {
@@ -175,6 +182,32 @@ func (e *Engine) cancelScheduled(l *lane, id string, follower bool, c cancelling
 		receipt.Lower(outcome, fmt.Sprintf("%s also has %d other node(s), such as %s, where nothing was verified; --all-nodes covers them", name, len(others), others[0]))
 	}
 	return receipt, nil
+}
+
+// noteNameless points out the jobs that have lost their id, as HTCondor's do
+// with their scratch folder: any of them may be the one that was meant.
+func (e *Engine) noteNameless(l *lane, r *job.Receipt) {
+	jobs, err := e.jobsOf(l)
+	e.warn(err)
+	for _, f := range jobs {
+		if first := f.Owner.ID[0]; l.scheduler.Kind() == condor.Kind && (first < '0' || first > '9') && r.Outcome != job.Planned {
+			r.Lower(job.Unverified, f.ID+" has lost its id, and may be this job; `quench sweep` judges it")
+		}
+	}
+}
+
+// noteExcluded points out the processes that have a row's id, but are not its job.
+func (e *Engine) noteExcluded(l *lane, id string, r *job.Receipt) {
+	r.Notes = append(r.Notes, fmt.Sprintf("no process here matches %s by --match %s; a watch on its node, or --all-nodes, stops it there", id, cmp.Or(l.table.Match, "name")))
+	snapshot, err := e.table.Scan(l.Interest())
+	if e.warn(err); err != nil || r.Outcome == job.Planned {
+		return
+	}
+	for pid, found := range l.recognise(snapshot) {
+		if p := snapshot.Get(pid); found.Key == l.table.KeyOf(id) && p.ID != e.self && e.protected(p) == "" {
+			r.Lower(job.Unverified, describe(p)+" has that id, but was left out by --program or as another user's; see --user, or use --pid")
+		}
+	}
 }
 
 func (e *Engine) cancelAtScheduler(l *lane, id string, jobs []*found, receipt *job.Receipt) (drivers []*found) {

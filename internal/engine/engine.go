@@ -86,6 +86,7 @@ func Open(o Options) (*Engine, error) {
 		root = abs
 	}
 	e.store = records.New(root, e.place.Host)
+	e.store.Probe = runner.Prober(root)
 	e.machine = &machine{Table: table, e: e}
 	e.ledger = &ledger{store: e.store, warn: e.warn}
 	return e, nil

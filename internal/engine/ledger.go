@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/control"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/records"
@@ -41,7 +43,7 @@ func (l *ledger) load(blank job.StopRecord) job.StopRecord {
 		}
 	}
 	if r.Boot != blank.Boot { // its ticks mean nothing now
-		r.Boot, r.VerifiedAt = blank.Boot, min(r.VerifiedAt, 1)
+		r.Boot, r.VerifiedAt, r.Members = blank.Boot, min(r.VerifiedAt, 1), nil
 	}
 	return r
 }
@@ -55,9 +57,9 @@ func (l *ledger) save(r job.StopRecord) {
 	}
 }
 
-// forget drops the record of a job that is wanted again, unless a hook is owed.
+// forget drops the record of a job that is wanted again, unless its stop is unfinished.
 func (l *ledger) forget(blank job.StopRecord) {
-	if r := l.load(blank); r != blank && (!r.Owed || r.Outcome == "") {
+	if r := l.load(blank); !r.Owed && (r.Outcome != "" || !r.EndSeen.IsZero()) {
 		l.unsaved.Delete(r.Authority + r.Job)
 		l.warn(l.store.ForgetStop(r.Authority, r.Job))
 	}
@@ -93,16 +95,22 @@ func (e *Engine) lockStop(r job.StopRecord) (release func(), won bool) {
 func (e *Engine) beginStop(f *found) (leading bool, after func(*job.Receipt)) {
 	blank := e.blankRecord(f)
 	release, leading := e.lockStop(blank)
+	begun := e.ledger.load(blank)
+	// Processes from before a verified stop are gone: that stop was this one.
+	if begun.VerifiedAt != 0 && slices.ContainsFunc(f.Members, func(m job.Member) bool { return m.Start >= begun.VerifiedAt && e.table.Alive(m.ID) }) {
+		begun = blank
+	}
+	f.Members = slices.Concat(f.Members, remembered(begun))
+	begun.Owed, begun.Members, begun.Adopted = true, nil, cmp.Or(begun.Adopted, newAdoptedTag())
+	for _, m := range f.Members {
+		begun.Members = append(begun.Members, m.ID)
+	}
+	f.adopted = begun.Adopted
 	recorded := make(chan struct{})
 	go func() {
 		defer close(recorded)
-		if r := e.ledger.load(blank); leading {
-			// Processes from before a verified stop are gone: that stop was this one.
-			if r.VerifiedAt != 0 && slices.ContainsFunc(f.Members, func(m job.Member) bool { return m.Start >= r.VerifiedAt && e.table.Alive(m.ID) }) {
-				r = blank
-			}
-			r.Owed = true
-			e.ledger.save(r)
+		if leading {
+			e.ledger.save(begun)
 		}
 	}()
 	f.intent = recorded
@@ -121,6 +129,24 @@ func (e *Engine) beginStop(f *found) (leading bool, after func(*job.Receipt)) {
 		}
 		e.settleUp(f.lane, r, f.run == nil, receipt)
 	}
+}
+
+func remembered(r job.StopRecord) (members []job.Member) {
+	for _, id := range r.Members {
+		members = append(members, job.Member{Process: &job.Process{ID: id}, Evidence: []job.Evidence{job.ByLineage}})
+	}
+	return members
+}
+
+// resume finishes a stop of which only the record tells, and returns its receipt.
+func (e *Engine) resume(r job.StopRecord, override job.Override) job.Receipt {
+	t := e.target(strings.Fields(r.Job)[0], attribute.KnownRule{}, job.Users{All: true}, override)
+	t.known, t.adopted = remembered(r), r.Adopted
+	receipt := e.stopAll([]target{t}, job.Steering{}, false)[0]
+	if len(receipt.Stopped) == 0 && e.gpus.Present() {
+		receipt.Lower(job.Unverified, "what it had on a GPU was known only to the quench that began the stop")
+	}
+	return receipt
 }
 
 // awaitIntents gives the records of these stops a moment to be written.
@@ -143,7 +169,7 @@ func (l *lane) hasHooks() bool { return l.teardown != nil || l.table != nil && l
 // foreign means that the job is no quench run, which has its own teardown.
 func (e *Engine) settleUp(l *lane, r job.StopRecord, foreign bool, receipt *job.Receipt) {
 	if r.Outcome != job.Survivors && r.VerifiedAt == 0 {
-		r.VerifiedAt = e.table.Now()
+		r.VerifiedAt, r.Members, r.Adopted = e.table.Now(), nil, 0
 	}
 	if l.teardown != nil && foreign && r.Outcome != job.Survivors && (r.Teardown == "" || r.Teardown == job.TeardownRunning) {
 		t := *l.teardown
@@ -174,23 +200,21 @@ func (e *Engine) settleUp(l *lane, r job.StopRecord, foreign bool, receipt *job.
 }
 
 // settleOwed finishes the stops that an outage or a killed quench has left
-// open, of the jobs that have no process any more.
-func (e *Engine) settleOwed(l *lane, live []*found) (receipts []job.Receipt) {
+// open, of the jobs that are not being swept anyway.
+func (e *Engine) settleOwed(l *lane, live []*found, override job.Override) (receipts []job.Receipt) {
 	for _, owed := range e.ledger.owed() {
-		ongoing := slices.ContainsFunc(live, func(f *found) bool { return e.blankRecord(f).Job == owed.Job })
+		ongoing := slices.ContainsFunc(live, func(f *found) bool { return f.Verdict == job.Ended && e.blankRecord(f).Job == owed.Job })
 		if owed.Authority != l.identity || ongoing && (owed.Outcome == "" || owed.Outcome == job.Survivors) {
 			continue
 		}
 		release, won := e.lockStop(owed)
 		if r := e.ledger.load(job.StopRecord{Authority: owed.Authority, Job: owed.Job, Boot: e.place.Boot}); won && r.Owed {
-			if r.Outcome == "" || r.Outcome == job.Survivors {
-				// Whatever it had on a GPU was known only to the quench that died.
-				if r.Outcome, r.Reported = job.Gone, false; e.gpus.Present() {
-					r.Outcome = job.Unverified
-				}
-			}
 			receipt := job.NewReceipt(r.Outcome)
 			receipt.Jobs = []job.Result{{ID: strings.Fields(r.Job)[0], Outcome: r.Outcome}}
+			if r.Outcome == "" || r.Outcome == job.Survivors {
+				receipt = e.resume(r, override)
+				r.Outcome, r.Reported = receipt.Outcome, r.Reported && r.Outcome == receipt.Outcome
+			}
 			e.settleUp(l, r, l.table == nil || !l.table.ByName(), &receipt)
 			receipts = append(receipts, receipt)
 		}

@@ -28,7 +28,7 @@ func (e *Engine) viewers(name string) (job.Users, error) {
 }
 
 // List returns the jobs on this machine, oldest first.
-func (e *Engine) List(request ListRequest) (jobs []job.Job, err error) {
+func (e *Engine) List(request ListRequest) ([]job.Job, error) {
 	users, err := e.viewers(request.User)
 	if err != nil {
 		return nil, err
@@ -41,16 +41,43 @@ func (e *Engine) List(request ListRequest) (jobs []job.Job, err error) {
 		return nil, err
 	}
 	e.warn(errors.Join(slices.Concat(v.errors, v.failures)...))
+	return v.jobsOf(users), nil
+}
+
+// Overview is the jobs and the devices of one moment.
+type Overview struct {
+	Jobs    []job.Job
+	Devices []job.Occupancy
+	// Errors are the drivers that failed.
+	Errors []error
+}
+
+// Overview returns the live jobs. With devices it asks the drivers too; without, never.
+func (e *Engine) Overview(user string, devices bool) (Overview, error) {
+	users, err := e.viewers(user)
+	if err != nil {
+		return Overview{}, err
+	}
+	v, err := e.survey(surveying{devices: devices, noDevices: !devices})
+	if err != nil {
+		return Overview{}, err
+	}
+	return Overview{Jobs: v.jobsOf(users), Devices: v.devices, Errors: v.errors}, nil
+}
+
+func (v *view) jobsOf(users job.Users) (jobs []job.Job) {
 	for _, f := range v.jobs {
 		if users.Covers(f.UID) {
 			jobs = append(jobs, f.Job)
 		}
 	}
-	return jobs, nil
+	return jobs
 }
 
 // Show returns one job, by its name or id.
-func (e *Engine) Show(name, user string) (job.Job, error) {
+func (e *Engine) Show(name, user string) (job.Job, error) { return e.show(name, user, surveying{}) }
+
+func (e *Engine) show(name, user string, what surveying) (job.Job, error) {
 	users, err := e.viewers(user)
 	if err != nil {
 		return job.Job{}, err
@@ -58,7 +85,7 @@ func (e *Engine) Show(name, user string) (job.Job, error) {
 	if name == "" {
 		return job.Job{}, Usage(errors.New("the job's name is empty"))
 	}
-	v, err := e.survey(surveying{})
+	v, err := e.survey(what)
 	if err != nil {
 		return job.Job{}, err
 	}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"fmt"
+	"os"
 	"path"
 	"slices"
 
@@ -48,6 +49,9 @@ func (s *stopping) receipt(h *hunt, result stop.Result) job.Receipt {
 func (s *stopping) account(r *job.Receipt, h *hunt, t *stop.Tracked) {
 	entry := job.EntryOf(t.Process, h.id)
 	s.noteHandOff(r, t.Process)
+	if id := t.Marker(); h.run == nil && t.Tag.OfRun() && id.Tag() == t.Tag && id != job.RunID(os.Getenv(job.MarkerVar)) {
+		r.Lower(job.Gone, fmt.Sprintf("a part of the run %s was taken, which may restart it; to end the run: quench cancel %[1]s", id.Name()))
+	}
 	if s.dryRun || t.Gone || !s.table.Alive(t.ID) {
 		r.Stopped = append(r.Stopped, job.Stopped{Entry: entry, Signal: t.Signal, Evidence: t.Evidence})
 		return

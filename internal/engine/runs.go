@@ -202,6 +202,7 @@ func (e *Engine) storeOf(uid int, root string) *records.Store {
 		}
 		store = records.For(user, root, e.place.Host)
 	}
+	store.Probe = e.runner.Prober(root)
 	e.stores.Store(key, store)
 	return store
 }

@@ -35,6 +35,8 @@ type target struct {
 	// before that authority was told or asked.
 	lane  *lane
 	known []job.Member
+	// adopted, if set, is the tag to give them.
+	adopted job.Tag
 	// renew, if set, asks whether the job has still ended.
 	renew func() (bool, error)
 	// after, if set, follows the verification.
@@ -103,7 +105,7 @@ func (e *Engine) stopAll(targets []target, steering job.Steering, dryRun bool) [
 		for _, m := range t.known {
 			h.context.Known[m.ID] = m.Evidence
 		}
-		h.last.Members = t.known
+		h.last.Members, h.context.Adopted = t.known, t.adopted
 		if t.run != nil && !dryRun {
 			h.gpu = t.run.GPU
 		}
@@ -264,10 +266,12 @@ func (s *stopping) adopt(h *hunt, m job.Member) {
 		return
 	}
 	if h.context.Adopted == 0 {
-		h.context.Adopted = job.RunID(rand.Text() + "@adopted").Tag().As(job.RoleAdopted)
+		h.context.Adopted = newAdoptedTag()
 	}
 	s.kernel.Adopt(m.ID, h.context.Adopted)
 }
+
+func newAdoptedTag() job.Tag { return job.RunID(rand.Text() + "@adopted").Tag().As(job.RoleAdopted) }
 
 // watchParent notices a parent outside the job that keeps restarting it. A
 // process that a member forked has the adopted tag; a restarted one has not.

@@ -24,17 +24,19 @@ type found struct {
 	subject job.Subject
 	answer  job.Answer
 	// intent is closed when the intent to stop it has been recorded.
-	intent <-chan struct{}
+	intent  <-chan struct{}
+	adopted job.Tag
 }
 
 // surveying says how much a survey takes in.
 type surveying struct {
 	// ended adds the runs that are over.
 	ended bool
-	// devices asks the drivers even if no process holds a device.
-	devices bool
+	// devices asks the drivers even if no process holds a device, and noDevices
+	// does not even if one does.
+	devices, noDevices bool
 	// sweep gives the authorities all the time that they need, and leaves out
-	// the devices, and what the caller is never allowed to stop.
+	// what the caller is never allowed to stop.
 	sweep bool
 	// unjudged knows only runs and ownerless holders. An allocation or a launch
 	// is too wide a job to stop for the sake of one GPU.
@@ -67,7 +69,7 @@ func (e *Engine) survey(what surveying) (*view, error) {
 	}
 	recorded := e.loadRuns(records.Query{Closed: what.ended})
 	snapshot, err := e.scanFor(func() job.Interest {
-		return runsInterest(recorded).Union(e.lanesInterest()).Union(ezpzRule().Interest()).Union(job.Interest{Holders: !what.sweep && e.gpus.Present()})
+		return runsInterest(recorded).Union(e.lanesInterest()).Union(ezpzRule().Interest()).Union(job.Interest{Holders: !what.noDevices && e.gpus.Present()})
 	}, e.lanes)
 	if err != nil {
 		return nil, err

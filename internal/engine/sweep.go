@@ -68,7 +68,7 @@ func (e *Engine) triage(jobs []*found, wait time.Duration, dryRun bool) (t triag
 func (e *Engine) leftover(f *found) judge.Leftover {
 	l := judge.Leftover{Members: f.Members, Answer: f.answer, Settle: f.lane.settle, Record: e.ledger.load(e.blankRecord(f))}
 	// An id may be used again, and what was seen of its last job does not count.
-	if seen := l.Record.EndSeen; seen.IsZero() || f.Started.After(seen) && f.answer.EndedAt.IsZero() && f.lane.table == nil {
+	if seen := l.Record.EndSeen; seen.IsZero() || f.Started.After(seen) && f.answer.EndedAt.IsZero() {
 		if l.Record.EndSeen = time.Now(); l.Settle > 0 {
 			e.ledger.save(l.Record)
 		}
@@ -107,7 +107,7 @@ func (e *Engine) Sweep(request SweepRequest, steering job.Steering) (job.Receipt
 	if err != nil {
 		return job.Receipt{}, err
 	}
-	v, err := e.survey(surveying{sweep: true})
+	v, err := e.survey(surveying{sweep: true, noDevices: true})
 	if err != nil {
 		return job.Receipt{}, err
 	}
@@ -129,7 +129,7 @@ func (e *Engine) Sweep(request SweepRequest, steering job.Steering) (job.Receipt
 	receipt := e.stopFound(t.due, c)
 	if !c.dryRun {
 		for _, l := range e.lanes {
-			receipt.Merge(merged(e.settleOwed(l, v.of(l)), false))
+			receipt.Merge(merged(e.settleOwed(l, v.of(l), c.override), false))
 		}
 		e.prune()
 	}
@@ -189,7 +189,7 @@ func (e *Engine) sweepDeclared(name string, c cancelling) (job.Receipt, error) {
 	}
 	jobs, err := e.jobsOf(l)
 	c.swept = false // there is nobody to ask again
-	return e.stopFound(slices.DeleteFunc(jobs, func(f *found) bool { return f.Owner.ID != id }), c), err
+	return e.stopFound(slices.DeleteFunc(jobs, func(f *found) bool { return f.Owner.ID != id && !strings.HasPrefix(f.Owner.ID, id+".") }), c), err
 }
 
 // stopFound stops jobs of a survey together.
@@ -246,7 +246,7 @@ func (e *Engine) stopFound(jobs []*found, c cancelling) job.Receipt {
 
 func (e *Engine) ownedTarget(f *found, c cancelling) target {
 	t := e.target(f.ID, f.rule, f.users, c.override)
-	t.lane, t.known = f.lane, f.Members
+	t.lane, t.known, t.adopted = f.lane, f.Members, f.adopted
 	if c.swept && f.lane != nil {
 		t.renew = func() (bool, error) {
 			if f.answer.Earlier != nil { // its rule tells the attempts apart

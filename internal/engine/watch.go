@@ -212,14 +212,14 @@ func (w *watch) passLane(ctx context.Context, t *track, snapshot *job.Snapshot, 
 	}
 }
 
-// chores finishes the stops that are owed a hook.
+// chores finishes the stops that were left unfinished.
 func (w *watch) chores(t *track, live []*found, recovered bool) {
-	if w.DryRun || !t.lane.hasHooks() || !recovered && time.Now().Before(t.nextChores) {
+	if w.DryRun || !recovered && time.Now().Before(t.nextChores) {
 		return
 	}
-	t.nextChores = time.Now().Add(min(choresEvery, 3*w.Interval))
+	t.nextChores = time.Now().Add(min(choresEvery, 5*w.Interval))
 	w.work.Go(func() {
-		for _, r := range w.settleOwed(t.lane, live) {
+		for _, r := range w.settleOwed(t.lane, live, w.Override) {
 			if len(r.Errors) > 0 && r.Jobs[0].Teardown == nil {
 				w.warn(errors.New(r.Errors[0]))
 			} else {

@@ -24,7 +24,7 @@ func (e *Engine) Why(name, user string) ([]job.Diagnosis, error) {
 			return nil, NotFoundError{name, "no process has that PID, so it is gone"}
 		}
 	}
-	j, err := e.Show(name, user)
+	j, err := e.show(name, user, surveying{noDevices: true})
 	var pids []int
 	for _, m := range j.Members {
 		pids = append(pids, m.PID)

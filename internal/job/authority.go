@@ -110,6 +110,10 @@ type StopRecord struct {
 	// Owed means that a stop has begun, and it or its hooks are not finished.
 	Owed     bool          `json:"owed,omitempty"`
 	Teardown TeardownState `json:"teardown,omitempty"`
+	// Members are those that an unfinished stop had found, and Adopted the tag
+	// that it gave them. Without their parent, nothing else may tie them to the job.
+	Members []ID `json:"members,omitempty"`
+	Adopted Tag  `json:"adopted_tag,omitempty"`
 	// Reported means that the on-stopped statement has run.
 	Reported bool `json:"reported,omitempty"`
 }

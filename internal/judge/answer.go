@@ -38,7 +38,7 @@ type Leftover struct {
 func Due(l Leftover) (at time.Time, reason string) {
 	if verified := l.Record.VerifiedAt; verified != 0 && l.Suspect != nil &&
 		!slices.ContainsFunc(l.Members, func(m job.Member) bool { return m.Start < verified || l.Suspect(m.Process) }) {
-		return time.Time{}, "started after its job was stopped, and neither holds a GPU nor matches --program"
+		return time.Time{}, "started after its job was stopped, and neither holds a GPU nor matches --program; `cancel` of its id stops it"
 	}
 	// The scheduler's clock may be ahead, but the end was no later than first seen.
 	ended := l.Record.EndSeen

@@ -47,6 +47,8 @@ type Store struct {
 	// as is set when root works in another user's folder.
 	as   *job.Account
 	gate *bounded.Gate
+	// Probe, if set, says whether the folder's mount answers at all.
+	Probe func() error
 }
 
 // DefaultRoot returns the state folder that an environment names, or "".
@@ -90,8 +92,13 @@ func (s *Store) path(id job.RunID, suffix string) string {
 }
 
 // call runs one file operation within the deadline.
-func call[T any](s *Store, f func() (T, error)) (T, error) {
-	value, err := bounded.Call(s.gate, limit, func() (none T, err error) {
+func call[T any](s *Store, f func() (T, error)) (value T, err error) {
+	if s.Probe != nil {
+		if err := s.Probe(); err != nil {
+			return value, fmt.Errorf("state folder %s: %w", s.root, err)
+		}
+	}
+	value, err = bounded.Call(s.gate, limit, func() (none T, err error) {
 		if s.root == "" {
 			return none, errors.New("none is set; set QUENCH_STATE_DIR")
 		}

@@ -178,9 +178,9 @@ func (g GPURow) text(w io.Writer) {
 	}
 }
 
-// uses writes a job's devices and its memory on them. A question mark follows
+// Uses writes a job's devices and its memory on them. A question mark follows
 // a device that is only open.
-func uses(all []job.Use) (devices, memory string) {
+func Uses(all []job.Use) (devices, memory string) {
 	if len(all) == 0 {
 		return "-", "-"
 	}

@@ -131,7 +131,7 @@ func (l JobList) Text(w io.Writer) {
 	}
 	rows := [][]string{{"JOB", "USER", "VERDICT", "WHY", "PROCS", "GPUS", "GPU-MEMORY", "AGE", "COMMAND"}}
 	for _, j := range l.Jobs {
-		devices, memory := uses(j.GPUs)
+		devices, memory := Uses(j.GPUs)
 		rows = append(rows, []string{
 			Escape(j.Handle()), Escape(j.User), j.State(), Cut(j.Why, 40),
 			strconv.Itoa(len(j.PIDs)), devices, memory, Age(time.Since(j.Started)), Cut(j.Command, 60),

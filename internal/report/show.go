@@ -77,7 +77,7 @@ func (d JobDetail) Text(w io.Writer) {
 	fact("user", d.User+" on "+d.Host)
 	fact("started", d.Started.Format(time.DateTime)+", "+Age(time.Since(d.Started))+" ago")
 	fact("command", d.Command)
-	if devices, memory := uses(d.GPUs); len(d.GPUs) > 0 {
+	if devices, memory := Uses(d.GPUs); len(d.GPUs) > 0 {
 		fact("gpus", devices+" ("+memory+")")
 	}
 	fact("folder", d.Dir)

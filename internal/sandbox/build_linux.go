@@ -13,7 +13,7 @@ func Build(race bool) (dir string, err error) {
 		return "", err
 	}
 	for _, pkg := range []string{"/cmd/quench", "/internal/actor"} {
-		build := exec.Command("go", "build", "-buildvcs=false", "-o", dir, module+pkg)
+		build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", dir, module+pkg)
 		build.Env = append(os.Environ(), "CGO_ENABLED=0")
 		if race && pkg == "/cmd/quench" {
 			build = exec.Command("go", "build", "-buildvcs=false", "-race", "-o", dir, module+pkg)

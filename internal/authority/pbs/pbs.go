@@ -185,11 +185,20 @@ func (p *PBS) Resolve(ctx context.Context, id string, here []job.Subject) (r job
 		id = a["id"]
 		r.IDs = []string{id}
 	}
+	// A bare number is the default server's job, which a remark names in full.
+	for word := range strings.FieldsSeq(remark) {
+		if strings.HasPrefix(word, id+".") {
+			id = word
+		}
+	}
 	for _, subject := range here {
 		// 45[] stands for every subjob of the array.
 		array, rest, _ := strings.Cut(subject.Owner.ID, "[")
 		_, server, _ := strings.Cut(rest, "]")
 		if sameJob(subject.Owner.ID, id) || sameJob(array+"[]"+server, id) {
+			if !strings.Contains(id, ".") && strings.Contains(subject.Owner.ID, ".") {
+				return r, fmt.Errorf("%w: qstat does not say whose job %s is; give the server too, as in pbs:%s", job.ErrAmbiguous, id, subject.Owner.ID)
+			}
 			r.IDs = append(r.IDs, subject.Owner.ID)
 		}
 	}

@@ -243,7 +243,9 @@ func (t *Table) explain(ctx context.Context, err error) error {
 	}
 	text := strings.Join(strings.Fields(err.Error()), " ")
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		text = fmt.Sprintf("no answer within %v; it may be locked", t.Timeout)
+		if text = fmt.Sprintf("no answer within --db-timeout %v", t.Timeout); t.db != nil {
+			text += "; the table may be locked"
+		}
 	}
 	if t.db != nil {
 		text = t.db.where + ": " + t.db.redact(text)

@@ -146,7 +146,7 @@ func checkID(id string) error {
 }
 
 // Resolve implements job.Scheduler.
-func (s *Slurm) Resolve(ctx context.Context, id string, _ []job.Subject) (r job.Resolution, err error) {
+func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r job.Resolution, err error) {
 	if err := checkID(id); err != nil {
 		return r, err
 	}
@@ -155,6 +155,14 @@ func (s *Slurm) Resolve(ctx context.Context, id string, _ []job.Subject) (r job.
 		r.IDs = append(r.IDs, row.id)
 		if row.nodes != "" {
 			r.Nodes = append(r.Nodes, row.nodes)
+		}
+	}
+	if err == nil {
+		c, clusterErr := s.cluster(ctx)
+		for _, subject := range here {
+			if other := c.covers(subject, true, 0); clusterErr == nil && other != nil && (subject.Owner.ID == id || slices.Contains(r.IDs, subject.Owner.ID)) {
+				return r, fmt.Errorf("%w: of a process here with it, %w; use --pid", job.ErrAmbiguous, other)
+			}
 		}
 	}
 	if err == nil && len(rows) == 0 {

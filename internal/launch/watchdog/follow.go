@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -163,6 +164,10 @@ func (f *follower) visit(path string, fresh bool) {
 	}
 	info, err := os.Stat(path)
 	if err != nil || !info.Mode().IsRegular() && !info.IsDir() {
+		return
+	}
+	// What quench itself writes, such as its warning of a stall, is not the job's.
+	if slices.ContainsFunc(f.w.outputs, func(own os.FileInfo) bool { return os.SameFile(own, info) }) {
 		return
 	}
 	file := f.files[inodeOf(info)]

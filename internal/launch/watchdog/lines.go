@@ -14,6 +14,8 @@ const (
 	// maxSequence ends an escape sequence that was never meant as one.
 	maxSequence = 4 << 10
 
+	maxSpeaker, maxSpeakers = 200, 256
+
 	escape = 0x1b
 	bell   = 0x07
 )
@@ -66,6 +68,9 @@ type lines struct {
 	clean, partial  []byte
 	// value is what the progress pattern captured last.
 	value *string
+	// bySpeaker holds the same for each text that has come before a match, such
+	// as "rank 1: ". Ranks frozen one step apart would otherwise seem to move.
+	bySpeaker map[string]string
 	// still means that nothing has been written since the last settle.
 	still bool
 }
@@ -152,14 +157,23 @@ func (l *lines) searchProgress(line []byte) {
 	if l.progress == nil {
 		return
 	}
+	at := l.progress.FindIndex(line)
+	if at == nil {
+		return
+	}
 	groups := l.progress.FindSubmatch(line)
 	if len(groups) > 1 {
 		groups = groups[1:]
 	}
-	if value := string(bytes.Join(groups, []byte{0})); groups != nil && (l.value == nil || *l.value != value) {
-		l.value = &value
+	value, speaker := string(bytes.Join(groups, []byte{0})), string(line[:min(at[0], maxSpeaker)])
+	before, known := l.bySpeaker[speaker]
+	if known && before != value || !known && (l.value == nil || *l.value != value) {
 		l.progressed()
 	}
+	if l.bySpeaker == nil || len(l.bySpeaker) > maxSpeakers {
+		l.bySpeaker = map[string]string{}
+	}
+	l.value, l.bySpeaker[speaker] = &value, value
 }
 
 // settle counts a line that has stayed unfinished, as a progress bar's does.

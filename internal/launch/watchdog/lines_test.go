@@ -64,3 +64,11 @@ func TestOnlyAChangedValueIsProgress(t *testing.T) {
 		}
 	})
 }
+
+func TestRanksFrozenAtDifferentStepsMakeNoProgress(t *testing.T) {
+	got := 0
+	l := &lines{patterns: newPatterns(nil, regexp.MustCompile(`step (\d+)`)), progressed: func() { got++ }}
+	if l.write([]byte(strings.Repeat("rank0 step 5\nrank1 step 4\n", 9))); got != 2 {
+		t.Errorf("got %d signs of progress", got)
+	}
+}

@@ -44,7 +44,10 @@ func (w *Watchdog) interpose(stdout, stderr *os.File) (streams [2]*os.File, err 
 	// After 2>&1, two channels would lose the order between the streams.
 	a, aErr := stdout.Stat()
 	b, bErr := stderr.Stat()
-	if aErr == nil && bErr == nil && os.SameFile(a, b) {
+	if aErr == nil && bErr == nil {
+		w.outputs = []os.FileInfo{a, b}
+	}
+	if w.outputs != nil && os.SameFile(a, b) {
 		out.lines = w.newLines("output")
 		return [2]*os.File{out.theirs, out.theirs}, nil
 	}

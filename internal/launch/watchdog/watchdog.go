@@ -51,6 +51,8 @@ type Watchdog struct {
 	// progress counts the signs of progress.
 	progress atomic.Uint64
 	pumps    []*pump
+	// outputs are where quench's own streams go.
+	outputs  []os.FileInfo
 	follower *follower
 	done     chan struct{}
 

@@ -1,0 +1,95 @@
+// Command bench measures quench beside its peers, interleaved, in private
+// namespaces, and prints the tables of docs/performance.md.
+//
+//	go run ./bench [SECTION...]
+//	go run ./bench soak [CYCLES]
+package main
+
+import (
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"slices"
+
+	"github.com/quench-run/quench/internal/sandbox"
+)
+
+const sectionVar = "BENCH_SECTION"
+
+// section is what runs in one sandbox.
+type section struct {
+	name string
+	run  func()
+	// needs are programs; root is for servers and mounts.
+	needs   []string
+	root    bool
+	devices []string
+}
+
+func sections() []section {
+	return []section{
+		{name: "stop", run: stopping},
+		{name: "scan", run: scanning, needs: []string{"pgrep", "ps"}},
+		{name: "holders", run: holders, needs: []string{"fuser"}, devices: []string{"nvidia0"}},
+		{name: "output", run: output},
+		{name: "rest", run: atRest},
+		{name: "schedulers", run: schedulers},
+		{name: "database", run: database, needs: []string{sandbox.PostgresBin() + "/postgres"}},
+		{name: "nodes", run: nodes, needs: []string{"/usr/sbin/sshd", "pdsh"}, root: true},
+		{name: "escapes", run: escapes, needs: []string{"tini", "dumb-init"}},
+		{name: "soak", run: soak},
+	}
+}
+
+func main() {
+	log.SetFlags(0)
+	sandbox.Enter()
+	all := sections()
+	if i := slices.IndexFunc(all, func(s section) bool { return s.name == os.Getenv(sectionVar) }); i >= 0 {
+		all[i].run()
+		return
+	}
+	if !runAll(all, os.Args[1:]) {
+		os.Exit(1)
+	}
+}
+
+func runAll(all []section, chosen []string) (ok bool) {
+	all = slices.DeleteFunc(all, func(s section) bool { return !slices.Contains(chosen, s.name) && (len(chosen) > 0 || s.name == "soak") })
+	if len(all) == 0 {
+		log.Fatalf("no section %q", chosen)
+	}
+	bin, err := sandbox.Build(false)
+	must(err)
+	defer os.RemoveAll(bin)
+	if all[0].name != "soak" {
+		fmt.Println("| Work | quench | Beside | Result | Mark |\n|---|---|---|---|---|")
+	}
+	ok = true
+	for _, s := range all {
+		if slices.ContainsFunc(s.needs, missing) || s.root && os.Geteuid() != 0 {
+			log.Printf("skipped %s: it needs %v (root: %v)", s.name, s.needs, s.root)
+		} else if err := s.enter(bin); err != nil {
+			log.Printf("%s: %v", s.name, err)
+			ok = false
+		}
+	}
+	return ok
+}
+
+func missing(program string) bool {
+	_, err := exec.LookPath(program)
+	return err != nil
+}
+
+func (s section) enter(bin string) error {
+	dir, err := os.MkdirTemp("", "quench-bench-")
+	must(err)
+	defer os.RemoveAll(dir)
+	must(os.Chmod(dir, 0o777))
+	cmd := exec.Command(os.Args[0], os.Args[1:]...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, os.Stdout, os.Stderr
+	cmd.Env = []string{sectionVar + "=" + s.name, "HOME=" + dir, "TMPDIR=" + dir, "QUENCH_STATE_DIR=" + dir + "/state", "PATH=" + dir + ":" + bin + ":/usr/sbin:/usr/bin:/sbin:/bin"}
+	return sandbox.Run(sandbox.Options{Devices: s.devices}, cmd)
+}

@@ -1,0 +1,148 @@
+package main
+
+import (
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+)
+
+func must(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func command(dir string, args ...string) *exec.Cmd {
+	must(os.MkdirAll(dir, 0o777))
+	cmd := exec.Command(args[0], args[1:]...)
+	cmd.Dir, cmd.SysProcAttr = dir, &syscall.SysProcAttr{Setsid: true}
+	return cmd
+}
+
+func start(dir string, args ...string) *exec.Cmd {
+	cmd := command(dir, args...)
+	must(cmd.Start())
+	return cmd
+}
+
+// timed runs a command, which must succeed, and returns how long it took.
+func timed(args ...string) time.Duration {
+	cmd, began := command(".", args...), time.Now()
+	if err := cmd.Run(); err != nil {
+		log.Fatalf("%q: %v", args, err)
+	}
+	return time.Since(began)
+}
+
+func timing(args ...string) func() time.Duration {
+	return func() time.Duration { return timed(args...) }
+}
+
+func outputOf(args ...string) string {
+	out, err := command(".", args...).Output()
+	must(err)
+	return string(out)
+}
+
+func until(done func() bool) {
+	for deadline := time.Now().Add(2 * time.Minute); !done(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			log.Fatal("gave up waiting")
+		}
+	}
+}
+
+// await takes the file with which an actor announces itself, and returns its PID.
+func await(path string) (pid int) {
+	until(func() bool {
+		text, _ := os.ReadFile(path)
+		pid, _ = strconv.Atoi(string(text))
+		return pid > 0
+	})
+	must(os.Remove(path))
+	return pid
+}
+
+// crowd starts n sleeping processes under one parent, after prefix.
+func crowd(dir string, n int, prefix ...string) *exec.Cmd {
+	cmd := start(dir, append(prefix, "actor", "crowd", strconv.Itoa(n), "sleep", "100000")...)
+	await(dir + "/ready")
+	time.Sleep(20*time.Millisecond + time.Duration(n)*100*time.Microsecond) // the last are still starting
+	return cmd
+}
+
+// locked reports whether any actor of a folder is alive.
+func locked(dir string) bool {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	lock, err := os.Open(filepath.Join(dir, "lock"))
+	if err != nil {
+		return false
+	}
+	defer lock.Close()
+	return syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil
+}
+
+// medians runs each measurement in turn, again and again.
+func medians(rounds int, each ...func() time.Duration) []time.Duration {
+	samples := make([][]time.Duration, len(each))
+	for range rounds {
+		for i, measure := range each {
+			samples[i] = append(samples[i], measure())
+		}
+	}
+	all := make([]time.Duration, len(each))
+	for i := range each {
+		slices.Sort(samples[i])
+		all[i] = samples[i][rounds/2]
+	}
+	return all
+}
+
+func ms(d time.Duration) string { return fmt.Sprintf("%.1f ms", d.Seconds()*1000) }
+
+// row prints one result against its mark, which is an upper bound.
+func row(work, ours, beside string, result, mark float64, unit string) {
+	missed := ""
+	if result > mark {
+		missed = " **missed**"
+	}
+	fmt.Printf("| %s | %s | %s | %.3g%s | %g%s%s |\n", work, ours, beside, result, unit, mark, unit, missed)
+}
+
+func ratio(work string, ours time.Duration, peer string, theirs time.Duration, mark float64) {
+	row(work, ms(ours), peer+": "+ms(theirs), float64(ours)/float64(theirs), mark, "×")
+}
+
+func race(work, peer string, mark float64, rounds int, ours, theirs func() time.Duration) {
+	times := medians(rounds, ours, theirs)
+	ratio(work, times[0], peer, times[1], mark)
+}
+
+// total adds up the number after key in the files that match a glob.
+func total(glob, key string) (sum float64) {
+	paths, _ := filepath.Glob(glob)
+	for _, path := range paths {
+		text, _ := os.ReadFile(path)
+		if _, rest, ok := strings.Cut("\n"+string(text), "\n"+key); ok {
+			n, _ := strconv.ParseFloat(strings.Fields(rest + " 0")[0], 64)
+			sum += n
+		}
+	}
+	return sum
+}
+
+func cpuSeconds(pid int) float64 {
+	return total(fmt.Sprintf("/proc/%d/task/*/schedstat", pid), "") / 1e9
+}
+
+func privateMiB(pid int) float64 {
+	return total(fmt.Sprintf("/proc/%d/smaps_rollup", pid), "Anonymous:") / 1024
+}

@@ -1,0 +1,97 @@
+//go:build linux
+
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+// screen is an 80x24 terminal emulator with quench top in it.
+type screen struct{ *box }
+
+func (b *box) top(env ...string) screen {
+	b.with(append(env, "SHELL=/bin/sh")...).run("tmux", "-S", "sock", "-f", "/dev/null", "new", "-d", "-x", "80", "-y", "24", "quench top; touch quit").exits(0)
+	return screen{b}
+}
+
+func (s screen) text(flags ...string) string {
+	return s.run(append([]string{"tmux", "-S", "sock", "capture-pane", "-p"}, flags...)...).out
+}
+
+func (s screen) shows(text string) {
+	s.Helper()
+	s.until(text+" on the screen", func() bool { return strings.Contains(s.text(), text) })
+}
+
+func (s screen) press(keys ...string) {
+	s.run(append([]string{"tmux", "-S", "sock", "send-keys"}, keys...)...).exits(0)
+}
+
+func TestTop(t *testing.T) {
+	need(t, "tmux")
+	asUser(t, func(b *box) {
+		b.smi("")
+		for _, name := range []string{"train", "old", "eval"} {
+			b.in(name).supervise(name, "actor", "hold", "open", "nvidia0")
+			b.in(name).pid("ready")
+		}
+		b.killKeepers("old")
+		b.smi(fmt.Sprintf(`lives old && used0=20480 apps='GPU-aaaa, %d, 20480\n'`, b.in("old").pid("ready")))
+		s := b.top()
+		s.shows("GPU 0  ██████████░░░░░░░░░░ 20.0 GiB of 40.0 GiB")
+		s.shows("[tag,marker]")
+		text := s.text()
+		equal(b, "leftovers come first", strings.Index(text, "> old") < strings.Index(text, "owner: run") && strings.Contains(text, "LEFTOVERS\n> old"), true)
+		equal(b, "has colour", strings.Contains(s.text("-e"), "\x1b[31m"), true)
+
+		s.press("w")
+		s.shows("none: nothing in the kernel")
+		s.press("q", "Space", "/", "e", "v", "Enter")
+		s.shows("1 job(s)")
+		s.press("Space", "c")
+		s.shows("2 jobs: 2 processes would be stopped")
+		s.press("n")
+		s.shows("filter: ev")
+		b.in("eval").wantAlive()
+		s.press("c")
+		s.shows("would be stopped")
+		s.press("y")
+		s.shows("gone: 2 jobs")
+		b.in("eval").wantGone()
+		b.in("old").wantGone()
+		b.in("train").wantAlive()
+		s.press("q", "q")
+		b.until("top to quit", func() bool { return b.exists("quit") })
+		b.quench("cancel", "train").exits(0)
+		b.quench("top").exits(2).says("terminal")
+	}, twoGPUs()...)
+}
+
+func TestTopWithAHungDriverAndNoColour(t *testing.T) {
+	need(t, "tmux")
+	asUser(t, func(b *box) {
+		b.smi("exec sleep 1000")
+		s := b.top("NO_COLOR=1", "QUENCH_DRIVER_TIMEOUT=1h")
+		s.shows("no jobs")
+		b.supervise("late", "actor", "count", "got")
+		s.shows("> late")
+		equal(b, "has styles", strings.Contains(s.text("-e"), "\x1b["), false)
+		s.press("q")
+		b.until("top to quit", func() bool { return b.exists("quit") })
+		b.quench("cancel", "late").exits(0)
+	}, twoGPUs()...)
+}
+
+func TestHelpOpensWithAnExampleAndNamesComplete(t *testing.T) {
+	asUser(t, func(b *box) {
+		for _, command := range strings.Fields("-h run cancel kill ls show gpu top sweep watch why doctor recover") {
+			equal(b, command, strings.HasPrefix(b.quench(command, "--help").exits(0).out, "Example:\n  "), true)
+		}
+		b.quench("cancle").exits(2).says("cancel")
+		b.supervise("train", "actor", "count", "got")
+		b.until("the name to complete", func() bool { return strings.HasPrefix(b.quench("__complete", "cancel", "tr").out, "train\n") })
+		b.quench("cancel", "train").exits(0)
+	})
+}

@@ -1,0 +1,35 @@
+package cli
+
+import (
+	"errors"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quench-run/quench/internal/engine"
+	"github.com/quench-run/quench/internal/top"
+)
+
+func (a *app) topCommand() *cobra.Command {
+	var user string
+	cmd := &cobra.Command{
+		Use:     "top",
+		Short:   "Watch GPUs and jobs live, and cancel from there",
+		Example: "  quench top",
+		Long:    "Keys: j/k move, space marks, c shows the plan of a cancel and y carries it out,\nw asks why, / filters, q quits. It honours NO_COLOR.",
+		Args:    cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			if terminalWidth(os.Stdout) == 0 {
+				return engine.Usage(errors.New("top needs a terminal; for a script, use `quench ls` or `quench gpu`"))
+			}
+			e, err := a.open()
+			if err != nil {
+				return err
+			}
+			return top.Run(e, user, os.Getenv("NO_COLOR") == "")
+		},
+	}
+	cmd.Flags().StringVar(&user, "user", "", "show the jobs of this `user`, or of \"all\" (default: mine; for root, all)")
+	a.addAuthorities(cmd.Flags())
+	return cmd
+}

@@ -1,0 +1,236 @@
+// Package top is the live view of GPUs and jobs.
+package top
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	tea "charm.land/bubbletea/v2"
+
+	"github.com/quench-run/quench/internal/engine"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/report"
+)
+
+const refreshEvery = 1500 * time.Millisecond
+
+// Run shows the view until the user quits.
+func Run(e *engine.Engine, user string, colour bool) error {
+	program := tea.NewProgram(&model{engine: e, user: user, colour: colour, marked: map[string]bool{}, status: "asking the GPU drivers..."})
+	e.Warn = func(err error) { go program.Send(warning{err}) }
+	_, err := program.Run()
+	if errors.Is(err, tea.ErrInterrupted) {
+		return nil
+	}
+	return err
+}
+
+// The messages. All work that can wait runs outside Update, and ends in one of these.
+type (
+	// The jobs are refreshed apart from the devices, so that a hung driver
+	// freezes only its own figures.
+	refreshed struct {
+		engine.Overview
+		devices bool
+		err     error
+	}
+	warning struct{ error }
+	// page is text that covers the list. With ids, it asks whether to cancel them.
+	page struct {
+		title string
+		lines []string
+		ids   []string
+	}
+)
+
+type model struct {
+	engine        *engine.Engine
+	user          string
+	colour        bool
+	width, height int
+
+	quick, full engine.Overview
+	status      string
+	// selected is a job's id, so that the cursor stays on it when rows move.
+	selected  string
+	marked    map[string]bool
+	filter    string
+	filtering bool
+	page      *page
+	scroll    int
+}
+
+func (m *model) refresh(devices bool, after time.Duration) tea.Cmd {
+	return tea.Tick(after, func(time.Time) tea.Msg {
+		overview, err := m.engine.Overview(m.user, devices)
+		return refreshed{overview, devices, err}
+	})
+}
+
+// Init implements tea.Model.
+func (m *model) Init() tea.Cmd { return tea.Batch(m.refresh(false, 0), m.refresh(true, 0)) }
+
+// jobs returns the rows in order: by owner, with the leftovers first.
+func (m *model) jobs() []job.Job {
+	jobs := slices.Clone(m.quick.Jobs)
+	for _, known := range m.full.Jobs {
+		if i := slices.IndexFunc(jobs, func(j job.Job) bool { return j.ID == known.ID }); i >= 0 {
+			jobs[i].GPUs = known.GPUs
+		} else if known.Owner.Kind == job.KindNobody {
+			jobs = append(jobs, known)
+		}
+	}
+	jobs = slices.DeleteFunc(jobs, func(j job.Job) bool {
+		return !strings.Contains(strings.ToLower(j.ID+" "+j.User+" "+j.Command), strings.ToLower(m.filter))
+	})
+	slices.SortStableFunc(jobs, func(a, b job.Job) int { return cmp.Compare(group(a), group(b)) })
+	return jobs
+}
+
+// group is a job's heading. Capitals sort first.
+func group(j job.Job) string {
+	if j.Leftover() {
+		return "LEFTOVERS"
+	}
+	return "owner: " + string(j.Owner.Kind)
+}
+
+func (m *model) cursor(jobs []job.Job) int {
+	return max(slices.IndexFunc(jobs, func(j job.Job) bool { return j.ID == m.selected }), 0)
+}
+
+// Update implements tea.Model.
+func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
+	switch msg := msg.(type) {
+	case tea.WindowSizeMsg:
+		m.width, m.height = msg.Width, msg.Height
+	case warning:
+		m.status = msg.Error()
+	case page:
+		m.page, m.scroll = &msg, 0
+	case refreshed:
+		if msg.devices {
+			m.full, m.status = msg.Overview, ""
+		} else {
+			m.quick = msg.Overview
+		}
+		if err := cmp.Or(append(msg.Errors, msg.err)...); err != nil {
+			m.status = err.Error()
+		}
+		return m, m.refresh(msg.devices, refreshEvery)
+	case tea.KeyPressMsg:
+		switch {
+		case msg.String() == "ctrl+c":
+			return m, tea.Quit
+		case m.page != nil:
+			return m, m.pageKey(msg.String())
+		case m.filtering:
+			m.filterKey(msg)
+		default:
+			return m, m.listKey(msg.String())
+		}
+	}
+	return m, nil
+}
+
+func (m *model) filterKey(key tea.KeyPressMsg) {
+	switch runes := []rune(m.filter); key.String() {
+	case "enter":
+		m.filtering = false
+	case "esc":
+		m.filtering, m.filter = false, ""
+	case "backspace":
+		m.filter = string(runes[:max(len(runes)-1, 0)])
+	default:
+		m.filter += key.Text
+	}
+}
+
+func (m *model) listKey(key string) tea.Cmd {
+	jobs := m.jobs()
+	switch key {
+	case "q":
+		return tea.Quit
+	case "/":
+		m.filtering = true
+	case "esc":
+		m.filter = ""
+		clear(m.marked)
+	}
+	if len(jobs) == 0 {
+		return nil
+	}
+	at := m.cursor(jobs)
+	id := jobs[at].ID
+	switch key {
+	case "up", "k":
+		at--
+	case "down", "j":
+		at++
+	case "space":
+		if m.marked[id] = !m.marked[id]; !m.marked[id] {
+			delete(m.marked, id)
+		}
+	case "c":
+		ids := slices.Sorted(maps.Keys(m.marked))
+		if len(ids) == 0 {
+			ids = []string{id}
+		}
+		return m.cancel(ids, true)
+	case "w":
+		return m.work("why "+id, nil, func(text *bytes.Buffer) error {
+			diagnoses, err := m.engine.Why(id, m.user)
+			report.Diagnoses{Processes: diagnoses}.Text(text)
+			return err
+		})
+	}
+	m.selected = jobs[min(max(at, 0), len(jobs)-1)].ID
+	return nil
+}
+
+func (m *model) pageKey(key string) tea.Cmd {
+	switch {
+	case key == "up" || key == "k":
+		m.scroll = max(m.scroll-1, 0)
+	case key == "down" || key == "j":
+		m.scroll++
+	case key == "y" && m.page.ids != nil:
+		clear(m.marked)
+		return m.cancel(m.page.ids, false)
+	default:
+		m.page = nil
+	}
+	return nil
+}
+
+func (m *model) cancel(ids []string, dryRun bool) tea.Cmd {
+	title, ask := "cancel "+strings.Join(ids, " "), []string(nil)
+	if dryRun {
+		title, ask = "plan: "+title, ids
+	}
+	return m.work(title, ask, func(text *bytes.Buffer) error {
+		receipt, err := m.engine.Cancel(engine.Request{Selection: engine.Selection{Jobs: ids, User: m.user}, DryRun: dryRun}, job.Steering{})
+		if len(receipt.Jobs) > 0 {
+			report.Receipt(text, receipt)
+		}
+		return err
+	})
+}
+
+// work shows a page that says it is working, and then one with the result.
+func (m *model) work(title string, ask []string, write func(*bytes.Buffer) error) tea.Cmd {
+	m.page = &page{title: title, lines: []string{"working..."}}
+	return func() tea.Msg {
+		var text bytes.Buffer
+		if err := write(&text); err != nil {
+			text.WriteString(report.Escape(err.Error()))
+			ask = nil
+		}
+		return page{title: title, lines: strings.Split(strings.TrimRight(text.String(), "\n"), "\n"), ids: ask}
+	}
+}

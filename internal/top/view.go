@@ -1,0 +1,126 @@
+package top
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	tea "charm.land/bubbletea/v2"
+	"github.com/charmbracelet/x/ansi"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/report"
+)
+
+// Styles are SGR parameters. Nothing is said by style alone.
+const (
+	plain   = ""
+	bold    = "1"
+	faint   = "2"
+	reverse = "7"
+	red     = "1;31"
+	green   = "32"
+
+	barWidth = 20
+)
+
+type line struct{ style, text string }
+
+// View implements tea.Model.
+func (m *model) View() tea.View {
+	body, keys := m.list(), "j/k move  space mark  c cancel  w why  / filter  q quit"
+	switch {
+	case m.page != nil && m.page.ids != nil:
+		body, keys = m.pageLines(), "y stop them  j/k scroll  any other key: back"
+	case m.page != nil:
+		body, keys = m.pageLines(), "j/k scroll  any other key: back"
+	case m.filtering || m.filter != "":
+		keys = "filter: " + report.Escape(m.filter) + "   (enter keeps it, esc clears it)"
+	}
+	room := max(m.height-2, 0)
+	body = append(body, make([]line, room)...)[:room]
+	var screen []string
+	for _, l := range append(body, line{red, report.Escape(m.status)}, line{faint, keys}) {
+		text := ansi.Truncate(l.text, m.width, "…")
+		if m.colour && l.style != plain && text != "" {
+			text = "\x1b[" + l.style + "m" + text + "\x1b[m"
+		}
+		screen = append(screen, text)
+	}
+	view := tea.NewView(strings.Join(screen, "\n"))
+	view.AltScreen = true
+	return view
+}
+
+func (m *model) pageLines() []line {
+	var wrapped []line
+	for _, text := range m.page.lines {
+		for part := range strings.SplitSeq(ansi.Wrap(text, max(m.width, 1), ""), "\n") {
+			wrapped = append(wrapped, line{plain, part})
+		}
+	}
+	return append([]line{{bold, report.Escape(m.page.title)}}, wrapped[min(m.scroll, len(wrapped)-1):]...)
+}
+
+func (m *model) list() []line {
+	jobs := m.jobs()
+	lines := slices.Concat([]line{{bold, fmt.Sprintf("quench top on %s: %d job(s)", report.Escape(m.engine.Host()), len(jobs))}}, m.bars(), []line{{}})
+	if len(jobs) == 0 {
+		return append(lines, line{plain, "no jobs"})
+	}
+	at := m.cursor(jobs)
+	rows, cursorRow := []line{}, 0
+	for i, j := range jobs {
+		if i == 0 || group(j) != group(jobs[i-1]) {
+			rows = append(rows, line{bold, group(j)})
+		}
+		if rows = append(rows, m.row(j, i == at)); i == at {
+			cursorRow = len(rows) - 1
+		}
+	}
+	// The list gets what it needs of three fifths of the room, and the tree the rest.
+	shown := min(len(rows), max((m.height-2-len(lines))*3/5, 1))
+	first := min(max(cursorRow-shown/2, 0), len(rows)-shown)
+	lines = append(append(lines, rows[first:first+shown]...), line{}, line{bold, report.Escape(jobs[at].ID + ": " + jobs[at].Why)})
+	for _, p := range report.Detail(jobs[at]).Tree(m.width)[1:] {
+		lines = append(lines, line{plain, fmt.Sprintf("%7s %s %-28s %s", p[0], p[1], "["+strings.ReplaceAll(p[2], " ", "")+"]", p[4])})
+	}
+	return lines
+}
+
+func (m *model) bars() (lines []line) {
+	most := max(m.height/3, 1)
+	for i, g := range report.GPUs("", m.full.Devices, nil).GPUs {
+		if i == most-1 && len(m.full.Devices) > most {
+			return append(lines, line{faint, fmt.Sprintf("and %d more GPUs; see quench gpu", len(m.full.Devices)-i)})
+		}
+		bar, style := strings.Repeat("?", barWidth), green
+		if g.Used != nil && g.Total != nil && *g.Total > 0 {
+			full := int(min((*g.Used*barWidth+*g.Total/2) / *g.Total, barWidth))
+			bar = strings.Repeat("█", full) + strings.Repeat("░", barWidth-full)
+		}
+		if g.Problem != "" || slices.ContainsFunc(g.Holders, func(h report.HolderRow) bool { return h.Leftover && h.Proven }) {
+			style = red
+		}
+		lines = append(lines, line{style, fmt.Sprintf("GPU %-2d %s %-21s %s", g.Index, bar, g.Memory(), report.Escape(cmp.Or(g.Problem, g.Name)))})
+	}
+	return lines
+}
+
+func (m *model) row(j job.Job, selected bool) line {
+	r, cursor, mark, style := report.Row(j), " ", " ", plain
+	if r.Leftover {
+		style = red
+	}
+	if selected {
+		cursor, style = ">", reverse
+	}
+	if m.marked[j.ID] {
+		mark = "*"
+	}
+	devices, memory := report.Uses(r.GPUs)
+	return line{style, fmt.Sprintf("%s%s%-16s %-8s %-8s %3dp %-4s %9s %6s %s", cursor, mark, report.Cut(r.Handle(), 16), report.Cut(r.User, 8),
+		r.State(), len(r.PIDs), report.Cut(devices, 4), memory, report.Age(time.Since(r.Started)), report.Cut(r.Command, m.width))}
+}
