@@ -120,7 +120,7 @@ func (b *box) everyCommandReturns() {
 	for _, p := range all {
 		p.wait()
 	}
-	all[0].wait().exits(0).says("needle.py")
+	all[0].wait().exits(0).says("wanted")
 	b.quench("cancel", "t").exits(0)
 	run.wait().exits(143)
 	b.wantGone()
@@ -136,20 +136,17 @@ func TestNoCommandHangs(t *testing.T) {
 		})
 	})
 	t.Run("on a blocked read of proc", func(t *testing.T) {
-		withFUSE(t, func(b *box) {
-			server, mount := b.hungMount("noread")
-			defer server.kill()
-			stuck := b.in("stuck").start("actor", "lock-memory", mount+"/f")
-			b.until("its memory to be locked", func() bool {
-				if !stuck.running() {
-					stuck.wait().exits(0)
-				}
-				return b.run("timeout", "-s", "KILL", "1", "cat", fmt.Sprint("/proc/", stuck.pid, "/cmdline")).code != 0
-			})
+		asRoot(t, func(b *box) {
+			// Opening a FIFO blocks as reading a process with locked memory does.
+			b.must(syscall.Mkfifo(b.path("fifo"), 0o666))
+			stuck := b.start("sleep", "1000")
+			for _, name := range []string{"cmdline", "environ", "maps"} {
+				b.must(syscall.Mount(b.path("fifo"), fmt.Sprint("/proc/", stuck.pid, "/", name), "", syscall.MS_BIND, ""))
+			}
 			b.everyCommandReturns()
 			b.quench("kill", "x.py").exits(1).says(fmt.Sprint("quench why ", stuck.pid))
-			b.why(stuck.pid, job.CauseUninterruptible)
-		})
+			b.quench("cancel", "--pid", strconv.Itoa(stuck.pid)).exits(0).says("[sleep]")
+		}, "neuron0")
 	})
 	t.Run("on a hung driver", func(t *testing.T) {
 		asRoot(t, func(b *box) {

@@ -50,8 +50,6 @@ func main() {
 		peak(args)
 	case "fuse":
 		serveFUSE(args[0], args[1])
-	case "lock-memory":
-		lockMemory(args[0])
 	case "old-kernel":
 		oldKernel(args)
 	default:

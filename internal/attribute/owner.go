@@ -2,7 +2,6 @@ package attribute
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -26,8 +25,8 @@ func (r *OwnerRule) Interest() job.Interest { return r.Want }
 func (r *OwnerRule) Test(p *job.Process) Finding {
 	found, recognised := r.Found[p.PID]
 	switch {
-	case found.Key != r.Key && (slices.Equal(found.Evidence, []job.Evidence{job.ByGID}) || slices.Equal(found.Evidence, []job.Evidence{job.ByAccount})):
-		return Finding{} // too weak to take a known member away when the rest of its job has died
+	case found.Key != r.Key && found.Nameless:
+		return Finding{}
 	case recognised && found.Key != r.Key:
 		return Finding{Standing: Foreign}
 	case recognised && r.Stays != nil && r.Stays(p):

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/attribute"
-	"github.com/quench-run/quench/internal/authority/condor"
 	"github.com/quench-run/quench/internal/authority/ray"
 	"github.com/quench-run/quench/internal/authority/rows"
 	"github.com/quench-run/quench/internal/authority/slurm"
@@ -190,7 +189,7 @@ func (e *Engine) noteNameless(l *lane, r *job.Receipt) {
 	jobs, err := e.jobsOf(l)
 	e.warn(err)
 	for _, f := range jobs {
-		if first := f.Owner.ID[0]; l.scheduler.Kind() == condor.Kind && (first < '0' || first > '9') && r.Outcome != job.Planned {
+		if rule, ok := f.rule.(*attribute.OwnerRule); ok && rule.Found[f.subject.Processes[0].PID].Nameless && r.Outcome != job.Planned {
 			r.Lower(job.Unverified, f.ID+" has lost its id, and may be this job; `quench sweep` judges it")
 		}
 	}

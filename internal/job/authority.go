@@ -19,6 +19,9 @@ type Recognition struct {
 	Key
 	// Evidence is empty for a process that names the job without being it.
 	Evidence []Evidence
+	// Nameless means that the key was made up for want of an id. It may be a
+	// known job whose other processes have died, so it takes no member away.
+	Nameless bool
 }
 
 // Subject is a job that an authority is asked about.

@@ -179,7 +179,7 @@ func (c *Condor) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 			id = "starter-" + strconv.Itoa(s.starter)
 		}
 		found := authority.Recognised(Kind, cmp.Or(id, strings.TrimSpace(strings.TrimPrefix(scope, "0 "))), r.evidence[p.PID]...)
-		found.Scope = scope
+		found.Scope, found.Nameless = scope, s.id == ""
 		return found, true
 	})
 }
