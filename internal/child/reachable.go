@@ -28,8 +28,11 @@ const (
 // such a thread cannot exit. So on a network or FUSE mount, a child goes first.
 func (r *Runner) Prober(dir string) func() error {
 	remote := sync.OnceValue(func() bool {
-		mounts, _ := os.ReadFile("/proc/self/mounts") // without it, there is no probe
-		return onRemoteMount(string(mounts), dir)
+		r.readMounts.Do(func() {
+			mounts, _ := os.ReadFile("/proc/self/mounts") // without it, there is no probe
+			r.mounts = string(mounts)
+		})
+		return onRemoteMount(r.mounts, dir)
 	})
 	var mu sync.Mutex
 	var at time.Time

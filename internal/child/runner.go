@@ -23,6 +23,9 @@ type Runner struct {
 	started chan struct{}
 	// helperOf is the run whose helpers the commands are, if any.
 	helperOf job.RunID
+	// mounts is /proc/self/mounts, read once.
+	mounts     string
+	readMounts sync.Once
 }
 
 // Spec describes a process to start.

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -24,23 +25,32 @@ func (r *Runner) ReapAll() {
 			if err := unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOWAIT, nil); errors.Is(err, unix.ECHILD) {
 				<-r.started
 			}
-			for r.reapOne() {
+			orphans := 0
+			for pid, ours := r.reapOne(); pid > 0; pid, ours = r.reapOne() {
+				if !ours {
+					orphans++
+				}
+			}
+			// Each wait walks the list of all children, so a crowd is reaped in batches.
+			if orphans > 0 {
+				time.Sleep(time.Millisecond)
 			}
 		}
 	}()
 }
 
-func (r *Runner) reapOne() bool {
+func (r *Runner) reapOne() (pid int, ours bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var status syscall.WaitStatus
-	pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
-	if p := r.waiting[pid]; p != nil {
+	pid, _ = syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+	p, ours := r.waiting[pid]
+	if ours {
 		delete(r.waiting, pid)
 		p.status = status
 		close(p.done)
 	}
-	return pid > 0
+	return pid, ours
 }
 
 // SetOwnTag tags this process, and reports whether the hard limit allowed it.

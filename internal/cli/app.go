@@ -8,12 +8,14 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
+	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/config"
 	"github.com/quench-run/quench/internal/engine"
 	"github.com/quench-run/quench/internal/fleet"
@@ -30,10 +32,14 @@ const (
 	exitNotFound = 3
 )
 
+// shortLivedGC lets a command that exits soon finish with hardly a collection.
+const shortLivedGC = 400
+
 // app is what all commands share.
 type app struct {
 	out     *bufio.Writer
 	console *report.Console
+	runner  child.Runner
 	// configPath is --config.
 	configPath    string
 	config        config.Config
@@ -119,7 +125,9 @@ func (a *app) root() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
-			a.parsed, a.flags = true, cmd.Flags()
+			if a.parsed, a.flags = true, cmd.Flags(); cmd.Name() != "watch" && cmd.Name() != "run" {
+				debug.SetGCPercent(shortLivedGC)
+			}
 			return flagsFromEnv(cmd.Flags())
 		},
 	}
@@ -150,7 +158,7 @@ Flags:
 // open loads the configuration and returns the engine.
 func (a *app) open() (*engine.Engine, error) {
 	var err error
-	if a.config, err = config.Load(a.configPath); errors.Is(err, config.ErrUnreachable) {
+	if a.config, err = config.Load(a.configPath, &a.runner); errors.Is(err, config.ErrUnreachable) {
 		a.console.Warn(err)
 	} else if err != nil {
 		return nil, engine.Usage(err)
@@ -166,7 +174,7 @@ func (a *app) engine() (*engine.Engine, error) {
 	return engine.Open(engine.Options{
 		Plan: a.config.Plan(), Keep: a.config.Keep.Duration, Warn: a.console.Warn,
 		DriverTimeout: cmp.Or(a.driverTimeout, a.config.DriverTimeout).Duration,
-	})
+	}, &a.runner)
 }
 
 func (a *app) steering() job.Steering { return job.Steering{Progress: a.console.Progress} }

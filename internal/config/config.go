@@ -81,14 +81,14 @@ func (c Config) Plan() job.Plan {
 
 // Load reads the file at path; or, if that is empty, the system's file and
 // then the user's, whose settings win.
-func Load(path string) (Config, error) {
+func Load(path string, runner *child.Runner) (Config, error) {
 	c := Default()
 	if path != "" {
-		return c, c.read(path)
+		return c, c.read(path, runner)
 	}
 	var unreachable error
 	for _, path := range []string{systemFile, userFile()} {
-		switch err := c.read(path); {
+		switch err := c.read(path, runner); {
 		case err == nil || errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR):
 		case errors.Is(err, bounded.ErrHung) || errors.Is(err, fs.ErrPermission):
 			unreachable = fmt.Errorf("%w; %w", err, ErrUnreachable)
@@ -109,9 +109,9 @@ func userFile() string {
 	return ""
 }
 
-func (c *Config) read(path string) error {
+func (c *Config) read(path string, runner *child.Runner) error {
 	var data []byte
-	err := new(child.Runner).Prober(filepath.Dir(path))()
+	err := runner.Prober(filepath.Dir(path))()
 	if err == nil {
 		data, err = textfile.Read(path, maxSize)
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/job"
 )
 
@@ -16,7 +17,7 @@ func load(t *testing.T, text string) (Config, error) {
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return Load(path)
+	return Load(path, new(child.Runner))
 }
 
 func TestSpellingsOfOneConfiguration(t *testing.T) {

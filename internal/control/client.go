@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"time"
@@ -99,7 +98,6 @@ func (c *Call) Receipt(deadline time.Time, steering job.Steering) (job.Receipt, 
 			steering.Report(p)
 		}
 		if e.Receipt != nil {
-			_, _ = io.Copy(io.Discard, c.conn) // until the supervisor exits, or the read deadline
 			return *e.Receipt, nil
 		}
 	}

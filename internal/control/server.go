@@ -30,9 +30,6 @@ type Server struct {
 	waiting  job.Progress
 	warnings []job.Progress
 	receipt  job.Receipt
-	// parting keeps answered connections open until this process exits, which
-	// is how a client learns that it has.
-	parting []net.Conn
 }
 
 // Listen claims a run's address.
@@ -97,17 +94,16 @@ func (s *Server) Serve(current func() job.Run, cancel func(Request)) {
 				continue
 			}
 			s.answers.Go(func() {
-				if !s.answer(conn, current, cancel) {
-					_ = conn.Close()
-				}
+				defer conn.Close()
+				s.answer(conn, current, cancel)
 			})
 		}
 	})
 }
 
-func (s *Server) answer(conn *net.UnixConn, current func() job.Run, cancel func(Request)) (keepOpen bool) {
+func (s *Server) answer(conn *net.UnixConn, current func() job.Run, cancel func(Request)) {
 	if uid, err := peerUID(conn); err != nil || uid != 0 && uid != os.Geteuid() {
-		return false
+		return
 	}
 	encoder := json.NewEncoder(conn)
 	send := func(e event) bool {
@@ -115,7 +111,7 @@ func (s *Server) answer(conn *net.UnixConn, current func() job.Run, cancel func(
 	}
 	var request Request
 	if conn.SetReadDeadline(time.Now().Add(patience)) != nil || json.NewDecoder(io.LimitReader(conn, maxRequest)).Decode(&request) != nil {
-		return false
+		return
 	}
 	run := current()
 	stop := request.Cancel != "" && request.concerns(run.ID)
@@ -123,17 +119,15 @@ func (s *Server) answer(conn *net.UnixConn, current func() job.Run, cancel func(
 		cancel(request)
 	}
 	if !send(event{Run: &run}) || !stop {
-		return false
+		return
 	}
 	tick := time.NewTicker(heartbeat)
 	defer tick.Stop()
 	for warned := 0; ; {
 		select {
 		case <-s.finished:
-			s.mu.Lock()
-			s.parting = append(s.parting, conn)
-			s.mu.Unlock()
-			return send(event{Receipt: &s.receipt})
+			send(event{Receipt: &s.receipt})
+			return
 		case <-tick.C:
 		}
 		s.mu.Lock()
@@ -141,7 +135,7 @@ func (s *Server) answer(conn *net.UnixConn, current func() job.Run, cancel func(
 		warned = len(s.warnings)
 		s.mu.Unlock()
 		if !send(event{Progress: news}) {
-			return false
+			return
 		}
 	}
 }

@@ -60,8 +60,7 @@ type Engine struct {
 }
 
 // Open returns the engine of this machine.
-func Open(o Options) (*Engine, error) {
-	runner := new(child.Runner)
+func Open(o Options, runner *child.Runner) (*Engine, error) {
 	gpus := gpu.New("/", runner)
 	table, err := proc.Open("/proc", gpus)
 	if err != nil {

@@ -92,12 +92,20 @@ func (g *guardLink) tell(run job.Run) {
 	}
 }
 
-// dismiss ends a guard that has nothing left to do.
-func (g *guardLink) dismiss() {
+// kill ends a guard that has nothing left to do.
+func (g *guardLink) kill() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.over = true; g.process != nil {
+	if g.over = true; g.pipe != nil {
 		g.process.Signal(syscall.SIGKILL)
+		_ = g.pipe.Close()
+		g.pipe = nil
+	}
+}
+
+// dismiss is kill, and waits: the guard holds the run's name too.
+func (g *guardLink) dismiss() {
+	if g.kill(); g.process != nil {
 		select {
 		case <-g.process.Done():
 		case <-time.After(guardWait):

@@ -26,6 +26,9 @@ type keeper struct {
 	over chan struct{}
 	// stopped, if set, is called when the job's processes have been dealt with.
 	stopped func()
+	// unguard, if set, is called when only the record is left to write, so that
+	// the guard can be exiting meanwhile.
+	unguard func()
 	// changed hears of every new state.
 	changed func(job.Run)
 
@@ -164,6 +167,9 @@ func (k *keeper) finish(output *os.File, again bool) job.Run {
 		k.BeforeStop(run, output, steering)
 	}
 	receipt := k.Stop(run, plan, steering)
+	if k.unguard != nil && run.Teardown == nil && !again && len(receipt.Survivors) == 0 {
+		k.unguard()
+	}
 	if receipt.Alarm = alarm; k.stopped != nil {
 		k.stopped()
 	}

@@ -7,6 +7,9 @@ import (
 	"github.com/quench-run/quench/internal/job"
 )
 
+// saveDelay lets a short run, or a quick stop, get by with its final record alone.
+const saveDelay = 10 * time.Millisecond
+
 // saver writes a run's record in the background. Only the latest state
 // matters, so a slow disk skips states instead of falling behind.
 type saver struct {
@@ -16,7 +19,8 @@ type saver struct {
 	latest *job.Run
 	ticket bool
 	// idle is closed when the writer has nothing left; nil if none is at work.
-	idle chan struct{}
+	idle  chan struct{}
+	start *time.Timer
 }
 
 func newSaver(env Env) *saver { return &saver{env: env} }
@@ -27,7 +31,7 @@ func (s *saver) put(run job.Run) {
 	s.latest = &run
 	if s.idle == nil {
 		s.idle = make(chan struct{})
-		go s.write()
+		s.start = time.AfterFunc(saveDelay, s.write)
 	}
 }
 
@@ -69,6 +73,14 @@ func (s *saver) write() {
 func (s *saver) wait(limit time.Duration) {
 	s.mu.Lock()
 	idle := s.idle
+	if idle != nil && s.start.Stop() {
+		if s.latest == nil {
+			close(idle)
+			s.idle = nil
+		} else {
+			go s.write()
+		}
+	}
 	s.mu.Unlock()
 	if idle != nil {
 		select {

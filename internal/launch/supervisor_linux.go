@@ -109,7 +109,7 @@ func (s *supervisor) prepare() (err error) {
 	layer(job.LayerMarker, true)
 	layer(job.LayerGID, s.spec.TrackGID != nil)
 	layer(job.LayerAccount, s.spec.As != nil)
-	s.changed = s.guard.tell
+	s.changed, s.unguard = s.guard.tell, s.guard.kill
 	// If PID 1 dies the kernel kills its whole namespace, so it needs no guard.
 	if os.Getpid() != 1 {
 		s.startGuard()

@@ -109,10 +109,10 @@ func All(kernel Kernel, jobs []Job, look Look, steering job.Steering) {
 			c.signal(kernel, sent, now)
 		}
 		steering.Report(progress(climbs, now))
-		wait(kernel, climbs, now)
-
+		// While members are dying, a look would only slow them down.
+		dying := wait(kernel, climbs, now)
 		now = kernel.Now()
-		if now.Before(nextLook) && !slices.ContainsFunc(climbs, func(c *climb) bool { return c.needsLook(now) }) {
+		if (now.Before(nextLook) || dying && now.Before(nextLook.Add(lastLook))) && !slices.ContainsFunc(climbs, func(c *climb) bool { return c.needsLook(now) }) {
 			continue
 		}
 		lookAgain(climbs, look)
@@ -187,8 +187,9 @@ func (c *climb) signal(kernel Kernel, sent map[job.ID]job.Signal, now time.Time)
 	}
 }
 
-// wait sleeps until a member exits or it is time to decide again.
-func wait(kernel Kernel, climbs []*climb, now time.Time) {
+// wait sleeps until a member exits or it is time to decide again, and reports
+// whether any did.
+func wait(kernel Kernel, climbs []*climb, now time.Time) bool {
 	limit := slice
 	var first, rest []job.ID
 	for _, c := range climbs {
@@ -212,11 +213,13 @@ func wait(kernel Kernel, climbs []*climb, now time.Time) {
 			}
 		}
 	}
-	for _, id := range kernel.Wait(append(first, rest...), limit) {
+	exited := kernel.Wait(append(first, rest...), limit)
+	for _, id := range exited {
 		for _, c := range climbs {
 			c.exited(id)
 		}
 	}
+	return len(exited) > 0
 }
 
 // churning reports whether the last look found a job that had replaced itself.
