@@ -92,7 +92,6 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 		Ignored: s.ignored, Comm: string(s.comm), UID: job.NoUID,
 	}
 	p.Tag = r.tag(pid)
-	p.Stdin = r.link(at(pid, "fd/0"))
 	if !blocked {
 		p.Args = splitArgs(r.memory(pid, "cmdline"))
 	}
@@ -106,7 +105,7 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 	if p.UID, p.Groups = parseOwner(status); p.UID == job.NoUID {
 		return nil // it has just died, and the chase will find its children
 	}
-	r.readOutputs(p)
+	r.readStreams(p)
 	if len(want.CgroupText) > 0 {
 		text, _ := r.whole(at(pid, "cgroup"))
 		p.Cgroups = string(text)
@@ -117,6 +116,6 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 	return p
 }
 
-func (r *reader) readOutputs(p *job.Process) {
-	p.Stdout, p.Stderr = r.link(at(p.PID, "fd/1")), r.link(at(p.PID, "fd/2"))
+func (r *reader) readStreams(p *job.Process) {
+	p.Stdin, p.Stdout, p.Stderr = r.link(at(p.PID, "fd/0")), r.link(at(p.PID, "fd/1")), r.link(at(p.PID, "fd/2"))
 }

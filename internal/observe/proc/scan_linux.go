@@ -217,14 +217,20 @@ func (s *scan) annotate(r *reader) {
 			}
 		}
 	}
-	// Outputs matter only for telling who feeds whom.
-	piped := false
+	// Streams tell who feeds whom. A pool of like workers is no pipeline, so
+	// theirs are not worth reading.
+	const pool = 64
+	type kind struct {
+		parent int
+		comm   string
+	}
+	siblings := map[kind]int{}
 	for _, p := range s.found {
-		piped = piped || job.IsPipe(p.Stdin)
+		siblings[kind{p.PPID, p.Comm}]++
 	}
 	for _, p := range s.found {
-		if piped && p.Stdout == "" {
-			r.readOutputs(p)
+		if p.UID == job.NoUID && siblings[kind{p.PPID, p.Comm}] < pool {
+			r.readStreams(p)
 		}
 	}
 }
