@@ -100,8 +100,10 @@ func (e *Engine) askOnce(a control.Address, request *control.Request, steering j
 	}
 	defer call.Close()
 	// Ctrl-Z has stopped the supervisor along with its job.
-	if p := e.table.Read(call.Supervisor); p != nil && p.Stopped() && p.Tag.Role() != job.RoleMember {
-		_ = e.kernel.Send(p.ID, job.Cont) // if this fails, so will the call
+	if id, _ := e.table.Identify(call.Supervisor); e.table.Suspended(id) {
+		if p := e.table.Read(id.PID); p != nil && p.Tag.Keeper() {
+			_ = e.kernel.Send(p.ID, job.Cont) // if this fails, so will the call
+		}
 	}
 	run, err := call.Run()
 	if err != nil {

@@ -82,6 +82,9 @@ func isDaemon(p *job.Process) bool {
 
 // ancestry reads the markers _CONDOR_ANCESTOR_<parent>=<child>:<time>:<n>.
 func ancestry(p *job.Process) map[int]int {
+	if _, marked := p.Env.After(ancestorPrefix); !marked {
+		return nil
+	}
 	children := map[int]int{}
 	for entry := range strings.SplitSeq(string(p.Env), "\x00") {
 		if rest, ok := strings.CutPrefix(entry, ancestorPrefix); ok {
@@ -120,6 +123,8 @@ type pass struct {
 	slots    map[string]*slot
 	scopes   map[int]string
 	evidence map[int][]job.Evidence
+	// groups holds the scope of each job's first process group.
+	groups map[int]string
 	// read holds the slots whose ad has been read in this pass.
 	read map[*slot]bool
 }
@@ -146,7 +151,7 @@ func (r *pass) scopeOfStarter(pid int) (scope string, known bool) {
 func (c *Condor) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	r := &pass{Condor: c, snapshot: snapshot, slots: map[string]*slot{}, scopes: map[int]string{}, evidence: map[int][]job.Evidence{}, read: map[*slot]bool{}}
+	r := &pass{Condor: c, snapshot: snapshot, slots: map[string]*slot{}, scopes: map[int]string{}, evidence: map[int][]job.Evidence{}, groups: map[int]string{}, read: map[*slot]bool{}}
 	c.leaders = nil
 	// The stronger means go first, and the weaker take what is left.
 	for _, means := range []func(*job.Process){r.byVariables, r.byStarter, r.byAncestry, r.byGroup} {
@@ -197,7 +202,7 @@ func (r *pass) byVariables(p *job.Process) {
 		r.readAd(p, s)
 	}
 	if first := ancestry(p)[starter]; first > 1 && first == p.PGID {
-		r.leaders = job.Union(r.leaders, []int{first})
+		r.leaders, r.groups[first] = job.Union(r.leaders, []int{first}), r.scopes[p.PID]
 	}
 	if s.id == "" {
 		s.setGlobalID(p.Env.Get(wrapperVar))
@@ -261,12 +266,8 @@ func (r *pass) byAncestry(p *job.Process) {
 
 // byGroup takes the process group of the job's first process, which the starter's marker names.
 func (r *pass) byGroup(p *job.Process) {
-	for _, member := range r.snapshot.Processes {
-		scope := r.scopes[member.PID]
-		if scope != "" && member.PGID == p.PGID && ancestry(member)[r.slots[scope].starter] == p.PGID {
-			r.place(p, scope, 0, job.ByGroup)
-			return
-		}
+	if scope := r.groups[p.PGID]; scope != "" {
+		r.place(p, scope, 0, job.ByGroup)
 	}
 }
 

@@ -1,7 +1,9 @@
 package proc
 
 import (
+	"maps"
 	"reflect"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -22,9 +24,11 @@ type Memo struct {
 
 // memory is what one scan saw. It is never changed once it is stored.
 type memory struct {
-	want    job.Interest
-	began   time.Time
-	entries map[int]entry
+	want job.Interest
+	// began is when everything was last read, and listed when /proc was.
+	began, listed, at time.Time
+	lastPID           int
+	entries           map[int]entry
 }
 
 type entry struct {
@@ -37,26 +41,33 @@ type entry struct {
 // cgroup, can go unnoticed.
 const memoLife = 5 * time.Minute
 
-// cpuTime is the time used by all threads of a process, or 0 if it is unknown.
-func cpuTime(pid int) int64 {
+// A listing of /proc is most of what a rescan costs. For relistAfter, and while
+// rescans are no further apart than maxGap, the new PIDs are probed instead.
+const relistAfter, maxGap = 15 * time.Second, 3 * time.Second
+
+// cpuTime is the time used by all threads of a process. Any process's can be
+// read; it fails for a thread's id, and for a PID that is not in use.
+func cpuTime(pid int) (nanoseconds int64, ok bool) {
 	const schedulerClock = 2
 	var used unix.Timespec
-	if unix.ClockGettime(int32(^pid<<3|schedulerClock), &used) != nil {
-		return 0
-	}
-	return used.Nano()
+	ok = unix.ClockGettime(int32(^pid<<3|schedulerClock), &used) == nil
+	return used.Nano(), ok
 }
 
 // Rescan is Scan for a caller that scans again and again. A process that has
 // not run is returned as it was, so its parent may be out of date.
 func (t *Table) Rescan(want job.Interest, memo *Memo) (*job.Snapshot, error) {
-	s, began := scan{table: t, want: want}, time.Now()
+	s, now := scan{table: t, want: want}, time.Now()
+	began, listed := now, now
 	if last := memo.last.Load(); last != nil && reflect.DeepEqual(last.want, want) && time.Since(last.began) < memoLife {
 		s.known, began = last.entries, last.began
+		if t.hasClocks && last.lastPID != 0 && now.Sub(last.listed) < relistAfter && now.Sub(last.at) < maxGap {
+			s.pids, s.lastPID, listed = slices.Collect(maps.Keys(last.entries)), last.lastPID, last.listed
+		}
 	}
 	s.learnt = make(map[int]entry, len(s.known))
 	snapshot, err := s.run()
-	memo.last.Store(&memory{want: want, began: began, entries: s.learnt})
+	memo.last.Store(&memory{want: want, began: began, listed: listed, at: now, lastPID: s.lastPID, entries: s.learnt})
 	return snapshot, err
 }
 
@@ -78,8 +89,11 @@ func (s *scan) recall(pids []int, taken bool) (rest []int, clocks map[int]int64)
 	}
 	clocks = map[int]int64{}
 	for _, pid := range pids {
-		cpu, before := cpuTime(pid), s.known[pid]
+		cpu, exists := cpuTime(pid)
+		before := s.known[pid]
 		switch same := cpu != 0 && cpu == before.cpu; {
+		case !exists && s.table.hasClocks:
+			continue
 		case same && before.process == nil && !taken:
 		case same && before.process != nil && s.learnt != nil:
 			again := *before.process

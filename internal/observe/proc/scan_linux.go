@@ -29,6 +29,9 @@ type scan struct {
 	listed map[int]bool
 	// fresh are the processes whose children have not been looked for.
 	fresh []*job.Process
+	// pids, if set, stands in for a listing made when the last PID was lastPID.
+	pids    []int
+	lastPID int
 	// known is what a Memo holds, and learnt what it will.
 	known, learnt map[int]entry
 }
@@ -42,10 +45,13 @@ func (s *scan) run() (*job.Snapshot, error) {
 	t, want := s.table, s.want
 	r := t.reader()
 	defer r.release()
-	last := r.lastPID()
-	pids, err := t.list()
-	if err != nil {
-		return nil, err
+	pids, last := s.pids, s.lastPID
+	if s.lastPID = r.lastPID(); pids == nil {
+		var err error
+		if pids, err = t.list(); err != nil {
+			return nil, err
+		}
+		last = s.lastPID
 	}
 	s.listed = make(map[int]bool, len(pids))
 	for _, pid := range pids {
@@ -108,7 +114,9 @@ func (s *scan) visit(pids []int, taken bool) {
 		}
 	}
 	for pid, cpu := range clocks {
-		if _, blocked := s.table.blocked.Load(pid); s.learnt != nil && !blocked {
+		if _, blocked := s.table.blocked.Load(pid); s.learnt != nil && blocked {
+			s.learnt[pid] = entry{} // to be read again
+		} else if s.learnt != nil {
 			s.learnt[pid] = entry{cpu, s.found[pid]}
 		}
 	}
@@ -177,7 +185,7 @@ func (s *scan) chase(r *reader, last int) (settled bool, err error) {
 		if round > 0 && len(born) == 0 {
 			return true, nil
 		}
-		alive := slices.DeleteFunc(slices.Clone(born), func(pid int) bool { return !exists(pid) })
+		alive := slices.DeleteFunc(slices.Clone(born), func(pid int) bool { return !s.table.mayBeProcess(pid) })
 		s.visit(alive, false)
 		s.adoptChildren(alive)
 		if now == 0 {
@@ -188,6 +196,14 @@ func (s *scan) chase(r *reader, last int) (settled bool, err error) {
 		from, last = now, max(now, 1)
 	}
 	return false, nil
+}
+
+// mayBeProcess rules out, with one system call, a free PID and mostly a thread's id too.
+func (t *Table) mayBeProcess(pid int) bool {
+	if _, ok := cpuTime(pid); t.hasClocks {
+		return ok
+	}
+	return exists(pid)
 }
 
 // adoptChildren adds those of pids whose parent has been found.

@@ -24,6 +24,8 @@ type Table struct {
 	devices Devices
 	// hasChildren is whether the kernel lists each thread's children.
 	hasChildren bool
+	// hasClocks is whether other processes' CPU time can be read.
+	hasClocks bool
 	// blocked holds the PIDs with an abandoned read still outstanding.
 	blocked sync.Map
 	readers sync.Pool
@@ -43,6 +45,8 @@ func Open(root string, devices Devices) (*Table, error) {
 		_ = unix.Close(fd)
 		return nil, fmt.Errorf("%s does not show this PID namespace; mount a fresh one (unshare --mount-proc)", root)
 	}
+	_, t.hasClocks = cpuTime(1)
+	t.hasClocks = t.hasClocks && os.Getpid() != 1
 	t.hasChildren = unix.Faccessat(fd, "thread-self/children", unix.F_OK, 0) == nil
 	return t, nil
 }
