@@ -59,15 +59,14 @@ func until(done func() bool) {
 	}
 }
 
-// await takes the file with which an actor announces itself, and returns its PID.
-func await(path string) (pid int) {
+// await takes the file with which an actor announces itself.
+func await(path string) {
 	until(func() bool {
 		text, _ := os.ReadFile(path)
-		pid, _ = strconv.Atoi(string(text))
+		pid, _ := strconv.Atoi(string(text))
 		return pid > 0
 	})
 	must(os.Remove(path))
-	return pid
 }
 
 // crowd starts n sleeping processes under one parent, after prefix.

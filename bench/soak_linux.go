@@ -56,6 +56,7 @@ func soak() {
 	fault("a bystander has died", !locked("bystander") || !locked("neighbour"))
 	fault("a supervisor has leaked descriptors", descriptors() > before)
 	timed("quench", "cancel", "job-")
+	time.Sleep(11 * time.Second) // until then, a half-made file may be a live quench's
 	timed("quench", "sweep", "--yes")
 	until(func() bool { return len(quenches("")) == 0 })
 	for _, path := range glob("state/*/*") {
@@ -120,7 +121,8 @@ func cycle(i int, kind string) string {
 	teardowns, _ := os.ReadFile(name + "/teardown")
 	shown, _ := command(".", "quench", "show", name).Output()
 	_, began := os.Stat(name + "/lock")
-	interrupted := strings.Contains(string(shown), "interrupted")
+	// Between its fork and its exec, the teardown looks like quench and may be killed too.
+	interrupted := strings.Contains(string(shown), "interrupted") || strings.Contains(string(shown), "failed with exit 137")
 	switch code := last.ProcessState.ExitCode(); {
 	case escaped:
 		return kind + " escaped: " + string(said)

@@ -81,8 +81,8 @@ func (b *box) write(name, content string) string {
 }
 
 // program installs a shell script at the front of PATH.
-func (b *box) program(name, script string) string {
-	return b.write(filepath.Join(os.Getenv("HOME"), "bin", name), "#!/bin/sh\n"+script+"\n")
+func (b *box) program(name, script string) {
+	b.write(filepath.Join(os.Getenv("HOME"), "bin", name), "#!/bin/sh\n"+script+"\n")
 }
 
 // alias installs a copy of a real program under another name.

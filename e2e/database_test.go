@@ -84,11 +84,11 @@ func (d *database) watch(more ...string) *proc {
 }
 
 // simulator starts a job with this RUN_ID, which counts its signals in "got".
-func (b *box) simulator(id string, args ...string) *box {
+func (b *box) simulator(id string) *box {
 	dir, err := os.MkdirTemp(b.dir, "sim")
 	b.must(err)
 	sim := b.in(dir)
-	sim.with("RUN_ID=" + id).start(append([]string{"actor", "count", "got"}, args...)...)
+	sim.with("RUN_ID=" + id).start("actor", "count", "got")
 	sim.pid("got.ready")
 	return sim
 }

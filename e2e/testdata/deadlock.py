@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import DataLoader, TensorDataset
 
-lock = Path("lock").open("a")
+lock = os.open("lock", os.O_CREAT | os.O_RDONLY, 0o644)
 fcntl.flock(lock, fcntl.LOCK_SH)
 signal.signal(signal.SIGTERM, lambda *_: None)
 

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -73,6 +74,25 @@ func Remove(dir string) {
 	removeTree(dir)
 	if parent := filepath.Dir(dir); strings.HasPrefix(filepath.Base(parent), prefix) {
 		_ = os.Remove(parent)
+	}
+}
+
+// Tidy removes the empty cgroups, beneath this process's own, of the runs that
+// abandoned gives up. No record names one whose quench died while starting.
+func Tidy(abandoned func(id job.RunID, made time.Time) bool) {
+	parent, err := Own()
+	if err != nil {
+		return
+	}
+	entries, _ := os.ReadDir(parent) // as good as empty
+	for _, entry := range entries {
+		id, ours := strings.CutPrefix(entry.Name(), prefix)
+		if !ours || !job.RunID(id).Valid() {
+			continue
+		}
+		if info, err := entry.Info(); err == nil && abandoned(job.RunID(id), info.ModTime()) {
+			_ = os.Remove(filepath.Join(parent, entry.Name())) // the kernel refuses one in use
+		}
 	}
 }
 

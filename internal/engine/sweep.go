@@ -132,6 +132,7 @@ func (e *Engine) Sweep(request SweepRequest, steering job.Steering) (job.Receipt
 			receipt.Merge(merged(e.settleOwed(l, v.of(l), c.override), false))
 		}
 		e.prune()
+		e.tidy(v.jobs)
 	}
 	noteUnswept(&receipt, jobs, t.left, slices.Concat(down, t.failures, v.failures))
 	return receipt, nil

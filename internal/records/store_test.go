@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -81,5 +82,24 @@ func TestExactlyOneClaimWins(t *testing.T) {
 	}
 	if all.Wait(); wins.Load() != 1 {
 		t.Errorf("%d claims won", wins.Load())
+	}
+}
+
+func TestTidyRemovesOnlyDebris(t *testing.T) {
+	store := New(t.TempDir(), "host")
+	must(t, os.MkdirAll(store.Dir(), 0o700))
+	stays := map[string]bool{
+		"open@1.json": true, "open@1+teardown": true, "open@1+claimed-1-2": true, "open@1.json+7.tmp": false,
+		"done@1+ended.json": true, "done@1+output.log": true, "done@1.json": false, "done@1+claimed-1-2": false,
+		"unborn@1+teardown": false, "live@1+teardown": true, "notes.tmp": true,
+	}
+	for name := range stays {
+		must(t, os.WriteFile(store.Dir()+"/"+name, nil, 0o600))
+	}
+	must(t, store.Tidy(func(id job.RunID, _ time.Time) bool { return id != "live@1" }))
+	for name, want := range stays {
+		if _, err := os.Stat(store.Dir() + "/" + name); (err == nil) != want {
+			t.Errorf("%s: stays is %v, want %v", name, err == nil, want)
+		}
 	}
 }
