@@ -88,7 +88,7 @@ func (b *box) simulator(id string) *box {
 	dir, err := os.MkdirTemp(b.dir, "sim")
 	b.must(err)
 	sim := b.in(dir)
-	sim.with("RUN_ID=" + id).start("actor", "count", "got")
+	sim.with("RUN_ID="+id).start("actor", "count", "got")
 	sim.pid("got.ready")
 	return sim
 }
