@@ -37,6 +37,21 @@ func TestFormat1OpensWhole(t *testing.T) {
 	wantWithin(t, "record", stored, saved)
 }
 
+func TestStopFormat1OpensWhole(t *testing.T) {
+	stored, err := os.ReadFile("testdata/stop1.json")
+	must(t, err)
+	store := New(t.TempDir(), "gpu7")
+	path := filepath.Join(store.Dir(), "owed", "f9741b4d72965cf80411b27b9a620aac.json")
+	must(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	must(t, os.WriteFile(path, stored, 0o600))
+	stop, err := store.LoadStop("slurm", "123")
+	must(t, err)
+	must(t, store.SaveStop(stop))
+	saved, err := os.ReadFile(path)
+	must(t, err)
+	wantWithin(t, "stop", stored, saved)
+}
+
 func wantWithin(t *testing.T, where string, want, got json.RawMessage) {
 	t.Helper()
 	var wantFields, gotFields map[string]json.RawMessage
