@@ -25,7 +25,8 @@ for target; do
 	export ARCH=${target#*/}
 	name=quench_${VERSION}_${target%/*}_$ARCH
 	cp -r "$work/common" "$work/$name"
-	GOOS=${target%/*} GOARCH=$ARCH go build -trimpath -ldflags='-s -w' -o "$work/$name/quench" ./cmd/quench
+	# GOFLAGS may have turned off the recording of the commit, which --version gives.
+	GOOS=${target%/*} GOARCH=$ARCH go build -buildvcs=true -trimpath -ldflags='-s -w' -o "$work/$name/quench" ./cmd/quench
 	tar -czf "$dist/$name.tar.gz" -C "$work" "$name"
 	if [ "${target%/*}" = linux ]; then
 		for format in deb rpm; do
