@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"syscall"
@@ -163,6 +164,9 @@ func reapUntilDone(o Options) (int, error) {
 	if o.Ordinary && os.Geteuid() == 0 {
 		attr.Sys.Credential = &syscall.Credential{Uid: Nobody, Gid: Nobody}
 	}
+	// Under nohup or in a shell's background these are ignored, which a child
+	// inherits. A caught signal goes back to its default instead.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
 	// Capabilities belong to a thread, and this one does the fork.
 	runtime.LockOSThread()
 	if err := unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0); err != nil {
