@@ -137,7 +137,7 @@ func onlyAPositiveAnswerEndsAJob(d *database) {
 	d.quench(d.args("show", "row:runs/7")...).exits(0).says("status Cancelled")
 	d.quench(d.args("sweep")...).exits(2).says("would stop")
 	d.sweep("--max-stops", "1").exits(1).says("--max-stops")
-	d.sweep("--settle", "1h").exits(0).says("settling")
+	d.sweep("--settle", "1h").exits(0).says("settling", "planned: ", "2 leftover job(s) still running")
 	ended[0].wantAlive()
 	equal(d.box, "jobs", len(d.sweep("--json").exits(0).receipt(job.Gone).Jobs), 2)
 	for _, sim := range ended {

@@ -161,6 +161,7 @@ func TestGPUsOfAllNodes(t *testing.T) {
 		list := decode[report.GPUList](b.quench("gpu", "--json", "--hostfile", "hosts").exits(0))
 		equal(b, "devices", len(list.GPUs), 2)
 		equal(b, "command", list.Commands[0], fmt.Sprintf("ssh n1 'quench cancel --pid %d'", pid))
+		b.quench("gpu", "--hostfile", "hosts").exits(0).says(list.Commands[0])
 	}, "neuron0")
 }
 

@@ -51,9 +51,9 @@ func TestTop(t *testing.T) {
 		s.press("q", "Space", "/", "e", "v", "Enter")
 		s.shows("1 job(s)")
 		s.press("Space", "c")
-		s.shows("2 jobs: 2 processes would be stopped")
-		s.press("n")
-		s.shows("filter: ev")
+		s.shows(": 1 process would be stopped") // not the marked job that the filter hides
+		s.press("n", "/", "BSpace", "BSpace", "Enter")
+		s.shows("3 job(s), 2 marked")
 		b.in("eval").wantAlive()
 		s.press("c")
 		s.shows("would be stopped")
@@ -86,12 +86,26 @@ func TestTopWithAHungDriverAndNoColour(t *testing.T) {
 
 func TestHelpOpensWithAnExampleAndNamesComplete(t *testing.T) {
 	asUser(t, func(b *box) {
-		for _, command := range strings.Fields("-h run cancel kill ls show gpu top sweep watch why doctor recover") {
+		for _, command := range strings.Fields("-h run cancel kill ls show gpu top sweep watch why doctor recover completion help") {
 			equal(b, command, strings.HasPrefix(b.quench(command, "--help").exits(0).out, "Example:\n  "), true)
 		}
+		b.quench("stop", "train").exits(2).says("cancel")
+		b.quench("help", "nope").exits(2)
+		b.quench("help", "cancel").exits(0).says("quench cancel train")
+		b.quench("completion", "tcsh").exits(2).says("bash, zsh or fish")
+		b.quench("completion", "bash").exits(0).says("__start_quench")
+		b.quench("__complete", "sweep", "--only", "").says("slurm\n")
+		b.with("PBS_JOBID=45.srv", "PBS_JOBCOOKIE=1").start("actor", "count", "pbs")
+		b.pid("pbs.ready")
+		b.quench("__complete", "cancel", "").says("pbs:45.srv\n")
+		b.quench("cancel", "45").exits(3).says("did you mean pbs:45.srv?")
+		b.quench("cancel", "row:runs/7").exits(3).says("--db")
+		b.quench("kill", "python", "train.py").exits(2).says("quench kill 'python train.py'")
+		b.quench("why", "1").exits(0).omits("quench cancel")
 		b.quench("cancle").exits(2).says("cancel")
 		b.supervise("train", "actor", "count", "got")
 		b.until("the name to complete", func() bool { return strings.HasPrefix(b.quench("__complete", "cancel", "tr").out, "train\n") })
+		b.quench("why", "train").exits(0).says("next: quench cancel train@")
 		b.quench("cancel", "train").exits(0)
 	})
 }

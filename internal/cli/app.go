@@ -73,6 +73,9 @@ func Main(args []string) int {
 		return 0
 	}
 	root := a.root()
+	if len(args) > 0 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd) {
+		completeFlags(root)
+	}
 	run, _, _ := root.Find([]string{"run"}) // it is always there
 	root.SetArgs(joinOptionalValues(args, run.Flags()))
 	root.SetOut(a.out)
@@ -135,7 +138,8 @@ func (a *app) root() *cobra.Command {
 	root.PersistentFlags().StringVar(&a.configPath, "config", "", "read this `file` instead of the usual config.toml")
 	root.PersistentFlags().Var(&a.driverTimeout, "driver-timeout", "how long a listing waits for the GPU driver (default 5s)")
 	root.AddCommand(a.runCommand(), a.cancelCommand(), a.killCommand(), a.lsCommand(), a.showCommand(), a.gpuCommand(), a.sweepCommand(), a.watchCommand(),
-		a.whyCommand(), a.doctorCommand(), a.recoverCommand(), a.topCommand())
+		a.whyCommand(), a.doctorCommand(), a.recoverCommand(), a.topCommand(), a.completionCommand())
+	root.SetHelpCommand(helpCommand())
 	return root
 }
 

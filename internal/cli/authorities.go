@@ -78,6 +78,9 @@ func (f *authorityFlags) authorities(c config.Config) (job.Authorities, error) {
 	if stray := []string{"match", "program", "id-column", "status-column", "ended", "finished", "on-stopped", "notify"}; len(tables) == 0 && slices.ContainsFunc(stray, f.flags.Changed) {
 		return job.Authorities{}, errors.New("--" + stray[slices.IndexFunc(stray, f.flags.Changed)] + " needs a table: give --db and --table, or --status-command")
 	}
+	if len(tables) == 0 && slices.Equal(f.only, []string{string(rows.Kind)}) {
+		return job.Authorities{}, errors.New("--only row needs a table: give --db and --table, or --status-command")
+	}
 	teardown := func(configured string) *job.Teardown {
 		return teardownOf(f.flags, cmp.Or(given.Teardown, configured), f.teardownTimeout, c)
 	}
@@ -131,6 +134,9 @@ func (a *app) consult(e *engine.Engine) error {
 	authorities, err := a.authorityFlags[i].authorities(a.config)
 	if err != nil {
 		return engine.Usage(err)
+	}
+	if len(authorities.Tables) == 0 && os.Getenv("QUENCH_DB") != "" && a.flags.Lookup("settle") != nil {
+		a.console.Warn(errors.New("QUENCH_DB is set, but no row is looked at without --table or --query"))
 	}
 	user, _ := a.flags.GetString("user") // not every command has it
 	return e.Consult(authorities, user)

@@ -16,8 +16,9 @@ func (a *app) cancelCommand() *cobra.Command {
 		stop    stopFlags
 	)
 	cmd := &cobra.Command{
-		Use:   "cancel [flags] [JOB...]",
-		Short: "Stop jobs, verify that they are gone, and run their teardown",
+		Use:        "cancel [flags] [JOB...]",
+		SuggestFor: []string{"stop", "rm", "abort", "terminate"},
+		Short:      "Stop jobs, verify that they are gone, and run their teardown",
 		Example: `  quench cancel train
   quench cancel slurm:123
   quench cancel --db "$DATABASE_URL" --table runs --match env:RUN_ID 7

@@ -122,6 +122,7 @@ It refuses a rung that would hit a job that is wanted or unknown.`,
 	plan.add(flags, job.DefaultPlan().Grace)
 	plan.addNow()
 	stop.add(flags)
+	flags.Lookup("yes").Usage = "carry the plan out"
 	a.addAuthorities(flags)
 	return cmd
 }

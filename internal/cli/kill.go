@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -29,7 +30,12 @@ func (a *app) killCommand() *cobra.Command {
 		Example: "  quench kill train.py --dry-run\n  quench kill --all-nodes",
 		Long: `Without STRING it takes what ezpz launched. Descendants of a match go with it.
 Your own shell, editors, pagers, tail and grep are spared. It never asks.`,
-		Args: cobra.MaximumNArgs(1),
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 1 {
+				return fmt.Errorf("kill takes one STRING; to match these words together, quote them: quench kill %s", job.ShellQuote(strings.Join(args, " ")))
+			}
+			return nil
+		},
 		RunE: func(_ *cobra.Command, args []string) error {
 			if request.Ezpz = len(args) == 0; !request.Ezpz {
 				request.Text = &args[0]

@@ -14,10 +14,11 @@ func (a *app) lsCommand() *cobra.Command {
 		asJSON  bool
 	)
 	cmd := &cobra.Command{
-		Use:     "ls",
-		Short:   "List live jobs and leftovers",
-		Example: "  quench ls\n  quench ls -a --json",
-		Args:    cobra.NoArgs,
+		Use:        "ls",
+		SuggestFor: []string{"ps", "list", "status"},
+		Short:      "List live jobs and leftovers",
+		Example:    "  quench ls\n  quench ls -a --json",
+		Args:       cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			return gather(a, nodes, engine.NodeRequest{List: &request}, asJSON, listJobs(request))
 		},
@@ -64,15 +65,4 @@ func (a *app) showCommand() *cobra.Command {
 	addJSON(cmd.Flags(), &asJSON)
 	a.addAuthorities(cmd.Flags())
 	return cmd
-}
-
-// completeJobs completes the names of runs in a shell.
-func (a *app) completeJobs(ended bool) cobra.CompletionFunc {
-	return func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-		e, err := a.open()
-		if err != nil {
-			return nil, cobra.ShellCompDirectiveError
-		}
-		return e.RunNames(ended), cobra.ShellCompDirectiveNoFileComp
-	}
 }

@@ -44,7 +44,7 @@ func (n *nodeFlags) options() (o engine.NodeOptions, err error) {
 	o = engine.NodeOptions{Hostfile: n.hostfile, Jobs: n.jobs, Recent: n.recent, Nodes: job.Nodes{Via: job.Transport(n.via), Fanout: n.fanout, ConnectTimeout: n.connect.Duration}}
 	switch {
 	case n.flags.Changed("hostfile") && n.hostfile == "":
-		err = errors.New("--hostfile is empty")
+		err = errors.New("--hostfile is empty; is its variable set?")
 	case !slices.Contains([]job.Transport{"", job.ViaSSH, job.ViaSrun}, o.Via):
 		err = fmt.Errorf("--via %q is neither ssh nor srun", n.via)
 	case n.fanout < 1 || n.fanout > fleet.MaxHosts || n.connect.Duration == 0:
@@ -86,6 +86,8 @@ func (a *app) asNodesArrive(asJSON bool, body func(job.Receipt)) func(job.NodeRe
 // listing is a report that can be gathered from many nodes.
 type listing[T any] interface {
 	texter
+	// AdviseOn makes the commands that another node's report suggests run there.
+	AdviseOn(host string)
 	// With adds one node's report, which is empty if that node failed.
 	With(other T, node job.NodeResult) T
 	// Failed reports whether the command should exit with 1.
@@ -115,6 +117,8 @@ func gather[T listing[T]](a *app, n nodeFlags, request engine.NodeRequest, asJSO
 				seen[answer.NodeReply.Place] = true
 				if err := json.Unmarshal(answer.NodeReply.Report, &one); err != nil {
 					answer.Error = err.Error()
+				} else if !answer.Local {
+					one.AdviseOn(answer.Host)
 				}
 			}
 			all = all.With(one, answer.NodeResult)

@@ -3,6 +3,7 @@ package cli
 import (
 	"bufio"
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"slices"
@@ -77,19 +78,25 @@ func (a *app) printReceipt(receipt job.Receipt, asJSON bool) error {
 // receiptsAsTheyArrive prints each node's receipt, unless it is only for the question.
 func (a *app) receiptsAsTheyArrive(f stopFlags, dryRun bool) func(job.NodeResult, job.Receipt) {
 	a.nodesShown = true
-	return a.asNodesArrive(f.json || dryRun && !f.dryRun, func(r job.Receipt) { report.Lines(a.out, r) })
+	return a.asNodesArrive(f.json || dryRun && !f.dryRun, func(r job.Receipt) {
+		if report.Lines(a.out, r); len(r.Stopped)+len(r.Survivors) == 0 && r.OK() {
+			fmt.Fprintln(a.out, "  no process to stop")
+		}
+	})
 }
 
 // confirm shows a plan and returns nil if the user agrees to it.
 func (a *app) confirm(plan job.Receipt) error {
+	canAsk := term.IsTerminal(int(os.Stdin.Fd()))
+	if canAsk && len(plan.Stopped) == 0 && len(plan.Jobs) == 0 {
+		return nil
+	}
 	var text strings.Builder
 	report.Receipt(&text, plan)
 	a.console.Print(text.String())
-	if !term.IsTerminal(int(os.Stdin.Fd())) {
+	// A script is told even when the plan is empty, not first on the day it matters.
+	if !canAsk {
 		return engine.Usage(errors.New("this selection needs confirming, and there is no terminal to ask on; add --yes"))
-	}
-	if len(plan.Stopped) == 0 && len(plan.Jobs) == 0 {
-		return nil
 	}
 	a.console.Print("Stop them? [y/N] ")
 	a.console.Flush()

@@ -84,7 +84,11 @@ func (c Config) Plan() job.Plan {
 func Load(path string, runner *child.Runner) (Config, error) {
 	c := Default()
 	if path != "" {
-		return c, c.read(path, runner)
+		err := c.read(path, runner)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = fmt.Errorf("%w; correct --config or QUENCH_CONFIG", err)
+		}
+		return c, err
 	}
 	var unreachable error
 	for _, path := range []string{systemFile, userFile()} {

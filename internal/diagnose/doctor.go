@@ -188,7 +188,7 @@ func (c *checks) processes(m Machine) {
 	before := len(*c)
 	for _, j := range m.Jobs {
 		if j.Leftover() {
-			c.add(job.StatusAttention, "leftover", fmt.Sprintf("%s has ended (%s), and has %d process(es)", j.ID, j.Why, len(j.Members)), "quench sweep")
+			c.add(job.StatusAttention, "leftover", fmt.Sprintf("%s has ended (%s), and has %d process(es)", j.ID, j.Why, len(j.Members)), "quench sweep --settle 0")
 		}
 	}
 	for _, d := range m.Stuck {

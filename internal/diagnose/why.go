@@ -23,6 +23,10 @@ type Facts struct {
 	// Permitted is whether the caller may signal it.
 	Permitted bool
 	Owner     string
+	// System means that it is PID 1 or a kernel thread, which quench never signals.
+	System bool
+	// Run, if set, is the id of the run that was asked about.
+	Run string
 	// Name describes another process, such as a parent or a tracer.
 	Name func(pid int) string
 }
@@ -65,6 +69,10 @@ func Process(f Facts) job.Diagnosis {
 	}
 	if !d.inKernel() {
 		d.bySignals()
+	}
+	if f.System {
+		d.note("it is a part of the system, and quench never signals it")
+		d.NextSteps = append(slices.DeleteFunc(d.NextSteps, func(step string) bool { return strings.Contains(step, "quench cancel") }), "quench ls   # the jobs that can be cancelled")
 	}
 	return d.Diagnosis
 }
@@ -139,7 +147,7 @@ func (d *diagnosis) locate(t job.Thread) job.Culprit {
 }
 
 func (d *diagnosis) cancel(flags ...string) string {
-	command := strings.Join(append([]string{"quench cancel"}, flags...), " ") + fmt.Sprint(" --pid ", d.PID)
+	command := strings.Join(slices.Concat([]string{"quench cancel"}, flags, []string{cmp.Or(d.Run, fmt.Sprint("--pid ", d.PID))}), " ")
 	if !d.Permitted {
 		return "sudo " + command
 	}
@@ -183,12 +191,20 @@ func (d *diagnosis) bySignals() {
 		d.conclude(job.CauseIgnoresSignals, "it does not listen to polite signals; KILL will end it", d.cancel("--now"))
 	default:
 		d.note(fmt.Sprintf("%d thread(s); the first is in state %c", len(threads), threads[0].State))
-		if job.Term.In(d.Now.Caught) || job.Int.In(d.Now.Caught) {
-			d.note("it has a handler for TERM or INT, which may not exit; Python runs none during a blocking CUDA or NCCL call")
+		summary := "nothing in the kernel keeps it from dying"
+		switch {
+		case job.Term.In(d.Now.Caught):
+			d.note("it has a handler for TERM")
+			summary += ", but it catches TERM and may choose to live; a cancel follows that with KILL"
+		case job.Int.In(d.Now.Caught):
+			summary += ", and TERM will end it"
+		}
+		if job.Int.In(d.Now.Caught) {
+			d.note("it has a handler for INT: if it survives Ctrl-C, that handler does not exit, or never runs, as Python's during a blocking CUDA or NCCL call")
 		}
 		if where := Culprit([]string{threads[0].Wait}); where != "" {
 			d.note("it is waiting in " + place(where) + ", at " + threads[0].Wait)
 		}
-		d.conclude(job.CauseNone, "nothing in the kernel keeps it from dying", d.cancel())
+		d.conclude(job.CauseNone, summary, d.cancel())
 	}
 }

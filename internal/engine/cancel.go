@@ -59,7 +59,7 @@ func (s Selection) Check() error {
 	case s.Env != nil && (*s.Env == "" || strings.HasPrefix(*s.Env, "=") || strings.HasSuffix(*s.Env, "=") && strings.Count(*s.Env, "=") == 1):
 		problem = "--env takes KEY or KEY=VALUE, and neither may be empty"
 	case s.Text != nil && strings.TrimSpace(*s.Text) == "":
-		problem = "STRING is empty, and would match everything"
+		problem = "STRING is empty, and would match everything; give a part of the command line, or none for what ezpz launched"
 	case s.GID != nil && *s.GID <= 0:
 		problem = "--gid must be above 0"
 	case s.Account != nil && *s.Account == "" || s.GPU != nil && *s.GPU == "":

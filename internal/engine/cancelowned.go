@@ -198,6 +198,9 @@ func (e *Engine) noteNameless(l *lane, r *job.Receipt) {
 // noteExcluded points out the processes that have a row's id, but are not its job.
 func (e *Engine) noteExcluded(l *lane, id string, r *job.Receipt) {
 	r.Notes = append(r.Notes, fmt.Sprintf("no process here matches %s by --match %s; a watch on its node, or --all-nodes, stops it there", id, cmp.Or(l.table.Match, "name")))
+	if l.table.Match == "" {
+		r.Notes = append(r.Notes, "if the job was not started with `quench run --name "+id+"`, cancel it again with --match env:KEY or --match arg:FLAG")
+	}
 	snapshot, err := e.table.Scan(l.Interest())
 	if e.warn(err); err != nil || r.Outcome == job.Planned {
 		return

@@ -58,7 +58,7 @@ func (e *Engine) unkillable() ([]job.Diagnosis, error) {
 			pids = append(pids, p.PID)
 		}
 	}
-	return slices.DeleteFunc(e.diagnose(pids), func(d job.Diagnosis) bool {
+	return slices.DeleteFunc(e.diagnose(pids, ""), func(d job.Diagnosis) bool {
 		return !slices.Contains([]job.Cause{job.CauseUninterruptible, job.CauseKernelSpin, job.CauseFrozen, job.CauseTraced}, d.Cause)
 	}), nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -258,5 +259,5 @@ func (f *found) failure(a job.Answer) error {
 	if f.lane.table != nil { // it names the table, and is the same for every row
 		return errors.New(a.Why)
 	}
-	return fmt.Errorf("%s is unknown, and was left alone: %s", f.ID, a.Why)
+	return fmt.Errorf("%s is unknown, and was left alone: %s. If you know that it has ended: quench sweep --declare-ended %[1]s", f.ID, strings.TrimSuffix(a.Why, "."))
 }

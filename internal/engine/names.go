@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/quench-run/quench/internal/authority/rows"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/records"
@@ -80,10 +81,34 @@ func (e *Engine) RunNames(ended bool) []string {
 	return slices.Compact(names)
 }
 
+// OwnedIDs returns the ids of the tables' and schedulers' jobs that have
+// processes here, without asking about them.
+func (e *Engine) OwnedIDs() (ids []string) {
+	snapshot, err := e.table.Scan(e.lanesInterest())
+	if err != nil {
+		return nil // these are only suggestions
+	}
+	for _, l := range e.lanes {
+		for _, subject := range l.subjects(snapshot) {
+			ids = append(ids, subject.Owner.String())
+		}
+	}
+	return ids
+}
+
 func (e *Engine) suggest(name string) string {
 	const most, nearby = 3, 2
-	if strings.Trim(name, "0123456789") == "" && e.table.Alive(e.identityOf(name)) {
-		return "for the process with that number, use --pid " + name
+	if strings.HasPrefix(name, string(rows.Kind)+":") && !slices.ContainsFunc(e.lanes, func(l *lane) bool { return l.table != nil }) {
+		return "a row's job is found only with its --db, --table and --match, or with them in config.toml"
+	}
+	if owned := slices.DeleteFunc(e.OwnedIDs(), func(id string) bool {
+		own := id[strings.LastIndexAny(id, ":/")+1:]
+		return own != name && !strings.HasPrefix(own, name+".")
+	}); len(owned) > 0 {
+		return "did you mean " + strings.Join(owned[:min(most, len(owned))], ", ") + "?"
+	}
+	if p := e.numbered(name); p != nil {
+		return fmt.Sprintf("for the process with that number (%s), use --pid %s", p.Comm, name)
 	}
 	lower := strings.ToLower(name[:min(len(name), job.MaxNameLength)])
 	score := func(other string) int { return editDistance(lower, strings.ToLower(other)) }
@@ -97,10 +122,12 @@ func (e *Engine) suggest(name string) string {
 	return "did you mean " + strings.Join(near[:min(most, len(near))], ", ") + "?"
 }
 
-func (e *Engine) identityOf(number string) job.ID {
-	pid, _ := parsePIDJob("pid:" + number)
-	id, _ := e.table.Identify(pid)
-	return id
+// numbered returns the process whose PID is name, or nil.
+func (e *Engine) numbered(name string) *job.Process {
+	if pid, ok := parsePIDJob("pid:" + name); ok {
+		return e.table.Read(pid)
+	}
+	return nil
 }
 
 func editDistance(a, b string) int {

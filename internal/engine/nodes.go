@@ -232,6 +232,9 @@ func (e *Engine) stopOnNodes(nodes job.Nodes, request NodeRequest, dryRun bool, 
 		if a.NodeReply.Receipt != nil {
 			r.Merge(*a.NodeReply.Receipt)
 		}
+		if r.Notes = withoutSSHNote(r.Notes); !a.Local {
+			r.AdviseOn(a.Host)
+		}
 		if a.Error != "" || a.NodeReply.Receipt == nil {
 			r.Outcome, r.GPUFreed = r.Outcome.Worse(job.Unverified), nil
 		}
@@ -348,6 +351,7 @@ func (e *Engine) stopRun(run job.Run, plan job.Plan, steering job.Steering, loca
 			rest.Nodes[i].Outcome = own.Outcome
 		}
 	}
+	own.Notes = withoutSSHNote(own.Notes)
 	own.Merge(rest)
 	own.Jobs[0].Outcome = own.Outcome
 	return own

@@ -67,7 +67,17 @@ func (s *stopping) account(r *job.Receipt, h *hunt, t *stop.Tracked) {
 	r.Outcome = job.Survivors
 }
 
+// sshNote is no more than a note, since an ssh may as well be a copy or a tunnel.
+const sshNote = "the job was running commands on other machines through ssh; --all-nodes or --hostfile stops and verifies it there too"
+
+func withoutSSHNote(notes []string) []string {
+	return slices.DeleteFunc(notes, func(note string) bool { return note == sshNote })
+}
+
 func (s *stopping) noteHandOff(r *job.Receipt, p *job.Process) {
+	if p.Comm == "ssh" && !slices.Contains(p.Args, "-N") {
+		r.Lower(job.Gone, sshNote)
+	}
 	if advice, ok := attribute.HandedOff(p); ok {
 		outcome := job.Unverified
 		if s.dryRun {

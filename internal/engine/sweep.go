@@ -37,7 +37,9 @@ type triage struct {
 	due []*found
 	at  time.Time
 	// left are ended jobs that are not stopped, each with the reason as its Why.
-	left     []*found
+	left []*found
+	// settling are the ids of those among them that a later sweep will stop.
+	settling []string
 	failures []error
 }
 
@@ -56,7 +58,9 @@ func (e *Engine) triage(jobs []*found, wait time.Duration, dryRun bool) (t triag
 			if at.IsZero() || time.Until(at) > wait {
 				left := *f
 				left.Why = reason
-				t.left = append(t.left, &left)
+				if t.left = append(t.left, &left); !at.IsZero() {
+					t.settling = append(t.settling, f.ID)
+				}
 			} else if t.due = append(t.due, f); at.After(t.at) {
 				t.at = at
 			}
@@ -135,6 +139,9 @@ func (e *Engine) Sweep(request SweepRequest, steering job.Steering) (job.Receipt
 		e.tidy(v.jobs)
 	}
 	noteUnswept(&receipt, jobs, t.left, slices.Concat(down, t.failures, v.failures))
+	if len(t.settling) > 0 && !c.dryRun {
+		receipt.Settling, receipt.Outcome = t.settling, receipt.Outcome.Worse(job.Planned)
+	}
 	return receipt, nil
 }
 

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -34,6 +35,8 @@ type WatchRequest struct {
 type Watcher interface {
 	// Ready is called once, when the tables have been checked.
 	Ready()
+	// Following is called once for each table, with how many jobs it first matched.
+	Following(table, match string, jobs int)
 	// Passed is called for each pass over an authority's jobs.
 	Passed(authority string, jobs int, err error)
 	// Paused says whether --max-stops holds an authority's stops back.
@@ -54,6 +57,7 @@ type track struct {
 
 	next, nextChores time.Time
 	backOff          time.Duration
+	announced        bool
 	// told holds the jobs that Left has been called for.
 	told map[string]bool
 }
@@ -182,6 +186,10 @@ func (w *watch) passLane(ctx context.Context, t *track, snapshot *job.Snapshot, 
 	}
 	asked := len(l.subjects(snapshot))+len(named) > 0
 	jobs := w.judgeLane(l, snapshot, named, asking{ctx: ctx, attribution: w.context(l.users, w.Plan)})
+	if l.table != nil && !t.announced {
+		t.announced = true
+		w.watcher.Following(t.label, cmp.Or(l.table.Match, "name"), len(jobs))
+	}
 	sorted := w.triage(w.idle(jobs), 0, w.DryRun)
 	if l.table != nil && len(sorted.due) > 0 && !w.DryRun { // a scheduler has only just answered
 		var failed []error

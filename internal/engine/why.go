@@ -17,7 +17,7 @@ const between = 200 * time.Millisecond
 // Why explains a process, by its PID, or every process of a job.
 func (e *Engine) Why(name, user string) ([]job.Diagnosis, error) {
 	if pid, err := strconv.ParseUint(name, 10, 31); err == nil {
-		if found := e.diagnose([]int{e.table.Leader(int(pid))}); len(found) > 0 {
+		if found := e.diagnose([]int{e.table.Leader(int(pid))}, ""); len(found) > 0 {
 			return found, nil
 		}
 		if !slices.Contains(e.RunNames(true), name) {
@@ -29,11 +29,15 @@ func (e *Engine) Why(name, user string) ([]job.Diagnosis, error) {
 	for _, m := range j.Members {
 		pids = append(pids, m.PID)
 	}
-	return e.diagnose(pids), err
+	run := ""
+	if j.Owner.Kind == job.KindRun {
+		run = j.ID
+	}
+	return e.diagnose(pids, run), err
 }
 
-// diagnose explains those of pids that are still there.
-func (e *Engine) diagnose(pids []int) []job.Diagnosis {
+// diagnose explains those of pids that are still there. run is as in diagnose.Facts.
+func (e *Engine) diagnose(pids []int, run string) []job.Diagnosis {
 	diagnoses := []job.Diagnosis{}
 	before := map[int]job.Inspection{}
 	for _, pid := range pids {
@@ -59,7 +63,7 @@ func (e *Engine) diagnose(pids []int) []job.Diagnosis {
 		}
 		diagnoses = append(diagnoses, diagnose.Process(diagnose.Facts{
 			Before: before[pid], Now: now, Command: job.EntryOf(p, "").Command, Log: log, LogHidden: logErr != nil && e.uid != 0,
-			Permitted: e.kernel.Permitted(pid), Owner: e.accounts.Name(now.UID), Name: e.nameOf,
+			Permitted: e.kernel.Permitted(pid), Owner: e.accounts.Name(now.UID), Name: e.nameOf, Run: run, System: pid == 1 || p.Kernel,
 		}))
 	}
 	return diagnoses
@@ -78,7 +82,7 @@ func (e *Engine) diagnoseSurvivors(r *job.Receipt) {
 	for _, s := range r.Survivors {
 		pids = append(pids, s.PID)
 	}
-	for _, d := range e.diagnose(pids) {
+	for _, d := range e.diagnose(pids, "") {
 		s := &r.Survivors[slices.Index(pids, d.PID)]
 		s.Cause, s.Diagnosis = d.Cause, &d
 	}

@@ -33,7 +33,11 @@ type Discovery struct {
 // PBS_NODEFILE or HOSTFILE; PBS's spool; qstat; Slurm; this host alone.
 func (d Discovery) Nodes(hostfile string) ([]string, error) {
 	if hostfile != "" {
-		return orNoNodes(ReadHostfile(hostfile))
+		hosts, err := ReadHostfile(hostfile)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = fmt.Errorf("%w; --hostfile takes a file with a host on each line", err)
+		}
+		return orNoNodes(hosts, err)
 	}
 	paths := []string{os.Getenv("PBS_NODEFILE"), os.Getenv("HOSTFILE")}
 	if id := os.Getenv("PBS_JOBID"); id != "" {

@@ -143,6 +143,9 @@ func (c *Call) reach(host string, started func()) {
 			o = c.attempt(hosts, transport(hosts, sendScript), input, sendLimit, started)
 		}
 	}
+	if o.code == exitSSHFailed && c.Via != job.ViaSrun && !o.nodes[host].started {
+		o.err = fmt.Errorf("%w (`ssh %s true` must work without a prompt)", o.err, host)
+	}
 	if !o.nodes[host].ended {
 		c.answer(Answer{Host: host, Code: cmp.Or(o.code, 1), Err: cmp.Or(o.err, errors.New("the connection ended without an answer"))})
 	}

@@ -93,6 +93,8 @@ type Receipt struct {
 	Jobs      []Result     `json:"jobs"`
 	Nodes     []NodeResult `json:"nodes,omitempty"`
 	Alarm     *Alarm       `json:"alarm,omitempty"`
+	// Settling are the leftovers that a sweep has left to a later one.
+	Settling []string `json:"settling,omitempty"`
 	// Notes explain the outcome and say what to do next.
 	Notes []string `json:"notes"`
 	// Errors are the steps that failed.
@@ -131,9 +133,14 @@ func (r *Receipt) Merge(other Receipt) {
 	r.Jobs = append(r.Jobs, other.Jobs...)
 	r.Alarm = cmp.Or(r.Alarm, other.Alarm)
 	r.Nodes = append(r.Nodes, other.Nodes...)
+	r.Settling = Union(r.Settling, other.Settling)
 	r.Notes = Union(r.Notes, other.Notes)
 	r.Errors = Union(r.Errors, other.Errors)
 }
+
+// DryRun reports whether nothing was signalled on purpose. A sweep that leaves
+// jobs to settle is Planned too, since they are not gone.
+func (r Receipt) DryRun() bool { return r.Outcome == Planned && len(r.Settling) == 0 }
 
 // OK reports whether everything that was asked for was done and verified.
 func (r Receipt) OK() bool {

@@ -219,7 +219,11 @@ func (s *supervisor) jobSpec(id job.RunID, cgroupDir string) (child.Spec, error)
 	if !strings.Contains(path, "/") {
 		var err error
 		if path, err = exec.LookPath(path); err != nil && !errors.Is(err, exec.ErrDot) {
-			return child.Spec{}, fmt.Errorf("cannot run %s: %w", s.spec.Command[0], exec.ErrNotFound)
+			name, hint := s.spec.Command[0], ""
+			if _, err := os.Stat(name); err == nil {
+				hint = "; for the file here, write ./" + name + ", or put its interpreter first"
+			}
+			return child.Spec{}, fmt.Errorf("cannot run %s: %w%s", name, exec.ErrNotFound, hint)
 		}
 	}
 	env := child.SetEnv(os.Environ(), job.HookVar, job.MarkerVar+"="+string(id), job.MPIMarkerVar+"="+string(id),

@@ -48,6 +48,13 @@ func NewHealth(version string, checks []job.Check) Health {
 	return Health{Healthy: !unhealthy, Version: version, Checks: checks}
 }
 
+// AdviseOn makes the advice run on host.
+func (h Health) AdviseOn(host string) {
+	for i, c := range h.Checks {
+		h.Checks[i].Advice = job.AdviceOn(host, c.Advice)
+	}
+}
+
 // With adds one node's checks.
 func (h Health) With(other Health, node job.NodeResult) Health {
 	if node.Error != "" {

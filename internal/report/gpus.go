@@ -75,15 +75,16 @@ func GPUs(host string, devices []job.Occupancy, failures []error) GPUList {
 	return list
 }
 
+// AdviseOn makes the commands run on host.
+func (l GPUList) AdviseOn(host string) {
+	for i, command := range l.Commands {
+		l.Commands[i] = job.CommandOn(host, command)
+	}
+}
+
 // With adds one node's devices.
 func (l GPUList) With(other GPUList, node job.NodeResult) GPUList {
-	for _, command := range other.Commands {
-		if !node.Local {
-			command = "ssh " + node.Host + " " + job.ShellQuote(command)
-		}
-		l.Commands = append(l.Commands, command)
-	}
-	return GPUList{GPUs: append(nonNil(l.GPUs), other.GPUs...), Commands: nonNil(l.Commands), Errors: nonNil(withNode(l.Errors, other.Errors, node))}
+	return GPUList{GPUs: append(nonNil(l.GPUs), other.GPUs...), Commands: append(nonNil(l.Commands), other.Commands...), Errors: nonNil(withNode(l.Errors, other.Errors, node))}
 }
 
 // Failed reports whether a driver or a node did not answer.

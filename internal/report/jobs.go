@@ -16,6 +16,9 @@ type JobList struct {
 	Errors []string `json:"errors,omitempty"`
 }
 
+// AdviseOn does nothing: a list gives no advice.
+func (JobList) AdviseOn(string) {}
+
 // With adds one node's list.
 func (l JobList) With(other JobList, node job.NodeResult) JobList {
 	return JobList{Jobs: append(nonNil(l.Jobs), other.Jobs...), Errors: withNode(l.Errors, nil, node)}

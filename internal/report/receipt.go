@@ -36,12 +36,12 @@ func Overall(w io.Writer, r job.Receipt) {
 // Lines writes a receipt without its summary.
 func Lines(w io.Writer, r job.Receipt) {
 	verb, shown := "stopped", r.Stopped[:min(len(r.Stopped), shortList)]
-	if r.Outcome == job.Planned {
+	if r.DryRun() {
 		verb, shown = "would stop", r.Stopped
 	}
 	for _, p := range shown {
 		signal := ""
-		if r.Outcome != job.Planned {
+		if !r.DryRun() {
 			signal = " (" + ended(p.Signal) + ")"
 		}
 		fmt.Fprintf(w, "  %s %s%s [%s]: %s\n", verb, pid(p.Entry), signal, join(p.Evidence), Cut(p.Command, commandWidth))
@@ -114,10 +114,13 @@ func remarks(w io.Writer, r job.Receipt) {
 // Summary is a receipt in one line.
 func Summary(r job.Receipt) string {
 	parts := []string{processes(len(r.Stopped)) + " stopped"}
-	if r.Outcome == job.Planned {
+	if r.DryRun() {
 		parts[0] = processes(len(r.Stopped)) + " would be stopped"
 	} else if len(r.Stopped) == 0 {
 		parts[0] = "no process to stop"
+	}
+	if len(r.Settling) > 0 {
+		parts = append(parts, fmt.Sprintf("%d leftover job(s) still running while they settle (--settle 0 stops them now)", len(r.Settling)))
 	}
 	if len(r.Nodes) > 1 {
 		parts[0] += fmt.Sprintf(" on %d nodes", len(r.Nodes))

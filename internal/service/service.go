@@ -72,6 +72,16 @@ func (s *Service) Ready() {
 	}
 }
 
+// Following implements engine.Watcher.
+func (s *Service) Following(table, match string, jobs int) {
+	log := s.log.With("authority", table, "match", match, "jobs", jobs)
+	if jobs == 0 {
+		log.Info("following a table, but no process matches yet; if its jobs are running here, check --match and --user")
+	} else {
+		log.Info("following a table")
+	}
+}
+
 // Warn logs a problem, unless it has done so lately.
 func (s *Service) Warn(err error) {
 	s.mu.Lock()
@@ -150,6 +160,9 @@ func (s *Service) Stopped(r job.Receipt) {
 	log := s.log.With("outcome", r.Outcome, "processes", len(r.Stopped))
 	if len(r.Jobs) > 0 {
 		log = log.With("job", r.Jobs[0].ID)
+	}
+	if r.GPUFreed != nil && *r.GPUFreed > 0 {
+		log = log.With("gpu_freed_bytes", *r.GPUFreed)
 	}
 	switch {
 	case r.Outcome == job.Planned:

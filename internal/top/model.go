@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -94,10 +93,23 @@ func (m *model) jobs() []job.Job {
 
 // group is a job's heading. Capitals sort first.
 func group(j job.Job) string {
-	if j.Leftover() {
+	switch {
+	case j.Leftover():
 		return "LEFTOVERS"
+	case j.Owner.Kind == job.KindNobody:
+		return "with no known owner"
 	}
 	return "owner: " + string(j.Owner.Kind)
+}
+
+// markedAmong leaves out a mark that the filter hides, or whose job has gone.
+func (m *model) markedAmong(jobs []job.Job) (ids []string) {
+	for _, j := range jobs {
+		if m.marked[j.ID] {
+			ids = append(ids, j.ID)
+		}
+	}
+	return ids
 }
 
 func (m *model) cursor(jobs []job.Job) int {
@@ -177,7 +189,7 @@ func (m *model) listKey(key string) tea.Cmd {
 			delete(m.marked, id)
 		}
 	case "c":
-		ids := slices.Sorted(maps.Keys(m.marked))
+		ids := m.markedAmong(jobs)
 		if len(ids) == 0 {
 			ids = []string{id}
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -23,7 +24,8 @@ const (
 	red     = "1;31"
 	green   = "32"
 
-	barWidth = 20
+	barWidth   = 20
+	minIDWidth = 10
 )
 
 type line struct{ style, text string }
@@ -36,7 +38,7 @@ func (m *model) View() tea.View {
 		body, keys = m.pageLines(), "y stop them  j/k scroll  any other key: back"
 	case m.page != nil:
 		body, keys = m.pageLines(), "j/k scroll  any other key: back"
-	case m.filtering || m.filter != "":
+	case m.filtering:
 		keys = "filter: " + report.Escape(m.filter) + "   (enter keeps it, esc clears it)"
 	}
 	room := max(m.height-2, 0)
@@ -66,17 +68,24 @@ func (m *model) pageLines() []line {
 
 func (m *model) list() []line {
 	jobs := m.jobs()
-	lines := slices.Concat([]line{{bold, fmt.Sprintf("quench top on %s: %d job(s)", report.Escape(m.engine.Host()), len(jobs))}}, m.bars(), []line{{}})
-	if len(jobs) == 0 {
+	lines := slices.Concat([]line{{bold, m.title(jobs)}}, m.bars(), []line{{}})
+	switch {
+	case len(jobs) == 0 && m.filter != "":
+		return append(lines, line{plain, "no job matches the filter; esc clears it"})
+	case len(jobs) == 0:
 		return append(lines, line{plain, "no jobs"})
 	}
-	at := m.cursor(jobs)
+	at, idWidth := m.cursor(jobs), minIDWidth
+	for _, j := range jobs {
+		idWidth = max(idWidth, min(len(report.Row(j).Handle()), m.width*3/10))
+	}
+	lines = append(lines, line{faint, "  " + columns(idWidth, "JOB", "USER", "VERDICT", "PROCS", "GPU", "MEMORY", "AGE", "COMMAND")})
 	rows, cursorRow := []line{}, 0
 	for i, j := range jobs {
 		if i == 0 || group(j) != group(jobs[i-1]) {
 			rows = append(rows, line{bold, group(j)})
 		}
-		if rows = append(rows, m.row(j, i == at)); i == at {
+		if rows = append(rows, m.row(j, i == at, idWidth)); i == at {
 			cursorRow = len(rows) - 1
 		}
 	}
@@ -88,6 +97,17 @@ func (m *model) list() []line {
 		lines = append(lines, line{plain, fmt.Sprintf("%7s %s %-28s %s", p[0], p[1], "["+strings.ReplaceAll(p[2], " ", "")+"]", p[4])})
 	}
 	return lines
+}
+
+func (m *model) title(jobs []job.Job) string {
+	title := fmt.Sprintf("quench top on %s: %d job(s)", m.engine.Host(), len(jobs))
+	if m.filter != "" {
+		title += fmt.Sprintf(" matching %q", m.filter)
+	}
+	if marked := m.markedAmong(jobs); len(marked) > 0 {
+		title += fmt.Sprintf(", %d marked", len(marked))
+	}
+	return report.Escape(title)
 }
 
 func (m *model) bars() (lines []line) {
@@ -109,7 +129,7 @@ func (m *model) bars() (lines []line) {
 	return lines
 }
 
-func (m *model) row(j job.Job, selected bool) line {
+func (m *model) row(j job.Job, selected bool, idWidth int) line {
 	r, cursor, mark, style := report.Row(j), " ", " ", plain
 	if r.Leftover {
 		style = red
@@ -121,6 +141,18 @@ func (m *model) row(j job.Job, selected bool) line {
 		mark = "*"
 	}
 	devices, memory := report.Uses(r.GPUs)
-	return line{style, fmt.Sprintf("%s%s%-16s %-8s %-8s %3dp %-4s %9s %6s %s", cursor, mark, report.Cut(r.Handle(), 16), report.Cut(r.User, 8),
-		r.State(), len(r.PIDs), report.Cut(devices, 4), memory, report.Age(time.Since(r.Started)), report.Cut(r.Command, m.width))}
+	return line{style, cursor + mark + columns(idWidth, tail(report.Escape(r.Handle()), idWidth), report.Cut(r.User, 8), r.State(), strconv.Itoa(len(r.PIDs)),
+		report.Cut(devices, 4), memory, report.Age(time.Since(r.Started)), report.Cut(r.Command, m.width))}
+}
+
+func columns(idWidth int, id, user, verdict, processes, devices, memory, age, command string) string {
+	return fmt.Sprintf("%-*s %-8s %-8s %5s %-4s %8s %6s %s", idWidth, id, user, verdict, processes, devices, memory, age, command)
+}
+
+// tail shortens an id from the left, since its end is what tells jobs apart.
+func tail(id string, width int) string {
+	if runes := []rune(id); len(runes) > width {
+		return "…" + string(runes[len(runes)-width+1:])
+	}
+	return id
 }

@@ -1,0 +1,55 @@
+package job
+
+import (
+	"regexp"
+	"strings"
+)
+
+// Advice names PIDs and GPUs, which mean something else on every node. What
+// another node advises must therefore say where to run it.
+
+// CommandOn returns a shell command, with any comment after it, as run on host.
+func CommandOn(host, command string) string {
+	command, comment, commented := strings.Cut(command, "   # ")
+	if command = sshTo(host, command) + ShellQuote(command); commented {
+		command += "   # " + comment
+	}
+	return command
+}
+
+// AdviceOn returns a sentence with each quench command in it as run on host.
+func AdviceOn(host, text string) string {
+	if !strings.Contains(text, "quench ") {
+		return text
+	}
+	commands := regexp.MustCompile(`(ssh \S+ )?(sudo )?quench (cancel|recover|why|show|sweep|gpu|doctor)\b`)
+	return commands.ReplaceAllStringFunc(text, func(command string) string {
+		if strings.HasPrefix(command, "ssh ") {
+			return command
+		}
+		return sshTo(host, command) + command
+	})
+}
+
+func sshTo(host, command string) string {
+	if strings.Contains(command, "sudo ") || strings.Contains(command, "quench sweep") { // they may ask
+		return "ssh -t " + host + " "
+	}
+	return "ssh " + host + " "
+}
+
+// AdviseOn makes all advice in a receipt from host run there.
+func (r *Receipt) AdviseOn(host string) {
+	for _, texts := range [][]string{r.Notes, r.Errors} {
+		for i := range texts {
+			texts[i] = AdviceOn(host, texts[i])
+		}
+	}
+	for _, s := range r.Survivors {
+		if s.Diagnosis != nil {
+			for i, step := range s.Diagnosis.NextSteps {
+				s.Diagnosis.NextSteps[i] = CommandOn(host, step)
+			}
+		}
+	}
+}
