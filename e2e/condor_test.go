@@ -162,3 +162,20 @@ func TestSweepFindsNodesInCondorsHistory(t *testing.T) {
 		b.sweepNow("--all-nodes").exits(1).says("[exec7] FAILED", "1/2 node(s)")
 	})
 }
+
+func TestCondorJobsInContainersAreToldApart(t *testing.T) {
+	need(t, condorQ)
+	asRoot(t, func(b *box) {
+		newPool(b)
+		b.in("srv")
+		for _, id := range []string{"1.0", "2.0"} {
+			b.in(id).write(".job.ad", jobAd("sub", id, 2))
+			b.in(id).with("_CONDOR_JOB_AD="+b.path("srv/.job.ad")).start("unshare", "--mount", "sh", "-c", "mount --bind . ../srv && exec actor launch plain")
+			b.in(id).pid("ready")
+		}
+		b.write("sub.ads", jobAd("sub", "1.0", 3)+jobAd("sub", "2.0", 2))
+		b.sweepNow().exits(0)
+		b.in("1.0").wantGone()
+		b.in("2.0").wantAlive()
+	})
+}

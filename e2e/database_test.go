@@ -157,6 +157,8 @@ func onlyAPositiveAnswerEndsAJob(d *database) {
 func wrongNamesFailAtStart(d *database) {
 	d.sweep("--table", "rnus").exits(2).says("the tables are", "runs")
 	d.quench(d.args("watch", "--status-column", "state")...).exits(2).says(`no column "state"`, "id, status, outcome")
+	d.quench(d.args("ls", "--table", "rnus")...).exits(2).says("the tables are")
+	d.sweep("--on-stopped", "UPDATE runs SET nope = :outcome WHERE id = :id").exits(2).says("--on-stopped", "nope")
 	d.sweep("--table", "runs; DROP TABLE runs").exits(2)
 	d.sweep("--query", "SELECT id FROM runs").exits(2).says("the id and then the status")
 }
@@ -175,6 +177,11 @@ func cancelDoesBothHalves(d *database) {
 	cancel("2").exits(0).says("Completed")
 	cancel("3").exits(1).says("not updated")
 	cancel("4").exits(3)
+	for was, now := range map[string]string{"timedout": "timedout", "FINISHED_OK": "FINISHED_OK", "RUNNING": "CANCELLED", "Queued": "Cancelled"} {
+		d.set(5, "'"+was+"'")
+		cancel("5").exits(0).says(was)
+		equal(d.box, was, d.cell("SELECT status FROM runs WHERE id = 5"), now)
+	}
 	for _, sim := range sims {
 		sim.wantGone()
 	}
@@ -408,7 +415,7 @@ program = "isaac.py"`)
 			d.in(name).pid("ready")
 		}
 		var ended, kept []*proc
-		for i, command := range []string{"isaac.py --run-id 5", "-u ./isaac.py --run-id=5", "isaac.py --run-id 55", "plot.py isaac.py --run-id 5", "isaac.py --run-ids 5"} {
+		for i, command := range []string{"isaac.py --run-id 5", "-u ./isaac.py --run-id=5", "isaac.py --run-id 55", "plot.py isaac.py --run-id 5", "isaac.py --run-ids 5", "isaac.py --run-id 5 --run-id 6"} {
 			sim := d.in(fmt.Sprint("sim", i))
 			for _, script := range []string{"isaac.py", "plot.py"} {
 				sim.write(script, "import os, time; print(os.getpid(), file=open('ready', 'w')); time.sleep(1000)")
@@ -490,6 +497,7 @@ func TestAResumedStopFindsAChildThatNoLongerMatches(t *testing.T) {
 		b.until("the intent", func() bool { return strings.Contains(b.sh("cat state/box/owed/*.json").out, "members") })
 		b.untilHas("got", "USR1")
 		w.kill()
+		b.quench(append([]string{"sweep", "--dry-run"}, flags...)...).exits(0).says("would stop")
 		b.quench(append([]string{"sweep", "--yes", "--now"}, flags...)...).exits(0)
 		b.wantGone()
 	})

@@ -139,7 +139,7 @@ func TestTheMarkerReachesRemoteRanks(t *testing.T) {
 						b.sh(fmt.Sprint("kill -KILL ", b.show("mpi").PIDs[0])).exits(0)
 						run.wait().exits(137)
 					} else {
-						b.quench(append([]string{"cancel", "mpi"}, hosts...)...).exits(0).says("[n2]", "on 3 nodes")
+						b.quench(append([]string{"cancel", "mpi"}, hosts...)...).exits(0).says("[n2]", "on 3 nodes").omits("through ssh")
 					}
 					for _, each := range ranks {
 						each.wantGone()
@@ -187,5 +187,31 @@ func TestNodesAreDiscoveredInOrder(t *testing.T) {
 		b.write("no-scontrol", "")
 		b.quench("kill", "--all-nodes", "x.py").exits(0).says("only this node", "[box (local)]\n  no matches\n")
 		b.with("PBS_JOBID=9.pbs").quench("kill", "--all-nodes", "x.py").exits(1).says("no worker nodes")
+	})
+}
+
+func TestANodeThatIsThisMachineSparesTheCaller(t *testing.T) {
+	asUser(t, func(b *box) {
+		// Like sshd's, this shell is no descendant of the caller's.
+		b.program("ssh", `for script; do :; done; setsid -f sh -c "$script" | cat`)
+		b.write("job.sh", `quench kill "$1" --hostfile `+b.write("hosts", "box-ib\n")+`; echo done`)
+		b.run("sh", "job.sh", "train.py").exits(0).says("[box-ib]", "done")
+	})
+}
+
+func TestARequestIsInertInALoginShellThatReadsIt(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.program("ssh", "exec bash")
+		b.quench("kill", "--hostfile", b.write("hosts", "n1\n"), `$(touch ran) \"; touch ran; " `+"`touch ran`").exits(1)
+		equal(b, "the pattern ran", b.exists("ran"), false)
+	})
+}
+
+func TestARemoteCommandInTheUsersSSHConfigurationIsSetAside(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		b.program("ssh", `n=$#; for word; do [ "$word" = -- ] && set -- "$@" -o RemoteCommand=tmux; set -- "$@" "$word"; done; shift $n; exec /usr/bin/ssh "$@"`)
+		b.quench("kill", "--hostfile", "hosts", "x.py").exits(0).says("[n1]\n  no matches")
 	})
 }

@@ -73,3 +73,18 @@ func TestKillTakesOnlyTheCallersProcessesEvenForRoot(t *testing.T) {
 		b.run(asNobody("quench", "kill", "train.py", "--user", "all")...).exits(1).says(fmt.Sprintf("  failed to kill %d: actor", mine.pid))
 	})
 }
+
+func TestKillTakesAMatchBeneathTheTmuxServerThatItStarted(t *testing.T) {
+	need(t, "tmux")
+	asUser(t, func(b *box) {
+		b = b.with("SHELL=/bin/sh")
+		b.run("tmux", "-S", "sock", "new", "-d", "actor launch plain train.py").exits(0)
+		b.in("other")
+		b.run("tmux", "-S", "sock", "new", "-d", "cd other; actor launch plain").exits(0)
+		b.pid("ready")
+		b.pid("other/ready")
+		b.quench("kill", "train.py").exits(0).says("killed", "shared daemon")
+		b.wantGone()
+		b.in("other").wantAlive()
+	})
+}

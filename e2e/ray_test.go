@@ -4,6 +4,7 @@ package e2e
 
 import (
 	_ "embed"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -72,16 +73,33 @@ func TestRayLeavesGrandchildrenAndSweepTakesOnlyThose(t *testing.T) {
 		b.quench("cancel", "--grace", "2s", otherID).exits(0)
 		kept.wantGone()
 		other.wait()
-		b.quench("cancel", id).exits(0)
+		equal(b, "the driver's child lives", alive(b.pid("other.child")), false)
+
+		submitted := b.in("submitted")
+		b.run(installed(rayCommand), "job", "submit", "--address", "http://127.0.0.1:8265", "--no-wait", "--submission-id", "sim", "--",
+			"sh", "-c", "cd "+submitted.dir+"; setsid -f actor launch plain; sleep 1000").exits(0)
+		submitted.pid("ready")
+		equal(b, "a submitted job", b.verdicts()["ray:sim"], job.Wanted)
+		b.quench("cancel", "--grace", "2s", "ray:sim").exits(0)
+		submitted.wantGone()
+
+		// Nothing says whose a prestarted worker's daemon is, once it has redirected its output.
+		raylet := b.pid(b.write("raylet", b.run("pgrep", "-x", "raylet").out))
+		mute := b.in("mute")
+		mute.with(fmt.Sprint("RAY_RAYLET_PID=", raylet), "RAY_JOB_ID=ffffffff").start("actor", "launch", "plain")
+		mute.pid("ready")
+		b.sweepNow().exits(0).says("nothing says for which job")
+		mute.wantAlive()
+		b.quench("cancel", id).exits(0).says("has lost its job's id")
 		detached.wantAlive()
 		equal(b, "the head lives", head.running(), true)
 
 		// A local cluster dies with its driver, and leaves nobody to ask.
-		raylet := b.pid(b.write("raylet", b.run("pgrep", "-x", "raylet").out))
 		b.must(syscall.Kill(raylet, syscall.SIGKILL))
 		b.until("the raylet to go", func() bool { return state(raylet) == "" })
 		detached.wantAlive()
 		b.sweepNow().exits(0)
 		detached.wantGone()
+		mute.wantGone()
 	})
 }

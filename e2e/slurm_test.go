@@ -76,7 +76,7 @@ func TestSlurmLeavesAProcessAndSweepTakesOnlyThat(t *testing.T) {
 		// These only look like the job's: a shell from salloc, and a login shell.
 		salloc, login := b.in("salloc"), b.in("login")
 		salloc.with("SLURM_JOB_ID="+id, "SLURM_CLUSTER_NAME=t").start("actor", "launch", "plain")
-		login.with("SLURM_JOB_ID="+id, "SLURM_CLUSTER_NAME=t", "SLURMD_NODENAME=n1").terminal("sh", "-l").press(os.Getenv(binVar) + "/actor launch plain\n")
+		login.with("SLURM_JOB_ID="+id, "SLURM_CLUSTER_NAME=t", "SLURMD_NODENAME=n1").terminal("sh", "-il").press(os.Getenv(binVar) + "/actor launch plain\n")
 		salloc.pid("ready")
 		login.pid("ready")
 
@@ -113,6 +113,8 @@ func TestWhenSlurmHiccupsNothingIsStopped(t *testing.T) {
 		elsewhere, unplaced := pose("elsewhere", "SLURM_JOB_ID=901", "SLURM_CLUSTER_NAME=other"), pose("unplaced", "SLURM_JOB_ID=902")
 		epilog := pose("epilog", "SLURM_JOB_ID=900", "SLURM_CLUSTER_NAME=t", "SLURM_SCRIPT_CONTEXT=epilog_slurmd")
 		reused := pose("reused", "SLURM_JOB_ID="+id, "SLURM_CLUSTER_NAME=t", "SLURM_JOB_UID=1234")
+		impossible := []*box{pose("zero", "SLURM_JOB_ID=0"), pose("huge", "SLURM_JOB_ID=4294967295"), pose("padded", "SLURM_JOB_ID=0"+id, "SLURM_CLUSTER_NAME=t")}
+		b.nobody().quench("cancel", "slurm:"+id).exits(1).says("unverified")
 		b.program("squeue", `echo >> "$HOME/calls"; exec /usr/bin/squeue "$@"`)
 		b.quench("cancel", "slurm:901").exits(2).says("of the cluster other")
 		b.write("calls", "")
@@ -120,7 +122,7 @@ func TestWhenSlurmHiccupsNothingIsStopped(t *testing.T) {
 		equal(b, "calls: two sightings, and one before signalling", strings.Count(b.read("calls"), "\n"), 3)
 		forgotten.wantGone()
 		reused.wantGone()
-		for _, kept := range []*box{live, elsewhere, unplaced, epilog} {
+		for _, kept := range append(impossible, live, elsewhere, unplaced, epilog) {
 			kept.wantAlive()
 		}
 	})
@@ -161,6 +163,34 @@ func TestSlurmRequeuesArraysAndHeterogeneousJobs(t *testing.T) {
 		b.in(id + ".1").wantAlive()
 		b.quench("cancel", "slurm:4242").exits(3)
 		b.quench("cancel", "slurm:--me").exits(3)
+	})
+}
+
+func TestAJobSubmittedFromAnotherSchedulersJobIsNotThatJob(t *testing.T) {
+	onSlurm(t, 1, slurmConf(), func(b *box) {
+		b.qstat()
+		b.write("pbs/1.srv", "finished")
+		var submitted []*box
+		for _, env := range [][]string{
+			{"RAY_RAYLET_PID=31000", "RAY_JOB_ID=01000000"}, {"RAY_RAYLET_PID=31000", "RAY_JOB_ID=ffffffff"}, {"PBS_JOBID=1.srv", "PBS_JOBCOOKIE=1"},
+			{"_CONDOR_SCRATCH_DIR=/execute/dir_31000", "_CONDOR_JOB_AD=/execute/dir_31000/.job.ad", "CONDOR_STARTER_PID=31000"},
+		} {
+			_, dir := b.with(env...).sbatch()
+			submitted = append(submitted, dir)
+		}
+		b.sweepNow().exits(0).says("no process to stop")
+		for _, dir := range submitted {
+			dir.wantAlive()
+		}
+	})
+}
+
+func TestAShellThatSlurmStartedIsItsJobs(t *testing.T) {
+	onSlurm(t, 1, slurmConf(), func(b *box) {
+		b.terminal("srun", "--pty", "bash", "--noprofile", "-il").press("echo $SLURM_JOB_ID > id; nohup " + os.Getenv(binVar) + "/actor launch setsid &\n")
+		b.pid("ready")
+		b.quench("cancel", "--grace", "200ms", fmt.Sprint("slurm:", b.pid("id"))).exits(0).says("actor").omits("other node")
+		b.wantGone()
 	})
 }
 

@@ -33,6 +33,7 @@ func TestAStallIsStoppedWithItsEvidence(t *testing.T) {
 
 		b.watched("while :; do echo step 7 at $(date +%N); sleep 0.01; done", "--stall", "300ms", "--progress", `step (\d+)`).wait().exits(124)
 		b.sh("quench run --stall 300ms --follow '*.log' sleep 1000 > out.log 2>&1").exits(124)
+		b.sh("quench run --stall 1s --follow '*.log' sleep 1000 2>&1 | tee tee.log").says("stalled")
 		b.watched("sleep 1000", "--stall", "1h", "--start-within", "100ms", "--before-stop", "sleep 1000", "--before-stop-timeout", "100ms").
 			wait().exits(124).says("--before-stop timed-out")
 	})
@@ -46,6 +47,7 @@ func TestWhatIsNoStall(t *testing.T) {
 		"steps":        {repeat + `printf '\rstep %s' $i >&2; done`, "--progress", `step (\d+)`},
 		"a heartbeat":  {repeat + "touch beat; done", "--follow", "beat"},
 		"a checkpoint": {"mkdir ckpt; " + repeat + "head -c 9 /dev/zero >> ckpt/a.pt; done", "--follow", "ckpt/*.pt"},
+		"a folder":     {"mkdir ckpt; " + repeat + "head -c 9 /dev/zero >> ckpt/a.pt; done", "--follow", "~/ckpt"},
 		"start-up":     {"sleep 6", "--start-within", "1h"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -116,9 +118,12 @@ func TestFailOn(t *testing.T) {
 		b.watched("echo fine >> now/a.log; touch now/a.log; cp now/a.log now/a.log.1; mv now/a.log now/a.log.2; sleep 0.5; ln -sfn earlier now; echo fine >> now/a.log; sleep 0.5",
 			"--fail-on", "CUDA error", "--follow", "now/*.log*").wait().exits(0)
 
+		b.write("long/now.txt", strings.Repeat("a line\n", 200)+old)
+		b.watched("cp long/now.txt copy; mv copy long/previous.txt; sleep 0.5", "--fail-on", "CUDA error", "--follow", "long/*.txt").wait().exits(0)
+
 		for _, bad := range [][]string{
 			{"--fail-on", "("}, {"--fail-on", "a|"}, {"--stall", "soon"}, {"--progress", "x"}, {"--progress", "[", "--stall", "1"},
-			{"--follow", "x"}, {"--follow", "[", "--stall", "1"}, {"--restart", "-1"}, {"--restart", "often"}, {"--replace"},
+			{"--follow", "x"}, {"--follow", "a/**/b", "--stall", "1"}, {"--follow", "[", "--stall", "1"}, {"--restart", "-1"}, {"--restart", "often"}, {"--replace"},
 		} {
 			b.quench(slices.Concat([]string{"run"}, bad, []string{"--", "touch", "ran"})...).exits(125).says(bad[0])
 		}
@@ -137,6 +142,11 @@ case $QUENCH_ATTEMPT in 1) exit 3 ;; 2) echo oops; sleep 1000 ;; 3) echo quiet; 
 		equal(b, "live jobs", len(b.jobs()), 0)
 
 		equal(b, "attempts", b.quench("run", "--restart", "2", "--backoff", "0", "sh", "-c", "echo $QUENCH_ATTEMPT; exit 9").exits(9).out, "1\n2\n3\n")
+		b.sh("quench run --restart always -- yes | head -1").exits(0)
+		term := b.terminal("quench", "run", "--interactive", "--restart", "always", "--", "sh", "-c", "echo $$ > began; exec sleep 1000")
+		b.pid("began")
+		term.press(ctrlC)
+		term.wait().exits(130)
 		b.quench("run", "--restart", "always", "no-such-program").exits(127)
 		b.quench("run", "--restart", "always", "--backoff", "10ms", "--time-limit", "300ms", "false").exits(124)
 	})
@@ -182,6 +192,12 @@ func TestNothingRestartsOrReplacesOntoAHeldGPU(t *testing.T) {
 		b.quench("run", "--name", "t", "--replace", "touch", "ran").exits(125).says("gpu-held")
 		equal(b, "starts", b.read("began")+b.read("ran"), "\n")
 	}, twoGPUs()...)
+}
+
+func TestAWatchedJobOfAnotherAccountCanOpenItsOwnStreams(t *testing.T) {
+	asRoot(t, func(b *box) {
+		b.quench("run", "--as", "nobody", "--stall", "1h", "sh", "-c", "echo opened > /dev/stderr").exits(0).says("opened")
+	})
 }
 
 func TestReplace(t *testing.T) {

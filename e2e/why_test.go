@@ -54,6 +54,8 @@ func TestWhyNamesEachCause(t *testing.T) {
 		b.nobody().why(plain, job.CauseNotPermitted)
 		b.why(escaper("ignores-term"), job.CauseIgnoresSignals)
 		b.why(b.start("env", "--block-signal=TERM", "sleep", "1000").pid, job.CauseIgnoresSignals)
+		container := b.start("unshare", "--pid", "--fork", "sleep", "1000")
+		b.why(b.pid(fmt.Sprintf("/proc/%d/task/%[1]d/children", container.pid)), job.CauseIgnoresSignals)
 		b.why(escaper("stopped"), job.CauseStopped)
 		b.why(escaper("main-thread-exits"), job.CauseDefunct)
 
@@ -133,6 +135,17 @@ func TestNoCommandHangs(t *testing.T) {
 		withFUSE(t, func(b *box) {
 			_, mount := b.hungMount("dead")
 			b.with("QUENCH_STATE_DIR="+mount+"/state", "XDG_CONFIG_HOME="+mount).everyCommandReturns()
+		})
+	})
+	t.Run("on a dead folder of PATH, of followed files or of a hostfile", func(t *testing.T) {
+		withFUSE(t, func(b *box) {
+			_, mount := b.hungMount("stuck")
+			b.must(os.Setenv("PATH", os.Getenv("PATH")+":"+mount+"/bin"))
+			b.everyCommandReturns()
+			b.quench("kill", "--all-nodes", "x.py").exits(0)
+			b.quench("kill", "--hostfile", mount+"/hosts", "x.py").exits(2).says("not answering")
+			b.watched("for i in $(seq 60); do sleep 0.1; touch beat; done", "--stall", "4s", "--follow", mount+"/*.log", "--follow", "beat").
+				wait().exits(0).says("not answering")
 		})
 	})
 	t.Run("on a blocked read of proc", func(t *testing.T) {
@@ -244,6 +257,31 @@ func TestRecover(t *testing.T) {
 
 		recoverGPU("never", "--sacrifice", "nope").exits(3)
 		recoverGPU("never", "--up-to", "moon").exits(2)
+	}, twoGPUs()...)
+}
+
+func TestRecoverTreatsALoggedFaultAndFinishesARungThatItHasBegun(t *testing.T) {
+	asRoot(t, func(b *box) {
+		machine := b.hardware("")
+		b.write("did", "\n")
+		machine.quench("recover", "--gpu", "0").exits(0).says("back")
+		b.program("dmesg", "echo 'NVRM: Xid (PCI:0000:07:00): 119, pid=1, Timeout'")
+		machine.quench("recover", "--gpu", "1").exits(0).says("back")
+		machine.quench("recover", "--gpu", "0", "--yes", "--up-to", "reboot").exits(0).says("nvidia-smi -r", "back").omits("modprobe")
+
+		machine = b.hardware("never")
+		b.write("bin/smi", b.read("bin/nvidia-smi"))
+		b.program("nvidia-smi", `[ "$1" = -r ] && kill -TERM $PPID && /usr/bin/sleep 0.5; exec smi "$@"`)
+		machine.quench("recover", "--gpu", "0", "--yes", "--up-to", "reboot").exits(1).says("interrupted")
+		equal(b, "the last step", strings.HasSuffix(b.read("did"), "systemctl start nvidia-persistenced\n"), true)
+
+		for _, user := range []*box{b, b.nobody()} {
+			dir := b.in(fmt.Sprint("run", len(user.prefix)))
+			user.start("quench", "run", "--name", "train", "sh", "-c", "cd "+dir.dir+"; exec actor launch plain")
+			dir.pid("ready")
+		}
+		machine.quench("recover", "--gpu", "0", "--sacrifice", "train").exits(2).says("of root", "of nobody")
+		b.quench("cancel", "--user", "all", "train").exits(0)
 	}, twoGPUs()...)
 }
 

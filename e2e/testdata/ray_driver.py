@@ -29,5 +29,6 @@ for name in sys.argv[1:]:
         continue
     actors.append(Trainer.options(lifetime="detached" if "detached" in name else None).remote())
     ray.get(actors[-1].leak.remote(str(Path(name).resolve())))
+Path(sys.argv[1] + ".child").write_text(str(subprocess.Popen(["sleep", "1000"]).pid))
 Path(sys.argv[1] + ".job").write_text(ray.get_runtime_context().get_job_id())
 time.sleep(1000)

@@ -165,7 +165,8 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 			w.spare(p, job.Separate, f.Reason)
 		}
 		return heritage{daemon: from.daemon}, true
-	case from.daemon != nil:
+	// A daemon passes on tags and variables, but not its command line.
+	case from.daemon != nil && (f.Standing != Claimed || !slices.Contains(f.Evidence, job.ByArgument)):
 		w.spare(p, job.Shared, fmt.Sprintf("runs beneath %s (pid %d), a shared daemon", from.daemon.Program(), from.daemon.PID))
 		return from, true
 	case f.Standing == Doubtful && !from.member:

@@ -94,18 +94,25 @@ func (r AccountRule) Test(p *job.Process) Finding {
 	return Finding{}
 }
 
-// AloneRule selects one process, without its descendants.
-type AloneRule job.ID
+// TreeRule selects a process and its descendants, but for those that Except
+// picks out and all beneath them.
+type TreeRule struct {
+	Root   job.ID
+	Except func(*job.Process) bool
+}
 
 // Interest implements Rule.
-func (r AloneRule) Interest() job.Interest { return job.Interest{PIDs: []int{r.PID}} }
+func (r TreeRule) Interest() job.Interest { return job.Interest{PIDs: []int{r.Root.PID}} }
 
 // Test implements Rule.
-func (r AloneRule) Test(p *job.Process) Finding {
-	if p.ID == job.ID(r) {
+func (r TreeRule) Test(p *job.Process) Finding {
+	switch {
+	case p.ID == r.Root:
 		return claimed(job.ByPID)
+	case r.Except(p):
+		return Finding{Standing: Foreign}
 	}
-	return Finding{Standing: Foreign}
+	return Finding{}
 }
 
 // KnownRule selects nothing of itself, which leaves a Context's known members.

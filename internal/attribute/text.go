@@ -22,36 +22,70 @@ func (r TextRule) Test(p *job.Process) Finding {
 	switch {
 	case len(p.Args) == 0 || !strings.Contains(p.Command(), string(r)):
 		return Finding{}
-	case onlyLooks(p):
+	case p.Tag.Keeper() && !strings.Contains(withoutWatchFlags(p.Args), string(r)):
+		return Finding{Standing: Doubtful, Reason: "only mentions it in a flag of quench"}
+	case !p.Tag.Keeper() && onlyLooks(p, string(r)):
 		return Finding{Standing: Doubtful, Reason: "only mentions it"}
 	}
 	return claimed(job.ByArgument)
 }
 
-// onlyLooks recognises the programs that name a job's files without running it.
-func onlyLooks(p *job.Process) bool {
-	program := p.Program()
-	if program == "quench" {
-		return !p.Tag.Keeper()
-	}
-	// A wrapper is judged by what it wraps, unless its script goes on to more.
-	words := strings.Fields(p.Command())
-	if slices.Contains([]string{"sh", "bash", "dash", "zsh", "timeout", "sudo", "nice"}, program) && !strings.ContainsAny(p.Command(), ";&\n") {
-		if i := slices.IndexFunc(words[1:], func(word string) bool { return !strings.ContainsAny(word[:1], "-0123456789") }); i >= 0 &&
-			!slices.ContainsFunc(strings.Split(p.Command(), "|")[1:], func(stage string) bool { return !looker(append(strings.Fields(stage), "")[0]) }) {
-			return looker(path.Base(words[1+i]))
+// withoutWatchFlags is a supervisor's command line without the flags that may
+// name another job's files.
+func withoutWatchFlags(args []string) string {
+	var kept []string
+	for i := 0; i < len(args); i++ {
+		flag, _, joined := strings.Cut(args[i], "=")
+		switch {
+		case flag == "--":
+			return strings.Join(append(kept, args[i:]...), " ")
+		case !slices.Contains([]string{"--follow", "--teardown", "--before-stop", "--fail-on", "--progress", "--hostfile"}, flag):
+			kept = append(kept, args[i])
+		case !joined:
+			i++
 		}
 	}
-	return looker(program)
+	return strings.Join(kept, " ")
+}
+
+// onlyLooks recognises the programs that name a job's files without running it.
+// A wrapper is judged by each of its commands that has the text.
+func onlyLooks(p *job.Process, text string) bool {
+	if !wrapper(p.Program()) {
+		return looker(p.Program())
+	}
+	// Whatever such a command starts has a command line of its own, and is judged by that.
+	if strings.Contains(p.Command(), "quench kill ") {
+		return true
+	}
+	mentions := slices.DeleteFunc(strings.FieldsFunc(p.Command(), func(r rune) bool { return strings.ContainsRune(";&|\n", r) }),
+		func(command string) bool { return !strings.Contains(command, text) })
+	return len(mentions) > 0 && !slices.ContainsFunc(mentions, func(command string) bool { return !looker(wrapped(strings.Fields(command))) })
+}
+
+func wrapper(program string) bool {
+	return slices.Contains([]string{"sh", "bash", "dash", "zsh", "timeout", "sudo", "nice", "env", "exec", "script", "stdbuf", "ssh", "pdsh"}, program)
+}
+
+// wrapped returns the program that follows the wrappers and their options.
+func wrapped(words []string) string {
+	for i := 0; i < len(words); i++ {
+		switch word := words[i]; {
+		case path.Base(word) == "ssh" || word == "-s" || word == "-u": // a host, a signal or a user follows
+			i++
+		case !wrapper(path.Base(word)) && !strings.ContainsAny(word[:1], "-0123456789") && !strings.Contains(word, "="):
+			return path.Base(word)
+		}
+	}
+	return ""
 }
 
 func looker(program string) bool {
-	program = strings.TrimSuffix(strings.TrimSuffix(program, ".basic"), ".tiny") // Debian's names for vim
-	return strings.HasPrefix(program, "emacs") || slices.Contains([]string{
+	return strings.HasPrefix(program, "emacs") || slices.Contains([]string{"vim.basic", "vim.tiny", "vim.nox", "vim.gtk3", "vim.motif"}, program) || slices.Contains([]string{
 		"vi", "vim", "view", "vimdiff", "gvim", "nvim", "nano", "pico", "micro", "hx", "helix", "kak", "joe", "mcedit", "ed",
 		"code", "codium", "cursor", "gedit", "kate", "subl", "sublime_text",
 		"less", "more", "most", "pager", "bat", "batcat", "man", "lnav",
 		"tail", "multitail", "head", "watch", "grep", "egrep", "fgrep", "zgrep", "rg", "ag", "ack", "pgrep",
-		"tmux: client",
+		"tmux: client", "git", "quench",
 	}, program)
 }

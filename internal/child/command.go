@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"sync"
@@ -86,7 +85,7 @@ func (r *Runner) Output(ctx context.Context, c Command) ([]byte, error) {
 // command's group and returns without waiting: a process stuck in a driver
 // does not die.
 func (r *Runner) Run(ctx context.Context, c Command) (Result, error) {
-	path, err := exec.LookPath(c.Args[0])
+	path, err := r.LookPath(c.Args[0])
 	if err != nil {
 		return Result{}, err
 	}

@@ -24,8 +24,10 @@ type Runner struct {
 	// helperOf is the run whose helpers the commands are, if any.
 	helperOf job.RunID
 	// mounts is /proc/self/mounts, read once.
-	mounts     string
+	mounts     []*mount
 	readMounts sync.Once
+	// gates holds a bounded.Gate for each folder of PATH.
+	gates sync.Map
 }
 
 // Spec describes a process to start.

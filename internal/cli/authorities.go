@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -63,6 +64,8 @@ func (f *authorityFlags) namesTable() bool {
 	return slices.ContainsFunc([]string{"db", "table", "query", "status-command"}, f.flags.Changed)
 }
 
+func (f *authorityFlags) sweeps() bool { return f.flags.Lookup("settle") != nil }
+
 // authorities lays the flags over the configuration.
 func (f *authorityFlags) authorities(c config.Config) (job.Authorities, error) {
 	given, tables := f.table, c.Tables
@@ -71,6 +74,12 @@ func (f *authorityFlags) authorities(c config.Config) (job.Authorities, error) {
 	}
 	if given.Table != "" {
 		tables = slices.DeleteFunc(slices.Clone(tables), func(t config.Table) bool { return t.Table != given.Table })
+	}
+	if given.DB != "" && given.Table != "" && len(tables) > 1 {
+		// One table's processes must never be judged by another's rows.
+		if tables = slices.DeleteFunc(tables, func(t config.Table) bool { return t.Spec(nil).DB != given.DB }); len(tables) == 0 {
+			return job.Authorities{}, fmt.Errorf("several tables named %s are configured, and --db is the database of none; give one of theirs, or --config /dev/null", given.Table)
+		}
 	}
 	if given.DB != "" && given.Table == "" && len(tables) != 1 || given.StatusCommand != "" || len(tables) == 0 && f.namesTable() {
 		tables = []config.Table{{}}
@@ -88,12 +97,17 @@ func (f *authorityFlags) authorities(c config.Config) (job.Authorities, error) {
 	for _, kind := range f.only {
 		a.Only = append(a.Only, job.Kind(kind))
 	}
-	if f.namesTable() { // then --teardown is the table's
+	if f.namesTable() { // then --teardown and --settle are the table's
 		a.Teardown = teardownOf(f.flags, c.Schedulers.Teardown, f.teardownTimeout, c)
 	} else if f.flags.Changed("settle") {
 		a.Settle = given.Settle.Duration
 	}
+	// A fault in the file must not keep a node from listing, cancelling or ending a job.
+	a.Optional = !f.namesTable() && (!f.sweeps() || f.flags.Changed("declare-ended"))
 	for _, t := range tables {
+		if given.DB == "" && cmp.Or(given.StatusCommand, t.StatusCommand) == "" && (t.DB == "" || len(c.Tables) == 1) {
+			t.DB = cmp.Or(os.Getenv("QUENCH_DB"), t.DB)
+		}
 		t = f.over(t)
 		a.Tables = append(a.Tables, t.Spec(teardown(t.Teardown)))
 	}
@@ -108,9 +122,6 @@ func (f *authorityFlags) over(t config.Table) config.Table {
 		&t.OnStopped: given.OnStopped, &t.Notify: given.Notify,
 	} {
 		*field = cmp.Or(value, *field)
-	}
-	if given.DB == "" && t.StatusCommand == "" {
-		t.DB = cmp.Or(os.Getenv("QUENCH_DB"), t.DB)
 	}
 	if given.Ended != nil {
 		t.Ended = given.Ended
@@ -135,9 +146,13 @@ func (a *app) consult(e *engine.Engine) error {
 	if err != nil {
 		return engine.Usage(err)
 	}
-	if len(authorities.Tables) == 0 && os.Getenv("QUENCH_DB") != "" && a.flags.Lookup("settle") != nil {
+	if len(authorities.Tables) == 0 && os.Getenv("QUENCH_DB") != "" && a.authorityFlags[i].sweeps() {
 		a.console.Warn(errors.New("QUENCH_DB is set, but no row is looked at without --table or --query"))
 	}
 	user, _ := a.flags.GetString("user") // not every command has it
-	return e.Consult(authorities, user)
+	// The commands that stop jobs check their tables when they are ready to.
+	if err = e.Consult(authorities, user); err == nil && a.authorityFlags[i].namesTable() && a.flags.Lookup("on-stopped") == nil {
+		_, err = e.CheckTables(false)
+	}
+	return err
 }

@@ -1,10 +1,14 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"os"
+	"os/signal"
 	"runtime"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -104,6 +108,13 @@ It refuses a rung that would hit a job that is wanted or unknown.`,
 				return err
 			}
 			outliveTerminal()
+			// A rung that has stopped daemons must get to start them again.
+			ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+			defer restore()
+			if request.Interrupted = ctx.Done(); !request.Act {
+				restore()
+			}
+			context.AfterFunc(ctx, restore)
 			result, err := e.Recover(request, a.steering())
 			if err != nil {
 				return err

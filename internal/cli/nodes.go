@@ -170,6 +170,7 @@ func (a *app) serveNode(data []byte) engine.NodeReply {
 	a.configPath, a.driverTimeout.Duration = os.Getenv("QUENCH_CONFIG"), request.DriverTimeout
 	e, err := a.open()
 	if err == nil {
+		e.ActFor(request)
 		err = e.Consult(request.Authorities, request.User())
 	}
 	switch {

@@ -3,8 +3,10 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -50,7 +52,13 @@ func (w *watchFlags) complete(flags *pflag.FlagSet, spec *launch.Spec) (err erro
 			return err
 		}
 	}
-	for _, glob := range watch.Follow {
+	for i, glob := range watch.Follow {
+		if rest, ok := strings.CutPrefix(glob, "~/"); ok && os.Getenv("HOME") != "" {
+			watch.Follow[i] = filepath.Join(os.Getenv("HOME"), rest)
+		}
+		if strings.Contains(glob, "**") {
+			return fmt.Errorf("--follow %q: ** is not supported; give a --follow for each depth, such as dir/*/*.log", glob)
+		}
 		if _, err := filepath.Match(glob, glob); err != nil || glob == "" {
 			return fmt.Errorf("--follow %q is not a glob", glob)
 		}

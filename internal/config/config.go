@@ -115,7 +115,7 @@ func userFile() string {
 
 func (c *Config) read(path string, runner *child.Runner) error {
 	var data []byte
-	err := runner.Prober(filepath.Dir(path))()
+	err := runner.Reachable(path)
 	if err == nil {
 		data, err = textfile.Read(path, maxSize)
 	}

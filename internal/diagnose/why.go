@@ -161,6 +161,9 @@ func (d *diagnosis) bySignals() {
 		if sig.In(d.Now.Ignored) {
 			return sig.String() + " is ignored"
 		}
+		if d.Now.Init && !sig.In(d.Now.Caught) {
+			return sig.String() + " is dropped, since it is PID 1 of a container and has no handler"
+		}
 		if _, hears := d.find(func(before, now job.Thread) bool { return !sig.In(before.Blocked & now.Blocked) }); !hears {
 			return sig.String() + " is blocked in every thread"
 		}

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/quench-run/quench/internal/job"
@@ -68,3 +69,13 @@ func recoveryAction(text string) action {
 
 // NeedsReset reports whether a driver's word for a GPU calls for a reset or more.
 func NeedsReset(word string) bool { return recoveryAction(word) >= resetGPU }
+
+// LoggedFault returns the last event of the GPU at bus that calls for a reset or more, or "".
+func LoggedFault(log []job.KernelEvent, bus string) string {
+	for _, e := range slices.Backward(log) {
+		if meaning, a := explain(e); !e.Hung && a >= resetGPU && e.Bus != "" && strings.HasPrefix(bus, e.Bus) {
+			return "the kernel has logged a fault in this boot: " + meaning
+		}
+	}
+	return ""
+}

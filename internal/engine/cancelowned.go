@@ -27,14 +27,13 @@ func (e *Engine) cancelJob(name string, request Request, users job.Users, c canc
 		return e.cancelScheduled(l, id, request.Follower || c.barrier != nil && l.scheduler.Kind() == slurm.Kind, c)
 	}
 	tables := slices.DeleteFunc(slices.Clone(e.lanes), func(l *lane) bool { return l.table == nil })
-	for _, l := range tables {
-		if id, ok := strings.CutPrefix(name, l.table.KeyOf("").Owner.String()); ok && id != "" {
-			return e.cancelRow(l, id, request.Follower, c)
-		}
-	}
+	prefix := func(l *lane) string { return l.table.KeyOf("").Owner.String() }
+	meant := slices.DeleteFunc(slices.Clone(tables), func(l *lane) bool { return !strings.HasPrefix(name, prefix(l)) || name == prefix(l) })
 	switch {
-	case request.Rows && len(tables) != 1:
-		return job.Receipt{}, Usage(fmt.Errorf("%d tables are configured; choose one with --table", len(tables)))
+	case len(meant) == 1:
+		return e.cancelRow(meant[0], strings.TrimPrefix(name, prefix(meant[0])), request.Follower, c)
+	case len(meant) > 1 || request.Rows && len(tables) != 1:
+		return job.Receipt{}, Usage(fmt.Errorf("%s may be in several of the configured tables; choose one with --table and --db", name))
 	case request.Rows:
 		return e.cancelRow(tables[0], name, request.Follower, c)
 	case name == ezpzJob || strings.HasSuffix(name, earlierSuffix):
@@ -75,11 +74,11 @@ func (e *Engine) cancelRow(l *lane, id string, follower bool, c cancelling) (job
 	if err != nil {
 		return job.Receipt{}, err
 	}
-	var status string
+	var was, status string
 	if c.dryRun || follower {
 		err = l.table.Check(context.Background())
 	} else {
-		status, err = l.table.Cancel(context.Background(), id)
+		was, status, err = l.table.Cancel(context.Background(), id)
 	}
 	if _, wrong := errors.AsType[rows.MisconfiguredError](err); wrong && !c.rowOptional {
 		return job.Receipt{}, Usage(err)
@@ -89,8 +88,7 @@ func (e *Engine) cancelRow(l *lane, id string, follower bool, c cancelling) (job
 		return merged(nil, c.dryRun), NotFoundError{id, "neither " + l.label + " nor any process here has that id"}
 	}
 	receipt := e.stopFound(jobs, c)
-	if len(jobs) == 0 {
-		e.noteExcluded(l, id, &receipt)
+	if e.noteExcluded(l, id, len(jobs) > 0, &receipt); len(jobs) == 0 {
 		receipt.Jobs = append(receipt.Jobs, job.Result{ID: l.table.KeyOf(id).Owner.String(), Outcome: receipt.Outcome})
 	}
 	switch {
@@ -99,8 +97,10 @@ func (e *Engine) cancelRow(l *lane, id string, follower bool, c cancelling) (job
 		receipt.Fail(fmt.Errorf("the record was not updated: %s has no row %s", l.label, id))
 	case err != nil:
 		receipt.Fail(fmt.Errorf("the record was not updated: %w", err))
+	case was == status:
+		receipt.Notes = append(receipt.Notes, fmt.Sprintf("row %s of %s keeps its status, %s", id, l.label, status))
 	default:
-		receipt.Notes = append(receipt.Notes, fmt.Sprintf("row %s of %s has the status %s", id, l.label, status))
+		receipt.Notes = append(receipt.Notes, fmt.Sprintf("row %s of %s has the status %s; it was %s", id, l.label, status, cmp.Or(was, "NULL")))
 	}
 	return receipt, nil
 }
@@ -158,7 +158,9 @@ func (e *Engine) cancelScheduled(l *lane, id string, follower bool, c cancelling
 		if c.reached(); err != nil {
 			receipt.Lower(job.Unverified, fmt.Sprintf("the tasks and nodes of %s are not known: %v", name, err))
 		}
-		jobs = append(jobs, e.cancelAtScheduler(l, id, jobs, &receipt)...)
+		if jobs = append(jobs, e.cancelAtScheduler(l, id, jobs, &receipt)...); len(jobs) == 0 && len(receipt.Errors) > 0 {
+			receipt.Lower(job.Unverified, name+" was not cancelled, and none of your processes here is of it")
+		}
 	}
 	if l.scheduler.Kind() == ray.Kind { // the one that has processes which outlive a job
 		owned := slices.DeleteFunc(slices.Clone(jobs), func(f *found) bool { return f.lane == nil })
@@ -169,11 +171,15 @@ func (e *Engine) cancelScheduled(l *lane, id string, follower bool, c cancelling
 		}
 	}
 	receipt.Merge(e.stopFound(jobs, c))
-	if len(jobs) == 0 {
-		e.noteNameless(l, &receipt)
+	e.noteEndedByScheduler(jobs, &receipt)
+	if e.noteNameless(l, len(jobs) > 0, &receipt); len(jobs) == 0 {
 		receipt.Jobs = append(receipt.Jobs, job.Result{ID: name, Outcome: receipt.Outcome})
 	}
-	if others := e.otherNodes(resolution.Nodes); len(others) > 0 && !c.inFleet {
+	// Slurm's name for this node need not be its host name.
+	others := slices.DeleteFunc(e.otherNodes(resolution.Nodes), func(node string) bool {
+		return slices.ContainsFunc(jobs, func(f *found) bool { return len(f.Members) > 0 && f.Members[0].Env.Get("SLURMD_NODENAME") == node })
+	})
+	if len(others) > 0 && !c.inFleet {
 		outcome := receipt.Outcome
 		if len(jobs) == 0 && !c.dryRun {
 			outcome = job.Unverified
@@ -181,35 +187,6 @@ func (e *Engine) cancelScheduled(l *lane, id string, follower bool, c cancelling
 		receipt.Lower(outcome, fmt.Sprintf("%s also has %d other node(s), such as %s, where nothing was verified; --all-nodes covers them", name, len(others), others[0]))
 	}
 	return receipt, nil
-}
-
-// noteNameless points out the jobs that have lost their id, as HTCondor's do
-// with their scratch folder: any of them may be the one that was meant.
-func (e *Engine) noteNameless(l *lane, r *job.Receipt) {
-	jobs, err := e.jobsOf(l)
-	e.warn(err)
-	for _, f := range jobs {
-		if rule, ok := f.rule.(*attribute.OwnerRule); ok && rule.Found[f.subject.Processes[0].PID].Nameless && r.Outcome != job.Planned {
-			r.Lower(job.Unverified, f.ID+" has lost its id, and may be this job; `quench sweep` judges it")
-		}
-	}
-}
-
-// noteExcluded points out the processes that have a row's id, but are not its job.
-func (e *Engine) noteExcluded(l *lane, id string, r *job.Receipt) {
-	r.Notes = append(r.Notes, fmt.Sprintf("no process here matches %s by --match %s; a watch on its node, or --all-nodes, stops it there", id, cmp.Or(l.table.Match, "name")))
-	if l.table.Match == "" {
-		r.Notes = append(r.Notes, "if the job was not started with `quench run --name "+id+"`, cancel it again with --match env:KEY or --match arg:FLAG")
-	}
-	snapshot, err := e.table.Scan(l.Interest())
-	if e.warn(err); err != nil || r.Outcome == job.Planned {
-		return
-	}
-	for pid, found := range l.recognise(snapshot) {
-		if p := snapshot.Get(pid); found.Key == l.table.KeyOf(id) && p.ID != e.self && e.protected(p) == "" {
-			r.Lower(job.Unverified, describe(p)+" has that id, but was left out by --program or as another user's; see --user, or use --pid")
-		}
-	}
 }
 
 func (e *Engine) cancelAtScheduler(l *lane, id string, jobs []*found, receipt *job.Receipt) (drivers []*found) {
@@ -220,8 +197,8 @@ func (e *Engine) cancelAtScheduler(l *lane, id string, jobs []*found, receipt *j
 		receipt.Fail(fmt.Errorf("%s did not cancel the job: %w", l.label, err))
 	}
 	for _, p := range processes {
-		// Not its children: a driver that started the cluster is the raylet's parent.
-		drivers = append(drivers, &found{Job: job.Job{ID: l.label + ":" + id}, rule: attribute.AloneRule(p.ID), users: l.users})
+		// A driver that started the cluster is the raylet's parent.
+		drivers = append(drivers, &found{Job: job.Job{ID: l.label + ":" + id}, rule: attribute.TreeRule{Root: p.ID, Except: ray.OfCluster}, users: l.users})
 	}
 	return drivers
 }

@@ -85,7 +85,7 @@ func Open(o Options, runner *child.Runner) (*Engine, error) {
 		root = abs
 	}
 	e.store = records.New(root, e.place.Host)
-	e.store.Probe = runner.Prober(root)
+	e.store.Probe = runner.Reachable
 	e.machine = &machine{Table: table, e: e}
 	e.ledger = &ledger{store: e.store, warn: e.warn}
 	return e, nil

@@ -54,7 +54,10 @@ func (e *Engine) Consult(a job.Authorities, user string) error {
 	e.authorities, e.lanes = a, nil
 	for _, spec := range a.Tables {
 		table, err := rows.Open(spec, e.runner)
-		if err != nil {
+		if err != nil && a.Optional {
+			e.warn(fmt.Errorf("going on without the configured table %s: %w", spec.Table, err))
+			continue
+		} else if err != nil {
 			return Usage(err)
 		}
 		users, err := e.users(cmp.Or(user, spec.User))
@@ -83,13 +86,17 @@ func (e *Engine) Consult(a job.Authorities, user string) error {
 	return err
 }
 
-// checkTables fails on a table that is wrong, and returns those that are down.
-func (e *Engine) checkTables() (down []error, err error) {
+// CheckTables fails on a table that is wrong, and returns those that are down.
+// With hooks, it tries the statements that follow a stop too, without running them.
+func (e *Engine) CheckTables(hooks bool) (down []error, err error) {
 	for _, l := range e.lanes {
 		if l.table == nil {
 			continue
 		}
 		err := l.table.Check(context.Background())
+		if err == nil && hooks {
+			err = l.table.CheckOnStopped(context.Background())
+		}
 		if _, wrong := errors.AsType[rows.MisconfiguredError](err); wrong {
 			return nil, Usage(err)
 		} else if err != nil {

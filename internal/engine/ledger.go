@@ -60,9 +60,13 @@ func (l *ledger) save(r job.StopRecord) {
 // forget drops the record of a job that is wanted again, unless its stop is unfinished.
 func (l *ledger) forget(blank job.StopRecord) {
 	if r := l.load(blank); !r.Owed && (r.Outcome != "" || !r.EndSeen.IsZero()) {
-		l.unsaved.Delete(r.Authority + r.Job)
-		l.warn(l.store.ForgetStop(r.Authority, r.Job))
+		l.drop(r)
 	}
+}
+
+func (l *ledger) drop(r job.StopRecord) {
+	l.unsaved.Delete(r.Authority + r.Job)
+	l.warn(l.store.ForgetStop(r.Authority, r.Job))
 }
 
 func (l *ledger) owed() []job.StopRecord {
@@ -139,11 +143,11 @@ func remembered(r job.StopRecord) (members []job.Member) {
 }
 
 // resume finishes a stop of which only the record tells, and returns its receipt.
-func (e *Engine) resume(r job.StopRecord, override job.Override) job.Receipt {
+func (e *Engine) resume(r job.StopRecord, override job.Override, dryRun bool) job.Receipt {
 	t := e.target(strings.Fields(r.Job)[0], attribute.KnownRule{}, job.Users{All: true}, override)
 	t.known, t.adopted = remembered(r), r.Adopted
-	receipt := e.stopAll([]target{t}, job.Steering{}, false)[0]
-	if len(receipt.Stopped) == 0 && e.gpus.Present() {
+	receipt := e.stopAll([]target{t}, job.Steering{}, dryRun)[0]
+	if !dryRun && len(receipt.Stopped) == 0 && e.gpus.Present() {
 		receipt.Lower(job.Unverified, "what it had on a GPU was known only to the quench that began the stop")
 	}
 	return receipt
@@ -201,7 +205,7 @@ func (e *Engine) settleUp(l *lane, r job.StopRecord, foreign bool, receipt *job.
 
 // settleOwed finishes the stops that an outage or a killed quench has left
 // open, of the jobs that are not being swept anyway.
-func (e *Engine) settleOwed(l *lane, live []*found, override job.Override) (receipts []job.Receipt) {
+func (e *Engine) settleOwed(l *lane, live []*found, c cancelling) (receipts []job.Receipt) {
 	for _, owed := range e.ledger.owed() {
 		ongoing := slices.ContainsFunc(live, func(f *found) bool { return f.Verdict == job.Ended && e.blankRecord(f).Job == owed.Job })
 		if owed.Authority != l.identity || ongoing && (owed.Outcome == "" || owed.Outcome == job.Survivors) {
@@ -209,16 +213,50 @@ func (e *Engine) settleOwed(l *lane, live []*found, override job.Override) (rece
 		}
 		release, won := e.lockStop(owed)
 		if r := e.ledger.load(job.StopRecord{Authority: owed.Authority, Job: owed.Job, Boot: e.place.Boot}); won && r.Owed {
-			receipt := job.NewReceipt(r.Outcome)
-			receipt.Jobs = []job.Result{{ID: strings.Fields(r.Job)[0], Outcome: r.Outcome}}
-			if r.Outcome == "" || r.Outcome == job.Survivors {
-				receipt = e.resume(r, override)
-				r.Outcome, r.Reported = receipt.Outcome, r.Reported && r.Outcome == receipt.Outcome
-			}
-			e.settleUp(l, r, l.table == nil || !l.table.ByName(), &receipt)
-			receipts = append(receipts, receipt)
+			receipts = append(receipts, e.settleOne(l, r, live, c)...)
 		}
 		release()
 	}
 	return receipts
+}
+
+// settleOne returns the receipt of one open stop, unless that is left alone.
+func (e *Engine) settleOne(l *lane, r job.StopRecord, live []*found, c cancelling) []job.Receipt {
+	id := strings.Fields(r.Job)[0]
+	if r.Outcome == "" {
+		if plan := e.resume(r, c.override, true); len(plan.Stopped) > 0 {
+			verdict := e.verdictOn(l, r, live)
+			if verdict == job.Wanted && !c.dryRun { // the cancel has been taken back
+				e.ledger.drop(r)
+			}
+			if verdict != job.Ended || !c.agreed(id) {
+				return nil
+			} else if c.dryRun {
+				return []job.Receipt{plan}
+			}
+		}
+	}
+	if c.dryRun {
+		return nil
+	}
+	receipt := job.NewReceipt(r.Outcome)
+	receipt.Jobs = []job.Result{{ID: id, Outcome: r.Outcome}}
+	if r.Outcome == "" || r.Outcome == job.Survivors {
+		receipt = e.resume(r, c.override, false)
+		r.Outcome, r.Reported = receipt.Outcome, r.Reported && r.Outcome == receipt.Outcome
+	}
+	e.settleUp(l, r, l.table == nil || !l.table.ByName(), &receipt)
+	return []job.Receipt{receipt}
+}
+
+// verdictOn asks again about a job whose stop was interrupted. A scheduler can be
+// asked only about processes that it still recognises; otherwise its word stands.
+func (e *Engine) verdictOn(l *lane, r job.StopRecord, live []*found) job.Verdict {
+	if l.table != nil {
+		return l.ask(context.Background(), []job.Subject{{Key: l.table.KeyOf(r.ID)}}, false)[0].Verdict
+	}
+	if i := slices.IndexFunc(live, func(f *found) bool { return e.blankRecord(f).Job == r.Job }); i >= 0 {
+		return live[i].Verdict
+	}
+	return job.Ended
 }

@@ -145,7 +145,7 @@ func (v *view) device(name string) (*job.Occupancy, error) {
 	case len(matches) == 1:
 		return matches[0], nil
 	case len(v.errors) > 0:
-		return nil, errors.Join(v.errors...)
+		return nil, fmt.Errorf("%w; without the driver's answer a GPU can be named only by its index", errors.Join(v.errors...))
 	case len(known) == 0:
 		return nil, Usage(errors.New("--gpu: this machine has no GPU"))
 	}

@@ -32,6 +32,10 @@ type NodeRequest struct {
 	GPUs    bool          `json:"gpus,omitempty"`
 	// Authorities are those of the asking node.
 	Authorities job.Authorities `json:"authorities"`
+	// From is where the asking quench is, and Caller that quench with all that it
+	// never signals. A host name may be an alias of its own node.
+	From   job.Place `json:"from"`
+	Caller []job.ID  `json:"caller,omitempty"`
 	// DriverTimeout, unless zero, replaces the node's own.
 	DriverTimeout time.Duration `json:"driver_timeout_ns,omitempty"`
 
@@ -64,6 +68,14 @@ func ParseNodeRequest(data []byte) (request NodeRequest, err error) {
 		return request, fmt.Errorf("the quench here does not understand the request (%w); upgrade it, or set QUENCH_REMOTE_BIN", err)
 	}
 	return request, nil
+}
+
+// ActFor makes the engine spare the asking quench's caller, if that is on this machine.
+func (e *Engine) ActFor(request NodeRequest) {
+	if request.From == e.place {
+		all := slices.Concat(e.ancestors(), request.Caller)
+		e.ancestors = func() []job.ID { return all }
+	}
 }
 
 // NodeReply is a node's answer.
@@ -176,6 +188,9 @@ func (e *Engine) OnNodes(nodes job.Nodes, request NodeRequest, local func() Node
 		deliver(NodeAnswer{job.NodeResult{Host: e.place.Host, Local: true}, local()})
 	})
 	request.Version, request.Authorities = nodeProtocol, e.authorities
+	if request.Cancel != nil || request.Sweep != nil {
+		request.From, request.Caller = e.place, slices.Concat([]job.ID{e.self}, e.ancestors(), e.pipeline())
+	}
 	line, _ := json.Marshal(request) // it holds only plain values
 	call := fleet.Call{Nodes: nodes, Runner: e.runner, Request: line, Limit: e.nodeLimit(request), Reached: request.reached, Answer: func(a fleet.Answer) {
 		answer := NodeAnswer{NodeResult: job.NodeResult{Host: a.Host, Code: a.Code}}
@@ -300,7 +315,7 @@ func (e *Engine) CancelOnNodes(nodes job.Nodes, request Request, steering job.St
 
 // SweepOnNodes is Sweep on this node and on others.
 func (e *Engine) SweepOnNodes(nodes job.Nodes, request SweepRequest, steering job.Steering, arrived func(job.NodeResult, job.Receipt)) (job.Receipt, error) {
-	if _, err := e.checkTables(); err != nil {
+	if _, err := e.CheckTables(!request.DryRun); err != nil {
 		return job.Receipt{}, err
 	}
 	local := func() (job.Receipt, error) { return e.Sweep(request, steering) }

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/quench-run/quench/internal/diagnose"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/observe/klog"
 	"github.com/quench-run/quench/internal/recovery"
 )
 
@@ -58,8 +60,17 @@ func (r *recovering) look() (s recovery.State, err error) {
 		return s, err
 	}
 	s.Device, s.Problem = *r.device, occupied(*o)
-	if word := r.driver(r.view).Recovery[o.UUID]; diagnose.NeedsReset(word) {
+	word := r.driver(r.view).Recovery[o.UUID]
+	if diagnose.NeedsReset(word) {
 		s.Problem = cmp.Or(s.Problem, "the driver says that it needs recovery: "+word)
+	}
+	if log, _ := klog.Read(r.runner); word != "None" { // one that is hidden shows no fault
+		s.Fault = diagnose.LoggedFault(log, o.Bus)
+	}
+	s.Advice = r.caveats(o)
+	s.Installed = func(program string) bool {
+		_, err := r.runner.LookPath(program)
+		return err == nil
 	}
 	for _, f := range r.view.jobs {
 		if !f.Empty() {
@@ -73,6 +84,42 @@ func (r *recovering) look() (s recovery.State, err error) {
 	return s, nil
 }
 
+// caveats are what no rung can know or cure.
+func (r *recovering) caveats(o *job.Occupancy) (advice []string) {
+	for _, ghost := range o.Ghosts() {
+		advice = append(advice, fmt.Sprintf("the driver lists pid %d, which cannot be seen from here: if it is another container's job, and not a dead one, a reset will hit it", ghost.PID))
+	}
+	var doomed []int
+	for _, h := range o.Holders {
+		if i, ok := r.table.Inspect(h.PID); ok && i.Doomed() {
+			doomed = append(doomed, h.PID)
+		}
+	}
+	for _, d := range r.diagnose(doomed, "") {
+		if d.StuckIn != nil && *d.StuckIn != job.CulpritGPU {
+			advice = append(advice, fmt.Sprintf("pid %d is stuck in %s and not in the driver, so no reset or reload will free it; see: quench why %[1]d", d.PID, *d.StuckIn))
+		}
+	}
+	return advice
+}
+
+// checkSacrifice refuses a name that is no job's, or that several users' runs have.
+func (r *recovering) checkSacrifice(name string) error {
+	var meant []string
+	for _, f := range r.view.jobs {
+		if f.called(name) {
+			meant = append(meant, fmt.Sprintf("%s (of %s)", f.ID, f.User))
+		}
+	}
+	switch len(meant) {
+	case 0:
+		return NotFoundError{name, "--sacrifice takes a job as `quench ls` lists it"}
+	case 1:
+		return nil
+	}
+	return Usage(fmt.Errorf("--sacrifice %s could be %s; give the id", name, strings.Join(meant, " or ")))
+}
+
 func (r *recovering) find() (*job.Occupancy, error) {
 	if r.device == nil {
 		o, err := r.view.device(r.GPU)
@@ -81,8 +128,8 @@ func (r *recovering) find() (*job.Occupancy, error) {
 		}
 		r.device = &o.Device
 		for _, name := range r.Sacrifice {
-			if !slices.ContainsFunc(r.view.jobs, func(f *found) bool { return f.called(name) }) {
-				return nil, NotFoundError{name, "--sacrifice takes a job as `quench ls` lists it"}
+			if err := r.checkSacrifice(name); err != nil {
+				return nil, err
 			}
 		}
 		return o, nil

@@ -202,7 +202,7 @@ func (e *Engine) storeOf(uid int, root string) *records.Store {
 		}
 		store = records.For(user, root, e.place.Host)
 	}
-	store.Probe = e.runner.Prober(root)
+	store.Probe = e.runner.Reachable
 	e.stores.Store(key, store)
 	return store
 }

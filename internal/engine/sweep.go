@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/quench-run/quench/internal/authority/slurm"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 )
@@ -107,7 +108,7 @@ func (e *Engine) Sweep(request SweepRequest, steering job.Steering) (job.Receipt
 	if err != nil {
 		return job.Receipt{}, err
 	}
-	down, err := e.checkTables()
+	down, err := e.CheckTables(!c.dryRun)
 	if err != nil {
 		return job.Receipt{}, err
 	}
@@ -131,10 +132,10 @@ func (e *Engine) Sweep(request SweepRequest, steering job.Steering) (job.Receipt
 		t.failures = append(t.failures, failed...)
 	}
 	receipt := e.stopFound(t.due, c)
+	for _, l := range e.lanes {
+		receipt.Merge(merged(e.settleOwed(l, v.of(l), c), false))
+	}
 	if !c.dryRun {
-		for _, l := range e.lanes {
-			receipt.Merge(merged(e.settleOwed(l, v.of(l), c.override), false))
-		}
 		e.prune()
 		e.tidy(v.jobs)
 	}
@@ -192,7 +193,7 @@ func (e *Engine) jobsOf(l *lane) (jobs []*found, err error) {
 
 func (e *Engine) sweepDeclared(name string, c cancelling) (job.Receipt, error) {
 	l, id := e.schedulerOf(name)
-	if l == nil {
+	if l == nil || l.scheduler.Kind() == slurm.Kind && !slurm.ValidID(id) {
 		return job.Receipt{}, Usage(fmt.Errorf("--declare-ended takes a scheduler's job, such as slurm:123, and not %q", name))
 	}
 	jobs, err := e.jobsOf(l)

@@ -75,7 +75,7 @@ type watch struct {
 func (e *Engine) Watch(ctx context.Context, request WatchRequest, watcher Watcher) error {
 	users, err := e.viewers(request.User)
 	if err == nil {
-		_, err = e.checkTables() // one that is down is reported by its first pass
+		_, err = e.CheckTables(!request.DryRun) // one that is down is reported by its first pass
 	}
 	if err != nil {
 		return err
@@ -227,7 +227,7 @@ func (w *watch) chores(t *track, live []*found, recovered bool) {
 	}
 	t.nextChores = time.Now().Add(min(choresEvery, 5*w.Interval))
 	w.work.Go(func() {
-		for _, r := range w.settleOwed(t.lane, live, w.Override) {
+		for _, r := range w.settleOwed(t.lane, live, cancelling{override: w.Override}) {
 			if len(r.Errors) > 0 && r.Jobs[0].Teardown == nil {
 				w.warn(errors.New(r.Errors[0]))
 			} else {
@@ -253,7 +253,9 @@ func (w *watch) act(t *track, sorted triage) {
 	if w.MaxStops > 0 && len(sorted.due) > w.MaxStops {
 		paused, sorted.due = tooMany(len(sorted.due), w.MaxStops), nil
 	}
-	w.watcher.Paused(t.label, paused)
+	if paused != nil || len(sorted.failures) == 0 { // a failure does not end a pause
+		w.watcher.Paused(t.label, paused)
+	}
 	told := map[string]bool{}
 	for _, f := range sorted.left {
 		if told[f.key()] = true; !t.told[f.key()] {

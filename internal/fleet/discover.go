@@ -33,7 +33,7 @@ type Discovery struct {
 // PBS_NODEFILE or HOSTFILE; PBS's spool; qstat; Slurm; this host alone.
 func (d Discovery) Nodes(hostfile string) ([]string, error) {
 	if hostfile != "" {
-		hosts, err := ReadHostfile(hostfile)
+		hosts, err := d.read(hostfile)
 		if errors.Is(err, fs.ErrNotExist) {
 			err = fmt.Errorf("%w; --hostfile takes a file with a host on each line", err)
 		}
@@ -45,7 +45,7 @@ func (d Discovery) Nodes(hostfile string) ([]string, error) {
 	}
 	for _, path := range paths {
 		// PBS keeps the file on the job's first node only.
-		if hosts, err := ReadHostfile(path); !errors.Is(err, fs.ErrNotExist) {
+		if hosts, err := d.read(path); !errors.Is(err, fs.ErrNotExist) {
 			return orNoNodes(hosts, err)
 		}
 	}
@@ -59,6 +59,13 @@ func (d Discovery) Nodes(hostfile string) ([]string, error) {
 	}
 	d.Warn(errors.New("no hostfile or allocation found, so only this node is covered; give --hostfile for more"))
 	return []string{d.Host}, nil
+}
+
+func (d Discovery) read(hostfile string) ([]string, error) {
+	if err := d.Runner.Reachable(hostfile); err != nil && hostfile != "" {
+		return nil, fmt.Errorf("hostfile %s: %w", hostfile, err)
+	}
+	return ReadHostfile(hostfile)
 }
 
 func orNoNodes(hosts []string, err error) ([]string, error) {
@@ -155,6 +162,10 @@ func (d Discovery) Remote(hosts []string) []string {
 	}
 	var set hostSet
 	set.add(hosts...)
+	// Of gpu01.a and gpu01.b, the name gpu01 does not tell which is this one.
+	if !strings.Contains(d.Host, ".") && set.domainsOf(d.Host) > 1 {
+		own = own[1:]
+	}
 	return slices.DeleteFunc(set.hosts, func(host string) bool {
 		user, _ := splitUser(host)
 		return (user == "" || user == d.User) && slices.ContainsFunc(own, func(name string) bool { return SameNode(host, name) })

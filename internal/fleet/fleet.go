@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -48,7 +49,7 @@ type Answer struct {
 type Call struct {
 	job.Nodes
 	Runner *child.Runner
-	// Request is one line. Limit is the longest that a node may work on it.
+	// Request is one line of JSON. Limit is the longest that a node may work on it.
 	Request []byte
 	Limit   time.Duration
 	// Answer is called once for each host, one call at a time.
@@ -68,6 +69,9 @@ type Call struct {
 // a node gives up its slot as soon as it has begun, so the grace is paid once.
 func (c *Call) Do() {
 	c.binary = sync.OnceValues(readOwnBinary)
+	// A login script that execs another shell has that one read the request as
+	// commands. With these escaped, it is one word in which nothing expands.
+	c.Request = []byte(strings.NewReplacer(`\\`, `\u005c`, `\"`, `\u0022`, "$", `\u0024`, "`", `\u0060`, "!", `\u0021`).Replace(string(c.Request)))
 	hosts := c.Hosts
 	c.begun = map[string]bool{}
 	c.begin("")
@@ -130,6 +134,13 @@ func (c *Call) reach(host string, started func()) {
 		transport = c.srun
 	}
 	o := c.attempt(hosts, transport(hosts, findScript), c.findInput(), 0, started)
+	if o.err != nil && strings.Contains(o.err.Error(), "command-line and remote command") {
+		// Only an OpenSSH that has a RemoteCommand set is sure to know the option.
+		transport = func(hosts []string, script string) []string {
+			return slices.Insert(c.ssh(hosts, script), 1, "-o", "RemoteCommand=none")
+		}
+		o = c.attempt(hosts, transport(hosts, findScript), c.findInput(), 0, started)
+	}
 	if refused := o.code == exitSSHFailed || o.code == exitNotFound; refused && c.Via == "" && c.SlurmJob != "" && !o.nodes[host].started {
 		transport = c.srun
 		sshErr := o.err

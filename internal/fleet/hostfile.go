@@ -54,6 +54,10 @@ func parseHostfile(text string) ([]string, error) {
 // parseLine reads hosts up to the first word that describes them, such as
 // Open MPI's slots=4 or Grid Engine's bare count.
 func parseLine(line string) (hosts []string, err error) {
+	if rest, ok := strings.CutPrefix(line, "rank "); ok && strings.Contains(rest, "=") { // Open MPI's rank 0=n1 slot=0
+		_, line, _ = strings.Cut(rest, "=")
+		line = strings.TrimSpace(line)
+	}
 	for _, word := range splitOutsideBrackets(strings.ReplaceAll(line, " =", "=")) {
 		word = withoutSlots(word)
 		if len(hosts) > 0 && (strings.Contains(word, "=") || isNumber(word)) {
@@ -137,4 +141,14 @@ func (s *hostSet) add(hosts ...string) {
 			s.hosts = append(s.hosts, host)
 		}
 	}
+}
+
+// domainsOf counts the domains in which a short name has been seen.
+func (s *hostSet) domainsOf(host string) (count int) {
+	for domain := range s.domains[identity{short: identify(host).short}] {
+		if domain != "" {
+			count++
+		}
+	}
+	return count
 }

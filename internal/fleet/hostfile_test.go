@@ -35,6 +35,7 @@ func TestHostfilesAsPeopleHaveThem(t *testing.T) {
 		"n1.a.org\nN1\nn1-hsn0\nn1.b.org\nn2\nn2.a.org":               "n1.a.org n1.b.org n2",
 		"10.0.0.1\n10.0.0.2:4\nfe80::1\n[2001:db8::2]:4\nme@10.0.0.1": "10.0.0.1 10.0.0.2 fe80::1 2001:db8::2 me@10.0.0.1",
 		"n[01-03,7] slots=2\nme@m[1-2]:4\na,b":                        "n01 n02 n03 n7 me@m1 me@m2 a b",
+		"rank 0=n1 slot=0\nrank 1 = n2 slot=1:0-3":                    "n1 n2",
 		strings.Repeat("n[1-2]\n", 200000):                            "n1 n2",
 	} {
 		if got, err := parseHostfile(text); err != nil || strings.Join(got, " ") != want {
@@ -77,6 +78,15 @@ func TestBothFormsOfQstat(t *testing.T) {
 	for _, text := range []string{table, attributes} {
 		if got := fmt.Sprint(parseQstat(text)); got != "[{7.pbs [a b]}]" {
 			t.Errorf("got %s", got)
+		}
+	}
+}
+
+func TestANamesakeInAnotherDomainIsNotTakenForThisNode(t *testing.T) {
+	d := Discovery{Host: "gpu01"}
+	for hosts, want := range map[string]string{"gpu01.a n1": "n1", "gpu01.a gpu01.b n1": "gpu01.a gpu01.b n1"} {
+		if got := strings.Join(d.Remote(strings.Fields(hosts)), " "); got != want {
+			t.Errorf("%s: got %s", hosts, got)
 		}
 	}
 }

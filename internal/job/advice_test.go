@@ -1,6 +1,9 @@
 package job
 
-import "testing"
+import (
+	"slices"
+	"testing"
+)
 
 func TestAnotherNodesAdviceRunsOnThatNode(t *testing.T) {
 	r := Receipt{
@@ -11,7 +14,7 @@ func TestAnotherNodesAdviceRunsOnThatNode(t *testing.T) {
 		Survivors: []Survivor{{Diagnosis: &Diagnosis{NextSteps: []string{"echo 0 | sudo tee /f", "quench why 9   # again"}}}},
 	}
 	r.AdviseOn("n1")
-	got := append(r.Notes, r.Survivors[0].Diagnosis.NextSteps...)
+	got := slices.Concat(r.Notes, r.Survivors[0].Diagnosis.NextSteps)
 	for i, want := range []string{
 		"to stop it: ssh n1 quench cancel --pid 9", "See `ssh n1 quench gpu`, and then `ssh -t n1 sudo quench recover --gpu 0`",
 		"cancel it there: ssh n7 quench cancel train", "the quench here is old",

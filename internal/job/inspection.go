@@ -33,6 +33,8 @@ type Inspection struct {
 	Threads []Thread
 	// Defunct means that the main thread has exited.
 	Defunct bool
+	// Init means that it is PID 1 of its namespace, and so gets only the signals that it catches.
+	Init bool
 	// Frozen is the cgroup that has frozen it, if one has.
 	Frozen string
 	// StackHidden means that the caller may not read its stacks.

@@ -4,6 +4,7 @@ package job
 
 import (
 	"path"
+	"slices"
 	"strings"
 	"syscall"
 )
@@ -123,9 +124,10 @@ func ExitCode(status syscall.WaitStatus) int {
 	return status.ExitStatus()
 }
 
-// FlagValue returns the value given as `flag value` or `flag=value`.
+// FlagValue returns the value given as `flag value` or `flag=value`. Of several,
+// it is the last, as it is to argparse.
 func FlagValue(args []string, flag string) (string, bool) {
-	for i, arg := range args {
+	for i, arg := range slices.Backward(args) {
 		if value, ok := strings.CutPrefix(arg, flag+"="); ok {
 			return value, true
 		}

@@ -35,6 +35,8 @@ type Table struct {
 // Authorities is whom a command asks about jobs, beyond quench's own records.
 type Authorities struct {
 	Tables []Table `json:"tables,omitempty"`
+	// Optional means that a table which cannot be opened is left out, with a warning.
+	Optional bool `json:"optional,omitempty"`
 	// Only, unless empty, are the kinds of job to ask about and to sweep.
 	Only []Kind `json:"only,omitempty"`
 	// Ray is the dashboard's address, if the user gave it.

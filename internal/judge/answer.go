@@ -45,5 +45,5 @@ func Due(l Leftover) (at time.Time, reason string) {
 	if known := l.Answer.EndedAt; !known.IsZero() && known.Before(ended) {
 		ended = known
 	}
-	return ended.Add(l.Settle), fmt.Sprintf("settling until %s; --settle 0 stops it now", ended.Add(l.Settle).Format(time.TimeOnly))
+	return ended.Add(l.Settle), fmt.Sprintf("settling until %s", ended.Add(l.Settle).Format(time.TimeOnly))
 }

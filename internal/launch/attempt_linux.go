@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/launch/watchdog"
 )
@@ -34,7 +36,7 @@ func (s *supervisor) attempts() job.Run {
 			launched = s.attempt(ended)
 		}
 		answer()
-		again := launched && (s.spec.Restarts == Always || number <= s.spec.Restarts)
+		again := launched && !s.interrupted.Load() && !readerGone() && (s.spec.Restarts == Always || number <= s.spec.Restarts)
 		run := s.finish(os.Stderr, again)
 		if !again {
 			return run
@@ -47,6 +49,13 @@ func (s *supervisor) attempts() job.Run {
 		}
 		backoff = max(min(2*backoff, maxBackoff), s.spec.Backoff)
 	}
+}
+
+// readerGone reports whether stdout is a pipe that nobody reads any more, as after `| head`.
+func readerGone() bool {
+	stdout := []unix.PollFd{{Fd: 1}}
+	_, err := unix.Poll(stdout, 0)
+	return err == nil && stdout[0].Revents&unix.POLLERR != 0
 }
 
 // begin opens an attempt, and returns what is closed when it is to stop.
@@ -141,20 +150,28 @@ func (s *supervisor) watch() (streams [2]*os.File, dog *watchdog.Watchdog, err e
 			s.end(cause{reason: reason, exitCode: job.ExitStopped, alarm: &alarm})
 		}
 	}
-	dog, streams, err = watchdog.New(s.spec.Watch, watchdog.Alarms{
+	spec := s.spec.Watch
+	spec.Reachable = s.Runner.Reachable
+	dog, streams, err = watchdog.New(spec, watchdog.Alarms{
 		Matched: func(source, line string) { raise(job.ReasonMatched, job.Alarm{Source: source, Line: line}) },
 		Stalled: func(quiet time.Duration) {
 			raise(job.ReasonStalled, job.Alarm{Quiet: quiet, LastLines: s.dog.Load().LastLines()})
 		},
 		Quiet: func(quiet, limit time.Duration) {
 			if s.current().Ending == nil {
-				s.progress(job.Progress{Warning: fmt.Sprintf("no progress for %v; the run is stopped at %v", quiet.Round(100*time.Millisecond), limit)})
+				s.progress(job.Progress{Warning: fmt.Sprintf(watchdog.Warning+"%v; the run is stopped at %v", quiet.Round(100*time.Millisecond), limit)})
 			}
 		},
-		Suspended: func() bool { return s.Suspended(s.current().Main) },
+		Unreadable: func(glob string) { s.Console.Warn(fmt.Errorf("--follow %s: its mount is not answering", glob)) },
+		Suspended:  func() bool { return s.Suspended(s.current().Main) },
 	}, os.Stdout, os.Stderr)
 	if err != nil {
 		return streams, nil, err
+	}
+	for _, stream := range streams {
+		if account := s.spec.As; account != nil {
+			_ = stream.Chown(account.UID, account.GID) // only so that the job can open /dev/stderr
+		}
 	}
 	s.dog.Store(dog)
 	s.stopped = func() {

@@ -68,6 +68,9 @@ func (s *supervisor) handleSignals(signals <-chan os.Signal) {
 		sig, _ := received.(syscall.Signal)
 		stop := cause{reason: job.ReasonSignalled, exitCode: job.Signal(sig).ExitCode()}
 		typed := s.terminal.foreground()
+		if sig == syscall.SIGINT {
+			s.interrupted.Store(true)
+		}
 		switch {
 		case sig == syscall.SIGPIPE:
 		case sig == syscall.SIGWINCH:
@@ -79,7 +82,7 @@ func (s *supervisor) handleSignals(signals <-chan os.Signal) {
 			s.end(takenOver())
 		case sig == syscall.SIGTERM || sig == syscall.SIGHUP:
 			s.end(stop)
-		case sig == syscall.SIGINT && !s.spec.Interactive:
+		case sig == syscall.SIGINT && (!s.spec.Interactive || s.spec.Restarts != 0 && s.current().Ending != nil):
 			if !interrupted.IsZero() && (typed || time.Since(interrupted) > echo) {
 				stop.override.Grace = new(time.Duration)
 			}

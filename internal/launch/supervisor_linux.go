@@ -35,6 +35,8 @@ type supervisor struct {
 	reservations []func()
 	main         atomic.Pointer[child.Process]
 	dog          atomic.Pointer[watchdog.Watchdog]
+	// interrupted means that Ctrl-C has been left to the job, which is then not restarted.
+	interrupted atomic.Bool
 	// passed is closed when all watched output has been passed on.
 	passed <-chan struct{}
 }

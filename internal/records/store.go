@@ -48,7 +48,7 @@ type Store struct {
 	as   *job.Account
 	gate *bounded.Gate
 	// Probe, if set, says whether the folder's mount answers at all.
-	Probe func() error
+	Probe func(dir string) error
 }
 
 // DefaultRoot returns the state folder that an environment names, or "".
@@ -94,7 +94,7 @@ func (s *Store) path(id job.RunID, suffix string) string {
 // call runs one file operation within the deadline.
 func call[T any](s *Store, f func() (T, error)) (value T, err error) {
 	if s.Probe != nil {
-		if err := s.Probe(); err != nil {
+		if err := s.Probe(s.root); err != nil {
 			return value, fmt.Errorf("state folder %s: %w", s.root, err)
 		}
 	}

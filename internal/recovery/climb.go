@@ -23,6 +23,8 @@ type Request struct {
 	Act bool
 	// SysRqAfter is how long an orderly reboot may take before it is forced.
 	SysRqAfter time.Duration
+	// Interrupted is closed when no further rung is to be begun.
+	Interrupted <-chan struct{}
 }
 
 // Machine is what a recovery works on.
@@ -43,6 +45,8 @@ type climb struct {
 	Machine
 	job.Recovery
 	state State
+	// treated means that a rung has been carried out, so that a logged fault is history.
+	treated bool
 }
 
 // Recover climbs until the GPU is back, a rung is refused, or there is none left.
@@ -51,6 +55,7 @@ func Recover(request Request, m Machine) (job.Recovery, error) {
 	if err := c.look(); err != nil {
 		return c.Recovery, err
 	}
+	c.Advice = append(c.Advice, c.state.Advice...)
 	for _, rung := range job.Rungs()[:height(request.UpTo)+1] {
 		if c.Problem == "" || c.Outcome != job.RecoveryPlanned {
 			break
@@ -58,6 +63,9 @@ func Recover(request Request, m Machine) (job.Recovery, error) {
 		step, commands := plan(rung, c.state)
 		if rung == job.RungSysRq {
 			step.Commands = []string{fmt.Sprintf("armed before the reboot: after %v, SysRq s, u, b", c.SysRqAfter)}
+		}
+		if rung == job.RungReset && len(commands) == 0 {
+			c.Advice = append(c.Advice, "there is no reset: the driver cannot identify this device, or its vendor has no tool for that")
 		}
 		if c.Act {
 			c.take(&step, commands)
@@ -84,7 +92,9 @@ func (c *climb) look() (err error) {
 		c.Problem = err.Error()
 		return err
 	}
-	c.GPU, c.Problem = c.state.Device.Index, c.state.Problem
+	if c.GPU, c.Problem = c.state.Device.Index, c.state.Problem; !c.treated {
+		c.Problem = cmp.Or(c.Problem, c.state.Fault)
+	}
 	return nil
 }
 
@@ -96,6 +106,11 @@ func (c *climb) announce(line string) error {
 
 // refusal says why a rung may not be taken, or returns "".
 func (c *climb) refusal(step job.Step) string {
+	select {
+	case <-c.Interrupted:
+		return "quench was interrupted"
+	default:
+	}
 	switch {
 	case len(step.BlockedBy) > 0:
 		c.Advice = append(c.Advice, "to give a job up: --sacrifice JOB")
@@ -135,6 +150,8 @@ func (c *climb) take(step *job.Step, commands [][]string) {
 		}
 		if err := c.carryOut(step.Rung, commands); err != nil {
 			results = append(results, strings.Join(strings.Fields(err.Error()), " "))
+		} else {
+			c.treated = true
 		}
 		if c.Outcome == job.RecoveryRebooting {
 			step.Result = strings.Join(append(results, "rebooting"), "; ")

@@ -5,7 +5,6 @@ package recovery
 import (
 	"cmp"
 	"fmt"
-	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,7 +28,12 @@ type Occupant struct {
 type State struct {
 	Device job.Device
 	// Problem is why the GPU is not back, or "".
-	Problem   string
+	Problem string
+	// Fault is what the kernel has logged that calls for a reset, though the driver may answer.
+	Fault string
+	// Advice is what the user should know before any rung is taken.
+	Advice    []string
+	Installed func(program string) bool
 	Occupants []Occupant
 	// Modules are the kernel modules that are loaded.
 	Modules []string
@@ -54,11 +58,11 @@ func plan(rung job.Rung, s State) (step job.Step, commands [][]string) {
 	}
 	switch rung {
 	case job.RungReset:
-		commands = reset(s.Device)
+		commands = reset(s.Device, s.Installed)
 	case job.RungReload:
 		commands = reload(s.Device.Vendor, s.Modules)
 	case job.RungReboot:
-		if commands = [][]string{{"systemctl", "reboot"}}; !installed("systemctl") {
+		if commands = [][]string{{"systemctl", "reboot"}}; !s.Installed("systemctl") {
 			commands = [][]string{{"reboot"}}
 		}
 	case job.RungStop, job.RungSysRq:
@@ -69,13 +73,8 @@ func plan(rung job.Rung, s State) (step job.Step, commands [][]string) {
 	return step, commands
 }
 
-func installed(program string) bool {
-	_, err := exec.LookPath(program)
-	return err == nil
-}
-
 // reset always names the GPU: without that, these tools reset every one.
-func reset(d job.Device) [][]string {
+func reset(d job.Device, installed func(program string) bool) [][]string {
 	switch {
 	case d.Vendor == "nvidia" && d.UUID+d.Bus == "": // an index might now be another GPU's
 		return nil

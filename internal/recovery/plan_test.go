@@ -9,7 +9,6 @@ import (
 
 // These only plan: nothing is run.
 func TestPlans(t *testing.T) {
-	t.Setenv("PATH", t.TempDir())
 	nvidia := State{Device: job.Device{Vendor: "nvidia", UUID: "GPU-a"}, Modules: []string{"nvidia", "nvidia_uvm", "nvidia_drm", "ext4"}}
 	amd := State{Device: job.Device{Vendor: "amd", Bus: "0000:0a:00.0"}}
 	stuck := nvidia
@@ -26,6 +25,7 @@ func TestPlans(t *testing.T) {
 		{job.RungReset, stuck, "[nvidia-smi -r -i GPU-a] []"},
 		{job.RungReboot, stuck, "[reboot] [pid:7 (unknown)]"},
 	} {
+		c.state.Installed = func(string) bool { return false }
 		if step, _ := plan(c.rung, c.state); fmt.Sprint(step.Commands, " ", step.BlockedBy) != c.want {
 			t.Errorf("%s: got %+v", c.rung, step)
 		}

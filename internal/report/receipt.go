@@ -120,7 +120,7 @@ func Summary(r job.Receipt) string {
 		parts[0] = "no process to stop"
 	}
 	if len(r.Settling) > 0 {
-		parts = append(parts, fmt.Sprintf("%d leftover job(s) still running while they settle (--settle 0 stops them now)", len(r.Settling)))
+		parts = append(parts, fmt.Sprintf("%d leftover job(s) still running while they settle (`quench sweep --settle 0` stops a scheduler's now)", len(r.Settling)))
 	}
 	if len(r.Nodes) > 1 {
 		parts[0] += fmt.Sprintf(" on %d nodes", len(r.Nodes))

@@ -17,4 +17,6 @@ done <"${_CONDOR_JOB_AD:-/dev/null}"
 
 # A slot account has no home. HTCondor sends no subfolder back unless asked to.
 export QUENCH_STATE_DIR="${QUENCH_STATE_DIR:-${_CONDOR_SCRATCH_DIR:-/tmp}/.quench}"
+# Nor may a fault in quench's configuration fail every job on the node.
+"$quench" run -- /bin/sh -c : || exec "$@"
 exec "$quench" run --die-with-parent -- "$@"

@@ -169,6 +169,8 @@ func (c *Condor) judgeNameless(s slot, subject job.Subject) job.Answer {
 		return job.Failure(errors.New("neither its ad nor its starter can be found"))
 	case c.starterLives(s, subject):
 		return job.Answer{Verdict: job.Wanted, Why: "its starter is alive"}
+	case slices.ContainsFunc(subject.Processes, func(p *job.Process) bool { return authority.InAnothersJob(p, Kind) }):
+		return job.Failure(errors.New("it is in another scheduler's job, so its starter may be on another machine"))
 	case s.scratch == "":
 		return job.Answer{Verdict: job.Ended, Absent: true, Why: "its starter is dead"}
 	}

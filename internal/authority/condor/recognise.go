@@ -173,7 +173,7 @@ func (c *Condor) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 		c.slots = map[string]*slot{}
 	}
 	maps.Copy(c.slots, r.slots)
-	return authority.Each(snapshot, func(p *job.Process) (job.Recognition, bool) {
+	return authority.Each(snapshot, c.machine, func(p *job.Process) (job.Recognition, bool) {
 		scope := r.scopes[p.PID]
 		if scope == "" {
 			return job.Recognition{}, isDaemon(p)
@@ -194,7 +194,12 @@ func (r *pass) byVariables(p *job.Process) {
 	if starter == 0 && scratch == "" {
 		return
 	}
-	s := r.place(p, strconv.Itoa(starter)+" "+scratch, starter, job.ByMarker)
+	scope := strconv.Itoa(starter) + " " + scratch
+	if starter == 0 { // in containers, every job's folder has the same path
+		mounts, _ := os.Readlink("/proc/" + strconv.Itoa(p.PID) + "/ns/mnt")
+		scope += " " + mounts
+	}
+	s := r.place(p, scope, starter, job.ByMarker)
 	// The ad is read again in each pass: starters' PIDs repeat, and their
 	// folders' names with them.
 	if s.scratch = scratch; scratch != "" && !r.read[s] {

@@ -38,21 +38,23 @@ func (*PBS) Interest() job.Interest {
 }
 
 // Recognise implements job.Authority.
-func (*PBS) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
-	return authority.Each(snapshot, func(p *job.Process) (job.Recognition, bool) {
-		if slices.Contains([]string{"pbs_mom", "pbs_server", "pbs_server.bin", "pbs_sched", "pbs_comm", "trqauthd"}, p.Comm) {
-			return job.Recognition{}, true
+func (p *PBS) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
+	return authority.Each(snapshot, p.machine, recognise)
+}
+
+func recognise(p *job.Process) (job.Recognition, bool) {
+	if slices.Contains([]string{"pbs_mom", "pbs_server", "pbs_server.bin", "pbs_sched", "pbs_comm", "trqauthd"}, p.Comm) {
+		return job.Recognition{}, true
+	}
+	for line := range strings.Lines(p.Cgroups) {
+		_, rest, _ := strings.Cut(strings.Replace(strings.TrimSpace(line), "/torque/", "/jobid/", 1), "/jobid/")
+		if id, _, _ := strings.Cut(rest, "/"); validID(id) {
+			return authority.Recognised(Kind, id, job.ByCgroup), true
 		}
-		for line := range strings.Lines(p.Cgroups) {
-			_, rest, _ := strings.Cut(strings.Replace(strings.TrimSpace(line), "/torque/", "/jobid/", 1), "/jobid/")
-			if id, _, _ := strings.Cut(rest, "/"); validID(id) {
-				return authority.Recognised(Kind, id, job.ByCgroup), true
-			}
-		}
-		// Users export the id by hand to find their nodes; only PBS sets the cookie.
-		id := p.Env.Get("PBS_JOBID")
-		return authority.Recognised(Kind, id, job.ByMarker), validID(id) && p.Env.Get("PBS_JOBCOOKIE") != ""
-	})
+	}
+	// Users export the id by hand to find their nodes; only PBS sets the cookie.
+	id := p.Env.Get("PBS_JOBID")
+	return authority.Recognised(Kind, id, job.ByMarker), validID(id) && p.Env.Get("PBS_JOBCOOKIE") != ""
 }
 
 func validID(id string) bool {

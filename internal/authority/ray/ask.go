@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/quench-run/quench/internal/authority"
 	"github.com/quench-run/quench/internal/job"
 )
 
@@ -56,10 +57,19 @@ func (r *Ray) Ask(ctx context.Context, subjects []job.Subject) []job.Answer {
 func (r *Ray) answer(subject job.Subject, read func(dashboard) *cluster) job.Answer {
 	// Job ids repeat in every cluster, so the answer must be from this one's.
 	session := ""
+	if strings.HasPrefix(subject.Scope, sessionPrefix) {
+		session = subject.Scope
+	}
 	for _, p := range subject.Processes {
-		if log, ok := logOf(p); ok && strings.HasPrefix(log.session, "session_2") {
+		if log, ok := logOf(p); ok && strings.HasPrefix(log.session, sessionPrefix) {
 			session = log.session
 		}
+	}
+	if strings.HasPrefix(subject.Owner.ID, namelessPrefix) && session == "" {
+		if slices.ContainsFunc(subject.Processes, inOurNamespace) && r.rayletDead(subject) {
+			return diedWithItsRaylet()
+		}
+		return job.Answer{Verdict: job.Unknown, Why: "a Ray worker started it, but nothing says for which job"}
 	}
 	isIts := func(c *cluster) bool { return session == "" || c.session == "" || c.session == session }
 	if r.address != "" {
@@ -70,13 +80,12 @@ func (r *Ray) answer(subject job.Subject, read func(dashboard) *cluster) job.Ans
 	if !slices.ContainsFunc(subject.Processes, inOurNamespace) {
 		return job.Failure(errors.New("it is in another PID namespace, so its raylet cannot be found; give --ray URL"))
 	}
-	pid := pidOf(subject.Scope)
-	raylet := r.machine.Read(pid)
-	if !r.machine.Hidden(pid) && (raylet == nil || !slices.ContainsFunc(subject.Processes, func(p *job.Process) bool { return raylet.Start <= p.Start })) {
-		return job.Answer{Verdict: job.Ended, Absent: true, Why: "its raylet is dead, and every worker with it"}
+	if r.rayletDead(subject) {
+		return diedWithItsRaylet()
 	}
+	raylet := r.machine.Read(r.rayletOf(subject.Scope))
 	if raylet == nil {
-		return job.Failure(errors.New("its raylet is hidden from this user; give --ray URL"))
+		return job.Failure(errors.New("its raylet is hidden from this user, or is not on this machine; give --ray URL"))
 	}
 	d, err := dashboardOf(raylet)
 	if err != nil {
@@ -86,6 +95,23 @@ func (r *Ray) answer(subject job.Subject, read func(dashboard) *cluster) job.Ans
 		return r.judge(c, subject)
 	}
 	return job.Failure(fmt.Errorf("the dashboard at %s is another cluster's; give --ray URL", d.base))
+}
+
+func diedWithItsRaylet() job.Answer {
+	return job.Answer{Verdict: job.Ended, Absent: true, Why: "its raylet is dead, and every worker with it"}
+}
+
+// rayletDead is false unless the raylet is known to have been on this machine. A
+// batch job takes its submitter's variables anywhere, but not a worker's log.
+func (r *Ray) rayletDead(subject job.Subject) bool {
+	pid := r.rayletOf(subject.Scope)
+	raylet := r.machine.Read(pid)
+	// That no raylet of a session was seen proves nothing.
+	return pid != 0 && !r.machine.Hidden(pid) && !slices.ContainsFunc(subject.Processes, func(p *job.Process) bool { return raylet != nil && raylet.Start <= p.Start }) &&
+		slices.ContainsFunc(subject.Processes, func(p *job.Process) bool {
+			_, logged := logOf(p)
+			return logged || !authority.InAnothersJob(p, Kind)
+		})
 }
 
 func inOurNamespace(p *job.Process) bool {
@@ -106,7 +132,7 @@ func (r *Ray) judge(c *cluster, subject job.Subject) job.Answer {
 		}
 	}
 	answer := job.Answer{Stays: func(p *job.Process) bool { return r.stays(p, subject, detached) }}
-	i := slices.IndexFunc(c.jobs, func(j rayJob) bool { return j.ID == id })
+	i := slices.IndexFunc(c.jobs, func(j rayJob) bool { return j.ID == id || j.Submission == id })
 	switch {
 	case i < 0 && len(detached) > 0: // Ray's own jobs are not listed
 		answer.Verdict, answer.Why = job.Wanted, "it has a live detached actor"
@@ -126,7 +152,7 @@ func (r *Ray) judge(c *cluster, subject job.Subject) job.Answer {
 
 // worker returns the live worker that p is, or came from; or nil.
 func (r *Ray) worker(p *job.Process, subject job.Subject) *job.Process {
-	raylet := pidOf(subject.Scope)
+	raylet := r.rayletOf(subject.Scope)
 	if log, ok := logOf(p); ok && log.pid != p.PID {
 		if w := r.machine.Read(log.pid); w != nil && w.Start <= p.Start {
 			return w
@@ -174,7 +200,7 @@ func (r *Ray) reachable(id string, here []job.Subject) (dashboard, error) {
 	raylets := r.raylets
 	r.mu.Unlock()
 	if len(scopes) == 1 {
-		raylets = []*job.Process{r.machine.Read(pidOf(scopes[0]))}
+		raylets = []*job.Process{r.machine.Read(r.rayletOf(scopes[0]))}
 	}
 	switch {
 	case len(scopes) > 1 || len(raylets) > 1:
@@ -206,7 +232,8 @@ func (r *Ray) Resolve(ctx context.Context, id string, here []job.Subject) (job.R
 	if err != nil {
 		return job.Resolution{}, err
 	}
-	return job.Resolution{IDs: []string{j.ID}, Nodes: d.nodes(ctx)}, nil
+	ids := slices.DeleteFunc([]string{j.ID, j.Submission}, func(id string) bool { return id == "" })
+	return job.Resolution{IDs: ids, Nodes: d.nodes(ctx)}, nil
 }
 
 // Cancel implements job.Scheduler. Ray can stop a submitted job; any other

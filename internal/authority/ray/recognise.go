@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -23,8 +24,14 @@ const Kind job.Kind = "ray"
 
 const (
 	rayletVar = "RAY_RAYLET_PID"
+	// submittedVar is what a submitted job's entry point has in its place.
+	submittedVar = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 	// noJob is the id of a worker that was started before it had a job.
 	noJob = "ffffffff"
+	// namelessPrefix starts the id of the orphans that do not say whose they are.
+	namelessPrefix = "raylet-"
+	// sessionPrefix starts a session's own folder, and not the link to the latest.
+	sessionPrefix = "session_2"
 )
 
 // Ray implements job.Scheduler.
@@ -50,7 +57,9 @@ func New(address string, machine job.Machine) *Ray {
 func (*Ray) Kind() job.Kind { return Kind }
 
 // Interest implements job.Authority.
-func (*Ray) Interest() job.Interest { return job.Interest{Env: []string{rayletVar + "="}} }
+func (*Ray) Interest() job.Interest {
+	return job.Interest{Env: []string{rayletVar + "=", submittedVar + "="}}
+}
 
 // workerLog is logs/worker-<worker id>-<job>-<pid>.out, which a worker's
 // children inherit as their output even when they have left it.
@@ -111,10 +120,15 @@ func (r *Ray) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 	}
 	seen := map[string]bool{}
 	r.raylets = nil
-	return authority.Each(snapshot, func(p *job.Process) (job.Recognition, bool) {
+	return authority.Each(snapshot, r.machine, func(p *job.Process) (job.Recognition, bool) {
 		raylet := p.Env.Get(rayletVar)
 		if p.Comm == "raylet" || p.Comm == "gcs_server" {
 			return job.Recognition{}, true
+		}
+		if submission, session := submissionOf(p); submission != "" && strings.HasPrefix(session, sessionPrefix) && p.Env.Get(submittedVar) != "" {
+			found := authority.Recognised(Kind, submission, job.ByLogFile)
+			found.Scope = session
+			return found, true
 		}
 		if !authority.IsNumber(raylet) {
 			return job.Recognition{}, false
@@ -131,9 +145,55 @@ func (r *Ray) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 		} else if ok && !validJob(found.Owner.ID) {
 			found = authority.Recognised(Kind, r.jobInLog(p, log), job.ByLogFile)
 		}
+		known := validJob(found.Owner.ID)
+		if !known && r.orphaned(p, snapshot) {
+			found, known = authority.Recognised(Kind, namelessPrefix+raylet, job.ByMarker), true
+			found.Nameless = true
+		}
 		found.Scope = raylet
-		return found, validJob(found.Owner.ID)
+		return found, known
 	})
+}
+
+// submissionOf reads logs/job-driver-<submission id>.log, which is the output of
+// all that a submitted job's entry point starts.
+func submissionOf(p *job.Process) (id, session string) {
+	for _, file := range []string{p.Stdout, p.Stderr} {
+		name, prefixed := strings.CutPrefix(path.Base(strings.TrimSuffix(file, " (deleted)")), "job-driver-")
+		if id, ok := strings.CutSuffix(name, ".log"); prefixed && ok {
+			return id, path.Base(path.Dir(path.Dir(file)))
+		}
+	}
+	return "", ""
+}
+
+// orphaned reports whether p came from a worker, and has lost its line to it.
+func (r *Ray) orphaned(p *job.Process, snapshot *job.Snapshot) bool {
+	parent := snapshot.Parent(p)
+	if parent == nil {
+		parent = r.machine.Read(p.PPID)
+	}
+	return parent == nil && p.PPID == 1 || parent != nil && parent.Comm != "raylet" && parent.Env.Get(rayletVar) == ""
+}
+
+// OfCluster reports whether p is one of Ray's own services, which a driver may have started.
+func OfCluster(p *job.Process) bool {
+	command := p.Command()
+	return p.Comm == "raylet" || p.Comm == "gcs_server" || strings.Contains(command, "ray start") ||
+		slices.ContainsFunc([]string{"/ray/dashboard/", "/ray/_private/", "/ray/autoscaler/"}, func(dir string) bool { return strings.Contains(command, dir) })
+}
+
+// rayletOf returns the PID of the raylet that a scope names: by that number, or
+// by its session. It is 0 if no raylet here has that session.
+func (r *Ray) rayletOf(scope string) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, raylet := range r.raylets {
+		if strings.HasPrefix(scope, sessionPrefix) && strings.Contains(raylet.Command(), "/"+scope+"/") {
+			return raylet.PID
+		}
+	}
+	return pidOf(scope)
 }
 
 func pidOf(text string) int {

@@ -5,15 +5,18 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"syscall"
 	"time"
 
-	"github.com/go-sql-driver/mysql"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
 	_ "modernc.org/sqlite" // registers the driver
@@ -34,6 +37,11 @@ type connection struct {
 	dialect dialect
 	// reader and writer differ only for SQLite, which is opened read-only.
 	reader, writer *sql.DB
+	// still reads a SQLite file without touching its folder.
+	still *sql.DB
+	// header stays open, as closing any descriptor of a file drops this process's locks on it.
+	header   *os.File
+	headerMu sync.Mutex
 	// where names the database, without the password.
 	where, password string
 	postgres        *pgx.ConnConfig
@@ -57,7 +65,11 @@ func connect(address string, timeout time.Duration) (*connection, error) {
 	switch kind, _, _ := strings.Cut(strings.ToLower(scheme), "+"); {
 	case address == "" && os.Getenv("PGHOST")+os.Getenv("PGDATABASE")+os.Getenv("PGSERVICE") == "":
 		return nil, errors.New("--table needs --db, or the PGHOST, PGDATABASE or PGSERVICE variable")
-	case kind == "postgres" || kind == "postgresql":
+	case strings.HasPrefix(address, "$"):
+		return nil, fmt.Errorf("db is %s, and that variable is not set", address)
+	case strings.HasPrefix(rest, "//") && !strings.HasPrefix(kind, "sqlite") && kind != "file" && atInPath(rest):
+		return nil, errBadURL
+	case kind == "postgres" || kind == "postgresql" || kind == "postgis":
 		return connectPostgres("postgres:" + cmp.Or(rest, "//"))
 	case kind == "mysql" || kind == "mariadb" || kind == "mysql2":
 		return connectMySQL("mysql:"+rest, timeout)
@@ -66,6 +78,8 @@ func connect(address string, timeout time.Duration) (*connection, error) {
 		return connectSQLite(sqlitePath(file), timeout)
 	case strings.HasPrefix(rest, "//"):
 		return nil, fmt.Errorf("--db: %.20q is none of postgresql, mysql, mariadb and sqlite", kind)
+	case strings.Contains(address, ";") && strings.Contains(address, "="):
+		return nil, errors.New("--db takes a URL, such as postgresql://user:password@host/database, and not KEY=VALUE;KEY=VALUE")
 	case address == "" || strings.Contains(address, "host=") || strings.Contains(address, "dbname=") || strings.Contains(address, "password="):
 		return connectPostgres(address)
 	case strings.Contains(rest, "@"): // user:password@host, with no scheme
@@ -74,7 +88,29 @@ func connect(address string, timeout time.Duration) (*connection, error) {
 	return connectSQLite(address, timeout)
 }
 
+// atInPath recognises a password with a slash, which would be read, and then
+// printed, as a port and a database.
+func atInPath(rest string) bool {
+	rest, _, _ = strings.Cut(rest[2:], "?")
+	_, path, _ := strings.Cut(rest, "/")
+	return strings.Contains(path, "@")
+}
+
+// clientOption reports whether a URL's parameter is another client's own, which
+// the server would refuse.
+func clientOption(key, _ string) bool {
+	return strings.HasPrefix(key, "pool") || strings.HasPrefix(key, "keepalives") || slices.Contains([]string{
+		"schema", "currentschema", "pgbouncer", "connectionlimit", "ssl", "sslcompression", "preparedstatementcachesize", "preparedstatements",
+		"statementcachesize", "preparethreshold", "gssencmode", "encoding", "timeout", "sockettimeout", "connecttimeout", "reconnect",
+		"fallbackapplicationname", "applicationname", "loadbalancehosts", "connmaxage", "uselibpqcompat",
+	}, squash(key)) && key != "application_name"
+}
+
 func connectPostgres(address string) (*connection, error) {
+	// JDBC and asyncpg ask for TLS in their own ways.
+	if !strings.Contains(address, "sslmode=") {
+		address = strings.NewReplacer("?ssl=true", "?sslmode=require", "&ssl=true", "&sslmode=require", "ssl=require", "sslmode=require", "ssl=verify", "sslmode=verify").Replace(address)
+	}
 	config, err := pgx.ParseConfig(address)
 	if err != nil {
 		if cause := errors.Unwrap(err); cause != nil && !strings.Contains(cause.Error(), "parse") && !strings.Contains(cause.Error(), "invalid") {
@@ -82,13 +118,13 @@ func connectPostgres(address string) (*connection, error) {
 		}
 		return nil, errBadURL
 	}
-	// Other clients' own parameters, which the server would refuse.
+	if config.RuntimeParams["gssencmode"] == "require" {
+		return nil, errors.New("--db: GSSAPI encryption is not supported; use sslmode=require")
+	}
 	if schema := cmp.Or(config.RuntimeParams["schema"], config.RuntimeParams["currentSchema"]); schema != "" {
 		config.RuntimeParams["search_path"] = schema
 	}
-	for _, key := range []string{"schema", "currentSchema", "pgbouncer", "connection_limit", "pool_timeout", "ssl", "prepared_statement_cache_size"} {
-		delete(config.RuntimeParams, key)
-	}
+	maps.DeleteFunc(config.RuntimeParams, clientOption)
 	config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], "quench")
 	// One round trip, with no prepared statement for a pooler to lose.
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec
@@ -97,32 +133,6 @@ func connectPostgres(address string) (*connection, error) {
 		dialect: postgres, reader: db, writer: db, postgres: config, password: config.Password,
 		where: "postgresql://" + net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port))) + "/" + config.Database,
 	}, nil
-}
-
-func connectMySQL(address string, timeout time.Duration) (*connection, error) {
-	u, err := url.Parse(address)
-	if err != nil {
-		return nil, errBadURL
-	}
-	query, config := u.Query(), mysql.NewConfig()
-	password, _ := u.User.Password()
-	config.User, config.Passwd = cmp.Or(u.User.Username(), query.Get("user")), cmp.Or(password, query.Get("password"), os.Getenv("MYSQL_PWD"))
-	config.Net, config.Addr = "tcp", net.JoinHostPort(cmp.Or(u.Hostname(), "localhost"), cmp.Or(u.Port(), "3306"))
-	if socket := cmp.Or(query.Get("unix_socket"), query.Get("socket")); socket != "" {
-		config.Net, config.Addr = "unix", socket
-	}
-	modes := map[string]string{"disabled": "false", "required": "skip-verify", "verify_ca": "true", "verify_identity": "true"}
-	config.TLSConfig = cmp.Or(query.Get("tls"), modes[strings.ToLower(cmp.Or(query.Get("ssl-mode"), query.Get("sslmode"), query.Get("ssl_mode")))], "preferred")
-	config.DBName, config.Timeout, config.Logger = strings.TrimPrefix(u.Path, "/"), timeout, &mysql.NopLogger{}
-	// The server would go on waiting for a lock after the client has given up.
-	seconds := strconv.Itoa(int(timeout.Seconds()) + 1)
-	config.Params = map[string]string{"lock_wait_timeout": seconds, "innodb_lock_wait_timeout": seconds}
-	connector, err := mysql.NewConnector(config)
-	if err != nil {
-		return nil, fmt.Errorf("--db: %w", err)
-	}
-	db := sql.OpenDB(connector)
-	return &connection{dialect: mariadb, reader: db, writer: db, password: config.Passwd, where: "mysql://" + config.Addr + "/" + config.DBName}, nil
 }
 
 // sqlitePath reads what follows "sqlite:". To SQLAlchemy three slashes start a
@@ -146,11 +156,40 @@ func connectSQLite(file string, timeout time.Duration) (*connection, error) {
 	}
 	reader, readErr := open("ro")
 	writer, writeErr := open("rw&_txlock=immediate")
-	if err := errors.Join(readErr, writeErr); err != nil {
+	still, stillErr := open("ro&immutable=1")
+	if err := errors.Join(readErr, writeErr, stillErr); err != nil {
 		return nil, fmt.Errorf("--db: %w", err)
 	}
 	// A kept connection would go on reading a file that has been replaced.
 	reader.SetMaxIdleConns(0)
 	writer.SetMaxIdleConns(0)
-	return &connection{dialect: sqlite, reader: reader, writer: writer, where: file}, nil
+	still.SetMaxIdleConns(0)
+	return &connection{dialect: sqlite, reader: reader, writer: writer, still: still, where: file}, nil
+}
+
+// unattendedWAL reports whether the file is another user's, in WAL mode, and open
+// nowhere. Even a reader would create its side files, which the owner could not write.
+func (c *connection) unattendedWAL() bool {
+	const versionAt, wal = 18, 2
+	path := c.where
+	info, err := os.Stat(path)
+	if err != nil || os.Geteuid() == 0 {
+		return false
+	}
+	if stat, ok := info.Sys().(*syscall.Stat_t); !ok || int(stat.Uid) == os.Geteuid() {
+		return false
+	}
+	if _, err := os.Stat(path + "-wal"); err == nil {
+		return false
+	}
+	c.headerMu.Lock()
+	defer c.headerMu.Unlock()
+	if old, err := c.header.Stat(); err != nil || !os.SameFile(old, info) {
+		if c.header, err = os.Open(path); err != nil {
+			return false
+		}
+	}
+	var version [1]byte
+	_, err = c.header.ReadAt(version[:], versionAt)
+	return err == nil && version[0] == wal
 }

@@ -67,6 +67,9 @@ type answer struct {
 
 func (d *database) query(ctx context.Context, q querier, s statement) (answer, error) {
 	run := func() (a answer, err error) {
+		if d.dialect == sqlite && q == querier(d.reader) && d.unattendedWAL() {
+			q = d.still
+		}
 		rows, err := q.QueryContext(ctx, s.text, s.values...)
 		if err != nil {
 			return a, err
@@ -104,6 +107,9 @@ const (
 
 func classify(err error) fault {
 	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
+		if e.Code == "22012" || e.Code == "22023" { // a division by zero or a bad setting is no id's doing
+			return passing
+		}
 		return map[string]fault{"42": statementFault, "3F": statementFault, "22": valueFault, "23": valueFault}[e.Code[:2]]
 	}
 	if e, ok := errors.AsType[*mysql.MySQLError](err); ok {
@@ -148,7 +154,14 @@ func (d *database) prepared(ctx context.Context) (*lookup, error) {
 }
 
 func (d *database) prepareTable(ctx context.Context) (*lookup, error) {
-	a, err := d.query(ctx, d.reader, statement{text: "SELECT * FROM " + d.dialect.quote(d.spec.Table) + " WHERE 1 = 0"})
+	probe := func(columns string) (answer, error) {
+		return d.query(ctx, d.reader, statement{text: "SELECT " + columns + " FROM " + d.dialect.quote(d.spec.Table) + " WHERE 1 = 0"})
+	}
+	// A role may be granted these two columns alone. All are asked for only to name them.
+	a, err := probe(d.dialect.quote(d.spec.IDColumn) + ", " + d.dialect.quote(d.spec.StatusColumn))
+	if classify(err) == statementFault {
+		a, err = probe("*")
+	}
 	if classify(err) == statementFault {
 		return nil, fmt.Errorf("%w; the tables are: %s", err, d.tables(ctx))
 	} else if err != nil {
@@ -185,7 +198,7 @@ func (d *database) tables(ctx context.Context) string {
 
 // prepareQuery takes a query with :ids, with :id, or with neither.
 func (d *database) prepareQuery(ctx context.Context) (*lookup, error) {
-	text := strings.TrimRight(d.spec.Query, "; \t\r\n")
+	text := regexp.MustCompile(`(?i)=\s*ANY\s*\(\s*:ids\s*\)`).ReplaceAllLiteralString(strings.TrimRight(d.spec.Query, "; \t\r\n"), " IN (:ids)")
 	probe := d.dialect.bind("SELECT * FROM ("+text+"\n) AS q WHERE 1 = 0", map[string][]string{"ids": {""}, "id": {""}})
 	clear(probe.values) // NULL suits every type
 	a, err := d.query(ctx, d.reader, probe)

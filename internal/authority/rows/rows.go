@@ -84,6 +84,11 @@ func Open(spec job.Table, runner *child.Runner) (*Table, error) {
 
 func normal(status string) string { return strings.ToLower(strings.TrimSpace(status)) }
 
+// squash leaves out the letter case and the separators that spellings differ in.
+func squash(word string) string {
+	return strings.NewReplacer("_", "", "-", "", " ", "").Replace(strings.ToLower(word))
+}
+
 func normalAll(statuses, otherwise []string) (all []string) {
 	for _, status := range statuses {
 		all = append(all, normal(status))
@@ -230,7 +235,11 @@ func (t *Table) judge(statuses []string) job.Answer {
 			return job.Answer{Verdict: job.Unknown, Why: "its status is NULL or empty"}
 		}
 		if !slices.Contains(t.Ended, normal(status)) {
-			return job.Answer{Verdict: job.Wanted, Why: "status " + strings.TrimSpace(status)}
+			why := "status " + strings.TrimSpace(status)
+			if slices.Contains(t.Finished, normal(status)) {
+				why += ", not in --ended"
+			}
+			return job.Answer{Verdict: job.Wanted, Why: why}
 		}
 	}
 	return job.Answer{Verdict: job.Ended, Why: "status " + strings.TrimSpace(statuses[0])}
@@ -241,7 +250,8 @@ func (t *Table) explain(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
-	text := strings.Join(strings.Fields(err.Error()), " ")
+	// A connection is tried with and without TLS, and mostly fails twice in the same words.
+	text := strings.Join(strings.Fields(strings.Join(slices.Compact(strings.Split(err.Error(), "\n")), " ")), " ")
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		if text = fmt.Sprintf("no answer within --db-timeout %v", t.Timeout); t.db != nil {
 			text += "; the table may be locked"
@@ -274,15 +284,24 @@ func (t *Table) Check(ctx context.Context) error {
 }
 
 // Cancel sets a row's status, unless it has finished or ended already. It
-// returns the status that the row has now, or job.ErrNoSuchJob.
-func (t *Table) Cancel(ctx context.Context, id string) (status string, err error) {
+// returns the status that the row had and has now, or job.ErrNoSuchJob.
+func (t *Table) Cancel(ctx context.Context, id string) (was, now string, err error) {
 	if t.db == nil || t.Table.Table == "" {
-		return "", errors.New("only a --table can be updated")
+		return "", "", errors.New("only a --table can be updated")
 	}
-	if err = t.with(ctx, func(ctx context.Context) error { status, err = t.db.cancel(ctx, id); return err }); err == nil && status == "" {
+	var status change
+	if err = t.with(ctx, func(ctx context.Context) error { status, err = t.db.cancel(ctx, id); return err }); err == nil && status.now == "" {
 		err = job.ErrNoSuchJob
 	}
-	return status, err
+	return status.was, status.now, err
+}
+
+// CheckOnStopped fails with a MisconfiguredError if the on-stopped statement cannot work.
+func (t *Table) CheckOnStopped(ctx context.Context) error {
+	if t.OnStopped == "" {
+		return nil
+	}
+	return t.with(ctx, t.db.explainOnStopped)
 }
 
 // Report runs the on-stopped statement.

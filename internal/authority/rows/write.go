@@ -1,6 +1,7 @@
 package rows
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,29 +15,32 @@ import (
 // errUnfit means that a column would not take a status.
 var errUnfit = errors.New("the status column takes none of the --ended statuses")
 
-// cancel ends a row, and returns its status afterwards; "" if there is no row.
-// An enum may spell the status in any way, so each is tried in turn.
-func (d *database) cancel(ctx context.Context, id string) (status string, err error) {
+// change is a row's status before and after a cancel. now is "" if there is no row.
+type change struct{ was, now string }
+
+// cancel ends a row. An enum may spell the status in any way, so each is tried in turn.
+func (d *database) cancel(ctx context.Context, id string) (status change, err error) {
 	l, err := d.prepareTable(ctx)
 	if classify(err) == statementFault {
-		return "", MisconfiguredError{err}
+		return change{}, MisconfiguredError{err}
 	} else if err != nil {
-		return "", err
+		return change{}, err
 	}
 	for _, word := range d.spec.Ended {
-		for _, spelling := range []string{word, strings.ToUpper(word), strings.ToUpper(word[:1]) + word[1:]} {
-			if status, err = d.cancelAs(ctx, l, id, spelling); !errors.Is(err, errUnfit) && classify(err) != valueFault {
+		for _, like := range []string{"", "a", "A", "Aa"} {
+			spell := func(was string) string { return spelledLike(word, cmp.Or(like, was)) }
+			if status, err = d.cancelAs(ctx, l, id, spell); !errors.Is(err, errUnfit) && classify(err) != valueFault {
 				return status, err
 			}
 		}
 	}
-	return "", fmt.Errorf("%w: %w", errUnfit, err)
+	return change{}, fmt.Errorf("%w: %w", errUnfit, err)
 }
 
-func (d *database) cancelAs(ctx context.Context, l *lookup, id, spelling string) (string, error) {
+func (d *database) cancelAs(ctx context.Context, l *lookup, id string, spell func(was string) string) (change, error) {
 	tx, err := d.writer.BeginTx(ctx, nil)
 	if err != nil {
-		return "", err
+		return change{}, err
 	}
 	defer func() { _ = tx.Rollback() }() // it fails only after the commit
 	// The row is locked from the read on, so a worker cannot finish it in between.
@@ -46,23 +50,27 @@ func (d *database) cancelAs(ctx context.Context, l *lookup, id, spelling string)
 	}
 	before, err := d.read(ctx, tx, &locking, []string{id})
 	if len(before[id]) > 1 {
-		return "", fmt.Errorf("%d rows have that id", len(before[id]))
+		return change{}, fmt.Errorf("%d rows have that id", len(before[id]))
 	}
 	if err != nil || len(before[id]) == 0 {
-		return "", err
+		return change{}, err
 	}
-	if status := before[id][0]; slices.Contains(d.spec.Ended, normal(status)) || slices.Contains(d.spec.Finished, normal(status)) {
-		return status, nil
+	was := before[id][0]
+	// FINISHED_OK and timedout have finished too.
+	if slices.Contains(d.spec.Ended, normal(was)) || slices.ContainsFunc(d.spec.Finished, func(word string) bool {
+		return normal(was) == word || strings.HasPrefix(normal(was), word+"_") || squash(word) != "" && squash(was) == squash(word)
+	}) {
+		return change{was, was}, nil
 	}
 	q := d.dialect.quote
 	update := d.dialect.bind(fmt.Sprintf("UPDATE %s SET %s = :status WHERE %s IN (:ids)", q(d.spec.Table), q(d.spec.StatusColumn), q(d.spec.IDColumn)),
-		map[string][]string{"status": {spelling}, "ids": {id}})
+		map[string][]string{"status": {spell(was)}, "ids": {id}})
 	result, err := tx.ExecContext(ctx, update.text, update.values...)
 	if err != nil {
-		return "", err
+		return change{}, err
 	}
 	if changed, err := result.RowsAffected(); err == nil && changed > 1 {
-		return "", fmt.Errorf("%d rows have that id, as the server compares ids", changed)
+		return change{}, fmt.Errorf("%d rows have that id, as the server compares ids", changed)
 	}
 	// A lenient MySQL stores '' for a word that its enum lacks.
 	after, err := d.read(ctx, tx, l, []string{id})
@@ -70,14 +78,53 @@ func (d *database) cancelAs(ctx context.Context, l *lookup, id, spelling string)
 		err = errUnfit
 	}
 	if err != nil {
-		return "", err
+		return change{}, err
 	}
-	return after[id][0], tx.Commit()
+	return change{was, after[id][0]}, tx.Commit()
+}
+
+// spelledLike writes a word in the letter case of another.
+func spelledLike(word, like string) string {
+	switch {
+	case like == strings.ToLower(like):
+		return word
+	case like == strings.ToUpper(like):
+		return strings.ToUpper(word)
+	}
+	return strings.ToUpper(word[:1]) + word[1:]
+}
+
+// explainOnStopped has the server check the statement, where it can without running it.
+func (d *database) explainOnStopped(ctx context.Context) error {
+	text := strings.Trim(d.spec.OnStopped, "; \t\r\n")
+	verb, _, _ := strings.Cut(strings.ToUpper(text), " ")
+	if strings.Contains(text, ";") || !slices.Contains([]string{"UPDATE", "INSERT", "DELETE"}, verb) {
+		return nil
+	}
+	probe := d.dialect.bind("EXPLAIN "+text, map[string][]string{"id": {""}, "host": {""}, "outcome": {""}})
+	clear(probe.values) // NULL suits every type
+	if _, err := d.query(ctx, d.reader, probe); classify(err) == statementFault {
+		return MisconfiguredError{fmt.Errorf("--on-stopped: %w", err)}
+	}
+	return nil
 }
 
 func (d *database) execute(ctx context.Context, text string, named map[string][]string) error {
 	s := d.dialect.bind(text, named)
-	_, err := d.writer.ExecContext(ctx, s.text, s.values...)
+	result, err := d.writer.ExecContext(ctx, s.text, s.values...)
+	number, isInteger := integer(named["id"][0])
+	if err != nil || d.dialect != sqlite || !isInteger {
+		return err
+	}
+	// A SQLite column with no type holds 7 and '7' as different things.
+	if changed, _ := result.RowsAffected(); changed == 0 {
+		for i, name := range s.used {
+			if name == "id" {
+				s.values[i] = number
+			}
+		}
+		_, err = d.writer.ExecContext(ctx, s.text, s.values...)
+	}
 	return err
 }
 

@@ -36,8 +36,8 @@ func (*Slurm) Interest() job.Interest {
 }
 
 // Recognise implements job.Authority.
-func (*Slurm) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
-	return authority.Each(snapshot, recognise)
+func (s *Slurm) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
+	return authority.Each(snapshot, s.machine, recognise)
 }
 
 func recognise(p *job.Process) (job.Recognition, bool) {
@@ -48,7 +48,7 @@ func recognise(p *job.Process) (job.Recognition, bool) {
 	}
 	// The shell that salloc starts on a login node has the id, but no node name.
 	id := p.Env.Get("SLURM_JOB_ID")
-	marked := authority.IsNumber(id) && p.Env.Get("SLURMD_NODENAME") != ""
+	marked := ValidID(id) && p.Env.Get("SLURMD_NODENAME") != ""
 	// A part of a heterogeneous job has its own id in its cgroup only.
 	switch own := cgroupJob(p.Cgroups); {
 	case own != "" && marked:
@@ -59,10 +59,17 @@ func recognise(p *job.Process) (job.Recognition, bool) {
 	return authority.Recognised(Kind, id, job.ByMarker), marked
 }
 
+// ValidID reports whether Slurm could have given a job this id. Anyone can put
+// another in a variable, and squeue would then answer for no job at all.
+func ValidID(id string) bool {
+	n, err := strconv.ParseInt(id, 10, 32)
+	return err == nil && n > 0 && strconv.FormatInt(n, 10) == id
+}
+
 func cgroupJob(cgroups string) string {
 	for line := range strings.Lines(cgroups) {
 		above, rest, _ := strings.Cut(strings.TrimSpace(line), "/job_")
-		if id, _, _ := strings.Cut(rest, "/"); strings.Contains(above, "slurm") && authority.IsNumber(id) {
+		if id, _, _ := strings.Cut(rest, "/"); strings.Contains(above, "slurm") && ValidID(id) {
 			return id
 		}
 	}

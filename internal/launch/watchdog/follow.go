@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -19,8 +18,13 @@ const (
 	eventPause = 10 * time.Millisecond
 	// maxRead is how much of one file is searched before the others have a turn.
 	maxRead = 64 << 20
+	// maxInFolder is how many entries of a followed folder are looked at.
+	maxInFolder = 1000
 	// markSize is how many bytes show that a file has been rewritten.
 	markSize = 64
+	// distinctSize is how long a file must be for a copy of it to be told, under
+	// any name, from a new file that happens to say the same.
+	distinctSize = 1 << 10
 	// clockLag is how far file times may be behind the clock.
 	clockLag = 20 * time.Millisecond
 )
@@ -43,6 +47,8 @@ type followed struct {
 	// mark is the bytes just before offset.
 	mark []byte
 	seen bool
+	// born is the path of a file that was made during the attempt.
+	born string
 }
 
 // inherited is what a file held before the attempt.
@@ -51,11 +57,14 @@ type inherited struct {
 	mark []byte
 }
 
-// follower reads followed files, on a goroutine of its own: any of them may be
-// on a mount that hangs.
+// follower reads the followed files of one folder, on a goroutine of its own:
+// that may be on a mount that hangs.
 type follower struct {
-	w      *Watchdog
-	began  time.Time
+	w     *Watchdog
+	globs []string
+	began time.Time
+	// newest is the latest time of an entry of a followed folder.
+	newest time.Time
 	files  map[inode]*followed
 	byPath map[string]*followed
 	// before is nil until the first poll has noted what the files held.
@@ -65,9 +74,9 @@ type follower struct {
 	buf      []byte
 }
 
-func newFollower(w *Watchdog) *follower {
+func newFollower(w *Watchdog, globs []string) *follower {
 	f := &follower{
-		w: w, began: time.Now().Add(-clockLag), files: map[inode]*followed{}, byPath: map[string]*followed{},
+		w: w, globs: globs, began: time.Now().Add(-clockLag), files: map[inode]*followed{}, byPath: map[string]*followed{},
 		events: newNotifier(), requests: make(chan chan struct{}), buf: make([]byte, chunkSize),
 	}
 	go f.run()
@@ -106,15 +115,17 @@ func (f *follower) catchUp() {
 		select {
 		case <-done:
 		case <-limit:
+			f.w.alarms.Unreadable(f.globs[0])
 		}
 	case <-limit:
+		f.w.alarms.Unreadable(f.globs[0])
 	case <-f.w.done:
 	}
 }
 
 func (f *follower) changed(paths []string) {
 	for _, path := range paths {
-		for _, glob := range f.w.Follow {
+		for _, glob := range f.globs {
 			if matches, _ := filepath.Match(filepath.Clean(glob), path); matches { // globs were checked at the start
 				f.visit(path, false)
 			}
@@ -124,16 +135,26 @@ func (f *follower) changed(paths []string) {
 
 // poll visits every file. With fresh, it does not trust NFS's cache of sizes.
 func (f *follower) poll(fresh bool) {
+	if f.w.Reachable(f.globs[0]) != nil {
+		f.w.alarms.Unreadable(f.globs[0])
+		return
+	}
 	for _, file := range f.files {
 		file.seen = false
 	}
 	clear(f.byPath)
 	dirs := map[string]bool{}
-	for _, glob := range f.w.Follow {
+	for _, glob := range f.globs {
 		paths, _ := filepath.Glob(glob)
 		for _, path := range paths {
-			dirs[filepath.Dir(path)] = true
-			f.visit(path, fresh)
+			if dirs[filepath.Dir(path)] = true; !f.visit(path, fresh) {
+				continue
+			}
+			// A folder's own time does not show that a file in it grows.
+			entries, _ := os.ReadDir(path)
+			for _, entry := range entries[:min(len(entries), maxInFolder)] {
+				f.note(filepath.Join(path, entry.Name()))
+			}
 		}
 		dirs[filepath.Dir(glob)] = true
 	}
@@ -156,32 +177,53 @@ func (f *follower) poll(fresh bool) {
 	}
 }
 
-func (f *follower) visit(path string, fresh bool) {
+// note counts a change to an entry of a followed folder, without reading it.
+func (f *follower) note(path string) {
+	if info, err := os.Stat(path); err == nil && info.ModTime().After(f.newest) && !f.w.isOutput(info) {
+		if f.newest = info.ModTime(); f.before != nil {
+			f.w.activity()
+		}
+	}
+}
+
+// visit reads what is new in a file, and reports whether it is a folder.
+func (f *follower) visit(path string, fresh bool) (folder bool) {
 	if fresh {
 		if file, err := open(path); err == nil {
 			_ = file.Close()
 		}
 	}
 	info, err := os.Stat(path)
-	if err != nil || !info.Mode().IsRegular() && !info.IsDir() {
-		return
-	}
-	// What quench itself writes, such as its warning of a stall, is not the job's.
-	if slices.ContainsFunc(f.w.outputs, func(own os.FileInfo) bool { return os.SameFile(own, info) }) {
-		return
+	if err != nil || !info.Mode().IsRegular() && !info.IsDir() || f.w.isOutput(info) {
+		return false
 	}
 	file := f.files[inodeOf(info)]
 	if file == nil {
 		if file = f.adopt(path); file == nil {
-			return
+			return false
 		}
 	}
 	file.seen, f.byPath[path] = true, file
 	if !info.ModTime().Equal(file.modified) || !info.IsDir() && info.Size() != file.offset {
-		f.w.activity()
+		if !file.gainedOnlyAWarning(info.Size()) {
+			f.w.activity()
+		}
 		file.modified = info.ModTime()
 		f.read(file)
 	}
+	return info.IsDir()
+}
+
+// gainedOnlyAWarning recognises quench's own warning of a stall, which `| tee`
+// may bring into a followed file.
+func (file *followed) gainedOnlyAWarning(size int64) bool {
+	const longest = 200
+	if gained := size - file.offset; gained <= 0 || gained > longest {
+		return false
+	}
+	text := make([]byte, size-file.offset)
+	n, _ := file.file.ReadAt(text, file.offset)
+	return bytes.Contains(text[:n], []byte("quench: "+Warning)) && bytes.Count(text[:n], []byte{'\n'}) <= 1
 }
 
 func open(path string) (*os.File, error) { return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) }
@@ -202,15 +244,21 @@ func (f *follower) adopt(path string) *followed {
 	if born := birth(handle); f.before == nil || info.ModTime().Before(f.began) || !born.IsZero() && born.Before(f.began) {
 		file.offset, file.modified = info.Size(), info.ModTime()
 		file.mark = file.markAt(file.offset)
-		return file
+	} else {
+		file.born = path
 	}
-	// A rotation by copying puts the old lines in a new file, such as log.1.
+	return file
+}
+
+// skipCopied passes over the old lines that a rotation by copying puts in a new
+// file, such as log.1. That may have been first seen while it was still empty.
+func (f *follower) skipCopied(file *followed, size int64) {
 	for original, old := range f.before {
-		if path != original && strings.HasPrefix(path, original) && bytes.Equal(file.markAt(old.size), old.mark) {
+		likely := file.born != original && strings.HasPrefix(file.born, original) || old.size >= distinctSize && file.offset == 0
+		if likely && file.offset < old.size && old.size <= size && bytes.Equal(file.markAt(old.size), old.mark) {
 			file.offset, file.mark = old.size, old.mark
 		}
 	}
-	return file
 }
 
 func (file *followed) markAt(offset int64) []byte {
@@ -223,6 +271,9 @@ func (f *follower) read(file *followed) {
 	info, err := file.file.Stat()
 	if err != nil || info.IsDir() {
 		return
+	}
+	if file.born != "" {
+		f.skipCopied(file, info.Size())
 	}
 	if info.Size() < file.offset || !bytes.Equal(file.markAt(file.offset), file.mark) {
 		file.lines.flush() // it has been truncated

@@ -24,6 +24,8 @@ const (
 type patterns struct {
 	failOn   []*regexp.Regexp
 	progress *regexp.Regexp
+	// speaker finds the label that a launcher or a logger gives a rank's lines.
+	speaker *regexp.Regexp
 	// literals holds, for each pattern, text that any match begins with; or is
 	// nil if some pattern has none. Output without them needs no splitting.
 	literals [][]byte
@@ -31,6 +33,9 @@ type patterns struct {
 
 func newPatterns(failOn []*regexp.Regexp, progress *regexp.Regexp) *patterns {
 	p := &patterns{failOn: failOn, progress: progress, literals: [][]byte{}}
+	if progress != nil {
+		p.speaker = regexp.MustCompile(`(?i)(rank|worker|pid|default)\W{0,2}\d+|^ *\d+: |^\[\d+(,\d+)?\]`)
+	}
 	for _, re := range append(slices.Clone(failOn), progress) {
 		if re == nil {
 			continue
@@ -68,8 +73,8 @@ type lines struct {
 	clean, partial  []byte
 	// value is what the progress pattern captured last.
 	value *string
-	// bySpeaker holds the same for each text that has come before a match, such
-	// as "rank 1: ". Ranks frozen one step apart would otherwise seem to move.
+	// bySpeaker holds the same for each label that has come before a match, such
+	// as "rank 1". Ranks frozen one step apart would otherwise seem to move.
 	bySpeaker map[string]string
 	// still means that nothing has been written since the last settle.
 	still bool
@@ -165,7 +170,7 @@ func (l *lines) searchProgress(line []byte) {
 	if len(groups) > 1 {
 		groups = groups[1:]
 	}
-	value, speaker := string(bytes.Join(groups, []byte{0})), string(line[:min(at[0], maxSpeaker)])
+	value, speaker := string(bytes.Join(groups, []byte{0})), string(l.speaker.Find(line[:min(at[0], maxSpeaker)]))
 	before, known := l.bySpeaker[speaker]
 	if known && before != value || !known && (l.value == nil || *l.value != value) {
 		l.progressed()

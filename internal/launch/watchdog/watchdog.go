@@ -4,7 +4,9 @@ package watchdog
 
 import (
 	"os"
+	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -19,6 +21,9 @@ const (
 	catchUpLimit = 2 * time.Second
 )
 
+// Warning is how the warning of a stall must begin.
+const Warning = "no progress for "
+
 // Spec says what to watch for.
 type Spec struct {
 	// Stall is how long there may be no progress, and StartWithin the same
@@ -28,6 +33,8 @@ type Spec struct {
 	FailOn             []*regexp.Regexp
 	// Follow holds globs.
 	Follow []string
+	// Reachable says whether the mount of a path answers.
+	Reachable func(path string) error
 }
 
 // Wanted reports whether there is anything to watch for.
@@ -39,6 +46,8 @@ type Alarms struct {
 	// Quiet warns of a stall that is near.
 	Quiet   func(quiet, limit time.Duration)
 	Stalled func(quiet time.Duration)
+	// Unreadable says that a glob's mount does not answer.
+	Unreadable func(glob string)
 	// Suspended reports whether the job has been stopped by a signal.
 	Suspended func() bool
 }
@@ -52,9 +61,9 @@ type Watchdog struct {
 	progress atomic.Uint64
 	pumps    []*pump
 	// outputs are where quench's own streams go.
-	outputs  []os.FileInfo
-	follower *follower
-	done     chan struct{}
+	outputs   []os.FileInfo
+	followers []*follower
+	done      chan struct{}
 
 	mu   sync.Mutex
 	tail []byte
@@ -67,11 +76,28 @@ func New(spec Spec, alarms Alarms, stdout, stderr *os.File) (w *Watchdog, stream
 	if streams, err = w.interpose(stdout, stderr); err != nil {
 		return nil, streams, err
 	}
-	if len(spec.Follow) > 0 {
-		w.follower = newFollower(w)
-		w.follower.catchUp()
+	byFolder := map[string][]string{}
+	for _, glob := range spec.Follow {
+		byFolder[filepath.Dir(glob)] = append(byFolder[filepath.Dir(glob)], glob)
 	}
+	for _, globs := range byFolder {
+		w.followers = append(w.followers, newFollower(w, globs))
+	}
+	w.catchUpFiles()
 	return w, streams, nil
+}
+
+func (w *Watchdog) catchUpFiles() {
+	var all sync.WaitGroup
+	for _, f := range w.followers {
+		all.Go(f.catchUp)
+	}
+	all.Wait()
+}
+
+// isOutput recognises the files that quench itself writes to, and so not the job alone.
+func (w *Watchdog) isOutput(info os.FileInfo) bool {
+	return slices.ContainsFunc(w.outputs, func(own os.FileInfo) bool { return os.SameFile(own, info) })
 }
 
 // Start is called once the job has its copies of the streams.
@@ -146,8 +172,8 @@ func (w *Watchdog) clock() {
 		if !blocked && !w.alarms.Suspended() {
 			quiet += min(time.Since(last), 2*period)
 		}
-		if last = time.Now(); quiet >= limit && w.follower != nil {
-			w.follower.catchUp()
+		if last = time.Now(); quiet >= limit && w.progress.Load() == seen {
+			w.catchUpFiles()
 		}
 		switch now := w.progress.Load(); {
 		case now != seen:
@@ -167,9 +193,7 @@ func (w *Watchdog) CatchUp() {
 	for _, p := range w.pumps {
 		p.catchUp()
 	}
-	if w.follower != nil {
-		w.follower.catchUp()
-	}
+	w.catchUpFiles()
 }
 
 // Resize gives the job's terminals the size of the real ones, and reports

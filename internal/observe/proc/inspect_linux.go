@@ -47,6 +47,9 @@ func (r *reader) inspect(pid int, stacks bool) *job.Inspection {
 	status, _ := r.whole(at(pid, "status"))
 	i.UID, _ = parseOwner(status)
 	i.Ignored, i.Caught = mask(status, "SigIgn:"), mask(status, "SigCgt:")
+	if pids := numbers(field(status, "NSpid:")); len(pids) > 0 {
+		i.Init = pids[len(pids)-1] == 1
+	}
 	tids, _ := r.numbered(at(pid, "task"))
 	for _, tid := range tids {
 		dir := at(pid, "task/"+strconv.Itoa(tid)+"/")

@@ -148,7 +148,7 @@ func (b *Backend) queryEach(ctx context.Context) []job.Device {
 
 // Tool is the path of nvidia-smi.
 func (b *Backend) Tool() string {
-	if _, err := exec.LookPath("nvidia-smi"); err != nil {
+	if _, err := b.runner.LookPath("nvidia-smi"); err != nil {
 		if path, err := exec.LookPath(filepath.Join(b.root, wslTool)); err == nil {
 			return path
 		}

@@ -1,0 +1,131 @@
+//go:build linux
+
+package e2e
+
+import (
+	"database/sql"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/quench-run/quench/internal/sandbox"
+)
+
+// sqlite makes a database with a table "runs".
+func (b *box) sqlite(name string, statements ...string) {
+	db, err := sql.Open("sqlite", b.path(name))
+	b.must(err)
+	defer db.Close()
+	for _, statement := range append([]string{"CREATE TABLE IF NOT EXISTS runs (id, status, outcome)"}, statements...) {
+		_, err := db.Exec(statement)
+		b.must(err)
+	}
+}
+
+func TestOneTablesProcessesAreNeverJudgedByAnothersRows(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.sqlite("prod.db", "INSERT INTO runs VALUES (7, 'running', NULL)")
+		b.sqlite("staging.db", "INSERT INTO runs VALUES (7, 'cancelled', NULL)")
+		b.write(".config/quench/config.toml", `
+[[table]]
+db = "prod.db"
+table = "runs"
+match = "env:RUN_ID"
+[[table]]
+db = "staging.db"
+table = "runs"
+match = "env:STAGING_ID"`)
+		prod, staging := b.simulator("7"), b.in("staging")
+		staging.with("STAGING_ID=7").start("actor", "launch", "plain")
+		staging.pid("ready")
+		b.quench("cancel", "row:runs/7").exits(2).says("several")
+		b.sweepNow("--db", "other.db", "--table", "runs").exits(2).says("several")
+		b.sweepNow("--db", "staging.db", "--table", "runs").exits(0)
+		staging.wantGone()
+		b.with("QUENCH_DB=staging.db").sweepNow().exits(0)
+		prod.wantAlive()
+	})
+}
+
+func TestAFaultyTableInTheFileStopsOnlyASweep(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.write(".config/quench/config.toml", "[[table]]\ndb = '$DATABASE_URL'\ntable = 'runs'")
+		b.sweepNow().exits(2).says("$DATABASE_URL", "not set")
+		b.quench("ls").exits(0).says("going on without")
+		ended := b.pbsJob("1.srv", "actor", "launch", "plain")
+		b.sweepNow("--declare-ended", "pbs:1.srv").exits(0)
+		ended.wantGone()
+		b.sweepNow("--declare-ended", "slurm:abc").exits(2)
+
+		b.write(".config/quench/config.toml", "[watch]\nintervall = 1")
+		b.run(os.Getenv(binVar)+"/packaging/htcondor/job-wrapper.sh", "echo", "it ran").exits(0).says("it ran")
+	})
+}
+
+func TestAnInterruptedStopIsNotResumedOnceItsRowIsWantedAgain(t *testing.T) {
+	onDatabase(t, "sqlite", func(d *database) {
+		d.set(1, "'cancelled'")
+		sim := d.simulator("1")
+		w := d.watch("--grace", "1h")
+		sim.untilHas("got", "TERM")
+		d.until("the intent", func() bool { return strings.Contains(d.sh("cat state/box/owed/*.json").out, "members") })
+		w.kill()
+		d.set(1, "'running'")
+		d.sweep().exits(0)
+		sim.wantAlive()
+		equal(d.box, "stops still owed", d.sh("ls state/box/owed").out, "")
+	})
+}
+
+func TestReadingLeavesNoFileBesideAnotherUsersSQLite(t *testing.T) {
+	asRoot(t, func(b *box) {
+		b.in("shared").sqlite("w.db", "PRAGMA journal_mode = WAL", "INSERT INTO runs VALUES (7, 'cancelled', NULL)")
+		reader := b.nobody()
+		sim := reader.with("RUN_ID=7").start("sleep", "1000")
+		b.until("the verdict", func() bool {
+			return strings.Contains(reader.quench("ls", "--db", "shared/w.db", "--table", "runs", "--match", "env:RUN_ID").exits(0).out, "LEFTOVER")
+		})
+		equal(b, "the folder", b.run("ls", "shared").out, "w.db\n")
+		sim.kill()
+	})
+}
+
+func TestAnUntypedSQLiteIDReachesOnStopped(t *testing.T) {
+	onDatabase(t, "sqlite", func(d *database) {
+		d.exec("CREATE TABLE loose (id, status, outcome)", "INSERT INTO loose VALUES (7, 'cancelled', NULL)")
+		d.simulator("7")
+		d.sweep("--table", "loose", "--on-stopped", "UPDATE loose SET outcome = :outcome WHERE id = :id").exits(0)
+		equal(d.box, "outcome", d.cell("SELECT outcome FROM loose"), "gone")
+	})
+}
+
+func TestPostgresRolesQueriesAndOtherClientsOptions(t *testing.T) {
+	onDatabase(t, "postgres", func(d *database) {
+		d.set(1, "'running'")
+		d.simulator("1")
+		d.exec("CREATE ROLE reader LOGIN PASSWORD '"+sandbox.Password+"'", "GRANT SELECT (id, status) ON runs TO reader")
+		for _, url := range []string{
+			strings.Replace(d.URL, "app:", "reader:", 1), strings.Replace(d.URL, "postgresql", "postgis", 1),
+			d.URL + "?keepalives=1&gssencmode=disable&encoding=utf8&pool_max_conns=4",
+		} {
+			d.quench(d.args("ls", "--db", url)...).exits(0).says("status running")
+		}
+		d.sweep("--db", d.URL+"?ssl=true").exits(1).says("TLS")
+		for _, url := range []string{"Host=127.0.0.1;Username=app;Password=" + sandbox.Password, "postgresql://localhost:5432/" + sandbox.Password + "@127.0.0.1/postgres"} {
+			d.sweep("--db", url).exits(2)
+		}
+		d.quench(d.args("ls", "--query", "SELECT id, status FROM runs WHERE id = ANY(:ids)")...).says("status running")
+		d.sweep("--query", "SELECT id, status FROM runs WHERE id IN (:ids) AND 1 / (id - 1) = 1").exits(1).says("division by zero")
+	})
+}
+
+func TestARequestForTLSIsNeverDropped(t *testing.T) {
+	onDatabase(t, "mariadb", func(d *database) {
+		for _, options := range []string{"ssl-mode=REQUIRED", "sslMode=REQUIRED", "sslmode=require", "ssl_verify_cert=true", "useSSL=true"} {
+			d.sweep("--db", d.URL+"?"+options).exits(1).says("TLS")
+		}
+		d.sweep("--db", d.URL+"?sslmode=sometimes").exits(2)
+		d.sweep("--db", d.URL+"?ssl_ca=missing.pem").exits(2).says("missing.pem")
+		d.sweep("--db", d.URL+"?ssl-mode=DISABLED").exits(0)
+	})
+}

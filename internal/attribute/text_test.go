@@ -1,0 +1,40 @@
+package attribute
+
+import (
+	"path"
+	"strings"
+	"testing"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+func TestWhoRunsTheStringAndWhoOnlyMentionsIt(t *testing.T) {
+	for command, want := range map[string]Standing{
+		"python train.py": Claimed,
+		"bash -c cd . && python -u train.py | tee log":  Claimed,
+		"sh -c tail -f train.py.log; python train.py":   Claimed,
+		"timeout -s KILL 100 /usr/bin/python3 train.py": Claimed,
+		"bash train.py":                                       Claimed,
+		"ssh n1 python train.py":                              Claimed,
+		"quench run --name train.py -- sleep 9":               Claimed,
+		"quench run -- python --follow train.py":              Claimed,
+		"bash -c cd . && tail -f train.py.log | grep loss":    Doubtful,
+		"timeout -s KILL 100 tail -f train.py.log":            Doubtful,
+		"script -qc vim train.py":                             Doubtful,
+		"ssh n1 tail -f train.py.log":                         Doubtful,
+		"ssh -o BatchMode=yes n1 quench kill train.py; echo":  Doubtful,
+		"git diff train.py":                                   Doubtful,
+		"vim.gtk3 train.py":                                   Doubtful,
+		"quench run --follow logs/train.py/* -- sleep 9":      Doubtful,
+		"quench run --teardown=./plot-train.py.sh -- sleep 9": Doubtful,
+	} {
+		args := strings.Fields(command)
+		p := &job.Process{Comm: path.Base(args[0]), Args: args}
+		if p.Comm == "quench" {
+			p.Tag = ours.Tag().As(job.RoleSupervisor)
+		}
+		if got := TextRule("train.py").Test(p).Standing; got != want {
+			t.Errorf("%s: got %v, want %v", command, got, want)
+		}
+	}
+}

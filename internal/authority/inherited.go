@@ -1,0 +1,111 @@
+package authority
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// launcher is the daemon that starts a batch system's jobs.
+type launcher struct {
+	kind job.Kind
+	comm string
+	// variable tells its jobs apart.
+	variable string
+}
+
+func launchers() []launcher {
+	return []launcher{{"slurm", "slurmstepd", "SLURM_JOB_ID"}, {"pbs", "pbs_mom", "PBS_JOBID"}, {"condor", "condor_starter", "_CONDOR_SCRATCH_DIR"}}
+}
+
+// InAnothersJob reports whether p is in a job of a batch system other than kind.
+// Its variables of that kind may then have come from the machine it was submitted on.
+func InAnothersJob(p *job.Process, kind job.Kind) bool {
+	return slices.ContainsFunc(launchers(), func(l launcher) bool { return l.kind != kind && p.Env.Get(l.variable) != "" })
+}
+
+// submission is a job of one batch system that was submitted from inside key's job.
+type submission struct {
+	key             job.Key
+	variable, value string
+}
+
+type walk struct {
+	snapshot  *job.Snapshot
+	found     map[int]job.Recognition
+	submitted map[submission]bool
+	// launched holds the processes that their own scheduler has started.
+	launched map[int]bool
+}
+
+// Each recognises a snapshot's processes one by one, and leaves out those that
+// have merely inherited a job's variables: a login shell with all that is typed
+// into it, and another scheduler's job that was submitted from inside this one.
+func Each(snapshot *job.Snapshot, machine job.Machine, recognise func(*job.Process) (job.Recognition, bool)) map[int]job.Recognition {
+	w := walk{snapshot: snapshot, found: map[int]job.Recognition{}, submitted: map[submission]bool{}, launched: map[int]bool{}}
+	for _, p := range snapshot.Processes {
+		if r, ok := recognise(p); ok {
+			w.found[p.PID] = r
+		}
+	}
+	for pid, r := range w.found {
+		if p := snapshot.Get(pid); len(r.Evidence) > 0 && (loginShell(p) || InAnothersJob(p, r.Owner.Kind)) {
+			w.noteLauncher(p, r, machine)
+		}
+	}
+	for _, p := range snapshot.Processes {
+		if len(w.found) > 0 && snapshot.Parent(p) == nil {
+			w.visit(p, false, job.Key{})
+		}
+	}
+	return w.found
+}
+
+func (w *walk) noteLauncher(p *job.Process, r job.Recognition, machine job.Machine) {
+	parent := w.snapshot.Parent(p)
+	if parent == nil {
+		parent = machine.Read(p.PPID)
+	}
+	for _, l := range launchers() {
+		switch {
+		case parent == nil || parent.Comm != l.comm:
+		case l.kind == r.Owner.Kind:
+			w.launched[p.PID] = true
+		// A launcher that is itself in the job, as a glidein's is, passes the job on.
+		case w.found[parent.PID].Key != r.Key && !slices.Contains(r.Evidence, job.ByCgroup):
+			w.submitted[submission{r.Key, l.variable, p.Env.Get(l.variable)}] = true
+		}
+	}
+}
+
+// visit clears what lies beneath a login shell, or has a key that is only borrowed.
+func (w *walk) visit(p *job.Process, sheltered bool, borrowed job.Key) {
+	r, recognised := w.found[p.PID]
+	for s := range w.submitted {
+		if s.key == r.Key && s.value != "" && p.Env.Get(s.variable) == s.value {
+			borrowed = r.Key
+		}
+	}
+	if sheltered = sheltered || recognised && loginShell(p) && !w.launched[p.PID]; sheltered || recognised && r.Key == borrowed {
+		w.found[p.PID] = job.Recognition{}
+	}
+	for _, child := range w.snapshot.Children(p) {
+		w.visit(child, sheltered, borrowed)
+	}
+}
+
+// loginShell asks for a terminal too, as PBS starts batch scripts in one without.
+func loginShell(p *job.Process) bool {
+	if len(p.Args) == 0 || !strings.HasSuffix(p.Comm, "sh") || !strings.HasPrefix(p.Stdin, "/dev/pts/") && !strings.HasPrefix(p.Stdin, "/dev/tty") {
+		return false
+	}
+	login := false
+	for _, arg := range p.Args[1:] {
+		if !strings.HasPrefix(arg, "-") { // a script or a command
+			return strings.HasPrefix(p.Args[0], "-")
+		}
+		login = login || arg == "--login" || !strings.HasPrefix(arg, "--") && strings.Contains(arg, "l")
+	}
+	return login || strings.HasPrefix(p.Args[0], "-")
+}

@@ -1,0 +1,85 @@
+package rows
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-sql-driver/mysql"
+
+	"github.com/quench-run/quench/internal/textfile"
+)
+
+func connectMySQL(address string, timeout time.Duration) (*connection, error) {
+	u, err := url.Parse(address)
+	if err != nil {
+		return nil, errBadURL
+	}
+	// Every client spells its options in another way: ssl-mode, ssl_mode, sslMode.
+	options := map[string]string{}
+	for key, values := range u.Query() {
+		options[squash(key)] = values[0]
+	}
+	config := mysql.NewConfig()
+	password, _ := u.User.Password()
+	config.User, config.Passwd = cmp.Or(u.User.Username(), options["user"]), cmp.Or(password, options["password"], os.Getenv("MYSQL_PWD"))
+	config.Net, config.Addr = "tcp", net.JoinHostPort(cmp.Or(u.Hostname(), "localhost"), cmp.Or(u.Port(), "3306"))
+	if socket := cmp.Or(options["unixsocket"], options["socket"]); socket != "" {
+		config.Net, config.Addr = "unix", socket
+	}
+	config.DBName, config.Timeout, config.Logger = strings.TrimPrefix(u.Path, "/"), timeout, &mysql.NopLogger{}
+	// The server would go on waiting for a lock after the client has given up.
+	seconds := strconv.Itoa(int(timeout.Seconds()) + 1)
+	config.Params = map[string]string{"lock_wait_timeout": seconds, "innodb_lock_wait_timeout": seconds}
+	if err := secureMySQL(config, options); err != nil {
+		return nil, fmt.Errorf("--db: %w", err)
+	}
+	connector, err := mysql.NewConnector(config)
+	if err != nil {
+		return nil, fmt.Errorf("--db: %w", err)
+	}
+	db := sql.OpenDB(connector)
+	return &connection{dialect: mariadb, reader: db, writer: db, password: config.Passwd, where: "mysql://" + config.Addr + "/" + config.DBName}, nil
+}
+
+// secureMySQL never takes a request for TLS as less than it is.
+func secureMySQL(config *mysql.Config, options map[string]string) error {
+	const maxCertificates = 4 << 20
+	mode := squash(cmp.Or(options["sslmode"], options["requiressl"], options["usessl"], options["ssl"]))
+	if options["sslca"] != "" && mode != "disabled" || squash(options["sslverifycert"]) == "true" || squash(options["sslverifyidentity"]) == "true" {
+		mode = "verifyfull"
+	}
+	switch mode {
+	case "", "prefer", "preferred", "allow":
+		config.TLSConfig = cmp.Or(options["tls"], "preferred")
+	case "disable", "disabled", "false", "0":
+		config.TLSConfig = "false"
+	case "require", "required", "true", "1":
+		config.TLSConfig = "skip-verify"
+	case "verifyca", "verifyidentity", "verifyfull":
+		config.TLSConfig = "true"
+	default:
+		return fmt.Errorf("the TLS mode %.20q is none of disabled, preferred, required and verify_identity", mode)
+	}
+	if options["sslca"] == "" || mode != "verifyfull" {
+		return nil
+	}
+	pem, err := textfile.Read(options["sslca"], maxCertificates)
+	config.TLS = &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
+	if err == nil && !config.TLS.RootCAs.AppendCertsFromPEM(pem) {
+		err = errors.New("it holds no certificate")
+	}
+	if err != nil {
+		return fmt.Errorf("ssl_ca %s: %w", options["sslca"], err)
+	}
+	return nil
+}
