@@ -26,7 +26,7 @@ func stopping() {
 		}
 	}
 	race("`run -- true`", "`timeout 9 true`", 5, 201, timing("quench", "run", "--", "true"), timing("timeout", "9", "true"))
-	race("cancel of 10 processes", "`quench --version`", 3, 41, cancel(10), timing("quench", "--version"))
+	race("cancel of 10 processes", "`quench --version`", 3, 101, cancel(10), timing("quench", "--version"))
 	kill := func(n int) func() time.Duration {
 		return func() time.Duration {
 			job := crowd("job", n-1)
@@ -37,7 +37,7 @@ func stopping() {
 	race("`kill` of 64 processes", "of one", 2, 21, kill(64), kill(1))
 
 	must(unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
-	race("cancel of 1,000 processes, to verified gone", "`killpg` until reaped", 1.5, 9, cancel(1000), func() time.Duration {
+	race("cancel of 1,000 processes, to verified gone", "`killpg` until reaped", 1.5, 21, cancel(1000), func() time.Duration {
 		group, began := -crowd("job", 999).Process.Pid, time.Now()
 		must(syscall.Kill(group, syscall.SIGKILL))
 		for {

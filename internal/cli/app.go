@@ -17,6 +17,7 @@ import (
 
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/config"
+	"github.com/quench-run/quench/internal/control"
 	"github.com/quench-run/quench/internal/engine"
 	"github.com/quench-run/quench/internal/fleet"
 	"github.com/quench-run/quench/internal/job"
@@ -71,6 +72,9 @@ func Main(args []string) int {
 			return exitFailed
 		}
 		return 0
+	}
+	if len(args) > 0 && (args[0] == "run" || args[0] == "cancel") {
+		control.Warm()
 	}
 	root := a.root()
 	if len(args) > 0 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd) {

@@ -4,6 +4,7 @@
 package control
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -52,6 +53,15 @@ type event struct {
 	Run      *job.Run       `json:"run,omitempty"`
 	Progress []job.Progress `json:"progress,omitempty"`
 	Receipt  *job.Receipt   `json:"receipt,omitempty"`
+}
+
+// Warm has encoding/json study these types, and so a record's, on another core.
+// That takes half a millisecond, which a short command would spend waiting.
+func Warm() {
+	go func() {
+		_, _ = json.Marshal(event{})
+		_, _ = json.Marshal(Request{})
+	}()
 }
 
 // Lock takes the right to send a run's polite signal when its supervisor

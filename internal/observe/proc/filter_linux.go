@@ -91,7 +91,9 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 		State: s.state, Threads: s.threads, Kernel: s.flags&flagKernel != 0,
 		Ignored: s.ignored, Comm: string(s.comm), UID: job.NoUID,
 	}
-	p.Tag = r.tag(pid)
+	if p.Tag = r.tag(pid); settledAsKeeper(want, p.Tag) {
+		return p
+	}
 	if !blocked {
 		p.Args = splitArgs(r.memory(pid, "cmdline"))
 	}
@@ -114,6 +116,13 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 		p.Env = job.Environ(r.memory(pid, "environ"))
 	}
 	return p
+}
+
+// settledAsKeeper reports whether a tag is that of the supervisor or guard of
+// the only run wanted, and nothing else could make its bearer a member. Reading
+// the memory of a guard that is still starting would mean waiting for it.
+func settledAsKeeper(want *job.Interest, tag job.Tag) bool {
+	return !want.Full && tag.Keeper() && len(want.Tags) == 1 && want.Tags[0] == tag.Run() && len(want.UIDs)+len(want.GIDs) == 0
 }
 
 func (r *reader) readStreams(p *job.Process) {

@@ -245,7 +245,7 @@ func (s *scan) annotate(r *reader) {
 		siblings[kind{p.PPID, p.Comm}]++
 	}
 	for _, p := range s.found {
-		if p.UID == job.NoUID && siblings[kind{p.PPID, p.Comm}] < pool {
+		if p.UID == job.NoUID && !p.Tag.Keeper() && siblings[kind{p.PPID, p.Comm}] < pool {
 			r.readStreams(p)
 		}
 	}
