@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/report"
 )
 
 func TestTheReadmeExample(t *testing.T) {
@@ -280,6 +281,20 @@ func TestABadStateFolderOnlyWarns(t *testing.T) {
 			equal(b, "warnings", strings.Count(run.wait().exits(143).err, "state folder"), 1)
 			equal(b, "teardown", b.read("teardown"), "t cancelled 143\n")
 		}
+	})
+}
+
+func TestARunWithoutARecordIsDescribedByItsSupervisor(t *testing.T) {
+	asUser(t, func(b *box) {
+		b = b.with("QUENCH_STATE_DIR=" + b.write("no-folder", ""))
+		b.quench("run", "--detach", "--name", "t", "--teardown", "true", "sleep", "1000").exits(0)
+		for _, row := range []report.JobRow{b.jobs()[0], decode[report.JobDetail](b.quench("show", "--json", "t").exits(0)).JobRow} {
+			equal(b, "command", row.Command, "sleep 1000")
+			equal(b, "has its layers", slices.Contains(row.Layers, job.LayerMarker), true)
+			equal(b, "has its keepers", row.Supervisor != nil && row.Guard != nil, true)
+			equal(b, "has its log", strings.HasSuffix(row.Log, ".log"), true)
+		}
+		b.quench("cancel", "t").exits(0)
 	})
 }
 

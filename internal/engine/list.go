@@ -6,8 +6,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/control"
 	"github.com/quench-run/quench/internal/job"
 )
 
@@ -41,7 +43,31 @@ func (e *Engine) List(request ListRequest) ([]job.Job, error) {
 		return nil, err
 	}
 	e.warn(errors.Join(slices.Concat(v.errors, v.failures)...))
+	e.askUnrecorded(v.jobs...)
 	return v.jobsOf(users), nil
+}
+
+// askUnrecorded has supervisors describe the runs whose records are lost, or not
+// yet written. What they say is only shown: it is no ground for a signal.
+func (e *Engine) askUnrecorded(jobs ...*found) {
+	var all sync.WaitGroup
+	for _, f := range jobs {
+		v := f.run
+		if v == nil || v.recorded || v.supervisor == nil || e.table.Suspended(v.supervisor.ID) {
+			continue
+		}
+		all.Go(func() {
+			call, err := control.Send(e.address(v.run.UID, v.tag.NameHash()), control.Request{Tag: v.tag})
+			if err != nil {
+				return // the process table has said enough
+			}
+			defer call.Close()
+			if run, err := call.Run(); err == nil {
+				f.Run, f.Command = &run, (&job.Process{Args: run.Command}).Command()
+			}
+		})
+	}
+	all.Wait()
 }
 
 // Overview is the jobs and the devices of one moment.
@@ -92,6 +118,7 @@ func (e *Engine) show(name, user string, what surveying) (job.Job, error) {
 	e.warn(errors.Join(v.errors...))
 	for _, f := range slices.Backward(v.jobs) {
 		if f.ID == name || f.run != nil && f.run.named(name) && users.Covers(f.UID) {
+			e.askUnrecorded(f)
 			return f.Job, nil
 		}
 	}
