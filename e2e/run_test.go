@@ -10,9 +10,12 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
+	"github.com/quench-run/quench/internal/cgroup"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/report"
+	"github.com/quench-run/quench/internal/sandbox"
 )
 
 func TestTheReadmeExample(t *testing.T) {
@@ -295,6 +298,29 @@ func TestARunWithoutARecordIsDescribedByItsSupervisor(t *testing.T) {
 			equal(b, "has its log", strings.HasSuffix(row.Log, ".log"), true)
 		}
 		b.quench("cancel", "t").exits(0)
+	})
+}
+
+func TestSweepClearsWhatAKilledQuenchLeft(t *testing.T) {
+	asRoot(t, func(b *box) {
+		b = b.with("QUENCH_STATE_DIR=" + b.path("state"))
+		b.supervise("live", "actor", "count", "got")
+		b.pid("got.ready")
+		dir, old := "state/"+sandbox.Host+"/", time.Now().Add(-time.Minute)
+		ticket := b.show("live").ID + "+teardown"
+		b.write(dir+"young@1+teardown", "")
+		for _, path := range []string{b.write(dir+"dead@1+teardown", ""), b.write(dir+"dead@1.json+9.tmp", "{"), b.path(dir + ticket)} {
+			b.must(os.Chtimes(path, old, old))
+		}
+		empty, _ := cgroup.Make("dead@1") // not every machine has a tree to write to
+		b.quench("sweep", "--yes").exits(0)
+		for name, kept := range map[string]bool{ticket: true, "young@1+teardown": true, "dead@1+teardown": false, "dead@1.json+9.tmp": false} {
+			equal(b, name, b.exists(dir+name), kept)
+		}
+		_, err := os.Stat(empty)
+		equal(b, "the empty cgroup is gone", os.IsNotExist(err), true)
+		b.quench("cancel", "live").exits(0)
+		equal(b, "teardown", b.read("teardown"), "live cancelled 143\n")
 	})
 }
 

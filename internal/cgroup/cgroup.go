@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -77,23 +76,20 @@ func Remove(dir string) {
 	}
 }
 
-// Tidy removes the empty cgroups, beneath this process's own, of the runs that
-// abandoned gives up. No record names one whose quench died while starting.
-func Tidy(abandoned func(id job.RunID, made time.Time) bool) {
+// Beneath returns the folders of the runs' cgroups beneath this process's own.
+func Beneath() map[job.RunID]string {
 	parent, err := Own()
 	if err != nil {
-		return
+		return nil
 	}
+	dirs := map[job.RunID]string{}
 	entries, _ := os.ReadDir(parent) // as good as empty
 	for _, entry := range entries {
-		id, ours := strings.CutPrefix(entry.Name(), prefix)
-		if !ours || !job.RunID(id).Valid() {
-			continue
-		}
-		if info, err := entry.Info(); err == nil && abandoned(job.RunID(id), info.ModTime()) {
-			_ = os.Remove(filepath.Join(parent, entry.Name())) // the kernel refuses one in use
+		if id, ours := strings.CutPrefix(entry.Name(), prefix); ours && job.RunID(id).Valid() {
+			dirs[job.RunID(id)] = filepath.Join(parent, entry.Name())
 		}
 	}
+	return dirs
 }
 
 func removeTree(dir string) {

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/quench-run/quench/internal/cgroup"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/launch"
 	"github.com/quench-run/quench/internal/records"
@@ -24,20 +23,6 @@ func (e *Engine) Run(spec launch.Spec, console launch.Console) (int, error) {
 	}
 	return launch.Supervise(e.Keeping(console), spec)
 }
-
-// debrisAge is far longer than any step between two writes of a live quench.
-const debrisAge = 10 * time.Second
-
-// tidy clears what killed quenches have left of runs that are not among live.
-func (e *Engine) tidy(live []*found) {
-	abandoned := func(id job.RunID, since time.Time) bool {
-		return time.Since(since) > debrisAge && !slices.ContainsFunc(live, func(f *found) bool { return f.run != nil && f.run.id() == string(id) })
-	}
-	cgroup.Tidy(abandoned)
-	_ = e.store.Tidy(abandoned) // whatever uses the folder next will warn
-}
-
-func (e *Engine) prune() { _ = e.store.Prune(e.Keep) } // whatever uses the folder next will warn
 
 // Keeping makes this process a run's keeper, and returns what it works with.
 func (e *Engine) Keeping(console launch.Console) launch.Env {
