@@ -386,3 +386,34 @@ func TestAProcessThatHidesItsEnvironmentIsNamed(t *testing.T) {
 		b.quench("cancel", "--env", "JOB", "--yes").says("hides its environment", "--pid "+strconv.Itoa(pid))
 	})
 }
+
+func TestTenCancelsOfOnePIDSendOneSignal(t *testing.T) {
+	asUser(t, func(b *box) {
+		worker := b.start("actor", "count", "got")
+		b.pid("got.ready")
+		var cancels []*proc
+		for range 10 {
+			cancels = append(cancels, b.start("quench", "cancel", "--grace", "2s", "--pid", strconv.Itoa(worker.pid)))
+		}
+		for _, cancel := range cancels {
+			cancel.wait().exits(0)
+		}
+		equal(b, "signals", b.read("got"), "TERM\n")
+	})
+}
+
+func TestWhatWasSparedBeneathADaemonStaysSpared(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.program("sccache", "sleep 1000 & echo $! > stranger; echo $$ > daemon; wait")
+		b.supervise("t", "sh", "-c", "sccache; :")
+		stranger, daemon := b.pid("stranger"), b.pid("daemon")
+		b.quench("cancel", "t").exits(0).says("runs beneath")
+		b.must(syscall.Kill(daemon, syscall.SIGKILL))
+		b.until("the daemon to go", func() bool { return !alive(daemon) })
+		b.quench("cancel", "t").exits(0)
+		b.quench("sweep", "--yes").exits(0)
+		equal(b, "the stranger lives", alive(stranger), true)
+		b.quench("cancel", "--include-shared", "t").exits(0)
+		equal(b, "the stranger lives", alive(stranger), false)
+	})
+}

@@ -308,3 +308,40 @@ func TestAJobThatHidesItsDescriptorsIsUnverifiedWithoutTheDriver(t *testing.T) {
 		b.quench("cancel", "--json", "--pid", strconv.Itoa(launcher.pid)).exits(1).receipt(job.Unverified)
 	}, twoGPUs()...)
 }
+
+func TestADriversPIDThatHoldsAnotherGPUIsAStranger(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.smi(fmt.Sprintf(`used0=4000 apps='GPU-aaaa, %d, 4000\n'`, b.hold("job", "open", "nvidiactl", "nvidia1")))
+		b.quench("cancel", "--gpu", "0", "--yes")
+		b.in("job").wantAlive()
+	}, twoGPUs()...)
+}
+
+func TestMemoryThatTheDriverHasStoppedListingIsNotTakenForFreed(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.smi(`used0=4000; [ -e quit ] || apps="GPU-aaaa, $(cat ready), 4000\n"`)
+		// Being deaf, it outlasts a reading that a busy machine delays.
+		b.supervise("t", "--grace", "2s", "--timeout", "1s", "actor", "hold", "deaf", "nvidia0")
+		b.until("a sample", func() bool { return strings.Contains(b.sh("cat state/*/*.json").out, `"shares"`) })
+		b.write("quit", "")
+		b.quench("cancel", "t").exits(1).says("4000 MiB")
+	}, twoGPUs()...)
+}
+
+func TestARunThatEndsWithTheDriverHungIsUnverifiedAndLeavesNoQuery(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.smi("echo $$ >> queries; exec sleep 1000")
+		b.with("QUENCH_DRIVER_TIMEOUT=1h").quench("run", "--timeout", "1s", "sh", "-c", "exec 9</dev/nvidia0; until [ -e queries ]; do sleep 0.02; done").exits(0).says("unverified")
+		for _, query := range strings.Fields(b.read("queries")) {
+			pid, _ := strconv.Atoi(query)
+			b.until("the query to end", func() bool { return !alive(pid) })
+		}
+	}, twoGPUs()...)
+}
+
+func TestASparedCallerOnTheGPUMakesItHeld(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.smi("")
+		b.with("RUN_ID=7").sh("exec 9</dev/nvidia0; quench cancel --env RUN_ID=7 --yes 9<&-; exit $?").exits(1).says("gpu-held")
+	}, twoGPUs()...)
+}

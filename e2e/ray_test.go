@@ -50,7 +50,8 @@ func TestRayLeavesGrandchildrenAndSweepTakesOnlyThose(t *testing.T) {
 	asRoot(t, func(b *box) {
 		b, head := b.rayHead()
 		interrupted, id := b.drive("plain", "detached")
-		other, otherID := b.drive("other")
+		other, otherID := b.drive("other", "spawn")
+		b.untilHas("second.job", "000000")
 		plain, detached, kept := b.in("plain"), b.in("detached"), b.in("other")
 		interrupted.signal(syscall.SIGINT)
 		interrupted.wait()
@@ -74,6 +75,8 @@ func TestRayLeavesGrandchildrenAndSweepTakesOnlyThose(t *testing.T) {
 		kept.wantGone()
 		other.wait()
 		equal(b, "the driver's child lives", alive(b.pid("other.child")), false)
+		equal(b, "the driver of another job that it started lives", alive(b.pid("second.pid")), true)
+		b.quench("cancel", "--grace", "2s", "ray:"+b.read("second.job")).exits(0)
 
 		submitted := b.in("submitted")
 		b.run(installed(rayCommand), "job", "submit", "--address", "http://127.0.0.1:8265", "--no-wait", "--submission-id", "sim", "--",

@@ -382,3 +382,34 @@ func TestAnAccountIsOneRunsUntilThatIsConcluded(t *testing.T) {
 		b.quench("run", "--as", "7002", "true").exits(0)
 	})
 }
+
+func TestTheGuardRunsATeardownThatIsNotUTF8(t *testing.T) {
+	asUser(t, func(b *box) {
+		b = b.in("caf\xe9")
+		run := b.start("quench", "run", "--name", "t", "--teardown", "echo done > r\xe9sultat", "actor", "count", "got")
+		b.pid("got.ready")
+		b.quench("cancel", "--dry-run", "t").exits(0)
+		run.signal(syscall.SIGKILL)
+		b.quench("cancel", "--now", "t").exits(0)
+		equal(b, "result", b.read("r\xe9sultat"), "done\n")
+	})
+}
+
+func TestOtherFatalSignalsGoToTheJob(t *testing.T) {
+	asUser(t, func(b *box) {
+		for _, sig := range []syscall.Signal{syscall.SIGALRM, syscall.SIGXCPU, syscall.SIGABRT} {
+			b := b.in(strconv.Itoa(int(sig)))
+			run := b.start("quench", "run", "sh", "-c", "ulimit -c 0; echo $$ > ready; exec sleep 1000")
+			b.pid("ready")
+			run.signal(sig)
+			run.wait().exits(128 + int(sig))
+		}
+	})
+}
+
+func TestAFileOnThePathThatCannotBeExecutedIs126(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.must(os.Chmod(b.write("bin/train", "#!/bin/sh\n"), 0o644))
+		b.quench("run", "train").exits(126).says("permission denied")
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/quench-run/quench/internal/sandbox"
@@ -103,9 +104,10 @@ func TestPostgresRolesQueriesAndOtherClientsOptions(t *testing.T) {
 	onDatabase(t, "postgres", func(d *database) {
 		d.set(1, "'running'")
 		d.simulator("1")
-		d.exec("CREATE ROLE reader LOGIN PASSWORD '"+sandbox.Password+"'", "GRANT SELECT (id, status) ON runs TO reader")
+		d.exec("CREATE ROLE reader LOGIN PASSWORD '"+sandbox.Password+"'", "GRANT SELECT (id, status) ON runs TO reader", "CREATE ROLE odd SUPERUSER LOGIN PASSWORD 'p@ss;a=b'")
 		for _, url := range []string{
 			strings.Replace(d.URL, "app:", "reader:", 1), strings.Replace(d.URL, "postgresql", "postgis", 1),
+			strings.Replace(d.URL, "app:"+sandbox.Password, "odd:p@ss;a=b", 1), "host=127.0.0.1 user=odd password=p@ss;a=b dbname=postgres",
 			d.URL + "?keepalives=1&gssencmode=disable&encoding=utf8&pool_max_conns=4",
 		} {
 			d.quench(d.args("ls", "--db", url)...).exits(0).says("status running")
@@ -115,6 +117,7 @@ func TestPostgresRolesQueriesAndOtherClientsOptions(t *testing.T) {
 			d.sweep("--db", url).exits(2)
 		}
 		d.quench(d.args("ls", "--query", "SELECT id, status FROM runs WHERE id = ANY(:ids)")...).says("status running")
+		d.quench(d.args("ls", "--query", "SELECT id, status FROM runs WHERE id = any(:ids::int[])")...).says("status running")
 		d.sweep("--query", "SELECT id, status FROM runs WHERE id IN (:ids) AND 1 / (id - 1) = 1").exits(1).says("division by zero")
 	})
 }
@@ -127,5 +130,76 @@ func TestARequestForTLSIsNeverDropped(t *testing.T) {
 		d.sweep("--db", d.URL+"?sslmode=sometimes").exits(2)
 		d.sweep("--db", d.URL+"?ssl_ca=missing.pem").exits(2).says("missing.pem")
 		d.sweep("--db", d.URL+"?ssl-mode=DISABLED").exits(0)
+	})
+}
+
+func TestABareIDIsNoRowsWhileAnotherTableCannotBeOpened(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.sqlite("prod.db", "INSERT INTO runs VALUES (7, 'running', NULL)")
+		b.write(".config/quench/config.toml", "[[table]]\ndb = 'prod.db'\ntable = 'runs'\nmatch = 'env:RUN_ID'\n[[table]]\ndb = '$EVAL_DB'\ntable = 'runs'")
+		sim := b.simulator("7")
+		b.quench("cancel", "7").exits(3)
+		b.quench("cancel", "row:runs/7").exits(2).says("several")
+		sim.wantAlive()
+	})
+}
+
+func TestALaterHolderDoesNotTakeALaterBystanderWithIt(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.smi("")
+		b.sqlite("r.db", "INSERT INTO runs VALUES (1, 'cancelled', NULL)")
+		sweep := func() result {
+			return b.sweepNow("--db", "r.db", "--table", "runs", "--match", "env:RUN_ID", "--now").exits(0)
+		}
+		b.simulator("1")
+		sweep()
+		plot := b.simulator("1")
+		b.with("RUN_ID=1").hold("holder", "open", "nvidia0")
+		sweep().says("started after")
+		b.in("holder").wantGone()
+		sweep().says("started after")
+		plot.wantAlive()
+	}, twoGPUs()...)
+}
+
+func TestTheHooksOfAnInterruptedStopSpareTheNextAttempt(t *testing.T) {
+	onDatabase(t, "sqlite", func(d *database) {
+		hooks := []string{"--teardown", "touch torn", "--on-stopped", recordOutcome}
+		d.set(1, "'cancelled'")
+		sim := d.simulator("1")
+		w := d.watch(append(hooks, "--grace", "1h")...)
+		d.until("the intent", func() bool { return strings.Contains(d.sh("cat state/box/owed/*.json").out, "members") })
+		w.kill()
+		d.must(syscall.Kill(sim.pid("got.ready"), syscall.SIGKILL))
+		sim.untilGone()
+		d.set(1, "'running'")
+		d.simulator("1")
+		d.sweep(hooks...).exits(0)
+		equal(d.box, "the teardown ran", d.exists("torn"), false)
+		equal(d.box, "outcome", d.cell("SELECT outcome FROM runs"), "")
+	})
+}
+
+func TestEachHookRunsOnceAndOnlyTheRunsOwnTeardown(t *testing.T) {
+	onDatabase(t, "sqlite", func(d *database) {
+		d.exec("CREATE TABLE log (id)")
+		d.set(1, "'cancelled'")
+		d.with("RUN_ID=1").supervise("t", "actor", "count", "got")
+		d.pid("got.ready")
+		d.sweep("--teardown", "echo table >> teardown", "--on-stopped", "INSERT INTO log VALUES (:id); UPDATE runs SET outcome = 'x' WHERE id = :id AND status = 'never'").exits(0)
+		equal(d.box, "teardowns", d.read("teardown"), "t cancelled 143\n")
+		equal(d.box, "reports", d.cell("SELECT count(*) FROM log"), "1")
+	})
+}
+
+func TestARelativeSQLitePathHoldsOnOtherNodes(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		b.sqlite("r.db", "INSERT INTO runs VALUES (1, 'running', NULL)")
+		sim := b.on("n1", "RUN_ID=1 actor launch plain")
+		sim.pid("ready")
+		b.quench("cancel", "--db", "r.db", "--table", "runs", "--match", "env:RUN_ID", "--hostfile", "hosts", "1").exits(0)
+		sim.wantGone()
 	})
 }

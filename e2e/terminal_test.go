@@ -133,3 +133,25 @@ func TestCancelOnATerminalAsksAndShowsItsWait(t *testing.T) {
 		b.wantGone()
 	})
 }
+
+func TestCtrlCEndsTheScriptThatRunsQuench(t *testing.T) {
+	need(t, "bash")
+	asUser(t, func(b *box) {
+		term := b.terminal("bash", "-c", `for seed in 1 2; do quench run --name t --teardown '`+logTeardown+`' sh -c 'echo $$ > ready; exec sleep 1000'; done`)
+		b.pid("ready")
+		term.press(ctrlC)
+		term.wait()
+		equal(b, "teardowns", b.read("teardown"), "t signalled 130\n")
+	})
+}
+
+func TestTheTeardownOutlivesTheReaderOfItsOutput(t *testing.T) {
+	asUser(t, func(b *box) {
+		term := b.terminal("sh", "-c", `quench run --name t --teardown 'echo bundling && echo done > bundle' sh -c 'echo $$ > ready; exec sleep 1000' 2>&1 | cat`)
+		b.pid("ready")
+		term.press(ctrlC)
+		b.untilHas("bundle", "done")
+		b.quench("cancel", "t").exits(0)
+		equal(b, "the log", b.read(b.show("t").Log), "bundling\n")
+	})
+}

@@ -43,17 +43,23 @@ func TestWhatIsNoStall(t *testing.T) {
 	const repeat = "for i in $(seq 60); do sleep 0.1; "
 	t.Parallel()
 	for name, c := range map[string][]string{
-		"output":       {repeat + "printf .; done"},
-		"steps":        {repeat + `printf '\rstep %s' $i >&2; done`, "--progress", `step (\d+)`},
-		"a heartbeat":  {repeat + "touch beat; done", "--follow", "beat"},
-		"a checkpoint": {"mkdir ckpt; " + repeat + "head -c 9 /dev/zero >> ckpt/a.pt; done", "--follow", "ckpt/*.pt"},
-		"a folder":     {"mkdir ckpt; " + repeat + "head -c 9 /dev/zero >> ckpt/a.pt; done", "--follow", "~/ckpt"},
-		"start-up":     {"sleep 6", "--start-within", "1h"},
+		"output":        {repeat + "printf .; done"},
+		"steps":         {repeat + `printf '\rstep %s' $i >&2; done`, "--progress", `step (\d+)`},
+		"a heartbeat":   {repeat + "touch beat; done", "--follow", "beat"},
+		"a checkpoint":  {"mkdir ckpt; " + repeat + "head -c 9 /dev/zero >> ckpt/a.pt; done", "--follow", "ckpt/*.pt"},
+		"a folder":      {"mkdir ckpt; " + repeat + "head -c 9 /dev/zero >> ckpt/a.pt; done", "--follow", "~/ckpt"},
+		"a deep folder": {"mkdir -p ck/step1; touch -d tomorrow ck/a; " + repeat + "echo >> ck/step1/a.pt; done", "--follow", "ck"},
+		"start-up":      {"sleep 6", "--start-within", "1h"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			asUser(t, func(b *box) { b.watched(c[0], append(c[1:], "--stall", "4s")...).wait().exits(0) })
 		})
 	}
+	t.Run("a log that is quench's output too", func(t *testing.T) {
+		asUser(t, func(b *box) {
+			b.sh("quench run --stall 4s --follow o.log sh -c '" + repeat + "echo >> o.log; done' >> o.log 2>&1").exits(0)
+		})
+	})
 	t.Run("suspended", func(t *testing.T) {
 		asUser(t, func(b *box) {
 			b.write("job", "echo $$ > ready; echo started; kill -STOP $$")
@@ -120,6 +126,9 @@ func TestFailOn(t *testing.T) {
 
 		b.write("long/now.txt", strings.Repeat("a line\n", 200)+old)
 		b.watched("cp long/now.txt copy; mv copy long/previous.txt; sleep 0.5", "--fail-on", "CUDA error", "--follow", "long/*.txt").wait().exits(0)
+
+		b.write("workers/worker-0a.err", strings.Repeat("a line\n", 200)+old)
+		b.watched("sleep 0.1; cat workers/worker-0a.err > workers/worker-$$.err; sleep 1000", "--fail-on", "CUDA error", "--follow", "workers/*.err").wait().exits(124)
 
 		for _, bad := range [][]string{
 			{"--fail-on", "("}, {"--fail-on", "a|"}, {"--stall", "soon"}, {"--progress", "x"}, {"--progress", "[", "--stall", "1"},

@@ -27,6 +27,10 @@ for name in sys.argv[1:]:
         actors.append(Trainer.options(resources={"gpu-node": 1}).remote())
         actors[-1].fail.remote()
         continue
+    if name == "spawn":
+        second = subprocess.Popen([sys.executable, sys.argv[0], "second"], start_new_session=True)
+        Path("second.pid").write_text(str(second.pid))
+        continue
     actors.append(Trainer.options(lifetime="detached" if "detached" in name else None).remote())
     ray.get(actors[-1].leak.remote(str(Path(name).resolve())))
 Path(sys.argv[1] + ".child").write_text(str(subprocess.Popen(["sleep", "1000"]).pid))

@@ -11,8 +11,16 @@ import (
 
 // Bears reports whether p bears out a driver's word that it uses d. The
 // driver's PID may be from another namespace, and name a stranger here.
-func Bears(p *job.Process, d *job.Device) bool {
-	return p != nil && (p.Opaque || slices.ContainsFunc(p.Holds, func(h job.Hold) bool { return d.Reaches(h.Node) }))
+// A node that reaches all devices counts only if p has no other device's own.
+func Bears(p *job.Process, d *job.Device, all []job.Device) bool {
+	if p == nil {
+		return false
+	}
+	holds := func(nodes []string) bool {
+		return slices.ContainsFunc(p.Holds, func(h job.Hold) bool { return slices.Contains(nodes, h.Node) })
+	}
+	elsewhere := len(d.Nodes) > 0 && slices.ContainsFunc(all, func(other job.Device) bool { return other.Vendor == d.Vendor && holds(other.Nodes) })
+	return p.Opaque || holds(d.Nodes) || holds(d.Common) && !elsewhere
 }
 
 // Occupancy says who is on each device. The snapshot must hold every holder,

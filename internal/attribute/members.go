@@ -83,6 +83,9 @@ type Context struct {
 // Newcomer is why a process is spared while a Context is Closed.
 const Newcomer = "started after the job was last seen to have ended"
 
+// HiddenLeader is why a member is spared whose name cannot be read.
+const HiddenLeader = "is hidden by /proc (hidepid), and may be a shared daemon such as ssh-agent"
+
 // heritage is what a process gets from its parent.
 type heritage struct {
 	member bool
@@ -188,6 +191,11 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 	}
 	if !f.Main && !w.IncludeShared && SharedDaemon(p, w.Daemons) {
 		w.spare(p, job.Shared, "shared daemon")
+		return heritage{daemon: p}, true
+	}
+	// An agent is not dumpable, and leads a session.
+	if !f.Main && !w.IncludeShared && p.Hidden && p.SID == p.PID {
+		w.spare(p, job.Shared, HiddenLeader)
 		return heritage{daemon: p}, true
 	}
 	if from.member && !slices.Contains(f.Evidence, job.ByLineage) {

@@ -11,6 +11,8 @@ type RunRule struct {
 	// Run needs no more than an id, and not even that if Tag is set.
 	Run job.Run
 	Tag job.Tag
+	// IncludeShared takes what an earlier stop has spared for a shared daemon's sake.
+	IncludeShared bool
 }
 
 // Interest implements Rule.
@@ -67,7 +69,10 @@ func (r RunRule) Test(p *job.Process) Finding {
 	note(slices.Contains(p.RunCgroups, r.Run.Cgroup), job.ByCgroup)
 	note(p.ID == r.Run.Main && len(evidence) == 0, job.ByPID)
 
-	if len(evidence) > 0 && r.Run.SparedAt != 0 && p.Start > r.Run.SparedAt {
+	if !r.IncludeShared && slices.Contains(r.Run.Sheltered, p.ID) {
+		return Finding{Standing: Doubtful, Reason: "ran beneath a shared daemon when the job ended"}
+	}
+	if len(evidence) > 0 && r.Run.SparedAt != 0 && p.Start > r.Run.SparedAt && (!p.Hidden || !r.IncludeShared) {
 		return Finding{Standing: Doubtful, Reason: "started after the job ended, and may have its tag from a shared daemon"}
 	}
 	f := claimed(evidence...)

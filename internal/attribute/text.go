@@ -54,13 +54,15 @@ func onlyLooks(p *job.Process, text string) bool {
 	if !wrapper(p.Program()) {
 		return looker(p.Program())
 	}
-	// Whatever such a command starts has a command line of its own, and is judged by that.
-	if strings.Contains(p.Command(), "quench kill ") {
-		return true
+	commands := strings.FieldsFunc(p.Command(), func(r rune) bool { return strings.ContainsRune(";&|\n", r) })
+	program := func(command string) string { return wrapped(strings.Fields(command)) }
+	runs := func(command string) bool {
+		return !strings.Contains(command, "quench kill ") && !looker(program(command))
 	}
-	mentions := slices.DeleteFunc(strings.FieldsFunc(p.Command(), func(r rune) bool { return strings.ContainsRune(";&|\n", r) }),
-		func(command string) bool { return !strings.Contains(command, text) })
-	return len(mentions) > 0 && !slices.ContainsFunc(mentions, func(command string) bool { return !looker(wrapped(strings.Fields(command))) })
+	// A change of folder is for the sake of the other commands.
+	works := slices.ContainsFunc(commands, func(command string) bool { return runs(command) && program(command) != "cd" })
+	mentions := slices.DeleteFunc(commands, func(command string) bool { return !strings.Contains(command, text) })
+	return len(mentions) > 0 && (!works || !slices.ContainsFunc(mentions, runs))
 }
 
 func wrapper(program string) bool {
@@ -71,7 +73,14 @@ func wrapper(program string) bool {
 func wrapped(words []string) string {
 	for i := 0; i < len(words); i++ {
 		switch word := words[i]; {
-		case path.Base(word) == "ssh" || word == "-s" || word == "-u": // a host, a signal or a user follows
+		case path.Base(word) == "ssh":
+			for i++; i < len(words) && strings.HasPrefix(words[i], "-"); i++ {
+				// These options take a value. The host follows the last.
+				if strings.IndexAny(words[i], "BbcDEeFIiJLlmOoPpQRSWw") == len(words[i])-1 {
+					i++
+				}
+			}
+		case word == "-s" || word == "-u" || word == "-w": // a signal, a user or hosts follow
 			i++
 		case !wrapper(path.Base(word)) && !strings.ContainsAny(word[:1], "-0123456789") && !strings.Contains(word, "="):
 			return path.Base(word)

@@ -21,6 +21,8 @@ const (
 	maxOutput = 64 << 20
 	// pipeDelay is how long a grandchild may keep a finished helper's output open.
 	pipeDelay = 200 * time.Millisecond
+	// forkWait is how long a start is retried while no process can be made.
+	forkWait = 2 * time.Second
 )
 
 // ErrTimeout means that a command was abandoned at its deadline.
@@ -110,6 +112,11 @@ func (r *Runner) Run(ctx context.Context, c Command) (Result, error) {
 		return Result{}, fmt.Errorf("%s: %w", c.Args[0], pipes.err)
 	}
 	p, err := r.Start(spec)
+	// The zombies of a job that had filled the limit on processes still count towards it.
+	for deadline := time.Now().Add(forkWait); errors.Is(err, syscall.EAGAIN) && ctx.Err() == nil && time.Now().Before(deadline); {
+		time.Sleep(forkWait / 100)
+		p, err = r.Start(spec)
+	}
 	pipes.closeTheirs()
 	if err != nil {
 		return Result{}, err

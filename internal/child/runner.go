@@ -104,6 +104,16 @@ func (p *Process) ExitCode() int {
 	return job.ExitCode(p.status)
 }
 
+// DiedOf reports whether the process has been ended by sig.
+func (p *Process) DiedOf(sig syscall.Signal) bool {
+	select {
+	case <-p.done:
+		return p.status.Signaled() && p.status.Signal() == sig
+	default:
+		return false
+	}
+}
+
 // Signal signals the child. Until it is reaped its PID cannot be reused.
 func (p *Process) Signal(sig syscall.Signal) { p.signal(p.PID, sig) }
 

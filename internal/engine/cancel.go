@@ -127,6 +127,16 @@ func (e *Engine) Cancel(request Request, steering job.Steering) (job.Receipt, er
 	if err != nil {
 		return job.Receipt{}, err
 	}
+	for i, t := range targets {
+		// Of ten cancels of one process, one asks it to end, and the others only wait and kill.
+		if rule, ok := t.rule.(attribute.PIDRule); ok && !c.dryRun && !t.plan.Immediate() {
+			release, leading := control.Lock(e.address(e.uid, job.NameHash(fmt.Sprint(rule.Root, t.plan.Signal))))
+			defer release()
+			if !leading {
+				targets[i].plan.Signal = 0
+			}
+		}
+	}
 	receipts, errs := make([]job.Receipt, len(names)), make([]error, len(names))
 	var all sync.WaitGroup
 	for i, name := range names {

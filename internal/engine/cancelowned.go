@@ -29,16 +29,21 @@ func (e *Engine) cancelJob(name string, request Request, users job.Users, c canc
 	tables := slices.DeleteFunc(slices.Clone(e.lanes), func(l *lane) bool { return l.table == nil })
 	prefix := func(l *lane) string { return l.table.KeyOf("").Owner.String() }
 	meant := slices.DeleteFunc(slices.Clone(tables), func(l *lane) bool { return !strings.HasPrefix(name, prefix(l)) || name == prefix(l) })
+	// A table that could not be opened may be the one that is meant.
+	configured := e.authorities.Tables
+	namesakes := slices.DeleteFunc(slices.Clone(configured), func(t job.Table) bool {
+		return len(meant) != 1 || (&rows.Table{Table: t}).Label() != meant[0].label
+	})
 	switch {
-	case len(meant) == 1:
+	case len(meant) == 1 && len(namesakes) == 1:
 		return e.cancelRow(meant[0], strings.TrimPrefix(name, prefix(meant[0])), request.Follower, c)
-	case len(meant) > 1 || request.Rows && len(tables) != 1:
+	case len(meant) > 0 || request.Rows && len(tables) != 1:
 		return job.Receipt{}, Usage(fmt.Errorf("%s may be in several of the configured tables; choose one with --table and --db", name))
 	case request.Rows:
 		return e.cancelRow(tables[0], name, request.Follower, c)
 	case name == ezpzJob || strings.HasSuffix(name, earlierSuffix):
 		return e.cancelListed(name, users, c)
-	case len(tables) != 1 || tables[0].table.Table.Table == "" || c.ranksOnly:
+	case len(tables) != 1 || len(configured) != 1 || tables[0].table.Table.Table == "" || c.ranksOnly:
 		return e.cancelNamed(name, users, c)
 	}
 	// With one table in the configuration, a name may be a run, a row or both.
@@ -198,7 +203,7 @@ func (e *Engine) cancelAtScheduler(l *lane, id string, jobs []*found, receipt *j
 	}
 	for _, p := range processes {
 		// A driver that started the cluster is the raylet's parent.
-		drivers = append(drivers, &found{Job: job.Job{ID: l.label + ":" + id}, rule: attribute.TreeRule{Root: p.ID, Except: ray.OfCluster}, users: l.users})
+		drivers = append(drivers, &found{Job: job.Job{ID: l.label + ":" + id}, rule: attribute.TreeRule{Root: p.ID, Except: ray.Apart(id)}, users: l.users})
 	}
 	return drivers
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/control"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
@@ -266,8 +267,10 @@ func (e *Engine) noteUnconcluded(v *sighted, r *job.Receipt, inFleet bool) {
 		if len(r.Stopped) == 0 && (!inFleet || run.Host == e.place.Host) {
 			r.Notes = append(r.Notes, fmt.Sprintf("%s had already ended (%s, exit %d)", run.ID.Name(), run.Ending.Reason, run.Ending.ExitCode))
 		}
-		// A GPU has just been verified again. A container never can be.
-		if run.GPU != nil && r.Unreleased == nil {
+		// A GPU or a hidden process has just been verified again. A container never can be.
+		hidden := slices.DeleteFunc(slices.Clone(run.Receipt.Spared), func(s job.Spared) bool { return s.Reason != attribute.HiddenLeader })
+		hiddenGone := len(hidden) > 0 && run.Place == e.place && !slices.ContainsFunc(hidden, func(s job.Spared) bool { return e.table.Hidden(s.PID) })
+		if (run.GPU != nil || hiddenGone) && r.Unreleased == nil {
 			run.GPU, run.Receipt.Outcome, run.Receipt.GPUFreed, run.Receipt.Notes = nil, r.Outcome, r.GPUFreed, r.Notes
 			e.warn(v.store.Save(run))
 		} else if run.GPU == nil && !inFleet && run.Place == e.place && run.Receipt.Outcome == job.Unverified {

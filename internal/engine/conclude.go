@@ -2,16 +2,12 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/cgroup"
-	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/launch"
 	"github.com/quench-run/quench/internal/records"
@@ -66,7 +62,7 @@ func (e *Engine) conclude(store *records.Store, given launch.Conclusion, keeper 
 
 func (c *conclusion) releaseLayers() {
 	if c.Receipt.SharedLeft {
-		c.Run.SparedAt = c.e.table.Now()
+		c.Run.SparedAt, c.Run.Sheltered = c.e.table.Now(), job.Union(c.Run.Sheltered, c.Receipt.Sheltered)
 	}
 	if dir := c.Run.Cgroup; dir != "" {
 		if c.Run.UID == c.e.uid && len(c.Receipt.Spared) > 0 {
@@ -145,6 +141,17 @@ func (c *conclusion) limitOrphanedTeardown() {
 
 func (c *conclusion) runTeardown() {
 	c.setTeardown(job.TeardownRunning, nil)
+	// Ctrl-C on `quench run … | tee log` ends tee too, at about this moment.
+	var patience time.Duration
+	if c.Run.Ending.Reason == job.ReasonSignalled {
+		patience = 50 * time.Millisecond
+	}
+	if unread(c.Output, patience) {
+		if log, err := c.store.OpenLog(c.Run.ID); err == nil {
+			defer log.Close()
+			c.Output, c.Run.Log = log, log.Name()
+		}
+	}
 	run := c.Run
 	if c.Announce != nil {
 		run.Closed = false
@@ -181,47 +188,4 @@ func teardownError(name string, t *job.Teardown) error {
 	case job.TeardownPending, job.TeardownDone:
 	}
 	return nil
-}
-
-// hook is a user's command that runs on a job's behalf, outside the job.
-type hook struct {
-	job.Teardown
-	name   string
-	ending job.Ending
-	dir    string
-	env    []string
-	of     job.RunID
-	as     *job.Account
-	output *os.File
-}
-
-func (e *Engine) runHook(ctx context.Context, h hook) job.Teardown {
-	// The shell changes folder itself: on a dead mount that would otherwise
-	// hang quench between fork and exec.
-	const script = `cd -- "$1" || exit 126; exec /bin/sh -c "$2"`
-	if h.dir == "" {
-		h.dir = "."
-	}
-	result, err := e.runner.Run(ctx, child.Command{
-		Args: []string{"/bin/sh", "-c", script, "quench-hook", h.dir, h.Command},
-		Env: append([]string{
-			"QUENCH_RUN_NAME=" + h.name,
-			"QUENCH_EXIT_CODE=" + strconv.Itoa(h.ending.ExitCode),
-			"QUENCH_REASON=" + string(h.ending.Reason),
-		}, h.env...),
-		Output: h.output, As: h.as, Timeout: h.Timeout, HookOf: h.of,
-	})
-	t := h.Teardown
-	switch {
-	case errors.Is(err, child.ErrTimeout):
-		t.State = job.TeardownTimedOut
-	case err != nil:
-		e.warn(err)
-		t.State, t.ExitCode = job.TeardownFailed, new(job.ExitCannotExecute)
-	case result.Code != 0:
-		t.State, t.ExitCode = job.TeardownFailed, &result.Code
-	default:
-		t.State, t.ExitCode = job.TeardownDone, &result.Code
-	}
-	return t
 }

@@ -51,8 +51,9 @@ type lane struct {
 // Consult sets the authorities that the engine asks. user is as in ListRequest;
 // a table still covers only the caller's processes unless it or user says more.
 func (e *Engine) Consult(a job.Authorities, user string) error {
+	a.Tables = slices.Clone(a.Tables)
 	e.authorities, e.lanes = a, nil
-	for _, spec := range a.Tables {
+	for i, spec := range a.Tables {
 		table, err := rows.Open(spec, e.runner)
 		if err != nil && a.Optional {
 			e.warn(fmt.Errorf("going on without the configured table %s: %w", spec.Table, err))
@@ -60,6 +61,7 @@ func (e *Engine) Consult(a job.Authorities, user string) error {
 		} else if err != nil {
 			return Usage(err)
 		}
+		a.Tables[i].DB = table.DB
 		users, err := e.users(cmp.Or(user, spec.User))
 		if err != nil {
 			return err

@@ -43,7 +43,7 @@ func (l *ledger) load(blank job.StopRecord) job.StopRecord {
 		}
 	}
 	if r.Boot != blank.Boot { // its ticks mean nothing now
-		r.Boot, r.VerifiedAt, r.Members = blank.Boot, min(r.VerifiedAt, 1), nil
+		r.Boot, r.VerifiedAt, r.FirstVerifiedAt, r.Members = blank.Boot, min(r.VerifiedAt, 1), min(r.FirstVerifiedAt, 1), nil
 	}
 	return r
 }
@@ -97,12 +97,14 @@ func (e *Engine) lockStop(r job.StopRecord) (release func(), won bool) {
 // beginStop records the intent to stop a job. It returns whether this quench is
 // the one to signal it, and what must follow the stop.
 func (e *Engine) beginStop(f *found) (leading bool, after func(*job.Receipt)) {
-	blank := e.blankRecord(f)
+	blank, foreign := e.blankRecord(f), f.run == nil && (len(f.Members) > 0 || len(f.Keepers) == 0)
 	release, leading := e.lockStop(blank)
 	begun := e.ledger.load(blank)
 	// Processes from before a verified stop are gone: that stop was this one.
 	if begun.VerifiedAt != 0 && slices.ContainsFunc(f.Members, func(m job.Member) bool { return m.Start >= begun.VerifiedAt && e.table.Alive(m.ID) }) {
+		first := cmp.Or(begun.FirstVerifiedAt, begun.VerifiedAt)
 		begun = blank
+		begun.FirstVerifiedAt = first
 	}
 	f.Members = slices.Concat(f.Members, remembered(begun))
 	begun.Owed, begun.Members, begun.Adopted = true, nil, cmp.Or(begun.Adopted, newAdoptedTag())
@@ -131,7 +133,7 @@ func (e *Engine) beginStop(f *found) (leading bool, after func(*job.Receipt)) {
 		if r.Outcome != receipt.Outcome && (leading || r.Outcome == "") {
 			r.Outcome, r.Reported = receipt.Outcome, false
 		}
-		e.settleUp(f.lane, r, f.run == nil, receipt)
+		e.settleUp(f.lane, r, foreign, receipt)
 	}
 }
 
@@ -234,6 +236,12 @@ func (e *Engine) settleOne(l *lane, r job.StopRecord, live []*found, c cancellin
 			} else if c.dryRun {
 				return []job.Receipt{plan}
 			}
+		} else if !c.dryRun && slices.ContainsFunc(live, func(f *found) bool { return f.Verdict != job.Ended && e.blankRecord(f).Job == r.Job }) {
+			// The job may have begun again, and the hooks would act on its new attempt.
+			if e.verdictOn(l, r, live) == job.Wanted {
+				e.ledger.drop(r)
+			}
+			return nil
 		}
 	}
 	if c.dryRun {

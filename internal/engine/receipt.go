@@ -52,6 +52,11 @@ func (s *stopping) account(r *job.Receipt, h *hunt, t *stop.Tracked) {
 	if id := t.Marker(); h.run == nil && t.Tag.OfRun() && id.Tag() == t.Tag && id != job.RunID(os.Getenv(job.MarkerVar)) {
 		r.Lower(job.Gone, fmt.Sprintf("a part of the run %s was taken, which may restart it; to end the run: quench cancel %[1]s", id.Name()))
 	}
+	for _, pid := range t.HiddenChildren {
+		if !s.dryRun && s.table.Hidden(pid) {
+			r.Lower(job.Unverified, fmt.Sprintf("pid %d, a child of %s, is hidden by /proc (hidepid) and was not stopped; root can see it: quench cancel --pid %[1]d", pid, describe(t.Process)))
+		}
+	}
 	if s.dryRun || t.Gone || !s.table.Alive(t.ID) {
 		r.Stopped = append(r.Stopped, job.Stopped{Entry: entry, Signal: t.Signal, Evidence: t.Evidence})
 		return
@@ -95,7 +100,11 @@ func (s *stopping) noteSpared(r *job.Receipt, h *hunt) {
 		}
 		switch spared.Why {
 		case job.Shared:
-			r.SharedLeft = true
+			if r.SharedLeft = true; spared.Reason == attribute.HiddenLeader && !s.dryRun {
+				r.Lower(job.Unverified, fmt.Sprintf("pid %d %s; to stop it all the same: quench cancel --include-shared %s", spared.PID, spared.Reason, h.id))
+			} else if !attribute.SharedDaemon(spared.Process, h.context.Daemons) {
+				r.Sheltered = append(r.Sheltered, spared.ID)
+			}
 		case job.Caller:
 			if !s.dryRun {
 				r.Lower(job.Unverified, "this command runs inside "+h.id+", whose supervisor is gone; cancel it again from outside")
@@ -118,6 +127,11 @@ func (s *stopping) noteBlindSpots(r *job.Receipt, h *hunt) {
 			who = fmt.Sprintf("%s (%.120s)", who, p.Command())
 		}
 		r.Lower(job.Survivors, fmt.Sprintf("%s keeps restarting the job, and is no part of it. Stop it first: quench cancel --pid %d", who, h.restarter))
+	}
+	if run := h.run; run != nil && run.Ending != nil && !run.Closed && run.Place == s.place && len(run.Layers) > 0 && !slices.ContainsFunc(run.Layers, func(l job.Layer) bool {
+		return l != job.LayerMarker && (l != job.LayerSubreaper || s.table.Alive(run.Supervisor))
+	}) {
+		r.Lower(job.Gone, "only the marker was left to find "+h.id+" by, so an orphan that cleared its environment would be missed; see: quench doctor")
 	}
 	if h.doubt != nil {
 		r.Lower(job.Unverified, fmt.Sprintf("%s has new processes, which were spared since it may have been requeued: %v", h.id, h.doubt))

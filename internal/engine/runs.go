@@ -83,7 +83,7 @@ func (e *Engine) sanitised(run job.Run) job.Run {
 		run.TrackGID, run.AccountUID = nil, nil
 	}
 	if run.Boot != e.place.Boot {
-		run.SparedAt, run.GPU = 0, nil
+		run.SparedAt, run.Sheltered, run.GPU = 0, nil, nil
 	}
 	if !cgroup.Of(run.ID, run.Cgroup) {
 		run.Cgroup = ""
@@ -248,7 +248,7 @@ func (e *Engine) runTarget(id string, run job.Run, tag job.Tag, plan job.Plan) t
 	if plan.IncludeShared && run.Started.IsZero() {
 		run.SparedAt = 0
 	}
-	return target{id: id, rule: attribute.RunRule{Run: run, Tag: tag}, users: users, plan: plan, run: &run}
+	return target{id: id, rule: attribute.RunRule{Run: run, Tag: tag, IncludeShared: plan.IncludeShared}, users: users, plan: plan, run: &run}
 }
 
 // runJob attributes and judges a run.

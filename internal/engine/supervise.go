@@ -41,6 +41,11 @@ func (s services) IssueTicket(id job.RunID) error         { return s.e.store.Iss
 func (s services) OpenLog(id job.RunID) (*os.File, error) { return s.e.store.OpenLog(id) }
 func (s services) Conclude(c launch.Conclusion) job.Run   { return s.e.conclude(s.e.store, c, true) }
 
+func (s services) IsShell(pid int) bool {
+	p := s.e.table.Read(pid)
+	return p != nil && p.IsShell()
+}
+
 func (s services) AwaitExit(id job.ID) {
 	const forever = 100 * 365 * 24 * time.Hour
 	s.e.await(id, forever)

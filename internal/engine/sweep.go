@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/authority/slurm"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
@@ -55,19 +56,46 @@ func (e *Engine) triage(jobs []*found, wait time.Duration, dryRun bool) (t triag
 		case f.lane != nil && f.Verdict == job.Wanted && !dryRun:
 			e.ledger.forget(e.blankRecord(f))
 		case f.lane != nil && f.Verdict == job.Ended:
-			at, reason := judge.Due(e.leftover(f))
+			leftover := e.leftover(f)
+			at, reason := judge.Due(leftover)
 			if at.IsZero() || time.Until(at) > wait {
 				left := *f
 				left.Why = reason
 				if t.left = append(t.left, &left); !at.IsZero() {
 					t.settling = append(t.settling, f.ID)
 				}
-			} else if t.due = append(t.due, f); at.After(t.at) {
+				continue
+			}
+			taken, later := f.narrowed(leftover)
+			if t.due = append(t.due, taken); at.After(t.at) {
 				t.at = at
+			}
+			if len(later.Members) > 0 {
+				t.left = append(t.left, later)
 			}
 		}
 	}
 	return t
+}
+
+// narrowed splits a job into what a sweep takes, and the later users of its id.
+func (f *found) narrowed(l judge.Leftover) (taken, later *found) {
+	taken, later = new(*f), new(*f)
+	later.Members, later.Why = nil, judge.Later
+	rule, ok := f.rule.(*attribute.OwnerRule)
+	if !ok || l.Suspect == nil {
+		return taken, later
+	}
+	narrow, parents := *rule, map[int]bool{}
+	narrow.Only, taken.rule, taken.Members = l.Takes, &narrow, nil
+	for _, m := range f.Members {
+		if parents[m.PID] = parents[m.PPID] || l.Takes(m.Process); parents[m.PID] {
+			taken.Members = append(taken.Members, m)
+		} else {
+			later.Members = append(later.Members, m)
+		}
+	}
+	return taken, later
 }
 
 func (e *Engine) leftover(f *found) judge.Leftover {

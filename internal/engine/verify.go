@@ -30,7 +30,7 @@ func (e *Engine) readDevices(ctx context.Context, nodes []string) job.Reading {
 	processes := e.table.ReadAll(pids, job.Interest{Holds: true})
 	for _, d := range reading.Devices {
 		for i, client := range d.Clients {
-			if p := processes[leaders[client.PID]]; attribute.Bears(p, &d) {
+			if p := processes[leaders[client.PID]]; attribute.Bears(p, &d, reading.Devices) {
 				d.Clients[i].Holder = p.ID
 			}
 		}
@@ -107,7 +107,7 @@ func (s *stopping) takeLateReading(h *hunt) {
 // verifyGPU adds to a receipt whether the job's GPU memory came back.
 func (s *stopping) verifyGPU(r *job.Receipt, h *hunt, deadline time.Time) {
 	for _, spared := range sortedExempt(h.spared) {
-		if spared.Why == job.Shared && len(spared.Holds) > 0 {
+		if (spared.Why == job.Shared || spared.Why == job.Caller) && len(spared.Holds) > 0 {
 			r.Lower(job.GPUHeld, fmt.Sprintf("%s was spared, and holds %s; to stop it: quench cancel --pid %d", describe(spared.Process), spared.Holds[0].Node, spared.PID))
 		}
 	}
@@ -131,24 +131,24 @@ func (s *stopping) verifyGPU(r *job.Receipt, h *hunt, deadline time.Time) {
 	}
 }
 
-// SampleGPU returns what a live run holds now, or what it held if that is
-// nothing. Without this a main process that exits by itself would take all
-// knowledge of its devices with it.
-func (s services) SampleGPU(run job.Run) *job.GPUClaim {
+// SampleGPU implements launch.Services. Without it a main process that exits by
+// itself would take all knowledge of its devices with it.
+func (s services) SampleGPU(ctx context.Context, run job.Run, note func(*job.GPUClaim)) {
 	members, _ := s.e.membersOf(run, job.Interest{Holds: true}) // the next sample may work
 	claim := stop.Claim(nil, members)
-	if claim == nil || len(claim.Nodes) == 0 {
-		return run.GPU
+	switch known := run.GPU; {
+	case claim == nil || len(claim.Nodes) == 0:
+		return
+	case known == nil:
+		note(claim) // the driver may never answer
+	case len(known.Shares) > 0 && slices.Equal(known.Holders, claim.Holders):
+		return
+	default:
+		claim.Shares = known.Shares
 	}
-	if known := run.GPU; known != nil && len(known.Shares) > 0 && slices.Equal(known.Holders, claim.Holders) {
-		return known
-	}
-	if run.GPU != nil {
-		claim.Shares = run.GPU.Shares
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), s.e.DriverTimeout)
+	ctx, cancel := context.WithTimeout(ctx, s.e.DriverTimeout)
 	defer cancel()
-	return stop.Before(*claim, s.e.readDevices(ctx, claim.Nodes))
+	note(stop.Before(*claim, s.e.readDevices(ctx, claim.Nodes)))
 }
 
 // HasGPUs implements launch.Services.

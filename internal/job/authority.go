@@ -110,6 +110,8 @@ type StopRecord struct {
 	Outcome Outcome `json:"outcome,omitempty"`
 	// VerifiedAt is when it was verified gone, in ticks since boot.
 	VerifiedAt uint64 `json:"verified_at_ticks,omitempty"`
+	// FirstVerifiedAt is the same for the job's first stop, if this is a later one.
+	FirstVerifiedAt uint64 `json:"first_verified_at_ticks,omitempty"`
 	// Owed means that a stop has begun, and it or its hooks are not finished.
 	Owed     bool          `json:"owed,omitempty"`
 	Teardown TeardownState `json:"teardown,omitempty"`

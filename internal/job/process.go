@@ -50,6 +50,10 @@ type Process struct {
 	Holds                 []Hold
 	// Opaque means that its descriptors may not be read, so Holds says nothing.
 	Opaque bool
+	// Hidden means that /proc does not show it, so that little but its tag is
+	// known. HiddenChildren are the PIDs of children that have not even that.
+	Hidden         bool
+	HiddenChildren []int
 }
 
 // Command is the command line joined by spaces, or the name in brackets when
@@ -72,6 +76,16 @@ func (p *Process) Program() string {
 		}
 	}
 	return p.Comm
+}
+
+// IsShell reports whether the process is a shell, or a script that one runs.
+func (p *Process) IsShell() bool {
+	shells := []string{"sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "csh", "tcsh", "fish"}
+	if slices.Contains(shells, p.Comm) {
+		return true
+	}
+	// A script goes by its own name, with its interpreter as first argument.
+	return len(p.Args) > 0 && slices.Contains(shells, strings.TrimPrefix(path.Base(p.Args[0]), "-"))
 }
 
 // Ignores reports whether the process has set sig to be ignored.

@@ -99,8 +99,9 @@ type Receipt struct {
 	Notes []string `json:"notes"`
 	// Errors are the steps that failed.
 	Errors []string `json:"errors"`
-	// SharedLeft means that a shared daemon was spared.
+	// SharedLeft means that a shared daemon was spared, with Sheltered beneath it.
 	SharedLeft bool `json:"-"`
+	Sheltered  []ID `json:"-"`
 	// Unreleased is the GPU claim whose release was not verified.
 	Unreleased *GPUClaim `json:"-"`
 }

@@ -1,6 +1,9 @@
 package job
 
-import "time"
+import (
+	"time"
+	"unicode/utf8"
+)
 
 // Exit codes of `quench run` that are not the job's own.
 const (
@@ -66,6 +69,24 @@ type Teardown struct {
 	Timeout  time.Duration `json:"timeout_ns"`
 	State    TeardownState `json:"state"`
 	ExitCode *int          `json:"exit_code"`
+	// Exact is set if the command or its folder is not UTF-8, which a JSON string would alter.
+	Exact *Exact `json:"exact,omitempty"`
+}
+
+// Exact is a command and its folder, byte for byte.
+type Exact struct {
+	Command []byte `json:"command"`
+	Dir     []byte `json:"dir"`
+}
+
+// In returns the teardown, fit to be stored for a run in dir.
+func (t *Teardown) In(dir string) *Teardown {
+	if t == nil || utf8.ValidString(t.Command) && utf8.ValidString(dir) {
+		return t
+	}
+	exact := *t
+	exact.Exact = &Exact{Command: []byte(t.Command), Dir: []byte(dir)}
+	return &exact
 }
 
 // Place is where PIDs and start times mean what a record says they mean.
@@ -119,4 +140,6 @@ type Run struct {
 	// SparedAt is when, in ticks since boot, the job ended and left a shared
 	// daemon behind. That daemon hands the tag and marker on to strangers.
 	SparedAt uint64 `json:"spared_at_ticks,omitempty"`
+	// Sheltered ran beneath that daemon then, and stay spared if they leave it.
+	Sheltered []ID `json:"sheltered,omitempty"`
 }

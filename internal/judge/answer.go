@@ -1,6 +1,7 @@
 package judge
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -33,12 +34,27 @@ type Leftover struct {
 	Suspect func(*job.Process) bool
 }
 
+// Later is why a process that a Leftover does not take is left alone.
+const Later = "started after its job was stopped, and neither holds a GPU nor matches --program; `cancel` of its id stops it"
+
+// Takes reports whether p is the job, and no later user of its id.
+func (l Leftover) Takes(p *job.Process) bool {
+	return l.stoppedAt() == 0 || p.Start < l.stoppedAt() || l.Suspect(p)
+}
+
+// stoppedAt is since when the id may be in other use, or 0.
+func (l Leftover) stoppedAt() uint64 {
+	if l.Suspect == nil {
+		return 0
+	}
+	return cmp.Or(l.Record.FirstVerifiedAt, l.Record.VerifiedAt)
+}
+
 // Due says when a leftover may be stopped. With a zero time it never may, for
 // the reason given.
 func Due(l Leftover) (at time.Time, reason string) {
-	if verified := l.Record.VerifiedAt; verified != 0 && l.Suspect != nil &&
-		!slices.ContainsFunc(l.Members, func(m job.Member) bool { return m.Start < verified || l.Suspect(m.Process) }) {
-		return time.Time{}, "started after its job was stopped, and neither holds a GPU nor matches --program; `cancel` of its id stops it"
+	if l.stoppedAt() != 0 && !slices.ContainsFunc(l.Members, func(m job.Member) bool { return l.Takes(m.Process) }) {
+		return time.Time{}, Later
 	}
 	// The scheduler's clock may be ahead, but the end was no later than first seen.
 	ended := l.Record.EndSeen

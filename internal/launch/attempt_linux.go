@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -24,6 +25,10 @@ const (
 
 // attempts runs the job until it is not to be restarted.
 func (s *supervisor) attempts() job.Run {
+	// A query of the driver that is still in flight must not outlive the run.
+	ctx, cancel := context.WithCancel(context.Background())
+	defer s.samplers.Wait()
+	defer cancel()
 	var timeLimit *time.Timer
 	for number, backoff := 1, s.spec.Backoff; ; number++ {
 		ended, began := s.begin(number), time.Now()
@@ -33,7 +38,7 @@ func (s *supervisor) attempts() job.Run {
 			if s.spec.TimeLimit > 0 && timeLimit == nil {
 				timeLimit = time.AfterFunc(s.spec.TimeLimit, func() { s.end(cause{reason: job.ReasonTimeLimit, exitCode: job.ExitStopped}) })
 			}
-			launched = s.attempt(ended)
+			launched = s.attempt(ctx, ended)
 		}
 		answer()
 		again := launched && !s.interrupted.Load() && !readerGone() && (s.spec.Restarts == Always || number <= s.spec.Restarts)
@@ -102,7 +107,7 @@ func (s *supervisor) pause(run job.Run, backoff time.Duration) (_ job.Run, again
 
 // attempt starts the job, and returns when there is a reason to stop it. It
 // reports whether the job did start.
-func (s *supervisor) attempt(ended <-chan struct{}) bool {
+func (s *supervisor) attempt(ctx context.Context, ended <-chan struct{}) bool {
 	if final := s.finalCause(); final != nil { // it came as the pause ended
 		s.end(*final)
 		return false
@@ -126,7 +131,7 @@ func (s *supervisor) attempt(ended <-chan struct{}) bool {
 		return false
 	}
 	s.launcher.answer(started{Log: s.current().Log})
-	go s.sampleGPU(ended)
+	s.samplers.Go(func() { s.sampleGPU(ctx, ended) })
 	select {
 	case <-s.main.Load().Done():
 		if dog != nil { // an error line counts, however soon after it the job exits
@@ -162,8 +167,8 @@ func (s *supervisor) watch() (streams [2]*os.File, dog *watchdog.Watchdog, err e
 				s.progress(job.Progress{Warning: fmt.Sprintf(watchdog.Warning+"%v; the run is stopped at %v", quiet.Round(100*time.Millisecond), limit)})
 			}
 		},
-		Unreadable: func(glob string) { s.Console.Warn(fmt.Errorf("--follow %s: its mount is not answering", glob)) },
-		Suspended:  func() bool { return s.Suspended(s.current().Main) },
+		Warn:      s.Console.Warn,
+		Suspended: func() bool { return s.Suspended(s.current().Main) },
 	}, os.Stdout, os.Stderr)
 	if err != nil {
 		return streams, nil, err

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"time"
@@ -15,7 +16,7 @@ const (
 
 // sampleGPU notes what the job holds, ever more rarely, until stop is closed.
 // On a machine with no accelerator it never wakes.
-func (k *keeper) sampleGPU(stop <-chan struct{}) {
+func (k *keeper) sampleGPU(ctx context.Context, stop <-chan struct{}) {
 	for pause := firstSample; ; pause = min(2*pause, lastSample) {
 		select {
 		case <-stop:
@@ -26,13 +27,14 @@ func (k *keeper) sampleGPU(stop <-chan struct{}) {
 			return
 		}
 		run := k.current()
-		claim := k.SampleGPU(run)
-		k.mu.Lock()
-		if claim != run.GPU && k.run.Ending == nil && k.run.Attempt == run.Attempt {
-			k.run.GPU = claim
-			k.publish()
-		}
-		k.mu.Unlock()
+		k.SampleGPU(ctx, run, func(claim *job.GPUClaim) {
+			k.mu.Lock()
+			defer k.mu.Unlock()
+			if k.run.Ending == nil && k.run.Attempt == run.Attempt {
+				k.run.GPU = claim
+				k.publish()
+			}
+		})
 	}
 }
 

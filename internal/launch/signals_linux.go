@@ -43,7 +43,8 @@ func (t terminal) foreground() bool {
 func (s *supervisor) catchSignals() <-chan os.Signal {
 	// PIPE is caught, not ignored, because the job would inherit its being ignored.
 	wanted := []os.Signal{
-		syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGPIPE, syscall.Signal(job.Cancelled),
+		syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGXCPU, syscall.SIGABRT,
+		syscall.SIGPIPE, syscall.Signal(job.Cancelled),
 	}
 	// Catching these would take away the protection that nohup gave the job.
 	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
@@ -107,5 +108,15 @@ func (s *supervisor) forward(sig syscall.Signal) {
 		main.SignalGroup(sig)
 	default:
 		main.Signal(sig)
+	}
+}
+
+// dieOfInterrupt ends quench as Ctrl-C has ended its job. A shell reports 130
+// either way, but goes on with its loop or script after a command that merely exits.
+func (s *supervisor) dieOfInterrupt() {
+	s.Console.Flush()
+	signal.Reset(syscall.SIGINT)
+	if syscall.Kill(os.Getpid(), syscall.SIGINT) == nil {
+		time.Sleep(time.Second) // it may be delivered to another thread
 	}
 }

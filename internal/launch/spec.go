@@ -3,6 +3,7 @@
 package launch
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/hex"
 	"fmt"
@@ -74,11 +75,12 @@ type Services interface {
 	// GPUsBusy says which of the GPUs that an environment makes visible is not
 	// free, and why; or returns "".
 	GPUsBusy(lookup func(string) (string, bool)) string
-	// SampleGPU returns what the run holds; run.GPU itself if nothing is new.
-	SampleGPU(run job.Run) *job.GPUClaim
+	// SampleGPU calls note with what the run holds, whenever it learns more.
+	SampleGPU(ctx context.Context, run job.Run, note func(*job.GPUClaim))
 	// Replace cancels the live run of this name, and says why its successor must not start.
 	Replace(name string, steering job.Steering) error
 	Suspended(id job.ID) bool
+	IsShell(pid int) bool
 	// Sleepers says where each process of the run is waiting.
 	Sleepers(run job.Run) []job.Sleeper
 	BeforeStop(run job.Run, output *os.File, steering job.Steering)
@@ -88,7 +90,7 @@ type Services interface {
 	Conclude(c Conclusion) job.Run
 }
 
-// Console is where a supervisor speaks. None of its methods may block.
+// Console is where a supervisor speaks. Its methods do not block.
 type Console interface {
 	Progress(job.Progress)
 	Warn(err error)
@@ -96,6 +98,8 @@ type Console interface {
 	Ended(run job.Run)
 	// Detached tells the user of a run that now goes on in the background.
 	Detached(id job.RunID, log string)
+	// Flush alone waits, for a moment, until the rest has been written.
+	Flush()
 }
 
 // Env is what a supervisor or guard works with.

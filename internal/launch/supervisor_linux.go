@@ -5,16 +5,13 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"slices"
-	"strconv"
-	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/quench-run/quench/internal/cgroup"
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/control"
 	"github.com/quench-run/quench/internal/job"
@@ -38,7 +35,8 @@ type supervisor struct {
 	// interrupted means that Ctrl-C has been left to the job, which is then not restarted.
 	interrupted atomic.Bool
 	// passed is closed when all watched output has been passed on.
-	passed <-chan struct{}
+	passed   <-chan struct{}
+	samplers sync.WaitGroup
 }
 
 // Supervise runs a job to its end, and returns the exit code of `quench run`.
@@ -52,6 +50,7 @@ func Supervise(env Env, spec Spec) (int, error) {
 		}
 	}
 	dir, _ := syscall.Getwd() // a deleted folder only fails the teardown
+	spec.Teardown, spec.BeforeStop = spec.Teardown.In(dir), spec.BeforeStop.In(dir)
 	s := &supervisor{spec: spec, launcher: launcher, terminal: openTerminal()}
 	s.keeper = newKeeper(env, job.Run{
 		ID: id, Place: env.Place(), UID: os.Geteuid(), Command: spec.Command, Dir: dir,
@@ -167,7 +166,11 @@ func (s *supervisor) supervise() int {
 		case <-s.over:
 		}
 	}
-	return exitCode(run)
+	code := exitCode(run)
+	if main := s.main.Load(); code == job.Int.ExitCode() && s.interrupted.Load() && main != nil && main.DiedOf(syscall.SIGINT) && s.IsShell(os.Getppid()) {
+		s.dieOfInterrupt()
+	}
+	return code
 }
 
 func exitCode(run job.Run) int {
@@ -176,87 +179,4 @@ func exitCode(run job.Run) int {
 		return job.ExitFailed
 	}
 	return run.Ending.ExitCode
-}
-
-func (s *supervisor) start(streams [2]*os.File) error {
-	id := s.current().ID
-	dir, _ := cgroup.Make(id) // most users have none to write to
-	s.mu.Lock()
-	if s.run.Cgroup, s.run.TrackGID = dir, s.spec.TrackGID; s.spec.As != nil {
-		s.run.AccountUID = &s.spec.As.UID
-	}
-	s.changed(s.run)
-	s.mu.Unlock()
-	if s.spec.Teardown != nil {
-		// Only a record on disk can tell a later cancel about the teardown.
-		s.saver.putWithTicket(s.current())
-		s.saver.wait(recordWait)
-	}
-	spec, err := s.jobSpec(id, dir)
-	if err != nil {
-		return err
-	}
-	spec.Files = []*os.File{os.Stdin, streams[0], streams[1]}
-	main, err := s.Runner.Start(spec)
-	if errors.Is(err, syscall.ENOEXEC) { // a script with no #! line, as execvp runs it
-		spec.Path, spec.Args = "/bin/sh", slices.Concat([]string{"sh", spec.Path}, spec.Args[1:])
-		main, err = s.Runner.Start(spec)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot run %w", err)
-	}
-	s.main.Store(main)
-	mainID, _ := s.Identify(main.PID)
-	s.update(func(run *job.Run) {
-		run.Main = mainID
-		if main.InCgroup && !slices.Contains(run.Layers, job.LayerCgroup) {
-			run.Layers = slices.Concat([]job.Layer{job.LayerCgroup}, run.Layers)
-		}
-	})
-	return nil
-}
-
-func (s *supervisor) jobSpec(id job.RunID, cgroupDir string) (child.Spec, error) {
-	path := s.spec.Command[0]
-	if !strings.Contains(path, "/") {
-		var err error
-		if path, err = exec.LookPath(path); err != nil && !errors.Is(err, exec.ErrDot) {
-			name, hint := s.spec.Command[0], ""
-			if _, err := os.Stat(name); err == nil {
-				hint = "; for the file here, write ./" + name + ", or put its interpreter first"
-			}
-			return child.Spec{}, fmt.Errorf("cannot run %s: %w%s", name, exec.ErrNotFound, hint)
-		}
-	}
-	env := child.SetEnv(os.Environ(), job.HookVar, job.MarkerVar+"="+string(id), job.MPIMarkerVar+"="+string(id),
-		job.AttemptVar+"="+strconv.Itoa(s.current().Attempt))
-	// Python holds its output back when that is not a terminal.
-	if _, set := os.LookupEnv("PYTHONUNBUFFERED"); !set && s.spec.Watch.Wanted() {
-		env = append(env, "PYTHONUNBUFFERED=1")
-	}
-	// Python's setproctitle would otherwise overwrite the marker.
-	if _, set := os.LookupEnv("SPT_NOENV"); !set {
-		env = append(env, "SPT_NOENV=1")
-	}
-	if s.spec.As != nil {
-		env = child.SetEnv(env, child.AccountEnv(s.spec.As)...)
-	}
-	return child.Spec{
-		Path: path, Args: s.spec.Command, Env: env,
-		Group: !s.terminal.present(), Credential: s.credential(), Tag: id.Tag(), Cgroup: cgroupDir,
-	}, nil
-}
-
-func (s *supervisor) credential() *syscall.Credential {
-	account := s.spec.As
-	if s.spec.TrackGID == nil {
-		return child.CredentialOf(account)
-	}
-	if account == nil {
-		groups, _ := os.Getgroups() // it cannot fail on Linux
-		account = &job.Account{UID: os.Getuid(), GID: os.Getgid(), Groups: groups}
-	}
-	credential := child.CredentialOf(account)
-	credential.Groups = append(credential.Groups, uint32(*s.spec.TrackGID))
-	return credential
 }

@@ -206,7 +206,7 @@ func (l *ladder) ask(workers []*Tracked, now time.Time) (orders []order) {
 			t.Signal = l.forward
 		}
 		orders = append(orders, order{t, t.Signal, 0})
-		if isShell(t.Process) {
+		if t.IsShell() {
 			shells[t.PID] = true
 		}
 	}

@@ -1,21 +1,11 @@
 package stop
 
 import (
-	"path"
 	"slices"
 	"strings"
 
 	"github.com/quench-run/quench/internal/job"
 )
-
-func isShell(p *job.Process) bool {
-	shells := []string{"sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "csh", "tcsh", "fish"}
-	if slices.Contains(shells, p.Comm) {
-		return true
-	}
-	// A script goes by its own name, with its interpreter as first argument.
-	return len(p.Args) > 0 && slices.Contains(shells, strings.TrimPrefix(path.Base(p.Args[0]), "-"))
-}
 
 // isJanitor recognises the helpers that remove a job's shared memory after it
 // has died. Killing one leaks those files until the next reboot.

@@ -58,7 +58,12 @@ func Before(c job.GPUClaim, reading job.Reading) *job.GPUClaim {
 			baselines = append(baselines, baseline)
 		}
 	}
-	if len(shares) > 0 {
+	// A driver that has stopped listing a live job may have lost sight of it, as
+	// when workers keep a dead parent's memory. Its later silence proves nothing.
+	complete := len(baselines) > 0 && !slices.ContainsFunc(reading.Devices, func(d job.Device) bool {
+		return !d.Listed && slices.ContainsFunc(c.Shares, func(s job.Share) bool { return s.Device == d.Key() })
+	})
+	if len(shares) > 0 || complete {
 		c.Shares = shares
 	}
 	if len(baselines) > 0 {

@@ -85,7 +85,7 @@ func (r *Ray) answer(subject job.Subject, read func(dashboard) *cluster) job.Ans
 	}
 	raylet := r.machine.Read(r.rayletOf(subject.Scope))
 	if raylet == nil {
-		return job.Failure(errors.New("its raylet is hidden from this user, or is not on this machine; give --ray URL"))
+		return job.Failure(errors.New("its raylet is not to be seen, and may be hidden from this user or on another machine; give --ray URL"))
 	}
 	d, err := dashboardOf(raylet)
 	if err != nil {
@@ -261,7 +261,7 @@ func isLocal(address string) bool {
 	})
 }
 
-// drives checks Ray's word for a PID against the log that the process has open.
+// drives reports whether p has the log of a job's driver open; with no id, of any job's.
 func drives(p *job.Process, id string) bool {
 	dir := "/proc/" + strconv.Itoa(p.PID) + "/fd/"
 	fds, _ := os.ReadDir(dir)

@@ -176,8 +176,13 @@ func (r *Ray) orphaned(p *job.Process, snapshot *job.Snapshot) bool {
 	return parent == nil && p.PPID == 1 || parent != nil && parent.Comm != "raylet" && parent.Env.Get(rayletVar) == ""
 }
 
-// OfCluster reports whether p is one of Ray's own services, which a driver may have started.
-func OfCluster(p *job.Process) bool {
+// Apart picks out what the driver of a job may have started, but is not that job:
+// Ray's own services, and the drivers of other jobs.
+func Apart(id string) func(*job.Process) bool {
+	return func(p *job.Process) bool { return ofCluster(p) || drives(p, "") && !drives(p, id) }
+}
+
+func ofCluster(p *job.Process) bool {
 	command := p.Command()
 	return p.Comm == "raylet" || p.Comm == "gcs_server" || strings.Contains(command, "ray start") ||
 		slices.ContainsFunc([]string{"/ray/dashboard/", "/ray/_private/", "/ray/autoscaler/"}, func(dir string) bool { return strings.Contains(command, dir) })

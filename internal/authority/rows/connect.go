@@ -61,6 +61,7 @@ var errBadURL = errors.New("--db is not a valid URL; in a password, write @ / # 
 func connect(address string, timeout time.Duration) (*connection, error) {
 	address = strings.TrimPrefix(strings.TrimSpace(address), "jdbc:")
 	scheme, rest, _ := strings.Cut(address, ":")
+	firstPair, _, semicolon := strings.Cut(address, ";")
 	// SQLAlchemy adds its own driver's name: postgresql+psycopg2.
 	switch kind, _, _ := strings.Cut(strings.ToLower(scheme), "+"); {
 	case address == "" && os.Getenv("PGHOST")+os.Getenv("PGDATABASE")+os.Getenv("PGSERVICE") == "":
@@ -70,7 +71,7 @@ func connect(address string, timeout time.Duration) (*connection, error) {
 	case strings.HasPrefix(rest, "//") && !strings.HasPrefix(kind, "sqlite") && kind != "file" && atInPath(rest):
 		return nil, errBadURL
 	case kind == "postgres" || kind == "postgresql" || kind == "postgis":
-		return connectPostgres("postgres:" + cmp.Or(rest, "//"))
+		return connectPostgres("postgres:" + escapeAt(cmp.Or(rest, "//")))
 	case kind == "mysql" || kind == "mariadb" || kind == "mysql2":
 		return connectMySQL("mysql:"+rest, timeout)
 	case kind == "sqlite" || kind == "sqlite3" || kind == "file":
@@ -78,7 +79,7 @@ func connect(address string, timeout time.Duration) (*connection, error) {
 		return connectSQLite(sqlitePath(file), timeout)
 	case strings.HasPrefix(rest, "//"):
 		return nil, fmt.Errorf("--db: %.20q is none of postgresql, mysql, mariadb and sqlite", kind)
-	case strings.Contains(address, ";") && strings.Contains(address, "="):
+	case semicolon && strings.Count(firstPair, "=") == 1:
 		return nil, errors.New("--db takes a URL, such as postgresql://user:password@host/database, and not KEY=VALUE;KEY=VALUE")
 	case address == "" || strings.Contains(address, "host=") || strings.Contains(address, "dbname=") || strings.Contains(address, "password="):
 		return connectPostgres(address)
@@ -94,6 +95,13 @@ func atInPath(rest string) bool {
 	rest, _, _ = strings.Cut(rest[2:], "?")
 	_, path, _ := strings.Cut(rest, "/")
 	return strings.Contains(path, "@")
+}
+
+// escapeAt mends a user or password with an @, whose rest would be read, and then
+// printed, as the host.
+func escapeAt(rest string) string {
+	authority, _, _ := strings.Cut(rest, "?")
+	return strings.Replace(rest, "@", "%40", max(strings.Count(authority, "@")-1, 0))
 }
 
 // clientOption reports whether a URL's parameter is another client's own, which

@@ -198,7 +198,7 @@ func (d *database) tables(ctx context.Context) string {
 
 // prepareQuery takes a query with :ids, with :id, or with neither.
 func (d *database) prepareQuery(ctx context.Context) (*lookup, error) {
-	text := regexp.MustCompile(`(?i)=\s*ANY\s*\(\s*:ids\s*\)`).ReplaceAllLiteralString(strings.TrimRight(d.spec.Query, "; \t\r\n"), " IN (:ids)")
+	text := regexp.MustCompile(`(?i)=\s*ANY\s*\(\s*:ids\s*(::\s*\w+\s*\[\]\s*)?\)`).ReplaceAllLiteralString(strings.TrimRight(d.spec.Query, "; \t\r\n"), " IN (:ids)")
 	probe := d.dialect.bind("SELECT * FROM ("+text+"\n) AS q WHERE 1 = 0", map[string][]string{"ids": {""}, "id": {""}})
 	clear(probe.values) // NULL suits every type
 	a, err := d.query(ctx, d.reader, probe)

@@ -74,7 +74,9 @@ func Open(spec job.Table, runner *child.Runner) (*Table, error) {
 		err = errors.New("--db needs --table or --query")
 	default:
 		t.db, err = openDatabase(t.Table)
-		t.source = t.db
+		if t.source = t.db; err == nil && t.db.dialect == sqlite {
+			t.DB = t.db.where // in full, since another node works in another folder
+		}
 	}
 	if err != nil {
 		return nil, MisconfiguredError{err}

@@ -111,19 +111,26 @@ func (d *database) explainOnStopped(ctx context.Context) error {
 
 func (d *database) execute(ctx context.Context, text string, named map[string][]string) error {
 	s := d.dialect.bind(text, named)
-	result, err := d.writer.ExecContext(ctx, s.text, s.values...)
+	conn, err := d.writer.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_, err = conn.ExecContext(ctx, s.text, s.values...)
 	number, isInteger := integer(named["id"][0])
 	if err != nil || d.dialect != sqlite || !isInteger {
 		return err
 	}
 	// A SQLite column with no type holds 7 and '7' as different things.
-	if changed, _ := result.RowsAffected(); changed == 0 {
+	// The connection is new, so its total is that of all statements in the text.
+	var changed int
+	if err = conn.QueryRowContext(ctx, "SELECT total_changes()").Scan(&changed); err == nil && changed == 0 {
 		for i, name := range s.used {
 			if name == "id" {
 				s.values[i] = number
 			}
 		}
-		_, err = d.writer.ExecContext(ctx, s.text, s.values...)
+		_, err = conn.ExecContext(ctx, s.text, s.values...)
 	}
 	return err
 }

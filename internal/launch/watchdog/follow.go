@@ -2,11 +2,13 @@ package watchdog
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
+	"unicode"
 )
 
 const (
@@ -18,8 +20,6 @@ const (
 	eventPause = 10 * time.Millisecond
 	// maxRead is how much of one file is searched before the others have a turn.
 	maxRead = 64 << 20
-	// maxInFolder is how many entries of a followed folder are looked at.
-	maxInFolder = 1000
 	// markSize is how many bytes show that a file has been rewritten.
 	markSize = 64
 	// distinctSize is how long a file must be for a copy of it to be told, under
@@ -49,6 +49,8 @@ type followed struct {
 	seen bool
 	// born is the path of a file that was made during the attempt.
 	born string
+	// output means that quench's own output goes there.
+	output bool
 }
 
 // inherited is what a file held before the attempt.
@@ -63,10 +65,10 @@ type follower struct {
 	w     *Watchdog
 	globs []string
 	began time.Time
-	// newest is the latest time of an entry of a followed folder.
-	newest time.Time
-	files  map[inode]*followed
-	byPath map[string]*followed
+	// contents is the fingerprint of the folders that the globs match.
+	contents uint64
+	files    map[inode]*followed
+	byPath   map[string]*followed
 	// before is nil until the first poll has noted what the files held.
 	before   map[string]inherited
 	events   *notifier
@@ -115,12 +117,16 @@ func (f *follower) catchUp() {
 		select {
 		case <-done:
 		case <-limit:
-			f.w.alarms.Unreadable(f.globs[0])
+			f.unreadable()
 		}
 	case <-limit:
-		f.w.alarms.Unreadable(f.globs[0])
+		f.unreadable()
 	case <-f.w.done:
 	}
+}
+
+func (f *follower) unreadable() {
+	f.w.alarms.Warn(fmt.Errorf("--follow %s: its mount is not answering", f.globs[0]))
 }
 
 func (f *follower) changed(paths []string) {
@@ -136,7 +142,7 @@ func (f *follower) changed(paths []string) {
 // poll visits every file. With fresh, it does not trust NFS's cache of sizes.
 func (f *follower) poll(fresh bool) {
 	if f.w.Reachable(f.globs[0]) != nil {
-		f.w.alarms.Unreadable(f.globs[0])
+		f.unreadable()
 		return
 	}
 	for _, file := range f.files {
@@ -144,20 +150,20 @@ func (f *follower) poll(fresh bool) {
 	}
 	clear(f.byPath)
 	dirs := map[string]bool{}
+	var contents uint64
 	for _, glob := range f.globs {
 		paths, _ := filepath.Glob(glob)
 		for _, path := range paths {
-			if dirs[filepath.Dir(path)] = true; !f.visit(path, fresh) {
-				continue
-			}
-			// A folder's own time does not show that a file in it grows.
-			entries, _ := os.ReadDir(path)
-			for _, entry := range entries[:min(len(entries), maxInFolder)] {
-				f.note(filepath.Join(path, entry.Name()))
+			if dirs[filepath.Dir(path)] = true; f.visit(path, fresh) && f.w.Progress == nil {
+				contents += f.w.fingerprint(path)
 			}
 		}
 		dirs[filepath.Dir(glob)] = true
 	}
+	if contents != f.contents && f.before != nil {
+		f.w.activity()
+	}
+	f.contents = contents
 	for dir := range dirs {
 		f.events.add(dir)
 	}
@@ -177,15 +183,6 @@ func (f *follower) poll(fresh bool) {
 	}
 }
 
-// note counts a change to an entry of a followed folder, without reading it.
-func (f *follower) note(path string) {
-	if info, err := os.Stat(path); err == nil && info.ModTime().After(f.newest) && !f.w.isOutput(info) {
-		if f.newest = info.ModTime(); f.before != nil {
-			f.w.activity()
-		}
-	}
-}
-
 // visit reads what is new in a file, and reports whether it is a folder.
 func (f *follower) visit(path string, fresh bool) (folder bool) {
 	if fresh {
@@ -194,7 +191,7 @@ func (f *follower) visit(path string, fresh bool) (folder bool) {
 		}
 	}
 	info, err := os.Stat(path)
-	if err != nil || !info.Mode().IsRegular() && !info.IsDir() || f.w.isOutput(info) {
+	if err != nil || !info.Mode().IsRegular() && !info.IsDir() {
 		return false
 	}
 	file := f.files[inodeOf(info)]
@@ -215,7 +212,7 @@ func (f *follower) visit(path string, fresh bool) (folder bool) {
 }
 
 // gainedOnlyAWarning recognises quench's own warning of a stall, which `| tee`
-// may bring into a followed file.
+// or a redirection may bring into a followed file.
 func (file *followed) gainedOnlyAWarning(size int64) bool {
 	const longest = 200
 	if gained := size - file.offset; gained <= 0 || gained > longest {
@@ -240,6 +237,10 @@ func (f *follower) adopt(path string) *followed {
 		return nil
 	}
 	file := &followed{file: handle, lines: f.w.newLines(path)}
+	// The job may write there directly too. But quench reports a match there, and must not match that.
+	if file.output = f.w.isOutput(info); file.output {
+		file.lines.failed = func(string) {}
+	}
 	f.files[inodeOf(info)] = file
 	if born := birth(handle); f.before == nil || info.ModTime().Before(f.began) || !born.IsZero() && born.Before(f.began) {
 		file.offset, file.modified = info.Size(), info.ModTime()
@@ -254,11 +255,25 @@ func (f *follower) adopt(path string) *followed {
 // file, such as log.1. That may have been first seen while it was still empty.
 func (f *follower) skipCopied(file *followed, size int64) {
 	for original, old := range f.before {
-		likely := file.born != original && strings.HasPrefix(file.born, original) || old.size >= distinctSize && file.offset == 0
+		likely := file.born != original && strings.HasPrefix(file.born, original) || old.size >= distinctSize && file.offset == 0 && !siblings(file.born, original)
 		if likely && file.offset < old.size && old.size <= size && bytes.Equal(file.markAt(old.size), old.mark) {
 			file.offset, file.mark = old.size, old.mark
 		}
 	}
+}
+
+// siblings reports whether two names differ only in numbers, as the logs of two
+// workers do. The later one may well repeat the earlier one's error word for word.
+func siblings(a, b string) bool {
+	skeleton := func(name string) string {
+		return strings.Map(func(r rune) rune {
+			if unicode.Is(unicode.ASCII_Hex_Digit, r) {
+				return -1
+			}
+			return r
+		}, name)
+	}
+	return a != b && skeleton(a) == skeleton(b) && strings.ContainsAny(filepath.Base(b), "0123456789")
 }
 
 func (file *followed) markAt(offset int64) []byte {
@@ -288,7 +303,7 @@ func (f *follower) read(file *followed) {
 			break
 		}
 		file.offset += int64(n)
-		if bytes.IndexByte(f.buf[:n], 0) < 0 { // a checkpoint has no last lines
+		if !file.output && bytes.IndexByte(f.buf[:n], 0) < 0 { // a checkpoint has no last lines
 			f.w.keep(f.buf[:n])
 		}
 		if f.w.searches() {

@@ -34,7 +34,7 @@ type patterns struct {
 func newPatterns(failOn []*regexp.Regexp, progress *regexp.Regexp) *patterns {
 	p := &patterns{failOn: failOn, progress: progress, literals: [][]byte{}}
 	if progress != nil {
-		p.speaker = regexp.MustCompile(`(?i)(rank|worker|pid|default)\W{0,2}\d+|^ *\d+: |^\[\d+(,\d+)?\]`)
+		p.speaker = regexp.MustCompile(`(?i)(rank|worker|pid|default|gpu|cuda|device|node|host|proc|process|replica)[\W_]{0,2}\d+|^ *\d+: |^\[r?\d+(,\d+)?\]`)
 	}
 	for _, re := range append(slices.Clone(failOn), progress) {
 		if re == nil {

@@ -69,6 +69,8 @@ func TestWhoseValueALineIsComparedWith(t *testing.T) {
 	for text, want := range map[string]int{
 		strings.Repeat("rank0 step 5\nrank1 step 4\n", 9):                                          2,
 		"1.01 [rank0]: step 5\n1.02 [rank1]: step 4\n1.03 [rank0]: step 5\n1.04 [rank1]: step 4\n": 2,
+		strings.Repeat("[GPU0] step 5\n[GPU1] step 4\n", 9):                                        2,
+		strings.Repeat("cuda:0 step 5\n[r1] step 4\n", 9):                                          2,
 		strings.Repeat(" 0: step 5\n 1: step 4\n", 9):                                              2,
 		strings.Repeat("\r 33%|#  | step 1\r 67%|## | step 2\r100%|###| step 3\n", 9):              27,
 		strings.Repeat("rank0 [50%] step 1\nrank1 [50%] step 1\nrank0 step 2\nrank1 step 2\n", 2):  7,

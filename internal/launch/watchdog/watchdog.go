@@ -46,8 +46,8 @@ type Alarms struct {
 	// Quiet warns of a stall that is near.
 	Quiet   func(quiet, limit time.Duration)
 	Stalled func(quiet time.Duration)
-	// Unreadable says that a glob's mount does not answer.
-	Unreadable func(glob string)
+	// Warn says that some files are not being watched.
+	Warn func(error)
 	// Suspended reports whether the job has been stopped by a signal.
 	Suspended func() bool
 }

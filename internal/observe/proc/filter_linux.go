@@ -94,6 +94,10 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 	if p.Tag = r.tag(pid); settledAsKeeper(want, p.Tag) {
 		return p
 	}
+	if s.hidden {
+		p.Hidden, p.Opaque, p.UID = true, want.Holds || want.Holders, unix.Getuid()
+		return p
+	}
 	if !blocked {
 		p.Args = splitArgs(r.memory(pid, "cmdline"))
 	}

@@ -22,6 +22,8 @@ type stat struct {
 	threads            int
 	start, kernelTicks uint64
 	ignored            uint64
+	// hidden means that this comes from hiddenStat.
+	hidden bool
 }
 
 // alive reports whether any thread still runs. The leader of a process whose

@@ -97,7 +97,7 @@ func (r *reader) numbered(path string) (all []int, err error) {
 func (r *reader) stat(pid int) (stat, bool) {
 	line, err := r.whole(at(pid, "stat"))
 	if err != nil {
-		return stat{}, false
+		return r.table.hiddenStat(pid)
 	}
 	return parseStat(line)
 }
@@ -140,7 +140,7 @@ func (r *reader) memory(pid int, name string) []byte {
 		}
 		s, ok := r.stat(pid)
 		switch {
-		case !ok || !s.alive() || s.flags&flagKernel != 0:
+		case !ok || !s.alive() || s.hidden || s.flags&flagKernel != 0:
 			return nil
 		case s.state == 'Z':
 			data, _ = r.whole(r.liveThread(pid) + name)
@@ -185,7 +185,12 @@ func (r *reader) children(p *job.Process) (all []int) {
 // leader returns the process of a thread. Threads take their ids from the same
 // counter as processes, and answer in /proc if asked.
 func (r *reader) leader(tid int) int {
-	status, _ := r.whole(at(tid, "status"))
+	status, err := r.whole(at(tid, "status"))
+	if err != nil {
+		if _, ok := r.table.hiddenStat(tid); ok {
+			return tid
+		}
+	}
 	return int(digits(field(status, "Tgid:")))
 }
 

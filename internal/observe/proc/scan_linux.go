@@ -127,13 +127,13 @@ func (s *scan) visit(pids []int, taken bool) {
 func (s *scan) descend(pids []int) {
 	rest := slices.DeleteFunc(slices.Clone(pids), func(pid int) bool { return s.found[pid] != nil })
 	var children map[int][]int
-	for len(s.fresh) > 0 && len(rest) > 0 {
+	for len(s.fresh) > 0 && (len(rest) > 0 || s.table.hides) {
 		parents, threads := s.fresh, 0
 		s.fresh = nil
 		for _, p := range parents {
 			threads += p.Threads
 		}
-		if children == nil && (!s.table.hasChildren || threads > len(rest)) {
+		if children == nil && (!s.table.hasChildren || threads > len(rest) && !s.table.hides) {
 			children = s.table.byParent(rest)
 		}
 		r := s.table.reader()
@@ -142,11 +142,15 @@ func (s *scan) descend(pids []int) {
 			if children != nil {
 				next = append(next, children[p.PID]...)
 			} else {
-				next = append(next, r.children(p)...)
+				p.HiddenChildren = r.children(p)
+				next = append(next, p.HiddenChildren...)
 			}
 		}
 		r.release()
 		s.visit(next, true)
+		for _, p := range parents {
+			p.HiddenChildren = slices.DeleteFunc(p.HiddenChildren, func(pid int) bool { return !s.table.hides || s.found[pid] != nil })
+		}
 	}
 	s.fresh = nil
 }

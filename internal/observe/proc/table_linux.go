@@ -26,6 +26,8 @@ type Table struct {
 	hasChildren bool
 	// hasClocks is whether other processes' CPU time can be read.
 	hasClocks bool
+	// hides is whether hidepid applies to this user.
+	hides bool
 	// blocked holds the PIDs with an abandoned read still outstanding.
 	blocked sync.Map
 	readers sync.Pool
@@ -47,6 +49,7 @@ func Open(root string, devices Devices) (*Table, error) {
 	}
 	_, t.hasClocks = cpuTime(1)
 	t.hasClocks = t.hasClocks && os.Getpid() != 1
+	t.hides = t.Hidden(1)
 	t.hasChildren = unix.Faccessat(fd, "thread-self/children", unix.F_OK, 0) == nil
 	return t, nil
 }
@@ -70,7 +73,8 @@ func (t *Table) Now() uint64 {
 
 // Started is the time of day at which a process started.
 func (t *Table) Started(id job.ID) time.Time {
-	return time.Now().Add(-time.Duration(int64(t.Now())-int64(id.Start)) * tick)
+	now := t.Now()
+	return time.Now().Add(-time.Duration(now-min(id.Start, now)) * tick) // a hidden process has no start time
 }
 
 // Identify returns the identity of the live process with this PID. It reads
@@ -80,11 +84,6 @@ func (t *Table) Identify(pid int) (job.ID, bool) {
 	defer r.release()
 	s, ok := r.stat(pid)
 	return job.ID{PID: pid, Start: s.start}, ok && s.alive()
-}
-
-// Hidden reports whether pid exists but /proc does not show it, as under hidepid.
-func (t *Table) Hidden(pid int) bool {
-	return unix.Faccessat(t.root, at(pid, "stat"), unix.R_OK, 0) != nil && exists(pid)
 }
 
 // Leader returns the process that a thread's id belongs to, or 0.

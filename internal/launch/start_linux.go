@@ -1,0 +1,114 @@
+package launch
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/quench-run/quench/internal/cgroup"
+	"github.com/quench-run/quench/internal/child"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// start starts the job's main process, inside every layer.
+func (s *supervisor) start(streams [2]*os.File) error {
+	id := s.current().ID
+	dir, _ := cgroup.Make(id) // most users have none to write to
+	s.mu.Lock()
+	if s.run.Cgroup, s.run.TrackGID = dir, s.spec.TrackGID; s.spec.As != nil {
+		s.run.AccountUID = &s.spec.As.UID
+	}
+	s.changed(s.run)
+	s.mu.Unlock()
+	if s.spec.Teardown != nil {
+		// Only a record on disk can tell a later cancel about the teardown.
+		s.saver.putWithTicket(s.current())
+		s.saver.wait(recordWait)
+	}
+	spec, err := s.jobSpec(id, dir)
+	if err != nil {
+		return err
+	}
+	spec.Files = []*os.File{os.Stdin, streams[0], streams[1]}
+	main, err := s.Runner.Start(spec)
+	if errors.Is(err, syscall.ENOEXEC) { // a script with no #! line, as execvp runs it
+		spec.Path, spec.Args = "/bin/sh", slices.Concat([]string{"sh", spec.Path}, spec.Args[1:])
+		main, err = s.Runner.Start(spec)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot run %w", err)
+	}
+	s.main.Store(main)
+	mainID, _ := s.Identify(main.PID)
+	s.update(func(run *job.Run) {
+		run.Main = mainID
+		if main.InCgroup && !slices.Contains(run.Layers, job.LayerCgroup) {
+			run.Layers = slices.Concat([]job.Layer{job.LayerCgroup}, run.Layers)
+		}
+	})
+	return nil
+}
+
+func (s *supervisor) jobSpec(id job.RunID, cgroupDir string) (child.Spec, error) {
+	path, err := locate(s.spec.Command[0])
+	if err != nil {
+		return child.Spec{}, err
+	}
+	env := child.SetEnv(os.Environ(), job.HookVar, job.MarkerVar+"="+string(id), job.MPIMarkerVar+"="+string(id),
+		job.AttemptVar+"="+strconv.Itoa(s.current().Attempt))
+	// Python holds its output back when that is not a terminal.
+	if _, set := os.LookupEnv("PYTHONUNBUFFERED"); !set && s.spec.Watch.Wanted() {
+		env = append(env, "PYTHONUNBUFFERED=1")
+	}
+	// Python's setproctitle would otherwise overwrite the marker.
+	if _, set := os.LookupEnv("SPT_NOENV"); !set {
+		env = append(env, "SPT_NOENV=1")
+	}
+	if s.spec.As != nil {
+		env = child.SetEnv(env, child.AccountEnv(s.spec.As)...)
+	}
+	return child.Spec{
+		Path: path, Args: s.spec.Command, Env: env,
+		Group: !s.terminal.present(), Credential: s.credential(), Tag: id.Tag(), Cgroup: cgroupDir,
+	}, nil
+}
+
+func (s *supervisor) credential() *syscall.Credential {
+	account := s.spec.As
+	if s.spec.TrackGID == nil {
+		return child.CredentialOf(account)
+	}
+	if account == nil {
+		groups, _ := os.Getgroups() // it cannot fail on Linux
+		account = &job.Account{UID: os.Getuid(), GID: os.Getgid(), Groups: groups}
+	}
+	credential := child.CredentialOf(account)
+	credential.Groups = append(credential.Groups, uint32(*s.spec.TrackGID))
+	return credential
+}
+
+// locate finds a command as a shell does.
+func locate(name string) (string, error) {
+	if strings.Contains(name, "/") {
+		return name, nil
+	}
+	if path, err := exec.LookPath(name); err == nil || errors.Is(err, exec.ErrDot) {
+		return path, nil
+	}
+	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
+		if info, err := os.Stat(filepath.Join(dir, name)); err == nil && !info.IsDir() {
+			return "", fmt.Errorf("cannot run %s: %w", filepath.Join(dir, name), os.ErrPermission)
+		}
+	}
+	hint := ""
+	if _, err := os.Stat(name); err == nil {
+		hint = "; for the file here, write ./" + name + ", or put its interpreter first"
+	}
+	return "", fmt.Errorf("cannot run %s: %w%s", name, exec.ErrNotFound, hint)
+}

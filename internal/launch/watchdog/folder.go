@@ -1,0 +1,30 @@
+package watchdog
+
+import (
+	"fmt"
+	"io/fs"
+	"path/filepath"
+)
+
+// maxInFolder is how many entries beneath a followed folder are looked at.
+const maxInFolder = 50_000
+
+// fingerprint changes when anything beneath a folder does. The folder's own time
+// does not show that a file in it grows.
+func (w *Watchdog) fingerprint(folder string) (sum uint64) {
+	entries := 0
+	// The slash has a link to a folder followed. What cannot be read shows no progress.
+	_ = filepath.WalkDir(folder+"/", func(_ string, entry fs.DirEntry, err error) error {
+		if entries++; entries > maxInFolder {
+			w.alarms.Warn(fmt.Errorf("--follow %s: only its first %d entries are watched; name the files that change", folder, maxInFolder))
+			return fs.SkipAll
+		}
+		if err == nil {
+			if info, err := entry.Info(); err == nil && !w.isOutput(info) {
+				sum += uint64(info.ModTime().UnixNano()) + uint64(info.Size())
+			}
+		}
+		return nil
+	})
+	return sum
+}
