@@ -153,5 +153,7 @@ func TestTheTeardownOutlivesTheReaderOfItsOutput(t *testing.T) {
 		b.untilHas("bundle", "done")
 		b.quench("cancel", "t").exits(0)
 		equal(b, "the log", b.read(b.show("t").Log), "bundling\n")
+
+		b.sh(`quench run --teardown 'echo still read' sh -c 'kill $PPID; sleep 1000' 2>&1 | cat`).says("still read\n")
 	})
 }

@@ -59,8 +59,10 @@ func onlyLooks(p *job.Process, text string) bool {
 	runs := func(command string) bool {
 		return !strings.Contains(command, "quench kill ") && !looker(program(command))
 	}
-	// A change of folder is for the sake of the other commands.
-	works := slices.ContainsFunc(commands, func(command string) bool { return runs(command) && program(command) != "cd" })
+	// A change of folder is for the sake of the other commands, if any does work.
+	works := slices.ContainsFunc(commands, func(command string) bool {
+		return runs(command) && !slices.Contains([]string{"cd", "true", ":", "echo", "clear", "exit"}, program(command))
+	})
 	mentions := slices.DeleteFunc(commands, func(command string) bool { return !strings.Contains(command, text) })
 	return len(mentions) > 0 && (!works || !slices.ContainsFunc(mentions, runs))
 }

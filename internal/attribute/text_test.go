@@ -25,7 +25,7 @@ func TestWhoRunsTheStringAndWhoOnlyMentionsIt(t *testing.T) {
 		"ssh -o BatchMode=yes n1 quench kill train.py; echo":         Doubtful,
 		"ssh -F cfg -tp 22 -oBatchMode=yes n1 vim train.py":          Doubtful,
 		"ssh -F cfg -t n1 python train.py":                           Claimed,
-		"bash -c cd train.py.d && tail -F x.log | grep loss":         Doubtful,
+		"bash -c cd train.py.d && tail -F x.log | grep loss; true":   Doubtful,
 		"bash -c cd train.py.d && python x.py":                       Claimed,
 		"bash -c quench kill old.py; python train.py":                Claimed,
 		"bash -c for h in a b; do ssh $h quench kill train.py; done": Doubtful,

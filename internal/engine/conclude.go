@@ -141,17 +141,7 @@ func (c *conclusion) limitOrphanedTeardown() {
 
 func (c *conclusion) runTeardown() {
 	c.setTeardown(job.TeardownRunning, nil)
-	// Ctrl-C on `quench run … | tee log` ends tee too, at about this moment.
-	var patience time.Duration
-	if c.Run.Ending.Reason == job.ReasonSignalled {
-		patience = 50 * time.Millisecond
-	}
-	if unread(c.Output, patience) {
-		if log, err := c.store.OpenLog(c.Run.ID); err == nil {
-			defer log.Close()
-			c.Output, c.Run.Log = log, log.Name()
-		}
-	}
+	defer c.shelterOutput()()
 	run := c.Run
 	if c.Announce != nil {
 		run.Closed = false
@@ -163,6 +153,30 @@ func (c *conclusion) runTeardown() {
 		of: run.ID, as: c.store.Account(), output: c.Output, env: []string{attemptVar(run)},
 	})
 	c.Run.Teardown = &done
+}
+
+// shelterOutput gives the teardown the run's log if its output has no reader, or
+// may be about to lose it: Ctrl-C on `quench run … | tee log` ends tee too.
+func (c *conclusion) shelterOutput() (done func()) {
+	output, ending := c.Output, c.Run.Ending
+	signalled := ending.Reason == job.ReasonSignalled || ending.Reason == job.ReasonExited && ending.ExitCode > 128
+	doomed := c.keeper && signalled && isPipe(output)
+	if !doomed && !unread(output) {
+		return func() {}
+	}
+	log, err := c.store.OpenLog(c.Run.ID)
+	if err != nil {
+		return func() {}
+	}
+	c.Output, c.Run.Log = log, log.Name()
+	stopRelay := func() {}
+	if doomed {
+		stopRelay = relay(log, output)
+	}
+	return func() {
+		stopRelay()
+		_ = log.Close()
+	}
 }
 
 func (c *conclusion) reportTeardown() {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"os"
 	"strconv"
 	"time"
@@ -33,7 +34,7 @@ func (e *Engine) runHook(ctx context.Context, h hook) job.Teardown {
 	if h.dir == "" {
 		h.dir = "."
 	}
-	if unread(h.output, 0) {
+	if unread(h.output) {
 		h.output = nil
 	}
 	if h.Exact != nil {
@@ -63,19 +64,50 @@ func (e *Engine) runHook(ctx context.Context, h hook) job.Teardown {
 	return t
 }
 
-// unread reports whether output is, or within patience becomes, a pipe with no
-// reader or a terminal that has hung up. A hook would die of its first word there.
-func unread(output *os.File, patience time.Duration) bool {
+// unread reports whether output is a pipe with no reader, or a terminal that has
+// hung up. A hook would die of its first word there.
+func unread(output *os.File) bool {
 	if output == nil {
 		return false
 	}
-	if info, err := output.Stat(); err != nil || info.Mode()&os.ModeNamedPipe == 0 {
-		patience = 0
-	}
 	fds := []unix.PollFd{{Fd: int32(output.Fd())}}
-	for deadline := time.Now().Add(patience); ; {
-		if _, err := unix.Poll(fds, int(max(time.Until(deadline), 0).Milliseconds())); !errors.Is(err, unix.EINTR) {
-			return fds[0].Revents&(unix.POLLERR|unix.POLLHUP) != 0
+	_, _ = unix.Poll(fds, 0) // a failure reports nothing
+	return fds[0].Revents&(unix.POLLERR|unix.POLLHUP) != 0
+}
+
+func isPipe(file *os.File) bool {
+	info, err := file.Stat()
+	return err == nil && info.Mode()&os.ModeNamedPipe != 0
+}
+
+// relay copies what is appended to a log to an output, for as long as that takes it.
+func relay(log, to *os.File) (stop func()) {
+	const pause, lastWait = 100 * time.Millisecond, time.Second
+	from, err := os.Open(log.Name())
+	if err != nil {
+		return func() {}
+	}
+	_, _ = from.Seek(0, io.SeekEnd) // at worst, earlier lines are repeated
+	stopped, finished := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(finished)
+		defer from.Close()
+		for last := false; !last; {
+			select {
+			case <-stopped:
+				last = true
+			case <-time.After(pause):
+			}
+			if _, err := io.Copy(to, from); err != nil {
+				return
+			}
+		}
+	}()
+	return func() {
+		close(stopped)
+		select {
+		case <-finished:
+		case <-time.After(lastWait):
 		}
 	}
 }

@@ -137,7 +137,15 @@ func (s *supervisor) attempt(ctx context.Context, ended <-chan struct{}) bool {
 		if dog != nil { // an error line counts, however soon after it the job exits
 			dog.CatchUp()
 		}
-		s.end(cause{reason: job.ReasonExited, exitCode: s.main.Load().ExitCode()})
+		code := s.main.Load().ExitCode()
+		// A signal that has ended the job may have been sent to quench too, and be on its way.
+		if code == job.Int.ExitCode() || code == job.Term.ExitCode() || code == job.Signal(unix.SIGHUP).ExitCode() {
+			select {
+			case <-ended:
+			case <-time.After(2 * simultaneous):
+			}
+		}
+		s.end(cause{reason: job.ReasonExited, exitCode: code})
 	case <-ended:
 	}
 	return true

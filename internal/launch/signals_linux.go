@@ -102,6 +102,8 @@ func (s *supervisor) handleSignals(signals <-chan os.Signal) {
 }
 
 func (s *supervisor) forward(sig syscall.Signal) {
+	s.starting.Lock()
+	defer s.starting.Unlock()
 	switch main := s.main.Load(); {
 	case main == nil:
 	case sig == syscall.SIGTSTP || sig == syscall.SIGCONT: // a scheduler suspends the job
@@ -116,7 +118,7 @@ func (s *supervisor) forward(sig syscall.Signal) {
 func (s *supervisor) dieOfInterrupt() {
 	s.Console.Flush()
 	signal.Reset(syscall.SIGINT)
-	if syscall.Kill(os.Getpid(), syscall.SIGINT) == nil {
+	if !signal.Ignored(syscall.SIGINT) && syscall.Kill(os.Getpid(), syscall.SIGINT) == nil {
 		time.Sleep(time.Second) // it may be delivered to another thread
 	}
 }

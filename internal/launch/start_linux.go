@@ -36,6 +36,8 @@ func (s *supervisor) start(streams [2]*os.File) error {
 		return err
 	}
 	spec.Files = []*os.File{os.Stdin, streams[0], streams[1]}
+	s.starting.Lock()
+	defer s.starting.Unlock()
 	main, err := s.Runner.Start(spec)
 	if errors.Is(err, syscall.ENOEXEC) { // a script with no #! line, as execvp runs it
 		spec.Path, spec.Args = "/bin/sh", slices.Concat([]string{"sh", spec.Path}, spec.Args[1:])

@@ -31,7 +31,9 @@ type supervisor struct {
 	// reservations would be closed by the garbage collector if they were dropped.
 	reservations []func()
 	main         atomic.Pointer[child.Process]
-	dog          atomic.Pointer[watchdog.Watchdog]
+	// starting keeps a signal from being lost between the job's start and main's being set.
+	starting sync.Mutex
+	dog      atomic.Pointer[watchdog.Watchdog]
 	// interrupted means that Ctrl-C has been left to the job, which is then not restarted.
 	interrupted atomic.Bool
 	// passed is closed when all watched output has been passed on.
@@ -167,7 +169,7 @@ func (s *supervisor) supervise() int {
 		}
 	}
 	code := exitCode(run)
-	if main := s.main.Load(); code == job.Int.ExitCode() && s.interrupted.Load() && main != nil && main.DiedOf(syscall.SIGINT) && s.IsShell(os.Getppid()) {
+	if main := s.main.Load(); code == job.Int.ExitCode() && main != nil && main.DiedOf(syscall.SIGINT) && s.IsShell(os.Getppid()) {
 		s.dieOfInterrupt()
 	}
 	return code
