@@ -85,6 +85,8 @@ func TestRayLeavesGrandchildrenAndSweepTakesOnlyThose(t *testing.T) {
 		equal(b, "a submitted job", b.verdicts()["ray:sim"], job.Wanted)
 		b.quench("cancel", "--grace", "2s", "ray:sim").exits(0)
 		submitted.wantGone()
+		// It runs under a job that Ray does not list, and leaves a `sleep 1`.
+		b.until("Ray's supervisor of the submission to go", func() bool { return b.run("pgrep", "-f", "ray::JobSupervisor|sleep 1($|;)").code == 1 })
 
 		// Nothing says whose a prestarted worker's daemon is, once it has redirected its output.
 		raylet := b.pid(b.write("raylet", b.run("pgrep", "-x", "raylet").out))

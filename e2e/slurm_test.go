@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/report"
@@ -134,6 +135,7 @@ func TestSlurmRequeuesArraysAndHeterogeneousJobs(t *testing.T) {
 		b.run("scontrol", "requeuehold", id).exits(0)
 		b.untilSlurmSays(id, "PENDING")
 		equal(b, "held", b.verdicts()["slurm:"+id+"/earlier"], job.Ended)
+		time.Sleep(time.Second) // slurmd refuses a launch from the second in which it revoked the last
 		b.run("scontrol", "release", id).exits(0)
 		b.until("the second attempt", func() bool {
 			b.run("scontrol", "update", "job="+id, "StartTime=now")
