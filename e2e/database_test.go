@@ -9,7 +9,9 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"os/user"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -28,9 +30,11 @@ type database struct {
 }
 
 func onDatabase(t *testing.T, kind string, body func(*database)) {
-	switch {
+	switch _, nameless := user.LookupId(strconv.Itoa(os.Geteuid())); {
 	case kind == "postgres" && sandbox.PostgresBin() == "":
 		skips.Because(t, "PostgreSQL is not installed")
+	case kind == "postgres" && nameless != nil:
+		skips.Because(t, "PostgreSQL does not run as a user with no name")
 	case kind == "mariadb":
 		need(t, "mariadbd", "mariadb-install-db")
 	}
