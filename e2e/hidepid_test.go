@@ -40,6 +40,14 @@ func TestHidepid(t *testing.T) {
 				agent.run(asNobody("quench", "cancel", "--include-shared", "agent")...).exits(0)
 				agent.wantGone()
 
+				// Its tag ties a hidden process to its run, but to no parent or child.
+				part := enter("part")
+				part.start(asNobody("quench", "run", "--name", "part", "sh", "-c", "sh -c 'echo $$ > parent; actor escape non-dumpable & wait'; sleep 1000")...)
+				for _, pid := range []int{part.pid("ready"), part.pid("parent")} {
+					part.run(asNobody("quench", "cancel", "--json", "--pid", strconv.Itoa(pid))...).exits(1).says("hid").receipt(job.Unverified)
+				}
+				part.run(asNobody("quench", "cancel", "part")...).exits(0)
+
 				foreign := enter("foreign")
 				parent := foreign.start(asNobody("actor", "launch", "non-dumpable")...)
 				child := foreign.pid("ready")

@@ -93,3 +93,15 @@ func TestThePBSEpilogue(t *testing.T) {
 		equal(b, "offline", b.read("offline"), "-o box\n")
 	}, twoGPUs()...)
 }
+
+func TestASchedulersFailureCountsForAJobThatKeepsReplacingItself(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.program("qstat", "sleep 0.2; echo cannot connect >&2; exit 1")
+		b.with("PBS_JOBID=1.srv", "PBS_JOBCOOKIE=1").start("sh", "-c", "actor launch fork-and-exit & echo $! > launcher")
+		b.pid("ready")
+		launcher := b.pid("launcher")
+		b.must(syscall.Kill(launcher, syscall.SIGKILL))
+		b.until("the launcher to go", func() bool { return !alive(launcher) })
+		b.sweepNow().exits(1).says("cannot connect")
+	})
+}

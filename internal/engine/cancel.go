@@ -212,7 +212,7 @@ func parsePIDJob(id string) (int, bool) {
 // rootOf returns the process that --pid names, or nil if that cannot be seen.
 func (e *Engine) rootOf(pid int, receipt *job.Receipt) (*job.Process, error) {
 	switch p := e.table.Read(pid); {
-	case p == nil && e.table.Hidden(pid):
+	case p == nil && e.table.Hidden(pid) || p != nil && p.Hidden: // its descendants cannot be told
 		receipt.Lower(job.Unverified, fmt.Sprintf("pid %d exists, but /proc hides it from this user", pid))
 	case p == nil:
 		if _, thread := e.table.Identify(pid); thread {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/quench-run/quench/internal/bounded"
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/job"
 )
@@ -82,12 +83,17 @@ func isPipe(file *os.File) bool {
 
 // relay copies what is appended to a log to an output, for as long as that takes it.
 func relay(log, to *os.File) (stop func()) {
-	const pause, lastWait = 100 * time.Millisecond, time.Second
-	from, err := os.Open(log.Name())
+	const pause, limit = 100 * time.Millisecond, time.Second
+	from, err := bounded.Call(new(bounded.Gate), limit, func() (*os.File, error) {
+		file, err := os.Open(log.Name())
+		if err == nil {
+			_, _ = file.Seek(0, io.SeekEnd) // at worst, earlier lines are repeated
+		}
+		return file, err
+	})
 	if err != nil {
 		return func() {}
 	}
-	_, _ = from.Seek(0, io.SeekEnd) // at worst, earlier lines are repeated
 	stopped, finished := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(finished)
@@ -107,7 +113,7 @@ func relay(log, to *os.File) (stop func()) {
 		close(stopped)
 		select {
 		case <-finished:
-		case <-time.After(lastWait):
+		case <-time.After(limit):
 		}
 	}
 }

@@ -212,16 +212,10 @@ func (e *Engine) judgeLane(l *lane, snapshot *job.Snapshot, runs []*found, how a
 	}
 	var judged []*found
 	for i, answer := range l.ask(how.ctx, subjectsOf(jobs), how.patient) {
-		// A scheduler cannot place what has exited since the snapshot, and need not.
-		if answer.Failed && l.scheduler != nil && !slices.ContainsFunc(jobs[i].subject.Processes, e.lives) && !slices.ContainsFunc(jobs[i].Members, func(m job.Member) bool { return e.lives(m.Process) }) {
-			continue
-		}
 		judged = append(judged, jobs[i].answered(answer, snapshot, how.attribution)...)
 	}
 	return judged
 }
-
-func (e *Engine) lives(p *job.Process) bool { return e.table.Alive(p.ID) }
 
 func subjectsOf(jobs []*found) []job.Subject {
 	subjects := make([]job.Subject, len(jobs))

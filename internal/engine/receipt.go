@@ -53,7 +53,7 @@ func (s *stopping) account(r *job.Receipt, h *hunt, t *stop.Tracked) {
 		r.Lower(job.Gone, fmt.Sprintf("a part of the run %s was taken, which may restart it; to end the run: quench cancel %[1]s", id.Name()))
 	}
 	for _, pid := range t.HiddenChildren {
-		if !s.dryRun && s.table.Hidden(pid) {
+		if id, _ := s.table.Identify(pid); !s.dryRun && s.table.Hidden(pid) && h.spared[id].Process == nil {
 			r.Lower(job.Unverified, fmt.Sprintf("pid %d, a child of %s, is hidden by /proc (hidepid) and was not stopped; root can see it: quench cancel --pid %[1]d", pid, describe(t.Process)))
 		}
 	}

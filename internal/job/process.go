@@ -51,7 +51,7 @@ type Process struct {
 	// Opaque means that its descriptors may not be read, so Holds says nothing.
 	Opaque bool
 	// Hidden means that /proc does not show it, so that little but its tag is
-	// known. HiddenChildren are the PIDs of children that have not even that.
+	// known. HiddenChildren are the PIDs of its children that /proc does not show.
 	Hidden         bool
 	HiddenChildren []int
 }

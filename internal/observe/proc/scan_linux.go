@@ -142,15 +142,14 @@ func (s *scan) descend(pids []int) {
 			if children != nil {
 				next = append(next, children[p.PID]...)
 			} else {
-				p.HiddenChildren = r.children(p)
-				next = append(next, p.HiddenChildren...)
+				own := r.children(p)
+				if next = append(next, own...); s.table.hides {
+					p.HiddenChildren = slices.DeleteFunc(own, func(pid int) bool { return !s.table.Hidden(pid) })
+				}
 			}
 		}
 		r.release()
 		s.visit(next, true)
-		for _, p := range parents {
-			p.HiddenChildren = slices.DeleteFunc(p.HiddenChildren, func(pid int) bool { return !s.table.hides || s.found[pid] != nil })
-		}
 	}
 	s.fresh = nil
 }
