@@ -65,7 +65,7 @@ func growth(work string, grow func(), args ...string) {
 
 func scanning() {
 	timed("quench", "run", "--name", "old", "true")
-	paths, _ := filepath.Glob("state/*/old@*")
+	paths := glob("state/*/old@*")
 	record, err := os.ReadFile(paths[0])
 	must(err)
 	id, _, _ := strings.Cut(filepath.Base(paths[0]), "+")

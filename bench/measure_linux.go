@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/quench-run/quench/internal/sandbox"
 )
 
 func must(err error) {
@@ -79,14 +81,8 @@ func crowd(dir string, n int, prefix ...string) *exec.Cmd {
 
 // locked reports whether any actor of a folder is alive.
 func locked(dir string) bool {
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	lock, err := os.Open(filepath.Join(dir, "lock"))
-	if err != nil {
-		return false
-	}
-	defer lock.Close()
-	return syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil
+	held, _ := sandbox.Locked(dir) // its quench may have been killed before the job began
+	return held
 }
 
 // medians runs each measurement in turn, again and again.
@@ -125,10 +121,14 @@ func race(work, peer string, mark float64, rounds int, ours, theirs func() time.
 	ratio(work, times[0], peer, times[1], mark)
 }
 
+func glob(pattern string) []string {
+	paths, _ := filepath.Glob(pattern) // the patterns are well formed
+	return paths
+}
+
 // total adds up the number after key in the files that match a glob.
-func total(glob, key string) (sum float64) {
-	paths, _ := filepath.Glob(glob)
-	for _, path := range paths {
+func total(pattern, key string) (sum float64) {
+	for _, path := range glob(pattern) {
 		text, _ := os.ReadFile(path)
 		if _, rest, ok := strings.Cut("\n"+string(text), "\n"+key); ok {
 			n, _ := strconv.ParseFloat(strings.Fields(rest + " 0")[0], 64)

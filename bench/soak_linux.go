@@ -76,11 +76,6 @@ func soak() {
 	}
 }
 
-func glob(pattern string) []string {
-	paths, _ := filepath.Glob(pattern) // the patterns are well formed
-	return paths
-}
-
 // quenches returns the quench processes whose folder ends in dir.
 func quenches(dir string) (pids []int) {
 	for _, proc := range glob("/proc/[0-9]*") {

@@ -62,11 +62,16 @@ func Each(snapshot *job.Snapshot, machine job.Machine, recognise func(*job.Proce
 	return w.found
 }
 
-func (w *walk) noteLauncher(p *job.Process, r job.Recognition, machine job.Machine) {
-	parent := w.snapshot.Parent(p)
-	if parent == nil {
-		parent = machine.Read(p.PPID)
+// ParentOf returns p's parent, which a snapshot need not hold; or nil.
+func ParentOf(p *job.Process, snapshot *job.Snapshot, machine job.Machine) *job.Process {
+	if parent := snapshot.Parent(p); parent != nil {
+		return parent
 	}
+	return machine.Read(p.PPID)
+}
+
+func (w *walk) noteLauncher(p *job.Process, r job.Recognition, machine job.Machine) {
+	parent := ParentOf(p, w.snapshot, machine)
 	for _, l := range launchers() {
 		switch {
 		case parent == nil || parent.Comm != l.comm:

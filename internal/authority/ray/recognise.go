@@ -169,10 +169,7 @@ func submissionOf(p *job.Process) (id, session string) {
 
 // orphaned reports whether p came from a worker, and has lost its line to it.
 func (r *Ray) orphaned(p *job.Process, snapshot *job.Snapshot) bool {
-	parent := snapshot.Parent(p)
-	if parent == nil {
-		parent = r.machine.Read(p.PPID)
-	}
+	parent := authority.ParentOf(p, snapshot, r.machine)
 	return parent == nil && p.PPID == 1 || parent != nil && parent.Comm != "raylet" && parent.Env.Get(rayletVar) == ""
 }
 

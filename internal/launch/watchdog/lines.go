@@ -162,11 +162,16 @@ func (l *lines) searchProgress(line []byte) {
 	if l.progress == nil {
 		return
 	}
-	at := l.progress.FindIndex(line)
+	at := l.progress.FindSubmatchIndex(line)
 	if at == nil {
 		return
 	}
-	groups := l.progress.FindSubmatch(line)
+	groups := make([][]byte, len(at)/2)
+	for i := range groups {
+		if start := at[2*i]; start >= 0 {
+			groups[i] = line[start:at[2*i+1]]
+		}
+	}
 	if len(groups) > 1 {
 		groups = groups[1:]
 	}
