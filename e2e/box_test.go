@@ -17,6 +17,7 @@ import (
 
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/report"
+	"github.com/quench-run/quench/internal/sandbox"
 )
 
 // patience is how long a test waits for an event before it fails. Nothing is
@@ -116,13 +117,14 @@ func (b *box) untilHas(name, text string) {
 
 // locked reports whether any actor of this folder is alive.
 func (b *box) locked() bool {
-	// A fork in between would inherit the lock.
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	lock, err := os.Open(b.path("lock"))
+	// The stand-in nvidia-smi probes these locks too, and its probe would pass for an actor.
+	turn, err := os.Open(os.Getenv("HOME"))
 	b.must(err)
-	defer lock.Close()
-	return syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil
+	defer turn.Close()
+	b.must(syscall.Flock(int(turn.Fd()), syscall.LOCK_EX))
+	held, err := sandbox.Locked(b.dir)
+	b.must(err)
+	return held
 }
 
 func (b *box) wantGone() {

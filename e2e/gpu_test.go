@@ -24,7 +24,7 @@ func twoGPUs() []string { return []string{"nvidia0", "nvidia1", "nvidiactl"} }
 // that folder is alive.
 func (b *box) smi(script string) {
 	b.program("nvidia-smi", `cd "$HOME"; echo "$*" >> smi.log
-lives() { ! flock -n "$1/lock" true && ! flock -w 0.05 "$1/lock" true; }
+lives() { ! flock "$HOME" flock -n "$1/lock" true && ! flock "$HOME" flock -w 0.05 "$1/lock" true; }
 used0=0 used1=0 apps=
 `+script+`
 case $1 in
