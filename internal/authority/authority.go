@@ -15,7 +15,7 @@ const ClockSkew = 5 * time.Minute
 
 // Recognised returns the recognition of a job with no scope.
 func Recognised(kind job.Kind, id string, evidence ...job.Evidence) job.Recognition {
-	return job.Recognition{Key: job.Key{Owner: job.Owner{Kind: kind, ID: id}}, Evidence: evidence}
+	return job.Recognition{Key: job.Key{Owner: job.OwnerID{Kind: kind, ID: id}}, Evidence: evidence}
 }
 
 // AllFail answers for every subject that the authority could not be asked.

@@ -180,7 +180,7 @@ func (a *app) open() (*engine.Engine, error) {
 
 func (a *app) engine() (*engine.Engine, error) {
 	return engine.Open(engine.Options{
-		Plan: a.config.Plan(), Keep: a.config.Keep.Duration, Warn: a.console.Warn,
+		Policy: a.config.Policy(), Keep: a.config.Keep.Duration, Warn: a.console.Warn,
 		DriverTimeout: cmp.Or(a.driverTimeout, a.config.DriverTimeout).Duration,
 	}, &a.runner)
 }

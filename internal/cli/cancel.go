@@ -10,7 +10,7 @@ import (
 func (a *app) cancelCommand() *cobra.Command {
 	var (
 		request engine.Request
-		plan    planFlags
+		policy  policyFlags
 		tables  *authorityFlags
 		nodes   nodeFlags
 		stop    stopFlags
@@ -30,7 +30,7 @@ Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 3 no such job.`,
 		ValidArgsFunction: a.completeJobs(false),
 		RunE: func(_ *cobra.Command, args []string) error {
-			request.Jobs, request.Override, request.Rows, nodes.jobs = args, plan.override(), tables.namesTable(), args
+			request.Jobs, request.Override, request.Rows, nodes.jobs = args, policy.override(), tables.namesTable(), args
 			if err := request.Check(); err != nil {
 				return err
 			}
@@ -55,8 +55,8 @@ Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 	flags.Var(textFlag{&request.GPU}, "gpu", "my jobs that provably use the GPU with this `index or UUID`")
 	flags.BoolVar(&request.All, "all", false, "all of my runs")
 	flags.StringVar(&request.User, "user", "", "act on the jobs of this `user`, or of \"all\" (root)")
-	plan.add(flags, job.DefaultPlan().Grace)
-	plan.addNow()
+	policy.add(flags, job.DefaultPolicy().Grace)
+	policy.addNow()
 	stop.add(flags)
 	nodes.add(flags)
 	tables = a.addAuthorities(flags).addHooks()

@@ -80,7 +80,7 @@ func checkHealth(e *engine.Engine) (report.Health, error) {
 func (a *app) recoverCommand() *cobra.Command {
 	var (
 		request engine.RecoverRequest
-		plan    planFlags
+		policy  policyFlags
 		stop    stopFlags
 		gpu     *string
 		upTo    string
@@ -102,7 +102,7 @@ It refuses a rung that would hit a job that is wanted or unknown.`,
 			case after.Duration == 0:
 				return engine.Usage(errors.New("--sysrq-after must be above 0"))
 			}
-			request.GPU, request.Act, request.SysRqAfter, request.Override = *gpu, stop.yes && !stop.dryRun, after.Duration, plan.override()
+			request.GPU, request.Act, request.SysRqAfter, request.Override = *gpu, stop.yes && !stop.dryRun, after.Duration, policy.override()
 			e, err := a.open()
 			if err != nil {
 				return err
@@ -130,8 +130,8 @@ It refuses a rung that would hit a job that is wanted or unknown.`,
 	flags.StringVar(&upTo, "up-to", string(job.RungReset), "the last `rung`: stop, reset, reload, reboot or sysrq")
 	flags.StringArrayVar(&request.Sacrifice, "sacrifice", nil, "stop this `job` too, though it may be wanted (repeatable)")
 	flags.Var(&after, "sysrq-after", "how long the orderly reboot may take before it is forced")
-	plan.add(flags, job.DefaultPlan().Grace)
-	plan.addNow()
+	policy.add(flags, job.DefaultPolicy().Grace)
+	policy.addNow()
 	stop.add(flags)
 	flags.Lookup("yes").Usage = "carry the plan out"
 	a.addAuthorities(flags)

@@ -31,15 +31,15 @@ func flagsFromEnv(flags *pflag.FlagSet) error {
 	return nil
 }
 
-// planFlags are the flags that shape the stop ladder.
-type planFlags struct {
+// policyFlags are the flags that shape the stop ladder.
+type policyFlags struct {
 	flags          *pflag.FlagSet
 	grace, timeout config.Duration
 	signal         config.Signal
 	now, shared    bool
 }
 
-func (p *planFlags) add(flags *pflag.FlagSet, grace time.Duration) {
+func (p *policyFlags) add(flags *pflag.FlagSet, grace time.Duration) {
 	defaults := config.Default()
 	p.flags, p.grace.Duration, p.timeout, p.signal = flags, grace, defaults.Timeout, defaults.Signal
 	flags.Var(&p.grace, "grace", "time from the first signal to KILL")
@@ -48,12 +48,12 @@ func (p *planFlags) add(flags *pflag.FlagSet, grace time.Duration) {
 	flags.BoolVar(&p.shared, "include-shared", false, "also stop shared daemons that the job started, such as tmux or ssh-agent")
 }
 
-func (p *planFlags) addNow() {
+func (p *policyFlags) addNow() {
 	p.flags.BoolVar(&p.now, "now", false, "send KILL at once")
 }
 
-// override returns the parts of the plan that the user gave.
-func (p *planFlags) override() job.Override {
+// override returns the parts of the policy that the user gave.
+func (p *policyFlags) override() job.Override {
 	o := job.Override{IncludeShared: p.shared}
 	if p.flags.Changed("grace") {
 		o.Grace = &p.grace.Duration

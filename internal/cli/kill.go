@@ -20,7 +20,7 @@ const killGrace = 3 * time.Second
 func (a *app) killCommand() *cobra.Command {
 	var (
 		request engine.Request
-		plan    planFlags
+		policy  policyFlags
 		nodes   nodeFlags
 		asJSON  bool
 	)
@@ -40,7 +40,7 @@ Your own shell, editors, pagers, tail and grep are spared. It never asks.`,
 			if request.Ezpz = len(args) == 0; !request.Ezpz {
 				request.Text = &args[0]
 			}
-			if request.Override = plan.override(); request.Override.Grace == nil {
+			if request.Override = policy.override(); request.Override.Grace == nil {
 				request.Override.Grace = new(killGrace)
 			}
 			if err := request.Check(); err != nil {
@@ -61,8 +61,8 @@ Your own shell, editors, pagers, tail and grep are spared. It never asks.`,
 	flags.BoolVar(&request.DryRun, "dry-run", false, "list the matches, and stop nothing")
 	flags.StringVar(&request.User, "user", "", "take the processes of this `user`, or of \"all\" (root)")
 	addJSON(flags, &asJSON)
-	plan.add(flags, killGrace)
-	plan.addNow()
+	policy.add(flags, killGrace)
+	policy.addNow()
 	nodes.add(flags)
 	return cmd
 }

@@ -18,7 +18,7 @@ type runOptions struct {
 	spec                                launch.Spec
 	watch                               watchFlags
 	nodes                               nodeFlags
-	plan                                planFlags
+	policy                              policyFlags
 	teardown, as                        string
 	teardownTimeout, timeLimit, waitGPU config.Duration
 }
@@ -51,7 +51,7 @@ failed, or a job that exited 0 left something behind; 126 cannot execute;
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
 	flags.StringVar(&o.spec.Name, "name", "", "`name` for cancel and show: letters, digits and ._- (default: generated)")
-	o.plan.add(flags, job.DefaultPlan().Grace)
+	o.policy.add(flags, job.DefaultPolicy().Grace)
 	flags.StringVar(&o.teardown, "teardown", "", "shell `command` to run once, after the job is gone, however it ended")
 	flags.Var(&o.teardownTimeout, "teardown-timeout", "time limit of the teardown")
 	flags.Var(&o.timeLimit, "time-limit", "stop the job after this long")
@@ -70,7 +70,7 @@ failed, or a job that exited 0 left something behind; 126 cannot execute;
 // complete checks the flags and fills in the spec.
 func (o *runOptions) complete(flags *pflag.FlagSet, args []string, e *engine.Engine, c config.Config) error {
 	spec := &o.spec
-	spec.Command, spec.Plan, spec.TimeLimit = args, e.Plan.With(o.plan.override()), o.timeLimit.Duration
+	spec.Command, spec.Policy, spec.TimeLimit = args, e.Policy.With(o.policy.override()), o.timeLimit.Duration
 	if flags.Changed("wait-gpu") {
 		spec.WaitGPU = &o.waitGPU.Duration
 	}

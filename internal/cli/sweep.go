@@ -17,18 +17,18 @@ import (
 	"github.com/quench-run/quench/internal/service"
 )
 
-func (a *app) addSweepFlags(flags *pflag.FlagSet, request *engine.SweepRequest, plan *planFlags) *authorityFlags {
+func (a *app) addSweepFlags(flags *pflag.FlagSet, request *engine.SweepRequest, policy *policyFlags) *authorityFlags {
 	flags.StringVar(&request.User, "user", "", "sweep the jobs of this `user`, or of \"all\" (default: mine; for root, all but in tables)")
 	flags.IntVar(&request.MaxStops, "max-stops", 0, "stop nothing if more than this `many` jobs have ended at once")
-	plan.add(flags, job.DefaultPlan().Grace)
-	plan.addNow()
+	policy.add(flags, job.DefaultPolicy().Grace)
+	policy.addNow()
 	return a.addAuthorities(flags).addHooks().addSweeping()
 }
 
 func (a *app) sweepCommand() *cobra.Command {
 	var (
 		request engine.SweepRequest
-		plan    planFlags
+		policy  policyFlags
 		nodes   nodeFlags
 		stop    stopFlags
 	)
@@ -45,7 +45,7 @@ Exit 1 means a survivor, a held GPU, or an authority that could not answer.`,
 			if cmd.Flags().Changed("declare-ended") && request.Declared == "" {
 				return engine.Usage(errors.New("--declare-ended is empty"))
 			}
-			request.Override, nodes.recent = plan.override(), true
+			request.Override, nodes.recent = policy.override(), true
 			e, others, err := a.openFleet(nodes)
 			if err != nil {
 				return err
@@ -60,7 +60,7 @@ Exit 1 means a survivor, a held GPU, or an authority that could not answer.`,
 		},
 	}
 	flags := cmd.Flags()
-	a.addSweepFlags(flags, &request, &plan)
+	a.addSweepFlags(flags, &request, &policy)
 	flags.StringVar(&request.Declared, "declare-ended", "", "sweep only this `job`, such as slurm:123, at once and without asking its scheduler; for epilogs")
 	stop.add(flags)
 	nodes.add(flags)
@@ -70,7 +70,7 @@ Exit 1 means a survivor, a held GPU, or an authority that could not answer.`,
 func (a *app) watchCommand() *cobra.Command {
 	var (
 		request engine.WatchRequest
-		plan    planFlags
+		policy  policyFlags
 		given   config.Watch
 		asJSON  bool
 	)
@@ -86,7 +86,7 @@ func (a *app) watchCommand() *cobra.Command {
 				return err
 			}
 			configured := a.config.Watch
-			request.Override = plan.override()
+			request.Override = policy.override()
 			request.Interval = cmp.Or(given.Interval, configured.Interval).Duration
 			request.SchedulerInterval = cmp.Or(given.SchedulerInterval, configured.SchedulerInterval).Duration
 			if !cmd.Flags().Changed("max-stops") {
@@ -111,7 +111,7 @@ func (a *app) watchCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	table := &a.addSweepFlags(flags, &request.SweepRequest, &plan).table
+	table := &a.addSweepFlags(flags, &request.SweepRequest, &policy).table
 	flags.StringVar(&table.Notify, "notify", "", "also wake on this PostgreSQL LISTEN `channel`")
 	flags.Var(&given.Interval, "interval", "how often to look at processes and tables (default 1s)")
 	flags.Var(&given.SchedulerInterval, "scheduler-interval", "the least time between two questions to a scheduler (default 30s)")

@@ -61,11 +61,11 @@ func (s *Signal) UnmarshalText(text []byte) error { return s.Set(string(text)) }
 
 // Default is the configuration with no file.
 func Default() Config {
-	plan := job.DefaultPlan()
+	policy := job.DefaultPolicy()
 	return Config{
-		Grace:           Duration{plan.Grace},
-		Timeout:         Duration{plan.Timeout},
-		Signal:          Signal{plan.Signal},
+		Grace:           Duration{policy.Grace},
+		Timeout:         Duration{policy.Timeout},
+		Signal:          Signal{policy.Signal},
 		TeardownTimeout: Duration{job.DefaultTeardownTimeout},
 		DriverTimeout:   Duration{5 * time.Second},
 		Schedulers:      Schedulers{Settle: Duration{time.Minute}},
@@ -74,9 +74,9 @@ func Default() Config {
 	}
 }
 
-// Plan is the stop that the configuration asks for.
-func (c Config) Plan() job.Plan {
-	return job.Plan{Signal: c.Signal.Signal, Grace: c.Grace.Duration, Timeout: c.Timeout.Duration, Daemons: c.SharedDaemons}
+// Policy is the stop that the configuration asks for.
+func (c Config) Policy() job.Policy {
+	return job.Policy{Signal: c.Signal.Signal, Grace: c.Grace.Duration, Timeout: c.Timeout.Duration, Daemons: c.SharedDaemons}
 }
 
 // Load reads the file at path; or, if that is empty, the system's file and

@@ -25,7 +25,7 @@ func TestSpellingsOfOneConfiguration(t *testing.T) {
 		"grace = '90s'\nsignal = 'INT'", "\ufeffgrace = 90\r\nsignal = 2\r\n", "# note\ngrace = \"1m30s\"\nsignal = 'sigint'\n", "grace = 90.0\nsignal = '2'",
 	} {
 		c, err := load(t, text)
-		if plan := c.Plan(); err != nil || plan.Grace != 90*time.Second || plan.Signal != job.Int || plan.Timeout != time.Minute {
+		if plan := c.Policy(); err != nil || plan.Grace != 90*time.Second || plan.Signal != job.Int || plan.Timeout != time.Minute {
 			t.Errorf("%q: got %+v, %v", text, plan, err)
 		}
 	}

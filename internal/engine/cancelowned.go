@@ -249,14 +249,14 @@ const heldForSlurm = "the batch script: suspended, for Slurm's own cancel to end
 
 // finishSlurm cancels a job whose nodes have been cleared, and waits for Slurm
 // to have seen its script end.
-func (e *Engine) finishSlurm(l *lane, id string, plan job.Plan, steering job.Steering, r *job.Receipt) {
+func (e *Engine) finishSlurm(l *lane, id string, plan job.Policy, steering job.Steering, r *job.Receipt) {
 	failures := len(r.Errors)
 	e.cancelAtScheduler(l, id, nil, r)
 	for deadline := time.Now().Add(plan.Timeout); len(r.Errors) == failures; time.Sleep(250 * time.Millisecond) {
 		var held []job.Subject
 		for _, p := range r.Spared {
 			if _, id := e.schedulerOf(p.Job); p.Reason == heldForSlurm {
-				held = append(held, job.Subject{Key: job.Key{Owner: job.Owner{Kind: slurm.Kind, ID: id}}})
+				held = append(held, job.Subject{Key: job.Key{Owner: job.OwnerID{Kind: slurm.Kind, ID: id}}})
 			}
 		}
 		if !slices.ContainsFunc(l.ask(context.Background(), held, false), func(a job.Answer) bool { return a.Verdict != job.Ended || a.Why == "COMPLETING" }) {

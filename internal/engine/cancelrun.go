@@ -111,8 +111,8 @@ func (e *Engine) askOnce(a control.Address, request *control.Request, steering j
 		return job.Receipt{}, err
 	}
 	request.Tag = run.ID.Tag() // a retry must not reach a newer run of the name
-	plan := run.Plan.With(request.Override)
-	limit := max(plan.Grace, run.Plan.Grace) + 2*max(plan.Timeout, run.Plan.Timeout) + slack
+	plan := run.Policy.With(request.Override)
+	limit := max(plan.Grace, run.Policy.Grace) + 2*max(plan.Timeout, run.Policy.Timeout) + slack
 	if run.Teardown != nil {
 		limit += run.Teardown.Timeout
 	}
@@ -167,9 +167,9 @@ func (e *Engine) cancelRuns(runs []*sighted, c cancelling) []job.Receipt {
 func (e *Engine) takeOver(runs []*sighted, c cancelling) []job.Receipt {
 	var targets []target
 	for _, v := range runs {
-		plan := e.Plan
+		plan := e.Policy
 		if v.recorded {
-			plan = v.run.Plan
+			plan = v.run.Policy
 		}
 		t := e.runTarget(v.id(), v.run, v.tag, plan.With(c.override))
 		if !c.dryRun && !c.ranksOnly && job.RunID(os.Getenv(job.HookVar)).Tag() != v.tag {

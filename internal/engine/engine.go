@@ -24,8 +24,8 @@ import (
 
 // Options are the settings that hold for every command.
 type Options struct {
-	// Plan is for jobs that have none of their own.
-	Plan job.Plan
+	// Policy is for jobs that have none of their own.
+	Policy job.Policy
 	// Keep is how long the records of ended runs are kept.
 	Keep time.Duration
 	// DriverTimeout is how long a listing waits for a GPU driver.
@@ -142,10 +142,10 @@ func (e *Engine) protected(p *job.Process) string {
 }
 
 // context returns what attribution needs for a stop.
-func (e *Engine) context(users job.Users, plan job.Plan) attribute.Context {
+func (e *Engine) context(users job.Users, plan job.Policy) attribute.Context {
 	return attribute.Context{
 		Self: e.self, Protected: e.protected, Users: users,
-		Daemons: slices.Concat(e.Plan.Daemons, plan.Daemons), IncludeShared: plan.IncludeShared,
+		Daemons: slices.Concat(e.Policy.Daemons, plan.Daemons), IncludeShared: plan.IncludeShared,
 	}
 }
 

@@ -213,7 +213,7 @@ func (e *Engine) nodeLimit(request NodeRequest) time.Duration {
 	if request.Cancel == nil {
 		return unknownPlans
 	}
-	plan := e.Plan.With(request.Cancel.Override)
+	plan := e.Policy.With(request.Cancel.Override)
 	return plan.Grace + plan.Timeout + unknownPlans
 }
 
@@ -301,7 +301,7 @@ func (e *Engine) CancelOnNodes(nodes job.Nodes, request Request, steering job.St
 			_, _, err := e.resolveScheduled(l, id, false)
 			if known := !errors.Is(err, job.ErrNoSuchJob); known {
 				if !request.DryRun {
-					e.finishSlurm(l, id, e.Plan.With(request.Override), steering, &receipt)
+					e.finishSlurm(l, id, e.Policy.With(request.Override), steering, &receipt)
 				}
 				continue
 			}
@@ -339,21 +339,21 @@ func (e *Engine) pinned(request Request) Request {
 			continue
 		}
 		if request.Jobs[i] = string(runs[0].ID); len(request.Jobs) == 1 {
-			request.Override = runs[0].Plan.With(request.Override).Override()
+			request.Override = runs[0].Policy.With(request.Override).Override()
 		}
 	}
 	return request
 }
 
 // stopRun stops a run here, through local, and on the nodes that it was given.
-func (e *Engine) stopRun(run job.Run, plan job.Plan, steering job.Steering, local func() job.Receipt) job.Receipt {
+func (e *Engine) stopRun(run job.Run, plan job.Policy, steering job.Steering, local func() job.Receipt) job.Receipt {
 	if run.Nodes == nil || len(run.Nodes.Hosts) == 0 {
 		return local()
 	}
 	var own job.Receipt
 	override := plan.Override()
 	if plan.Signal == 0 { // another quench signals only this node's processes
-		override.Signal = &run.Plan.Signal
+		override.Signal = &run.Policy.Signal
 	}
 	request := Request{Selection: Selection{Jobs: []string{string(run.ID)}}, Override: override, InFleet: true, RanksOnly: true}
 	rest, _ := e.stopOnNodes(*run.Nodes, NodeRequest{Cancel: &request}, false, func() (job.Receipt, error) {

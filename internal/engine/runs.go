@@ -233,14 +233,14 @@ func (e *Engine) findKeepers(v *sighted, snapshot *job.Snapshot) {
 	}
 	// When the job ended is lost, so a shared daemon casts doubt from its birth.
 	for _, p := range v.marked {
-		if attribute.SharedDaemon(p, e.Plan.Daemons) && (v.run.SparedAt == 0 || p.Start < v.run.SparedAt) {
+		if attribute.SharedDaemon(p, e.Policy.Daemons) && (v.run.SparedAt == 0 || p.Start < v.run.SparedAt) {
 			v.run.SparedAt = p.Start
 		}
 	}
 }
 
 // runTarget returns the target that selects a run's processes.
-func (e *Engine) runTarget(id string, run job.Run, tag job.Tag, plan job.Plan) target {
+func (e *Engine) runTarget(id string, run job.Run, tag job.Tag, plan job.Policy) target {
 	users := job.Users{All: true}
 	if run.UID != e.uid {
 		users = job.Users{UID: run.UID}
@@ -255,7 +255,7 @@ func (e *Engine) runTarget(id string, run job.Run, tag job.Tag, plan job.Plan) t
 func (e *Engine) runJob(v *sighted, snapshot *job.Snapshot) job.Job {
 	name := job.RunID(v.id()).Name()
 	j := job.Job{
-		ID: v.id(), Name: name, Owner: job.Owner{Kind: job.KindRun, ID: name}, UID: v.run.UID,
+		ID: v.id(), Name: name, Owner: job.OwnerID{Kind: job.KindRun, ID: name}, UID: v.run.UID,
 		Started: v.run.Started, Command: (&job.Process{Args: v.run.Command}).Command(),
 	}
 	facts := judge.RunFacts{Supervisor: v.supervisor != nil, Guard: v.guard != nil, Here: e.place}
@@ -274,14 +274,14 @@ func (e *Engine) runJob(v *sighted, snapshot *job.Snapshot) job.Job {
 			seeds = append(seeds, p)
 		}
 	}
-	t := e.runTarget(j.ID, v.run, v.tag, job.Plan{})
+	t := e.runTarget(j.ID, v.run, v.tag, job.Policy{})
 	j.Membership = attribute.Members(snapshot.Beneath(seeds), t.rule, e.listing(t.users))
 	return j
 }
 
 // listing is the context of a look that stops nothing, so has no caller to protect.
 func (e *Engine) listing(users job.Users) attribute.Context {
-	c := e.context(users, job.Plan{})
+	c := e.context(users, job.Policy{})
 	c.Protected = func(*job.Process) string { return "" }
 	return c
 }

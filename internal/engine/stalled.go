@@ -18,7 +18,7 @@ func (s services) Suspended(id job.ID) bool { return s.e.table.Suspended(id) }
 
 // membersOf looks once for a run's processes.
 func (e *Engine) membersOf(run job.Run, want job.Interest) ([]job.Member, error) {
-	t := e.runTarget(string(run.ID), run, run.ID.Tag(), run.Plan)
+	t := e.runTarget(string(run.ID), run, run.ID.Tag(), run.Policy)
 	snapshot, err := e.table.Scan(t.rule.Interest().Union(want))
 	if err != nil {
 		return nil, err

@@ -26,7 +26,7 @@ type target struct {
 	id    string
 	rule  attribute.Rule
 	users job.Users
-	plan  job.Plan
+	plan  job.Policy
 	// run is set for a quench run, whose members carry a tag already.
 	run *job.Run
 	// override is passed on to the runs found inside the job.
@@ -87,7 +87,7 @@ type stopping struct {
 
 // target returns the target of a job that is no quench run.
 func (e *Engine) target(id string, rule attribute.Rule, users job.Users, override job.Override) target {
-	return target{id: id, rule: rule, users: users, plan: e.Plan.With(override), override: override}
+	return target{id: id, rule: rule, users: users, plan: e.Policy.With(override), override: override}
 }
 
 // stopAll stops the targets together, and returns a receipt for each.
@@ -129,7 +129,7 @@ func (e *Engine) stopAll(targets []target, steering job.Steering, dryRun bool) [
 	jobs := make([]stop.Job, len(targets))
 	for i, h := range s.hunts {
 		jobs[i] = stop.Job{
-			Name: h.id, Plan: h.plan, First: first[i],
+			Name: h.id, Policy: h.plan, First: first[i],
 			Refused: func(m job.Member) {
 				steering.Report(job.Progress{Job: h.id, Warning: describe(m.Process) + " " + e.refusal(m.PID)})
 			},

@@ -51,7 +51,7 @@ func (s services) AwaitExit(id job.ID) {
 	s.e.await(id, forever)
 }
 
-func (s services) Stop(run job.Run, plan job.Plan, steering job.Steering) job.Receipt {
+func (s services) Stop(run job.Run, plan job.Policy, steering job.Steering) job.Receipt {
 	t := s.e.runTarget(string(run.ID), run, run.ID.Tag(), plan)
 	return s.e.stopRun(run, plan, steering, func() job.Receipt { return s.e.stopAll([]target{t}, steering, false)[0] })
 }

@@ -81,7 +81,7 @@ func (e *Engine) survey(what surveying) (*view, error) {
 	}
 	how := asking{ctx: ctx, patient: true, attribution: e.listing(job.Users{})}
 	if what.sweep {
-		how.ctx, how.attribution = context.Background(), e.context(job.Users{}, e.Plan)
+		how.ctx, how.attribution = context.Background(), e.context(job.Users{}, e.Policy)
 	}
 	if !what.unjudged {
 		e.addJudged(v, how)
@@ -159,7 +159,7 @@ func (e *Engine) addEzpz(v *view, c attribute.Context) {
 	for uid, processes := range byUser {
 		c.Users = job.Users{UID: uid}
 		f := &found{rule: ezpzRule(), users: c.Users, Job: job.Job{
-			ID: ezpzJob, Name: string(job.KindEzpz), Owner: job.Owner{Kind: job.KindEzpz}, UID: uid, Verdict: job.Unknown, Why: "launched by ezpz",
+			ID: ezpzJob, Name: string(job.KindEzpz), Owner: job.OwnerID{Kind: job.KindEzpz}, UID: uid, Verdict: job.Unknown, Why: "launched by ezpz",
 			Started: e.table.Started(processes[0].ID), Command: processes[0].Command(),
 			Membership: attribute.Members(v.snapshot.Beneath(processes), ezpzRule(), c),
 		}}
@@ -265,7 +265,7 @@ func addUse(j *job.Job, index int, h job.Holder) {
 func (e *Engine) ownerless(root *job.Process, snapshot *job.Snapshot) *found {
 	rule, anyone := attribute.ForPID(root), job.Users{All: true}
 	return &found{rule: rule, users: anyone, Job: job.Job{
-		ID: pidJob(root.PID), Name: root.Comm, Owner: job.Owner{Kind: job.KindNobody}, UID: root.UID,
+		ID: pidJob(root.PID), Name: root.Comm, Owner: job.OwnerID{Kind: job.KindNobody}, UID: root.UID,
 		Started: e.table.Started(root.ID), Command: root.Command(),
 		Verdict: job.Unknown, Why: "not started by anything quench knows",
 		Membership: attribute.Members(snapshot, rule, e.listing(anyone)),

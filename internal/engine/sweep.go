@@ -214,7 +214,7 @@ func (e *Engine) jobsOf(l *lane) (jobs []*found, err error) {
 		return nil, err
 	}
 	for _, subject := range l.subjects(snapshot) {
-		jobs = append(jobs, e.owned(l, subject, snapshot, e.context(l.users, e.Plan)))
+		jobs = append(jobs, e.owned(l, subject, snapshot, e.context(l.users, e.Policy)))
 	}
 	return jobs, nil
 }

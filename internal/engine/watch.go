@@ -185,7 +185,7 @@ func (w *watch) passLane(ctx context.Context, t *track, snapshot *job.Snapshot, 
 		named = runs()
 	}
 	asked := len(l.subjects(snapshot))+len(named) > 0
-	jobs := w.judgeLane(l, snapshot, named, asking{ctx: ctx, attribution: w.context(l.users, w.Plan)})
+	jobs := w.judgeLane(l, snapshot, named, asking{ctx: ctx, attribution: w.context(l.users, w.Policy)})
 	if l.table != nil && !t.announced {
 		t.announced = true
 		w.watcher.Following(t.label, cmp.Or(l.table.Match, "name"), len(jobs))

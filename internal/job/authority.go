@@ -8,7 +8,7 @@ import (
 
 // Key tells one of an authority's jobs from the others on a machine.
 type Key struct {
-	Owner Owner
+	Owner OwnerID
 	// Scope tells apart jobs with one id, such as those of two Ray clusters.
 	Scope string
 }

@@ -15,13 +15,13 @@ const (
 	KindNobody Kind = "nobody"
 )
 
-// Owner is what a job's processes run for.
-type Owner struct {
+// OwnerID names what a job's processes run for.
+type OwnerID struct {
 	Kind Kind
 	ID   string
 }
 
-func (o Owner) String() string {
+func (o OwnerID) String() string {
 	if o.ID == "" {
 		return string(o.Kind)
 	}
@@ -43,7 +43,7 @@ type Job struct {
 	// ID is what `cancel` and `show` take.
 	ID      string
 	Name    string
-	Owner   Owner
+	Owner   OwnerID
 	UID     int
 	User    string
 	Host    string

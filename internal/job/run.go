@@ -112,7 +112,7 @@ type Run struct {
 	Dir      string    `json:"dir"`
 	Log      string    `json:"log,omitempty"`
 	Started  time.Time `json:"started"`
-	Plan     Plan      `json:"plan"`
+	Policy   Policy    `json:"plan"`
 	Detached bool      `json:"detached,omitempty"`
 
 	Supervisor ID      `json:"supervisor"`

@@ -38,7 +38,7 @@ type keeper struct {
 	ended    chan struct{}
 	final    *cause
 	alarm    *job.Alarm
-	plan     job.Plan
+	policy   job.Policy
 	steering job.Steering
 	killBy   time.Time
 	// settled means that the reason can no longer change.
@@ -47,7 +47,7 @@ type keeper struct {
 
 func newKeeper(env Env, run job.Run) *keeper {
 	return &keeper{
-		Env: env, run: run, plan: run.Plan, ended: make(chan struct{}), over: make(chan struct{}),
+		Env: env, run: run, policy: run.Policy, ended: make(chan struct{}), over: make(chan struct{}),
 		saver: newSaver(env), changed: func(job.Run) {},
 	}
 }
@@ -93,10 +93,10 @@ func (k *keeper) end(c cause) {
 		close(k.over)
 	}
 	if first != nil {
-		if plan := (job.Plan{Grace: time.Hour}).With(c.override); plan.Immediate() {
+		if policy := (job.Policy{Grace: time.Hour}).With(c.override); policy.Immediate() {
 			k.hurry(now)
 		} else if c.override.Grace != nil {
-			k.hurry(now.Add(plan.Grace))
+			k.hurry(now.Add(policy.Grace))
 		}
 		if k.settled || first.Reason != job.ReasonExited || now.Sub(first.At) > simultaneous || c.reason != job.ReasonSignalled {
 			return
@@ -105,7 +105,7 @@ func (k *keeper) end(c cause) {
 	k.run.Ending = &job.Ending{Reason: c.reason, ExitCode: c.exitCode, At: now}
 	k.publish()
 	if first == nil {
-		k.plan, k.alarm = k.run.Plan.With(c.override), c.alarm
+		k.policy, k.alarm = k.run.Policy.With(c.override), c.alarm
 		k.steering = job.Steering{Interrupted: c.interrupted, Forward: c.forward}
 		close(k.ended)
 	}
@@ -151,7 +151,7 @@ func (k *keeper) progress(p job.Progress) {
 // the record stays open for another attempt.
 func (k *keeper) finish(output *os.File, again bool) job.Run {
 	k.mu.Lock()
-	run, plan, steering, alarm := k.run, k.plan, k.steering, k.alarm
+	run, policy, steering, alarm := k.run, k.policy, k.steering, k.alarm
 	k.mu.Unlock()
 	steering.Progress = k.progress
 	steering.KillBy = func() time.Time {
@@ -162,11 +162,11 @@ func (k *keeper) finish(output *os.File, again bool) job.Run {
 	if run.Ending.Reason == job.ReasonStalled && alarm != nil {
 		alarm.Processes = k.Sleepers(run)
 	}
-	hurried := plan.Immediate() && !run.Plan.Immediate()
-	if run.BeforeStop != nil && run.Receipt == nil && plan.Signal != 0 && !hurried {
+	hurried := policy.Immediate() && !run.Policy.Immediate()
+	if run.BeforeStop != nil && run.Receipt == nil && policy.Signal != 0 && !hurried {
 		k.BeforeStop(run, output, steering)
 	}
-	receipt := k.Stop(run, plan, steering)
+	receipt := k.Stop(run, policy, steering)
 	if k.unguard != nil && run.Teardown == nil && !again && len(receipt.Survivors) == 0 {
 		k.unguard()
 	}

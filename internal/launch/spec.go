@@ -28,7 +28,7 @@ type Spec struct {
 	// Name is generated if it is empty.
 	Name      string
 	Command   []string
-	Plan      job.Plan
+	Policy    job.Policy
 	Teardown  *job.Teardown
 	TimeLimit time.Duration
 	// WaitGPU, unless nil, is how long to wait for the job's GPUs to be free.
@@ -85,7 +85,7 @@ type Services interface {
 	Sleepers(run job.Run) []job.Sleeper
 	BeforeStop(run job.Run, output *os.File, steering job.Steering)
 	// Stop takes the run's processes down the ladder.
-	Stop(run job.Run, plan job.Plan, steering job.Steering) job.Receipt
+	Stop(run job.Run, policy job.Policy, steering job.Steering) job.Receipt
 	// Conclude runs the teardown, saves the record, and returns it.
 	Conclude(c Conclusion) job.Run
 }

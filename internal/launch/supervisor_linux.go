@@ -56,7 +56,7 @@ func Supervise(env Env, spec Spec) (int, error) {
 	s := &supervisor{spec: spec, launcher: launcher, terminal: openTerminal()}
 	s.keeper = newKeeper(env, job.Run{
 		ID: id, Place: env.Place(), UID: os.Geteuid(), Command: spec.Command, Dir: dir,
-		Started: time.Now(), Plan: spec.Plan, Teardown: spec.Teardown, Nodes: spec.Nodes, Detached: spec.Detach, BeforeStop: spec.BeforeStop,
+		Started: time.Now(), Policy: spec.Policy, Teardown: spec.Teardown, Nodes: spec.Nodes, Detached: spec.Detach, BeforeStop: spec.BeforeStop,
 	})
 	if err := s.prepare(); err != nil {
 		s.launcher.answer(started{Code: job.ExitFailed, Error: err.Error()})

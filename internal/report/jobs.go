@@ -112,7 +112,7 @@ func List(jobs []job.Job) JobList {
 
 // Handle is the shortest thing that `cancel` and `show` take for the job.
 func (r JobRow) Handle() string {
-	if r.Owner == (job.Owner{Kind: job.KindRun, ID: r.Name}).String() && r.Name != "tag" {
+	if r.Owner == (job.OwnerID{Kind: job.KindRun, ID: r.Name}).String() && r.Name != "tag" {
 		return r.Name
 	}
 	return r.ID

@@ -47,7 +47,7 @@ type order struct {
 // ladder decides which member of one job gets which signal when. It has no
 // clock and does no I/O.
 type ladder struct {
-	plan        job.Plan
+	policy      job.Policy
 	interrupted int
 	forward     job.Signal
 	started     time.Time
@@ -61,13 +61,13 @@ type ladder struct {
 	wake []order
 }
 
-func newLadder(plan job.Plan, steering job.Steering, now time.Time) *ladder {
+func newLadder(policy job.Policy, steering job.Steering, now time.Time) *ladder {
 	l := &ladder{
-		plan: plan, interrupted: steering.Interrupted, forward: steering.Forward,
+		policy: policy, interrupted: steering.Interrupted, forward: steering.Forward,
 		started: now, killAt: now, live: map[int]*Tracked{},
 	}
-	if !plan.Immediate() {
-		l.killAt = now.Add(plan.Grace)
+	if !policy.Immediate() {
+		l.killAt = now.Add(policy.Grace)
 	}
 	return l
 }
@@ -152,7 +152,7 @@ func (l *ladder) giveUpAt() time.Time {
 	if l.janitorsBy.After(from) {
 		from = l.janitorsBy
 	}
-	return from.Add(max(l.plan.Timeout, minVerify))
+	return from.Add(max(l.policy.Timeout, minVerify))
 }
 
 // awaited lists the living members that can be signalled.
@@ -167,7 +167,7 @@ func (l *ladder) due(now time.Time) (orders []order) {
 	members := l.awaited()
 	workers := slices.DeleteFunc(slices.Clone(members), func(t *Tracked) bool { return t.janitor })
 	if l.janitorsBy.IsZero() && len(workers) < len(members) && (len(workers) == 0 || l.killing(now)) {
-		l.janitorsBy = now.Add(min(janitorTime, max(l.plan.Timeout, minVerify)))
+		l.janitorsBy = now.Add(min(janitorTime, max(l.policy.Timeout, minVerify)))
 	}
 	doomed := []*Tracked(nil)
 	if l.killing(now) {
@@ -182,7 +182,7 @@ func (l *ladder) due(now time.Time) (orders []order) {
 			t.Signal = job.Kill
 		}
 	}
-	if l.killing(now) || l.plan.Signal == 0 {
+	if l.killing(now) || l.policy.Signal == 0 {
 		return orders
 	}
 	// Waking comes second, so that a top wakes up to its signal, and not to a
@@ -201,7 +201,7 @@ func (l *ladder) ask(workers []*Tracked, now time.Time) (orders []order) {
 		if t.asked || !everyone && !l.top(t, now) {
 			continue
 		}
-		t.asked, t.Signal = true, l.plan.Signal
+		t.asked, t.Signal = true, l.policy.Signal
 		if l.forward != 0 && !t.Ignores(l.forward) {
 			t.Signal = l.forward
 		}

@@ -92,11 +92,11 @@ func (w *world) sighting() (s Sighting) {
 	return s
 }
 
-func (w *world) stop(plan job.Plan, steering job.Steering, look Look) (result Result) {
+func (w *world) stop(policy job.Policy, steering job.Steering, look Look) (result Result) {
 	if look == nil {
 		look = func([]int) ([]Sighting, error) { return []Sighting{w.sighting()}, nil }
 	}
-	All(w, []Job{{Plan: plan, First: w.sighting(), Done: func(r Result) { result = r }}}, look, steering)
+	All(w, []Job{{Policy: policy, First: w.sighting(), Done: func(r Result) { result = r }}}, look, steering)
 	return result
 }
 
@@ -109,10 +109,10 @@ func TestLadderProperties(t *testing.T) {
 			w.add(rapid.IntRange(1, len(w.procs)+1).Draw(t, "parent"), rapid.SampledFrom([]string{"python", "python", "bash"}).Draw(t, "comm"),
 				rapid.SampledFrom([]habit{obeys, obeys, obeys, obeys, ignores, forksAndExits, unkillable, foreign}).Draw(t, "habit"))
 		}
-		plan := job.Plan{Signal: job.Term, Grace: time.Duration(rapid.IntRange(0, 4).Draw(t, "grace")) * time.Second, Timeout: 2 * time.Second}
-		result := w.stop(plan, job.Steering{}, nil)
+		policy := job.Policy{Signal: job.Term, Grace: time.Duration(rapid.IntRange(0, 4).Draw(t, "grace")) * time.Second, Timeout: 2 * time.Second}
+		result := w.stop(policy, job.Steering{}, nil)
 
-		if w.elapsed > plan.Grace+plan.Timeout+slice {
+		if w.elapsed > policy.Grace+policy.Timeout+slice {
 			t.Fatalf("the stop took %v", w.elapsed)
 		}
 		allObey := true
@@ -126,11 +126,11 @@ func TestLadderProperties(t *testing.T) {
 				t.Fatalf("%d is misreported", pid)
 			case p.dead == (p.habit == unkillable || p.habit == foreign):
 				t.Fatalf("%d: dead=%v with habit %d", pid, p.dead, p.habit)
-			case terms > 1 || terms == 0 && plan.Grace > 0 && p.habit != foreign:
+			case terms > 1 || terms == 0 && policy.Grace > 0 && p.habit != foreign:
 				t.Fatalf("%d got %v", pid, p.got)
-			case slices.Contains(p.got, job.Kill) && p.killedAt < plan.Grace:
+			case slices.Contains(p.got, job.Kill) && p.killedAt < policy.Grace:
 				t.Fatalf("%d was killed at %v", pid, p.killedAt)
-			case terms == 1 && !p.orphan && parent.Comm != "bash" && p.askedAt < plan.Grace/2:
+			case terms == 1 && !p.orphan && parent.Comm != "bash" && p.askedAt < policy.Grace/2:
 				t.Fatalf("%d was asked at %v, under a living parent", pid, p.askedAt)
 			case terms == 1 && p.got[1] != job.Cont:
 				t.Fatalf("%d got no CONT: %v", pid, p.got)
@@ -150,7 +150,7 @@ func TestAFailedOrUnsettledLookIsNeverGone(t *testing.T) {
 	} {
 		w := newWorld()
 		w.add(1, "python", obeys)
-		if result := w.stop(job.Plan{Signal: job.Term, Grace: time.Second}, job.Steering{}, look); !errors.Is(result.Err, want) {
+		if result := w.stop(job.Policy{Signal: job.Term, Grace: time.Second}, job.Steering{}, look); !errors.Is(result.Err, want) {
 			t.Errorf("got %v, want %v", result.Err, want)
 		}
 	}
@@ -160,7 +160,7 @@ func TestCtrlCIsNotRepeatedButReachesThoseWhoIgnoreIt(t *testing.T) {
 	w := newWorld()
 	heard, deaf := w.add(1, "python", ignores), w.add(1, "python", obeys)
 	heard.PGID, deaf.PGID, deaf.Ignored = 7, 7, 1<<(job.Int-1)
-	w.stop(job.DefaultPlan(), job.Steering{Interrupted: 7}, nil)
+	w.stop(job.DefaultPolicy(), job.Steering{Interrupted: 7}, nil)
 	if !slices.Equal(heard.got, []job.Signal{job.Kill}) || !slices.Equal(deaf.got, []job.Signal{job.Term, job.Cont}) {
 		t.Errorf("got %v and %v", heard.got, deaf.got)
 	}
@@ -170,7 +170,7 @@ func TestAJanitorThatStaysIsKilledAfterItsTime(t *testing.T) {
 	w := newWorld()
 	janitor := w.add(w.add(1, "python", obeys).PID, "python", ignores)
 	janitor.Args = []string{"python", "-c", "from multiprocessing.resource_tracker import main;main(4)"}
-	w.stop(job.DefaultPlan(), job.Steering{}, nil)
+	w.stop(job.DefaultPolicy(), job.Steering{}, nil)
 	if !slices.Equal(janitor.got, []job.Signal{job.Kill}) || janitor.killedAt < janitorTime {
 		t.Errorf("got %v at %v", janitor.got, janitor.killedAt)
 	}

@@ -46,9 +46,9 @@ type Sighting struct {
 
 // Job is one job to stop.
 type Job struct {
-	Name  string
-	Plan  job.Plan
-	First Sighting
+	Name   string
+	Policy job.Policy
+	First  Sighting
 	// Refused, if set, hears at once of each member that cannot be signalled.
 	Refused func(job.Member)
 	// Done is called as soon as this job's ladder has ended, while others go on.
@@ -88,9 +88,9 @@ type climb struct {
 func All(kernel Kernel, jobs []Job, look Look, steering job.Steering) {
 	var climbs []*climb
 	for i, j := range jobs {
-		c := &climb{ladder: newLadder(j.Plan, steering, kernel.Now()), Job: j, index: i}
+		c := &climb{ladder: newLadder(j.Policy, steering, kernel.Now()), Job: j, index: i}
 		c.see(j.First)
-		c.lookedToKill = j.Plan.Immediate()
+		c.lookedToKill = j.Policy.Immediate()
 		climbs = append(climbs, c)
 	}
 	sent := map[job.ID]job.Signal{}
@@ -147,7 +147,7 @@ func (c *climb) finished(now time.Time) bool {
 		return false
 	}
 	verifyBy := c.giveUpAt()
-	if limit := now.Add(max(c.plan.Timeout, minVerify)); limit.Before(verifyBy) {
+	if limit := now.Add(max(c.policy.Timeout, minVerify)); limit.Before(verifyBy) {
 		verifyBy = limit
 	}
 	c.Done(Result{Members: c.all, Err: c.err, VerifyBy: verifyBy})

@@ -30,7 +30,7 @@ func ask(t *testing.T, machine table, p *job.Process, id, jobs, actors string) j
 		_, _ = w.Write([]byte(map[string]string{"/api/jobs/": jobs, "/api/v0/actors": actors, "/api/version": `{"session_name":"session_2026"}`}[r.URL.Path]))
 	}))
 	defer server.Close()
-	subject := job.Subject{Key: job.Key{Owner: job.Owner{Kind: Kind, ID: id}, Scope: "77"}, Processes: []*job.Process{p}}
+	subject := job.Subject{Key: job.Key{Owner: job.OwnerID{Kind: Kind, ID: id}, Scope: "77"}, Processes: []*job.Process{p}}
 	return New(server.URL, machine).Ask(context.Background(), []job.Subject{subject})[0]
 }
 

@@ -140,7 +140,7 @@ func (t *Table) Identity() string {
 
 // KeyOf returns the key of a row's job.
 func (t *Table) KeyOf(id string) job.Key {
-	return job.Key{Owner: job.Owner{Kind: Kind, ID: t.Label() + "/" + id}}
+	return job.Key{Owner: job.OwnerID{Kind: Kind, ID: t.Label() + "/" + id}}
 }
 
 // IDOf returns the row's id in a key.

@@ -67,8 +67,8 @@ func (s *Signal) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
-// Plan is how a job is to be stopped.
-type Plan struct {
+// Policy is how a job is to be stopped.
+type Policy struct {
 	// Signal asks the job to end. With none, the ladder only waits and kills.
 	Signal Signal `json:"signal"`
 	// Grace is the time from that signal to KILL.
@@ -80,15 +80,15 @@ type Plan struct {
 	Daemons []string `json:"shared_daemons,omitempty"`
 }
 
-// DefaultPlan keeps the grace inside the 30 s that Slurm and Kubernetes allow.
-func DefaultPlan() Plan {
-	return Plan{Signal: Term, Grace: 20 * time.Second, Timeout: time.Minute}
+// DefaultPolicy keeps the grace inside the 30 s that Slurm and Kubernetes allow.
+func DefaultPolicy() Policy {
+	return Policy{Signal: Term, Grace: 20 * time.Second, Timeout: time.Minute}
 }
 
 // Immediate reports whether the first signal is KILL.
-func (p Plan) Immediate() bool { return p.Grace == 0 || p.Signal == Kill }
+func (p Policy) Immediate() bool { return p.Grace == 0 || p.Signal == Kill }
 
-// Override holds the parts of a plan that the user gave; a run keeps its own
+// Override holds the parts of a policy that the user gave; a run keeps its own
 // settings for the rest.
 type Override struct {
 	Signal        *Signal        `json:"signal,omitempty"`
@@ -97,13 +97,13 @@ type Override struct {
 	IncludeShared bool           `json:"include_shared,omitempty"`
 }
 
-// Override returns the override that turns any plan into p.
-func (p Plan) Override() Override {
+// Override returns the override that turns any policy into p.
+func (p Policy) Override() Override {
 	return Override{Signal: &p.Signal, Grace: &p.Grace, Timeout: &p.Timeout, IncludeShared: p.IncludeShared}
 }
 
 // With returns p with the parts that o gives replaced.
-func (p Plan) With(o Override) Plan {
+func (p Policy) With(o Override) Policy {
 	if o.Signal != nil {
 		p.Signal = *o.Signal
 	}
@@ -124,7 +124,7 @@ type Steering struct {
 	KillBy func() time.Time
 	// Interrupted is a process group that has had Ctrl-C from the terminal.
 	Interrupted int
-	// Forward is a signal that was meant for the job. It replaces the plan's
+	// Forward is a signal that was meant for the job. It replaces the policy's
 	// for every member that does not ignore it.
 	Forward Signal
 	// Progress hears what the stop is waiting for.
