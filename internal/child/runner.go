@@ -12,6 +12,8 @@ import (
 	"sync"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/quench-run/quench/internal/job"
 )
 
@@ -28,6 +30,8 @@ type Runner struct {
 	readMounts sync.Once
 	// gates holds a bounded.Gate for each folder of PATH.
 	gates sync.Map
+	// fileLimit is the limit on open files that children get, once it has been read.
+	fileLimit *unix.Rlimit
 }
 
 // Spec describes a process to start.
@@ -39,9 +43,12 @@ type Spec struct {
 	// Session puts the process in a new session, and Group in a new group.
 	Session, Group bool
 	Credential     *syscall.Credential
-	// Tag, unless zero, is the tag that the process is born with.
+	// Tag, unless zero, is the tag that the program has from its first instruction.
 	Tag job.Tag
-	// Cgroup, unless empty, is the cgroup v2 folder that it is born in.
+	// Keeper means that the program is a supervisor or a guard. It forks nothing
+	// at once, so it is tagged just after it has started, which is quicker.
+	Keeper bool
+	// Cgroup, unless empty, is the cgroup v2 folder that it starts in.
 	Cgroup string
 }
 
@@ -71,7 +78,7 @@ func (r *Runner) Start(spec Spec) (*Process, error) {
 	defer r.mu.Unlock()
 	p := &Process{runner: r, done: make(chan struct{})}
 	var err error
-	if p.PID, p.InCgroup, err = forkExec(spec, attr); err != nil {
+	if p.PID, p.InCgroup, err = r.forkExec(spec, attr); err != nil {
 		return nil, fmt.Errorf("%s: %w", spec.Path, err)
 	}
 	if r.waiting == nil {

@@ -2,7 +2,7 @@ package child
 
 import "syscall"
 
-func forkExec(spec Spec, attr *syscall.ProcAttr) (pid int, inCgroup bool, err error) {
+func (*Runner) forkExec(spec Spec, attr *syscall.ProcAttr) (pid int, inCgroup bool, err error) {
 	pid, err = syscall.ForkExec(spec.Path, spec.Args, attr)
 	return pid, false, err
 }

@@ -52,7 +52,7 @@ func detach(env Env, id job.RunID) (int, error) {
 		_, err = env.Runner.Start(child.Spec{
 			Path: self, Args: os.Args, Files: []*os.File{null, null, null, write}, Session: true,
 			Env: child.SetEnv(os.Environ(), detachedVar+"="+string(id), job.MarkerVar+"="+string(id), job.MPIMarkerVar, job.HookVar),
-			Tag: id.Tag().As(job.RoleDetached),
+			Tag: id.Tag().As(job.RoleDetached), Keeper: true,
 		})
 	}
 	if err = errors.Join(err, write.Close()); err != nil {

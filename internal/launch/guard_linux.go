@@ -64,7 +64,7 @@ func (g *guardLink) start(runner *child.Runner, id job.RunID, server *control.Se
 	process, err := runner.Start(child.Spec{
 		Path: "/proc/self/exe", Args: []string{os.Args[0], GuardCommand}, Files: files, Session: true,
 		Env: child.SetEnv(os.Environ(), job.HookVar+"="+string(id), job.MarkerVar, job.MPIMarkerVar),
-		Tag: id.Tag().As(job.RoleGuard),
+		Tag: id.Tag().As(job.RoleGuard), Keeper: true,
 	})
 	if err != nil {
 		return nil, errors.Join(err, write.Close())

@@ -108,7 +108,7 @@ func (s *supervisor) prepare() (err error) {
 		}
 	}
 	layer(job.LayerSubreaper, childless && unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == nil)
-	layer(job.LayerTag, s.Runner.SetOwnTag(run.ID.Tag().As(role)))
+	layer(job.LayerTag, child.SetTag(0, run.ID.Tag().As(role)) == nil)
 	layer(job.LayerMarker, true)
 	layer(job.LayerGID, s.spec.TrackGID != nil)
 	layer(job.LayerAccount, s.spec.As != nil)
