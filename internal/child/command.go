@@ -113,7 +113,8 @@ func (r *Runner) Run(ctx context.Context, c Command) (Result, error) {
 	}
 	p, err := r.Start(spec)
 	// The zombies of a job that had filled the limit on processes still count towards it.
-	for deadline := time.Now().Add(forkWait); errors.Is(err, syscall.EAGAIN) && ctx.Err() == nil && time.Now().Before(deadline); {
+	deadline := time.Now().Add(forkWait)
+	for errors.Is(err, syscall.EAGAIN) && ctx.Err() == nil && time.Now().Before(deadline) {
 		time.Sleep(forkWait / 100)
 		p, err = r.Start(spec)
 	}
@@ -194,9 +195,11 @@ type capped struct {
 }
 
 func (c *capped) Write(p []byte) (int, error) {
-	if c.overflowed = c.overflowed || len(c.data)+len(p) > maxOutput; !c.overflowed {
-		c.data = append(c.data, p...)
+	if c.overflowed || len(c.data)+len(p) > maxOutput {
+		c.overflowed = true
+		return len(p), nil
 	}
+	c.data = append(c.data, p...)
 	return len(p), nil
 }
 
@@ -218,7 +221,8 @@ func (p *plumbing) feed(from io.Reader) *os.File {
 	if !ok {
 		return nil
 	}
-	p.ours, p.theirs = append(p.ours, write), append(p.theirs, read)
+	p.ours = append(p.ours, write)
+	p.theirs = append(p.theirs, read)
 	go func() {
 		if from != nil {
 			_, _ = io.Copy(write, from) // a helper need not read its input
@@ -233,11 +237,12 @@ func (p *plumbing) drain(to io.Writer) *os.File {
 	if !ok {
 		return nil
 	}
-	p.ours, p.theirs = append(p.ours, read), append(p.theirs, write)
+	p.ours = append(p.ours, read)
+	p.theirs = append(p.theirs, write)
 	p.reading.Go(func() {
 		if _, err := io.Copy(to, read); errors.Is(err, os.ErrDeadlineExceeded) {
-			// The deadline is for grandchildren. What the helper itself wrote
-			// is in the pipe, and must not be lost to a busy machine.
+			// The deadline is meant for grandchildren that keep the pipe open. On a busy machine it
+			// can pass while the helper's own output is still in the pipe, and that must not be lost.
 			takeBuffered(to, read)
 		}
 	})

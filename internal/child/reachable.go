@@ -28,15 +28,15 @@ type mount struct {
 
 	mu sync.Mutex
 	at time.Time
-	// hung is closed when a probe that got no answer has exited. It is nil if it got one.
+	// hung is nil if the last probe got an answer. Otherwise it is closed when that probe has exited.
 	hung <-chan struct{}
 }
 
 // Reachable says whether the mount of a path answers. Ask before touching it.
 //
-// Abandoning a thread is not enough there. While another process has a lookup
-// of the same name outstanding, the wait cannot be killed, and a process with
-// such a thread cannot exit. So on a network or FUSE mount, a child goes first.
+// On a network or FUSE mount, it is not enough to abandon a thread that hangs. While another
+// process has a lookup of the same name outstanding, the wait cannot be killed, and a process
+// with such a thread cannot exit. So a child process probes the mount first.
 func (r *Runner) Reachable(path string) error {
 	r.readMounts.Do(func() {
 		table, _ := os.ReadFile("/proc/self/mounts") // without it, there is no probe
@@ -49,9 +49,13 @@ func (r *Runner) Reachable(path string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if time.Since(m.at) > probeLife && !m.probeStuck() {
-		// A name that does not exist is in no cache.
-		result, err := r.Run(context.Background(), Command{Args: []string{"/bin/sh", "-c", `test -e "$0/.probe-$$" || test -e "$1/.probe-$$"`, path, filepath.Dir(path)}, Timeout: probeLimit})
-		if m.at, m.hung = time.Now(), nil; errors.Is(err, ErrTimeout) {
+		// The probe looks up a name that does not exist, so that no cache can answer for the mount.
+		const script = `test -e "$0/.probe-$$" || test -e "$1/.probe-$$"`
+		probe := Command{Args: []string{"/bin/sh", "-c", script, path, filepath.Dir(path)}, Timeout: probeLimit}
+		result, err := r.Run(context.Background(), probe)
+		m.at = time.Now()
+		m.hung = nil
+		if errors.Is(err, ErrTimeout) {
 			m.hung = result.Exited
 		}
 	}
@@ -61,7 +65,8 @@ func (r *Runner) Reachable(path string) error {
 	return nil
 }
 
-// probeStuck keeps one unkillable probe from being joined by more.
+// probeStuck reports whether the last probe is still hanging. No other is started
+// meanwhile, since each could be one more unkillable process.
 func (m *mount) probeStuck() bool {
 	select {
 	case <-m.hung:
@@ -74,12 +79,20 @@ func (m *mount) probeStuck() bool {
 func parseMounts(table string) (mounts []*mount) {
 	for line := range strings.Lines(table) {
 		if words := strings.Fields(line); len(words) >= 3 {
-			mounts = append(mounts, &mount{point: strings.ReplaceAll(words[1], `\040`, " "), remote: slices.ContainsFunc(
-				[]string{"nfs", "fuse", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "afs", "9p", "virtiofs", "wekafs", "panfs", "autofs"},
-				func(prefix string) bool { return strings.HasPrefix(words[2], prefix) })})
+			point := strings.ReplaceAll(words[1], `\040`, " ")
+			mounts = append(mounts, &mount{point: point, remote: isRemote(words[2])})
 		}
 	}
 	return mounts
+}
+
+// isRemote reports whether a type of file system depends on a server, which may hang.
+func isRemote(fsType string) bool {
+	prefixes := []string{
+		"nfs", "fuse", "lustre", "gpfs", "beegfs", "ceph", "cifs",
+		"smb", "afs", "9p", "virtiofs", "wekafs", "panfs", "autofs",
+	}
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(fsType, prefix) })
 }
 
 func mountOf(mounts []*mount, path string) (found *mount) {
@@ -89,7 +102,8 @@ func mountOf(mounts []*mount, path string) (found *mount) {
 	}
 	path = filepath.Clean(path) + "/"
 	for _, m := range mounts {
-		if (found == nil || len(m.point) >= len(found.point)) && strings.HasPrefix(path, strings.TrimSuffix(m.point, "/")+"/") {
+		contains := strings.HasPrefix(path, strings.TrimSuffix(m.point, "/")+"/")
+		if contains && (found == nil || len(m.point) >= len(found.point)) {
 			found = m
 		}
 	}
@@ -106,10 +120,11 @@ func (r *Runner) LookPath(name string) (string, error) {
 		if !filepath.IsAbs(dir) || r.Reachable(dir) != nil {
 			continue
 		}
-		// A link may lead to a mount that the path does not show.
+		// The lookup still needs a deadline, since a link may lead to a mount that the path does not show.
 		kept, _ := r.gates.LoadOrStore(dir, new(bounded.Gate))
 		gate, _ := kept.(*bounded.Gate)
-		if path, err := bounded.Call(gate, probeLimit, func() (string, error) { return exec.LookPath(filepath.Join(dir, name)) }); err == nil {
+		look := func() (string, error) { return exec.LookPath(filepath.Join(dir, name)) }
+		if path, err := bounded.Call(gate, probeLimit, look); err == nil {
 			return path, nil
 		}
 	}

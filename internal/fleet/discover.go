@@ -18,7 +18,7 @@ import (
 
 const schedulerLimit = 20 * time.Second
 
-// ErrNoNodes means that the source of nodes was there, and empty.
+// ErrNoNodes means that a source of nodes was found, but it listed none.
 var ErrNoNodes = errors.New("no worker nodes discovered")
 
 // Discovery finds the nodes of the caller's allocation.
@@ -55,7 +55,8 @@ func (d Discovery) Nodes(hostfile string) ([]string, error) {
 		}
 	}
 	if cmp.Or(append(paths, os.Getenv("SLURM_JOB_ID"))...) != "" {
-		return nil, fmt.Errorf("%w: this looks like a scheduler's job, but its list of nodes cannot be read; give --hostfile", ErrNoNodes)
+		return nil, fmt.Errorf("%w: this looks like a scheduler's job, but its list of nodes cannot be read; "+
+			"give --hostfile", ErrNoNodes)
 	}
 	d.Warn(errors.New("no hostfile or allocation found, so only this node is covered; give --hostfile for more"))
 	return []string{d.Host}, nil
@@ -76,18 +77,21 @@ func orNoNodes(hosts []string, err error) ([]string, error) {
 }
 
 func (d Discovery) ask(args ...string) string {
-	out, _ := d.Runner.Output(context.Background(), child.Command{Args: args, Timeout: schedulerLimit}) // the next source is tried
+	command := child.Command{Args: args, Timeout: schedulerLimit}
+	// A failure gives no output, so the caller goes on to the next source.
+	out, _ := d.Runner.Output(context.Background(), command)
 	return string(out)
 }
 
 // fromQstat finds the running PBS job that includes this host.
 func (d Discovery) fromQstat() ([]string, error) {
 	var mine []pbsJob
+	isThisHost := func(host string) bool { return SameNode(host, d.Host) }
 	id, _, _ := strings.Cut(os.Getenv("PBS_JOBID"), ".")
 	for _, j := range parseQstat(d.ask("qstat", "-fn1wru", cmp.Or(os.Getenv("USER"), d.User))) {
 		// Ids in the table are cut short, so only the number is compared.
 		number, _, _ := strings.Cut(j.id, ".")
-		if number == id || id == "" && slices.ContainsFunc(j.hosts, func(host string) bool { return SameNode(host, d.Host) }) {
+		if number == id || id == "" && slices.ContainsFunc(j.hosts, isThisHost) {
 			mine = append(mine, j)
 		}
 	}
@@ -97,7 +101,8 @@ func (d Discovery) fromQstat() ([]string, error) {
 	case 1:
 		return parseHostfile(strings.Join(mine[0].hosts, "\n"))
 	}
-	return nil, fmt.Errorf("the PBS jobs %s and %s both run here; set PBS_JOBID, or give --hostfile", mine[0].id, mine[1].id)
+	return nil, fmt.Errorf("the PBS jobs %s and %s both run here; set PBS_JOBID, or give --hostfile",
+		mine[0].id, mine[1].id)
 }
 
 type pbsJob struct {
@@ -122,13 +127,15 @@ func parseQstat(text string) (jobs []pbsJob) {
 	for line := range strings.Lines(strings.ReplaceAll(text, "\n\t", "")) {
 		switch words := strings.Fields(line); {
 		case len(words) == 3 && words[0] == "Job":
-			id, state = words[2], ""
+			id = words[2]
+			state = ""
 		case len(words) == 3 && words[0] == "job_state":
 			state = words[2]
 		case len(words) == 3 && words[0] == "exec_host":
 			add(words[2])
 		case len(words) >= 12 && words[1] != "=":
-			id, state = words[0], words[len(words)-3]
+			id = words[0]
+			state = words[len(words)-3]
 			add(words[len(words)-1])
 		}
 	}
@@ -136,12 +143,13 @@ func parseQstat(text string) (jobs []pbsJob) {
 }
 
 func (d Discovery) fromSlurm() ([]string, error) {
-	// Expanding here catches a bad list; scontrol exits 0 on one.
+	// The list is expanded here where possible, because scontrol exits 0 even on a bad list.
 	list := cmp.Or(os.Getenv("SLURM_JOB_NODELIST"), os.Getenv("SLURM_NODELIST"))
 	if list == "" {
 		list = d.ask("scontrol", "show", "hostnames")
 	}
-	if id := os.Getenv("SLURM_JOB_ID"); strings.TrimSpace(list) == "" && isNumber(id) { // an adopted ssh session
+	// An ssh session that Slurm has adopted has the job's id, but no list of nodes.
+	if id := os.Getenv("SLURM_JOB_ID"); strings.TrimSpace(list) == "" && isNumber(id) {
 		list = d.ask("squeue", "--noheader", "--all", "--jobs", id, "--format", "%N")
 	}
 	hosts, err := parseHostfile(list)
@@ -162,12 +170,15 @@ func (d Discovery) Remote(hosts []string) []string {
 	}
 	var set hostSet
 	set.add(hosts...)
-	// Of gpu01.a and gpu01.b, the name gpu01 does not tell which is this one.
+	// If the list has both gpu01.a and gpu01.b, the short name gpu01 does not tell which of them is this machine.
 	if !strings.Contains(d.Host, ".") && set.domainsOf(d.Host) > 1 {
 		own = own[1:]
 	}
 	return slices.DeleteFunc(set.hosts, func(host string) bool {
 		user, _ := splitUser(host)
-		return (user == "" || user == d.User) && slices.ContainsFunc(own, func(name string) bool { return SameNode(host, name) })
+		if user != "" && user != d.User {
+			return false
+		}
+		return slices.ContainsFunc(own, func(name string) bool { return SameNode(host, name) })
 	})
 }

@@ -66,19 +66,21 @@ type Call struct {
 // Do returns when every node has answered or failed.
 //
 // Fanout limits how many connections are being set up, not how many are open:
-// a node gives up its slot as soon as it has begun, so the grace is paid once.
+// a node gives up its slot as soon as it has begun, so all nodes wait out the grace period together.
 func (c *Call) Do() {
 	c.binary = sync.OnceValues(readOwnBinary)
-	// A login script that execs another shell has that one read the request as
-	// commands. With these escaped, it is one word in which nothing expands.
-	c.Request = []byte(strings.NewReplacer(`\\`, `\u005c`, `\"`, `\u0022`, "$", `\u0024`, "`", `\u0060`, "!", `\u0021`).Replace(string(c.Request)))
+	// If a login script execs another shell, that shell reads the request as commands. With these
+	// characters escaped, the request is a single word in which nothing expands.
+	escaper := strings.NewReplacer(`\\`, `\u005c`, `\"`, `\u0022`, "$", `\u0024`, "`", `\u0060`, "!", `\u0021`)
+	c.Request = []byte(escaper.Replace(string(c.Request)))
 	hosts := c.Hosts
 	c.begun = map[string]bool{}
 	c.begin("")
 	if c.Via == job.ViaSrun && len(hosts) > 1 {
 		hosts = c.inOneStep(hosts)
 	}
-	slots, open := make(chan struct{}, c.Fanout), make(chan struct{}, max(c.Fanout, maxOpen))
+	slots := make(chan struct{}, c.Fanout)
+	open := make(chan struct{}, max(c.Fanout, maxOpen))
 	var all sync.WaitGroup
 	for _, host := range hosts {
 		open <- struct{}{}
@@ -95,7 +97,8 @@ func (c *Call) Do() {
 	all.Wait()
 }
 
-// begin notes that a host has been reached; with "", it only checks for the last.
+// begin notes that a host has been reached, and calls Reached once all of them have.
+// If host is "", it only makes that check.
 func (c *Call) begin(host string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -129,28 +132,35 @@ func (c *Call) inOneStep(hosts []string) (rest []string) {
 
 // reach tries one node in every way there is.
 func (c *Call) reach(host string, started func()) {
-	hosts, transport := []string{host}, c.ssh
+	hosts := []string{host}
+	transport := c.ssh
 	if c.Via == job.ViaSrun {
 		transport = c.srun
 	}
 	o := c.attempt(hosts, transport(hosts, findScript), c.findInput(), 0, started)
 	if o.err != nil && strings.Contains(o.err.Error(), "command-line and remote command") {
-		// Only an OpenSSH that has a RemoteCommand set is sure to know the option.
+		// Older versions of OpenSSH do not know this option, so it is passed only once
+		// the error has shown that a RemoteCommand is set.
 		transport = func(hosts []string, script string) []string {
 			return slices.Insert(c.ssh(hosts, script), 1, "-o", "RemoteCommand=none")
 		}
 		o = c.attempt(hosts, transport(hosts, findScript), c.findInput(), 0, started)
 	}
-	if refused := o.code == exitSSHFailed || o.code == exitNotFound; refused && c.Via == "" && c.SlurmJob != "" && !o.nodes[host].started {
+	refused := o.code == exitSSHFailed || o.code == exitNotFound
+	if refused && c.Via == "" && c.SlurmJob != "" && !o.nodes[host].started {
 		transport = c.srun
 		sshErr := o.err
-		if o = c.attempt(hosts, transport(hosts, findScript), c.findInput(), 0, started); o.err != nil {
+		o = c.attempt(hosts, transport(hosts, findScript), c.findInput(), 0, started)
+		if o.err != nil {
 			o.err = fmt.Errorf("%w; and through srun: %w", sshErr, o.err)
 		}
 	}
 	if system := o.nodes[host].missing; system != "" {
 		input, err := c.sendInput(system)
-		if o.err, o.code = err, exitNotFound; err == nil {
+		if err != nil {
+			o.err = err
+			o.code = exitNotFound
+		} else {
 			o = c.attempt(hosts, transport(hosts, sendScript), input, sendLimit, started)
 		}
 	}
@@ -158,20 +168,23 @@ func (c *Call) reach(host string, started func()) {
 		o.err = fmt.Errorf("%w (`ssh %s true` must work without a prompt)", o.err, host)
 	}
 	if !o.nodes[host].ended {
-		c.answer(Answer{Host: host, Code: cmp.Or(o.code, 1), Err: cmp.Or(o.err, errors.New("the connection ended without an answer"))})
+		err := cmp.Or(o.err, errors.New("the connection ended without an answer"))
+		c.answer(Answer{Host: host, Code: cmp.Or(o.code, 1), Err: err})
 	}
 }
 
 func (c *Call) ssh(hosts []string, script string) []string {
 	seconds := strconv.Itoa(int(max(c.ConnectTimeout.Round(time.Second).Seconds(), 1)))
-	return []string{"ssh", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=" + seconds, "--", hosts[0], "sh -c '" + script + "'"}
+	remote := "sh -c '" + script + "'"
+	return []string{"ssh", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=" + seconds, "--", hosts[0], remote}
 }
 
 func (c *Call) srun(hosts []string, script string) []string {
 	count := strconv.Itoa(len(hosts))
 	return []string{
-		"srun", "--quiet", "--overlap", "--jobid=" + c.SlurmJob, "--nodes=" + count, "--ntasks=" + count, "--ntasks-per-node=1",
-		"--nodelist=" + strings.Join(hosts, ","), "--mpi=none", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL", "--chdir=/",
+		"srun", "--quiet", "--overlap", "--jobid=" + c.SlurmJob,
+		"--nodes=" + count, "--ntasks=" + count, "--ntasks-per-node=1", "--nodelist=" + strings.Join(hosts, ","),
+		"--mpi=none", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL", "--chdir=/",
 		"/bin/sh", "-c", script,
 	}
 }
@@ -185,13 +198,15 @@ func (c *Call) findInput() io.Reader {
 func (c *Call) sendInput(system string) (io.Reader, error) {
 	goSystem := strings.NewReplacer(" ", "/", "x86_64", "amd64", "aarch64", "arm64").Replace(strings.ToLower(system))
 	if goSystem != runtime.GOOS+"/"+runtime.GOARCH {
-		return nil, fmt.Errorf("it has no quench, and this one is not built for %s; install it there, or set QUENCH_REMOTE_BIN", system)
+		return nil, fmt.Errorf("it has no quench, and this one is not built for %s; "+
+			"install it there, or set QUENCH_REMOTE_BIN", system)
 	}
 	binary, err := c.binary()
 	if err != nil {
 		return nil, fmt.Errorf("it has no quench, and this one cannot be sent: %w", err)
 	}
-	return io.MultiReader(strings.NewReader(fmt.Sprintf("%x\n%s\n", sha256.Sum256(binary), c.Request)), bytes.NewReader(binary)), nil
+	header := fmt.Sprintf("%x\n%s\n", sha256.Sum256(binary), c.Request)
+	return io.MultiReader(strings.NewReader(header), bytes.NewReader(binary)), nil
 }
 
 func readOwnBinary() ([]byte, error) {
@@ -232,9 +247,19 @@ func (c *Call) attempt(hosts, args []string, input io.Reader, extra time.Duratio
 	if len(hosts) == 1 {
 		l.only = hosts[0]
 	}
-	// srun takes the shape of a step from the variables of the job's own.
-	unset := []string{"SLURM_CPU_BIND", "SLURM_MEM_BIND", "SLURM_NTASKS", "SLURM_NPROCS", "SLURM_DISTRIBUTION", "SLURM_HOSTFILE", "SLURM_LABELIO", "SLURM_STD", "SLURM_UNBUFFEREDIO"}
-	result, err := c.Runner.Run(ctx, child.Command{Args: args, Unset: unset, Env: []string{job.StepVar + "=1"}, Stdin: input, Stream: l, Timeout: c.Limit + 2*c.ConnectTimeout + extra})
+	// srun would otherwise lay out this step from the variables that describe the job's own step.
+	unset := []string{
+		"SLURM_CPU_BIND", "SLURM_MEM_BIND", "SLURM_NTASKS", "SLURM_NPROCS", "SLURM_DISTRIBUTION",
+		"SLURM_HOSTFILE", "SLURM_LABELIO", "SLURM_STD", "SLURM_UNBUFFEREDIO",
+	}
+	result, err := c.Runner.Run(ctx, child.Command{
+		Args:    args,
+		Unset:   unset,
+		Env:     []string{job.StepVar + "=1"},
+		Stdin:   input,
+		Stream:  l,
+		Timeout: c.Limit + 2*c.ConnectTimeout + extra,
+	})
 	o := outcome{nodes: l.nodes, err: err, code: result.Code}
 	switch {
 	case errors.Is(err, child.ErrTimeout):
@@ -242,7 +267,7 @@ func (c *Call) attempt(hosts, args []string, input io.Reader, extra time.Duratio
 	case errors.Is(err, exec.ErrNotFound):
 		o.code = exitNotFound
 	case result.Code != 0:
-		// A login script may have spoken first; the cause comes last.
+		// A login script may have written to stderr first, so the cause is on the last line.
 		lines := strings.Split(strings.TrimSpace(string(result.Stderr)), "\n")
 		o.err = fmt.Errorf("%.300s", cmp.Or(strings.TrimSpace(lines[len(lines)-1]), args[0]+" failed"))
 	}

@@ -30,18 +30,21 @@ func ReadHostfile(path string) ([]string, error) {
 
 func parseHostfile(text string) ([]string, error) {
 	var set hostSet
-	seen, number, expanded := map[string]bool{}, 0, 0
+	var number, expanded int
+	seen := map[string]bool{}
 	for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)) {
 		number++
 		line, _, _ = strings.Cut(line, "#")
 		// Files that were joined have a byte order mark in the middle.
-		if line = strings.Join(strings.Fields(strings.TrimPrefix(line, "\ufeff")), " "); seen[line] {
+		line = strings.Join(strings.Fields(strings.TrimPrefix(line, "\ufeff")), " ")
+		if seen[line] {
 			continue
 		}
 		seen[line] = true
 		hosts, err := parseLine(line)
 		set.add(hosts...)
-		if expanded += len(hosts); err == nil && (len(set.hosts) > MaxHosts || expanded > maxExpansion) {
+		expanded += len(hosts)
+		if err == nil && (len(set.hosts) > MaxHosts || expanded > maxExpansion) {
 			err = errTooMany
 		}
 		if err != nil {
@@ -96,7 +99,7 @@ func withoutSlots(word string) string {
 
 func isNumber(word string) bool { return word != "" && strings.Trim(word, "0123456789") == "" }
 
-// identity is a host without what does not tell nodes apart.
+// identity holds only the parts of a host's name that tell nodes apart.
 type identity struct{ user, short, domain string }
 
 func identify(host string) identity {
@@ -135,9 +138,10 @@ func (s *hostSet) add(hosts ...string) {
 			seen = map[string]bool{}
 			s.domains[key] = seen
 		}
-		// n1 may be n1.a or n1.b, but not both.
+		// A bare n1 may be the same node as n1.a or as n1.b, but those two are different nodes.
 		known := seen[id.domain] || len(seen) > 0 && id.domain == "" || len(seen) == 1 && seen[""]
-		if seen[id.domain] = true; !known {
+		seen[id.domain] = true
+		if !known {
 			s.hosts = append(s.hosts, host)
 		}
 	}

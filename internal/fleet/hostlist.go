@@ -74,13 +74,15 @@ func parsePattern(pattern string) (parts []part, count int, err error) {
 		return nil, 0, errors.New("a host pattern is longer than 1 MiB")
 	}
 	count = 1
-	for rest, nameLength := pattern, 0; rest != ""; {
+	nameLength := 0
+	for rest := pattern; rest != ""; {
 		text, bracket, opened := strings.Cut(rest, "[")
 		inside, after, closed := strings.Cut(bracket, "]")
 		if opened != closed {
 			return nil, 0, fmt.Errorf("%.80q has a [ with no ]", pattern)
 		}
-		p, size := part{text: text}, 0
+		p := part{text: text}
+		size := 0
 		for item := range strings.SplitSeq(inside, ",") {
 			if !opened {
 				size = 1
@@ -90,15 +92,19 @@ func parsePattern(pattern string) (parts []part, count int, err error) {
 			if !ok {
 				return nil, 0, fmt.Errorf("%.80q has a bad range, %.40q", pattern, item)
 			}
-			p.ranges, size = append(p.ranges, r), min(size+r.high-r.low+1, MaxHosts+1)
+			p.ranges = append(p.ranges, r)
+			size = min(size+r.high-r.low+1, MaxHosts+1)
 		}
-		if count *= size; count > MaxHosts {
+		count *= size
+		if count > MaxHosts {
 			return nil, 0, errTooMany
 		}
-		if nameLength += len(text) + 1; nameLength > maxHostLength {
+		nameLength += len(text) + 1
+		if nameLength > maxHostLength {
 			return nil, 0, fmt.Errorf("%.80q is too long for a host name", pattern)
 		}
-		parts, rest = append(parts, p), after
+		parts = append(parts, p)
+		rest = after
 	}
 	return parts, count, nil
 }
@@ -111,7 +117,8 @@ func parseSpan(item string) (span, bool) {
 	}
 	low, lowErr := strconv.ParseUint(from, 10, 60)
 	high, highErr := strconv.ParseUint(to, 10, 60)
-	return span{int(low), int(high), len(from)}, lowErr == nil && highErr == nil && low <= high && len(from) <= maxDigits
+	valid := lowErr == nil && highErr == nil && low <= high && len(from) <= maxDigits
+	return span{int(low), int(high), len(from)}, valid
 }
 
 // maxHostLength leaves room for a user beside the 253 characters of DNS.

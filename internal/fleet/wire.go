@@ -17,8 +17,8 @@ import (
 const NodeCommand = "__node"
 
 // A node's answer is lines of "MARK NODE KIND DATA". The mark sets them apart
-// from whatever a login script prints, and the node's name from each other when
-// one srun carries many. Lines are short, since srun mixes longer ones.
+// from whatever a login script prints. The node's name tells the answers apart
+// when one srun carries many. Lines are short, since srun interleaves longer ones.
 const (
 	mark = "quench-node-1"
 
@@ -33,8 +33,8 @@ const (
 	maxAnswer  = 256 << 20
 )
 
-// findScript runs the first quench that a node has. It is a constant, and gets
-// even the paths to try on stdin, so nothing of the user's meets a shell. It
+// findScript runs the first quench that a node has. It is a constant, and reads
+// even the paths to try from stdin, so no shell ever parses the user's input. It
 // is one line with no single quote or !, so that any login shell passes it on.
 const findScript = `IFS= read -r a; IFS= read -r b; for q in "$a" "$b" quench; do ` +
 	`p=$(command -v "$q") && [ -x "$p" ] && exec "$p" ` + NodeCommand + `; done; ` +
@@ -43,10 +43,12 @@ const findScript = `IFS= read -r a; IFS= read -r b; for q in "$a" "$b" quench; d
 // sendScript takes a hash, a request and the binary. It runs that from a
 // private folder, in the first place that allows executing, and removes it.
 const sendScript = `IFS= read -r h; IFS= read -r r; d=; trap "rm -rf \"\$d\"" EXIT; trap : HUP PIPE; ` +
-	`for t in "$XDG_RUNTIME_DIR" "$TMPDIR" /tmp /dev/shm "$HOME"; do [ -d "$t" ] && d=$(mktemp -d "$t/quench.XXXXXX") && ` +
+	`for t in "$XDG_RUNTIME_DIR" "$TMPDIR" /tmp /dev/shm "$HOME"; do ` +
+	`[ -d "$t" ] && d=$(mktemp -d "$t/quench.XXXXXX") && ` +
 	`: >"$d/quench" && chmod 700 "$d/quench" && [ -x "$d/quench" ] && break; rm -rf "$d"; d=; done; ` +
 	`[ -n "$d" ] && cat >"$d/quench" || { echo "nowhere to put a copy of quench" >&2; exit 1; }; ` +
-	`case $(sha256sum <"$d/quench" || shasum -a 256 <"$d/quench") in "$h "*) ;; *) echo "the copy of quench arrived damaged" >&2; exit 1;; esac; ` +
+	`case $(sha256sum <"$d/quench" || shasum -a 256 <"$d/quench") in "$h "*) ;; ` +
+	`*) echo "the copy of quench arrived damaged" >&2; exit 1;; esac; ` +
 	`printf "%s\n" "$r" | "$d/quench" ` + NodeCommand
 
 // Serve answers one request on a node. The request is read whole before any
@@ -88,7 +90,7 @@ type transcript struct {
 
 // listener is an io.Writer that sorts a connection's lines by node.
 type listener struct {
-	// only is the one node of a connection to one; "" lets the lines say.
+	// only names the node when the connection goes to just one. If it is "", each line names its own node.
 	only string
 	// heard is called, in turn, for every line of the protocol.
 	heard func(node string, t *transcript)
@@ -130,7 +132,8 @@ func (l *listener) take(node, kind, data string) {
 		t.started = true
 	case kindData:
 		if len(t.data) < maxAnswer {
-			t.data, _ = base64.StdEncoding.AppendDecode(t.data, []byte(data)) // damage shows in the JSON
+			// A damaged chunk is noticed later, when the answer is parsed as JSON.
+			t.data, _ = base64.StdEncoding.AppendDecode(t.data, []byte(data))
 		}
 	case kindEnd:
 		t.ended = true

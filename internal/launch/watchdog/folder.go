@@ -13,10 +13,13 @@ const maxInFolder = 50_000
 // does not show that a file in it grows.
 func (w *Watchdog) fingerprint(folder string) (sum uint64) {
 	entries := 0
-	// The slash has a link to a folder followed. What cannot be read shows no progress.
+	// The trailing slash makes WalkDir follow a link to a folder.
+	// Errors are ignored: an entry that cannot be read simply shows no progress.
 	_ = filepath.WalkDir(folder+"/", func(_ string, entry fs.DirEntry, err error) error {
-		if entries++; entries > maxInFolder {
-			w.alarms.Warn(fmt.Errorf("--follow %s: only its first %d entries are watched; name the files that change", folder, maxInFolder))
+		entries++
+		if entries > maxInFolder {
+			w.alarms.Warn(fmt.Errorf("--follow %s: only its first %d entries are watched; name the files that change",
+				folder, maxInFolder))
 			return fs.SkipAll
 		}
 		if err == nil {

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// Files are polled, since NFS reports no changes: this often at most, and
-	// rarely enough to use a fraction of a percent of a core.
+	// Files are polled, since NFS reports no changes. The pause is pollDuty times as long as the last
+	// poll took, within these bounds, so that polling uses a fraction of a percent of a core.
 	minPoll, maxPoll = 250 * time.Millisecond, 5 * time.Second
 	pollDuty         = 250
 	// eventPause gathers a burst of change events into one read.
@@ -22,8 +22,8 @@ const (
 	maxRead = 64 << 20
 	// markSize is how many bytes show that a file has been rewritten.
 	markSize = 64
-	// distinctSize is how long a file must be for a copy of it to be told, under
-	// any name, from a new file that happens to say the same.
+	// distinctSize is the size from which a file with the same content is taken for a copy,
+	// whatever its name. A shorter one could be a new file that happens to say the same.
 	distinctSize = 1 << 10
 	// clockLag is how far file times may be behind the clock.
 	clockLag = 20 * time.Millisecond
@@ -59,8 +59,8 @@ type inherited struct {
 	mark []byte
 }
 
-// follower reads the followed files of one folder, on a goroutine of its own:
-// that may be on a mount that hangs.
+// follower reads the followed files of one folder. It has a goroutine of its own,
+// because the folder may be on a mount that hangs.
 type follower struct {
 	w     *Watchdog
 	globs []string
@@ -78,8 +78,14 @@ type follower struct {
 
 func newFollower(w *Watchdog, globs []string) *follower {
 	f := &follower{
-		w: w, globs: globs, began: time.Now().Add(-clockLag), files: map[inode]*followed{}, byPath: map[string]*followed{},
-		events: newNotifier(), requests: make(chan chan struct{}), buf: make([]byte, chunkSize),
+		w:        w,
+		globs:    globs,
+		began:    time.Now().Add(-clockLag),
+		files:    map[inode]*followed{},
+		byPath:   map[string]*followed{},
+		events:   newNotifier(),
+		requests: make(chan chan struct{}),
+		buf:      make([]byte, chunkSize),
 	}
 	go f.run()
 	return f
@@ -111,7 +117,8 @@ func (f *follower) run() {
 
 // catchUp reads every file, and gives up on a mount that does not answer.
 func (f *follower) catchUp() {
-	done, limit := make(chan struct{}), time.After(catchUpLimit)
+	done := make(chan struct{})
+	limit := time.After(catchUpLimit)
 	select {
 	case f.requests <- done:
 		select {
@@ -154,7 +161,9 @@ func (f *follower) poll(fresh bool) {
 	for _, glob := range f.globs {
 		paths, _ := filepath.Glob(glob)
 		for _, path := range paths {
-			if dirs[filepath.Dir(path)] = true; f.visit(path, fresh) && f.w.Progress == nil {
+			dirs[filepath.Dir(path)] = true
+			isFolder := f.visit(path, fresh)
+			if isFolder && f.w.Progress == nil {
 				contents += f.w.fingerprint(path)
 			}
 		}
@@ -168,7 +177,8 @@ func (f *follower) poll(fresh bool) {
 		f.events.add(dir)
 	}
 	for id, file := range f.files {
-		if file.lines.settle(); !file.seen {
+		file.lines.settle()
+		if !file.seen {
 			f.read(file)
 			file.lines.flush()
 			_ = file.file.Close()
@@ -196,11 +206,13 @@ func (f *follower) visit(path string, fresh bool) (folder bool) {
 	}
 	file := f.files[inodeOf(info)]
 	if file == nil {
-		if file = f.adopt(path); file == nil {
-			return false
-		}
+		file = f.adopt(path)
 	}
-	file.seen, f.byPath[path] = true, file
+	if file == nil {
+		return false
+	}
+	file.seen = true
+	f.byPath[path] = file
 	if !info.ModTime().Equal(file.modified) || !info.IsDir() && info.Size() != file.offset {
 		if !file.gainedOnlyAWarning(info.Size()) {
 			f.w.activity()
@@ -237,13 +249,18 @@ func (f *follower) adopt(path string) *followed {
 		return nil
 	}
 	file := &followed{file: handle, lines: f.w.newLines(path)}
-	// The job may write there directly too. But quench reports a match there, and must not match that.
-	if file.output = f.w.isOutput(info); file.output {
+	// A file that takes quench's own output is still followed, since the job may also write to it directly.
+	// Failures are not matched in it, because quench reports a match there and would match its own report.
+	file.output = f.w.isOutput(info)
+	if file.output {
 		file.lines.failed = func(string) {}
 	}
 	f.files[inodeOf(info)] = file
-	if born := birth(handle); f.before == nil || info.ModTime().Before(f.began) || !born.IsZero() && born.Before(f.began) {
-		file.offset, file.modified = info.Size(), info.ModTime()
+	born := birth(handle)
+	predatesAttempt := f.before == nil || info.ModTime().Before(f.began) || !born.IsZero() && born.Before(f.began)
+	if predatesAttempt {
+		file.offset = info.Size()
+		file.modified = info.ModTime()
 		file.mark = file.markAt(file.offset)
 	} else {
 		file.born = path
@@ -252,12 +269,14 @@ func (f *follower) adopt(path string) *followed {
 }
 
 // skipCopied passes over the old lines that a rotation by copying puts in a new
-// file, such as log.1. That may have been first seen while it was still empty.
+// file, such as log.1. The copy may have been first seen while it was still empty.
 func (f *follower) skipCopied(file *followed, size int64) {
 	for original, old := range f.before {
-		likely := file.born != original && strings.HasPrefix(file.born, original) || old.size >= distinctSize && file.offset == 0 && !siblings(file.born, original)
+		namedAfter := file.born != original && strings.HasPrefix(file.born, original)
+		likely := namedAfter || old.size >= distinctSize && file.offset == 0 && !siblings(file.born, original)
 		if likely && file.offset < old.size && old.size <= size && bytes.Equal(file.markAt(old.size), old.mark) {
-			file.offset, file.mark = old.size, old.mark
+			file.offset = old.size
+			file.mark = old.mark
 		}
 	}
 }
@@ -278,7 +297,8 @@ func siblings(a, b string) bool {
 
 func (file *followed) markAt(offset int64) []byte {
 	mark := make([]byte, min(offset, markSize))
-	n, _ := file.file.ReadAt(mark, offset-int64(len(mark))) // a short read differs, which is the answer
+	// A failed or short read gives a different mark, which rightly says that the file has changed.
+	n, _ := file.file.ReadAt(mark, offset-int64(len(mark)))
 	return mark[:n]
 }
 
@@ -303,7 +323,8 @@ func (f *follower) read(file *followed) {
 			break
 		}
 		file.offset += int64(n)
-		if !file.output && bytes.IndexByte(f.buf[:n], 0) < 0 { // a checkpoint has no last lines
+		// Binary data, such as a checkpoint, is kept out of the job's last lines.
+		if !file.output && bytes.IndexByte(f.buf[:n], 0) < 0 {
 			f.w.keep(f.buf[:n])
 		}
 		if f.w.searches() {

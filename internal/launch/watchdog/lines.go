@@ -11,7 +11,7 @@ const (
 	// is bounded and any match up to the overlap is found.
 	maxLine = 64 << 10
 	overlap = 8 << 10
-	// maxSequence ends an escape sequence that was never meant as one.
+	// maxSequence limits an escape sequence, in case the bytes were never meant as one.
 	maxSequence = 4 << 10
 
 	maxSpeaker, maxSpeakers = 200, 256
@@ -26,15 +26,16 @@ type patterns struct {
 	progress *regexp.Regexp
 	// speaker finds the label that a launcher or a logger gives a rank's lines.
 	speaker *regexp.Regexp
-	// literals holds, for each pattern, text that any match begins with; or is
-	// nil if some pattern has none. Output without them needs no splitting.
+	// literals holds, for each pattern, the text that every match begins with. It is nil if some
+	// pattern has no such text. Output that contains none of them need not be split into lines.
 	literals [][]byte
 }
 
 func newPatterns(failOn []*regexp.Regexp, progress *regexp.Regexp) *patterns {
 	p := &patterns{failOn: failOn, progress: progress, literals: [][]byte{}}
 	if progress != nil {
-		p.speaker = regexp.MustCompile(`(?i)(rank|worker|pid|default|gpu|cuda|device|node|host|proc|process|replica)[\W_]{0,2}\d+|^ *\d+: |^\[r?\d+(,\d+)?\]`)
+		const label = `(rank|worker|pid|default|gpu|cuda|device|node|host|proc|process|replica)`
+		p.speaker = regexp.MustCompile(`(?i)` + label + `[\W_]{0,2}\d+|^ *\d+: |^\[r?\d+(,\d+)?\]`)
 	}
 	for _, re := range append(slices.Clone(failOn), progress) {
 		if re == nil {
@@ -51,7 +52,8 @@ func newPatterns(failOn []*regexp.Regexp, progress *regexp.Regexp) *patterns {
 }
 
 func (p *patterns) mayMatch(text []byte) bool {
-	return p.literals == nil || slices.ContainsFunc(p.literals, func(literal []byte) bool { return bytes.Contains(text, literal) })
+	inText := func(literal []byte) bool { return bytes.Contains(text, literal) }
+	return p.literals == nil || slices.ContainsFunc(p.literals, inText)
 }
 
 // The states of reading a terminal's escape sequences.
@@ -118,7 +120,8 @@ func (l *lines) extend(text []byte) {
 			l.partial = append(append(l.partial[:0], 0), l.partial[maxLine-overlap:]...)
 		}
 		n := min(len(text), maxLine-len(l.partial))
-		l.partial, text = append(l.partial, text[:n]...), text[n:]
+		l.partial = append(l.partial, text[:n]...)
+		text = text[n:]
 	}
 }
 
@@ -140,8 +143,8 @@ func (l *lines) search(line []byte) {
 	l.searchProgress(line)
 }
 
-// searchUnfinished takes only a match that the rest of the line could not undo,
-// as it could one that ends in $.
+// searchUnfinished searches the line in progress. It accepts only a match that more
+// text could not undo. A match of a pattern that ends in $, for example, has to wait.
 func (l *lines) searchUnfinished() {
 	if len(l.partial) == 0 || !l.mayMatch(l.partial) {
 		return
@@ -175,7 +178,8 @@ func (l *lines) searchProgress(line []byte) {
 	if len(groups) > 1 {
 		groups = groups[1:]
 	}
-	value, speaker := string(bytes.Join(groups, []byte{0})), string(l.speaker.Find(line[:min(at[0], maxSpeaker)]))
+	value := string(bytes.Join(groups, []byte{0}))
+	speaker := string(l.speaker.Find(line[:min(at[0], maxSpeaker)]))
 	before, known := l.bySpeaker[speaker]
 	if known && before != value || !known && (l.value == nil || *l.value != value) {
 		l.progressed()
@@ -183,7 +187,8 @@ func (l *lines) searchProgress(line []byte) {
 	if l.bySpeaker == nil || len(l.bySpeaker) > maxSpeakers {
 		l.bySpeaker = map[string]string{}
 	}
-	l.value, l.bySpeaker[speaker] = &value, value
+	l.value = &value
+	l.bySpeaker[speaker] = value
 }
 
 // settle counts a line that has stayed unfinished, as a progress bar's does.
@@ -205,9 +210,11 @@ func (l *lines) strip(chunk []byte) []byte {
 		l.sequence++
 		switch {
 		case c == escape:
-			l.state, l.sequence = afterEscape, 0
+			l.state = afterEscape
+			l.sequence = 0
 		case l.state == ground || c == '\n' || c == '\r' || l.sequence > maxSequence:
-			l.state, l.clean = ground, append(l.clean, c)
+			l.state = ground
+			l.clean = append(l.clean, c)
 		case l.state == afterEscape && c == '[':
 			l.state = inControl
 		case l.state == afterEscape && c == ']':

@@ -16,20 +16,21 @@ import (
 
 const (
 	chunkSize = 128 << 10
-	// maxBuffered is more than a pipe holds, and ends a catching up that a
-	// spared daemon would keep going for ever.
+	// maxBuffered limits how much is read while catching up, since a spared daemon
+	// could keep writing for ever. It is more than a pipe holds.
 	maxBuffered = 4 << 20
 )
 
 // pump passes one stream on, unchanged, and shows it to the watchdog.
 type pump struct {
 	w *Watchdog
-	// from is our end and theirs the job's; to is where the output was going.
+	// from is quench's end of the pipe or pty, and theirs is the job's end.
+	// to is where the output would have gone without the watchdog.
 	from, theirs, to *os.File
 	terminal         bool
 	// writing is set while the reader of quench's own output holds it up.
 	writing atomic.Bool
-	// caughtUp hears whenever the pump has been interrupted and has read all.
+	// caughtUp receives whenever the pump has been interrupted and has read all that was waiting.
 	caughtUp, finished chan struct{}
 
 	mu    sync.Mutex
@@ -59,16 +60,26 @@ func (w *Watchdog) interpose(stdout, stderr *os.File) (streams [2]*os.File, err 
 }
 
 func (w *Watchdog) newPump(name string, to *os.File) (p *pump, err error) {
-	p = &pump{w: w, to: to, terminal: term.IsTerminal(int(to.Fd())), lines: w.newLines(name), caughtUp: make(chan struct{}, 1), finished: make(chan struct{})}
-	if !p.terminal {
-		if p.from, p.theirs, err = os.Pipe(); err == nil {
-			widen(p.theirs)
-		}
-	} else if p.from, p.theirs, err = openTerminal(); err == nil {
-		p.resize()
+	p = &pump{
+		w:        w,
+		to:       to,
+		terminal: term.IsTerminal(int(to.Fd())),
+		lines:    w.newLines(name),
+		caughtUp: make(chan struct{}, 1),
+		finished: make(chan struct{}),
+	}
+	if p.terminal {
+		p.from, p.theirs, err = openTerminal()
+	} else {
+		p.from, p.theirs, err = os.Pipe()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("watch the job's %s: %w", name, err)
+	}
+	if p.terminal {
+		p.resize()
+	} else {
+		widen(p.theirs)
 	}
 	w.pumps = append(w.pumps, p)
 	return p, nil
@@ -84,7 +95,8 @@ func openTerminal() (ours, theirs *os.File, err error) {
 	defer blocking.Close()
 	_, rawErr := term.MakeRaw(int(theirs.Fd()))
 	fd, err := unix.FcntlInt(blocking.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-	if err = errors.Join(rawErr, err); err == nil {
+	err = errors.Join(rawErr, err)
+	if err == nil {
 		err = unix.SetNonblock(fd, true)
 	}
 	return os.NewFile(uintptr(fd), "pty"), theirs, err
@@ -101,7 +113,8 @@ func (p *pump) resize() (changed bool) {
 	return changed
 }
 
-// control uses our end's descriptor, unless that is closed. Fd would make it block.
+// control calls f with the descriptor of quench's end, unless that end is closed.
+// It avoids File.Fd, which would put the descriptor in blocking mode.
 func (p *pump) control(f func(fd int)) {
 	if raw, err := p.from.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { f(int(fd)) })
@@ -117,7 +130,8 @@ func (p *pump) run() {
 	for {
 		n, err := p.from.Read(buf)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
-			_ = p.from.SetReadDeadline(time.Time{}) // it is open: it has just timed out
+			// This cannot fail: the read has just timed out, so the file is open.
+			_ = p.from.SetReadDeadline(time.Time{})
 			if !p.takeBuffered(buf) {
 				return
 			}
@@ -152,12 +166,13 @@ func (p *pump) search(f func(*lines)) {
 
 func (p *pump) pass(chunk []byte) (readerLives bool) {
 	p.w.keep(chunk)
-	if p.w.activity(); p.w.searches() {
+	p.w.activity()
+	if p.w.searches() {
 		p.search(func(l *lines) { l.write(chunk) })
 	}
 	p.writing.Store(true)
 	defer p.writing.Store(false)
-	// A full disk loses output, as it would without quench, but ends no job.
+	// A full disk loses output, as it would without quench, but it must not end the job.
 	_, err := p.to.Write(chunk)
 	return !errors.Is(err, syscall.EPIPE)
 }
@@ -168,7 +183,10 @@ func (p *pump) settle() (blocked bool) {
 	return p.writing.Load()
 }
 
-func (p *pump) interrupt() { _ = p.from.SetReadDeadline(time.Now()) } // if it is closed, it has finished
+func (p *pump) interrupt() {
+	// This fails only if the file is closed, in which case the pump has finished.
+	_ = p.from.SetReadDeadline(time.Now())
+}
 
 func (p *pump) catchUp() {
 	p.interrupt()

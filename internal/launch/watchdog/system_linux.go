@@ -10,13 +10,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// widen makes a pipe hold more, which halves the switches between the job and quench.
-func widen(pipe *os.File) { _, _ = unix.FcntlInt(pipe.Fd(), unix.F_SETPIPE_SZ, 1<<20) } // refused past a quota
+// widen makes a pipe hold more, which halves the context switches between the job and quench.
+func widen(pipe *os.File) {
+	// The kernel refuses once the user is past a quota. The pipe then keeps its size.
+	_, _ = unix.FcntlInt(pipe.Fd(), unix.F_SETPIPE_SZ, 1<<20)
+}
 
-// birth is when a file was created, where the file system says.
+// birth returns when a file was created, or the zero time if the file system does not say.
 func birth(file *os.File) time.Time {
 	var stat unix.Statx_t
-	if unix.Statx(int(file.Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_BTIME, &stat) != nil || stat.Mask&unix.STATX_BTIME == 0 {
+	err := unix.Statx(int(file.Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_BTIME, &stat)
+	if err != nil || stat.Mask&unix.STATX_BTIME == 0 {
 		return time.Time{}
 	}
 	return time.Unix(stat.Btime.Sec, int64(stat.Btime.Nsec))
@@ -37,7 +41,12 @@ func newNotifier() *notifier {
 	if err != nil {
 		return &notifier{}
 	}
-	n := &notifier{changed: make(chan []string), fd: fd, file: os.NewFile(uintptr(fd), "inotify"), done: make(chan struct{})}
+	n := &notifier{
+		changed: make(chan []string),
+		fd:      fd,
+		file:    os.NewFile(uintptr(fd), "inotify"),
+		done:    make(chan struct{}),
+	}
 	go n.run()
 	return n
 }
@@ -46,7 +55,8 @@ func (n *notifier) add(dir string) {
 	if n.file == nil {
 		return
 	}
-	if watch, err := unix.InotifyAddWatch(n.fd, dir, unix.IN_MODIFY|unix.IN_CREATE|unix.IN_MOVED_TO|unix.IN_ATTRIB); err == nil {
+	const events = unix.IN_MODIFY | unix.IN_CREATE | unix.IN_MOVED_TO | unix.IN_ATTRIB
+	if watch, err := unix.InotifyAddWatch(n.fd, dir, events); err == nil {
 		n.dirs.Store(uint32(watch), dir)
 	}
 }
@@ -65,7 +75,8 @@ func (n *notifier) run() {
 			watched, _ := n.dirs.Load(binary.NativeEndian.Uint32(rest))
 			dir, _ := watched.(string)
 			if path := filepath.Join(dir, unix.ByteSliceToString(rest[unix.SizeofInotifyEvent:end])); !seen[path] {
-				seen[path], paths = true, append(paths, path)
+				seen[path] = true
+				paths = append(paths, path)
 			}
 			rest = rest[end:]
 		}

@@ -72,8 +72,14 @@ type Watchdog struct {
 // New notes what the followed files hold already, and returns the streams to
 // give the job in place of stdout and stderr.
 func New(spec Spec, alarms Alarms, stdout, stderr *os.File) (w *Watchdog, streams [2]*os.File, err error) {
-	w = &Watchdog{Spec: spec, alarms: alarms, patterns: newPatterns(spec.FailOn, spec.Progress), done: make(chan struct{})}
-	if streams, err = w.interpose(stdout, stderr); err != nil {
+	w = &Watchdog{
+		Spec:     spec,
+		alarms:   alarms,
+		patterns: newPatterns(spec.FailOn, spec.Progress),
+		done:     make(chan struct{}),
+	}
+	streams, err = w.interpose(stdout, stderr)
+	if err != nil {
 		return nil, streams, err
 	}
 	byFolder := map[string][]string{}
@@ -95,7 +101,7 @@ func (w *Watchdog) catchUpFiles() {
 	all.Wait()
 }
 
-// isOutput recognises the files that quench itself writes to, and so not the job alone.
+// isOutput reports whether quench itself writes to a file, in which case a change may not be the job's.
 func (w *Watchdog) isOutput(info os.FileInfo) bool {
 	return slices.ContainsFunc(w.outputs, func(own os.FileInfo) bool { return os.SameFile(own, info) })
 }
@@ -112,12 +118,13 @@ func (w *Watchdog) Start() {
 }
 
 func (w *Watchdog) newLines(source string) *lines {
-	return &lines{patterns: w.patterns, failed: func(line string) { w.alarms.Matched(source, line) }, progressed: w.progressed}
+	failed := func(line string) { w.alarms.Matched(source, line) }
+	return &lines{patterns: w.patterns, failed: failed, progressed: w.progressed}
 }
 
 func (w *Watchdog) progressed() { w.progress.Add(1) }
 
-// activity is progress, unless a pattern says what progress is.
+// activity counts any output or change as progress, unless a pattern says what progress is.
 func (w *Watchdog) activity() {
 	if w.Progress == nil {
 		w.progressed()
@@ -159,7 +166,9 @@ func (w *Watchdog) clock() {
 	defer tick.Stop()
 	var quiet time.Duration
 	var seen uint64
-	for last, warned := time.Now(), false; limit > 0; {
+	warned := false
+	last := time.Now()
+	for limit > 0 {
 		select {
 		case <-w.done:
 			return
@@ -172,12 +181,16 @@ func (w *Watchdog) clock() {
 		if !blocked && !w.alarms.Suspended() {
 			quiet += min(time.Since(last), 2*period)
 		}
-		if last = time.Now(); quiet >= limit && w.progress.Load() == seen {
+		last = time.Now()
+		if quiet >= limit && w.progress.Load() == seen {
 			w.catchUpFiles()
 		}
 		switch now := w.progress.Load(); {
 		case now != seen:
-			seen, quiet, warned, limit = now, 0, false, w.Stall
+			seen = now
+			quiet = 0
+			warned = false
+			limit = w.Stall
 		case quiet >= limit*3/4 && !warned:
 			warned = true
 			w.alarms.Quiet(quiet, limit)
