@@ -36,7 +36,8 @@ func (t Table) Spec(teardown *job.Teardown) job.Table {
 	return job.Table{
 		DB: t.DB, StatusCommand: t.StatusCommand, Table: t.Table, IDColumn: t.IDColumn, StatusColumn: t.StatusColumn,
 		Query: t.Query, Ended: t.Ended, Finished: t.Finished, Match: t.Match, Program: t.Program, User: t.User,
-		Settle: t.Settle.Duration, Timeout: t.DBTimeout.Duration, OnStopped: t.OnStopped, Teardown: teardown, Notify: t.Notify,
+		Settle: t.Settle.Duration, Timeout: t.DBTimeout.Duration,
+		OnStopped: t.OnStopped, Teardown: teardown, Notify: t.Notify,
 	}
 }
 

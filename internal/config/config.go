@@ -76,7 +76,12 @@ func Default() Config {
 
 // Policy is the stop that the configuration asks for.
 func (c Config) Policy() job.Policy {
-	return job.Policy{Signal: c.Signal.Signal, Grace: c.Grace.Duration, Timeout: c.Timeout.Duration, Daemons: c.SharedDaemons}
+	return job.Policy{
+		Signal:  c.Signal.Signal,
+		Grace:   c.Grace.Duration,
+		Timeout: c.Timeout.Duration,
+		Daemons: c.SharedDaemons,
+	}
 }
 
 // Load reads the file at path; or, if that is empty, the system's file and
@@ -129,8 +134,10 @@ func (c *Config) read(path string, runner *child.Runner) error {
 }
 
 func (c *Config) parse(data []byte) error {
+	// A later file adds to the shared daemons, but its tables replace the earlier ones.
 	daemons, tables := c.SharedDaemons, c.Tables
-	c.SharedDaemons, c.Tables = nil, nil
+	c.SharedDaemons = nil
+	c.Tables = nil
 	err := toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(c)
 	c.SharedDaemons = append(daemons, c.SharedDaemons...)
 	if c.Tables == nil {
@@ -138,7 +145,8 @@ func (c *Config) parse(data []byte) error {
 	}
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		line, _ := unknown.Errors[0].Position()
-		return fmt.Errorf("line %d: unknown key %q; docs/configuration.md lists the keys", line, strings.Join(unknown.Errors[0].Key(), "."))
+		key := strings.Join(unknown.Errors[0].Key(), ".")
+		return fmt.Errorf("line %d: unknown key %q; docs/configuration.md lists the keys", line, key)
 	}
 	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := bad.Position()

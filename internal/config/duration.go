@@ -23,7 +23,8 @@ func ParseDuration(text string) (time.Duration, error) {
 	if err != nil {
 		number, unit := text, time.Second
 		if days, ok := strings.CutSuffix(text, "d"); ok {
-			number, unit = days, 24*time.Hour
+			number = days
+			unit = 24 * time.Hour
 		}
 		n, err := strconv.ParseFloat(number, 64)
 		if err != nil || math.IsNaN(n) {

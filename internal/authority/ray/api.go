@@ -58,7 +58,7 @@ func call[T any](ctx context.Context, d dashboard, method, path string) (value T
 	if d.token != "" {
 		request.Header.Set("Authorization", "Bearer "+d.token)
 	}
-	// The dashboard is inside the cluster: no proxy, and no leaving by a redirect.
+	// The dashboard is inside the cluster, so the client uses no proxy and follows no redirect out of it.
 	client := http.Client{
 		Transport:     &http.Transport{DisableKeepAlives: true},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -151,7 +151,9 @@ func dashboardOf(raylet *job.Process) (dashboard, error) {
 		return dashboard{}, errors.New("its raylet names no dashboard; start Ray with one, or give --ray URL")
 	}
 	// The head gives its own view of the address, which other nodes cannot use.
-	if head, _, err := net.SplitHostPort(flag("--gcs-address")); err == nil && head != flag("--node_ip_address") && (host == "127.0.0.1" || host == "0.0.0.0" || host == "localhost") {
+	localOnly := host == "127.0.0.1" || host == "0.0.0.0" || host == "localhost"
+	head, _, err := net.SplitHostPort(flag("--gcs-address"))
+	if err == nil && head != flag("--node_ip_address") && localOnly {
 		host = head
 	}
 	return dashboard{base: "http://" + net.JoinHostPort(host, port)}, nil

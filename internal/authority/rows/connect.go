@@ -55,13 +55,16 @@ func (c *connection) redact(text string) string {
 }
 
 // errBadURL never quotes the URL, as that may hold a password.
-var errBadURL = errors.New("--db is not a valid URL; in a password, write @ / # ? % and spaces as %40 %2F %23 %3F %25 %20")
+var errBadURL = errors.New("--db is not a valid URL; " +
+	"in a password, write @ / # ? % and spaces as %40 %2F %23 %3F %25 %20")
 
 // connect reads the URLs that people already have. It opens no connection.
 func connect(address string, timeout time.Duration) (*connection, error) {
 	address = strings.TrimPrefix(strings.TrimSpace(address), "jdbc:")
 	scheme, rest, _ := strings.Cut(address, ":")
 	firstPair, _, semicolon := strings.Cut(address, ";")
+	hasKeywords := strings.Contains(address, "host=") || strings.Contains(address, "dbname=") ||
+		strings.Contains(address, "password=")
 	// SQLAlchemy adds its own driver's name: postgresql+psycopg2.
 	switch kind, _, _ := strings.Cut(strings.ToLower(scheme), "+"); {
 	case address == "" && os.Getenv("PGHOST")+os.Getenv("PGDATABASE")+os.Getenv("PGSERVICE") == "":
@@ -80,8 +83,9 @@ func connect(address string, timeout time.Duration) (*connection, error) {
 	case strings.HasPrefix(rest, "//"):
 		return nil, fmt.Errorf("--db: %.20q is none of postgresql, mysql, mariadb and sqlite", kind)
 	case semicolon && strings.Count(firstPair, "=") == 1:
-		return nil, errors.New("--db takes a URL, such as postgresql://user:password@host/database, and not KEY=VALUE;KEY=VALUE")
-	case address == "" || strings.Contains(address, "host=") || strings.Contains(address, "dbname=") || strings.Contains(address, "password="):
+		return nil, errors.New("--db takes a URL, such as postgresql://user:password@host/database, " +
+			"and not KEY=VALUE;KEY=VALUE")
+	case address == "" || hasKeywords:
 		return connectPostgres(address)
 	case strings.Contains(rest, "@"): // user:password@host, with no scheme
 		return nil, errBadURL
@@ -89,16 +93,16 @@ func connect(address string, timeout time.Duration) (*connection, error) {
 	return connectSQLite(address, timeout)
 }
 
-// atInPath recognises a password with a slash, which would be read, and then
-// printed, as a port and a database.
+// atInPath recognises a password that contains a slash. Its two halves would be
+// read as a port and a database, and then printed.
 func atInPath(rest string) bool {
 	rest, _, _ = strings.Cut(rest[2:], "?")
 	_, path, _ := strings.Cut(rest, "/")
 	return strings.Contains(path, "@")
 }
 
-// escapeAt mends a user or password with an @, whose rest would be read, and then
-// printed, as the host.
+// escapeAt escapes any @ inside a user or password. What follows that @ would
+// otherwise be read as the host, and then printed.
 func escapeAt(rest string) string {
 	authority, _, _ := strings.Cut(rest, "?")
 	return strings.Replace(rest, "@", "%40", max(strings.Count(authority, "@")-1, 0))
@@ -107,21 +111,34 @@ func escapeAt(rest string) string {
 // clientOption reports whether a URL's parameter is another client's own, which
 // the server would refuse.
 func clientOption(key, _ string) bool {
-	return strings.HasPrefix(key, "pool") || strings.HasPrefix(key, "keepalives") || slices.Contains([]string{
-		"schema", "currentschema", "pgbouncer", "connectionlimit", "ssl", "sslcompression", "preparedstatementcachesize", "preparedstatements",
-		"statementcachesize", "preparethreshold", "gssencmode", "encoding", "timeout", "sockettimeout", "connecttimeout", "reconnect",
+	if key == "application_name" {
+		return false
+	}
+	options := []string{
+		"schema", "currentschema", "pgbouncer", "connectionlimit", "ssl", "sslcompression",
+		"preparedstatementcachesize", "preparedstatements", "statementcachesize", "preparethreshold",
+		"gssencmode", "encoding", "timeout", "sockettimeout", "connecttimeout", "reconnect",
 		"fallbackapplicationname", "applicationname", "loadbalancehosts", "connmaxage", "uselibpqcompat",
-	}, squash(key)) && key != "application_name"
+	}
+	return strings.HasPrefix(key, "pool") || strings.HasPrefix(key, "keepalives") ||
+		slices.Contains(options, squash(key))
 }
 
 func connectPostgres(address string) (*connection, error) {
 	// JDBC and asyncpg ask for TLS in their own ways.
 	if !strings.Contains(address, "sslmode=") {
-		address = strings.NewReplacer("?ssl=true", "?sslmode=require", "&ssl=true", "&sslmode=require", "ssl=require", "sslmode=require", "ssl=verify", "sslmode=verify").Replace(address)
+		toSSLMode := strings.NewReplacer(
+			"?ssl=true", "?sslmode=require",
+			"&ssl=true", "&sslmode=require",
+			"ssl=require", "sslmode=require",
+			"ssl=verify", "sslmode=verify",
+		)
+		address = toSSLMode.Replace(address)
 	}
 	config, err := pgx.ParseConfig(address)
 	if err != nil {
-		if cause := errors.Unwrap(err); cause != nil && !strings.Contains(cause.Error(), "parse") && !strings.Contains(cause.Error(), "invalid") {
+		cause := errors.Unwrap(err)
+		if cause != nil && !strings.Contains(cause.Error(), "parse") && !strings.Contains(cause.Error(), "invalid") {
 			return nil, fmt.Errorf("--db: %w", cause)
 		}
 		return nil, errBadURL
@@ -134,7 +151,7 @@ func connectPostgres(address string) (*connection, error) {
 	}
 	maps.DeleteFunc(config.RuntimeParams, clientOption)
 	config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], "quench")
-	// One round trip, with no prepared statement for a pooler to lose.
+	// This mode takes one round trip, and makes no prepared statement that a pooler could lose.
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec
 	db := stdlib.OpenDB(*config)
 	return &connection{
@@ -160,7 +177,9 @@ func connectSQLite(file string, timeout time.Duration) (*connection, error) {
 	}
 	// With no mode, a missing file would be created.
 	open := func(mode string) (*sql.DB, error) {
-		return sql.Open("sqlite", fmt.Sprintf("file:%s?mode=%s&_pragma=busy_timeout(%d)", (&url.URL{Path: file}).EscapedPath(), mode, timeout.Milliseconds()))
+		path := (&url.URL{Path: file}).EscapedPath()
+		dsn := fmt.Sprintf("file:%s?mode=%s&_pragma=busy_timeout(%d)", path, mode, timeout.Milliseconds())
+		return sql.Open("sqlite", dsn)
 	}
 	reader, readErr := open("ro")
 	writer, writeErr := open("rw&_txlock=immediate")
@@ -193,7 +212,8 @@ func (c *connection) unattendedWAL() bool {
 	c.headerMu.Lock()
 	defer c.headerMu.Unlock()
 	if old, err := c.header.Stat(); err != nil || !os.SameFile(old, info) {
-		if c.header, err = os.Open(path); err != nil {
+		c.header, err = os.Open(path)
+		if err != nil {
 			return false
 		}
 	}

@@ -31,12 +31,17 @@ func connectMySQL(address string, timeout time.Duration) (*connection, error) {
 	}
 	config := mysql.NewConfig()
 	password, _ := u.User.Password()
-	config.User, config.Passwd = cmp.Or(u.User.Username(), options["user"]), cmp.Or(password, options["password"], os.Getenv("MYSQL_PWD"))
-	config.Net, config.Addr = "tcp", net.JoinHostPort(cmp.Or(u.Hostname(), "localhost"), cmp.Or(u.Port(), "3306"))
+	config.User = cmp.Or(u.User.Username(), options["user"])
+	config.Passwd = cmp.Or(password, options["password"], os.Getenv("MYSQL_PWD"))
+	config.Net = "tcp"
+	config.Addr = net.JoinHostPort(cmp.Or(u.Hostname(), "localhost"), cmp.Or(u.Port(), "3306"))
 	if socket := cmp.Or(options["unixsocket"], options["socket"]); socket != "" {
-		config.Net, config.Addr = "unix", socket
+		config.Net = "unix"
+		config.Addr = socket
 	}
-	config.DBName, config.Timeout, config.Logger = strings.TrimPrefix(u.Path, "/"), timeout, &mysql.NopLogger{}
+	config.DBName = strings.TrimPrefix(u.Path, "/")
+	config.Timeout = timeout
+	config.Logger = &mysql.NopLogger{}
 	// The server would go on waiting for a lock after the client has given up.
 	seconds := strconv.Itoa(int(timeout.Seconds()) + 1)
 	config.Params = map[string]string{"lock_wait_timeout": seconds, "innodb_lock_wait_timeout": seconds}
@@ -48,14 +53,16 @@ func connectMySQL(address string, timeout time.Duration) (*connection, error) {
 		return nil, fmt.Errorf("--db: %w", err)
 	}
 	db := sql.OpenDB(connector)
-	return &connection{dialect: mariadb, reader: db, writer: db, password: config.Passwd, where: "mysql://" + config.Addr + "/" + config.DBName}, nil
+	where := "mysql://" + config.Addr + "/" + config.DBName
+	return &connection{dialect: mariadb, reader: db, writer: db, password: config.Passwd, where: where}, nil
 }
 
-// secureMySQL never takes a request for TLS as less than it is.
+// secureMySQL sets up TLS, and never gives less protection than the options ask for.
 func secureMySQL(config *mysql.Config, options map[string]string) error {
 	const maxCertificates = 4 << 20
 	mode := squash(cmp.Or(options["sslmode"], options["requiressl"], options["usessl"], options["ssl"]))
-	if options["sslca"] != "" && mode != "disabled" || squash(options["sslverifycert"]) == "true" || squash(options["sslverifyidentity"]) == "true" {
+	verifies := squash(options["sslverifycert"]) == "true" || squash(options["sslverifyidentity"]) == "true"
+	if options["sslca"] != "" && mode != "disabled" || verifies {
 		mode = "verifyfull"
 	}
 	switch mode {

@@ -46,9 +46,11 @@ func (d dialect) bind(text string, named map[string][]string) (s statement) {
 		var marks []string
 		add := func(value any) {
 			s.values = append(s.values, value)
-			if marks = append(marks, "?"); d == postgres {
-				marks[len(marks)-1] = "$" + strconv.Itoa(len(s.values))
+			mark := "?"
+			if d == postgres {
+				mark = "$" + strconv.Itoa(len(s.values))
 			}
+			marks = append(marks, mark)
 		}
 		for _, value := range values {
 			// A SQLite column with no type holds 7 and '7' as different things.

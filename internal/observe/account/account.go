@@ -63,8 +63,9 @@ func (d *Directory) Lookup(nameOrUID string) (job.Account, error) {
 		}
 		return job.Account{Name: nameOrUID, Home: "/", UID: int(uid), GID: int(uid)}, nil
 	}
-	// Without its supplementary groups the user only has less access.
-	out, _ := d.runner.Output(context.Background(), child.Command{Args: []string{"id", "-G", "--", a.Name}, Timeout: lookupLimit})
+	// A failure is ignored, since without its supplementary groups the user only has less access.
+	id := child.Command{Args: []string{"id", "-G", "--", a.Name}, Timeout: lookupLimit}
+	out, _ := d.runner.Output(context.Background(), id)
 	for word := range strings.FieldsSeq(string(out)) {
 		if gid, err := strconv.Atoi(word); err == nil {
 			a.Groups = append(a.Groups, gid)
@@ -77,12 +78,14 @@ func (d *Directory) find(key string) (job.Account, error) {
 	lookup := user.Lookup
 	if _, err := strconv.ParseUint(key, 10, 32); err == nil {
 		lookup = user.LookupId
-	} else if strings.Trim(key, "0123456789") == "" { // getent would wrap it around
+	} else if strings.Trim(key, "0123456789") == "" {
+		// getent would wrap a number this large around to another user's UID.
 		return job.Account{}, fmt.Errorf("%q is no user's name or UID", key)
 	}
 	u, err := lookup(key)
 	if err != nil {
-		out, _ := d.runner.Output(context.Background(), child.Command{Args: []string{"getent", "passwd", "--", key}, Timeout: lookupLimit})
+		getent := child.Command{Args: []string{"getent", "passwd", "--", key}, Timeout: lookupLimit}
+		out, _ := d.runner.Output(context.Background(), getent)
 		fields := strings.Split(strings.TrimSpace(string(out)), ":")
 		if len(fields) != 7 {
 			return job.Account{}, fmt.Errorf("no user %q on this machine", key)

@@ -43,7 +43,8 @@ func New(root string, runner *child.Runner) *Set {
 
 // IsDevice reports whether path may be an accelerator's node.
 func (s *Set) IsDevice(path string) bool {
-	return strings.HasPrefix(path, "/dev/") && slices.ContainsFunc(s.backends, func(b Backend) bool { return b.Owns(path) })
+	owns := func(b Backend) bool { return b.Owns(path) }
+	return strings.HasPrefix(path, "/dev/") && slices.ContainsFunc(s.backends, owns)
 }
 
 // Hold describes an open node. fdinfo is called only if its driver accounts there.
@@ -58,10 +59,11 @@ func (s *Set) Hold(path string, fdinfo func() []byte) job.Hold {
 // Present reports whether the machine has any accelerator.
 func (s *Set) Present() bool { return slices.ContainsFunc(s.backends, Backend.Present) }
 
-// Read asks the drivers at the same time: those of these nodes, or with none
-// given, all. The first vendor keeps its own numbers, and the others follow it.
+// Read asks the drivers of these nodes, all at the same time. If nodes is nil, it asks every driver.
+// The first vendor's devices keep their own numbers, and the other vendors' are numbered after them.
 func (s *Set) Read(ctx context.Context, nodes []string) (reading job.Reading) {
-	devices, errs := make([][]job.Device, len(s.backends)), make([]error, len(s.backends))
+	devices := make([][]job.Device, len(s.backends))
+	errs := make([]error, len(s.backends))
 	var all sync.WaitGroup
 	for i, b := range s.backends {
 		if nodes == nil || slices.ContainsFunc(nodes, b.Owns) {
@@ -75,7 +77,8 @@ func (s *Set) Read(ctx context.Context, nodes []string) (reading job.Reading) {
 			first = max(first, d.Index+1)
 		}
 		for _, d := range devices[i] {
-			d.Ordinal, d.Index = d.Index, d.Index+first
+			d.Ordinal = d.Index
+			d.Index += first
 			reading.Devices = append(reading.Devices, d)
 		}
 		if errs[i] != nil {

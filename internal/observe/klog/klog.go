@@ -23,7 +23,7 @@ func Read(runner *child.Runner) ([]job.KernelEvent, error) {
 	var errs []error
 	for _, args := range [][]string{{"dmesg"}, {"journalctl", "--dmesg", "--boot", "--quiet", "--no-pager"}} {
 		out, err := runner.Output(context.Background(), child.Command{Args: args, Timeout: readLimit})
-		// Without the right to read it, the journal is merely empty.
+		// To a user who may not read it, the journal looks empty and gives no error.
 		if err == nil && (args[0] == "dmesg" || len(bytes.TrimSpace(out)) > 0) {
 			return Parse(string(out)), nil
 		}
@@ -35,7 +35,8 @@ func Read(runner *child.Runner) ([]job.KernelEvent, error) {
 // Parse reads a log with any prefix on its lines.
 func Parse(log string) (events []job.KernelEvent) {
 	var (
-		xid = regexp.MustCompile(`NVRM: Xid \((?:PCI:)?([[:xdigit:]]+:[[:xdigit:]]+:[[:xdigit:]]+)[^)]*\): (\d+)(?:, pid=(\d+))?`)
+		xid = regexp.MustCompile(`NVRM: Xid \((?:PCI:)?([[:xdigit:]]+:[[:xdigit:]]+:[[:xdigit:]]+)[^)]*\): ` +
+			`(\d+)(?:, pid=(\d+))?`)
 		gpu = regexp.MustCompile(`(?:GPU|GPU at|amdgpu) (?:PCI:)?([[:xdigit:]]{4,8}:[[:xdigit:]]{2}:[[:xdigit:]]{2})`)
 		// A task's name may have colons, so its id is what follows the last.
 		hung    = regexp.MustCompile(`INFO: task .*:(\d+) blocked for more than`)
@@ -45,7 +46,8 @@ func Parse(log string) (events []job.KernelEvent) {
 		n, _ := strconv.Atoi(text) // empty where the line has none
 		return n
 	}
-	bus, task := "", -1
+	bus := ""
+	task := -1 // the index of the event whose stack is being read, if any
 	for line := range strings.Lines(log) {
 		line = strings.TrimSpace(line)
 		switch {
@@ -54,7 +56,8 @@ func Parse(log string) (events []job.KernelEvent) {
 				bus = strings.ToLower(m[1])
 			}
 			if m := xid.FindStringSubmatch(line); m != nil {
-				events = append(events, job.KernelEvent{Xid: number(m[2]), Bus: strings.ToLower(m[1]), Task: number(m[3]), Line: line})
+				event := job.KernelEvent{Xid: number(m[2]), Bus: strings.ToLower(m[1]), Task: number(m[3]), Line: line}
+				events = append(events, event)
 			} else if strings.Contains(line, "fallen off the bus") {
 				events = append(events, job.KernelEvent{OffBus: true, Bus: bus, Line: line})
 			} else if strings.Contains(line, "GPU reset") && strings.Contains(line, "amdgpu") {
@@ -66,15 +69,16 @@ func Parse(log string) (events []job.KernelEvent) {
 				m = blocked.FindStringSubmatch(line)
 			}
 			if m != nil && (task < 0 || events[task].Task != number(m[1]) || len(events[task].Frames) > 0) {
-				task, events = len(events), append(events, job.KernelEvent{Hung: true, Task: number(m[1]), Line: line})
+				task = len(events)
+				events = append(events, job.KernelEvent{Hung: true, Task: number(m[1]), Line: line})
 			}
 		}
 		if task < 0 {
 			continue
 		}
-		frames := job.ParseFrames(line)
-		// The stack ends at the first line that is no frame; a later one is another's.
-		if events[task].Frames = append(events[task].Frames, frames...); len(events[task].Frames) > 0 && !strings.Contains(line, "+0x") {
+		events[task].Frames = append(events[task].Frames, job.ParseFrames(line)...)
+		// The stack ends at the first line that is not a frame. Any later frame belongs to another task.
+		if len(events[task].Frames) > 0 && !strings.Contains(line, "+0x") {
 			task = -1
 		}
 	}

@@ -59,14 +59,18 @@ func (b *Backend) Read(ctx context.Context) ([]job.Device, error) {
 }
 
 func outline(index int, card drm.Card) job.Device {
-	return job.Device{Vendor: "amd", Name: "AMD GPU", Index: index, UUID: "pci-" + card.Bus, Bus: card.Bus, Nodes: card.Nodes, Common: []string{kfdNode}}
+	return job.Device{
+		Vendor: "amd", Name: "AMD GPU", Index: index, UUID: "pci-" + card.Bus, Bus: card.Bus,
+		Nodes: card.Nodes, Common: []string{kfdNode},
+	}
 }
 
 func (b *Backend) describe(cards []drm.Card) (devices []job.Device) {
 	agents := b.agents()
 	for i, card := range cards {
 		d := outline(i, card)
-		d.Used, d.Total = drm.Number(card.Dir, "mem_info_vram_used"), drm.Number(card.Dir, "mem_info_vram_total")
+		d.Used = drm.Number(card.Dir, "mem_info_vram_used")
+		d.Total = drm.Number(card.Dir, "mem_info_vram_total")
 		if busy := drm.Number(card.Dir, "gpu_busy_percent"); busy != nil {
 			d.Utilisation = new(int(*busy))
 		}
@@ -86,7 +90,10 @@ func (b *Backend) describe(cards []drm.Card) (devices []job.Device) {
 				d.Nodes = append(slices.Clip(d.Nodes), a.node)
 			}
 			clients, err := b.clients(a.id)
-			d.Clients, d.Listed = append(d.Clients, clients...), d.Listed && err == nil
+			d.Clients = append(d.Clients, clients...)
+			if err != nil {
+				d.Listed = false
+			}
 		}
 		devices = append(devices, d)
 	}
@@ -128,12 +135,14 @@ func (b *Backend) clients(agentID string) (clients []job.Client, err error) {
 	for _, entry := range entries {
 		pid, _ := strconv.Atoi(entry.Name())
 		// Every KFD process has a file for every GPU; only memory shows use.
-		if bytes := drm.Number(filepath.Join(dir, entry.Name()), "vram_"+agentID); pid > 0 && bytes != nil && *bytes > 0 {
+		bytes := drm.Number(filepath.Join(dir, entry.Name()), "vram_"+agentID)
+		if pid > 0 && bytes != nil && *bytes > 0 {
 			clients = append(clients, job.Client{PID: pid, Bytes: bytes})
 		}
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil // before Linux 5.3; the device's total must do
+		// Linux before 5.3 has no such folder, so only the device's total is known.
+		return nil, nil
 	}
 	return clients, err
 }

@@ -79,14 +79,15 @@ func ParseInfo(fdinfo []byte) (client string, bytes int64) {
 		return "", 0
 	}
 	// Drivers give up to three figures for a region. The first of these that
-	// is there says best what the device has lost to the client.
+	// is present is the best measure of how much device memory the client takes up.
 	for _, figure := range []string{"drm-resident-", "drm-memory-", "drm-total-"} {
 		found := false
 		for line := range strings.Lines(text) {
 			key, value, _ := strings.Cut(line, ":")
 			region, ok := strings.CutPrefix(key, figure)
 			if kind := strings.TrimRight(region, "0123456789"); ok && (kind == "vram" || kind == "local") {
-				found, bytes = true, min(bytes+parseSize(value), math.MaxInt64/2)
+				found = true
+				bytes = min(bytes+parseSize(value), math.MaxInt64/2)
 			}
 		}
 		if found {

@@ -90,7 +90,8 @@ func (b *Backend) confirm(f family, number string) bool {
 		members, _ := filepath.Glob(filepath.Join(b.root, "sys/kernel/iommu_groups", number, "devices/*"))
 		return slices.ContainsFunc(members, func(dir string) bool { return drm.Text(dir, "vendor") == googlePCIVendor })
 	case "/dev/accel/accel":
-		driver := drm.Value(drm.Text(filepath.Join(b.root, "sys/class/accel/accel"+number, "device"), "uevent"), "DRIVER=")
+		device := filepath.Join(b.root, "sys/class/accel/accel"+number, "device")
+		driver := drm.Value(drm.Text(device, "uevent"), "DRIVER=")
 		return driver == "" || driver == "habanalabs"
 	}
 	return true

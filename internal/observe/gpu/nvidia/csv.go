@@ -8,8 +8,8 @@ import (
 	"github.com/quench-run/quench/internal/job"
 )
 
-// The fields that every driver since 2016 has; one unknown field fails a whole
-// query. A process's name is left out, as it may hold newlines.
+// These are the fields that every driver since 2016 has. One unknown field would fail
+// the whole query. A process's name is left out, as it may hold newlines.
 const (
 	gpuFields = "index,uuid,pci.bus_id,memory.used,memory.total,utilization.gpu,name"
 	appFields = "gpu_uuid,pid,used_memory"
@@ -48,8 +48,8 @@ func parseRows(output []byte, fields string) (rows []row, rest []string) {
 	return rows, rest
 }
 
-// number reads a cell with or without its unit. A bracketed cell, such as
-// [N/A] or [GPU is lost], comes with exit 0 and is unknown, never zero.
+// number reads a cell with or without its unit. nvidia-smi exits 0 even when it prints a
+// bracketed cell, such as [N/A] or [GPU is lost]. Such a cell is unknown, never zero.
 func (r row) number(field string) *int64 {
 	digits, _, _ := strings.Cut(r[field], " ")
 	n, err := strconv.ParseUint(digits, 10, 32)
@@ -82,13 +82,19 @@ func parseGPUs(output []byte, fields string) (devices []job.Device) {
 			continue
 		}
 		d := job.Device{
-			Vendor: "nvidia", Index: int(*index), UUID: r.text("uuid"), Name: r.text("name"), Bus: shortBus(r.text("pci.bus_id")),
-			Used: r.mebibytes("memory.used"), Total: r.mebibytes("memory.total"),
+			Vendor: "nvidia",
+			Index:  int(*index),
+			UUID:   r.text("uuid"),
+			Name:   r.text("name"),
+			Bus:    shortBus(r.text("pci.bus_id")),
+			Used:   r.mebibytes("memory.used"),
+			Total:  r.mebibytes("memory.total"),
 		}
 		if busy := r.number("utilization.gpu"); busy != nil {
 			d.Utilisation = new(int(*busy))
 		}
-		if cell := r["memory.used"]; slices.Contains([]string{"[GPU is lost]", "[GPU requires reset]", "[Unknown Error]"}, cell) {
+		switch cell := r["memory.used"]; cell {
+		case "[GPU is lost]", "[GPU requires reset]", "[Unknown Error]":
 			d.Problem = strings.Trim(cell, "[]")
 		}
 		devices = append(devices, d)
@@ -109,10 +115,11 @@ func addClients(devices []job.Device, output []byte) {
 		switch pid := r.number("pid"); {
 		case i < 0:
 			whole = false
-		case pid == nil: // "cannot list", not "idle"
+		case pid == nil: // the driver cannot list this device's clients, which does not mean that it is idle
 			unlisted[i] = true
 		default:
-			devices[i].Clients = append(devices[i].Clients, job.Client{PID: int(*pid), Bytes: r.mebibytes("used_memory")})
+			client := job.Client{PID: int(*pid), Bytes: r.mebibytes("used_memory")}
+			devices[i].Clients = append(devices[i].Clients, client)
 		}
 	}
 	for i := range devices {

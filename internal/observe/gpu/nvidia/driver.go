@@ -28,7 +28,8 @@ func (b *Backend) Driver(ctx context.Context) job.Driver {
 	all.Wait()
 	d := job.Driver{Version: b.LoadedVersion(), Recovery: map[string]string{}}
 	for _, r := range answers[0] {
-		if d.Version = cmp.Or(d.Version, r.text("driver_version")); d.Persistence != "Disabled" {
+		d.Version = cmp.Or(d.Version, r.text("driver_version"))
+		if d.Persistence != "Disabled" {
 			d.Persistence = r.text("persistence_mode")
 		}
 	}

@@ -26,7 +26,12 @@ const (
 // exists reports whether a PID is one of this namespace.
 func (b *Backend) DetachMPS(pipeDir string, pids []int, exists func(pid int) bool) (err error) {
 	tell := func(limit time.Duration, command string) ([]int, error) {
-		c := child.Command{Args: []string{"nvidia-cuda-mps-control"}, Stdin: strings.NewReader(command + "\n"), Timeout: limit, Unset: []string{MPSPipeVar + "="}}
+		c := child.Command{
+			Args:    []string{"nvidia-cuda-mps-control"},
+			Stdin:   strings.NewReader(command + "\n"),
+			Timeout: limit,
+			Unset:   []string{MPSPipeVar + "="},
+		}
 		if pipeDir != "" {
 			c.Env = []string{MPSPipeVar + "=" + pipeDir}
 		}
@@ -44,7 +49,9 @@ func (b *Backend) DetachMPS(pipeDir string, pids []int, exists func(pid int) boo
 		clients, listErr := tell(mpsAskLimit, fmt.Sprintf("get_client_list %d", server))
 		err = errors.Join(err, listErr)
 		if !exists(server) && slices.ContainsFunc(clients, func(pid int) bool { return !exists(pid) }) {
-			err = errors.Join(err, fmt.Errorf("MPS server %d is in another PID namespace, so its clients cannot be told apart", server))
+			foreign := fmt.Errorf("MPS server %d is in another PID namespace, so its clients cannot be told apart",
+				server)
+			err = errors.Join(err, foreign)
 			continue
 		}
 		for _, client := range clients {

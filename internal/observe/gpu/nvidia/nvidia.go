@@ -104,7 +104,8 @@ func (b *Backend) outline(cause error) (devices []job.Device) {
 		minors = []int{0}
 	}
 	for _, minor := range minors {
-		devices = append(devices, job.Device{Vendor: "nvidia", Index: minor, Problem: cause.Error(), Nodes: []string{nodePrefix + strconv.Itoa(minor)}})
+		nodes := []string{nodePrefix + strconv.Itoa(minor)}
+		devices = append(devices, job.Device{Vendor: "nvidia", Index: minor, Problem: cause.Error(), Nodes: nodes})
 	}
 	return devices
 }
@@ -165,11 +166,12 @@ func (b *Backend) Query(ctx context.Context, query string, only ...string) ([]by
 	if stuck != nil {
 		select {
 		case <-stuck:
-		case <-time.After(10 * time.Millisecond): // for a KILL that was only just sent
+		case <-time.After(10 * time.Millisecond): // a KILL that was only just sent needs a moment to work
 			return nil, fmt.Errorf("nvidia-smi: %w, and is still stuck", child.ErrTimeout)
 		}
 	}
-	result, err := b.runner.Run(ctx, child.Command{Args: append([]string{b.Tool(), query, "--format=csv,noheader,nounits"}, only...)})
+	args := append([]string{b.Tool(), query, "--format=csv,noheader,nounits"}, only...)
+	result, err := b.runner.Run(ctx, child.Command{Args: args})
 	switch {
 	case errors.Is(err, exec.ErrNotFound):
 		return nil, errors.New("nvidia-smi is not on PATH")
@@ -186,7 +188,11 @@ func (b *Backend) Query(ctx context.Context, query string, only ...string) ([]by
 
 func failure(result child.Result) error {
 	err := result.Err("nvidia-smi")
-	if err != nil && bytes.Contains(append(result.Stdout, result.Stderr...), []byte("Unable to determine the device handle")) {
+	if err == nil {
+		return nil
+	}
+	output := append(result.Stdout, result.Stderr...)
+	if bytes.Contains(output, []byte("Unable to determine the device handle")) {
 		return fmt.Errorf("%w: %w", errLost, err)
 	}
 	return err
@@ -202,7 +208,7 @@ func parsePlacement(information string) placement {
 	}
 }
 
-// addNodes finds each device's node. Its number is not the device's index.
+// addNodes finds each device's node. The node's number need not be the device's index.
 func (b *Backend) addNodes(devices []job.Device) {
 	// Reading these calls into power management, which may not return.
 	placements, _ := bounded.Call(&b.gate, procLimit, func() (all []placement, _ error) {
@@ -228,8 +234,12 @@ func (b *Backend) addNodes(devices []job.Device) {
 		}
 		if d.Nodes == nil {
 			d.Nodes = []string{nodePrefix + minor}
-		} else if i := slices.IndexFunc(placements, func(p placement) bool { return nodePrefix+p.minor == d.Nodes[0] }); i >= 0 {
-			d.Bus = placements[i].bus // of a GPU that is known only by its node
+			continue
+		}
+		// This GPU is known only by its node, so its bus is looked up from that.
+		hasNode := func(p placement) bool { return nodePrefix+p.minor == d.Nodes[0] }
+		if at := slices.IndexFunc(placements, hasNode); at >= 0 {
+			d.Bus = placements[at].bus
 		}
 	}
 }
