@@ -86,15 +86,19 @@ func (c *checks) driver(m Machine) {
 	switch {
 	case version == "":
 	case major < 352 || major == 352 && minor < 99:
-		c.add(job.StatusInfo, "driver version", "NVIDIA "+version, "users have reported unkillable processes after Ctrl-C cured by 352.99, and GPU memory left under Ray cured by 515; an upgrade may help")
+		advice := "users have reported unkillable processes after Ctrl-C cured by 352.99, " +
+			"and GPU memory left under Ray cured by 515; an upgrade may help"
+		c.add(job.StatusInfo, "driver version", "NVIDIA "+version, advice)
 	case major < 515:
-		c.add(job.StatusInfo, "driver version", "NVIDIA "+version, "users have reported GPU memory left after Ctrl-C under Ray cured by 515; an upgrade may help")
+		advice := "users have reported GPU memory left after Ctrl-C under Ray cured by 515; an upgrade may help"
+		c.add(job.StatusInfo, "driver version", "NVIDIA "+version, advice)
 	default:
 		c.add(job.StatusOK, "driver version", "NVIDIA "+version, "")
 	}
 	switch m.Driver.Persistence {
 	case "Disabled":
-		c.add(job.StatusInfo, "persistence mode", "off, so every query waits for the driver to start", "sudo systemctl enable --now nvidia-persistenced")
+		advice := "sudo systemctl enable --now nvidia-persistenced"
+		c.add(job.StatusInfo, "persistence mode", "off, so every query waits for the driver to start", advice)
 	case "Enabled":
 		c.add(job.StatusOK, "persistence mode", "on", "")
 	}
@@ -102,14 +106,16 @@ func (c *checks) driver(m Machine) {
 
 func parseVersion(version string) (major, minor int) {
 	parts := strings.Split(version+".", ".")
-	major, _ = strconv.Atoi(parts[0]) // what is no number reads as old, which only suggests
+	// A version that is not a number reads as old. That is harmless, since it only leads to a suggestion.
+	major, _ = strconv.Atoi(parts[0])
 	minor, _ = strconv.Atoi(parts[1])
 	return major, minor
 }
 
 func (c *checks) devices(m Machine) {
 	for _, o := range m.Devices {
-		name, advice := fmt.Sprint("gpu ", o.Index), fmt.Sprint("sudo quench recover --gpu ", o.Index)
+		name := fmt.Sprint("gpu ", o.Index)
+		advice := fmt.Sprint("sudo quench recover --gpu ", o.Index)
 		if word := m.Driver.Recovery[o.UUID]; o.Problem != "" {
 			c.add(job.StatusAttention, name, o.Problem, advice)
 		} else if NeedsReset(word) {
@@ -118,8 +124,9 @@ func (c *checks) devices(m Machine) {
 		if o.Likely == "" {
 			continue
 		}
-		// Graphics are not listed, so a live holder may well explain it.
-		status, amount := job.StatusAttention, "some memory"
+		amount := "some memory"
+		status := job.StatusAttention
+		// The driver does not list graphics clients, so a live but unproven holder may well explain the memory.
 		if len(o.Ghosts()) == 0 && slices.ContainsFunc(o.Holders, func(h job.Holder) bool { return !h.Proven }) {
 			status = job.StatusInfo
 		}
@@ -165,7 +172,8 @@ func judgeEvent(e job.KernelEvent, m Machine) (status job.Status, meaning, advic
 	if e.Hung {
 		where := Culprit(e.Frames)
 		// A task that is still stuck elsewhere is found among the processes.
-		if status = job.StatusInfo; where == job.CulpritGPU {
+		status = job.StatusInfo
+		if where == job.CulpritGPU {
 			status = job.StatusAttention
 		}
 		return status, "blocked in " + place(where), remedy(where)[len(remedy(where))-1]
@@ -174,25 +182,29 @@ func judgeEvent(e job.KernelEvent, m Machine) (status job.Status, meaning, advic
 	if a < resetGPU {
 		return job.StatusInfo, meaning, "action: " + a.String()
 	}
-	i := slices.IndexFunc(m.Devices, func(o job.Occupancy) bool { return e.Bus != "" && strings.HasPrefix(o.Bus, e.Bus) })
+	onBus := func(o job.Occupancy) bool { return e.Bus != "" && strings.HasPrefix(o.Bus, e.Bus) }
+	i := slices.IndexFunc(m.Devices, onBus)
 	if i < 0 {
 		return job.StatusAttention, meaning, a.String()
 	}
 	if m.Driver.Recovery[m.Devices[i].UUID] == "None" && m.Devices[i].Problem == "" {
 		return job.StatusInfo, meaning, "the driver says that the GPU needs no recovery now"
 	}
-	return job.StatusAttention, meaning, strings.Replace(a.String(), "--gpu N", fmt.Sprint("--gpu ", m.Devices[i].Index), 1)
+	advice = strings.Replace(a.String(), "--gpu N", fmt.Sprint("--gpu ", m.Devices[i].Index), 1)
+	return job.StatusAttention, meaning, advice
 }
 
 func (c *checks) processes(m Machine) {
 	before := len(*c)
 	for _, j := range m.Jobs {
 		if j.Leftover() {
-			c.add(job.StatusAttention, "leftover", fmt.Sprintf("%s has ended (%s), and has %d process(es)", j.ID, j.Why, len(j.Members)), "quench sweep --settle 0")
+			detail := fmt.Sprintf("%s has ended (%s), and has %d process(es)", j.ID, j.Why, len(j.Members))
+			c.add(job.StatusAttention, "leftover", detail, "quench sweep --settle 0")
 		}
 	}
 	for _, d := range m.Stuck {
-		c.add(job.StatusAttention, "unkillable", fmt.Sprintf("pid %d (%.80s) is %s: %s", d.PID, d.Command, d.Cause, d.Summary), fmt.Sprint("quench why ", d.PID))
+		detail := fmt.Sprintf("pid %d (%.80s) is %s: %s", d.PID, d.Command, d.Cause, d.Summary)
+		c.add(job.StatusAttention, "unkillable", detail, fmt.Sprint("quench why ", d.PID))
 	}
 	if len(*c) == before {
 		c.add(job.StatusOK, "processes", "no leftover or unkillable process", "")

@@ -13,8 +13,8 @@ import (
 
 // Facts is all that is known about one process.
 type Facts struct {
-	// Before and Now are two looks, a moment apart: one cannot tell a thread
-	// that is stuck from one that is passing through.
+	// Before and Now are two inspections, a moment apart. A single one cannot tell
+	// a thread that is stuck from one that is passing through.
 	Before, Now job.Inspection
 	Command     string
 	Log         []job.KernelEvent
@@ -37,15 +37,18 @@ type diagnosis struct {
 }
 
 func (d *diagnosis) conclude(cause job.Cause, summary string, next ...string) {
-	d.Cause, d.Summary, d.NextSteps = cause, summary, append(d.NextSteps, next...)
+	d.Cause = cause
+	d.Summary = summary
+	d.NextSteps = append(d.NextSteps, next...)
 }
 
 func (d *diagnosis) note(evidence string) { d.Evidence = append(d.Evidence, evidence) }
 
-// find returns a thread of which test holds in both looks.
+// find returns a thread that is in both inspections and passes test.
 func (d *diagnosis) find(test func(before, now job.Thread) bool) (job.Thread, bool) {
 	for _, now := range d.Now.Threads {
-		if i := slices.IndexFunc(d.Before.Threads, func(t job.Thread) bool { return t.TID == now.TID }); i >= 0 && test(d.Before.Threads[i], now) {
+		i := slices.IndexFunc(d.Before.Threads, func(t job.Thread) bool { return t.TID == now.TID })
+		if i >= 0 && test(d.Before.Threads[i], now) {
 			return now, true
 		}
 	}
@@ -54,15 +57,21 @@ func (d *diagnosis) find(test func(before, now job.Thread) bool) (job.Thread, bo
 
 // Process gives one cause, its evidence, and what to try next.
 func Process(f Facts) job.Diagnosis {
-	d := &diagnosis{Facts: f, Diagnosis: job.Diagnosis{PID: f.Now.PID, Command: f.Command, Evidence: []string{}, NextSteps: []string{}}}
+	d := &diagnosis{
+		Facts:     f,
+		Diagnosis: job.Diagnosis{PID: f.Now.PID, Command: f.Command, Evidence: []string{}, NextSteps: []string{}},
+	}
 	if len(f.Now.Threads) == 0 {
 		d.note("state Z, with no live thread")
-		d.conclude(job.CauseZombie, fmt.Sprintf("it is dead and holds nothing; its parent, %s, has yet to reap it", f.Name(f.Now.PPID)),
-			fmt.Sprintf("quench show pid:%d   # nothing needs doing; the entry goes when that parent reaps it or exits", f.Now.PPID))
+		summary := fmt.Sprintf("it is dead and holds nothing; its parent, %s, has yet to reap it", f.Name(f.Now.PPID))
+		next := fmt.Sprintf("quench show pid:%d   # nothing needs doing; "+
+			"the entry goes when that parent reaps it or exits", f.Now.PPID)
+		d.conclude(job.CauseZombie, summary, next)
 		return d.Diagnosis
 	}
 	if f.Now.Defunct {
-		d.note(fmt.Sprintf("its main thread has exited, so ps shows it as defunct, but %d thread(s) live", len(f.Now.Threads)))
+		live := len(f.Now.Threads)
+		d.note(fmt.Sprintf("its main thread has exited, so ps shows it as defunct, but %d thread(s) live", live))
 	}
 	if slices.ContainsFunc(f.Now.Threads, func(t job.Thread) bool { return job.Kill.In(t.Pending) }) {
 		d.note("KILL is pending")
@@ -72,12 +81,14 @@ func Process(f Facts) job.Diagnosis {
 	}
 	if f.System {
 		d.note("it is a part of the system, and quench never signals it")
-		d.NextSteps = append(slices.DeleteFunc(d.NextSteps, func(step string) bool { return strings.Contains(step, "quench cancel") }), "quench ls   # the jobs that can be cancelled")
+		cancels := func(step string) bool { return strings.Contains(step, "quench cancel") }
+		d.NextSteps = slices.DeleteFunc(d.NextSteps, cancels)
+		d.NextSteps = append(d.NextSteps, "quench ls   # the jobs that can be cancelled")
 	}
 	return d.Diagnosis
 }
 
-// inKernel concludes the causes that no signal can overcome.
+// inKernel looks for a cause that no signal can overcome, and reports whether it found one.
 func (d *diagnosis) inKernel() bool {
 	if file := d.Now.Frozen; file != "" {
 		d.note(file + " has frozen it")
@@ -85,7 +96,8 @@ func (d *diagnosis) inKernel() bool {
 		if strings.HasSuffix(file, ".state") {
 			thaw = "echo THAWED | sudo tee "
 		}
-		d.conclude(job.CauseFrozen, "its cgroup is frozen, as by docker pause or a suspended job", thaw+job.ShellQuote(file))
+		summary := "its cgroup is frozen, as by docker pause or a suspended job"
+		d.conclude(job.CauseFrozen, summary, thaw+job.ShellQuote(file))
 		return true
 	}
 	if t, ok := d.find(func(before, now job.Thread) bool {
@@ -105,12 +117,14 @@ func (d *diagnosis) inKernel() bool {
 		return spins && (!now.Exiting || Culprit(now.Stack) == job.CulpritGPU)
 	}); ok {
 		where := d.locate(t)
-		d.conclude(job.CauseKernelSpin, "it is running in "+place(where)+" with KILL pending, and does not come out", remedy(where)...)
+		summary := "it is running in " + place(where) + " with KILL pending, and does not come out"
+		d.conclude(job.CauseKernelSpin, summary, remedy(where)...)
 		return true
 	}
 	if !slices.ContainsFunc(d.Now.Threads, func(t job.Thread) bool { return !t.Exiting }) {
 		d.note("every thread has begun to exit")
-		d.conclude(job.CauseExiting, "it is still freeing its memory, which can take minutes for a large process: wait", fmt.Sprintf("quench why %d   # again, in a minute", d.PID))
+		summary := "it is still freeing its memory, which can take minutes for a large process: wait"
+		d.conclude(job.CauseExiting, summary, fmt.Sprintf("quench why %d   # again, in a minute", d.PID))
 		return true
 	}
 	return false
@@ -125,7 +139,7 @@ func (d *diagnosis) locate(t job.Thread) job.Culprit {
 		d.note("its stack: " + strings.Join(t.Stack[:min(shown, len(t.Stack))], " < "))
 	}
 	for _, event := range slices.Backward(d.Log) {
-		// The log may be of an earlier wait, or another process with this id.
+		// The log is only a last resort, since it may describe an earlier wait or another process with this id.
 		if event.Hung && event.Task == t.TID && len(t.Stack) == 0 && Culprit(frames) == "" {
 			d.note("the kernel logged: " + event.Line)
 			frames = append(frames, event.Frames...)
@@ -136,7 +150,8 @@ func (d *diagnosis) locate(t job.Thread) job.Culprit {
 	if where != "" {
 		d.StuckIn = &where
 	}
-	if i := slices.IndexFunc(d.Log, func(e job.KernelEvent) bool { return e.Xid != 0 && e.Task == d.PID }); i >= 0 && where == job.CulpritGPU {
+	isOwnXid := func(e job.KernelEvent) bool { return e.Xid != 0 && e.Task == d.PID }
+	if i := slices.IndexFunc(d.Log, isOwnXid); i >= 0 && where == job.CulpritGPU {
 		d.note("the kernel logged: " + d.Log[i].Line)
 	}
 	if d.Now.StackHidden || d.LogHidden {
@@ -147,7 +162,8 @@ func (d *diagnosis) locate(t job.Thread) job.Culprit {
 }
 
 func (d *diagnosis) cancel(flags ...string) string {
-	command := strings.Join(slices.Concat([]string{"quench cancel"}, flags, []string{cmp.Or(d.Run, fmt.Sprint("--pid ", d.PID))}), " ")
+	target := cmp.Or(d.Run, fmt.Sprint("--pid ", d.PID))
+	command := strings.Join(slices.Concat([]string{"quench cancel"}, flags, []string{target}), " ")
 	if !d.Permitted {
 		return "sudo " + command
 	}
@@ -164,7 +180,8 @@ func (d *diagnosis) bySignals() {
 		if d.Now.Init && !sig.In(d.Now.Caught) {
 			return sig.String() + " is dropped, since it is PID 1 of a container and has no handler"
 		}
-		if _, hears := d.find(func(before, now job.Thread) bool { return !sig.In(before.Blocked & now.Blocked) }); !hears {
+		unblocked := func(before, now job.Thread) bool { return !sig.In(before.Blocked & now.Blocked) }
+		if _, hears := d.find(unblocked); !hears {
 			return sig.String() + " is blocked in every thread"
 		}
 		return ""
@@ -178,15 +195,18 @@ func (d *diagnosis) bySignals() {
 	case traced >= 0:
 		tracer := d.Name(threads[traced].Tracer)
 		d.note(fmt.Sprintf("thread %d is traced by %s", threads[traced].TID, tracer))
-		d.conclude(job.CauseTraced, "a debugger, "+tracer+", gets its signals first; detach that, or send KILL", d.cancel("--now"))
+		summary := "a debugger, " + tracer + ", gets its signals first; detach that, or send KILL"
+		d.conclude(job.CauseTraced, summary, d.cancel("--now"))
 	case !d.Permitted:
 		d.note("it belongs to " + d.Owner)
 		d.conclude(job.CauseNotPermitted, "only "+d.Owner+" or root may signal it", d.cancel())
 	case d.Now.Defunct:
-		d.conclude(job.CauseDefunct, "it looks like a zombie, but its other threads still run and hold all its memory", d.cancel())
+		summary := "it looks like a zombie, but its other threads still run and hold all its memory"
+		d.conclude(job.CauseDefunct, summary, d.cancel())
 	case threads[0].State == 'T':
 		d.note("state T")
-		d.conclude(job.CauseStopped, "it is suspended, as by Ctrl-Z, and acts on no signal but KILL until it gets CONT", d.cancel())
+		summary := "it is suspended, as by Ctrl-Z, and acts on no signal but KILL until it gets CONT"
+		d.conclude(job.CauseStopped, summary, d.cancel())
 	case term != "" || interrupt != "":
 		for _, evidence := range slices.DeleteFunc([]string{term, interrupt}, func(s string) bool { return s == "" }) {
 			d.note(evidence)
@@ -203,7 +223,8 @@ func (d *diagnosis) bySignals() {
 			summary += ", and TERM will end it"
 		}
 		if job.Int.In(d.Now.Caught) {
-			d.note("it has a handler for INT: if it survives Ctrl-C, that handler does not exit, or never runs, as Python's during a blocking CUDA or NCCL call")
+			d.note("it has a handler for INT: if it survives Ctrl-C, that handler does not exit, " +
+				"or never runs, as Python's during a blocking CUDA or NCCL call")
 		}
 		if where := Culprit([]string{threads[0].Wait}); where != "" {
 			d.note("it is waiting in " + place(where) + ", at " + threads[0].Wait)

@@ -18,7 +18,12 @@ const (
 )
 
 func (a action) String() string {
-	return [...]string{"none", "restart the application", "reset the GPU: sudo quench recover --gpu N", "restart the machine: sudo quench recover --gpu N --up-to reboot"}[a]
+	return [...]string{
+		nothing:            "none",
+		restartApplication: "restart the application",
+		resetGPU:           "reset the GPU: sudo quench recover --gpu N",
+		restartMachine:     "restart the machine: sudo quench recover --gpu N --up-to reboot",
+	}[a]
 }
 
 // explain gives an event's meaning, and NVIDIA's immediate action for it.
@@ -38,27 +43,43 @@ func explain(e job.KernelEvent) (meaning string, a action) {
 		meaning string
 		action
 	}{
-		8: {"the GPU stalled", restartApplication}, 13: {"an engine exception", restartApplication}, 31: {"a page fault on the GPU", restartApplication},
-		32: {"a bad command stream", restartApplication}, 94: {"a contained memory error", restartApplication},
-		43: {"a channel was stopped", nothing}, 63: {"a memory row was remapped", nothing}, 92: {"frequent single-bit errors", nothing},
+		8:  {"the GPU stalled", restartApplication},
+		13: {"an engine exception", restartApplication},
+		31: {"a page fault on the GPU", restartApplication},
+		32: {"a bad command stream", restartApplication},
+		94: {"a contained memory error", restartApplication},
+
+		43: {"a channel was stopped", nothing},
+		63: {"a memory row was remapped", nothing},
+		92: {"frequent single-bit errors", nothing},
 		45: {"clean-up after a kill, or after another Xid, which is the one to follow", nothing},
-		48: {"a double-bit ECC error", resetGPU}, 74: {"an NVLink error", resetGPU},
-		62: {"the GPU's controller halted", resetGPU}, 64: {"a row could not be remapped", resetGPU}, 95: {"an uncontained memory error", resetGPU},
-		109: {"a context switch timed out", resetGPU}, 119: {"the GSP did not answer", resetGPU}, 120: {"a GSP error", resetGPU},
-		140: {"an unrecovered ECC error", resetGPU}, 143: {"the GPU failed to initialise", resetGPU},
+
+		48:  {"a double-bit ECC error", resetGPU},
+		74:  {"an NVLink error", resetGPU},
+		62:  {"the GPU's controller halted", resetGPU},
+		64:  {"a row could not be remapped", resetGPU},
+		95:  {"an uncontained memory error", resetGPU},
+		109: {"a context switch timed out", resetGPU},
+		119: {"the GSP did not answer", resetGPU},
+		120: {"a GSP error", resetGPU},
+		140: {"an unrecovered ECC error", resetGPU},
+		143: {"the GPU failed to initialise", resetGPU},
+
 		79: {"the GPU has fallen off the bus", restartMachine},
 	}[e.Xid]
-	if !ok && strings.Contains(e.Line, " Fatal ") {
-		return "a fatal error; see NVIDIA's catalogue of Xids", resetGPU
-	} else if !ok {
-		return "see NVIDIA's catalogue of Xids", restartApplication
+	if ok {
+		return known.meaning, known.action
 	}
-	return known.meaning, known.action
+	if strings.Contains(e.Line, " Fatal ") {
+		return "a fatal error; see NVIDIA's catalogue of Xids", resetGPU
+	}
+	return "see NVIDIA's catalogue of Xids", restartApplication
 }
 
 // recoveryAction reads the driver's own word for what a GPU needs.
 func recoveryAction(text string) action {
-	switch text = strings.ToLower(text); {
+	text = strings.ToLower(text)
+	switch {
 	case strings.Contains(text, "reboot"):
 		return restartMachine
 	case strings.Contains(text, "reset") || strings.Contains(text, "drain") || text == "yes":

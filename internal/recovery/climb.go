@@ -45,13 +45,17 @@ type climb struct {
 	Machine
 	job.Recovery
 	state State
-	// treated means that a rung has been carried out, so that a logged fault is history.
+	// treated means that a rung has been carried out, so a fault in the kernel log no longer counts.
 	treated bool
 }
 
 // Recover climbs until the GPU is back, a rung is refused, or there is none left.
 func Recover(request Request, m Machine) (job.Recovery, error) {
-	c := &climb{Request: request, Machine: m, Recovery: job.Recovery{Outcome: job.RecoveryPlanned, Steps: []job.Step{}, Advice: []string{}}}
+	c := &climb{
+		Request:  request,
+		Machine:  m,
+		Recovery: job.Recovery{Outcome: job.RecoveryPlanned, Steps: []job.Step{}, Advice: []string{}},
+	}
 	if err := c.look(); err != nil {
 		return c.Recovery, err
 	}
@@ -65,7 +69,8 @@ func Recover(request Request, m Machine) (job.Recovery, error) {
 			step.Commands = []string{fmt.Sprintf("armed before the reboot: after %v, SysRq s, u, b", c.SysRqAfter)}
 		}
 		if rung == job.RungReset && len(commands) == 0 {
-			c.Advice = append(c.Advice, "there is no reset: the driver cannot identify this device, or its vendor has no tool for that")
+			c.Advice = append(c.Advice,
+				"there is no reset: the driver cannot identify this device, or its vendor has no tool for that")
 		}
 		if c.Act {
 			c.take(&step, commands)
@@ -77,8 +82,10 @@ func Recover(request Request, m Machine) (job.Recovery, error) {
 		c.Outcome = job.RecoveryBack
 		return c.Recovery, nil
 	case c.Act && c.Outcome == job.RecoveryPlanned:
-		if c.Outcome = job.RecoveryFailed; request.UpTo != job.RungSysRq {
-			c.Advice = append(c.Advice, fmt.Sprintf("to climb further: --up-to %s", job.Rungs()[height(request.UpTo)+1]))
+		c.Outcome = job.RecoveryFailed
+		if request.UpTo != job.RungSysRq {
+			next := job.Rungs()[height(request.UpTo)+1]
+			c.Advice = append(c.Advice, fmt.Sprintf("to climb further: --up-to %s", next))
 		}
 	case !c.Act:
 		c.Advice = append(c.Advice, "nothing was done; add --yes to carry this out")
@@ -88,11 +95,14 @@ func Recover(request Request, m Machine) (job.Recovery, error) {
 }
 
 func (c *climb) look() (err error) {
-	if c.state, err = c.Look(); err != nil {
+	c.state, err = c.Look()
+	if err != nil {
 		c.Problem = err.Error()
 		return err
 	}
-	if c.GPU, c.Problem = c.state.Device.Index, c.state.Problem; !c.treated {
+	c.GPU = c.state.Device.Index
+	c.Problem = c.state.Problem
+	if !c.treated {
 		c.Problem = cmp.Or(c.Problem, c.state.Fault)
 	}
 	return nil
@@ -122,30 +132,36 @@ func (c *climb) refusal(step job.Step) string {
 }
 
 func (c *climb) take(step *job.Step, commands [][]string) {
-	refuse := func(why string) bool {
-		if why != "" {
-			c.Outcome, step.Result = job.RecoveryRefused, "refused: "+why
-		}
-		return why != ""
+	refuse := func(why string) {
+		c.Outcome = job.RecoveryRefused
+		step.Result = "refused: " + why
 	}
-	if refuse(c.refusal(*step)) {
+	if why := c.refusal(*step); why != "" {
+		refuse(why)
 		return
 	}
 	var results []string
 	if len(step.Stops) > 0 {
-		_ = c.announce("stopping " + strings.Join(step.Stops, ", ")) // a bad disk never blocks a stop
+		// A failure to write the journal is ignored, because a bad disk must never block a stop.
+		_ = c.announce("stopping " + strings.Join(step.Stops, ", "))
 		results = append(results, string(c.Stop(step.Stops).Outcome))
-		// That took time, in which another job may have started.
-		if err := c.look(); err != nil && refuse(err.Error()) {
+		// The stop took time, in which another job may have started.
+		if err := c.look(); err != nil {
+			refuse(err.Error())
 			return
 		}
 		again, _ := plan(step.Rung, c.state)
-		if step.BlockedBy = again.BlockedBy; c.Problem != "" && refuse(c.refusal(*step)) {
-			return
+		step.BlockedBy = again.BlockedBy
+		if c.Problem != "" {
+			if why := c.refusal(*step); why != "" {
+				refuse(why)
+				return
+			}
 		}
 	}
 	if len(commands) > 0 && c.Problem != "" {
-		if err := c.announce("rung " + string(step.Rung)); err != nil && refuse("the step cannot be written to disk first: "+err.Error()) {
+		if err := c.announce("rung " + string(step.Rung)); err != nil {
+			refuse("the step cannot be written to disk first: " + err.Error())
 			return
 		}
 		if err := c.carryOut(step.Rung, commands); err != nil {
@@ -157,18 +173,22 @@ func (c *climb) take(step *job.Step, commands [][]string) {
 			step.Result = strings.Join(append(results, "rebooting"), "; ")
 			return
 		}
-		if err := c.look(); err != nil && refuse(err.Error()) {
+		if err := c.look(); err != nil {
+			refuse(err.Error())
 			return
 		}
 	} else if len(step.Stops) == 0 {
 		results = append(results, "nothing to do")
 	}
 	step.Result = strings.Join(append(results, cmp.Or(c.Problem, "the GPU is back")), "; ")
-	_ = c.Journal(fmt.Sprintf("GPU %d: %s: %s", c.GPU, step.Rung, step.Result)) // only the steps themselves must be on disk
+	// A failure is ignored here: the steps must be on disk, but their results need not be.
+	_ = c.Journal(fmt.Sprintf("GPU %d: %s: %s", c.GPU, step.Rung, step.Result))
 }
 
 func (c *climb) run(args ...string) error {
-	_ = c.announce(strings.Join(args, " ")) // the rung is on disk, and what it has stopped must be started again
+	// A failure to write the journal is ignored. The rung itself is already on disk,
+	// and whatever it has stopped must be started again.
+	_ = c.announce(strings.Join(args, " "))
 	_, err := c.Runner.Output(context.Background(), child.Command{Args: args, Timeout: commandLimit})
 	return err
 }
@@ -178,7 +198,8 @@ func (c *climb) carryOut(rung job.Rung, commands [][]string) (err error) {
 		return c.reboot(commands[0])
 	}
 	for _, unit := range daemons(c.state.Device.Vendor, rung) {
-		_, inactive := c.Runner.Output(context.Background(), child.Command{Args: []string{"systemctl", "is-active", "--quiet", unit}, Timeout: commandLimit})
+		isActive := child.Command{Args: []string{"systemctl", "is-active", "--quiet", unit}, Timeout: commandLimit}
+		_, inactive := c.Runner.Output(context.Background(), isActive)
 		if inactive == nil {
 			defer func() { err = errors.Join(err, c.run("systemctl", "start", unit)) }()
 			err = errors.Join(err, c.run("systemctl", "stop", unit))
@@ -186,17 +207,22 @@ func (c *climb) carryOut(rung job.Rung, commands [][]string) (err error) {
 	}
 	unloading := true
 	for _, command := range commands {
-		// After one module will not go, the rest stay, and all are loaded again.
-		if unloads := slices.Contains(command, "-r") && command[0] == "modprobe"; unloading || !unloads {
-			commandErr := c.run(command...)
-			err, unloading = errors.Join(err, commandErr), unloading && commandErr == nil
+		// Once a module fails to unload, the rest are left in place. All of them are still loaded again.
+		unloads := slices.Contains(command, "-r") && command[0] == "modprobe"
+		if unloads && !unloading {
+			continue
+		}
+		commandErr := c.run(command...)
+		err = errors.Join(err, commandErr)
+		if commandErr != nil {
+			unloading = false
 		}
 	}
 	return err
 }
 
 func (c *climb) reboot(command []string) error {
-	// Once the shutdown has begun, nothing new can be started.
+	// The fallback is armed first, because nothing new can be started once the shutdown has begun.
 	if c.UpTo == job.RungSysRq {
 		_ = c.announce(fmt.Sprintf("arming SysRq, to fire in %v", c.SysRqAfter))
 		if err := arm(c.Runner, c.SysRqAfter); err != nil {

@@ -20,7 +20,7 @@ type Occupant struct {
 	Sacrificed bool
 	// Reach is the mildest rung that hits it.
 	Reach job.Rung
-	// Doomed holds the rungs that hit only processes of it with KILL pending.
+	// Doomed holds the rungs for which every process of the job that they would hit already has KILL pending.
 	Doomed map[job.Rung]bool
 }
 
@@ -48,7 +48,7 @@ func plan(rung job.Rung, s State) (step job.Step, commands [][]string) {
 		switch reached := height(o.Reach) <= max(height(rung), height(job.RungReset)); {
 		case !reached:
 		case o.Verdict == job.Ended || o.Sacrificed:
-			// Waiting for it once is enough.
+			// A job with KILL pending is waited for at the first rung only. Once is enough.
 			if !o.Doomed[rung] || rung == job.RungStop {
 				step.Stops = append(step.Stops, o.ID)
 			}
@@ -62,7 +62,8 @@ func plan(rung job.Rung, s State) (step job.Step, commands [][]string) {
 	case job.RungReload:
 		commands = reload(s.Device.Vendor, s.Modules)
 	case job.RungReboot:
-		if commands = [][]string{{"systemctl", "reboot"}}; !s.Installed("systemctl") {
+		commands = [][]string{{"systemctl", "reboot"}}
+		if !s.Installed("systemctl") {
 			commands = [][]string{{"reboot"}}
 		}
 	case job.RungStop, job.RungSysRq:
@@ -76,7 +77,8 @@ func plan(rung job.Rung, s State) (step job.Step, commands [][]string) {
 // reset always names the GPU: without that, these tools reset every one.
 func reset(d job.Device, installed func(program string) bool) [][]string {
 	switch {
-	case d.Vendor == "nvidia" && d.UUID+d.Bus == "": // an index might now be another GPU's
+	case d.Vendor == "nvidia" && d.UUID+d.Bus == "":
+		// Only its index is known, and that might by now belong to another GPU.
 		return nil
 	case d.Vendor == "nvidia":
 		return [][]string{{"nvidia-smi", "-r", "-i", cmp.Or(d.UUID, d.Bus)}}
@@ -90,7 +92,10 @@ func reset(d job.Device, installed func(program string) bool) [][]string {
 
 // reload unloads the modules that depend on others first, and loads them last.
 func reload(vendor string, loaded []string) (commands [][]string) {
-	modules := map[string][]string{"nvidia": {"nvidia_drm", "nvidia_modeset", "nvidia_uvm", "nvidia_peermem", "nvidia_fs", "gdrdrv", "nvidia"}, "amd": {"amdgpu"}}[vendor]
+	modules := map[string][]string{
+		"nvidia": {"nvidia_drm", "nvidia_modeset", "nvidia_uvm", "nvidia_peermem", "nvidia_fs", "gdrdrv", "nvidia"},
+		"amd":    {"amdgpu"},
+	}[vendor]
 	modules = slices.DeleteFunc(modules, func(module string) bool {
 		return !slices.Contains(loaded, module) && module != "nvidia" && module != "amdgpu"
 	})
@@ -112,14 +117,20 @@ func daemons(vendor string, rung job.Rung) []string {
 	case rung == job.RungReset:
 		return []string{"dcgm-exporter", "nvidia-dcgm", "nvsm", "gpud", "nvidia-persistenced"}
 	}
-	return []string{"dcgm-exporter", "nvidia-dcgm", "nvsm", "gpud", "nvidia-imex", "nvidia-powerd", "nvidia-fabricmanager", "nvidia-persistenced"}
+	return []string{
+		"dcgm-exporter", "nvidia-dcgm", "nvsm", "gpud",
+		"nvidia-imex", "nvidia-powerd", "nvidia-fabricmanager", "nvidia-persistenced",
+	}
 }
 
-// pciAdvice is never carried out: with a holder left, removal waits for ever.
+// pciAdvice says how to remove the device from the PCI bus. quench never does that
+// itself, because the removal waits for ever if anything still holds the device.
 func pciAdvice(d job.Device) []string {
 	if d.Bus == "" {
 		return nil
 	}
-	return []string{fmt.Sprintf("removing the device may get it back without a reboot, but hangs for good if anything holds it, so quench does not: "+
-		"echo 1 > /sys/bus/pci/devices/%s/remove; echo 1 > /sys/bus/pci/rescan", d.Bus)}
+	advice := fmt.Sprintf("removing the device may get it back without a reboot, "+
+		"but hangs for good if anything holds it, so quench does not: "+
+		"echo 1 > /sys/bus/pci/devices/%s/remove; echo 1 > /sys/bus/pci/rescan", d.Bus)
+	return []string{advice}
 }

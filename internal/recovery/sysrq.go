@@ -37,11 +37,15 @@ func arm(runner *child.Runner, after time.Duration) error {
 		defer null.Close()
 		// systemd's last round of kills spares root's processes whose name starts with @.
 		_, err = runner.Start(child.Spec{
-			Path: "/proc/self/exe", Args: []string{"@quench", FallbackCommand, after.String()}, Env: []string{triggerVar + "=" + os.Getenv(triggerVar)},
-			Files: []*os.File{null, write, null}, Session: true,
+			Path:    "/proc/self/exe",
+			Args:    []string{"@quench", FallbackCommand, after.String()},
+			Env:     []string{triggerVar + "=" + os.Getenv(triggerVar)},
+			Files:   []*os.File{null, write, null},
+			Session: true,
 		})
 	}
-	if err = errors.Join(err, write.Close(), read.SetReadDeadline(time.Now().Add(commandLimit))); err != nil {
+	err = errors.Join(err, write.Close(), read.SetReadDeadline(time.Now().Add(commandLimit)))
+	if err != nil {
 		return err
 	}
 	if said, err := io.ReadAll(read); string(said) != armed {
@@ -56,7 +60,7 @@ func Fallback(delay string) error {
 	after, err := time.ParseDuration(delay)
 	var trigger *os.File
 	if err == nil {
-		// Opened now, as /proc may be unmounted by then.
+		// The trigger is opened now, because /proc may be unmounted by the time it is needed.
 		trigger, err = os.OpenFile(cmp.Or(os.Getenv(triggerVar), "/proc/sysrq-trigger"), os.O_WRONLY|os.O_APPEND, 0)
 	}
 	if err != nil {
@@ -64,8 +68,9 @@ func Fallback(delay string) error {
 		return err
 	}
 	signal.Ignore(syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT, syscall.SIGPIPE)
-	// Each of these only improves the odds. A unit or a login session is killed
-	// by its cgroup, and the disk with this program's pages may be gone.
+	// The next steps only improve the odds of surviving the shutdown, so their errors are ignored.
+	// This process leaves its cgroup, because a unit or a login session is killed by its cgroup.
+	// It locks its pages in memory, because the disk that holds them may be gone.
 	for _, root := range []string{"/sys/fs/cgroup", "/sys/fs/cgroup/unified", "/sys/fs/cgroup/systemd"} {
 		if procs, err := os.OpenFile(root+"/cgroup.procs", os.O_WRONLY, 0); err == nil {
 			_, _ = procs.WriteString("0")
@@ -81,7 +86,8 @@ func Fallback(delay string) error {
 	for _, key := range []string{"s", "u", "b"} {
 		time.Sleep(pause)
 		_, writeErr := trigger.WriteString(key)
-		err, pause = errors.Join(err, writeErr), min(settle, after)
+		err = errors.Join(err, writeErr)
+		pause = min(settle, after)
 	}
 	return err
 }

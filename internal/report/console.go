@@ -23,7 +23,7 @@ const (
 // terminal never holds up its caller, who may be in the middle of a stop.
 type Console struct {
 	out, err io.Writer
-	// width is the terminal's, or 0 if stderr is none.
+	// width is the terminal's width, or 0 if stderr is not a terminal.
 	width int
 	// Shared means that a job writes to the same terminal, so that lines must
 	// not be redrawn.
@@ -45,8 +45,10 @@ func NewConsole(out, err io.Writer, width int) *Console {
 
 func (c *Console) write(text string) {
 	if c.queue == nil {
-		queue, written := make(chan string, backlog), make(chan struct{})
-		c.queue, c.written = queue, written
+		queue := make(chan string, backlog)
+		written := make(chan struct{})
+		c.queue = queue
+		c.written = written
 		go func() {
 			defer close(written)
 			for text := range queue {
@@ -83,7 +85,7 @@ func (c *Console) clear() {
 
 // Warn writes a warning, unless it has been given already.
 func (c *Console) Warn(err error) {
-	// One bad folder fails many operations, on as many file names.
+	// A bad state folder fails many operations, each on another file name, so those count as one warning.
 	key, _, _ := strings.Cut(err.Error(), ": ")
 	if !strings.HasPrefix(key, "state folder") {
 		key = err.Error()
@@ -147,7 +149,8 @@ func (c *Console) Detached(id job.RunID, log string) {
 func (c *Console) Flush() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.clear(); c.queue == nil {
+	c.clear()
+	if c.queue == nil {
 		return
 	}
 	close(c.queue)

@@ -59,7 +59,8 @@ func GPUs(host string, devices []job.Occupancy, failures []error) GPUList {
 	for _, o := range devices {
 		row := GPURow{
 			Host: host, Index: o.Index, Vendor: o.Vendor, Name: o.Name, Used: o.Used, Total: o.Total,
-			Utilisation: o.Utilisation, Problem: o.Problem, Holders: []HolderRow{}, Unexplained: o.Stray, Likely: o.Likely,
+			Utilisation: o.Utilisation, Problem: o.Problem, Holders: []HolderRow{},
+			Unexplained: o.Stray, Likely: o.Likely,
 		}
 		if o.UUID != "" {
 			row.UUID = &o.UUID
@@ -84,7 +85,11 @@ func (l GPUList) AdviseOn(host string) {
 
 // With adds one node's devices.
 func (l GPUList) With(other GPUList, node job.NodeResult) GPUList {
-	return GPUList{GPUs: append(nonNil(l.GPUs), other.GPUs...), Commands: append(nonNil(l.Commands), other.Commands...), Errors: nonNil(withNode(l.Errors, other.Errors, node))}
+	return GPUList{
+		GPUs:     append(nonNil(l.GPUs), other.GPUs...),
+		Commands: append(nonNil(l.Commands), other.Commands...),
+		Errors:   nonNil(withNode(l.Errors, other.Errors, node)),
+	}
 }
 
 // Failed reports whether a driver or a node did not answer.
@@ -96,7 +101,9 @@ func holderRow(h job.Holder) HolderRow {
 		Command: job.EntryOf(h.Process, "").Command, Bytes: h.Bytes, Proven: h.Proven, Evidence: h.How,
 	}
 	if h.Job != nil {
-		row.Job, row.Verdict, row.Leftover = &h.Job.ID, h.Job.Verdict, h.Job.Leftover()
+		row.Job = &h.Job.ID
+		row.Verdict = h.Job.Verdict
+		row.Leftover = h.Job.Leftover()
 	}
 	return row
 }
@@ -108,10 +115,13 @@ func stopCommand(j *job.Job) string {
 	case j.Owner.Kind == job.KindNobody:
 		return "quench cancel --pid " + strings.TrimPrefix(j.ID, "pid:")
 	case j.Leftover() && j.Run == nil && j.Owner.Kind != job.KindRun:
-		// Its id alone would cancel it at its scheduler too, or need its table.
-		command, members := "quench cancel", map[int]bool{}
+		// The command names PIDs, because a cancel by id would also cancel the job
+		// at its scheduler, or would need to be told the job's table.
+		command := "quench cancel"
+		members := map[int]bool{}
 		for _, m := range j.Members {
-			if members[m.PID] = true; !members[m.PPID] {
+			members[m.PID] = true
+			if !members[m.PPID] {
 				command += " --pid " + strconv.Itoa(m.PID)
 			}
 		}
@@ -157,10 +167,14 @@ func (g GPURow) text(w io.Writer) {
 	if g.UUID != nil {
 		heading = append(heading, *g.UUID)
 	}
-	fmt.Fprintln(w, Escape(strings.Join(slices.DeleteFunc(append(heading, g.Problem), func(s string) bool { return s == "" }), "  ")))
+	heading = append(heading, g.Problem)
+	heading = slices.DeleteFunc(heading, func(s string) bool { return s == "" })
+	fmt.Fprintln(w, Escape(strings.Join(heading, "  ")))
 	rows := [][]string{{"PID", "USER", "JOB", "VERDICT", "AGE", "MEMORY", "EVIDENCE", "COMMAND"}}
 	for _, h := range g.Holders {
-		name, state, evidence := "-", JobRow{Verdict: h.Verdict, Leftover: h.Leftover}.State(), h.Evidence
+		name := "-"
+		state := JobRow{Verdict: h.Verdict, Leftover: h.Leftover}.State()
+		evidence := h.Evidence
 		if h.System {
 			state = "system"
 		} else {
@@ -169,7 +183,10 @@ func (g GPURow) text(w io.Writer) {
 		if !h.Proven {
 			evidence = "unproven: " + evidence
 		}
-		rows = append(rows, []string{strconv.Itoa(h.PID), Escape(h.User), Escape(name), state, Age(time.Since(h.Started)), Bytes(h.Bytes), Escape(evidence), Cut(h.Command, 60)})
+		rows = append(rows, []string{
+			strconv.Itoa(h.PID), Escape(h.User), Escape(name), state,
+			Age(time.Since(h.Started)), Bytes(h.Bytes), Escape(evidence), Cut(h.Command, 60),
+		})
 	}
 	if len(g.Holders) > 0 {
 		table(w, "  ", rows)

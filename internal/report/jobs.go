@@ -34,7 +34,7 @@ func nonNil[T any](items []T) []T {
 	return items
 }
 
-// withNode adds a node's errors to all, or why it could not be asked.
+// withNode adds a node's errors to all. If the node could not be asked, it adds the reason instead.
 func withNode(all, its []string, node job.NodeResult) []string {
 	if node.Error != "" {
 		its = []string{node.Error}
@@ -74,8 +74,8 @@ type JobRow struct {
 func Row(j job.Job) JobRow {
 	row := JobRow{
 		ID: j.ID, Name: j.Name, Owner: j.Owner.String(), Verdict: j.Verdict, Why: j.Why, Leftover: j.Leftover(),
-		PIDs: []int{}, User: j.User, Host: j.Host, Started: j.Started, Command: job.Redact(j.Command), Layers: []job.Layer{},
-		GPUs: append([]job.Use{}, j.GPUs...), GPUBytes: totalUse(j.GPUs),
+		PIDs: []int{}, User: j.User, Host: j.Host, Started: j.Started, Command: job.Redact(j.Command),
+		Layers: []job.Layer{}, GPUs: append([]job.Use{}, j.GPUs...), GPUBytes: totalUse(j.GPUs),
 	}
 	for _, m := range j.Members {
 		row.PIDs = append(row.PIDs, m.PID)
@@ -84,11 +84,14 @@ func Row(j job.Job) JobRow {
 		row.PIDs = append(row.PIDs, p.PID)
 	}
 	if run := j.Run; run != nil {
-		row.Layers, row.Log = append(row.Layers, run.Layers...), run.Log
+		row.Layers = append(row.Layers, run.Layers...)
+		row.Log = run.Log
 		row.Attempt = run.Attempt
-		row.Supervisor, row.Guard = known(run.Supervisor.PID), known(run.Guard.PID)
+		row.Supervisor = known(run.Supervisor.PID)
+		row.Guard = known(run.Guard.PID)
 		if run.Ending != nil {
-			row.Reason, row.ExitCode = &run.Ending.Reason, &run.Ending.ExitCode
+			row.Reason = &run.Ending.Reason
+			row.ExitCode = &run.Ending.ExitCode
 		}
 	}
 	return row
@@ -118,7 +121,7 @@ func (r JobRow) Handle() string {
 	return r.ID
 }
 
-// State is the verdict, with a leftover called by that name.
+// State returns LEFTOVER for a leftover, and the verdict for any other job.
 func (r JobRow) State() string {
 	if r.Leftover {
 		return "LEFTOVER"

@@ -18,10 +18,13 @@ func JSON[T any](w io.Writer, value T) error {
 		return fmt.Errorf("encode the result: %w", err)
 	}
 	risky := func(r rune) bool { return r >= 0x7f && r <= 0xffff && !unicode.IsGraphic(r) }
-	rest, safe := plain.Bytes(), []byte(nil)
+	var safe []byte
+	rest := plain.Bytes()
 	for i := bytes.IndexFunc(rest, risky); i >= 0; i = bytes.IndexFunc(rest, risky) {
 		r := bytes.Runes(rest[i:min(i+3, len(rest))])[0]
-		safe, rest = fmt.Appendf(append(safe, rest[:i]...), `\u%04x`, r), rest[i+len(string(r)):]
+		safe = append(safe, rest[:i]...)
+		safe = fmt.Appendf(safe, `\u%04x`, r)
+		rest = rest[i+len(string(r)):]
 	}
 	if _, err := w.Write(append(safe, rest...)); err != nil {
 		return fmt.Errorf("write the result: %w", err)

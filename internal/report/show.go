@@ -58,7 +58,9 @@ func Detail(j job.Job) JobDetail {
 		d.Spared = append(d.Spared, job.Spared{Entry: job.EntryOf(p.Process, j.ID), Reason: p.Reason})
 	}
 	if run := j.Run; run != nil {
-		d.Dir, d.Teardown, d.Receipt = run.Dir, run.Teardown, run.Receipt
+		d.Dir = run.Dir
+		d.Teardown = run.Teardown
+		d.Receipt = run.Receipt
 	}
 	return d
 }
@@ -107,7 +109,9 @@ func (d JobDetail) Tree(width int) [][]string {
 		if p.Depth > 0 {
 			branch = strings.Repeat("  ", min(p.Depth, deepest)-1) + "└ "
 		}
-		rows = append(rows, []string{strconv.Itoa(p.PID), Escape(p.State), join(p.Evidence), cmp.Or(Cut(join(p.Devices), 24), "-"), branch + Cut(p.Command, width)})
+		devices := cmp.Or(Cut(join(p.Devices), 24), "-")
+		command := branch + Cut(p.Command, width)
+		rows = append(rows, []string{strconv.Itoa(p.PID), Escape(p.State), join(p.Evidence), devices, command})
 	}
 	return rows
 }

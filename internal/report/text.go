@@ -38,7 +38,7 @@ func Escape(text string) string {
 
 // Cut escapes text and shortens it to width characters.
 func Cut(text string, width int) string {
-	// No character takes more bytes than this, so the rest cannot be shown.
+	// No character takes more than UTFMax bytes, so the text beyond this point could never be shown.
 	if keep := (width + 1) * utf8.UTFMax; len(text) > keep {
 		text = text[:keep]
 	}

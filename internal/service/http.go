@@ -36,7 +36,12 @@ func (s *Service) Serve(address string) error {
 	}
 	routes.HandleFunc("GET /healthz", health)
 	routes.HandleFunc("GET /health", health)
-	server := &http.Server{Handler: routes, ReadHeaderTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	server := &http.Server{
+		Handler:           routes,
+		ReadHeaderTimeout: 10 * time.Second,
+		WriteTimeout:      10 * time.Second,
+		IdleTimeout:       time.Minute,
+	}
 	go func() { s.Warn(server.Serve(listener)) }()
 	return nil
 }
@@ -77,11 +82,16 @@ func (s *Service) metrics() string {
 			fmt.Fprintf(&out, "%s{authority=\"%s\"} %d\n", name, escape.Replace(label), value(s.authorities[label]))
 		}
 	}
-	each(family("passes_total", "counter", "Passes over an authority's jobs."), func(a *authority) int64 { return int64(a.passes) })
-	each(family("pass_failures_total", "counter", "Passes in which it could not answer."), func(a *authority) int64 { return int64(a.failures) })
-	each(family("last_pass_timestamp_seconds", "gauge", "When its last pass ended."), func(a *authority) int64 { return a.last.Unix() })
-	each(family("jobs", "gauge", "Its jobs on this host."), func(a *authority) int64 { return int64(a.jobs) })
-	each(family("paused", "gauge", "1 while --max-stops holds its stops back."), func(a *authority) int64 { return int64(min(len(a.paused), 1)) })
+	passes := family("passes_total", "counter", "Passes over an authority's jobs.")
+	each(passes, func(a *authority) int64 { return int64(a.passes) })
+	failures := family("pass_failures_total", "counter", "Passes in which it could not answer.")
+	each(failures, func(a *authority) int64 { return int64(a.failures) })
+	lastPass := family("last_pass_timestamp_seconds", "gauge", "When its last pass ended.")
+	each(lastPass, func(a *authority) int64 { return a.last.Unix() })
+	jobs := family("jobs", "gauge", "Its jobs on this host.")
+	each(jobs, func(a *authority) int64 { return int64(a.jobs) })
+	paused := family("paused", "gauge", "1 while --max-stops holds its stops back.")
+	each(paused, func(a *authority) int64 { return int64(min(len(a.paused), 1)) })
 	stops := family("stops_total", "counter", "Stops, by outcome.")
 	for _, outcome := range []job.Outcome{job.Gone, job.Planned, job.Unverified, job.GPUHeld, job.Survivors} {
 		fmt.Fprintf(&out, "%s{outcome=\"%s\"} %d\n", stops, outcome, s.stops[outcome])

@@ -32,12 +32,15 @@ type line struct{ style, text string }
 
 // View implements tea.Model.
 func (m *model) View() tea.View {
-	body, keys := m.list(), "j/k move  space mark  c cancel  w why  / filter  q quit"
+	body := m.list()
+	keys := "j/k move  space mark  c cancel  w why  / filter  q quit"
 	switch {
 	case m.page != nil && m.page.ids != nil:
-		body, keys = m.pageLines(), "y stop them  j/k scroll  any other key: back"
+		body = m.pageLines()
+		keys = "y stop them  j/k scroll  any other key: back"
 	case m.page != nil:
-		body, keys = m.pageLines(), "j/k scroll  any other key: back"
+		body = m.pageLines()
+		keys = "j/k scroll  any other key: back"
 	case m.filtering:
 		keys = "filter: " + report.Escape(m.filter) + "   (enter keeps it, esc clears it)"
 	}
@@ -75,26 +78,32 @@ func (m *model) list() []line {
 	case len(jobs) == 0:
 		return append(lines, line{plain, "no jobs"})
 	}
-	at, idWidth := m.cursor(jobs), minIDWidth
+	at := m.cursor(jobs)
+	idWidth := minIDWidth
 	for _, j := range jobs {
 		idWidth = max(idWidth, min(len(report.Row(j).Handle()), m.width*3/10))
 	}
-	lines = append(lines, line{faint, "  " + columns(idWidth, "JOB", "USER", "VERDICT", "PROCS", "GPU", "MEMORY", "AGE", "COMMAND")})
-	rows, cursorRow := []line{}, 0
+	heading := columns(idWidth, "JOB", "USER", "VERDICT", "PROCS", "GPU", "MEMORY", "AGE", "COMMAND")
+	lines = append(lines, line{faint, "  " + heading})
+	var rows []line
+	cursorRow := 0
 	for i, j := range jobs {
 		if i == 0 || group(j) != group(jobs[i-1]) {
 			rows = append(rows, line{bold, group(j)})
 		}
-		if rows = append(rows, m.row(j, i == at, idWidth)); i == at {
+		rows = append(rows, m.row(j, i == at, idWidth))
+		if i == at {
 			cursorRow = len(rows) - 1
 		}
 	}
-	// The list gets what it needs of three fifths of the room, and the tree the rest.
+	// The list takes up to three fifths of the room, and the process tree gets the rest.
 	shown := min(len(rows), max((m.height-2-len(lines))*3/5, 1))
 	first := min(max(cursorRow-shown/2, 0), len(rows)-shown)
-	lines = append(append(lines, rows[first:first+shown]...), line{}, line{bold, report.Escape(jobs[at].ID + ": " + jobs[at].Why)})
+	lines = append(lines, rows[first:first+shown]...)
+	lines = append(lines, line{}, line{bold, report.Escape(jobs[at].ID + ": " + jobs[at].Why)})
 	for _, p := range report.Detail(jobs[at]).Tree(m.width)[1:] {
-		lines = append(lines, line{plain, fmt.Sprintf("%7s %s %-28s %s", p[0], p[1], "["+strings.ReplaceAll(p[2], " ", "")+"]", p[4])})
+		evidence := "[" + strings.ReplaceAll(p[2], " ", "") + "]"
+		lines = append(lines, line{plain, fmt.Sprintf("%7s %s %-28s %s", p[0], p[1], evidence, p[4])})
 	}
 	return lines
 }
@@ -116,37 +125,46 @@ func (m *model) bars() (lines []line) {
 		if i == most-1 && len(m.full.Devices) > most {
 			return append(lines, line{faint, fmt.Sprintf("and %d more GPUs; see quench gpu", len(m.full.Devices)-i)})
 		}
-		bar, style := strings.Repeat("?", barWidth), green
+		bar := strings.Repeat("?", barWidth)
 		if g.Used != nil && g.Total != nil && *g.Total > 0 {
 			full := int(min((*g.Used*barWidth+*g.Total/2) / *g.Total, barWidth))
 			bar = strings.Repeat("█", full) + strings.Repeat("░", barWidth-full)
 		}
-		if g.Problem != "" || slices.ContainsFunc(g.Holders, func(h report.HolderRow) bool { return h.Leftover && h.Proven }) {
+		style := green
+		provenLeftover := func(h report.HolderRow) bool { return h.Leftover && h.Proven }
+		if g.Problem != "" || slices.ContainsFunc(g.Holders, provenLeftover) {
 			style = red
 		}
-		lines = append(lines, line{style, fmt.Sprintf("GPU %-2d %s %-21s %s", g.Index, bar, g.Memory(), report.Escape(cmp.Or(g.Problem, g.Name)))})
+		label := report.Escape(cmp.Or(g.Problem, g.Name))
+		lines = append(lines, line{style, fmt.Sprintf("GPU %-2d %s %-21s %s", g.Index, bar, g.Memory(), label)})
 	}
 	return lines
 }
 
 func (m *model) row(j job.Job, selected bool, idWidth int) line {
-	r, cursor, mark, style := report.Row(j), " ", " ", plain
+	r := report.Row(j)
+	cursor, mark := " ", " "
+	style := plain
 	if r.Leftover {
 		style = red
 	}
 	if selected {
-		cursor, style = ">", reverse
+		cursor = ">"
+		style = reverse
 	}
 	if m.marked[j.ID] {
 		mark = "*"
 	}
 	devices, memory := report.Uses(r.GPUs)
-	return line{style, cursor + mark + columns(idWidth, tail(report.Escape(r.Handle()), idWidth), report.Cut(r.User, 8), r.State(), strconv.Itoa(len(r.PIDs)),
-		report.Cut(devices, 4), memory, report.Age(time.Since(r.Started)), report.Cut(r.Command, m.width))}
+	id := tail(report.Escape(r.Handle()), idWidth)
+	text := columns(idWidth, id, report.Cut(r.User, 8), r.State(), strconv.Itoa(len(r.PIDs)),
+		report.Cut(devices, 4), memory, report.Age(time.Since(r.Started)), report.Cut(r.Command, m.width))
+	return line{style, cursor + mark + text}
 }
 
 func columns(idWidth int, id, user, verdict, processes, devices, memory, age, command string) string {
-	return fmt.Sprintf("%-*s %-8s %-8s %5s %-4s %8s %6s %s", idWidth, id, user, verdict, processes, devices, memory, age, command)
+	const format = "%-*s %-8s %-8s %5s %-4s %8s %6s %s"
+	return fmt.Sprintf(format, idWidth, id, user, verdict, processes, devices, memory, age, command)
 }
 
 // tail shortens an id from the left, since its end is what tells jobs apart.
