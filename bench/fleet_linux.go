@@ -14,8 +14,8 @@ import (
 	"github.com/quench-run/quench/internal/sandbox"
 )
 
-// grace is what jobs that ignore TERM are given, and oneGrace how many of them
-// still count as "about one".
+// grace is the time given to jobs that ignore TERM. A stop that takes up to
+// oneGrace times as long still counts as taking about one grace period.
 const (
 	grace    = 3 * time.Second
 	oneGrace = 1.5
@@ -31,7 +31,9 @@ func deafJobs(n int, env func(i int) []string) (jobs []*exec.Cmd) {
 }
 
 func schedulers() {
-	must(os.WriteFile("qstat", []byte("#!/bin/sh\necho >> calls; shift; for id; do echo \"qstat: $id Job has finished\" >&2; done; exit 35\n"), 0o755))
+	const script = "#!/bin/sh\necho >> calls; shift; " +
+		"for id; do echo \"qstat: $id Job has finished\" >&2; done; exit 35\n"
+	must(os.WriteFile("qstat", []byte(script), 0o755))
 	sweep := func(n int) (time.Duration, float64) {
 		deafJobs(n, func(i int) []string { return []string{fmt.Sprintf("PBS_JOBID=%d.srv", i), "PBS_JOBCOOKIE=1"} })
 		took := timed("quench", "sweep", "--yes", "--settle", "0", "--grace", grace.String())
@@ -56,17 +58,23 @@ func database() {
 		_, err := db.Exec(statement)
 		must(err)
 	}
-	run(`CREATE TABLE runs (id integer PRIMARY KEY, status text); INSERT INTO runs SELECT i, 'running' FROM generate_series(1, 1000) i;
+	run(`CREATE TABLE runs (id integer PRIMARY KEY, status text); ` +
+		`INSERT INTO runs SELECT i, 'running' FROM generate_series(1, 1000) i;
 		CREATE FUNCTION n() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NOTIFY quench; RETURN NULL; END $$;
 		CREATE TRIGGER n AFTER UPDATE ON runs FOR EACH STATEMENT EXECUTE FUNCTION n()`)
 	watching := func(measure func(), flags ...string) {
-		watch := start(".", append([]string{"quench", "watch", "--db", server.URL, "--table", "runs", "--match", "env:RUN_ID", "--grace", grace.String()}, flags...)...)
+		args := []string{
+			"quench", "watch", "--db", server.URL, "--table", "runs",
+			"--match", "env:RUN_ID", "--grace", grace.String(),
+		}
+		watch := start(".", append(args, flags...)...)
 		time.Sleep(500 * time.Millisecond)
 		measure()
 		must(watch.Process.Kill())
 		_ = watch.Wait()
 	}
-	id, phase := 100, rand.New(rand.NewPCG(1, 1))
+	id := 100
+	phase := rand.New(rand.NewPCG(1, 1))
 	latency := func(work string, mark float64) func() {
 		return func() {
 			var worst time.Duration
@@ -76,7 +84,7 @@ func database() {
 				time.Sleep(time.Duration(50+phase.IntN(300)) * time.Millisecond)
 				run(fmt.Sprint("UPDATE runs SET status = 'cancelled' WHERE id = ", id))
 				began := time.Now()
-				_ = job.Wait() // TERM
+				_ = job.Wait() // it dies of TERM
 				worst = max(worst, time.Since(began))
 			}
 			row("from commit to process gone, worst of 7: "+work, "", "", worst.Seconds()*1000, mark, " ms")
@@ -94,7 +102,7 @@ func database() {
 		run("UPDATE runs SET status = 'cancelled' WHERE id <= 50")
 		began := time.Now()
 		for _, job := range jobs {
-			_ = job.Wait() // KILL
+			_ = job.Wait() // it dies of KILL
 		}
 		ratio("50 rows cancelled at once, ignoring TERM", time.Since(began), "one grace", grace, oneGrace)
 	}, "--notify", "quench")

@@ -21,11 +21,12 @@ func stopping() {
 	cancel := func(n int) func() time.Duration {
 		return func() time.Duration {
 			run := crowd("job", n-1, "quench", "run", "--name", "job", "--")
-			defer func() { _ = run.Wait() }() // 143
+			defer func() { _ = run.Wait() }() // a cancelled run exits with 143
 			return timed("quench", "cancel", "job")
 		}
 	}
-	race("`run -- true`", "`timeout 9 true`", 5, 201, timing("quench", "run", "--", "true"), timing("timeout", "9", "true"))
+	race("`run -- true`", "`timeout 9 true`", 5, 201,
+		timing("quench", "run", "--", "true"), timing("timeout", "9", "true"))
 	race("cancel of 10 processes", "`quench --version`", 3, 101, cancel(10), timing("quench", "--version"))
 	kill := func(n int) func() time.Duration {
 		return func() time.Duration {
@@ -37,15 +38,17 @@ func stopping() {
 	race("`kill` of 64 processes", "of one", 2, 21, kill(64), kill(1))
 
 	must(unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
-	race("cancel of 1,000 processes, to verified gone", "`killpg` until reaped", 1.5, 21, cancel(1000), func() time.Duration {
-		group, began := -crowd("job", 999).Process.Pid, time.Now()
+	killGroup := func() time.Duration {
+		group := -crowd("job", 999).Process.Pid
+		began := time.Now()
 		must(syscall.Kill(group, syscall.SIGKILL))
 		for {
 			if _, err := syscall.Wait4(group, nil, 0, nil); errors.Is(err, syscall.ECHILD) {
 				return time.Since(began)
 			}
 		}
-	})
+	}
+	race("cancel of 1,000 processes, to verified gone", "`killpg` until reaped", 1.5, 21, cancel(1000), killGroup)
 }
 
 // cost is a command's median time, and its peak memory in MiB.
@@ -60,7 +63,9 @@ func growth(work string, grow func(), args ...string) {
 	grow()
 	largeTime, largeMemory := cost(args...)
 	ratio(work+": time", largeTime, "a tenth as many", smallTime, 10)
-	row(work+": memory", fmt.Sprintf("%.0f MiB", largeMemory), fmt.Sprintf("a tenth as many: %.0f MiB", smallMemory), largeMemory/smallMemory, 10, "×")
+	ours := fmt.Sprintf("%.0f MiB", largeMemory)
+	beside := fmt.Sprintf("a tenth as many: %.0f MiB", smallMemory)
+	row(work+": memory", ours, beside, largeMemory/smallMemory, 10, "×")
 }
 
 func scanning() {
@@ -72,7 +77,8 @@ func scanning() {
 	copies := func(n int) {
 		for i := range n {
 			name := fmt.Sprint("old@", i)
-			must(os.WriteFile(strings.Replace(paths[0], id, name, 1), []byte(strings.ReplaceAll(string(record), id, name)), 0o600))
+			path := strings.Replace(paths[0], id, name, 1)
+			must(os.WriteFile(path, []byte(strings.ReplaceAll(string(record), id, name)), 0o600))
 		}
 	}
 	copies(1000)
@@ -83,17 +89,20 @@ func scanning() {
 	run := crowd("job", 500, "quench", "run", "--name", "job", "--")
 	growth("`ls` of a job of 5,000 processes", func() {
 		timed("quench", "cancel", "job")
-		_ = run.Wait() // 143
+		_ = run.Wait() // a cancelled run exits with 143
 		crowd("job", 5000, "quench", "run", "--name", "job", "--")
 	}, "quench", "ls")
 	timed("quench", "cancel", "job")
 	crowd("crowd", 5000)
-	race("`kill --dry-run STRING` among 5,000", "`pgrep -f`", 0.15, 11, timing("quench", "kill", "--dry-run", "needle.py"), timing("pgrep", "-f", "needle.py"))
+	race("`kill --dry-run STRING` among 5,000", "`pgrep -f`", 0.15, 11,
+		timing("quench", "kill", "--dry-run", "needle.py"), timing("pgrep", "-f", "needle.py"))
 	race("`ls` among 5,000", "`ps aux`", 0.5, 11, timing("quench", "ls"), timing("ps", "aux"))
 }
 
 func holders() {
-	must(os.WriteFile("nvidia-smi", []byte("#!/bin/sh\necho >> queries\ncase $1 in --query-gpu*) echo '0, GPU-a, 0000:07:00.0, 0, 40960, 0, A100'; esac\n"), 0o755))
+	const script = "#!/bin/sh\necho >> queries\n" +
+		"case $1 in --query-gpu*) echo '0, GPU-a, 0000:07:00.0, 0, 40960, 0, A100'; esac\n"
+	must(os.WriteFile("nvidia-smi", []byte(script), 0o755))
 	start("holder", "actor", "hold", "open", "nvidia0")
 	crowd("crowd", 5000)
 	const rounds = 7
@@ -104,17 +113,20 @@ func holders() {
 }
 
 func output() {
-	must(os.WriteFile("log", []byte(strings.Repeat("epoch 3 step 12345 loss 0.123456 lr 3e-4 Current throughput 1234.5 samples/s\n", 2<<20)), 0o644))
+	const line = "epoch 3 step 12345 loss 0.123456 lr 3e-4 Current throughput 1234.5 samples/s\n"
+	must(os.WriteFile("log", []byte(strings.Repeat(line, 2<<20)), 0o644))
 	race("154 MiB of output, with a literal `--fail-on`", "through `cat`", 2, 7,
-		timing("sh", "-c", "quench run --fail-on 'CUDA error' -- cat log | cat >/dev/null"), timing("sh", "-c", "cat log | cat | cat >/dev/null"))
-	for work, script := range map[string]string{"output": "echo CUDA error", "a followed file": "echo CUDA error >> followed"} {
+		timing("sh", "-c", "quench run --fail-on 'CUDA error' -- cat log | cat >/dev/null"),
+		timing("sh", "-c", "cat log | cat | cat >/dev/null"))
+	scripts := map[string]string{"output": "echo CUDA error", "a followed file": "echo CUDA error >> followed"}
+	for work, script := range scripts {
 		took := medians(11, func() time.Duration {
 			run := command(".", "quench", "run", "--fail-on", "CUDA error", "--follow", "followed", "--", "sh", "-c",
 				"trap 'echo TERM; exit' TERM; sleep 9 & echo ready; read x; "+script+"; wait")
 			in, _ := run.StdinPipe() // these fail only after Start
 			out, _ := run.StdoutPipe()
 			must(run.Start())
-			defer func() { _ = run.Wait() }() // 124
+			defer func() { _ = run.Wait() }() // after a match, the run exits with 124
 			lines := bufio.NewScanner(out)
 			lines.Scan()
 			time.Sleep(30 * time.Millisecond)
@@ -142,15 +154,19 @@ func atRest() {
 	}
 	crowd("crowd", 2000)
 	start(".", "quench", "run", "--name", "idle", "sleep", "100000")
-	follower := start(".", "quench", "run", "--fail-on", "error", "--follow", "logs/*.log", "sleep", "100000").Process.Pid
+	followingRun := start(".", "quench", "run", "--fail-on", "error", "--follow", "logs/*.log", "sleep", "100000")
+	follower := followingRun.Process.Pid
 	start(".", "env", "RUN_ID=1", "sleep", "100000")
 	watch := start(".", "quench", "watch", "--match", "env:RUN_ID", "--status-command", "echo 1 running").Process.Pid
 	time.Sleep(5 * time.Second)
 	supervisor, guard := keepersOf("idle")
-	switches := func() float64 {
-		return total(fmt.Sprintf("/proc/%d/task/*/status", supervisor), "voluntary_ctxt_switches:") + total(fmt.Sprintf("/proc/%d/task/*/status", guard), "voluntary_ctxt_switches:")
+	switchesOf := func(pid int) float64 {
+		return total(fmt.Sprintf("/proc/%d/task/*/status", pid), "voluntary_ctxt_switches:")
 	}
-	wakeUps, watching, following := switches(), cpuSeconds(watch), cpuSeconds(follower)
+	switches := func() float64 { return switchesOf(supervisor) + switchesOf(guard) }
+	wakeUps := switches()
+	watching := cpuSeconds(watch)
+	following := cpuSeconds(follower)
 	time.Sleep(30 * time.Second)
 	midway := privateMiB(watch)
 	time.Sleep(30 * time.Second)
@@ -158,5 +174,7 @@ func atRest() {
 	row("supervisor and guard at rest: wake-ups in a minute", "", "", switches()-wakeUps, 10, "")
 	row("following 1,000 idle files: share of a core", "", "", (cpuSeconds(follower)-following)/0.6, 1, "%")
 	row("idle `watch` beside 2,000 processes: share of a core", "", "", (cpuSeconds(watch)-watching)/0.6, 1, "%")
-	row("idle `watch`: private memory after 65 s", fmt.Sprintf("%.1f MiB", privateMiB(watch)), fmt.Sprintf("after 35 s: %.1f MiB", midway), privateMiB(watch)/midway, 1.2, "×")
+	ours := fmt.Sprintf("%.1f MiB", privateMiB(watch))
+	beside := fmt.Sprintf("after 35 s: %.1f MiB", midway)
+	row("idle `watch`: private memory after 65 s", ours, beside, privateMiB(watch)/midway, 1.2, "×")
 }

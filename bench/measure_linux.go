@@ -24,7 +24,8 @@ func must(err error) {
 func command(dir string, args ...string) *exec.Cmd {
 	must(os.MkdirAll(dir, 0o777))
 	cmd := exec.Command(args[0], args[1:]...)
-	cmd.Dir, cmd.SysProcAttr = dir, &syscall.SysProcAttr{Setsid: true}
+	cmd.Dir = dir
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	return cmd
 }
 
@@ -36,7 +37,8 @@ func start(dir string, args ...string) *exec.Cmd {
 
 // timed runs a command, which must succeed, and returns how long it took.
 func timed(args ...string) time.Duration {
-	cmd, began := command(".", args...), time.Now()
+	cmd := command(".", args...)
+	began := time.Now()
 	if err := cmd.Run(); err != nil {
 		log.Fatalf("%q: %v", args, err)
 	}
@@ -61,7 +63,7 @@ func until(done func() bool) {
 	}
 }
 
-// await takes the file with which an actor announces itself.
+// await waits for the file with which an actor announces itself, and removes it.
 func await(path string) {
 	until(func() bool {
 		text, _ := os.ReadFile(path)

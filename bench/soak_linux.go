@@ -56,7 +56,8 @@ func soak() {
 	fault("a bystander has died", !locked("bystander") || !locked("neighbour"))
 	fault("a supervisor has leaked descriptors", descriptors() > before)
 	timed("quench", "cancel", "job-")
-	time.Sleep(11 * time.Second) // until then, a half-made file may be a live quench's
+	// A sweep leaves a younger half-made file alone, since a live quench may still be writing it.
+	time.Sleep(11 * time.Second)
 	timed("quench", "sweep", "--yes")
 	until(func() bool { return len(quenches("")) == 0 })
 	for _, path := range glob("state/*/*") {
@@ -90,10 +91,14 @@ func quenches(dir string) (pids []int) {
 
 // cycle returns what went wrong, or "".
 func cycle(i int, kind string) string {
-	random, name := rand.New(rand.NewPCG(1, uint64(i))), fmt.Sprint("job-", i)
+	random := rand.New(rand.NewPCG(1, uint64(i)))
+	name := fmt.Sprint("job-", i)
 	pause := func() { time.Sleep(time.Duration(random.Float64() * random.Float64() * float64(120*time.Millisecond))) }
-	all := []*exec.Cmd{start(name, "quench", "run", "--name", name, "--grace", "50ms", "--teardown", "echo >> teardown", "actor", "launch", kind)}
-	if pause(); random.IntN(3) > 0 {
+	run := start(name, "quench", "run", "--name", name, "--grace", "50ms", "--teardown", "echo >> teardown",
+		"actor", "launch", kind)
+	all := []*exec.Cmd{run}
+	pause()
+	if random.IntN(3) > 0 {
 		all = append(all, start(name, "quench", "cancel", name))
 		pause()
 	}
@@ -102,12 +107,16 @@ func cycle(i int, kind string) string {
 			_ = syscall.Kill(pid, syscall.SIGKILL) // it may have finished
 		}
 	}
-	// A supervisor that was spared may be too young to be found.
+	// A supervisor that was not killed may be too young to be found, so the cancel is repeated for a while.
 	var last *exec.Cmd
 	var said []byte
-	for began := time.Now(); last == nil || last.ProcessState.ExitCode() == 3 && len(quenches("/"+name)) > 0 && time.Since(began) < 10*time.Second; {
+	for began := time.Now(); ; {
 		last = command(".", "quench", "cancel", name)
 		said, _ = last.CombinedOutput()
+		missed := last.ProcessState.ExitCode() == 3 && len(quenches("/"+name)) > 0
+		if !missed || time.Since(began) >= 10*time.Second {
+			break
+		}
 	}
 	escaped := locked(name)
 	for _, cmd := range all {
@@ -117,7 +126,8 @@ func cycle(i int, kind string) string {
 	shown, _ := command(".", "quench", "show", name).Output()
 	_, began := os.Stat(name + "/lock")
 	// Between its fork and its exec, the teardown looks like quench and may be killed too.
-	interrupted := strings.Contains(string(shown), "interrupted") || strings.Contains(string(shown), "failed with exit 137")
+	interrupted := strings.Contains(string(shown), "interrupted") ||
+		strings.Contains(string(shown), "failed with exit 137")
 	switch code := last.ProcessState.ExitCode(); {
 	case escaped:
 		return kind + " escaped: " + string(said)

@@ -36,7 +36,10 @@ func escapers() []escaper {
 			must(self(lock, "escape", "plain").Start())
 			os.Exit(0)
 		}},
-		{name: "env-i", start: func(cmd *exec.Cmd) { cmd.Env, cmd.SysProcAttr.Setsid = []string{}, true }},
+		{name: "env-i", start: func(cmd *exec.Cmd) {
+			cmd.Env = []string{}
+			session(cmd)
+		}},
 		{name: "retitled", start: session, act: retitle},
 		{name: "respawns", act: func(lock *os.File) {
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM)
@@ -65,10 +68,15 @@ func escapers() []escaper {
 			must(heir.Start())
 			os.Exit(0)
 		}},
-		{name: "non-dumpable", start: session, act: func(*os.File) { must(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)) }},
-		{name: "odd-name", act: func(*os.File) { must(os.WriteFile("/proc/self/comm", []byte(") Z 1 1\n))\n) Z"), 0)) }},
+		{name: "non-dumpable", start: session, act: func(*os.File) {
+			must(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
+		}},
+		{name: "odd-name", act: func(*os.File) {
+			must(os.WriteFile("/proc/self/comm", []byte(") Z 1 1\n))\n) Z"), 0))
+		}},
 		{name: "pid-namespace", start: func(cmd *exec.Cmd) {
-			if cmd.SysProcAttr.Cloneflags = unix.CLONE_NEWPID; os.Geteuid() != 0 {
+			cmd.SysProcAttr.Cloneflags = unix.CLONE_NEWPID
+			if os.Geteuid() != 0 {
 				cmd.SysProcAttr.Cloneflags |= unix.CLONE_NEWUSER
 			}
 		}},
@@ -136,7 +144,11 @@ func hop(pause *unix.Timespec) {
 
 // oldKernel runs a command without the system calls that Linux 5 added.
 func oldKernel(command []string) {
-	const load, jumpIfEqual, answer = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, unix.BPF_RET | unix.BPF_K
+	const (
+		load        = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS
+		jumpIfEqual = unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K
+		answer      = unix.BPF_RET | unix.BPF_K
+	)
 	filter := []unix.SockFilter{{Code: load}}
 	for _, call := range []uint32{unix.SYS_PIDFD_OPEN, unix.SYS_PIDFD_SEND_SIGNAL, unix.SYS_CLONE3} {
 		filter = append(filter,
@@ -146,7 +158,9 @@ func oldKernel(command []string) {
 	filter = append(filter, unix.SockFilter{Code: answer, K: unix.SECCOMP_RET_ALLOW})
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
 	must(unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
-	if _, _, errno := syscall.RawSyscall(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, uintptr(unsafe.Pointer(&program))); errno != 0 {
+	_, _, errno := syscall.RawSyscall(unix.SYS_PRCTL,
+		unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, uintptr(unsafe.Pointer(&program)))
+	if errno != 0 {
 		must(errno)
 	}
 	path, err := exec.LookPath(command[0])

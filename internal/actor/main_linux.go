@@ -88,7 +88,8 @@ func self(lock *os.File, args ...string) *exec.Cmd {
 	path, err := os.Executable()
 	must(err)
 	cmd := exec.Command(path, args...)
-	cmd.ExtraFiles, cmd.SysProcAttr = []*os.File{lock}, &syscall.SysProcAttr{}
+	cmd.ExtraFiles = []*os.File{lock}
+	cmd.SysProcAttr = &syscall.SysProcAttr{}
 	return cmd
 }
 

@@ -22,7 +22,8 @@ func serveFUSE(how, dir string) {
 	fd, err := unix.Open("/dev/fuse", unix.O_RDWR, 0)
 	must(err)
 	must(unix.Mount("actor", dir, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other", fd)))
-	request, order := make([]byte, 1<<20), binary.NativeEndian
+	request := make([]byte, 1<<20)
+	order := binary.NativeEndian
 	for {
 		if _, err := unix.Read(fd, request); err != nil {
 			continue
@@ -38,7 +39,8 @@ func serveFUSE(how, dir string) {
 		order.PutUint32(reply[fuseHeader+4:], 26)
 		_, err = unix.Write(fd, reply)
 		must(err)
-		if announce("mounted"); how == "dead" {
+		announce("mounted")
+		if how == "dead" {
 			idle()
 		}
 	}

@@ -9,7 +9,8 @@ import (
 // Build builds quench and the actor into a new folder that any user may read.
 func Build(race bool) (dir string, err error) {
 	const module = "github.com/quench-run/quench"
-	if dir, err = os.MkdirTemp("", "quench-bin-"); err != nil {
+	dir, err = os.MkdirTemp("", "quench-bin-")
+	if err != nil {
 		return "", err
 	}
 	for _, pkg := range []string{"/cmd/quench", "/internal/actor"} {

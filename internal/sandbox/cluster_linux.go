@@ -44,16 +44,22 @@ func run(dir string, args ...string) error {
 // if given, is a shell command that runs on node i+1 first.
 //
 // The sandbox itself sees the processes of all nodes, so the head node has a
-// process table of its own too. A command after the words returned runs there.
+// process table of its own too. To run a command there, prefix it with head.
 func Cluster(dir string, nodes int, setup ...string) (head []string, err error) {
 	key := filepath.Join(dir, "key")
-	server := fmt.Sprintf("HostKey %s\nAuthorizedKeysFile %[1]s.pub\nStrictModes no\nPasswordAuthentication no\nPidFile none\nUsePAM no\n"+
-		"KexAlgorithms curve25519-sha256\nSetEnv PATH=%s TMPDIR=%s QUENCH_STATE_DIR=%s\n", key, os.Getenv("PATH"), dir, os.Getenv("QUENCH_STATE_DIR"))
-	client := fmt.Sprintf("IdentityFile %s\nStrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nLogLevel ERROR\n", key)
+	server := fmt.Sprintf("HostKey %s\nAuthorizedKeysFile %[1]s.pub\n"+
+		"StrictModes no\nPasswordAuthentication no\nPidFile none\nUsePAM no\n"+
+		"KexAlgorithms curve25519-sha256\nSetEnv PATH=%s TMPDIR=%s QUENCH_STATE_DIR=%s\n",
+		key, os.Getenv("PATH"), dir, os.Getenv("QUENCH_STATE_DIR"))
+	client := fmt.Sprintf("IdentityFile %s\n"+
+		"StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nLogLevel ERROR\n", key)
 	err = errors.Join(
-		Private(dir, nodes), run(dir, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key),
-		os.MkdirAll("/run/sshd", 0o755), os.MkdirAll("/root/.ssh", 0o700),
-		os.WriteFile("/root/.ssh/config", []byte(client), 0o600), os.WriteFile("/run/sshd_config", []byte(server), 0o600),
+		Private(dir, nodes),
+		run(dir, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key),
+		os.MkdirAll("/run/sshd", 0o755),
+		os.MkdirAll("/root/.ssh", 0o700),
+		os.WriteFile("/root/.ssh/config", []byte(client), 0o600),
+		os.WriteFile("/run/sshd_config", []byte(server), 0o600),
 	)
 	var names []string
 	for i := 1; i <= nodes && err == nil; i++ {
@@ -63,15 +69,19 @@ func Cluster(dir string, nodes int, setup ...string) (head []string, err error) 
 			first = setup[i-1]
 		}
 		// The shell stays as the node's init, and reaps its orphans.
-		script := fmt.Sprintf("hostname n%d; mount -t tmpfs tmpfs /root; cp -r /proc/$$/cwd/.ssh /root; cd /\n%s\n/usr/sbin/sshd -D -f /run/sshd_config -o ListenAddress=%s & wait", i, first, Address(i))
+		script := fmt.Sprintf("hostname n%d; mount -t tmpfs tmpfs /root; cp -r /proc/$$/cwd/.ssh /root; cd /\n%s\n"+
+			"/usr/sbin/sshd -D -f /run/sshd_config -o ListenAddress=%s & wait", i, first, Address(i))
 		node := exec.Command("unshare", "--pid", "--uts", "--fork", "--mount-proc", "sh", "-c", script)
-		node.Dir, node.Stderr = "/root", os.Stderr
+		node.Dir = "/root"
+		node.Stderr = os.Stderr
 		err = node.Start()
 	}
 	for i := 1; i <= nodes && err == nil; i++ {
 		err = AwaitPort(Address(i) + ":22")
 	}
-	if err = errors.Join(err, os.WriteFile(filepath.Join(dir, "hosts"), []byte(strings.Join(names, "\n")+"\n"), 0o644)); err != nil {
+	hosts := strings.Join(names, "\n") + "\n"
+	err = errors.Join(err, os.WriteFile(filepath.Join(dir, "hosts"), []byte(hosts), 0o644))
+	if err != nil {
 		return nil, err
 	}
 	return startHead()

@@ -8,7 +8,7 @@ import (
 
 // Locked reports whether any actor of a folder is alive. It fails if none has started there.
 func Locked(dir string) (bool, error) {
-	// A fork in between would inherit the lock.
+	// A child forked while the file is open would inherit the lock, so forks are held off.
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	lock, err := os.Open(filepath.Join(dir, "lock"))

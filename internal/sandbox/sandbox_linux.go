@@ -50,7 +50,8 @@ func Run(o Options, cmd *exec.Cmd) error {
 	if err != nil {
 		return err
 	}
-	cmd.Path, cmd.Err = "/proc/self/exe", nil
+	cmd.Path = "/proc/self/exe"
+	cmd.Err = nil
 	cmd.Env = append(cmd.Environ(), optionsVar+"="+string(encoded))
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC,
@@ -74,7 +75,8 @@ func Enter() {
 		return
 	}
 	var o Options
-	code, err := 1, errors.Join(os.Unsetenv(optionsVar), json.Unmarshal([]byte(encoded), &o))
+	code := 1
+	err := errors.Join(os.Unsetenv(optionsVar), json.Unmarshal([]byte(encoded), &o))
 	if err == nil {
 		err = furnish(o)
 	}
@@ -92,10 +94,15 @@ func furnish(o Options) error {
 		return fmt.Errorf("make the mounts private: %w", err)
 	}
 	if o.Cgroup != "" {
-		_ = os.WriteFile(filepath.Join(o.Cgroup, "cgroup.procs"), []byte("0"), 0) // quench then goes without
+		// If this fails, quench runs without a cgroup.
+		_ = os.WriteFile(filepath.Join(o.Cgroup, "cgroup.procs"), []byte("0"), 0)
 	}
 	_ = unix.Mount("tmpfs", "/etc/quench", "tmpfs", 0, "") // hide the machine's settings, if it has any
-	err := errors.Join(unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""), unix.Sethostname([]byte(Host)), loopbackUp())
+	err := errors.Join(
+		unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""),
+		unix.Sethostname([]byte(Host)),
+		loopbackUp(),
+	)
 	if err == nil {
 		err = ownHosts(0)
 	}
@@ -116,7 +123,12 @@ func ownHosts(nodes int) error {
 		return err
 	}
 	_, err = file.WriteString(hosts)
-	return errors.Join(err, file.Chmod(0o644), file.Close(), unix.Mount(file.Name(), "/etc/hosts", "", unix.MS_BIND, ""))
+	return errors.Join(
+		err,
+		file.Chmod(0o644),
+		file.Close(),
+		unix.Mount(file.Name(), "/etc/hosts", "", unix.MS_BIND, ""),
+	)
 }
 
 func loopbackUp() error {
@@ -164,9 +176,10 @@ func reapUntilDone(o Options) (int, error) {
 	if o.Ordinary && os.Geteuid() == 0 {
 		attr.Sys.Credential = &syscall.Credential{Uid: Nobody, Gid: Nobody}
 	}
-	// Under nohup or in a shell's background these are ignored, which a child
-	// inherits. A caught signal goes back to its default instead.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
+	// Under nohup or in a shell's background these signals are ignored, and a child would inherit that.
+	// They are caught here, because a caught signal goes back to its default in the child.
+	caught := make(chan os.Signal, 1)
+	signal.Notify(caught, syscall.SIGHUP, syscall.SIGINT, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
 	// Capabilities belong to a thread, and this one does the fork.
 	runtime.LockOSThread()
 	if err := unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0); err != nil {
@@ -176,7 +189,8 @@ func reapUntilDone(o Options) (int, error) {
 	for err == nil || errors.Is(err, syscall.EINTR) {
 		var status syscall.WaitStatus
 		var pid int
-		if pid, err = syscall.Wait4(-1, &status, 0, nil); pid == child {
+		pid, err = syscall.Wait4(-1, &status, 0, nil)
+		if pid == child {
 			return job.ExitCode(status), nil
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -37,16 +38,20 @@ func unprivileged(args ...string) []string {
 	if os.Geteuid() != 0 {
 		return args
 	}
-	return append([]string{"setpriv", "--reuid", fmt.Sprint(Nobody), "--regid", fmt.Sprint(Nobody), "--clear-groups"}, args...)
+	nobody := fmt.Sprint(Nobody)
+	return append([]string{"setpriv", "--reuid", nobody, "--regid", nobody, "--clear-groups"}, args...)
 }
 
 // Postgres starts PostgreSQL, with its files beneath dir.
 func Postgres(dir string) (*Server, error) {
-	data, url := filepath.Join(dir, "pg"), "postgresql://app:"+Password+"@127.0.0.1/postgres"
-	s := &Server{Driver: "pgx", DSN: url, URL: url, port: "5432", command: unprivileged(
-		PostgresBin()+"/postgres", "-D", data, "-c", "listen_addresses=127.0.0.1", "-c", "unix_socket_directories=", "-c", "fsync=off", "-c", "shared_buffers=16MB")}
-	if err := errors.Join(os.WriteFile(data+".pw", []byte(Password), 0o644),
-		run(dir, unprivileged(PostgresBin()+"/initdb", "-D", data, "-U", "app", "--pwfile", data+".pw", "-A", "scram-sha-256", "-E", "UTF8", "--no-sync")...)); err != nil {
+	data := filepath.Join(dir, "pg")
+	url := "postgresql://app:" + Password + "@127.0.0.1/postgres"
+	serve := unprivileged(PostgresBin()+"/postgres", "-D", data, "-c", "listen_addresses=127.0.0.1",
+		"-c", "unix_socket_directories=", "-c", "fsync=off", "-c", "shared_buffers=16MB")
+	s := &Server{Driver: "pgx", DSN: url, URL: url, port: "5432", command: serve}
+	install := unprivileged(PostgresBin()+"/initdb", "-D", data, "-U", "app", "--pwfile", data+".pw",
+		"-A", "scram-sha-256", "-E", "UTF8", "--no-sync")
+	if err := errors.Join(os.WriteFile(data+".pw", []byte(Password), 0o644), run(dir, install...)); err != nil {
 		return nil, err
 	}
 	return s, s.Start()
@@ -55,14 +60,25 @@ func Postgres(dir string) (*Server, error) {
 // MariaDB starts MariaDB, with its files beneath dir.
 func MariaDB(dir string) (*Server, error) {
 	data := filepath.Join(dir, "maria")
-	small := []string{"--no-defaults", "--datadir=" + data, "--innodb-buffer-pool-size=16M", "--innodb-log-file-size=8M"}
-	s := &Server{
-		Driver: "mysql", DSN: "app:" + Password + "@tcp(127.0.0.1)/app", URL: "mysql://app:" + Password + "@127.0.0.1/app", port: "3306",
-		command: unprivileged(append(append([]string{"mariadbd"}, small...), "--bind-address=127.0.0.1", "--socket="+data+".sock", "--skip-name-resolve", "--init-file="+data+".sql")...),
+	small := []string{
+		"--no-defaults", "--datadir=" + data, "--innodb-buffer-pool-size=16M", "--innodb-log-file-size=8M",
 	}
-	setup := "CREATE DATABASE IF NOT EXISTS app;\nGRANT ALL ON app.* TO app@'127.0.0.1' IDENTIFIED BY '" + Password + "';\n"
-	if err := errors.Join(os.WriteFile(data+".sql", []byte(setup), 0o644),
-		run(dir, unprivileged(append(append([]string{"mariadb-install-db"}, small...), "--skip-test-db", "--skip-name-resolve")...)...)); err != nil {
+	command := func(program string, flags ...string) []string {
+		return unprivileged(slices.Concat([]string{program}, small, flags)...)
+	}
+	serve := command("mariadbd",
+		"--bind-address=127.0.0.1", "--socket="+data+".sock", "--skip-name-resolve", "--init-file="+data+".sql")
+	s := &Server{
+		Driver:  "mysql",
+		DSN:     "app:" + Password + "@tcp(127.0.0.1)/app",
+		URL:     "mysql://app:" + Password + "@127.0.0.1/app",
+		port:    "3306",
+		command: serve,
+	}
+	setup := "CREATE DATABASE IF NOT EXISTS app;\n" +
+		"GRANT ALL ON app.* TO app@'127.0.0.1' IDENTIFIED BY '" + Password + "';\n"
+	install := command("mariadb-install-db", "--skip-test-db", "--skip-name-resolve")
+	if err := errors.Join(os.WriteFile(data+".sql", []byte(setup), 0o644), run(dir, install...)); err != nil {
 		return nil, err
 	}
 	return s, s.Start()
@@ -79,7 +95,7 @@ func (s *Server) Start() error {
 
 // Crash ends the server without letting it say goodbye to its clients.
 func (s *Server) Crash() error {
-	// PostgreSQL's backends would outlive a KILL; QUIT is its own crash.
+	// PostgreSQL's backends would outlive a KILL, so it gets QUIT, on which it stops as if it had crashed.
 	signal := map[string]syscall.Signal{"pgx": syscall.SIGQUIT, "mysql": syscall.SIGKILL}[s.Driver]
 	err := s.process.Process.Signal(signal)
 	_ = s.process.Wait() // it reports the signal
@@ -91,20 +107,28 @@ func (s *Server) Crash() error {
 func Slurm(dir string, nodes int, extra ...string) error {
 	conf := filepath.Join(dir, "slurm.conf")
 	lines := append([]string{
-		"ClusterName=t", "SlurmctldHost=" + Host + "(127.0.0.1)", "SlurmUser=root", "StateSaveLocation=/run/state", "SlurmdSpoolDir=/run/spool-%n",
-		"SlurmdPidFile=/run/slurmd-%n.pid", "MailProg=/bin/true", "ProctrackType=proctrack/pgid", "SelectType=select/cons_tres",
-		"SelectTypeParameters=CR_CPU", "SlurmdParameters=config_overrides", "ReturnToService=2", "MessageTimeout=3", "AuthInfo=cred_expire=5",
+		"ClusterName=t", "SlurmctldHost=" + Host + "(127.0.0.1)", "SlurmUser=root",
+		"StateSaveLocation=/run/state", "SlurmdSpoolDir=/run/spool-%n", "SlurmdPidFile=/run/slurmd-%n.pid",
+		"MailProg=/bin/true", "ProctrackType=proctrack/pgid", "SelectType=select/cons_tres",
+		"SelectTypeParameters=CR_CPU", "SlurmdParameters=config_overrides",
+		"ReturnToService=2", "MessageTimeout=3", "AuthInfo=cred_expire=5",
 		"SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1",
 		"PartitionName=main Nodes=ALL Default=YES", "PartitionName=secret Nodes=ALL Hidden=YES",
 	}, extra...)
 	for i := 1; i <= nodes; i++ {
-		lines = append(lines, fmt.Sprintf("NodeName=n%d NodeHostname=n%[1]d NodeAddr=127.0.0.1 Port=%d CPUs=64", i, 7000+i))
+		node := fmt.Sprintf("NodeName=n%d NodeHostname=n%[1]d NodeAddr=127.0.0.1 Port=%d CPUs=64", i, 7000+i)
+		lines = append(lines, node)
 	}
 	err := errors.Join(
-		Private(dir, nodes), syscall.Mount("tmpfs", "/sys/fs/cgroup", "tmpfs", 0, ""), os.Setenv("SLURM_CONF", conf),
-		os.WriteFile(conf, []byte(strings.Join(lines, "\n")+"\n"), 0o644), os.WriteFile(filepath.Join(dir, "cgroup.conf"), []byte("CgroupPlugin=cgroup/v1\n"), 0o644),
-		os.Mkdir("/run/munge", 0o755), run(dir, "mungekey", "--keyfile=/run/munge/key"),
-		run(dir, "munged", "--force", "--key-file=/run/munge/key", "--log-file=/run/munge/log", "--seed-file=/run/munge/seed"),
+		Private(dir, nodes),
+		syscall.Mount("tmpfs", "/sys/fs/cgroup", "tmpfs", 0, ""),
+		os.Setenv("SLURM_CONF", conf),
+		os.WriteFile(conf, []byte(strings.Join(lines, "\n")+"\n"), 0o644),
+		os.WriteFile(filepath.Join(dir, "cgroup.conf"), []byte("CgroupPlugin=cgroup/v1\n"), 0o644),
+		os.Mkdir("/run/munge", 0o755),
+		run(dir, "mungekey", "--keyfile=/run/munge/key"),
+		run(dir, "munged", "--force",
+			"--key-file=/run/munge/key", "--log-file=/run/munge/log", "--seed-file=/run/munge/seed"),
 		run(dir, "slurmctld", "-c", "-L", "/run/slurmctld.log"),
 	)
 	for i := 1; i <= nodes && err == nil; i++ {
