@@ -25,11 +25,32 @@ func SharedDaemon(p *job.Process, extra []string) bool {
 	}
 }
 
+// sshValueFlags are the options of ssh that take a value.
+const sshValueFlags = "BbcDEeFIiJLlmOoPpQRSWw"
+
+// sshMaster reports whether an ssh was started to serve other clients. Its
+// options end where the remote command begins, which is the second plain word.
 func sshMaster(args []string) bool {
-	for _, arg := range args {
-		flags := len(arg) > 1 && arg[0] == '-' && strings.Trim(arg[1:], "46AaCfGgKkMNnqsTtVvXxYy") == ""
-		option := strings.ToLower(strings.TrimPrefix(arg, "-o"))
-		if strings.HasSuffix(arg, "[mux]") || flags && strings.Contains(arg, "M") || option == "controlmaster=yes" {
+	if strings.HasPrefix(strings.Join(args, " "), "ssh: ") { // A master in the background retitles itself.
+		return strings.HasSuffix(args[len(args)-1], "[mux]")
+	}
+	for i, words := 1, 0; i < len(args) && words < 2 && args[i] != "--"; i++ {
+		flags, isOption := strings.CutPrefix(args[i], "-")
+		if !isOption {
+			words++
+			continue
+		}
+		value := ""
+		if at := strings.IndexAny(flags, sshValueFlags); at >= 0 {
+			flags, value = flags[:at+1], flags[at+1:]
+			if value == "" && i+1 < len(args) {
+				i++
+				value = args[i]
+			}
+		}
+		setting := strings.Fields(strings.ToLower(strings.Replace(value, "=", " ", 1)))
+		configured := strings.HasSuffix(flags, "o") && slices.Equal(setting, []string{"controlmaster", "yes"})
+		if configured || strings.Contains(flags, "M") {
 			return true
 		}
 	}

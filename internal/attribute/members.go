@@ -9,109 +9,104 @@ import (
 	"github.com/quench-run/quench/internal/job"
 )
 
-// Rule is one way of selecting a job's processes.
-type Rule interface {
-	// Interest covers every process that Test could claim.
-	Interest() job.Interest
-	Test(p *job.Process) Finding
-}
-
-// Standing is how a process relates to a rule, before descent is considered.
-type Standing int
-
-// The standings.
-const (
-	// Unrelated is a member only if its parent is.
-	Unrelated Standing = iota
-	// Claimed is a member on evidence of its own.
-	Claimed
-	// Doubtful matches in a way that proves nothing. It is a member only if
-	// its parent is, and is otherwise listed as spared.
-	Doubtful
-	// Foreign belongs to something else, whoever its parent is.
-	Foreign
-	// Kept is the job's, but is meant to outlive it.
-	Kept
-	// Reaper is the job's supervisor: no member, but its children are.
-	Reaper
-	// Overseer is a supervisor that has other children too, so that being one
-	// proves nothing.
-	Overseer
-)
-
-// Finding is a rule's answer about one process.
-type Finding struct {
-	Standing Standing
-	Evidence []job.Evidence
-	// Reason explains a Doubtful or Foreign standing.
-	Reason string
-	// Main marks the command that was asked for, which is never spared as a
-	// shared daemon.
-	Main bool
-}
-
-func claimed(evidence ...job.Evidence) Finding {
-	if len(evidence) == 0 {
-		return Finding{}
-	}
-	return Finding{Standing: Claimed, Evidence: evidence}
-}
-
 // Context is what attribution needs to know beyond the rule.
 type Context struct {
-	// Self is this quench. Neither it nor its helpers are ever members.
-	Self job.ID
-	// Protected returns why a process is a part of the caller, or "".
-	Protected func(*job.Process) string
-	Users     job.Users
+	// Caller is never a member, and neither are this quench's own helpers.
+	Caller job.Caller
+	Users  job.Users
 	// Daemons extends the built-in list of shared daemons.
 	Daemons       []string
 	IncludeShared bool
+	// Handover is what an earlier stop of the job has spared.
+	Handover job.Handover
 
-	// Known are the members found earlier in the same stop. They stay members
-	// after the parent that tied them to the job has died.
-	Known map[job.ID][]job.Evidence
-	// Adopted is the tag that this stop gave to its members, if any.
-	Adopted job.Tag
-	// Closed means that the job's verdict is older than the snapshot, so that a
-	// newcomer may be of its next attempt, and is a member only by descent.
-	Closed bool
+	// Known are the members found earlier. They stay members after the parent
+	// that tied them to the job has died.
+	Known map[job.ID]job.Member
+	// Adoption says which of the tags that stops give are this job's.
+	Adoption Adoption
+	// AllTagged means that there has been a moment at which every member had such a tag.
+	AllTagged bool
+	// SpareNewcomers, unless empty, is why a process that is not Known is a member only by descent.
+	SpareNewcomers string
 	// Delegated are the runs that are already being cancelled whole.
 	Delegated []job.Tag
 }
 
-// Newcomer is why a process is spared while a Context is Closed.
-const Newcomer = "started after the job was last seen to have ended"
-
-// HiddenLeader is why a member is spared whose name cannot be read.
-const HiddenLeader = "is hidden by /proc (hidepid), and may be a shared daemon such as ssh-agent"
+// Why a process is spared that may well be a run's. Records keep these texts, so they never change.
+const (
+	HiddenLeader  = "is hidden by /proc (hidepid), and may be a shared daemon such as ssh-agent"
+	ClosedWindow  = "started in a tmux or screen window that has closed, where anyone may have typed it"
+	BorrowedLabel = "has the run's label, but is another user's"
+)
 
 // heritage is what a process gets from its parent.
 type heritage struct {
+	// member is set beneath a member, and beneath the supervisor that adopts the job's orphans.
 	member bool
-	// daemon is the spared shared daemon above it, if any.
-	daemon *job.Process
+	// parent is set beneath a member only.
+	parent *job.Process
+	// shelter, if set, is why everything beneath a process above it is spared.
+	shelter *job.Exempt
+	// borrowed is why the labels of a process above it prove nothing, if they do not.
+	borrowed string
 }
 
 type walk struct {
 	Context
 	snapshot *job.Snapshot
 	rule     Rule
-	found    job.Membership
+	// adopted and servers are what an earlier pass has learnt.
+	adopted map[job.ID]bool
+	servers []job.ID
+	found   job.Membership
 }
 
-// Members applies a rule to a snapshot.
+// Members applies a rule to a snapshot. A Binder must have been bound to it.
 func Members(snapshot *job.Snapshot, rule Rule, c Context) job.Membership {
 	w := walk{Context: c, snapshot: snapshot, rule: rule}
-	w.Delegated = slices.Clone(c.Delegated)
-	for _, p := range snapshot.Processes {
-		if snapshot.Parent(p) == nil {
+	if !c.IncludeShared {
+		w.servers = c.Handover.Daemons
+	}
+	w.pass()
+	// A pass can show which tags are the job's, and which tmux servers are spared.
+	// Both bear on processes that it has already placed.
+	for w.learn() {
+		w.pass()
+	}
+	w.found.Gaps = w.gaps()
+	return w.found
+}
+
+func (w *walk) pass() {
+	given := w.Delegated
+	w.Delegated = slices.Clone(given)
+	w.found = job.Membership{}
+	for _, p := range w.snapshot.Processes {
+		if w.snapshot.Parent(p) == nil {
 			w.visit(p, heritage{})
 		}
 	}
 	// A run's orphans may have been met before its guard.
 	w.found.Members = slices.DeleteFunc(w.found.Members, func(m job.Member) bool { return w.delegated(m.Process) })
-	return w.found
+	w.Delegated = given
+}
+
+// learn reports whether another pass could come out differently.
+func (w *walk) learn() bool {
+	before := len(w.servers) + len(w.adopted)
+	for _, spared := range w.found.Spared {
+		if spared.Why == job.Shared && SharedDaemon(spared.Process, w.Daemons) {
+			w.servers = job.Union(w.servers, []job.ID{spared.ID})
+		}
+	}
+	for _, id := range w.Adoption.bearers(w.snapshot, w.Context, w.found.Members) {
+		if w.adopted == nil {
+			w.adopted = map[job.ID]bool{}
+		}
+		w.adopted[id] = true
+	}
+	return len(w.servers)+len(w.adopted) > before
 }
 
 func (w *walk) delegated(p *job.Process) bool {
@@ -127,39 +122,52 @@ func (w *walk) visit(p *job.Process, from heritage) {
 	}
 }
 
-// test is the rule's finding, with what the stop itself has learnt.
-func (w *walk) test(p *job.Process) Finding {
+// test is the rule's finding, weighed against what the stop itself has learnt.
+func (w *walk) test(p *job.Process, from heritage) Finding {
 	f := w.rule.Test(p)
+	known, isKnown := w.Known[p.ID]
 	if f.Standing == Claimed && p.UID != job.NoUID && !w.Users.Covers(p.UID) {
-		f.Standing = Unrelated
+		f = Finding{}
 		w.found.Others = append(w.found.Others, p)
 	}
-	if f.Standing == Claimed && w.Closed && w.Protected(p) == "" && (w.IncludeShared || !SharedDaemon(p, w.Daemons)) {
-		f = Finding{Standing: Doubtful, Reason: Newcomer}
+	if f.Standing == Claimed && !isKnown {
+		f = w.doubt(p, f, from)
 	}
-	if f.Standing != Unrelated && f.Standing != Doubtful {
+	switch {
+	case f.Standing != Unrelated && f.Standing != Doubtful:
 		return f
+	case isKnown:
+		return Finding{Standing: Claimed, Evidence: known.Evidence, Main: f.Main}
+	case w.adopted[p.ID]:
+		return w.handedOn(p, claimed(job.ByTag))
 	}
-	if evidence, ok := w.Known[p.ID]; ok {
-		return Finding{Standing: Claimed, Evidence: evidence, Main: f.Main}
+	return f
+}
+
+// doubt weakens a claim that rests on a label which others may have too, or that came too late.
+func (w *walk) doubt(p *job.Process, f Finding, from heritage) Finding {
+	if from.borrowed != "" && onlyLabels(f.Evidence) {
+		return Finding{Standing: Doubtful, Why: job.Separate, Reason: from.borrowed}
 	}
-	if w.Adopted != 0 && p.Tag == w.Adopted {
-		return claimed(job.ByTag)
+	f = w.handedOn(p, f)
+	// What would be spared anyway is better explained by its own reason.
+	sparedAnyway := w.Caller.Protects(p.ID) != "" || !w.IncludeShared && SharedDaemon(p, w.Daemons)
+	if f.Standing == Claimed && w.SpareNewcomers != "" && !sparedAnyway {
+		return Finding{Standing: Doubtful, Why: job.Newcomer, Reason: w.SpareNewcomers}
 	}
-	f.Evidence = nil
 	return f
 }
 
 // place files one process, and says what its children inherit.
 func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool) {
-	f := w.test(p)
+	f := w.test(p, from)
 	switch {
 	case f.Standing == Reaper || f.Standing == Overseer:
 		return heritage{member: f.Standing == Reaper}, true
-	case p.ID == w.Self || w.delegated(p):
+	case p.ID == w.Caller.Self || w.delegated(p):
 		return heritage{}, false
 	case p.Kernel || p.PID <= 1 && !p.Tag.Keeper():
-		return heritage{daemon: from.daemon}, true
+		return heritage{shelter: from.shelter}, true
 	case p.Tag.Role() == job.RoleDetached && from.member && f.Standing != Claimed:
 		w.spare(p, job.Separate, "supervises a detached run")
 		return heritage{}, false
@@ -167,42 +175,60 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 		if (from.member || f.Standing == Kept) && f.Reason != "" {
 			w.spare(p, job.Separate, f.Reason)
 		}
-		return heritage{daemon: from.daemon}, true
+		return heritage{shelter: from.shelter}, true
 	// A daemon passes on tags and variables, but not its command line.
-	case from.daemon != nil && (f.Standing != Claimed || !slices.Contains(f.Evidence, job.ByArgument)):
-		w.spare(p, job.Shared, fmt.Sprintf("runs beneath %s (pid %d), a shared daemon", from.daemon.Program(), from.daemon.PID))
+	case from.shelter != nil && !slices.Contains(f.Evidence, job.ByArgument):
+		w.spare(p, from.shelter.Why, from.shelter.Reason)
 		return from, true
-	case f.Standing == Doubtful && !from.member:
-		w.spare(p, job.Bystander, f.Reason)
-		return heritage{}, true
-	case f.Standing != Claimed && !from.member:
+	case f.Standing == Unrelated && !from.member:
+		return heritage{borrowed: from.borrowed}, true
+	}
+	if why, reason := w.window(p, f, from); reason != "" {
+		w.spare(p, why, reason)
+		return heritage{shelter: &job.Exempt{Why: why, Reason: reason}}, true
+	}
+	if f.Standing == Doubtful && !from.member {
+		w.spare(p, f.Why, f.Reason)
+		if f.Why == job.Separate {
+			return heritage{borrowed: f.Reason}, true
+		}
 		return heritage{}, true
 	}
+	return w.admit(p, f, from)
+}
+
+// admit makes a member of a process that is the job's, unless it must be spared.
+func (w *walk) admit(p *job.Process, f Finding, from heritage) (next heritage, descend bool) {
+	protected := w.Caller.Protects(p.ID)
+	maySpare := !f.Main && !w.IncludeShared
+	switch {
 	// A part of the caller passes nothing down: its other children are the
 	// user's other commands. A run may still name its own supervisor.
-	if reason := w.Protected(p); reason != "" && (!f.Main || !p.Tag.Keeper()) {
-		w.spare(p, job.Caller, reason)
+	case protected != "" && (!f.Main || !p.Tag.Keeper()):
+		w.spare(p, job.OfCaller, protected)
 		return heritage{}, true
-	}
-	if p.Tag.Keeper() {
+	case p.Tag.Keeper():
 		w.found.Keepers = append(w.found.Keepers, p)
 		w.Delegated = append(w.Delegated, p.Tag.Run())
 		return heritage{}, false
-	}
-	if !f.Main && !w.IncludeShared && SharedDaemon(p, w.Daemons) {
+	case maySpare && SharedDaemon(p, w.Daemons):
 		w.spare(p, job.Shared, "shared daemon")
-		return heritage{daemon: p}, true
-	}
+		return beneathDaemon(p), true
 	// An agent is not dumpable, and leads a session.
-	if !f.Main && !w.IncludeShared && p.Hidden && p.SID == p.PID {
+	case maySpare && p.Hidden && p.SID == p.PID:
 		w.spare(p, job.Shared, HiddenLeader)
-		return heritage{daemon: p}, true
+		return beneathDaemon(p), true
 	}
 	if from.member && !slices.Contains(f.Evidence, job.ByLineage) {
 		f.Evidence = append(slices.Clip(f.Evidence), job.ByLineage)
 	}
 	w.found.Members = append(w.found.Members, job.Member{Process: p, Evidence: f.Evidence})
-	return heritage{member: true}, true
+	return heritage{member: true, parent: p}, true
+}
+
+func beneathDaemon(p *job.Process) heritage {
+	reason := fmt.Sprintf("runs beneath %s (pid %d), a shared daemon", p.Program(), p.PID)
+	return heritage{shelter: &job.Exempt{Why: job.Shared, Reason: reason}}
 }
 
 func (w *walk) spare(p *job.Process, why job.Exemption, reason string) {

@@ -60,9 +60,11 @@ func TestAttributionProperties(t *testing.T) {
 		t.Run(name, rapid.MakeCheck(func(t *rapid.T) {
 			table := drawTable(t)
 			caller := rapid.IntRange(0, 30).Draw(t, "caller")
-			got := Members(table, rule.Rule, Context{Users: job.Users{All: true}, Protected: func(p *job.Process) string {
-				return map[bool]string{true: "caller"}[p.PID == caller]
-			}})
+			context := Context{Users: job.Users{All: true}}
+			if p := table.Get(caller); p != nil {
+				context.Caller.Ancestors = []job.ID{p.ID}
+			}
+			got := Members(table, rule.Rule, context)
 			isMember := func(p *job.Process) bool {
 				return slices.ContainsFunc(got.Members, func(m job.Member) bool { return m.Process == p && len(m.Evidence) > 0 })
 			}
@@ -87,6 +89,8 @@ func TestSharedDaemon(t *testing.T) {
 	for command, want := range map[string]bool{
 		"ssh: /run/cm [mux]": true, "ssh -fNM host": true, "ssh -o ControlMaster=yes host": true,
 		"ssh host python train.py": false, "ssh -o ControlMaster=auto host": false, "ssh -lMary host": false,
+		"ssh host -M": true, "ssh -p 22 -oControlMaster=yes host": true, "ssh -l M host": false,
+		"ssh host python train.py -M 8": false, "ssh host -- -M": false, "ssh host echo [mux]": false,
 	} {
 		if got := SharedDaemon(&job.Process{Comm: "ssh", Args: strings.Fields(command)}, nil); got != want {
 			t.Errorf("%s: got %v", command, got)

@@ -1,36 +1,50 @@
 package attribute
 
 import (
-	"cmp"
-
 	"github.com/quench-run/quench/internal/job"
 )
 
+// Recogniser says which job each process of a snapshot belongs to, by PID.
+type Recogniser interface {
+	Recognise(*job.Snapshot) (map[int]job.Recognition, error)
+}
+
 // OwnerRule selects the processes that an authority recognises as one job's.
 type OwnerRule struct {
-	Key  job.Key
-	Want job.Interest
-	// Found is what the authority made of the snapshot in hand.
-	Found map[int]job.Recognition
+	Key        job.Key
+	Want       job.Interest
+	Recogniser Recogniser
 	// Only, if set, narrows the job to one attempt. Stays is as in job.Answer.
 	Only, Stays func(*job.Process) bool
-	// Why, if set, is the reason that they stay.
-	Why string
+
+	found map[int]job.Recognition
 }
 
 // Interest implements Rule.
-func (r *OwnerRule) Interest() job.Interest { return r.Want }
+func (r OwnerRule) Interest() job.Interest { return r.Want }
+
+// Bind implements Binder.
+func (r OwnerRule) Bind(snapshot *job.Snapshot, _ Context) (Rule, error) {
+	found, err := r.Recogniser.Recognise(snapshot)
+	return r.Given(found), err
+}
+
+// Given returns the rule for a snapshot in which the authority has recognised these processes.
+func (r OwnerRule) Given(found map[int]job.Recognition) OwnerRule {
+	r.found = found
+	return r
+}
 
 // Test implements Rule.
-func (r *OwnerRule) Test(p *job.Process) Finding {
-	found, recognised := r.Found[p.PID]
+func (r OwnerRule) Test(p *job.Process) Finding {
+	found, recognised := r.found[p.PID]
 	switch {
 	case found.Key != r.Key && found.Nameless:
 		return Finding{}
 	case recognised && found.Key != r.Key:
 		return Finding{Standing: Foreign}
 	case recognised && r.Stays != nil && r.Stays(p):
-		return Finding{Standing: Kept, Reason: cmp.Or(r.Why, "outlives its job by design")}
+		return Finding{Standing: Kept, Reason: "outlives its job by design"}
 	case r.Only != nil && !r.Only(p):
 		return Finding{}
 	}

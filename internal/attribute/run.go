@@ -1,6 +1,7 @@
 package attribute
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/quench-run/quench/internal/job"
@@ -11,8 +12,10 @@ type RunRule struct {
 	// Run needs no more than an id, and not even that if Tag is set.
 	Run job.Run
 	Tag job.Tag
-	// IncludeShared takes what an earlier stop has spared for a shared daemon's sake.
-	IncludeShared bool
+	// MarkerOnly means that the run's processes here may have nothing but its marker.
+	MarkerOnly bool
+	// Launchers may have been handed the marker with a job that the run submitted.
+	Launchers []job.Launcher
 }
 
 // Interest implements Rule.
@@ -69,15 +72,45 @@ func (r RunRule) Test(p *job.Process) Finding {
 	note(slices.Contains(p.RunCgroups, r.Run.Cgroup), job.ByCgroup)
 	note(p.ID == r.Run.Main && len(evidence) == 0, job.ByPID)
 
-	if !r.IncludeShared && slices.Contains(r.Run.Sheltered, p.ID) {
-		return Finding{Standing: Doubtful, Reason: "ran beneath a shared daemon when the job ended"}
-	}
-	if len(evidence) > 0 && r.Run.SparedAt != 0 && p.Start > r.Run.SparedAt && (!p.Hidden || !r.IncludeShared) {
-		return Finding{Standing: Doubtful, Reason: "started after the job ended, and may have its tag from a shared daemon"}
-	}
 	f := claimed(evidence...)
 	f.Main = p.ID == r.Run.Main
+	if f.Standing != Claimed || f.Main {
+		return f
+	}
+	f.Windowed = p.Tag == r.Tag && r.origin(p).InAnotherWindow(p.Env)
+	if !onlyLabels(evidence) {
+		return f
+	}
+	if reason := r.submitted(p); reason != "" {
+		return Finding{Standing: Doubtful, Why: job.Separate, Reason: reason}
+	}
+	if p.UID != job.NoUID && p.UID != r.Run.UID {
+		return Finding{Standing: Doubtful, Why: job.Suspect, Reason: BorrowedLabel}
+	}
 	return f
+}
+
+// origin returns where the run began, as p or the record tells.
+func (r RunRule) origin(p *job.Process) job.Origin {
+	if told := job.Origin(p.Env.Get(job.OriginVar)); told != "" && told.Run() == r.Run.ID {
+		return told
+	}
+	return r.Run.Origin
+}
+
+// submitted returns why p is in a scheduler's job that has only inherited the
+// marker, or "". No scheduler passes the tag on.
+func (r RunRule) submitted(p *job.Process) string {
+	if p.Tag == r.Tag {
+		return ""
+	}
+	origin := r.origin(p)
+	for _, l := range r.Launchers {
+		if origin.Differs(p.Env, l.Variable) {
+			return fmt.Sprintf("belongs to a %s job that was submitted from inside the run", l.Kind)
+		}
+	}
+	return ""
 }
 
 // ofAnotherRun is false for the supervisor of a foreground run inside this

@@ -6,45 +6,6 @@ import (
 	"github.com/quench-run/quench/internal/job"
 )
 
-// PIDRule selects a process, and a group or session that it leads. The kernel
-// does not reuse a PID while a group or session still bears it.
-type PIDRule struct {
-	Root job.ID
-	// LeadsGroup and LeadsSession are as the root was first seen.
-	LeadsGroup, LeadsSession bool
-}
-
-// ForPID returns the rule for p.
-func ForPID(p *job.Process) PIDRule {
-	return PIDRule{Root: p.ID, LeadsGroup: p.PGID == p.PID, LeadsSession: p.SID == p.PID}
-}
-
-// Interest implements Rule.
-func (r PIDRule) Interest() job.Interest {
-	want := job.Interest{PIDs: []int{r.Root.PID}}
-	if r.LeadsGroup || r.LeadsSession {
-		want.Leaders = want.PIDs
-	}
-	return want
-}
-
-// Test implements Rule.
-func (r PIDRule) Test(p *job.Process) Finding {
-	switch {
-	case p.ID == r.Root:
-		return Finding{Standing: Claimed, Evidence: []job.Evidence{job.ByPID}, Main: true}
-	case p.PID == r.Root.PID:
-		return Finding{Standing: Foreign} // the PID has been reused
-	case p.Start < r.Root.Start:
-		return Finding{}
-	case r.LeadsGroup && p.PGID == r.Root.PID:
-		return claimed(job.ByGroup)
-	case r.LeadsSession && p.SID == r.Root.PID:
-		return claimed(job.BySession)
-	}
-	return Finding{}
-}
-
 // EnvRule selects by a variable: by its presence, or by its whole value.
 type EnvRule struct {
 	Key      string
@@ -116,10 +77,29 @@ func (r TreeRule) Test(p *job.Process) Finding {
 }
 
 // KnownRule selects nothing of itself, which leaves a Context's known members.
-type KnownRule struct{}
+type KnownRule struct {
+	// Want is how the job's processes were found, so that one which cannot be read that way is noticed.
+	Want job.Interest
+}
 
 // Interest implements Rule.
-func (KnownRule) Interest() job.Interest { return job.Interest{} }
+func (r KnownRule) Interest() job.Interest { return r.Want }
 
 // Test implements Rule.
 func (KnownRule) Test(*job.Process) Finding { return Finding{} }
+
+// Keeping returns a rule that spares one process, for this reason, and is otherwise the one given.
+func Keeping(rule Rule, id job.ID, reason string) Rule { return keeping{rule, id, reason} }
+
+type keeping struct {
+	Rule
+	id     job.ID
+	reason string
+}
+
+func (r keeping) Test(p *job.Process) Finding {
+	if p.ID == r.id {
+		return Finding{Standing: Kept, Reason: r.reason}
+	}
+	return r.Rule.Test(p)
+}

@@ -8,9 +8,6 @@ import (
 	"github.com/quench-run/quench/internal/job"
 )
 
-// EzpzVar is in the environment of everything that `ezpz launch` starts.
-const EzpzVar = "EZPZ_RUN_COMMAND"
-
 // TextRule selects by a literal substring of the command line.
 type TextRule string
 
@@ -23,9 +20,9 @@ func (r TextRule) Test(p *job.Process) Finding {
 	case len(p.Args) == 0 || !strings.Contains(p.Command(), string(r)):
 		return Finding{}
 	case p.Tag.Keeper() && !strings.Contains(withoutWatchFlags(p.Args), string(r)):
-		return Finding{Standing: Doubtful, Reason: "only mentions it in a flag of quench"}
+		return bystander("only mentions it in a flag of quench")
 	case !p.Tag.Keeper() && onlyLooks(p, string(r)):
-		return Finding{Standing: Doubtful, Reason: "only mentions it"}
+		return bystander("only mentions it")
 	}
 	return claimed(job.ByArgument)
 }
@@ -78,7 +75,7 @@ func wrapped(words []string) string {
 		case path.Base(word) == "ssh":
 			for i++; i < len(words) && strings.HasPrefix(words[i], "-"); i++ {
 				// These options take a value. The host follows the last.
-				if strings.IndexAny(words[i], "BbcDEeFIiJLlmOoPpQRSWw") == len(words[i])-1 {
+				if strings.IndexAny(words[i], sshValueFlags) == len(words[i])-1 {
 					i++
 				}
 			}

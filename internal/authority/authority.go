@@ -13,6 +13,11 @@ import (
 // MUNGE tolerates before the cluster stops working.
 const ClockSkew = 5 * time.Minute
 
+// Scheduler returns the traits that all schedulers share.
+func Scheduler(kind job.Kind) job.Traits {
+	return job.Traits{Kind: kind, Label: string(kind), Identity: string(kind), Prefix: string(kind) + ":", Scheduler: true}
+}
+
 // Recognised returns the recognition of a job with no scope.
 func Recognised(kind job.Kind, id string, evidence ...job.Evidence) job.Recognition {
 	return job.Recognition{Key: job.Key{Owner: job.OwnerID{Kind: kind, ID: id}}, Evidence: evidence}

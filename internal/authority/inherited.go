@@ -7,22 +7,12 @@ import (
 	"github.com/quench-run/quench/internal/job"
 )
 
-// launcher is the daemon that starts a batch system's jobs.
-type launcher struct {
-	kind job.Kind
-	comm string
-	// variable tells its jobs apart.
-	variable string
-}
-
-func launchers() []launcher {
-	return []launcher{{"slurm", "slurmstepd", "SLURM_JOB_ID"}, {"pbs", "pbs_mom", "PBS_JOBID"}, {"condor", "condor_starter", "_CONDOR_SCRATCH_DIR"}}
-}
-
 // InAnothersJob reports whether p is in a job of a batch system other than kind.
 // Its variables of that kind may then have come from the machine it was submitted on.
-func InAnothersJob(p *job.Process, kind job.Kind) bool {
-	return slices.ContainsFunc(launchers(), func(l launcher) bool { return l.kind != kind && p.Env.Get(l.variable) != "" })
+func InAnothersJob(p *job.Process, kind job.Kind, machine job.Machine) bool {
+	return slices.ContainsFunc(machine.Launchers(), func(l job.Launcher) bool {
+		return l.Kind != kind && p.Env.Get(l.Variable) != ""
+	})
 }
 
 // submission is a job of one batch system that was submitted from inside key's job.
@@ -50,7 +40,7 @@ func Each(snapshot *job.Snapshot, machine job.Machine, recognise func(*job.Proce
 		}
 	}
 	for pid, r := range w.found {
-		if p := snapshot.Get(pid); len(r.Evidence) > 0 && (loginShell(p) || InAnothersJob(p, r.Owner.Kind)) {
+		if p := snapshot.Get(pid); len(r.Evidence) > 0 && (loginShell(p) || InAnothersJob(p, r.Owner.Kind, machine)) {
 			w.noteLauncher(p, r, machine)
 		}
 	}
@@ -72,14 +62,14 @@ func ParentOf(p *job.Process, snapshot *job.Snapshot, machine job.Machine) *job.
 
 func (w *walk) noteLauncher(p *job.Process, r job.Recognition, machine job.Machine) {
 	parent := ParentOf(p, w.snapshot, machine)
-	for _, l := range launchers() {
+	for _, l := range machine.Launchers() {
 		switch {
-		case parent == nil || parent.Comm != l.comm:
-		case l.kind == r.Owner.Kind:
+		case parent == nil || parent.Comm != l.Daemon:
+		case l.Kind == r.Owner.Kind:
 			w.launched[p.PID] = true
 		// A launcher that is itself in the job, as a glidein's is, passes the job on.
 		case w.found[parent.PID].Key != r.Key && !slices.Contains(r.Evidence, job.ByCgroup):
-			w.submitted[submission{r.Key, l.variable, p.Env.Get(l.variable)}] = true
+			w.submitted[submission{r.Key, l.Variable, p.Env.Get(l.Variable)}] = true
 		}
 	}
 }

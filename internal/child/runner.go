@@ -78,7 +78,8 @@ func (r *Runner) Start(spec Spec) (*Process, error) {
 	defer r.mu.Unlock()
 	p := &Process{runner: r, done: make(chan struct{})}
 	var err error
-	if p.PID, p.InCgroup, err = r.forkExec(spec, attr); err != nil {
+	p.PID, p.InCgroup, err = r.forkExec(spec, attr)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", spec.Path, err)
 	}
 	if r.waiting == nil {
@@ -100,6 +101,14 @@ func (p *Process) wait() {
 			return
 		}
 	}
+}
+
+// Child returns the process with this PID, if the runner has started it and
+// reaps all children, and has not reaped this one yet.
+func (r *Runner) Child(pid int) *Process {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.waiting[pid]
 }
 
 // Done is closed when the process has exited.

@@ -4,24 +4,26 @@ package cli
 import (
 	"bufio"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
+	"github.com/quench-run/quench/internal/authority/all"
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/config"
-	"github.com/quench-run/quench/internal/control"
 	"github.com/quench-run/quench/internal/engine"
 	"github.com/quench-run/quench/internal/fleet"
+	"github.com/quench-run/quench/internal/host"
 	"github.com/quench-run/quench/internal/job"
-	"github.com/quench-run/quench/internal/launch"
 	"github.com/quench-run/quench/internal/recovery"
 	"github.com/quench-run/quench/internal/report"
 )
@@ -41,6 +43,10 @@ type app struct {
 	out     *bufio.Writer
 	console *report.Console
 	runner  child.Runner
+	// ctx never ends: a command that can be interrupted makes a context of its own.
+	ctx context.Context
+	// owners are those of the engine that was opened last.
+	owners *all.Owners
 	// configPath is --config.
 	configPath    string
 	config        config.Config
@@ -58,10 +64,10 @@ type app struct {
 
 // Main runs quench with these arguments, and returns its exit code.
 func Main(args []string) int {
-	a := &app{out: bufio.NewWriter(os.Stdout)}
+	a := &app{ctx: context.Background(), out: bufio.NewWriter(os.Stdout)}
 	a.console = report.NewConsole(a.out, os.Stderr, terminalWidth(os.Stderr))
 	defer a.console.Flush()
-	if len(args) == 1 && args[0] == launch.GuardCommand {
+	if len(args) == 1 && args[0] == job.GuardCommand {
 		return a.guard()
 	}
 	if len(args) == 1 && args[0] == fleet.NodeCommand {
@@ -72,9 +78,6 @@ func Main(args []string) int {
 			return exitFailed
 		}
 		return 0
-	}
-	if len(args) > 0 && (args[0] == "run" || args[0] == "cancel") {
-		control.Warm()
 	}
 	root := a.root()
 	if len(args) > 0 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd) {
@@ -104,16 +107,14 @@ func Main(args []string) int {
 
 // exitCode is the one place where an error becomes an exit code.
 func (a *app) exitCode(cmd *cobra.Command, err error) int {
-	_, usage := errors.AsType[engine.UsageError](err)
-	_, notFound := errors.AsType[engine.NotFoundError](err)
 	switch {
 	case a.code != 0:
 		return a.code
 	case cmd.Name() == "run": // 1 and 2 would read as the job's own
 		return job.ExitFailed
-	case usage || !a.parsed:
+	case job.IsUsage(err) || !a.parsed:
 		return exitUsage
-	case notFound:
+	case job.IsNotFound(err):
 		return exitNotFound
 	}
 	return exitFailed
@@ -132,7 +133,9 @@ func (a *app) root() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
-			if a.parsed, a.flags = true, cmd.Flags(); cmd.Name() != "watch" && cmd.Name() != "run" {
+			a.parsed = true
+			a.flags = cmd.Flags()
+			if cmd.Name() != "watch" && cmd.Name() != "run" {
 				debug.SetGCPercent(shortLivedGC)
 			}
 			return flagsFromEnv(cmd.Flags())
@@ -141,8 +144,11 @@ func (a *app) root() *cobra.Command {
 	root.SetHelpTemplate(helpTemplate)
 	root.PersistentFlags().StringVar(&a.configPath, "config", "", "read this `file` instead of the usual config.toml")
 	root.PersistentFlags().Var(&a.driverTimeout, "driver-timeout", "how long a listing waits for the GPU driver (default 5s)")
-	root.AddCommand(a.runCommand(), a.cancelCommand(), a.killCommand(), a.lsCommand(), a.showCommand(), a.gpuCommand(), a.sweepCommand(), a.watchCommand(),
-		a.whyCommand(), a.doctorCommand(), a.recoverCommand(), a.topCommand(), a.completionCommand())
+	root.AddCommand(
+		a.runCommand(), a.cancelCommand(), a.killCommand(), a.lsCommand(), a.showCommand(), a.gpuCommand(),
+		a.sweepCommand(), a.watchCommand(), a.whyCommand(), a.doctorCommand(), a.recoverCommand(), a.topCommand(),
+		a.completionCommand(),
+	)
 	root.SetHelpCommand(helpCommand())
 	return root
 }
@@ -163,26 +169,44 @@ Commands:{{range .Commands}}{{if .IsAvailableCommand}}
 Flags:
 {{.Flags.FlagUsages}}`
 
-// open loads the configuration and returns the engine.
+// open loads the configuration, and returns the engine with the authorities of the command that is running.
 func (a *app) open() (*engine.Engine, error) {
-	var err error
-	if a.config, err = config.Load(a.configPath, &a.runner); errors.Is(err, config.ErrUnreachable) {
+	if err := a.loadConfig(); err != nil {
+		return nil, err
+	}
+	i := slices.IndexFunc(a.authorityFlags, func(f *authorityFlags) bool { return f.flags == a.flags })
+	if i < 0 {
+		return a.engine(nil, "")
+	}
+	return a.consult(a.authorityFlags[i])
+}
+
+func (a *app) loadConfig() (err error) {
+	a.config, err = config.Load(a.configPath, &a.runner)
+	if errors.Is(err, config.ErrUnreachable) {
 		a.console.Warn(err)
 	} else if err != nil {
-		return nil, engine.Usage(err)
+		return job.Usage(err)
 	}
-	e, err := a.engine()
+	return nil
+}
+
+// engine returns the engine of this machine. With authorities, it asks those about the jobs of user.
+func (a *app) engine(authorities *job.Authorities, user string) (*engine.Engine, error) {
+	h, err := host.Open(host.Settings{
+		Policy: a.config.Policy(), Keep: a.config.Keep.Duration, OnWarning: a.console.Warn,
+		DriverTimeout: cmp.Or(a.driverTimeout, a.config.DriverTimeout).Duration,
+	}, &a.runner)
 	if err != nil {
 		return nil, err
 	}
-	return e, a.consult(e)
-}
-
-func (a *app) engine() (*engine.Engine, error) {
-	return engine.Open(engine.Options{
-		Policy: a.config.Policy(), Keep: a.config.Keep.Duration, Warn: a.console.Warn,
-		DriverTimeout: cmp.Or(a.driverTimeout, a.config.DriverTimeout).Duration,
-	}, &a.runner)
+	a.owners = all.Open(h, &a.runner)
+	if authorities != nil {
+		if err := a.owners.Consult(*authorities, user); err != nil {
+			return nil, err
+		}
+	}
+	return engine.New(a.owners.Runs.Stopper(), a.owners.Fleet, a.owners.List), nil
 }
 
 func (a *app) steering() job.Steering { return job.Steering{Progress: a.console.Progress} }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/quench-run/quench/internal/authority/all"
 	"github.com/quench-run/quench/internal/authority/rows"
 	"github.com/quench-run/quench/internal/config"
 	"github.com/quench-run/quench/internal/engine"
@@ -54,7 +55,7 @@ func (f *authorityFlags) addHooks() *authorityFlags {
 
 // addSweeping adds the flags of sweep and watch.
 func (f *authorityFlags) addSweeping() *authorityFlags {
-	f.flags.StringSliceVar(&f.only, "only", nil, "sweep only these `kinds` of job: run, row, slurm, pbs, condor, ray")
+	f.flags.StringSliceVar(&f.only, "only", nil, "sweep only these `kinds` of job: "+strings.Join(all.Kinds(), ", "))
 	f.flags.Var(&f.table.Settle, "settle", "leave an ended job this long to shut down by itself (default 0 for a table, 1m for a scheduler)")
 	return f
 }
@@ -136,23 +137,20 @@ func (f *authorityFlags) over(t config.Table) config.Table {
 	return t
 }
 
-// consult gives the engine the authorities of the command that is running.
-func (a *app) consult(e *engine.Engine) error {
-	i := slices.IndexFunc(a.authorityFlags, func(f *authorityFlags) bool { return f.flags == a.flags })
-	if i < 0 {
-		return nil
-	}
-	authorities, err := a.authorityFlags[i].authorities(a.config)
+// consult returns the engine with the authorities that a command's flags and the configuration name.
+func (a *app) consult(f *authorityFlags) (*engine.Engine, error) {
+	authorities, err := f.authorities(a.config)
 	if err != nil {
-		return engine.Usage(err)
+		return nil, job.Usage(err)
 	}
-	if len(authorities.Tables) == 0 && os.Getenv("QUENCH_DB") != "" && a.authorityFlags[i].sweeps() {
+	if len(authorities.Tables) == 0 && os.Getenv("QUENCH_DB") != "" && f.sweeps() {
 		a.console.Warn(errors.New("QUENCH_DB is set, but no row is looked at without --table or --query"))
 	}
-	user, _ := a.flags.GetString("user") // not every command has it
+	user, _ := a.flags.GetString("user") // Not every command has it.
+	e, err := a.engine(&authorities, user)
 	// The commands that stop jobs check their tables when they are ready to.
-	if err = e.Consult(authorities, user); err == nil && a.authorityFlags[i].namesTable() && a.flags.Lookup("on-stopped") == nil {
-		_, err = e.CheckTables(false)
+	if err == nil && f.namesTable() && a.flags.Lookup("on-stopped") == nil {
+		_, err = e.Check(a.ctx, false)
 	}
-	return err
+	return e, err
 }

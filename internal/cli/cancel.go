@@ -3,13 +3,12 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/quench-run/quench/internal/engine"
 	"github.com/quench-run/quench/internal/job"
 )
 
 func (a *app) cancelCommand() *cobra.Command {
 	var (
-		request engine.Request
+		request job.CancelRequest
 		policy  policyFlags
 		tables  *authorityFlags
 		nodes   nodeFlags
@@ -30,7 +29,11 @@ Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 3 no such job.`,
 		ValidArgsFunction: a.completeJobs(false),
 		RunE: func(_ *cobra.Command, args []string) error {
-			request.Jobs, request.Override, request.Rows, nodes.jobs = args, policy.override(), tables.namesTable(), args
+			request.Jobs = args
+			request.Override = policy.override()
+			request.Rows = tables.namesTable()
+			request.DryRun = stop.dryRun
+			nodes.jobs = args
 			if err := request.Check(); err != nil {
 				return err
 			}
@@ -38,12 +41,15 @@ Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 			if err != nil {
 				return err
 			}
-			return a.stopping(stop, request.Broad(), func(dryRun bool, only []string) (job.Receipt, error) {
-				request.DryRun, request.Only = dryRun, only
-				if others != nil {
-					return e.CancelOnNodes(*others, request, a.steering(), a.receiptsAsTheyArrive(stop, dryRun))
-				}
-				return e.Cancel(request, a.steering())
+			stop.ask = request.Broad() && !stop.dryRun && !stop.yes
+			if others == nil {
+				p, err := e.Select(a.ctx, request, stop.ask)
+				return a.stopHere(stop, p, err, e.Execute)
+			}
+			return a.stopOnNodes(stop, func(dryRun bool, only job.Consent) (job.Receipt, job.Consent, error) {
+				request.DryRun = dryRun
+				request.Only = only
+				return e.CancelOnNodes(a.ctx, *others, request, a.steering(), a.receiptsAsTheyArrive(stop, dryRun))
 			})
 		},
 	}

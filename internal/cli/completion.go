@@ -7,7 +7,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/quench-run/quench/internal/engine"
+	"github.com/quench-run/quench/internal/authority/all"
+	"github.com/quench-run/quench/internal/job"
 )
 
 // completionCommand replaces cobra's own, which exits 0 for an unknown shell.
@@ -29,7 +30,7 @@ func (a *app) completionCommand() *cobra.Command {
 			case "fish":
 				return cmd.Root().GenFishCompletion(a.out, true)
 			}
-			return engine.Usage(fmt.Errorf("no completion for %q; choose bash, zsh or fish", args[0]))
+			return job.Usage(fmt.Errorf("no completion for %q; choose bash, zsh or fish", args[0]))
 		},
 	}
 }
@@ -51,7 +52,7 @@ func helpCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			topic, _, err := cmd.Root().Find(args)
 			if err != nil {
-				return engine.Usage(fmt.Errorf("%w\n`quench help` lists the commands", err))
+				return job.Usage(fmt.Errorf("%w\n`quench help` lists the commands", err))
 			}
 			topic.InitDefaultHelpFlag()
 			topic.InitDefaultVersionFlag()
@@ -69,14 +70,14 @@ func (a *app) completeJobs(ended bool) cobra.CompletionFunc {
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveError
 		}
-		return slices.Concat(e.RunNames(ended), e.OwnedIDs()), cobra.ShellCompDirectiveNoFileComp
+		return e.Names(a.ctx, ended), cobra.ShellCompDirectiveNoFileComp
 	}
 }
 
 // completeFlags offers each flag's usual values, and file names only where one is meant.
 func completeFlags(root *cobra.Command) {
 	values := map[string][]string{
-		"only": {"run", "row", "slurm", "pbs", "condor", "ray"}, "signal": {"TERM", "INT", "HUP", "USR1", "USR2", "KILL"},
+		"only": all.Kinds(), "signal": {"TERM", "INT", "HUP", "USR1", "USR2", "KILL"},
 		"via": {"ssh", "srun"}, "up-to": {"stop", "reset", "reload", "reboot", "sysrq"}, "match": {"name", "env:RUN_ID", "arg:--run-id"},
 		"restart": {"always"}, "user": {"all"},
 	}

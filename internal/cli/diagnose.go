@@ -14,8 +14,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quench-run/quench/internal/config"
+	"github.com/quench-run/quench/internal/diagnose"
 	"github.com/quench-run/quench/internal/engine"
+	"github.com/quench-run/quench/internal/fleet"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/launch"
+	"github.com/quench-run/quench/internal/recovery"
 	"github.com/quench-run/quench/internal/report"
 )
 
@@ -38,7 +42,7 @@ func (a *app) whyCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			diagnoses, err := e.Why(args[0], user)
+			diagnoses, err := e.Why(a.ctx, args[0], user)
 			if err != nil {
 				return err
 			}
@@ -63,7 +67,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		Long:    "It changes nothing. Exit 0 is healthy and 1 needs attention, so it serves as a node health check.",
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return gather(a, nodes, engine.NodeRequest{Doctor: true}, asJSON, checkHealth)
+			return gather(a, nodes, fleet.Request{Doctor: true}, asJSON, a.checkHealth)
 		},
 	}
 	addJSON(cmd.Flags(), &asJSON)
@@ -72,14 +76,16 @@ func (a *app) doctorCommand() *cobra.Command {
 	return cmd
 }
 
-func checkHealth(e *engine.Engine) (report.Health, error) {
-	checks, err := e.Doctor()
+func (a *app) checkHealth(e *engine.Engine) (report.Health, error) {
+	survey := func() (job.Overview, error) { return e.Overview(a.ctx, "all", true) }
+	checks, err := diagnose.Examine(a.ctx, e.Host, launch.Layers(&a.runner), survey)
 	return report.NewHealth(version(), checks), err
 }
 
 func (a *app) recoverCommand() *cobra.Command {
 	var (
-		request engine.RecoverRequest
+		request recovery.Request
+		subject recovery.Subject
 		policy  policyFlags
 		stop    stopFlags
 		gpu     *string
@@ -94,15 +100,17 @@ func (a *app) recoverCommand() *cobra.Command {
 It refuses a rung that would hit a job that is wanted or unknown.`,
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			switch request.UpTo = job.Rung(upTo); {
+			request.UpTo = job.Rung(upTo)
+			switch {
 			case gpu == nil || *gpu == "":
-				return engine.Usage(errors.New("say which GPU with --gpu; `quench gpu` lists them"))
+				return job.Usage(errors.New("say which GPU with --gpu; `quench gpu` lists them"))
 			case !slices.Contains(job.Rungs(), request.UpTo):
-				return engine.Usage(fmt.Errorf("--up-to %q is none of %v", upTo, job.Rungs()))
+				return job.Usage(fmt.Errorf("--up-to %q is none of %v", upTo, job.Rungs()))
 			case after.Duration == 0:
-				return engine.Usage(errors.New("--sysrq-after must be above 0"))
+				return job.Usage(errors.New("--sysrq-after must be above 0"))
 			}
-			request.GPU, request.Act, request.SysRqAfter, request.Override = *gpu, stop.yes && !stop.dryRun, after.Duration, policy.override()
+			request.Act = stop.yes && !stop.dryRun
+			request.SysRqAfter = after.Duration
 			e, err := a.open()
 			if err != nil {
 				return err
@@ -111,11 +119,16 @@ It refuses a rung that would hit a job that is wanted or unknown.`,
 			// A rung that has stopped daemons must get to start them again.
 			ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 			defer restore()
-			if request.Interrupted = ctx.Done(); !request.Act {
+			request.Interrupted = ctx.Done()
+			if !request.Act {
 				restore()
 			}
 			context.AfterFunc(ctx, restore)
-			result, err := e.Recover(request, a.steering())
+			subject.GPU = *gpu
+			subject.Host = e.Host
+			subject.Runner = &a.runner
+			subject.Jobs = &engine.Occupants{Engine: e, Override: policy.override(), Steering: a.steering()}
+			result, err := recovery.Recover(request, subject.Machine(a.ctx, a.steering()))
 			if err != nil {
 				return err
 			}
@@ -128,7 +141,7 @@ It refuses a rung that would hit a job that is wanted or unknown.`,
 	flags := cmd.Flags()
 	flags.Var(textFlag{&gpu}, "gpu", "the GPU's `index or UUID`")
 	flags.StringVar(&upTo, "up-to", string(job.RungReset), "the last `rung`: stop, reset, reload, reboot or sysrq")
-	flags.StringArrayVar(&request.Sacrifice, "sacrifice", nil, "stop this `job` too, though it may be wanted (repeatable)")
+	flags.StringArrayVar(&subject.Sacrifice, "sacrifice", nil, "stop this `job` too, though it may be wanted (repeatable)")
 	flags.Var(&after, "sysrq-after", "how long the orderly reboot may take before it is forced")
 	policy.add(flags, job.DefaultPolicy().Grace)
 	policy.addNow()

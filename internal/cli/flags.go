@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/quench-run/quench/internal/config"
-	"github.com/quench-run/quench/internal/engine"
 	"github.com/quench-run/quench/internal/job"
 )
 
@@ -24,7 +23,7 @@ func flagsFromEnv(flags *pflag.FlagSet) error {
 		key := "QUENCH_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
 		if flag, value := flags.Lookup(name), os.Getenv(key); flag != nil && !flag.Changed && value != "" {
 			if err := flags.Set(name, value); err != nil {
-				return engine.Usage(fmt.Errorf("%s: %w", key, err))
+				return job.Usage(fmt.Errorf("%s: %w", key, err))
 			}
 		}
 	}

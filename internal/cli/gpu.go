@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quench-run/quench/internal/engine"
+	"github.com/quench-run/quench/internal/fleet"
 	"github.com/quench-run/quench/internal/report"
 )
 
@@ -20,7 +21,7 @@ func (a *app) gpuCommand() *cobra.Command {
 what nvidia-smi hides. Exit 1 means that a driver failed or did not answer.`,
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return gather(a, nodes, engine.NodeRequest{GPUs: true}, asJSON, listGPUs)
+			return gather(a, nodes, fleet.Request{GPUs: true}, asJSON, a.listGPUs)
 		},
 	}
 	addJSON(cmd.Flags(), &asJSON)
@@ -29,7 +30,7 @@ what nvidia-smi hides. Exit 1 means that a driver failed or did not answer.`,
 	return cmd
 }
 
-func listGPUs(e *engine.Engine) (report.GPUList, error) {
-	devices, failures, err := e.GPUs()
-	return report.GPUs(e.Host(), devices, failures), err
+func (a *app) listGPUs(e *engine.Engine) (report.GPUList, error) {
+	overview, err := e.Overview(a.ctx, "all", true)
+	return report.GPUs(e.Host.Place.Host, overview.Devices, overview.Errors), err
 }

@@ -19,7 +19,7 @@ const killGrace = 3 * time.Second
 
 func (a *app) killCommand() *cobra.Command {
 	var (
-		request engine.Request
+		request job.CancelRequest
 		policy  policyFlags
 		nodes   nodeFlags
 		asJSON  bool
@@ -37,10 +37,12 @@ Your own shell, editors, pagers, tail and grep are spared. It never asks.`,
 			return nil
 		},
 		RunE: func(_ *cobra.Command, args []string) error {
-			if request.Ezpz = len(args) == 0; !request.Ezpz {
+			request.Ezpz = len(args) == 0
+			if !request.Ezpz {
 				request.Text = &args[0]
 			}
-			if request.Override = policy.override(); request.Override.Grace == nil {
+			request.Override = policy.override()
+			if request.Override.Grace == nil {
 				request.Override.Grace = new(killGrace)
 			}
 			if err := request.Check(); err != nil {
@@ -67,12 +69,13 @@ Your own shell, editors, pagers, tail and grep are spared. It never asks.`,
 	return cmd
 }
 
-func (a *app) kill(e *engine.Engine, others *job.Nodes, request engine.Request, asJSON bool) (err error) {
+func (a *app) kill(e *engine.Engine, others *job.Nodes, request job.CancelRequest, asJSON bool) (err error) {
 	var receipt job.Receipt
 	if others == nil {
-		receipt, err = e.Cancel(request, a.steering())
+		receipt, err = a.killHere(e, request)
 	} else {
-		receipt, err = e.CancelOnNodes(*others, request, a.steering(), a.asNodesArrive(asJSON, func(r job.Receipt) { report.Kill(a.out, r, "no matches") }))
+		arrived := a.asNodesArrive(asJSON, func(r job.Receipt) { report.Kill(a.out, r, "no matches") })
+		receipt, _, err = e.CancelOnNodes(a.ctx, *others, request, a.steering(), arrived)
 	}
 	switch {
 	case err != nil:
@@ -80,7 +83,7 @@ func (a *app) kill(e *engine.Engine, others *job.Nodes, request engine.Request, 
 	case asJSON:
 		return a.printReceipt(receipt, true)
 	case others == nil:
-		report.Kill(a.out, receipt, report.NothingToKill(request.Text, e.Host()))
+		report.Kill(a.out, receipt, report.NothingToKill(request.Text, e.Host.Place.Host))
 	default:
 		report.FailedNodes(a.out, receipt.Nodes)
 	}
@@ -88,4 +91,15 @@ func (a *app) kill(e *engine.Engine, others *job.Nodes, request engine.Request, 
 		a.code = exitFailed
 	}
 	return nil
+}
+
+func (a *app) killHere(e *engine.Engine, request job.CancelRequest) (job.Receipt, error) {
+	p, err := e.Select(a.ctx, request, false)
+	switch {
+	case err != nil:
+		return job.Receipt{}, err
+	case request.DryRun:
+		return p.Preview(), nil
+	}
+	return e.Execute(a.ctx, p, a.steering()), nil
 }

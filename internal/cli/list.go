@@ -4,12 +4,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quench-run/quench/internal/engine"
+	"github.com/quench-run/quench/internal/fleet"
+	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/report"
 )
 
 func (a *app) lsCommand() *cobra.Command {
 	var (
-		request engine.ListRequest
+		request job.ListRequest
 		nodes   nodeFlags
 		asJSON  bool
 	)
@@ -20,7 +22,7 @@ func (a *app) lsCommand() *cobra.Command {
 		Example:    "  quench ls\n  quench ls -a --json",
 		Args:       cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return gather(a, nodes, engine.NodeRequest{List: &request}, asJSON, listJobs(request))
+			return gather(a, nodes, fleet.Request{List: &request}, asJSON, a.listJobs(request))
 		},
 	}
 	cmd.Flags().BoolVarP(&request.Ended, "all", "a", false, "list ended runs too")
@@ -31,9 +33,9 @@ func (a *app) lsCommand() *cobra.Command {
 	return cmd
 }
 
-func listJobs(request engine.ListRequest) func(*engine.Engine) (report.JobList, error) {
+func (a *app) listJobs(request job.ListRequest) func(*engine.Engine) (report.JobList, error) {
 	return func(e *engine.Engine) (report.JobList, error) {
-		jobs, err := e.List(request)
+		jobs, err := e.List(a.ctx, request)
 		return report.List(jobs), err
 	}
 }
@@ -54,7 +56,7 @@ func (a *app) showCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			j, err := e.Show(args[0], user)
+			j, err := e.Show(a.ctx, args[0], user)
 			if err != nil {
 				return err
 			}

@@ -52,7 +52,7 @@ func (n *nodeFlags) options() (o engine.NodeOptions, err error) {
 	default:
 		return o, nil
 	}
-	return o, engine.Usage(err)
+	return o, job.Usage(err)
 }
 
 // openFleet is open, and also finds the other nodes if they were asked for.
@@ -65,7 +65,7 @@ func (a *app) openFleet(n nodeFlags) (*engine.Engine, *job.Nodes, error) {
 	if err != nil || !n.wanted() {
 		return e, nil, err
 	}
-	nodes, err := e.Nodes(o)
+	nodes, err := e.Nodes(a.ctx, o)
 	return e, nodes, err
 }
 
@@ -95,35 +95,38 @@ type listing[T any] interface {
 }
 
 // gather runs a command that only looks: here, and on other nodes if there are any.
-func gather[T listing[T]](a *app, n nodeFlags, request engine.NodeRequest, asJSON bool, look func(*engine.Engine) (T, error)) error {
+func gather[T listing[T]](a *app, n nodeFlags, request fleet.Request, asJSON bool, look func(*engine.Engine) (T, error)) error {
 	e, nodes, err := a.openFleet(n)
 	if err != nil {
 		return err
 	}
 	var all T
 	if nodes == nil {
-		if all, err = look(e); err != nil {
+		all, err = look(e)
+		if err != nil {
 			return err
 		}
 	} else {
 		request.DriverTimeout = a.driverTimeout.Duration
 		seen := map[job.Place]bool{}
-		e.OnNodes(*nodes, request, func() engine.NodeReply { return reply(e, look) }, a.steering(), func(answer engine.NodeAnswer) {
+		local := func() fleet.Reply { return reply(e, look) }
+		round := fleet.Round{Nodes: *nodes, Request: request, Local: local, Steering: a.steering()}
+		a.owners.Fleet.Ask(round, func(node job.NodeResult, answer fleet.Reply) {
 			var one T
-			if answer.Error == "" {
-				if seen[answer.NodeReply.Place] {
-					return // another name for a node that has answered
+			if node.Error == "" {
+				if seen[answer.Place] {
+					return // This is another name for a node that has answered.
 				}
-				seen[answer.NodeReply.Place] = true
-				if err := json.Unmarshal(answer.NodeReply.Report, &one); err != nil {
-					answer.Error = err.Error()
-				} else if !answer.Local {
-					one.AdviseOn(answer.Host)
+				seen[answer.Place] = true
+				if err := json.Unmarshal(answer.Report, &one); err != nil {
+					node.Error = err.Error()
+				} else if !node.Local {
+					one.AdviseOn(node.Host)
 				}
 			}
-			all = all.With(one, answer.NodeResult)
+			all = all.With(one, node)
 			if arrived := a.asNodesArrive(asJSON, func(job.Receipt) { one.Text(a.out) }); arrived != nil {
-				arrived(answer.NodeResult, job.Receipt{})
+				arrived(node, job.Receipt{})
 			}
 		})
 	}
@@ -136,8 +139,8 @@ func gather[T listing[T]](a *app, n nodeFlags, request engine.NodeRequest, asJSO
 	return show(a, asJSON, all)
 }
 
-func reply[T any](e *engine.Engine, look func(*engine.Engine) (T, error)) engine.NodeReply {
-	r := engine.NodeReply{Place: e.Place()}
+func reply[T any](e *engine.Engine, look func(*engine.Engine) (T, error)) fleet.Reply {
+	r := fleet.Reply{Place: e.Host.Place}
 	result, err := look(e)
 	if err == nil {
 		r.Report, err = json.Marshal(result)
@@ -162,30 +165,32 @@ func (a *app) node() int {
 	return 0
 }
 
-func (a *app) serveNode(data []byte) engine.NodeReply {
-	request, err := engine.ParseNodeRequest(data)
+func (a *app) serveNode(data []byte) fleet.Reply {
+	request, err := fleet.ParseRequest(data)
 	if err != nil {
-		return engine.NodeReply{Error: err.Error()}
+		return fleet.Reply{Error: err.Error()}
 	}
-	a.configPath, a.driverTimeout.Duration = os.Getenv("QUENCH_CONFIG"), request.DriverTimeout
-	e, err := a.open()
-	if err == nil {
-		e.ActFor(request)
-		err = e.Consult(request.Authorities, request.User())
+	a.configPath = os.Getenv("QUENCH_CONFIG")
+	a.driverTimeout.Duration = request.DriverTimeout
+	if err := a.loadConfig(); err != nil {
+		return fleet.Reply{Error: err.Error()}
+	}
+	e, err := a.engine(&request.Authorities, request.User())
+	if err != nil {
+		return fleet.Reply{Error: err.Error()}
+	}
+	if request.From == e.Host.Place {
+		e.Host.Asking = request.Caller
 	}
 	switch {
-	case err != nil:
-		return engine.NodeReply{Error: err.Error()}
-	case request.Cancel != nil:
-		return e.Reply(e.Cancel(*request.Cancel, job.Steering{}))
-	case request.Sweep != nil:
-		return e.Reply(e.Sweep(*request.Sweep, job.Steering{}))
+	case request.Cancel != nil || request.Sweep != nil:
+		return e.Answer(a.ctx, request, job.Steering{})
 	case request.List != nil:
-		return reply(e, listJobs(*request.List))
+		return reply(e, a.listJobs(*request.List))
 	case request.Doctor:
-		return reply(e, checkHealth)
+		return reply(e, a.checkHealth)
 	case request.GPUs:
-		return reply(e, listGPUs)
+		return reply(e, a.listGPUs)
 	}
-	return engine.NodeReply{Error: "the request is empty"}
+	return fleet.Reply{Error: "the request is empty"}
 }

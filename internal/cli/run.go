@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -13,6 +14,10 @@ import (
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/launch"
 )
+
+// pruneOdds makes one run in this many prune old records, so that the folder
+// stays bounded for users who only ever run.
+const pruneOdds = 50
 
 type runOptions struct {
 	spec                                launch.Spec
@@ -44,7 +49,10 @@ failed, or a job that exited 0 left something behind; 126 cannot execute;
 				return err
 			}
 			a.console.Shared = true
-			a.code, err = e.Run(o.spec, a.console)
+			if rand.IntN(pruneOdds) == 0 {
+				go e.Prune()
+			}
+			a.code, err = launch.Supervise(a.ctx, a.keeping(e), o.spec)
 			return err
 		},
 	}
@@ -70,7 +78,9 @@ failed, or a job that exited 0 left something behind; 126 cannot execute;
 // complete checks the flags and fills in the spec.
 func (o *runOptions) complete(flags *pflag.FlagSet, args []string, e *engine.Engine, c config.Config) error {
 	spec := &o.spec
-	spec.Command, spec.Policy, spec.TimeLimit = args, e.Policy.With(o.policy.override()), o.timeLimit.Duration
+	spec.Command = args
+	spec.Policy = e.Host.Policy.With(o.policy.override())
+	spec.TimeLimit = o.timeLimit.Duration
 	if flags.Changed("wait-gpu") {
 		spec.WaitGPU = &o.waitGPU.Duration
 	}
@@ -96,7 +106,7 @@ func (o *runOptions) complete(flags *pflag.FlagSet, args []string, e *engine.Eng
 	if !flags.Changed("as") {
 		return nil
 	}
-	account, err := e.Account(o.as)
+	account, err := e.Host.Accounts.Lookup(o.as)
 	if err == nil && account.UID == 0 {
 		err = errors.New("every process of the account is stopped with the job, so it cannot be root")
 	}
@@ -120,15 +130,20 @@ func teardownOf(flags *pflag.FlagSet, command string, timeout config.Duration, c
 	return &job.Teardown{Command: command, Timeout: timeout.Duration, State: job.TeardownPending}
 }
 
+// keeping makes this process a run's keeper, and returns what it works with.
+func (a *app) keeping(e *engine.Engine) launch.Env {
+	return launch.Env{Services: a.owners.Runs.Keeping(), Console: a.console, Runner: &a.runner, GPUsBusy: e.GPUsBusy}
+}
+
 // guard is the main function of the process that outlives a killed supervisor.
 func (a *app) guard() int {
-	err := launch.Guard(func() (launch.Env, error) {
+	err := launch.Guard(a.ctx, func() (launch.Env, error) {
 		a.config = config.Default() // the run's own settings came down the pipe
-		e, err := a.engine()
+		e, err := a.engine(nil, "")
 		if err != nil {
 			return launch.Env{}, err
 		}
-		return e.Keeping(a.console), nil
+		return a.keeping(e), nil
 	})
 	if err != nil {
 		return exitFailed

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -13,13 +14,17 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
-	"github.com/quench-run/quench/internal/engine"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/plan"
 	"github.com/quench-run/quench/internal/report"
 )
 
 // stopFlags are common to the commands that stop processes.
-type stopFlags struct{ dryRun, yes, json bool }
+type stopFlags struct {
+	dryRun, yes, json bool
+	// ask means that the plan is shown first, and the user asked.
+	ask bool
+}
 
 func (s *stopFlags) add(flags *pflag.FlagSet) {
 	flags.BoolVar(&s.dryRun, "dry-run", false, "show what would be stopped, and stop nothing")
@@ -27,30 +32,47 @@ func (s *stopFlags) add(flags *pflag.FlagSet) {
 	addJSON(flags, &s.json)
 }
 
-// stopper plans or carries out a stop: unless only is nil, of just those jobs.
-type stopper func(dryRun bool, only []string) (job.Receipt, error)
+// executor carries out a plan.
+type executor func(context.Context, plan.Plan, job.Steering) job.Receipt
 
-// stopping runs a stop, after showing its plan and asking if it is broad.
-func (a *app) stopping(f stopFlags, broad bool, stop stopper) error {
-	var only []string
-	if broad && !f.dryRun && !f.yes {
-		plan, err := stop(true, nil)
+// stopHere shows a plan, asks, or carries it out. err is what kept other jobs out of it.
+func (a *app) stopHere(f stopFlags, p plan.Plan, err error, execute executor) error {
+	if err != nil && (f.ask || len(p.Steps) == 0) {
+		return err
+	}
+	if f.dryRun {
+		return errors.Join(err, a.printReceipt(p.Preview(), f.json))
+	}
+	if f.ask {
+		if err := a.confirm(p.Preview()); err != nil {
+			return err
+		}
+	}
+	outliveTerminal()
+	return errors.Join(err, a.printReceipt(execute(a.ctx, p, a.steering()), f.json))
+}
+
+// nodesStop plans or carries out a stop on many nodes. Unless only is nil, it is of just what that covers.
+type nodesStop func(dryRun bool, only job.Consent) (job.Receipt, job.Consent, error)
+
+// stopOnNodes is stopHere for many nodes. No node keeps a plan, so each is told what the user has agreed to.
+func (a *app) stopOnNodes(f stopFlags, stop nodesStop) error {
+	var only job.Consent
+	if f.ask {
+		preview, consent, err := stop(true, nil)
 		if err != nil {
 			return err
 		}
-		if err := a.confirm(plan); err != nil {
+		if err := a.confirm(preview); err != nil {
 			return err
 		}
-		only = []string{}
-		for _, j := range plan.Jobs {
-			only = append(only, j.ID)
-		}
+		only = consent
 	}
 	if !f.dryRun {
 		outliveTerminal()
 	}
-	receipt, err := stop(f.dryRun, only)
-	if _, notFound := errors.AsType[engine.NotFoundError](err); err != nil && (!notFound || len(receipt.Jobs) == 0) {
+	receipt, _, err := stop(f.dryRun, only)
+	if err != nil && (!job.IsNotFound(err) || len(receipt.Jobs) == 0) {
 		return err
 	}
 	return errors.Join(err, a.printReceipt(receipt, f.json))
@@ -79,24 +101,25 @@ func (a *app) printReceipt(receipt job.Receipt, asJSON bool) error {
 func (a *app) receiptsAsTheyArrive(f stopFlags, dryRun bool) func(job.NodeResult, job.Receipt) {
 	a.nodesShown = true
 	return a.asNodesArrive(f.json || dryRun && !f.dryRun, func(r job.Receipt) {
-		if report.Lines(a.out, r); len(r.Stopped)+len(r.Survivors) == 0 && r.OK() {
+		report.Lines(a.out, r)
+		if len(r.Stopped)+len(r.Survivors) == 0 && r.OK() {
 			fmt.Fprintln(a.out, "  no process to stop")
 		}
 	})
 }
 
 // confirm shows a plan and returns nil if the user agrees to it.
-func (a *app) confirm(plan job.Receipt) error {
+func (a *app) confirm(preview job.Receipt) error {
 	canAsk := term.IsTerminal(int(os.Stdin.Fd()))
-	if canAsk && len(plan.Stopped) == 0 && len(plan.Jobs) == 0 {
+	if canAsk && len(preview.Stopped) == 0 && len(preview.Jobs) == 0 {
 		return nil
 	}
 	var text strings.Builder
-	report.Receipt(&text, plan)
+	report.Receipt(&text, preview)
 	a.console.Print(text.String())
 	// A script is told even when the plan is empty, not first on the day it matters.
 	if !canAsk {
-		return engine.Usage(errors.New("this selection needs confirming, and there is no terminal to ask on; add --yes"))
+		return job.Usage(errors.New("this selection needs confirming, and there is no terminal to ask on; add --yes"))
 	}
 	a.console.Print("Stop them? [y/N] ")
 	a.console.Flush()

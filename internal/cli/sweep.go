@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -17,7 +18,7 @@ import (
 	"github.com/quench-run/quench/internal/service"
 )
 
-func (a *app) addSweepFlags(flags *pflag.FlagSet, request *engine.SweepRequest, policy *policyFlags) *authorityFlags {
+func (a *app) addSweepFlags(flags *pflag.FlagSet, request *job.SweepRequest, policy *policyFlags) *authorityFlags {
 	flags.StringVar(&request.User, "user", "", "sweep the jobs of this `user`, or of \"all\" (default: mine; for root, all but in tables)")
 	flags.IntVar(&request.MaxStops, "max-stops", 0, "stop nothing if more than this `many` jobs have ended at once")
 	policy.add(flags, job.DefaultPolicy().Grace)
@@ -27,7 +28,7 @@ func (a *app) addSweepFlags(flags *pflag.FlagSet, request *engine.SweepRequest, 
 
 func (a *app) sweepCommand() *cobra.Command {
 	var (
-		request engine.SweepRequest
+		request job.SweepRequest
 		policy  policyFlags
 		nodes   nodeFlags
 		stop    stopFlags
@@ -43,19 +44,24 @@ Exit 1 means a survivor, a held GPU, or an authority that could not answer.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if cmd.Flags().Changed("declare-ended") && request.Declared == "" {
-				return engine.Usage(errors.New("--declare-ended is empty"))
+				return job.Usage(errors.New("--declare-ended is empty"))
 			}
-			request.Override, nodes.recent = policy.override(), true
+			request.Override = policy.override()
+			request.DryRun = stop.dryRun
+			nodes.recent = true
 			e, others, err := a.openFleet(nodes)
 			if err != nil {
 				return err
 			}
-			return a.stopping(stop, true, func(dryRun bool, only []string) (job.Receipt, error) {
-				request.DryRun, request.Only = dryRun, only
-				if others != nil {
-					return e.SweepOnNodes(*others, request, a.steering(), a.receiptsAsTheyArrive(stop, dryRun))
-				}
-				return e.Sweep(request, a.steering())
+			stop.ask = !stop.dryRun && !stop.yes
+			if others == nil {
+				p, err := e.Leftovers(a.ctx, request, stop.ask)
+				return a.stopHere(stop, p, err, e.Sweep)
+			}
+			return a.stopOnNodes(stop, func(dryRun bool, only job.Consent) (job.Receipt, job.Consent, error) {
+				request.DryRun = dryRun
+				request.Only = only
+				return e.SweepOnNodes(a.ctx, *others, request, a.steering(), a.receiptsAsTheyArrive(stop, dryRun))
 			})
 		},
 	}
@@ -93,13 +99,15 @@ func (a *app) watchCommand() *cobra.Command {
 				request.MaxStops = configured.MaxStops
 			}
 			if request.Interval == 0 || request.SchedulerInterval == 0 || cmd.Flags().Changed("interval") && given.Interval.Duration == 0 {
-				return engine.Usage(errors.New("the intervals must be above 0"))
+				return job.Usage(errors.New("the intervals must be above 0"))
 			}
-			audit := cmp.Or(given.Audit, configured.Audit)
+			h := e.Host
+			audit := cmp.Or(given.Audit, configured.Audit, filepath.Join(h.Store.Dir(), "audit.jsonl"))
 			s := service.New(service.Options{
-				Log: a.console, JSON: asJSON, Host: e.Host(), Interval: request.Interval, Audit: func(line []byte) { e.Audit(audit, line) },
+				Log: a.console, JSON: asJSON, Host: h.Place.Host, Interval: request.Interval,
+				Audit: func(line []byte) { h.Warn(h.Store.Append(audit, line, false)) },
 			})
-			e.Warn = s.Warn
+			h.OnWarning = s.Warn
 			if err := s.Serve(cmp.Or(given.Metrics, configured.Metrics)); err != nil {
 				return err
 			}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/quench-run/quench/internal/engine"
+	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/top"
 )
 
@@ -20,13 +20,13 @@ func (a *app) topCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			if terminalWidth(os.Stdout) == 0 {
-				return engine.Usage(errors.New("top needs a terminal; for a script, use `quench ls` or `quench gpu`"))
+				return job.Usage(errors.New("top needs a terminal; for a script, use `quench ls` or `quench gpu`"))
 			}
 			e, err := a.open()
 			if err != nil {
 				return err
 			}
-			return top.Run(e, user, os.Getenv("NO_COLOR") == "")
+			return top.Run(a.ctx, e, user, os.Getenv("NO_COLOR") == "")
 		},
 	}
 	cmd.Flags().StringVar(&user, "user", "", "show the jobs of this `user`, or of \"all\" (default: mine; for root, all)")

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -35,11 +36,17 @@ func dial(a Address) (*net.UnixConn, error) {
 	return conn, nil
 }
 
+// Listens reports whether a supervisor or a guard has this address.
+func Listens(a Address) bool {
+	conn, err := dial(a)
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err == nil
+}
+
 // Call is a request that a supervisor has been sent.
 type Call struct {
-	// Supervisor is the PID that opened the socket, which may have died since.
-	Supervisor int
-
 	conn    *net.UnixConn
 	decoder *json.Decoder
 	request Request
@@ -51,7 +58,7 @@ func Send(a Address, request Request) (*Call, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNobody, err)
 	}
-	c := &Call{Supervisor: peerPID(conn), conn: conn, decoder: json.NewDecoder(conn), request: request}
+	c := &Call{conn: conn, decoder: json.NewDecoder(conn), request: request}
 	if err := json.NewEncoder(conn).Encode(request); err != nil {
 		c.Close()
 		return nil, fmt.Errorf("%w: %w", ErrHungUp, err)
@@ -59,11 +66,15 @@ func Send(a Address, request Request) (*Call, error) {
 	return c, nil
 }
 
+// Supervisor is the PID that opened the socket, which may have died since.
+func (c *Call) Supervisor() int { return peerPID(c.conn) }
+
 // Close ends the call. A stop that it began goes on.
 func (c *Call) Close() { _ = c.conn.Close() }
 
 func (c *Call) next() (e event, err error) {
-	if err = c.conn.SetReadDeadline(time.Now().Add(patience)); err == nil {
+	err = c.conn.SetReadDeadline(time.Now().Add(patience))
+	if err == nil {
 		err = c.decoder.Decode(&e)
 	}
 	switch {
@@ -87,9 +98,9 @@ func (c *Call) Run() (job.Run, error) {
 	return *e.Run, nil
 }
 
-// Receipt follows a cancel to its end, or until deadline.
-func (c *Call) Receipt(deadline time.Time, steering job.Steering) (job.Receipt, error) {
-	for time.Now().Before(deadline) {
+// Receipt follows a cancel to its end, or until ctx ends.
+func (c *Call) Receipt(ctx context.Context, steering job.Steering) (job.Receipt, error) {
+	for ctx.Err() == nil {
 		e, err := c.next()
 		if err != nil {
 			return job.Receipt{}, err

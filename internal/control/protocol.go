@@ -4,7 +4,6 @@
 package control
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -42,6 +41,8 @@ type Request struct {
 	// request only asks for the run's record.
 	Cancel   job.Reason   `json:"cancel,omitempty"`
 	Override job.Override `json:"override"`
+	// Accepted is the run that a keeper has taken the request for. It is not sent.
+	Accepted job.RunID `json:"-"`
 }
 
 func (r Request) concerns(id job.RunID) bool {
@@ -53,15 +54,6 @@ type event struct {
 	Run      *job.Run       `json:"run,omitempty"`
 	Progress []job.Progress `json:"progress,omitempty"`
 	Receipt  *job.Receipt   `json:"receipt,omitempty"`
-}
-
-// Warm has encoding/json study these types, and so a record's, on another core.
-// That takes half a millisecond, which a short command would spend waiting.
-func Warm() {
-	go func() {
-		_, _ = json.Marshal(event{})
-		_, _ = json.Marshal(Request{})
-	}()
 }
 
 // Lock takes the right to send a run's polite signal when its supervisor

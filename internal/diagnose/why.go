@@ -1,5 +1,5 @@
 // Package diagnose explains, from evidence, why a process will not die and what
-// is wrong with a machine. It does no I/O.
+// is wrong with a machine. Only gather.go and examine.go do any I/O.
 package diagnose
 
 import (

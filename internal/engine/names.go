@@ -1,150 +1,109 @@
 package engine
 
 import (
-	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
-	"github.com/quench-run/quench/internal/authority/rows"
 	"github.com/quench-run/quench/internal/job"
-	"github.com/quench-run/quench/internal/judge"
-	"github.com/quench-run/quench/internal/records"
+	"github.com/quench-run/quench/internal/plan"
 )
 
-// active reports whether a run has processes here, or is ours to conclude.
-func (e *Engine) active(v *sighted, snapshot *job.Snapshot) bool {
-	unconcluded := v.recorded && !v.run.Closed && !judge.Elsewhere(v.run, e.place)
-	return unconcluded || len(v.keepers()) > 0 || !e.runJob(v, snapshot).Empty()
+// selectNamed plans the cancel of the jobs and PIDs that a request names.
+func (e *Engine) selectNamed(ctx context.Context, request job.CancelRequest, order plan.Order) (plan.Plan, error) {
+	pids := slices.Clone(request.PIDs)
+	var names []string
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(request.Jobs))) {
+		if pid, ok := job.ParsePIDJob(name); ok && !request.Rows {
+			pids = append(pids, pid)
+		} else {
+			names = append(names, name)
+		}
+	}
+	var ofPIDs plan.Plan
+	for _, pid := range slices.Compact(slices.Sorted(slices.Values(pids))) {
+		p, err := e.selectPID(pid, anyone(request, order), order)
+		if err != nil {
+			return plan.Plan{}, err
+		}
+		ofPIDs.Add(p)
+	}
+	plans, errs := make([]plan.Plan, len(names)), make([]error, len(names))
+	var all sync.WaitGroup
+	for i, name := range names {
+		all.Go(func() { plans[i], errs[i] = e.selectName(ctx, name, request.Rows, order) })
+	}
+	all.Wait()
+	var p plan.Plan
+	for _, part := range append(plans, ofPIDs) {
+		p.Add(part)
+	}
+	return p, errors.Join(errs...)
 }
 
-// runsNamed returns the runs that a name or id means: those that are active
-// here; else one that lives on another host; else the last to have had it.
-func (e *Engine) runsNamed(name string, users job.Users) ([]*sighted, *job.Snapshot, error) {
-	runs, snapshot, err := e.findRuns(records.Query{Name: name, Closed: true})
+// claimant returns the owner that a name's form points to, if any, with the rest
+// of the name. With configured, it must be one that the user has described.
+func (e *Engine) claimant(name string, configured bool) (owner plan.Owner, id string, err error) {
+	candidates := having(e.all, func(t job.Traits) bool { return t.Configured || !configured })
+	claimants := having(candidates, func(t job.Traits) bool {
+		return t.Prefix != "" && strings.HasPrefix(name, t.Prefix) && name != t.Prefix
+	})
+	switch {
+	case len(claimants) == 1:
+		return claimants[0], strings.TrimPrefix(name, claimants[0].Traits().Prefix), nil
+	case len(claimants) == 0 && !configured:
+		return nil, name, nil
+	case len(claimants) == 0 && len(candidates) == 1:
+		return candidates[0], name, nil
+	}
+	const text = "%s may be in several of the configured tables; choose one with --table and --db"
+	return nil, "", job.Usage(fmt.Errorf(text, name))
+}
+
+// selectName plans the cancel of one job, by the name or id that `ls` gives it.
+func (e *Engine) selectName(ctx context.Context, name string, configured bool, order plan.Order) (plan.Plan, error) {
+	owner, id, err := e.claimant(name, configured)
 	if err != nil {
-		return nil, nil, err
+		return plan.Plan{}, err
 	}
-	// An id is unique, so it needs no --user.
-	users.All = users.All || strings.Contains(name, "@")
-	var active, past []*sighted
-	var stranger *sighted
-	for _, v := range runs {
-		switch {
-		case !users.Covers(v.run.UID):
-			stranger = v
-		case e.active(v, snapshot):
-			active = append(active, v)
-		default:
-			past = append(past, v)
+	owners := []plan.Owner{owner}
+	if owner == nil {
+		owners = slices.Concat(having(e.owners, func(t job.Traits) bool { return t.BareIDs }), e.supervisors())
+	}
+	for i, owner := range owners {
+		order.Tentative = i < len(owners)-1
+		var p plan.Plan
+		p, err = owner.Select(ctx, id, order)
+		if !job.IsNotFound(err) {
+			return p, err
 		}
 	}
-	if len(active) > 0 {
-		return active, snapshot, nil
-	}
-	if v := e.onOtherHosts(records.Query{Name: name}); v != nil {
-		return []*sighted{v}, snapshot, nil
-	}
-	if len(past) > 0 && (stranger == nil || e.uid != 0 || !e.active(stranger, snapshot)) {
-		return []*sighted{slices.MaxFunc(past, func(a, b *sighted) int { return a.run.Started.Compare(b.run.Started) })}, snapshot, nil
-	}
-	if stranger != nil {
-		owner := e.accounts.Name(stranger.run.UID)
-		return nil, nil, NotFoundError{name, fmt.Sprintf("%s has a run of that name, which root selects with --user %[1]s", owner)}
-	}
-	if v := e.onOtherHosts(records.Query{Name: name, Closed: true}); v != nil {
-		return []*sighted{v}, snapshot, nil
-	}
-	return nil, nil, NotFoundError{name, e.suggest(name)}
+	return plan.Plan{}, e.withHint(ctx, err)
 }
 
-// onOtherHosts returns a run that another host has recorded in a shared folder.
-func (e *Engine) onOtherHosts(q records.Query) *sighted {
-	stores, _ := e.store.OtherHosts() // this host's folder has been warned about
-	for _, store := range stores {
-		if runs, _ := store.List(q); len(runs) > 0 {
-			run := runs[len(runs)-1]
-			return &sighted{run: e.sanitised(run), recorded: true, tag: run.ID.Tag(), store: store}
-		}
-	}
-	return nil
+// Names returns what users may call the jobs here. It asks no owner about them, and no driver.
+func (e *Engine) Names(ctx context.Context, ended bool) []string {
+	return slices.Concat(e.supervisedNames(ended), e.ownedIDs(ctx))
 }
 
-// RunNames returns the names of the caller's recorded runs.
-func (e *Engine) RunNames(ended bool) []string {
-	ids, _ := e.store.Index(records.Query{Closed: ended}) // these are only suggestions
-	names := make([]string, len(ids))
-	for i, id := range ids {
-		names[i] = id.Name()
+func (e *Engine) supervisedNames(ended bool) (names []string) {
+	for _, owner := range e.supervisors() {
+		names = append(names, owner.Names(nil, ended)...)
 	}
-	slices.Sort(names)
-	return slices.Compact(names)
+	return names
 }
 
-// OwnedIDs returns the ids of the tables' and schedulers' jobs that have
-// processes here, without asking about them.
-func (e *Engine) OwnedIDs() (ids []string) {
-	snapshot, err := e.table.Scan(e.lanesInterest())
+func (e *Engine) ownedIDs(ctx context.Context) (ids []string) {
+	owners := having(e.owners, func(t job.Traits) bool { return !t.Supervises })
+	snapshot, err := plan.Scan(ctx, e.Host, owners, job.Interest{})
 	if err != nil {
-		return nil // these are only suggestions
+		return nil // These are only suggestions.
 	}
-	for _, l := range e.lanes {
-		for _, subject := range l.subjects(snapshot) {
-			ids = append(ids, subject.Owner.String())
-		}
+	for _, owner := range owners {
+		ids = append(ids, owner.Names(snapshot, false)...)
 	}
 	return ids
-}
-
-func (e *Engine) suggest(name string) string {
-	const most, nearby = 3, 2
-	if strings.HasPrefix(name, string(rows.Kind)+":") && !slices.ContainsFunc(e.lanes, func(l *lane) bool { return l.table != nil }) {
-		return "a row's job is found only with its --db, --table and --match, or with them in config.toml"
-	}
-	if owned := slices.DeleteFunc(e.OwnedIDs(), func(id string) bool {
-		own := id[strings.LastIndexAny(id, ":/")+1:]
-		return own != name && !strings.HasPrefix(own, name+".")
-	}); len(owned) > 0 {
-		return "did you mean " + strings.Join(owned[:min(most, len(owned))], ", ") + "?"
-	}
-	if p := e.numbered(name); p != nil {
-		return fmt.Sprintf("for the process with that number (%s), use --pid %s", p.Comm, name)
-	}
-	lower := strings.ToLower(name[:min(len(name), job.MaxNameLength)])
-	score := func(other string) int { return editDistance(lower, strings.ToLower(other)) }
-	near := slices.DeleteFunc(e.RunNames(true), func(other string) bool {
-		return !strings.Contains(strings.ToLower(other), lower) && score(other) > min(nearby, len(lower)/2)
-	})
-	if len(near) == 0 {
-		return "`quench ls -a` lists them all"
-	}
-	slices.SortStableFunc(near, func(a, b string) int { return cmp.Compare(score(a), score(b)) })
-	return "did you mean " + strings.Join(near[:min(most, len(near))], ", ") + "?"
-}
-
-// numbered returns the process whose PID is name, or nil.
-func (e *Engine) numbered(name string) *job.Process {
-	if pid, ok := parsePIDJob("pid:" + name); ok {
-		return e.table.Read(pid)
-	}
-	return nil
-}
-
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			cost := 1
-			if a[i] == b[j] {
-				cost = 0
-			}
-			diagonal, row[j+1] = row[j+1], min(row[j+1]+1, row[j]+1, diagonal+cost)
-		}
-	}
-	return row[len(b)]
 }

@@ -11,7 +11,8 @@ import (
 // CommandOn returns a shell command, with any comment after it, as run on host.
 func CommandOn(host, command string) string {
 	command, comment, commented := strings.Cut(command, "   # ")
-	if command = sshTo(host, command) + ShellQuote(command); commented {
+	command = sshTo(host, command) + ShellQuote(command)
+	if commented {
 		command += "   # " + comment
 	}
 	return command
@@ -36,20 +37,4 @@ func sshTo(host, command string) string {
 		return "ssh -t " + host + " "
 	}
 	return "ssh " + host + " "
-}
-
-// AdviseOn makes all advice in a receipt from host run there.
-func (r *Receipt) AdviseOn(host string) {
-	for _, texts := range [][]string{r.Notes, r.Errors} {
-		for i := range texts {
-			texts[i] = AdviceOn(host, texts[i])
-		}
-	}
-	for _, s := range r.Survivors {
-		if s.Diagnosis != nil {
-			for i, step := range s.Diagnosis.NextSteps {
-				s.Diagnosis.NextSteps[i] = CommandOn(host, step)
-			}
-		}
-	}
 }

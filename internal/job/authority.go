@@ -2,7 +2,6 @@ package job
 
 import (
 	"context"
-	"errors"
 	"time"
 )
 
@@ -41,6 +40,10 @@ type Answer struct {
 	Absent bool
 	// Failed means that Unknown is a fault to report, not a job to leave be.
 	Failed bool
+	// Finished means that a job which is not Ended has run its course, and so has not been requeued.
+	Finished bool
+	// Closing means that an Ended job is still being cleaned up by its scheduler.
+	Closing bool
 	// Earlier, if set, picks out the leftovers of an earlier attempt at a job
 	// that is wanted.
 	Earlier func(*Process) bool
@@ -51,74 +54,102 @@ type Answer struct {
 // Failure is the answer of an authority that could not be asked.
 func Failure(err error) Answer { return Answer{Verdict: Unknown, Why: err.Error(), Failed: true} }
 
-// ErrNoSuchJob is how an authority answers a cancel of an id that it does not know.
-var ErrNoSuchJob = errors.New("no such job")
+// Asker says whether jobs are still wanted.
+type Asker interface {
+	// Ask answers for each subject, in a number of calls that does not grow with them.
+	Ask(context.Context, []Subject) []Answer
+}
 
-// ErrAmbiguous is how it answers one that several jobs here have.
-var ErrAmbiguous = errors.New("the id is ambiguous")
-
-// Authority knows whether jobs are still wanted.
+// Authority is a scheduler or a table: something outside quench that knows
+// whether jobs are still wanted. It may have the optional interfaces below too.
 type Authority interface {
+	Asker
+	Traits() Traits
 	// Interest covers the processes that it could recognise. It may grow with
 	// what Recognise has seen.
 	Interest() Interest
 	// Recognise returns what it knows of a snapshot's processes, by PID.
 	Recognise(*Snapshot) map[int]Recognition
-	// Ask answers for each subject, in a number of calls that does not grow with them.
-	Ask(context.Context, []Subject) []Answer
-}
-
-// Scheduler is an authority that runs the jobs too.
-type Scheduler interface {
-	Authority
-	Kind() Kind
-	// Resolve says what an id, as users type it, stands for.
+	// Resolve says what an id, as users type it, stands for. It changes nothing.
 	Resolve(ctx context.Context, id string, here []Subject) (Resolution, error)
-	// Cancel is the scheduler's own cancel. It returns processes here that have
-	// to be stopped for that to take effect.
-	Cancel(ctx context.Context, id string, here []Subject) ([]*Process, error)
-	// Nodes returns the machines on which leftovers may be.
-	Nodes(ctx context.Context, user string) []string
+	// Cancel is the authority's own cancel.
+	Cancel(ctx context.Context, id string, here []Subject) (Cancellation, error)
 }
 
 // Resolution is the jobs that an id stands for, such as an array's tasks.
 type Resolution struct {
 	IDs, Nodes []string
+	// Local are the authority's own names for this node, which need not be its host name.
+	Local []string
+}
+
+// Cancellation is what came of an authority's own cancel.
+type Cancellation struct {
+	// Note tells the user what has changed.
+	Note string
+	// Ended means that the authority now answers Ended for the job.
+	Ended bool
+	// Drivers are processes here that have to be stopped for the cancel to take
+	// effect. Apart picks out those of their descendants that are not the job.
+	Drivers []*Process
+	Apart   func(*Process) bool
+}
+
+// Anchored is an authority whose own cancel would end quench too, wherever that is
+// at work in the job. Its job is held until every node is cleared, and cancelled last.
+type Anchored interface {
+	// Anchor returns the process whose exit ends the whole job, if that is here.
+	Anchor(Subject) *Process
+	// Scheduler and AnchorName are what users call the authority and that process.
+	Scheduler() string
+	AnchorName() string
+	// HoldReason is why a receipt spares it. Nodes send this text, so it never changes.
+	HoldReason() string
+	// Inquiry is the command that shows a job's state.
+	Inquiry(id string) string
+}
+
+// Checker is an authority whose settings can be tried out.
+type Checker interface {
+	// Check fails with a UsageError if they cannot work. With hooks, it tries
+	// what follows a stop too, without running it.
+	Check(ctx context.Context, hooks bool) error
+}
+
+// Reporter is an authority that can be told how a stop came out.
+type Reporter interface {
+	Report(ctx context.Context, id, host string, outcome Outcome) error
+}
+
+// Notifier is an authority that can say when to ask it again.
+type Notifier interface {
+	// Listen calls wake for each change, and returns when it can no longer listen.
+	Listen(ctx context.Context, wake func()) error
+}
+
+// NodeLister is an authority that knows on which machines leftovers may be.
+type NodeLister interface {
+	Nodes(ctx context.Context, user string) []string
+}
+
+// Matcher is an authority whose user says how its processes are recognised.
+type Matcher interface {
+	// Runs reports whether p is the program that the user has named as the job.
+	Runs(p *Process) bool
+	// Unmatched explains what to try when no process has this id.
+	Unmatched(id string) []string
 }
 
 // Machine is what an authority may ask about processes beyond a snapshot.
 type Machine interface {
+	// Read returns nil for a process that is gone. If the read fails instead, the
+	// authority's answer is thrown away, so it need not tell the two apart.
 	Read(pid int) *Process
 	// Hidden reports whether a process exists that Read cannot see.
 	Hidden(pid int) bool
 	Started(ID) time.Time
 	// UsesGPU reports whether a process holds memory on an accelerator.
 	UsesGPU(*Process) bool
-}
-
-// StopRecord is what is remembered of a job that an authority has ended.
-type StopRecord struct {
-	// Authority names the table or scheduler, and Job the job.
-	Authority string `json:"authority"`
-	Job       string `json:"job"`
-	ID        string `json:"id"`
-	UID       int    `json:"uid"`
-	Boot      string `json:"boot_id"`
-	// EndSeen is when the job was first found to have ended.
-	EndSeen time.Time `json:"end_seen,omitzero"`
-	// Outcome is empty until a stop has finished.
-	Outcome Outcome `json:"outcome,omitempty"`
-	// VerifiedAt is when it was verified gone, in ticks since boot.
-	VerifiedAt uint64 `json:"verified_at_ticks,omitempty"`
-	// FirstVerifiedAt is the same for the job's first stop, if this is a later one.
-	FirstVerifiedAt uint64 `json:"first_verified_at_ticks,omitempty"`
-	// Owed means that a stop has begun, and it or its hooks are not finished.
-	Owed     bool          `json:"owed,omitempty"`
-	Teardown TeardownState `json:"teardown,omitempty"`
-	// Members are those that an unfinished stop had found, and Adopted the tag
-	// that it gave them. Without their parent, nothing else may tie them to the job.
-	Members []ID `json:"members,omitempty"`
-	Adopted Tag  `json:"adopted_tag,omitempty"`
-	// Reported means that the on-stopped statement has run.
-	Reported bool `json:"reported,omitempty"`
+	// Launchers are those of all batch systems.
+	Launchers() []Launcher
 }

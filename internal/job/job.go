@@ -11,7 +11,6 @@ type Kind string
 // The kinds of owner that quench itself knows. Authorities add their own.
 const (
 	KindRun    Kind = "run"
-	KindEzpz   Kind = "ezpz"
 	KindNobody Kind = "nobody"
 )
 
@@ -54,14 +53,25 @@ type Job struct {
 	// Why is the ground for the verdict, in words.
 	Why string
 
+	// Subject and Answer are set where an authority has a say in the job.
+	Subject Subject
+	Answer  Answer
+
 	Membership
 	GPUs []Use
+	// Root is set for a job that is one process with its descendants.
+	Root ID
 	// Run is set for a quench run.
 	Run *Run
 }
 
 // Leftover reports whether the job has ended and still has processes.
 func (j *Job) Leftover() bool { return j.Verdict == Ended && !j.Empty() }
+
+// Called reports whether users may name the job this way. A bare PID names a job that nobody owns.
+func (j *Job) Called(name string) bool {
+	return j.ID == name || j.ID == "pid:"+name || j.Owner.Kind == KindRun && RunID(j.ID).Called(name)
+}
 
 // ShellQuote returns text as one word of a shell command.
 func ShellQuote(text string) string {

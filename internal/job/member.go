@@ -37,14 +37,18 @@ type Exemption int
 
 // The reasons to spare a process.
 const (
-	// Caller is an ancestor of quench or a part of its pipeline.
-	Caller Exemption = iota
+	// OfCaller is an ancestor of quench or a part of its pipeline.
+	OfCaller Exemption = iota
 	// Shared is a shared daemon, or runs beneath one.
 	Shared
 	// Separate was started by the job, but is another job.
 	Separate
 	// Bystander matches, but for a reason that proves nothing.
 	Bystander
+	// Suspect may well be the job's, but the evidence does not prove it.
+	Suspect
+	// Newcomer matches, but came after the consent or the verdict that allows the stop.
+	Newcomer
 )
 
 // Membership is what one snapshot says about one job.
@@ -57,10 +61,24 @@ type Membership struct {
 	Keepers []*Process
 	// Others are matches that belong to a user whom the selection leaves out.
 	Others []*Process
+	// Gaps are what may hide a member, or has kept one from being taken.
+	Gaps []Gap
 }
 
 // Empty reports whether there is nothing to stop.
 func (m Membership) Empty() bool { return len(m.Members) == 0 && len(m.Keepers) == 0 }
+
+// IDs returns the members and the keepers.
+func (m Membership) IDs() []ID {
+	ids := make([]ID, 0, len(m.Members)+len(m.Keepers))
+	for _, member := range m.Members {
+		ids = append(ids, member.ID)
+	}
+	for _, keeper := range m.Keepers {
+		ids = append(ids, keeper.ID)
+	}
+	return ids
+}
 
 // Users is whose processes a selection covers.
 type Users struct {

@@ -30,26 +30,3 @@ type NodeResult struct {
 	Error string `json:"error,omitempty"`
 	Code  int    `json:"exit_code,omitempty"`
 }
-
-// On marks all that is in the receipt as being of one node.
-func (r *Receipt) On(node NodeResult) {
-	for i := range r.Stopped {
-		r.Stopped[i].Host = node.Host
-	}
-	for i := range r.Survivors {
-		r.Survivors[i].Host = node.Host
-	}
-	for i := range r.Spared {
-		r.Spared[i].Host = node.Host
-	}
-	for i := range r.Jobs {
-		r.Jobs[i].Host = node.Host
-	}
-	for _, texts := range [][]string{r.Notes, r.Errors} {
-		for i := range texts {
-			texts[i] = node.Host + ": " + texts[i]
-		}
-	}
-	node.Outcome = r.Outcome
-	r.Nodes = append(r.Nodes, node)
-}

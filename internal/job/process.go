@@ -3,6 +3,7 @@
 package job
 
 import (
+	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -65,6 +66,14 @@ func (p *Process) Command() string {
 	return strings.Join(p.Args, " ")
 }
 
+// Describe names the process in a sentence.
+func (p *Process) Describe() string {
+	if p.Comm == "" {
+		return fmt.Sprintf("pid %d", p.PID)
+	}
+	return fmt.Sprintf("pid %d (%s)", p.PID, p.Comm)
+}
+
 // Program is the name of the executable or script. The kernel cuts names
 // short, so a long one is completed from the command line.
 func (p *Process) Program() string {
@@ -115,9 +124,10 @@ func (e Environ) Get(key string) string {
 func (e Environ) After(prefix string) (string, bool) {
 	rest, ok := strings.CutPrefix(string(e), prefix)
 	if !ok {
-		if _, rest, ok = strings.Cut(string(e), "\x00"+prefix); !ok {
-			return "", false
-		}
+		_, rest, ok = strings.Cut(string(e), "\x00"+prefix)
+	}
+	if !ok {
+		return "", false
 	}
 	value, _, _ := strings.Cut(rest, "\x00")
 	return value, true
@@ -157,12 +167,14 @@ func Redact(text string) string {
 	var out strings.Builder
 	for {
 		before, rest, found := strings.Cut(text, "://")
-		if out.WriteString(before); !found {
+		out.WriteString(before)
+		if !found {
 			return out.String()
 		}
 		out.WriteString("://")
 		word := rest[:strings.IndexAny(rest+" ", " \t\n")]
-		if colon, at := strings.IndexByte(word, ':'), strings.LastIndexByte(word, '@'); colon >= 0 && colon < at {
+		colon, at := strings.IndexByte(word, ':'), strings.LastIndexByte(word, '@')
+		if colon >= 0 && colon < at {
 			out.WriteString(word[:colon] + ":***")
 			rest = rest[at:]
 		}

@@ -1,7 +1,6 @@
 package job
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 )
@@ -18,13 +17,17 @@ const (
 	Survivors  Outcome = "survivors"
 )
 
-// Worse returns whichever outcome needs more attention.
+// Worse returns whichever outcome needs more attention. One that is not known
+// here, as a newer quench may send, counts as Unverified.
 func (o Outcome) Worse(other Outcome) Outcome {
 	order := []Outcome{Gone, Planned, Unverified, GPUHeld, Survivors}
-	if slices.Index(order, other) > slices.Index(order, o) {
-		return other
+	rank := func(outcome Outcome) int {
+		if !slices.Contains(order, outcome) {
+			outcome = Unverified
+		}
+		return slices.Index(order, outcome)
 	}
-	return o
+	return order[max(rank(o), rank(other))]
 }
 
 // maxCommand bounds a command line in a receipt; the kernel allows megabytes.
@@ -80,9 +83,11 @@ type Result struct {
 	Teardown *Teardown `json:"teardown,omitempty"`
 	// BeganOn is the host of a run's supervisor, if that is another.
 	BeganOn string `json:"began_on,omitempty"`
+	// Open means that the job may still have processes, so that its teardown has to wait.
+	Open bool `json:"open,omitempty"`
 }
 
-// Receipt is what a stop did and saw.
+// Receipt is what a stop did and saw. Only package judge makes one, and nothing edits it.
 type Receipt struct {
 	Outcome Outcome `json:"outcome"`
 	// GPUFreed is nil when a device was held and the amount is unknown.
@@ -99,49 +104,15 @@ type Receipt struct {
 	Notes []string `json:"notes"`
 	// Errors are the steps that failed.
 	Errors []string `json:"errors"`
-	// SharedLeft means that a shared daemon was spared, with Sheltered beneath it.
-	SharedLeft bool `json:"-"`
-	Sheltered  []ID `json:"-"`
-	// Unreleased is the GPU claim whose release was not verified.
-	Unreleased *GPUClaim `json:"-"`
+	// DryRun means that this is a plan, and nothing was signalled.
+	DryRun bool `json:"dry_run,omitempty"`
 }
 
-// NewReceipt returns the receipt of a stop that has found nothing yet.
-func NewReceipt(outcome Outcome) Receipt {
-	return Receipt{
-		Outcome: outcome, GPUFreed: new(int64),
-		Stopped: []Stopped{}, Survivors: []Survivor{}, Spared: []Spared{},
-		Jobs: []Result{}, Notes: []string{}, Errors: []string{},
-	}
+// LeftOpen reports whether a job on this machine was not seen to be clear of processes.
+func (r Receipt) LeftOpen() bool {
+	return slices.ContainsFunc(r.Survivors, func(s Survivor) bool { return s.Host == "" }) ||
+		slices.ContainsFunc(r.Jobs, func(j Result) bool { return j.Open && j.Host == "" })
 }
-
-// Lower makes the outcome no better than o, and says why.
-func (r *Receipt) Lower(o Outcome, note string) {
-	r.Outcome = r.Outcome.Worse(o)
-	r.Notes = Union(r.Notes, []string{note})
-}
-
-// Fail records a step that failed.
-func (r *Receipt) Fail(err error) { r.Errors = Union(r.Errors, []string{err.Error()}) }
-
-// Merge adds other to r.
-func (r *Receipt) Merge(other Receipt) {
-	r.Outcome = r.Outcome.Worse(other.Outcome)
-	r.GPUFreed = Sum(r.GPUFreed, other.GPUFreed)
-	r.Stopped = append(r.Stopped, other.Stopped...)
-	r.Survivors = append(r.Survivors, other.Survivors...)
-	r.Spared = append(r.Spared, other.Spared...)
-	r.Jobs = append(r.Jobs, other.Jobs...)
-	r.Alarm = cmp.Or(r.Alarm, other.Alarm)
-	r.Nodes = append(r.Nodes, other.Nodes...)
-	r.Settling = Union(r.Settling, other.Settling)
-	r.Notes = Union(r.Notes, other.Notes)
-	r.Errors = Union(r.Errors, other.Errors)
-}
-
-// DryRun reports whether nothing was signalled on purpose. A sweep that leaves
-// jobs to settle is Planned too, since they are not gone.
-func (r Receipt) DryRun() bool { return r.Outcome == Planned && len(r.Settling) == 0 }
 
 // OK reports whether everything that was asked for was done and verified.
 func (r Receipt) OK() bool {

@@ -89,6 +89,13 @@ func (t *Teardown) In(dir string) *Teardown {
 	return &exact
 }
 
+// Reached returns the teardown in another state.
+func (t Teardown) Reached(state TeardownState, exitCode *int) Teardown {
+	t.State = state
+	t.ExitCode = exitCode
+	return t
+}
+
 // Place is where PIDs and start times mean what a record says they mean.
 type Place struct {
 	Host         string `json:"host"`
@@ -137,9 +144,9 @@ type Run struct {
 	Receipt  *Receipt  `json:"receipt,omitempty"`
 	// Closed means that no process is left and the teardown has had its turn.
 	Closed bool `json:"closed"`
-	// SparedAt is when, in ticks since boot, the job ended and left a shared
-	// daemon behind. That daemon hands the tag and marker on to strangers.
-	SparedAt uint64 `json:"spared_at_ticks,omitempty"`
-	// Sheltered ran beneath that daemon then, and stay spared if they leave it.
-	Sheltered []ID `json:"sheltered,omitempty"`
+	Handover
+	Origin Origin `json:"origin,omitempty"`
+
+	// Root is the state folder in which the record was found.
+	Root string `json:"-"`
 }

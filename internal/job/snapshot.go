@@ -1,6 +1,9 @@
 package job
 
-import "slices"
+import (
+	"errors"
+	"slices"
+)
 
 // Interest says which processes a scan must return; their descendants come
 // with them. It only rules processes out, cheaply. Whether one that passes
@@ -16,6 +19,8 @@ type Interest struct {
 	// Tags selects every role of these runs; AnyTag, of all runs.
 	Tags   []Tag
 	AnyTag bool
+	// Adopted selects whatever a stop has tagged.
+	Adopted bool
 	// Env selects by how an environment entry starts, such as "RUN_ID=".
 	Env []string
 	// Text selects by a substring of the command line.
@@ -42,6 +47,7 @@ func (a Interest) Union(b Interest) Interest {
 		CgroupText: Union(a.CgroupText, b.CgroupText),
 		Tags:       Union(a.Tags, b.Tags),
 		AnyTag:     a.AnyTag || b.AnyTag,
+		Adopted:    a.Adopted || b.Adopted,
 		Env:        Union(a.Env, b.Env),
 		Text:       Union(a.Text, b.Text),
 		UIDs:       Union(a.UIDs, b.UIDs),
@@ -71,9 +77,11 @@ type Snapshot struct {
 	// Unsettled means that processes were born faster than the scan could
 	// follow, so finding nothing proves nothing.
 	Unsettled bool
-	// Unreadable lists processes whose command line or environment did not
-	// come back in time; or, marked Opaque, is closed even to their owner.
-	Unreadable []*Process
+	// Gaps lists every read that failed, got stuck or was refused.
+	Gaps []Gap
+	// FirstPID and LastPID are the PIDs that had been handed out last when the
+	// scan began and when it ended, or 0 where the kernel does not tell.
+	FirstPID, LastPID int
 
 	byPID    map[int]*Process
 	children map[int][]*Process
@@ -96,6 +104,19 @@ func NewSnapshot(processes []*Process) *Snapshot {
 		}
 	}
 	return s
+}
+
+// Complete reports whether a process that the scan was asked for, and did not find, is dead.
+func (s *Snapshot) Complete() bool { return !s.Unsettled && !ReadFailed.In(s.Gaps) }
+
+// Failure returns an error if any read of the scan has failed.
+func (s *Snapshot) Failure() error {
+	for _, gap := range s.Gaps {
+		if gap.Kind == ReadFailed {
+			return errors.New(gap.Text)
+		}
+	}
+	return nil
 }
 
 // Get returns the process with this PID, or nil.
@@ -123,10 +144,14 @@ func (s *Snapshot) Beneath(seeds []*Process) *Snapshot {
 	for queue := slices.Clone(seeds); len(queue) > 0; queue = queue[1:] {
 		if p := queue[0]; !seen[p.PID] {
 			seen[p.PID] = true
-			all, queue = append(all, p), append(queue, s.children[p.PID]...)
+			all = append(all, p)
+			queue = append(queue, s.children[p.PID]...)
 		}
 	}
-	return NewSnapshot(all)
+	part := NewSnapshot(all)
+	part.Unsettled, part.Gaps = s.Unsettled, s.Gaps
+	part.FirstPID, part.LastPID = s.FirstPID, s.LastPID
+	return part
 }
 
 // Children returns p's children.

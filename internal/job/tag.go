@@ -14,6 +14,8 @@ const (
 	MarkerVar = "QUENCH_RUN"
 	// MPIMarkerVar mirrors it: Open MPI forwards only OMPI_* to other nodes.
 	MPIMarkerVar = "OMPI_QUENCH_RUN"
+	// OriginVar carries the run's Origin.
+	OriginVar = "QUENCH_RUN_FROM"
 	// HookVar marks the helpers of a run, which are not part of its job.
 	HookVar = "QUENCH_HOOK_OF"
 	// AttemptVar counts the job's starts, from 1.
@@ -21,6 +23,9 @@ const (
 	// StepVar marks the Slurm steps that carry quench to a node.
 	StepVar = "QUENCH_NODE_STEP"
 )
+
+// GuardCommand is the hidden subcommand that a guard runs.
+const GuardCommand = "__guard"
 
 // MaxNameLength keeps a run's files within the limit on file names.
 const MaxNameLength = 128
@@ -32,6 +37,24 @@ type RunID string
 func (id RunID) Name() string {
 	name, _, _ := strings.Cut(string(id), "@")
 	return name
+}
+
+// TagMeant returns the run's tag, also for an id that Tag.ID has made up.
+func (id RunID) TagMeant() Tag {
+	var tag Tag
+	if _, err := fmt.Sscanf(string(id), "tag@%x", &tag); err == nil && tag.ID() == id {
+		return tag
+	}
+	return id.Tag()
+}
+
+// Called reports whether the run has this name or id.
+func (id RunID) Called(name string) bool {
+	if id.Name() != "tag" {
+		return name == string(id) || name == id.Name()
+	}
+	tag := id.TagMeant()
+	return name == string(id) || tag.NameHash() == NameHash(name) || tag == RunID(name).Tag()
 }
 
 // Valid reports whether id has the form NAME@TOKEN. Ids are read from other
@@ -130,6 +153,9 @@ func (t Tag) Role() Role { return Role(t & roleMask >> roleShift) }
 
 // Run is the same for every role of one run.
 func (t Tag) Run() Tag { return t &^ roleMask }
+
+// ID stands in for the id of a run that is known only by its tag.
+func (t Tag) ID() RunID { return RunID(fmt.Sprintf("tag@%016x", uint64(t))) }
 
 // NameHash is the hash of the run's name.
 func (t Tag) NameHash() uint32 { return uint32(t>>nameShift) & (1<<nameBits - 1) }

@@ -3,7 +3,6 @@ package judge
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
@@ -21,10 +20,18 @@ func Answer(a job.Answer, absentSince, now time.Time) job.Answer {
 	return a
 }
 
+// StillOver reports whether a fresh answer bears out an earlier one that a job, or an attempt at it, had ended.
+func StillOver(earlier, fresh job.Answer) bool {
+	return fresh.Verdict == job.Ended || fresh.Earlier != nil && earlier.Earlier != nil
+}
+
+// Requeued reports whether a job that had ended is to be run again. One that its
+// worker has marked as finished on the way out is not.
+func Requeued(fresh job.Answer) bool { return fresh.Verdict == job.Wanted && !fresh.Finished }
+
 // Leftover is an ended job, as a sweep must see it before it stops it.
 type Leftover struct {
-	Members []job.Member
-	Answer  job.Answer
+	Answer job.Answer
 	// Record is what is remembered of it, in this boot.
 	Record job.StopRecord
 	Settle time.Duration
@@ -35,7 +42,8 @@ type Leftover struct {
 }
 
 // Later is why a process that a Leftover does not take is left alone.
-const Later = "started after its job was stopped, and neither holds a GPU nor matches --program; `cancel` of its id stops it"
+const Later = "started after its job was stopped, and neither holds a GPU nor matches --program; " +
+	"`cancel` of its id stops it"
 
 // Takes reports whether p is the job, and no later user of its id.
 func (l Leftover) Takes(p *job.Process) bool {
@@ -50,12 +58,8 @@ func (l Leftover) stoppedAt() uint64 {
 	return cmp.Or(l.Record.FirstVerifiedAt, l.Record.VerifiedAt)
 }
 
-// Due says when a leftover may be stopped. With a zero time it never may, for
-// the reason given.
+// Due says when a leftover has had its time to settle, and what to say until then.
 func Due(l Leftover) (at time.Time, reason string) {
-	if l.stoppedAt() != 0 && !slices.ContainsFunc(l.Members, func(m job.Member) bool { return l.Takes(m.Process) }) {
-		return time.Time{}, Later
-	}
 	// The scheduler's clock may be ahead, but the end was no later than first seen.
 	ended := l.Record.EndSeen
 	if known := l.Answer.EndedAt; !known.IsZero() && known.Before(ended) {

@@ -1,5 +1,3 @@
-// Package judge turns what is known about a job into a verdict. Only a positive
-// sign ends a job: whatever is missing or fails is unknown.
 package judge
 
 import (
@@ -11,9 +9,12 @@ import (
 // RunFacts is what was found out about a quench run.
 type RunFacts struct {
 	// Record is nil if none was found.
-	Record            *job.Run
-	Supervisor, Guard bool // whether each is alive
-	Here              job.Place
+	Record *job.Run
+	// Supervisor is Dead only on a fresh look at that very process. A scan that missed it is no proof.
+	Supervisor job.Liveness
+	// Guard is whether its guard is alive.
+	Guard bool
+	Here  job.Place
 }
 
 // Elsewhere reports whether the run's PIDs cannot be seen from here.
@@ -25,22 +26,38 @@ func Elsewhere(run job.Run, here job.Place) bool {
 func Run(f RunFacts) (job.Verdict, string) {
 	r := f.Record
 	switch {
-	case f.Supervisor && r != nil && r.Ending != nil:
+	case f.Supervisor == job.Alive && r != nil && r.Ending != nil:
 		return job.Wanted, fmt.Sprintf("stopping (%s)", r.Ending.Reason)
-	case f.Supervisor:
+	case f.Supervisor == job.Alive:
 		return job.Wanted, "running"
-	case r != nil && r.Ending != nil && (r.Closed || !Elsewhere(*r, f.Here)):
-		return job.Ended, fmt.Sprintf("%s, exit %d", r.Ending.Reason, r.Ending.ExitCode)
-	case f.Guard:
-		return job.Ended, "its supervisor died"
+	case r == nil && f.Guard:
+		return job.Unknown, "no record of this run, and only its guard was seen"
 	case r == nil:
 		return job.Unknown, "no record of this run"
+	case r.Closed:
+		return job.Ended, ending(*r)
 	case r.Host != f.Here.Host:
 		return job.Unknown, "began on " + r.Host
-	case r.Boot != f.Here.Boot:
+	case r.Boot != f.Here.Boot && r.Ending == nil:
 		return job.Ended, "the machine has restarted"
+	case r.Boot != f.Here.Boot:
+		return job.Ended, ending(*r)
 	case r.PIDNamespace != f.Here.PIDNamespace:
 		return job.Unknown, "began in another PID namespace"
+	case f.Supervisor != job.Dead:
+		return job.Unknown, "its supervisor could not be read"
 	}
-	return job.Ended, "its supervisor died"
+	return job.Ended, ending(*r)
+}
+
+func ending(run job.Run) string {
+	if run.Ending == nil {
+		return "its supervisor died"
+	}
+	return fmt.Sprintf("%s, exit %d", run.Ending.Reason, run.Ending.ExitCode)
+}
+
+// RunsOn is the gap of a cancel that has not reached the machine on which a run began.
+func RunsOn(id job.RunID, host string) job.Gap {
+	return job.RunsElsewhere.Gap(fmt.Sprintf("%s runs on %s; cancel it there: ssh %[2]s quench cancel %[1]s", id.Name(), host))
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/launch/watchdog"
 )
 
@@ -24,9 +25,9 @@ const (
 )
 
 // attempts runs the job until it is not to be restarted.
-func (s *supervisor) attempts() job.Run {
+func (s *supervisor) attempts(ctx context.Context) job.Run {
 	// A query of the driver that is still in flight must not outlive the run.
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancel(ctx)
 	defer s.samplers.Wait()
 	defer cancel()
 	var timeLimit *time.Timer
@@ -34,22 +35,26 @@ func (s *supervisor) attempts() job.Run {
 		ended, began := s.begin(number), time.Now()
 		answer := func() { s.launcher.answer(started{Log: s.current().Log}) }
 		launched := false
-		if s.spec.WaitGPU == nil || s.awaitGPUs(ended, *s.spec.WaitGPU, answer) {
+		if s.spec.WaitGPU == nil || s.awaitGPUs(ctx, ended, *s.spec.WaitGPU, answer) {
 			if s.spec.TimeLimit > 0 && timeLimit == nil {
-				timeLimit = time.AfterFunc(s.spec.TimeLimit, func() { s.end(cause{reason: job.ReasonTimeLimit, exitCode: job.ExitStopped}) })
+				timeLimit = time.AfterFunc(s.spec.TimeLimit, func() {
+					s.end(cause{reason: job.ReasonTimeLimit, exitCode: job.ExitStopped})
+				})
 			}
 			launched = s.attempt(ctx, ended)
 		}
 		answer()
-		again := launched && !s.interrupted.Load() && !readerGone() && (s.spec.Restarts == Always || number <= s.spec.Restarts)
-		run := s.finish(os.Stderr, again)
+		allowed := s.spec.Restarts == Always || number <= s.spec.Restarts
+		again := launched && allowed && !s.interrupted.Load() && !readerGone()
+		run := s.finish(ctx, os.Stderr, again)
 		if !again {
 			return run
 		}
 		if time.Since(began) >= healthy {
 			backoff = s.spec.Backoff
 		}
-		if run, again = s.pause(run, backoff); !again {
+		run, again = s.pause(run, backoff)
+		if !again {
 			return run
 		}
 		backoff = max(min(2*backoff, maxBackoff), s.spec.Backoff)
@@ -67,12 +72,19 @@ func readerGone() bool {
 func (s *supervisor) begin(number int) <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.run.Attempt = number; number == 1 {
+	s.run.Attempt = number
+	if number == 1 {
 		return s.ended
 	}
+	s.enter(job.Starting)
 	run := &s.run
-	run.Ending, run.Receipt, run.Main, run.GPU, run.SparedAt, run.Teardown = nil, nil, job.ID{}, nil, 0, s.spec.Teardown
-	s.ended, s.settled, s.killBy, s.alarm = make(chan struct{}), false, time.Time{}, nil
+	run.Ending, run.Receipt, run.GPU = nil, nil, nil
+	run.Main = job.ID{}
+	run.SparedAt = 0
+	run.Teardown = s.spec.Teardown
+	s.ended = make(chan struct{})
+	s.killBy = time.Time{}
+	s.alarm = nil
 	return s.ended
 }
 
@@ -83,7 +95,8 @@ func (s *supervisor) pause(run job.Run, backoff time.Duration) (_ job.Run, again
 		s.Console.Warn(fmt.Errorf("not restarting, since the outcome is %s", run.Receipt.Outcome))
 	case final == nil && run.Ending.ExitCode != 0:
 		s.Console.Ended(run)
-		s.Console.Progress(job.Progress{Warning: fmt.Sprintf("attempt %d ended (%s, exit %d); restarting in %v", run.Attempt, run.Ending.Reason, run.Ending.ExitCode, backoff)})
+		ended := fmt.Sprintf("attempt %d ended (%s, exit %d)", run.Attempt, run.Ending.Reason, run.Ending.ExitCode)
+		s.Console.Progress(job.Progress{Warning: fmt.Sprintf("%s; restarting in %v", ended, backoff)})
 		select {
 		case <-time.After(backoff):
 			if s.finalCause() == nil {
@@ -91,8 +104,10 @@ func (s *supervisor) pause(run job.Run, backoff time.Duration) (_ job.Run, again
 			}
 		case <-s.over:
 		}
-		receipt := job.NewReceipt(job.Gone)
-		receipt.Jobs, run.Receipt = run.Receipt.Jobs, &receipt
+		// What the last attempt's stop did has been reported already.
+		rested := judge.Recorded(run.Receipt.Outcome)
+		rested.Teardown = run.Teardown
+		run.Receipt = new(judge.Receipt(string(run.ID), rested))
 	}
 	if final := s.finalCause(); final != nil && final.reason != run.Ending.Reason {
 		run.Ending = &job.Ending{Reason: final.reason, ExitCode: final.exitCode, At: time.Now()}
@@ -102,6 +117,11 @@ func (s *supervisor) pause(run job.Run, backoff time.Duration) (_ job.Run, again
 		s.Console.Warn(err)
 	}
 	s.announce(run)
+	if run.Closed {
+		s.mu.Lock()
+		s.enter(job.Closed)
+		s.mu.Unlock()
+	}
 	return run, false
 }
 
@@ -172,7 +192,8 @@ func (s *supervisor) watch() (streams [2]*os.File, dog *watchdog.Watchdog, err e
 		},
 		Quiet: func(quiet, limit time.Duration) {
 			if s.current().Ending == nil {
-				s.progress(job.Progress{Warning: fmt.Sprintf(watchdog.Warning+"%v; the run is stopped at %v", quiet.Round(100*time.Millisecond), limit)})
+				const text = watchdog.Warning + "%v; the run is stopped at %v"
+				s.progress(job.Progress{Warning: fmt.Sprintf(text, quiet.Round(100*time.Millisecond), limit)})
 			}
 		},
 		Warn:      s.Console.Warn,
@@ -188,7 +209,8 @@ func (s *supervisor) watch() (streams [2]*os.File, dog *watchdog.Watchdog, err e
 	}
 	s.dog.Store(dog)
 	s.stopped = func() {
-		s.stopped, s.passed = nil, dog.Close()
+		s.stopped = nil
+		s.passed = dog.Close()
 		select {
 		case <-s.passed:
 		case <-time.After(outputWait):

@@ -40,11 +40,11 @@ func (k *keeper) sampleGPU(ctx context.Context, stop <-chan struct{}) {
 
 // awaitGPUs returns true once the job's devices have no other job on them, and
 // false if the run has ended first. waiting is called if there is a wait.
-func (k *keeper) awaitGPUs(ended <-chan struct{}, limit time.Duration, waiting func()) bool {
+func (k *keeper) awaitGPUs(ctx context.Context, ended <-chan struct{}, limit time.Duration, waiting func()) bool {
 	deadline := time.Now().Add(limit)
 	for first := true; ; first = false {
 		answer := make(chan string, 1)
-		go func() { answer <- k.GPUsBusy(os.LookupEnv) }()
+		go func() { answer <- k.GPUsBusy(ctx, os.LookupEnv) }()
 		var busy string
 		select {
 		case <-ended:

@@ -2,6 +2,7 @@ package launch
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,6 +24,8 @@ import (
 const (
 	// guardWait bounds every wait of a supervisor on its guard.
 	guardWait = time.Second
+	// maxRetryPause is the longest that a guard waits before it looks again for a job that it could not see.
+	maxRetryPause = 30 * time.Second
 	// socketFD is where a guard inherits the control socket.
 	socketFD = 3
 )
@@ -62,7 +65,7 @@ func (g *guardLink) start(runner *child.Runner, id job.RunID, server *control.Se
 		}
 	}
 	process, err := runner.Start(child.Spec{
-		Path: "/proc/self/exe", Args: []string{os.Args[0], GuardCommand}, Files: files, Session: true,
+		Path: "/proc/self/exe", Args: []string{os.Args[0], job.GuardCommand}, Files: files, Session: true,
 		Env: child.SetEnv(os.Environ(), job.HookVar+"="+string(id), job.MarkerVar, job.MPIMarkerVar),
 		Tag: id.Tag().As(job.RoleGuard), Keeper: true,
 	})
@@ -72,7 +75,8 @@ func (g *guardLink) start(runner *child.Runner, id job.RunID, server *control.Se
 	if g.pipe != nil {
 		_ = g.pipe.Close()
 	}
-	g.pipe, g.process = write, process
+	g.pipe = write
+	g.process = process
 	return process, nil
 }
 
@@ -96,7 +100,8 @@ func (g *guardLink) tell(run job.Run) {
 func (g *guardLink) kill() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.over = true; g.pipe != nil {
+	g.over = true
+	if g.pipe != nil {
 		g.process.Signal(syscall.SIGKILL)
 		_ = g.pipe.Close()
 		g.pipe = nil
@@ -105,7 +110,8 @@ func (g *guardLink) kill() {
 
 // dismiss is kill, and waits: the guard holds the run's name too.
 func (g *guardLink) dismiss() {
-	if g.kill(); g.process != nil {
+	g.kill()
+	if g.process != nil {
 		select {
 		case <-g.process.Done():
 		case <-time.After(guardWait):
@@ -113,8 +119,8 @@ func (g *guardLink) dismiss() {
 	}
 }
 
-// handOver leaves the guard to wait for survivors, and to run the teardown
-// when they have gone.
+// handOver leaves the guard with a job that was not seen to be gone. It goes on
+// with the stop, and runs the teardown after that.
 func (g *guardLink) handOver() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -126,7 +132,8 @@ func (s *supervisor) startGuard() {
 	process, err := s.guard.start(s.Runner, s.current().ID, s.server)
 	if err != nil {
 		if !errors.Is(err, os.ErrClosed) {
-			s.Console.Warn(fmt.Errorf("no guard, so if quench is killed only cancel or sweep will stop this run: %w", err))
+			const text = "no guard, so if quench is killed only cancel or sweep will stop this run: %w"
+			s.Console.Warn(fmt.Errorf(text, err))
 		}
 		return
 	}
@@ -134,7 +141,7 @@ func (s *supervisor) startGuard() {
 	s.mu.Lock()
 	s.run.Guard = id
 	s.changed(s.run)
-	if s.run.Main.PID != 0 && !s.settled {
+	if s.run.Main.PID != 0 && !s.settled() {
 		s.saver.put(s.run)
 	}
 	s.mu.Unlock()
@@ -145,7 +152,7 @@ func (s *supervisor) startGuard() {
 	}()
 }
 
-// LeaveGuard starts a guard for a run that has survivors and no keeper.
+// LeaveGuard starts a guard for a run that is not over and has no keeper.
 func LeaveGuard(runner *child.Runner, run job.Run) error {
 	var link guardLink
 	if _, err := link.start(runner, run.ID, nil); err != nil {
@@ -157,7 +164,7 @@ func LeaveGuard(runner *child.Runner, run job.Run) error {
 
 // Guard is the main function of a guard. It does no more than read its pipe
 // until the supervisor is gone; only then does it call open.
-func Guard(open func() (Env, error)) error {
+func Guard(ctx context.Context, open func() (Env, error)) error {
 	closeInherited(socketFD)
 	syscall.CloseOnExec(socketFD)
 	// A logout or a scheduler may TERM every process at once. The guard leaves
@@ -175,19 +182,19 @@ func Guard(open func() (Env, error)) error {
 		return err
 	}
 	env.Runner.HelpRun(run.ID)
-	run.Guard, _ = env.Identify(os.Getpid())
+	run.Guard = env.Self()
 	k := newKeeper(env, run)
 	k.server, _ = control.Inherit(os.NewFile(socketFD, "control")) // without it, cancel works alone
 	if len(cancelled) > 0 {
 		k.end(takenOver())
 	}
 	k.end(cause{reason: job.ReasonSupervisorLost, exitCode: job.ExitFailed})
-	k.serve()
-	k.guardToTheEnd()
+	k.serve(k.current)
+	k.guardToTheEnd(ctx)
 	return nil
 }
 
-func (k *keeper) guardToTheEnd() {
+func (k *keeper) guardToTheEnd(ctx context.Context) {
 	// The terminal that the run had is no longer ours to write to.
 	var output *os.File
 	if run := k.current(); run.Teardown != nil {
@@ -197,22 +204,22 @@ func (k *keeper) guardToTheEnd() {
 		}
 	}
 	run := k.current()
-	// Between attempts there is a receipt, but the run has yet to be closed.
+	// Only for survivors of a KILL is there nothing to do but wait.
 	if run.Receipt == nil || len(run.Receipt.Survivors) == 0 {
-		run = k.finish(output, false)
+		run = k.finish(ctx, output, false)
 	}
 	k.release(*run.Receipt)
 	k.server = nil
 	// What is left has had its KILL, and needs no second grace.
 	k.end(cause{reason: job.ReasonSupervisorLost, override: job.Override{Grace: new(time.Duration)}})
-	for !run.Closed {
-		time.Sleep(guardWait)
+	for pause := guardWait; !run.Closed; pause = min(2*pause, maxRetryPause) {
+		time.Sleep(pause)
 		for _, survivor := range run.Receipt.Survivors {
-			if id, ok := k.Identify(survivor.PID); ok && id.Start == survivor.Start {
-				k.AwaitExit(id)
+			if survivor.Host == "" {
+				k.AwaitExit(job.ID{PID: survivor.PID, Start: survivor.Start})
 			}
 		}
-		run = k.finish(output, false)
+		run = k.finish(ctx, output, false)
 	}
 }
 
@@ -236,7 +243,8 @@ func closeInherited(keep int) {
 	for _, entry := range entries {
 		fd, _ := strconv.Atoi(entry.Name())
 		// Go opens everything of its own with close-on-exec.
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > keep && err == nil && flags&unix.FD_CLOEXEC == 0 {
+		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+		if fd > keep && err == nil && flags&unix.FD_CLOEXEC == 0 {
 			_ = unix.Close(fd)
 		}
 	}

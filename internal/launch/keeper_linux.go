@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"context"
 	"os"
 	"os/signal"
 	"sync"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/quench-run/quench/internal/control"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
 )
 
 // simultaneous is how close together an exit and a signal are taken to be one
@@ -32,8 +34,9 @@ type keeper struct {
 	// changed hears of every new state.
 	changed func(job.Run)
 
-	mu  sync.Mutex
-	run job.Run
+	mu    sync.Mutex
+	run   job.Run
+	state job.RunState
 	// ended is closed when the attempt has been given a reason to stop.
 	ended    chan struct{}
 	final    *cause
@@ -41,13 +44,12 @@ type keeper struct {
 	policy   job.Policy
 	steering job.Steering
 	killBy   time.Time
-	// settled means that the reason can no longer change.
-	settled bool
 }
 
 func newKeeper(env Env, run job.Run) *keeper {
 	return &keeper{
-		Env: env, run: run, policy: run.Policy, ended: make(chan struct{}), over: make(chan struct{}),
+		Env: env, run: run, state: run.State(), policy: run.Policy,
+		ended: make(chan struct{}), over: make(chan struct{}),
 		saver: newSaver(env), changed: func(job.Run) {},
 	}
 }
@@ -56,6 +58,19 @@ func (k *keeper) current() job.Run {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.run
+}
+
+// enter is the one way in which the run's state changes. The caller holds the lock.
+func (k *keeper) enter(next job.RunState) {
+	if err := k.state.Check(next); err != nil {
+		k.Console.Warn(err)
+	}
+	k.state = next
+}
+
+// settled reports whether the reason for the ending can no longer change. The caller holds the lock.
+func (k *keeper) settled() bool {
+	return k.state != job.Starting && k.state != job.Running && k.state != job.Stopping
 }
 
 // update changes the run's state, and has it recorded without waiting on the disk.
@@ -98,14 +113,17 @@ func (k *keeper) end(c cause) {
 		} else if c.override.Grace != nil {
 			k.hurry(now.Add(policy.Grace))
 		}
-		if k.settled || first.Reason != job.ReasonExited || now.Sub(first.At) > simultaneous || c.reason != job.ReasonSignalled {
+		causedIt := c.reason == job.ReasonSignalled && first.Reason == job.ReasonExited && now.Sub(first.At) <= simultaneous
+		if k.settled() || !causedIt {
 			return
 		}
 	}
 	k.run.Ending = &job.Ending{Reason: c.reason, ExitCode: c.exitCode, At: now}
 	k.publish()
 	if first == nil {
-		k.policy, k.alarm = k.run.Policy.With(c.override), c.alarm
+		k.enter(job.Stopping)
+		k.policy = k.run.Policy.With(c.override)
+		k.alarm = c.alarm
 		k.steering = job.Steering{Interrupted: c.interrupted, Forward: c.forward}
 		close(k.ended)
 	}
@@ -123,9 +141,10 @@ func (k *keeper) hurry(at time.Time) {
 	}
 }
 
-func (k *keeper) serve() {
+// serve answers requests. describe returns the run as they are to see it.
+func (k *keeper) serve(describe func() job.Run) {
 	if k.server != nil {
-		k.server.Serve(k.current, func(r control.Request) {
+		k.server.Serve(describe, func(r control.Request) {
 			// A job woken in the background may touch the terminal, which
 			// would suspend its whole group, and the stop with it.
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGTTIN, syscall.SIGTTOU)
@@ -137,7 +156,8 @@ func (k *keeper) serve() {
 // takenOver is the cause that job.Cancelled stands for: another quench sends
 // the polite signal, so this one only waits and kills.
 func takenOver() cause {
-	return cause{reason: job.ReasonCancelled, exitCode: job.ExitCancelled, override: job.Override{Signal: new(job.Signal)}}
+	noSignal := job.Override{Signal: new(job.Signal)}
+	return cause{reason: job.ReasonCancelled, exitCode: job.ExitCancelled, override: noSignal}
 }
 
 func (k *keeper) progress(p job.Progress) {
@@ -149,7 +169,7 @@ func (k *keeper) progress(p job.Progress) {
 
 // finish stops the job and concludes the run. It follows end. With again,
 // the record stays open for another attempt.
-func (k *keeper) finish(output *os.File, again bool) job.Run {
+func (k *keeper) finish(ctx context.Context, output *os.File, again bool) job.Run {
 	k.mu.Lock()
 	run, policy, steering, alarm := k.run, k.policy, k.steering, k.alarm
 	k.mu.Unlock()
@@ -160,29 +180,51 @@ func (k *keeper) finish(output *os.File, again bool) job.Run {
 		return k.killBy
 	}
 	if run.Ending.Reason == job.ReasonStalled && alarm != nil {
-		alarm.Processes = k.Sleepers(run)
+		alarm.Processes = k.Sleepers(ctx, run)
 	}
 	hurried := policy.Immediate() && !run.Policy.Immediate()
 	if run.BeforeStop != nil && run.Receipt == nil && policy.Signal != 0 && !hurried {
-		k.BeforeStop(run, output, steering)
+		k.BeforeStop(ctx, run, output, steering)
 	}
-	receipt := k.Stop(run, policy, steering)
-	if k.unguard != nil && run.Teardown == nil && !again && len(receipt.Survivors) == 0 {
+	facts := k.Stop(ctx, run, policy, steering)
+	facts.Alarm = alarm
+	if k.unguard != nil && run.Teardown == nil && !again && judge.Cleared(facts) {
 		k.unguard()
 	}
-	if receipt.Alarm = alarm; k.stopped != nil {
+	if k.stopped != nil {
 		k.stopped()
 	}
+	run = k.conclude(ctx, Conclusion{
+		Facts: facts, Output: output, Announce: k.announce, Steering: steering, KeepOpen: again,
+	})
+	k.progress(job.Progress{})
+	return run
+}
 
+// conclude gives the teardown its turn if the job is gone, and saves the record.
+func (k *keeper) conclude(ctx context.Context, c Conclusion) job.Run {
 	k.mu.Lock()
-	k.settled, run = true, k.run
+	if k.state != job.Concluding { // A guard may have taken over in the middle of a teardown.
+		k.enter(job.Concluding)
+	}
+	c.Run = k.run
 	k.mu.Unlock()
 	k.saver.discard()
-	run = k.Conclude(Conclusion{Run: run, Receipt: receipt, Output: output, Announce: k.announce, Steering: steering, KeepOpen: again})
-	told := run
-	told.Closed = run.Closed && !again
-	k.announce(told)
-	k.progress(job.Progress{})
+	run := k.Conclude(ctx, c)
+
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	switch {
+	case !run.Closed:
+		k.enter(job.Lingering)
+	case c.KeepOpen:
+		k.enter(job.Resting)
+	default:
+		k.enter(job.Closed)
+	}
+	k.run = run
+	k.run.Closed = k.state == job.Closed
+	k.changed(k.run)
 	return run
 }
 

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -13,13 +14,13 @@ func needsLinux() error {
 }
 
 // Supervise needs Linux.
-func Supervise(Env, Spec) (int, error) { return job.ExitFailed, needsLinux() }
+func Supervise(context.Context, Env, Spec) (int, error) { return job.ExitFailed, needsLinux() }
 
 // Guard needs Linux.
-func Guard(func() (Env, error)) error { return needsLinux() }
+func Guard(context.Context, func() (Env, error)) error { return needsLinux() }
 
 // LeaveGuard needs Linux.
 func LeaveGuard(*child.Runner, job.Run) error { return needsLinux() }
 
 // Layers is empty; a look at the machine says that it needs Linux.
-func Layers() map[job.Layer]error { return nil }
+func Layers(*child.Runner) map[job.Layer]error { return nil }

@@ -47,7 +47,8 @@ func (s *saver) write() {
 	for {
 		s.mu.Lock()
 		run := s.latest
-		if s.latest = nil; run == nil {
+		s.latest = nil
+		if run == nil {
 			close(s.idle)
 			s.idle = nil
 			s.mu.Unlock()

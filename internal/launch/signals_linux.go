@@ -87,7 +87,8 @@ func (s *supervisor) handleSignals(signals <-chan os.Signal) {
 			if !interrupted.IsZero() && (typed || time.Since(interrupted) > echo) {
 				stop.override.Grace = new(time.Duration)
 			}
-			if interrupted = time.Now(); typed {
+			interrupted = time.Now()
+			if typed {
 				stop.interrupted = unix.Getpgrp()
 			} else {
 				stop.forward = job.Int

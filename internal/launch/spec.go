@@ -3,6 +3,7 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
@@ -14,11 +15,9 @@ import (
 
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/launch/watchdog"
 )
-
-// GuardCommand is the hidden subcommand that runs Guard.
-const GuardCommand = "__guard"
 
 // Always is a number of restarts without limit.
 const Always = -1
@@ -49,8 +48,8 @@ type Spec struct {
 
 // Conclusion is a run whose processes have been dealt with.
 type Conclusion struct {
-	Run     job.Run
-	Receipt job.Receipt
+	Run   job.Run
+	Facts judge.Facts
 	// Output takes what the teardown prints.
 	Output *os.File
 	// Announce is told when the teardown is about to start.
@@ -63,31 +62,31 @@ type Conclusion struct {
 // Services are the other stages, as a supervisor or guard needs them.
 type Services interface {
 	Place() job.Place
-	Identify(pid int) (job.ID, bool)
+	Self() job.ID
+	Identify(pid int) (job.ID, job.Liveness)
+	// Origin says where a run with this id is beginning.
+	Origin(id job.RunID) job.Origin
 	// AwaitExit returns when that process has exited.
 	AwaitExit(id job.ID)
 	// Admit says why a run with this spec and name must not start.
-	Admit(spec Spec) error
+	Admit(ctx context.Context, spec Spec) error
 	Save(run job.Run) error
 	IssueTicket(id job.RunID) error
 	OpenLog(id job.RunID) (*os.File, error)
 	HasGPUs() bool
-	// GPUsBusy says which of the GPUs that an environment makes visible is not
-	// free, and why; or returns "".
-	GPUsBusy(lookup func(string) (string, bool)) string
 	// SampleGPU calls note with what the run holds, whenever it learns more.
 	SampleGPU(ctx context.Context, run job.Run, note func(*job.GPUClaim))
 	// Replace cancels the live run of this name, and says why its successor must not start.
-	Replace(name string, steering job.Steering) error
+	Replace(ctx context.Context, name string, steering job.Steering) error
 	Suspended(id job.ID) bool
 	IsShell(pid int) bool
 	// Sleepers says where each process of the run is waiting.
-	Sleepers(run job.Run) []job.Sleeper
-	BeforeStop(run job.Run, output *os.File, steering job.Steering)
+	Sleepers(ctx context.Context, run job.Run) []job.Sleeper
+	BeforeStop(ctx context.Context, run job.Run, output *os.File, steering job.Steering)
 	// Stop takes the run's processes down the ladder.
-	Stop(run job.Run, policy job.Policy, steering job.Steering) job.Receipt
+	Stop(ctx context.Context, run job.Run, policy job.Policy, steering job.Steering) judge.Facts
 	// Conclude runs the teardown, saves the record, and returns it.
-	Conclude(c Conclusion) job.Run
+	Conclude(ctx context.Context, c Conclusion) job.Run
 }
 
 // Console is where a supervisor speaks. Its methods do not block.
@@ -107,6 +106,9 @@ type Env struct {
 	Services
 	Console Console
 	Runner  *child.Runner
+	// GPUsBusy says which of the GPUs that an environment makes visible is not
+	// free, and why; or returns "".
+	GPUsBusy func(ctx context.Context, lookup func(string) (string, bool)) string
 }
 
 // NameTaken is the error for a name that a live run has.
@@ -127,9 +129,7 @@ func newID(name, command string) job.RunID {
 			}
 			return r
 		}, filepath.Base(command))
-		if stem = strings.TrimLeft(stem, ".-"); stem == "" {
-			stem = "run"
-		}
+		stem = cmp.Or(strings.TrimLeft(stem, ".-"), "run")
 		name = stem[:min(len(stem), maxStem)] + "-" + token[:6]
 	}
 	return job.RunID(name + "@" + token)

@@ -21,7 +21,9 @@ func (s *supervisor) start(streams [2]*os.File) error {
 	id := s.current().ID
 	dir, _ := cgroup.Make(id) // most users have none to write to
 	s.mu.Lock()
-	if s.run.Cgroup, s.run.TrackGID = dir, s.spec.TrackGID; s.spec.As != nil {
+	s.run.Cgroup = dir
+	s.run.TrackGID = s.spec.TrackGID
+	if s.spec.As != nil {
 		s.run.AccountUID = &s.spec.As.UID
 	}
 	s.changed(s.run)
@@ -40,7 +42,8 @@ func (s *supervisor) start(streams [2]*os.File) error {
 	defer s.starting.Unlock()
 	main, err := s.Runner.Start(spec)
 	if errors.Is(err, syscall.ENOEXEC) { // a script with no #! line, as execvp runs it
-		spec.Path, spec.Args = "/bin/sh", slices.Concat([]string{"sh", spec.Path}, spec.Args[1:])
+		spec.Args = slices.Concat([]string{"sh", spec.Path}, spec.Args[1:])
+		spec.Path = "/bin/sh"
 		main, err = s.Runner.Start(spec)
 	}
 	if err != nil {
@@ -49,6 +52,9 @@ func (s *supervisor) start(streams [2]*os.File) error {
 	s.main.Store(main)
 	mainID, _ := s.Identify(main.PID)
 	s.update(func(run *job.Run) {
+		if s.state == job.Starting { // It may have been told to stop already.
+			s.enter(job.Running)
+		}
 		run.Main = mainID
 		if main.InCgroup && !slices.Contains(run.Layers, job.LayerCgroup) {
 			run.Layers = slices.Concat([]job.Layer{job.LayerCgroup}, run.Layers)
@@ -63,7 +69,7 @@ func (s *supervisor) jobSpec(id job.RunID, cgroupDir string) (child.Spec, error)
 		return child.Spec{}, err
 	}
 	env := child.SetEnv(os.Environ(), job.HookVar, job.MarkerVar+"="+string(id), job.MPIMarkerVar+"="+string(id),
-		job.AttemptVar+"="+strconv.Itoa(s.current().Attempt))
+		job.OriginVar+"="+string(s.current().Origin), job.AttemptVar+"="+strconv.Itoa(s.current().Attempt))
 	// Python holds its output back when that is not a terminal.
 	if _, set := os.LookupEnv("PYTHONUNBUFFERED"); !set && s.spec.Watch.Wanted() {
 		env = append(env, "PYTHONUNBUFFERED=1")

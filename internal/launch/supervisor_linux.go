@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -43,7 +44,7 @@ type supervisor struct {
 
 // Supervise runs a job to its end, and returns the exit code of `quench run`.
 // An error comes with the code that it calls for.
-func Supervise(env Env, spec Spec) (int, error) {
+func Supervise(ctx context.Context, env Env, spec Spec) (int, error) {
 	id, launcher := inheritDetached()
 	if launcher == nil {
 		id = newID(spec.Name, spec.Command[0])
@@ -52,49 +53,53 @@ func Supervise(env Env, spec Spec) (int, error) {
 		}
 	}
 	dir, _ := syscall.Getwd() // a deleted folder only fails the teardown
-	spec.Teardown, spec.BeforeStop = spec.Teardown.In(dir), spec.BeforeStop.In(dir)
+	spec.Teardown = spec.Teardown.In(dir)
+	spec.BeforeStop = spec.BeforeStop.In(dir)
 	s := &supervisor{spec: spec, launcher: launcher, terminal: openTerminal()}
 	s.keeper = newKeeper(env, job.Run{
-		ID: id, Place: env.Place(), UID: os.Geteuid(), Command: spec.Command, Dir: dir,
-		Started: time.Now(), Policy: spec.Policy, Teardown: spec.Teardown, Nodes: spec.Nodes, Detached: spec.Detach, BeforeStop: spec.BeforeStop,
+		ID: id, Place: env.Place(), UID: os.Geteuid(), Command: spec.Command, Dir: dir, Origin: env.Origin(id),
+		Started: time.Now(), Policy: spec.Policy, Nodes: spec.Nodes, Detached: spec.Detach,
+		Teardown: spec.Teardown, BeforeStop: spec.BeforeStop,
 	})
-	if err := s.prepare(); err != nil {
+	if err := s.prepare(ctx); err != nil {
 		s.launcher.answer(started{Code: job.ExitFailed, Error: err.Error()})
 		return job.ExitFailed, err
 	}
-	return s.supervise(), nil
+	return s.supervise(ctx), nil
 }
 
 // prepare claims the name and sets up every layer that the machine allows.
-func (s *supervisor) prepare() (err error) {
+func (s *supervisor) prepare(ctx context.Context) (err error) {
 	run, parent := &s.run, os.Getppid()
 	if s.spec.Replace {
 		// A typing mistake must not cost the run that is there.
 		if _, err := exec.LookPath(s.spec.Command[0]); err != nil && !errors.Is(err, exec.ErrDot) {
 			return fmt.Errorf("not replacing %s: %w", run.ID.Name(), err)
 		}
-		if err := s.Replace(run.ID.Name(), job.Steering{Progress: s.Console.Progress}); err != nil {
+		if err := s.Replace(ctx, run.ID.Name(), job.Steering{Progress: s.Console.Progress}); err != nil {
 			return err
 		}
 	}
 	signals := s.catchSignals()
-	s.server, err = control.Listen(control.Address{UID: run.UID, PIDNamespace: run.PIDNamespace, NameHash: job.NameHash(run.ID.Name())})
+	address := control.Address{UID: run.UID, PIDNamespace: run.PIDNamespace, NameHash: job.NameHash(run.ID.Name())}
+	s.server, err = control.Listen(address)
 	if errors.Is(err, control.ErrNameTaken) {
 		return NameTaken(run.ID.Name())
 	} else if err != nil {
 		s.Console.Warn(err)
 	}
-	if err := errors.Join(s.reserve(), s.Admit(s.spec)); err != nil {
+	if err := errors.Join(s.reserve(), s.Admit(ctx, s.spec)); err != nil {
 		return err
 	}
 	role := job.RoleSupervisor
 	if s.launcher != nil {
 		role = job.RoleDetached
-		if run.Log, err = s.redirectOutput(); err != nil {
+		run.Log, err = s.redirectOutput()
+		if err != nil {
 			return err
 		}
 	}
-	run.Supervisor, _ = s.Identify(os.Getpid())
+	run.Supervisor = s.Self()
 	// A shell that execs quench hands it its own children, such as the tee of
 	// `> >(tee log)`. Their orphans could not be told from the job's.
 	var info unix.Siginfo
@@ -112,17 +117,26 @@ func (s *supervisor) prepare() (err error) {
 	layer(job.LayerMarker, true)
 	layer(job.LayerGID, s.spec.TrackGID != nil)
 	layer(job.LayerAccount, s.spec.As != nil)
-	s.changed, s.unguard = s.guard.tell, s.guard.kill
+	s.changed = s.guard.tell
+	s.unguard = s.guard.kill
 	// If PID 1 dies the kernel kills its whole namespace, so it needs no guard.
 	if os.Getpid() != 1 {
 		s.startGuard()
 	}
-	s.serve()
+	s.serve(s.describe)
 	go s.handleSignals(signals)
 	if s.spec.DieWithParent {
 		go s.followParent(parent)
 	}
 	return nil
+}
+
+// describe waits for a start that is in progress. Whoever has seen the job running
+// must not then be told that it has no main process and no cgroup.
+func (s *supervisor) describe() job.Run {
+	s.starting.Lock()
+	defer s.starting.Unlock()
+	return s.current()
 }
 
 // reserve keeps other runs off this one's group and account, until it exits.
@@ -136,7 +150,8 @@ func (s *supervisor) reserve() error {
 	}
 	for _, what := range wanted {
 		release, won := control.Lock(control.Address{PIDNamespace: s.run.PIDNamespace, NameHash: job.NameHash(what)})
-		if s.reservations = append(s.reservations, release); !won {
+		s.reservations = append(s.reservations, release)
+		if !won {
 			return fmt.Errorf("%s: another run has it already", what)
 		}
 	}
@@ -145,16 +160,17 @@ func (s *supervisor) reserve() error {
 
 func (s *supervisor) followParent(pid int) {
 	// The parent may have died, and its PID been reused, before it is identified.
-	if id, ok := s.Identify(pid); ok && os.Getppid() == pid {
+	if pid == 0 {
+		return // The parent is outside this PID namespace.
+	}
+	if id, liveness := s.Identify(pid); liveness != job.Dead && os.Getppid() == pid {
 		s.AwaitExit(id)
-	} else if pid == 0 {
-		return // outside this PID namespace
 	}
 	s.end(cause{reason: job.ReasonSignalled, exitCode: job.Term.ExitCode()})
 }
 
-func (s *supervisor) supervise() int {
-	run := s.attempts()
+func (s *supervisor) supervise(ctx context.Context) int {
+	run := s.attempts(ctx)
 	if run.Closed {
 		s.guard.dismiss()
 	} else {
@@ -169,7 +185,8 @@ func (s *supervisor) supervise() int {
 		}
 	}
 	code := exitCode(run)
-	if main := s.main.Load(); code == job.Int.ExitCode() && main != nil && main.DiedOf(syscall.SIGINT) && s.IsShell(os.Getppid()) {
+	main := s.main.Load()
+	if code == job.Int.ExitCode() && main != nil && main.DiedOf(syscall.SIGINT) && s.IsShell(os.Getppid()) {
 		s.dieOfInterrupt()
 	}
 	return code
@@ -177,7 +194,8 @@ func (s *supervisor) supervise() int {
 
 func exitCode(run job.Run) int {
 	r := run.Receipt
-	if run.Ending.ExitCode == 0 && (r.Outcome == job.Survivors || r.Outcome == job.GPUHeld || len(r.Errors) > 0) {
+	leftSomething := !run.Closed || r.Outcome == job.Survivors || r.Outcome == job.GPUHeld || len(r.Errors) > 0
+	if run.Ending.ExitCode == 0 && leftSomething {
 		return job.ExitFailed
 	}
 	return run.Ending.ExitCode

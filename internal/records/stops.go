@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -43,13 +42,13 @@ func (s *Store) SaveStop(r job.StopRecord) error {
 		if err := s.write(s.stopPath(to, r.Authority, r.Job), data); err != nil {
 			return err
 		}
-		return ignoreMissing(os.Remove(s.stopPath(from, r.Authority, r.Job)))
+		return s.remove(s.stopPath(from, r.Authority, r.Job))
 	})
 }
 
-func readStop(path string) (job.StopRecord, error) {
+func (s *Store) readStop(path string) (job.StopRecord, error) {
 	var r stopRecord
-	data, err := os.ReadFile(path)
+	data, _, err := s.disk.Read(path)
 	if err != nil {
 		return r.StopRecord, err
 	}
@@ -62,9 +61,9 @@ func readStop(path string) (job.StopRecord, error) {
 // LoadStop returns the record of a job's stop, or fs.ErrNotExist.
 func (s *Store) LoadStop(authority, jobID string) (job.StopRecord, error) {
 	return call(s, func() (job.StopRecord, error) {
-		r, err := readStop(s.stopPath(owedDir, authority, jobID))
+		r, err := s.readStop(s.stopPath(owedDir, authority, jobID))
 		if errors.Is(err, fs.ErrNotExist) {
-			return readStop(s.stopPath(settledDir, authority, jobID))
+			return s.readStop(s.stopPath(settledDir, authority, jobID))
 		}
 		return r, err
 	})
@@ -73,20 +72,22 @@ func (s *Store) LoadStop(authority, jobID string) (job.StopRecord, error) {
 // ForgetStop removes the record of a job's stop.
 func (s *Store) ForgetStop(authority, jobID string) error {
 	return s.do(func() error {
-		return errors.Join(ignoreMissing(os.Remove(s.stopPath(owedDir, authority, jobID))), ignoreMissing(os.Remove(s.stopPath(settledDir, authority, jobID))))
+		owed, settled := s.stopPath(owedDir, authority, jobID), s.stopPath(settledDir, authority, jobID)
+		return errors.Join(s.remove(owed), s.remove(settled))
 	})
 }
 
 // OwedStops returns the stops that have work left.
 func (s *Store) OwedStops() ([]job.StopRecord, error) {
 	return call(s, func() (owed []job.StopRecord, err error) {
-		names, err := readNames(filepath.Join(s.Dir(), owedDir))
+		names, err := s.disk.Names(filepath.Join(s.Dir(), owedDir))
 		for _, name := range names {
 			if !strings.HasSuffix(name, ".json") {
 				continue
 			}
-			r, readErr := readStop(filepath.Join(s.Dir(), owedDir, name))
-			if err = errors.Join(err, ignoreMissing(readErr)); readErr == nil {
+			r, readErr := s.readStop(filepath.Join(s.Dir(), owedDir, name))
+			err = errors.Join(err, ignoreMissing(readErr))
+			if readErr == nil {
 				owed = append(owed, r)
 			}
 		}
@@ -98,11 +99,12 @@ func (s *Store) OwedStops() ([]job.StopRecord, error) {
 // A durable line is on the disk when Append returns.
 func (s *Store) Append(path string, line []byte, durable bool) error {
 	return s.do(func() error {
-		file, err := s.create(path, os.O_APPEND)
+		file, err := s.disk.Append(path)
 		if err != nil {
 			return err
 		}
-		if _, err = file.Write(line); err == nil && durable {
+		_, err = file.Write(line)
+		if err == nil && durable {
 			err = file.Sync()
 		}
 		return errors.Join(err, file.Close())

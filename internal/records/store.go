@@ -6,13 +6,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/quench-run/quench/internal/bounded"
@@ -24,8 +22,6 @@ const Version = 1
 
 const (
 	limit = 2 * time.Second
-	// maxRecord is far above the receipt of any real job.
-	maxRecord = 256 << 20
 
 	// A closed run has a name of its own, so that finding the open ones does
 	// not mean reading the whole history.
@@ -42,13 +38,11 @@ type record struct {
 
 // Store is one user's records of one host.
 type Store struct {
+	disk       Disk
 	root, host string
-	uid        int
 	// as is set when root works in another user's folder.
 	as   *job.Account
 	gate *bounded.Gate
-	// Probe, if set, says whether the folder's mount answers at all.
-	Probe func(dir string) error
 }
 
 // DefaultRoot returns the state folder that an environment names, or "".
@@ -66,15 +60,15 @@ func DefaultRoot(getenv func(string) string) string {
 
 // New returns the caller's store. Homes are often shared, so each host has a
 // folder of its own beneath root.
-func New(root, host string) *Store {
-	return &Store{root: root, host: strings.ReplaceAll(host, "/", "_"), uid: os.Geteuid(), gate: new(bounded.Gate)}
+func New(disk Disk, root, host string) *Store {
+	return &Store{disk: disk, root: root, host: strings.ReplaceAll(host, "/", "_"), gate: new(bounded.Gate)}
 }
 
 // For returns a store that root reads and writes with the rights of user only,
 // so that nothing the user put there can turn root against other files.
-func For(user job.Account, root, host string) *Store {
-	s := New(root, host)
-	s.uid, s.as = user.UID, &user
+func For(user job.Account, disk Disk, root, host string) *Store {
+	s := New(disk, root, host)
+	s.as = &user
 	return s
 }
 
@@ -93,17 +87,15 @@ func (s *Store) path(id job.RunID, suffix string) string {
 
 // call runs one file operation within the deadline.
 func call[T any](s *Store, f func() (T, error)) (value T, err error) {
-	if s.Probe != nil {
-		if err := s.Probe(s.root); err != nil {
-			return value, fmt.Errorf("state folder %s: %w", s.root, err)
-		}
+	if err := s.disk.Reachable(s.root); err != nil {
+		return value, fmt.Errorf("state folder %s: %w", s.root, err)
 	}
 	value, err = bounded.Call(s.gate, limit, func() (none T, err error) {
 		if s.root == "" {
 			return none, errors.New("none is set; set QUENCH_STATE_DIR")
 		}
 		if s.as != nil {
-			if err := become(s.as); err != nil {
+			if err := s.disk.Become(s.as); err != nil {
 				return none, err
 			}
 		}
@@ -133,41 +125,17 @@ func (s *Store) Save(run job.Run) error {
 		if err := s.write(s.path(run.ID, closedSuffix), data); err != nil {
 			return err
 		}
-		return ignoreMissing(os.Remove(s.path(run.ID, openSuffix)))
+		return s.remove(s.path(run.ID, openSuffix))
 	})
 }
 
-func (s *Store) write(path string, data []byte) error {
-	temp := fmt.Sprintf("%s+%d.tmp", path, os.Getpid())
-	file, err := s.create(temp, os.O_TRUNC)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(append(data, '\n'))
-	if err = errors.Join(err, file.Close()); err == nil {
-		err = os.Rename(temp, path)
-	}
-	if err != nil {
-		_ = os.Remove(temp)
-	}
-	return err
-}
+func (s *Store) write(path string, line []byte) error { return s.disk.Write(path, append(line, '\n')) }
 
-// create opens a private file for writing, making the folder if need be.
-func (s *Store) create(path string, flags int) (*os.File, error) {
-	flags |= os.O_WRONLY | os.O_CREATE | syscall.O_NOFOLLOW
-	file, err := os.OpenFile(path, flags, 0o600)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err = os.MkdirAll(filepath.Dir(path), 0o700); err == nil {
-			file, err = os.OpenFile(path, flags, 0o600)
-		}
-	}
-	return file, err
-}
+func (s *Store) remove(path string) error { return ignoreMissing(s.disk.Remove(path)) }
 
 // OpenLog opens the file that takes a run's output when it has no terminal.
 func (s *Store) OpenLog(id job.RunID) (*os.File, error) {
-	return call(s, func() (*os.File, error) { return s.create(s.path(id, logSuffix), os.O_APPEND) })
+	return call(s, func() (*os.File, error) { return s.disk.Append(s.path(id, logSuffix)) })
 }
 
 // Load returns a run's record. The error is fs.ErrNotExist if there is none.
@@ -178,7 +146,8 @@ func (s *Store) Load(id job.RunID) (job.Run, error) {
 func (s *Store) load(id job.RunID) (run job.Run, err error) {
 	// The run may be closed between the first two attempts.
 	for _, suffix := range []string{closedSuffix, openSuffix, closedSuffix} {
-		if run, err = s.read(id, suffix); !errors.Is(err, fs.ErrNotExist) {
+		run, err = s.read(id, suffix)
+		if !errors.Is(err, fs.ErrNotExist) {
 			break
 		}
 	}
@@ -187,29 +156,25 @@ func (s *Store) load(id job.RunID) (run job.Run, err error) {
 
 func (s *Store) read(id job.RunID, suffix string) (job.Run, error) {
 	path := s.path(id, suffix)
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return job.Run{}, err
-	}
-	defer file.Close()
-	info, err := file.Stat()
+	data, owner, err := s.disk.Read(path)
 	if err != nil {
 		return job.Run{}, err
 	}
 	var r record
-	if err := json.NewDecoder(io.LimitReader(file, maxRecord)).Decode(&r); err != nil {
+	if err := json.Unmarshal(data, &r); err != nil {
 		return job.Run{}, fmt.Errorf("%s is damaged: %w", path, err)
 	}
-	switch owner, ok := info.Sys().(*syscall.Stat_t); {
+	switch {
 	case r.Version > Version:
-		return job.Run{}, fmt.Errorf("%s has format %d, from a newer quench; this one reads up to %d", path, r.Version, Version)
+		const newer = "%s has format %d, from a newer quench; this one reads up to %d"
+		return job.Run{}, fmt.Errorf(newer, path, r.Version, Version)
 	case r.Version < 1 || r.ID != id || r.Closed && (r.Ending == nil || r.Receipt == nil):
 		return job.Run{}, fmt.Errorf("%s is damaged: it is not the record of that run", path)
-	case ok:
-		// A record names a command to run and processes to kill, so it speaks
-		// for whoever owns the file, whatever it claims.
-		r.UID = int(owner.Uid)
 	}
+	// A record names a command to run and processes to kill, so it speaks for
+	// whoever owns the file, whatever it claims.
+	r.UID = owner
+	r.Root = s.root
 	return r.Run, nil
 }
 
@@ -223,7 +188,7 @@ type Query struct {
 
 // Index returns the ids of the runs that q selects, without reading them.
 func (s *Store) Index(q Query) ([]job.RunID, error) {
-	names, err := call(s, func() ([]string, error) { return readNames(s.Dir()) })
+	names, err := call(s, func() ([]string, error) { return s.disk.Names(s.Dir()) })
 	var ids []job.RunID
 	for _, name := range names {
 		stem, closed := strings.CutSuffix(name, closedSuffix)
@@ -231,7 +196,8 @@ func (s *Store) Index(q Query) ([]job.RunID, error) {
 			stem, _ = strings.CutSuffix(name, openSuffix)
 		}
 		id := job.RunID(stem)
-		if stem != name && (q.Closed || !closed) && (q.Name == "" || q.Name == id.Name() || q.Name == stem) && id.Valid() {
+		named := q.Name == "" || q.Name == id.Name() || q.Name == stem
+		if stem != name && (q.Closed || !closed) && named && id.Valid() {
 			ids = append(ids, id)
 		}
 	}
@@ -249,13 +215,15 @@ func (s *Store) List(q Query) ([]job.Run, error) {
 		some, chunkErr := call(s, func() (runs []job.Run, err error) {
 			for _, id := range chunk {
 				run, loadErr := s.load(id)
-				if err = errors.Join(err, ignoreMissing(loadErr)); loadErr == nil {
+				err = errors.Join(err, ignoreMissing(loadErr))
+				if loadErr == nil {
 					runs = append(runs, run)
 				}
 			}
 			return runs, err
 		})
-		runs, err = append(runs, some...), errors.Join(err, chunkErr)
+		runs = append(runs, some...)
+		err = errors.Join(err, chunkErr)
 	}
 	slices.SortFunc(runs, func(a, b job.Run) int { return a.Started.Compare(b.Started) })
 	return runs, err
@@ -263,7 +231,7 @@ func (s *Store) List(q Query) ([]job.Run, error) {
 
 // OtherHosts returns the stores of the other hosts that share this folder.
 func (s *Store) OtherHosts() ([]*Store, error) {
-	hosts, err := call(s, func() ([]string, error) { return readNames(s.root) })
+	hosts, err := call(s, func() ([]string, error) { return s.disk.Names(s.root) })
 	var stores []*Store
 	for _, host := range hosts {
 		if other := *s; host != s.host {
@@ -272,55 +240,4 @@ func (s *Store) OtherHosts() ([]*Store, error) {
 		}
 	}
 	return stores, err
-}
-
-// Prune removes the files of runs that ended more than keep ago.
-func (s *Store) Prune(keep time.Duration) error {
-	return s.do(func() error {
-		names, err := readNames(s.Dir())
-		open := map[string]bool{}
-		for _, name := range names {
-			open[strings.TrimSuffix(name, openSuffix)] = true
-		}
-		names = slices.DeleteFunc(names, func(name string) bool {
-			id, rest, ok := strings.Cut(strings.Replace(name, openSuffix+"+", "+", 1), "+")
-			return !ok || !job.RunID(id).Valid() || open[id] && !strings.HasSuffix(rest, ".tmp")
-		})
-		for _, dir := range []string{settledDir, owedDir} {
-			stops, _ := readNames(filepath.Join(s.Dir(), dir)) // as good as empty
-			for _, name := range stops {
-				names = append(names, filepath.Join(dir, name))
-			}
-		}
-		deadline := time.Now().Add(limit / 2) // the next call goes on from here
-		for _, name := range names {
-			path := filepath.Join(s.Dir(), name)
-			if info, statErr := os.Lstat(path); statErr == nil && time.Since(info.ModTime()) > keep {
-				err = errors.Join(err, ignoreMissing(os.Remove(path)))
-			}
-			if time.Now().After(deadline) {
-				break
-			}
-		}
-		return err
-	})
-}
-
-func readNames(dir string) ([]string, error) {
-	file, err := os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY, 0)
-	if errors.Is(err, syscall.ENOTDIR) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, ignoreMissing(err)
-	}
-	defer file.Close()
-	return file.Readdirnames(0)
-}
-
-func ignoreMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
 }

@@ -24,7 +24,7 @@ func must(t *testing.T, err error) {
 func TestFormat1OpensWhole(t *testing.T) {
 	stored, err := os.ReadFile("testdata/format1.json")
 	must(t, err)
-	store := New(t.TempDir(), "gpu7")
+	store := New(Files{}, t.TempDir(), "gpu7")
 	must(t, os.MkdirAll(store.Dir(), 0o700))
 	path := filepath.Join(store.Dir(), "train@0123456789ab+ended.json")
 	must(t, os.WriteFile(path, stored, 0o600))
@@ -40,7 +40,7 @@ func TestFormat1OpensWhole(t *testing.T) {
 func TestStopFormat1OpensWhole(t *testing.T) {
 	stored, err := os.ReadFile("testdata/stop1.json")
 	must(t, err)
-	store := New(t.TempDir(), "gpu7")
+	store := New(Files{}, t.TempDir(), "gpu7")
 	path := filepath.Join(store.Dir(), "owed", "f9741b4d72965cf80411b27b9a620aac.json")
 	must(t, os.MkdirAll(filepath.Dir(path), 0o700))
 	must(t, os.WriteFile(path, stored, 0o600))
@@ -71,7 +71,7 @@ func wantWithin(t *testing.T, where string, want, got json.RawMessage) {
 }
 
 func TestANewerFormatIsRefusedAndKept(t *testing.T) {
-	store := New(t.TempDir(), "host")
+	store := New(Files{}, t.TempDir(), "host")
 	must(t, store.Save(job.Run{ID: "old@1"}))
 	must(t, os.WriteFile(store.path("new@1", openSuffix), []byte(`{"version":99,"id":"new@1"}`), 0o600))
 	must(t, store.Prune(0))
@@ -81,7 +81,7 @@ func TestANewerFormatIsRefusedAndKept(t *testing.T) {
 }
 
 func TestExactlyOneClaimWins(t *testing.T) {
-	store := New(t.TempDir(), "host")
+	store := New(Files{}, t.TempDir(), "host")
 	must(t, store.IssueTicket("a@1"))
 	var wins atomic.Int32
 	var all sync.WaitGroup
@@ -101,7 +101,7 @@ func TestExactlyOneClaimWins(t *testing.T) {
 }
 
 func TestTidyRemovesOnlyDebris(t *testing.T) {
-	store := New(t.TempDir(), "host")
+	store := New(Files{}, t.TempDir(), "host")
 	must(t, os.MkdirAll(store.Dir(), 0o700))
 	stays := map[string]bool{
 		"open@1.json": true, "open@1+teardown": true, "open@1+claimed-1-2": true, "open@1.json+7.tmp": false,

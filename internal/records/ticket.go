@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"strings"
 
 	"github.com/quench-run/quench/internal/job"
@@ -33,13 +32,7 @@ func (c Claim) Lost() bool { return !c.Won && c.By == (job.ID{}) && c.Finished =
 
 // IssueTicket makes a run's teardown available to be claimed.
 func (s *Store) IssueTicket(id job.RunID) error {
-	return s.do(func() error {
-		file, err := s.create(s.path(id, ticketSuffix), 0)
-		if err != nil {
-			return err
-		}
-		return file.Close()
-	})
+	return s.do(func() error { return s.disk.Write(s.path(id, ticketSuffix), nil) })
 }
 
 func (s *Store) claimPath(id job.RunID, by job.ID) string {
@@ -49,12 +42,12 @@ func (s *Store) claimPath(id job.RunID, by job.ID) string {
 // ClaimTeardown lets exactly one caller win a run's teardown.
 func (s *Store) ClaimTeardown(id job.RunID, self job.ID) (Claim, error) {
 	return call(s, func() (claim Claim, err error) {
-		if err := os.Rename(s.path(id, ticketSuffix), s.claimPath(id, self)); !errors.Is(err, fs.ErrNotExist) {
+		if err := s.disk.Rename(s.path(id, ticketSuffix), s.claimPath(id, self)); !errors.Is(err, fs.ErrNotExist) {
 			return Claim{Won: err == nil}, err
 		}
 		// A winner saves the result before it drops its claim, so looking in
 		// the same order cannot miss both.
-		names, err := readNames(s.Dir())
+		names, err := s.disk.Names(s.Dir())
 		for _, name := range names {
 			if rest, ok := strings.CutPrefix(name, string(id)+claimInfix); ok {
 				_, _ = fmt.Sscanf(rest, "%d-%d", &claim.By.PID, &claim.By.Start) // a foreign name leaves it zero
@@ -70,5 +63,5 @@ func (s *Store) ClaimTeardown(id job.RunID, self job.ID) (Claim, error) {
 
 // DropClaim removes the claim of by, once the record holds the result.
 func (s *Store) DropClaim(id job.RunID, by job.ID) error {
-	return s.do(func() error { return ignoreMissing(os.Remove(s.claimPath(id, by))) })
+	return s.do(func() error { return s.remove(s.claimPath(id, by)) })
 }

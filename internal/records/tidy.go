@@ -2,8 +2,8 @@ package records
 
 import (
 	"errors"
-	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,7 +15,7 @@ import (
 // that is closed or never began. It keeps what abandoned does not give up.
 func (s *Store) Tidy(abandoned func(id job.RunID, written time.Time) bool) error {
 	return s.do(func() error {
-		names, err := readNames(s.Dir())
+		names, err := s.disk.Names(s.Dir())
 		present := make(map[string]bool, len(names))
 		for _, name := range names {
 			present[name] = true
@@ -25,13 +25,46 @@ func (s *Store) Tidy(abandoned func(id job.RunID, written time.Time) bool) error
 			id := strings.TrimSuffix(stem, openSuffix)
 			closed := present[id+closedSuffix]
 			turn := name == id+ticketSuffix || strings.HasPrefix(name, id+claimInfix)
-			debris := strings.HasSuffix(name, ".tmp") || name == id+openSuffix && closed || turn && (closed || !present[id+openSuffix])
+			spentTurn := turn && (closed || !present[id+openSuffix])
+			debris := strings.HasSuffix(name, ".tmp") || name == id+openSuffix && closed || spentTurn
 			if !debris || !job.RunID(id).Valid() {
 				continue
 			}
 			path := filepath.Join(s.Dir(), name)
-			if info, statErr := os.Lstat(path); statErr == nil && abandoned(job.RunID(id), info.ModTime()) {
-				err = errors.Join(err, ignoreMissing(os.Remove(path)))
+			if written, statErr := s.disk.Modified(path); statErr == nil && abandoned(job.RunID(id), written) {
+				err = errors.Join(err, s.remove(path))
+			}
+		}
+		return err
+	})
+}
+
+// Prune removes the files of runs that ended more than keep ago.
+func (s *Store) Prune(keep time.Duration) error {
+	return s.do(func() error {
+		names, err := s.disk.Names(s.Dir())
+		open := map[string]bool{}
+		for _, name := range names {
+			open[strings.TrimSuffix(name, openSuffix)] = true
+		}
+		names = slices.DeleteFunc(names, func(name string) bool {
+			id, rest, ok := strings.Cut(strings.Replace(name, openSuffix+"+", "+", 1), "+")
+			return !ok || !job.RunID(id).Valid() || open[id] && !strings.HasSuffix(rest, ".tmp")
+		})
+		for _, dir := range []string{settledDir, owedDir} {
+			stops, _ := s.disk.Names(filepath.Join(s.Dir(), dir)) // as good as empty
+			for _, name := range stops {
+				names = append(names, filepath.Join(dir, name))
+			}
+		}
+		deadline := time.Now().Add(limit / 2) // the next call goes on from here
+		for _, name := range names {
+			path := filepath.Join(s.Dir(), name)
+			if written, statErr := s.disk.Modified(path); statErr == nil && time.Since(written) > keep {
+				err = errors.Join(err, s.remove(path))
+			}
+			if time.Now().After(deadline) {
+				break
 			}
 		}
 		return err

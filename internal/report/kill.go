@@ -12,7 +12,7 @@ import (
 // none is the line for a node where nothing matched.
 func Kill(w io.Writer, r job.Receipt, none string) {
 	for _, p := range r.Stopped {
-		if r.Outcome == job.Planned {
+		if r.DryRun {
 			fmt.Fprintf(w, "  would kill %d: %s\n", p.PID, Cut(p.Command, commandWidth))
 		} else {
 			fmt.Fprintf(w, "  killed %d (%s): %s\n", p.PID, ended(p.Signal), Cut(p.Command, commandWidth))

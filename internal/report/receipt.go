@@ -36,12 +36,12 @@ func Overall(w io.Writer, r job.Receipt) {
 // Lines writes a receipt without its summary.
 func Lines(w io.Writer, r job.Receipt) {
 	verb, shown := "stopped", r.Stopped[:min(len(r.Stopped), shortList)]
-	if r.DryRun() {
+	if r.DryRun {
 		verb, shown = "would stop", r.Stopped
 	}
 	for _, p := range shown {
 		signal := ""
-		if !r.DryRun() {
+		if !r.DryRun {
 			signal = " (" + ended(p.Signal) + ")"
 		}
 		fmt.Fprintf(w, "  %s %s%s [%s]: %s\n", verb, pid(p.Entry), signal, join(p.Evidence), Cut(p.Command, commandWidth))
@@ -114,7 +114,7 @@ func remarks(w io.Writer, r job.Receipt) {
 // Summary is a receipt in one line.
 func Summary(r job.Receipt) string {
 	parts := []string{processes(len(r.Stopped)) + " stopped"}
-	if r.DryRun() {
+	if r.DryRun {
 		parts[0] = processes(len(r.Stopped)) + " would be stopped"
 	} else if len(r.Stopped) == 0 {
 		parts[0] = "no process to stop"

@@ -165,7 +165,7 @@ func (s *Service) Stopped(r job.Receipt) {
 		log = log.With("gpu_freed_bytes", *r.GPUFreed)
 	}
 	switch {
-	case r.Outcome == job.Planned:
+	case r.DryRun:
 		log.Info("would stop")
 	case r.OK():
 		log.Info("stopped")
@@ -174,7 +174,8 @@ func (s *Service) Stopped(r job.Receipt) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.stops[r.Outcome]++; r.Outcome != job.Planned {
+	s.stops[r.Outcome]++
+	if !r.DryRun {
 		s.processes += len(r.Stopped)
 	}
 	if r.GPUFreed != nil {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
 )
 
 const (
@@ -21,19 +22,20 @@ type Gauge struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	mu     sync.Mutex
-	latest *query
+	mu      sync.Mutex
+	latest  *query
+	queries int
 }
 
 type query struct {
-	began   time.Time
+	number  int
 	done    chan struct{}
 	reading job.Reading
 }
 
 // NewGauge returns a gauge, which the caller must close.
-func NewGauge(read func(context.Context) job.Reading) *Gauge {
-	ctx, cancel := context.WithCancel(context.Background())
+func NewGauge(ctx context.Context, read func(context.Context) job.Reading) *Gauge {
+	ctx, cancel := context.WithCancel(ctx)
 	return &Gauge{read: read, ctx: ctx, cancel: cancel}
 }
 
@@ -41,22 +43,27 @@ func NewGauge(read func(context.Context) job.Reading) *Gauge {
 func (g *Gauge) Close() {
 	g.cancel()
 	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.latest != nil {
+	latest := g.latest
+	g.mu.Unlock()
+	if latest != nil {
 		select {
-		case <-g.latest.done:
-		case <-time.After(firstPoll): // only for its KILL to be sent
+		case <-latest.done:
+		case <-time.After(firstPoll): // That is enough for its KILL to be sent.
 		}
 	}
 }
 
-// Since returns a reading that was begun no earlier than t, or false at deadline.
-func (g *Gauge) Since(t, deadline time.Time) (job.Reading, bool) {
+// After returns a reading that is begun after this call, or false at deadline.
+// Callers that wait at the same time share one.
+func (g *Gauge) After(deadline time.Time) (job.Reading, bool) {
+	g.mu.Lock()
+	begun := g.queries
+	g.mu.Unlock()
 	for {
-		q := g.current(t)
+		q := g.current(begun)
 		select {
 		case <-q.done:
-			if !q.began.Before(t) {
+			if q.number > begun {
 				return q.reading, true
 			}
 		case <-time.After(time.Until(deadline)):
@@ -79,20 +86,22 @@ func (g *Gauge) Finished() (job.Reading, bool) {
 	return job.Reading{}, false
 }
 
-func (g *Gauge) current(since time.Time) *query {
+// current returns the query in flight, or the latest if it came after the first few, or else a new one.
+func (g *Gauge) current(few int) *query {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if q := g.latest; q != nil {
 		select {
 		case <-q.done:
-			if !q.began.Before(since) {
+			if q.number > few {
 				return q
 			}
 		default:
 			return q
 		}
 	}
-	q := &query{began: time.Now(), done: make(chan struct{})}
+	g.queries++
+	q := &query{number: g.queries, done: make(chan struct{})}
 	g.latest = q
 	go func() {
 		q.reading = g.read(g.ctx)
@@ -103,31 +112,25 @@ func (g *Gauge) current(since time.Time) *query {
 
 // Verify polls until the claim has been released, or until deadline. It
 // returns the claim with all that it has learnt about it.
-func (g *Gauge) Verify(claim job.GPUClaim, deadline time.Time, steering job.Steering) (Release, job.GPUClaim) {
-	last := Release{Outcome: job.Unverified, Failed: true, Why: "the GPU driver did not answer in time"}
+func (g *Gauge) Verify(claim job.GPUClaim, deadline time.Time, steering job.Steering) (judge.Release, job.GPUClaim) {
+	last := judge.Release{Outcome: job.Unverified, Failed: true, Why: "the GPU driver did not answer in time"}
 	failures := 0
 	for pause := firstPoll; ; pause = min(2*pause, lastPoll) {
 		steering.Report(job.Progress{Waiting: "the GPU driver to release the memory", Until: deadline})
-		reading, ok := g.Since(time.Now(), deadline)
+		reading, ok := g.After(deadline)
 		if !ok {
 			return last, claim
 		}
-		// Without a reading from before, a late release can be measured from here.
-		learnt := Before(claim, reading)
-		if len(claim.Shares) == 0 {
-			claim.Shares = learnt.Shares
-		}
-		if len(claim.Baselines) == 0 {
-			claim.Baselines, claim.Late = learnt.Baselines, true
-		}
-		next := Released(claim, reading)
-		if failures++; !next.Failed {
+		claim = judge.Late(claim, reading)
+		next := judge.Released(claim, reading)
+		failures++
+		if !next.Failed {
 			failures = 0
 		}
-		steady := last.Outcome == job.Gone && (next.Freed == nil || last.Freed != nil && *next.Freed <= *last.Freed)
-		if last = next; last.Outcome == job.Gone && (last.Settled || steady) || failures == maxFailures || time.Until(deadline) < pause {
-			return last, claim
+		if next.Final(last) || failures == maxFailures || time.Until(deadline) < pause {
+			return next, claim
 		}
+		last = next
 		time.Sleep(pause)
 	}
 }

@@ -1,5 +1,3 @@
-// Package stop ends jobs. It holds the one stop ladder, the one place that
-// signals a job's processes, and the check that their GPU memory came back.
 package stop
 
 import (
@@ -102,7 +100,8 @@ func (l *ladder) track(m job.Member) *Tracked {
 	t := &Tracked{Member: m}
 	l.all = append(l.all, t)
 	if l.interrupted != 0 && m.PGID == l.interrupted && !m.Ignores(job.Int) {
-		t.asked, t.Signal = true, job.Int
+		t.asked = true
+		t.Signal = job.Int
 	}
 	// A suspended data loader would keep its trainer from saving.
 	if m.Stopped() {
@@ -201,7 +200,8 @@ func (l *ladder) ask(workers []*Tracked, now time.Time) (orders []order) {
 		if t.asked || !everyone && !l.top(t, now) {
 			continue
 		}
-		t.asked, t.Signal = true, l.policy.Signal
+		t.asked = true
+		t.Signal = l.policy.Signal
 		if l.forward != 0 && !t.Ignores(l.forward) {
 			t.Signal = l.forward
 		}

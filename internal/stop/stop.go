@@ -1,266 +1,119 @@
+// Package stop ends jobs. It holds the one stop ladder, the only code that
+// signals processes, and the check that their GPU memory came back. It returns
+// facts, and leaves it to package judge to say what they mean.
 package stop
 
 import (
-	"errors"
-	"fmt"
-	"os"
+	"context"
+	"iter"
 	"slices"
 	"time"
 
+	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/host"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
 )
 
+// Grant is how far the permission for a stop reaches.
+type Grant int
+
+// The grants. The zero value is the narrowest.
 const (
-	// slice is the longest wait between two decisions of the ladder.
-	slice = 25 * time.Millisecond
-	// Looks for new members start this close together, and drift this far apart.
-	firstLook, lastLook = 50 * time.Millisecond, time.Second
-	// breather keeps a job that is never the same twice from using up a core
-	// during its grace.
-	breather = 2 * time.Millisecond
+	// Confirmed covers the processes that were seen, and their descendants.
+	Confirmed Grant = iota
+	// Ended also covers a newcomer, if the job's owner still says that the job has ended.
+	Ended
+	// Named covers all that matches, for as long as the stop lasts.
+	Named
 )
 
-// Kernel is how the ladder reaches processes.
-type Kernel interface {
-	// Send signals a process if it is still the one identified. It returns
-	// os.ErrProcessDone if it is not, and os.ErrPermission if it is refused.
-	Send(id job.ID, signals ...job.Signal) error
-	// Wait returns some of ids as soon as any has exited, or none after limit.
-	// It favours those that come first.
-	Wait(ids []job.ID, limit time.Duration) []job.ID
-	// KillCgroup kills everything in and beneath a cgroup.
-	KillCgroup(dir string) error
-	Now() time.Time
-}
-
-// Sighting is what one look found of one job.
-type Sighting struct {
-	Members []job.Member
-	// Unsettled means that finding no member proves nothing this time.
-	Unsettled bool
-	// Abandon ends the stop, with whatever was found as survivors.
-	Abandon bool
-	// Cgroup, if set, holds members and nothing else.
-	Cgroup string
-}
-
-// Job is one job to stop.
-type Job struct {
-	Name   string
+// Target is one job that has been chosen.
+type Target struct {
+	ID     string
+	Rule   attribute.Rule
+	Users  job.Users
 	Policy job.Policy
-	First  Sighting
-	// Refused, if set, hears at once of each member that cannot be signalled.
-	Refused func(job.Member)
-	// Done is called as soon as this job's ladder has ended, while others go on.
-	Done func(Result)
+	Grant  Grant
+	// Seen are the members that it had when it was chosen.
+	Seen []job.Member
+	// Handover is what an earlier stop of it has spared.
+	Handover job.Handover
+	// Inner is how to stop the runs that are found inside it.
+	Inner job.Override
+
+	// Asker and Subject are whom to ask, and about what, under the grant Ended.
+	Asker   job.Asker
+	Subject job.Subject
+
+	// Run is set for a quench run, whose members carry a tag already. Those of
+	// any other job are given one, as Adoption says.
+	Run      *job.Run
+	Adoption attribute.Adoption
+
+	// Hold, if set, is a member to suspend and spare, for the reason given.
+	Hold       job.ID
+	HoldReason string
 }
 
-// Result is how one job's ladder ended.
-type Result struct {
-	// Members holds every process that was ever found.
-	Members []*Tracked
-	// Err is why the job could not be seen to be empty.
-	Err error
-	// VerifyBy is the end of the time allowed for verification.
-	VerifyBy time.Time
-}
-
-// Look finds the members of the jobs with these indexes, in one scan.
-type Look func(jobs []int) ([]Sighting, error)
-
-// errUnsettled means that every look lost the race against new processes.
-var errUnsettled = errors.New("processes were being created faster than they could be followed")
-
-type climb struct {
-	*ladder
-	Job
-	index int
-	last  Sighting
-	// fresh means that nothing has happened since the last look.
-	fresh bool
-	// lookedToKill means that the end of the grace has had its look.
-	lookedToKill bool
-	err          error
-}
-
-// All takes jobs down the ladder together, and returns when each is empty or
-// has run out of time.
-func All(kernel Kernel, jobs []Job, look Look, steering job.Steering) {
-	var climbs []*climb
-	for i, j := range jobs {
-		c := &climb{ladder: newLadder(j.Policy, steering, kernel.Now()), Job: j, index: i}
-		c.see(j.First)
-		c.lookedToKill = j.Policy.Immediate()
-		climbs = append(climbs, c)
+// Seen returns a membership as a Target takes it.
+func Seen(m job.Membership) []job.Member {
+	seen := slices.Clone(m.Members)
+	for _, keeper := range m.Keepers {
+		seen = append(seen, job.Member{Process: keeper, Evidence: []job.Evidence{job.ByLineage}})
 	}
-	sent := map[job.ID]job.Signal{}
-	pause := firstLook
-	nextLook := kernel.Now().Add(pause)
-	for {
-		now := kernel.Now()
-		climbs = slices.DeleteFunc(climbs, func(c *climb) bool { return c.finished(now) })
-		if len(climbs) == 0 {
+	return seen
+}
+
+// Nested deals with the runs that are found inside other jobs. Those are
+// cancelled whole, so that each gets its own teardown.
+type Nested interface {
+	// CancelInner cancels the run whose tag p has, and PreviewInner plans that.
+	CancelInner(ctx context.Context, p *job.Process, override job.Override, steering job.Steering) job.Receipt
+	PreviewInner(ctx context.Context, p *job.Process, override job.Override) job.Receipt
+	// Abandoned reports whether p is of a foreground run that has lost its supervisor.
+	Abandoned(p *job.Process, snapshot *job.Snapshot) bool
+}
+
+// Stopper stops jobs on one machine.
+type Stopper struct {
+	Host   *host.Host
+	Nested Nested
+}
+
+// Run takes targets down the ladder together. It yields the index and the facts
+// of each as soon as those are complete, while the others go on.
+func (s Stopper) Run(ctx context.Context, targets []Target, steering job.Steering) iter.Seq2[int, judge.Facts] {
+	return func(yield func(int, judge.Facts) bool) {
+		if len(targets) == 0 {
 			return
 		}
-		for _, c := range climbs {
-			if steering.KillBy != nil {
-				c.hurry(steering.KillBy())
-			}
-			c.signal(kernel, sent, now)
+		session := newSession(ctx, s, targets, steering)
+		defer session.gauge.Close()
+		type finished struct {
+			index int
+			facts judge.Facts
 		}
-		steering.Report(progress(climbs, now))
-		// While members are dying, a look would only slow them down.
-		dying := wait(kernel, climbs, now)
-		now = kernel.Now()
-		if (now.Before(nextLook) || dying && now.Before(nextLook.Add(lastLook))) && !slices.ContainsFunc(climbs, func(c *climb) bool { return c.needsLook(now) }) {
-			continue
-		}
-		lookAgain(climbs, look)
-		pause = min(2*pause, lastLook)
-		after := kernel.Now()
-		nextLook = after.Add(max(pause, 4*after.Sub(now)))
-	}
-}
-
-func (c *climb) see(s Sighting) {
-	c.observe(s.Members)
-	c.last, c.fresh, c.err = s, true, nil
-	if s.Unsettled {
-		c.err = errUnsettled
-	}
-}
-
-// needsLook reports whether a decision is near that must not rest on old news.
-func (c *climb) needsLook(now time.Time) bool {
-	if c.killing(now) && !c.lookedToKill {
-		c.lookedToKill = true
-		return true
-	}
-	return len(c.awaited()) == 0 || !now.Before(c.giveUpAt())
-}
-
-// finished ends the climb if it can. Only a look ends one: a job whose known
-// members have all exited may have made new ones.
-func (c *climb) finished(now time.Time) bool {
-	empty := len(c.awaited()) == 0 && c.err == nil
-	if !c.fresh || !empty && !c.last.Abandon && now.Before(c.giveUpAt()) {
-		return false
-	}
-	verifyBy := c.giveUpAt()
-	if limit := now.Add(max(c.policy.Timeout, minVerify)); limit.Before(verifyBy) {
-		verifyBy = limit
-	}
-	c.Done(Result{Members: c.all, Err: c.err, VerifyBy: verifyBy})
-	return true
-}
-
-// signal sends what is due. sent spans all jobs, as a process may be in two.
-func (c *climb) signal(kernel Kernel, sent map[job.ID]job.Signal, now time.Time) {
-	orders := c.due(now)
-	killsAll := slices.ContainsFunc(orders, func(o order) bool { return o.signal == job.Kill }) &&
-		!slices.ContainsFunc(c.awaited(), func(t *Tracked) bool { return t.Signal != job.Kill })
-	if killsAll && c.fresh && c.last.Cgroup != "" && kernel.KillCgroup(c.last.Cgroup) == nil {
-		orders = slices.DeleteFunc(orders, func(o order) bool { return slices.Contains(o.to.Evidence, job.ByCgroup) })
-	}
-	c.fresh = false
-	for _, o := range orders {
-		signals := []job.Signal{o.signal}
-		if o.signal != job.Kill && o.signal != job.Cont {
-			if sent[o.to.ID] != 0 {
-				continue
-			}
-			sent[o.to.ID] = o.signal
-			signals = append(signals, job.Cont)
-		}
-		switch err := kernel.Send(o.to.ID, signals...); {
-		case errors.Is(err, os.ErrProcessDone):
-			if o.signal != job.Cont {
-				o.to.Signal = o.before
-			}
-			c.exited(o.to.ID)
-		case err != nil && !o.to.Refused:
-			o.to.Refused, o.to.Signal = true, 0
-			if c.Refused != nil {
-				c.Refused(o.to.Member)
+		results := make(chan finished, len(targets))
+		jobs := session.begin()
+		for i := range jobs {
+			jobs[i].Done = func(result Result) {
+				go func() { results <- finished{i, session.facts(session.pursuits[i], result)} }()
 			}
 		}
+		go All(kernel{s.Host}, jobs, session.look, steering)
+		wanted := true
+		for range targets {
+			result := <-results
+			wanted = wanted && yield(result.index, result.facts)
+		}
 	}
 }
 
-// wait sleeps until a member exits or it is time to decide again, and reports
-// whether any did.
-func wait(kernel Kernel, climbs []*climb, now time.Time) bool {
-	limit := slice
-	var first, rest []job.ID
-	for _, c := range climbs {
-		members := c.awaited()
-		switch {
-		case len(members) == 0 && (c.err != nil || len(c.all) > 0 && c.churning() && !c.killing(now)):
-			limit = min(limit, breather)
-		case len(members) == 0:
-			limit = 0
-		case !c.killing(now):
-			limit = min(limit, c.killAt.Sub(now))
-		}
-		// Those who have been signalled are the ones whom others wait for.
-		signalled := 0
-		for _, t := range members {
-			if t.Signal != 0 && signalled < 1+watchLimit/len(climbs) {
-				first = append(first, t.ID)
-				signalled++
-			} else {
-				rest = append(rest, t.ID)
-			}
-		}
-	}
-	exited := kernel.Wait(append(first, rest...), limit)
-	for _, id := range exited {
-		for _, c := range climbs {
-			c.exited(id)
-		}
-	}
-	return len(exited) > 0
-}
+// kernel joins the ladder to a host.
+type kernel struct{ h *host.Host }
 
-// churning reports whether the last look found a job that had replaced itself.
-func (c *climb) churning() bool { return len(c.all) > len(c.First.Members)+1 }
-
-func lookAgain(climbs []*climb, look Look) {
-	indexes := make([]int, len(climbs))
-	for i, c := range climbs {
-		indexes[i] = c.index
-	}
-	sightings, err := look(indexes)
-	for i, c := range climbs {
-		if err != nil {
-			c.fresh, c.err, c.last.Cgroup = true, err, ""
-			continue
-		}
-		c.see(sightings[i])
-	}
-}
-
-func progress(climbs []*climb, now time.Time) job.Progress {
-	c, count := climbs[0], 0
-	var example *Tracked
-	for _, each := range climbs {
-		members := each.awaited()
-		if count += len(members); example == nil && len(members) > 0 {
-			c, example = each, members[0]
-		}
-	}
-	if example == nil {
-		return job.Progress{}
-	}
-	who := fmt.Sprintf("%s (pid %d)", example.Comm, example.PID)
-	if count > 1 {
-		who += fmt.Sprintf(" and %d more", count-1)
-	}
-	switch {
-	case example.janitor && example.Signal != job.Kill && !c.janitorsBy.IsZero():
-		return job.Progress{Job: c.Name, Waiting: who + " to clean up shared memory", Until: c.janitorsBy}
-	case c.killing(now):
-		return job.Progress{Job: c.Name, Waiting: who + " to die after KILL", Until: c.giveUpAt()}
-	}
-	return job.Progress{Job: c.Name, Waiting: who + " to exit before KILL", Until: c.killAt}
-}
+func (k kernel) Send(id job.ID, signals ...job.Signal) error     { return k.h.Signals.Send(id, signals...) }
+func (k kernel) Wait(ids []job.ID, limit time.Duration) []job.ID { return k.h.Exits.Wait(ids, limit) }
+func (k kernel) KillCgroup(dir string) error                     { return k.h.Signals.KillCgroup(dir) }
+func (kernel) Now() time.Time                                    { return time.Now() }

@@ -4,7 +4,9 @@ package top
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -13,15 +15,18 @@ import (
 
 	"github.com/quench-run/quench/internal/engine"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/plan"
 	"github.com/quench-run/quench/internal/report"
 )
 
 const refreshEvery = 1500 * time.Millisecond
 
 // Run shows the view until the user quits.
-func Run(e *engine.Engine, user string, colour bool) error {
-	program := tea.NewProgram(&model{engine: e, user: user, colour: colour, marked: map[string]bool{}, status: "asking the GPU drivers..."})
-	e.Warn = func(err error) { go program.Send(warning{err}) }
+func Run(ctx context.Context, e *engine.Engine, user string, colour bool) error {
+	program := tea.NewProgram(&model{
+		ctx: ctx, engine: e, user: user, colour: colour, marked: map[string]bool{}, status: "asking the GPU drivers...",
+	})
+	e.Host.OnWarning = func(err error) { go program.Send(warning{err}) }
 	_, err := program.Run()
 	if errors.Is(err, tea.ErrInterrupted) {
 		return nil
@@ -34,26 +39,27 @@ type (
 	// The jobs are refreshed apart from the devices, so that a hung driver
 	// freezes only its own figures.
 	refreshed struct {
-		engine.Overview
+		job.Overview
 		devices bool
 		err     error
 	}
 	warning struct{ error }
-	// page is text that covers the list. With ids, it asks whether to cancel them.
+	// page is text that covers the list. With a plan, it asks whether to carry that out.
 	page struct {
 		title string
 		lines []string
-		ids   []string
+		plan  *plan.Plan
 	}
 )
 
 type model struct {
+	ctx           context.Context
 	engine        *engine.Engine
 	user          string
 	colour        bool
 	width, height int
 
-	quick, full engine.Overview
+	quick, full job.Overview
 	status      string
 	// selected is a job's id, so that the cursor stays on it when rows move.
 	selected  string
@@ -66,7 +72,7 @@ type model struct {
 
 func (m *model) refresh(devices bool, after time.Duration) tea.Cmd {
 	return tea.Tick(after, func(time.Time) tea.Msg {
-		overview, err := m.engine.Overview(m.user, devices)
+		overview, err := m.engine.Overview(m.ctx, m.user, devices)
 		return refreshed{overview, devices, err}
 	})
 }
@@ -103,14 +109,12 @@ func group(j job.Job) string {
 }
 
 // markedAmong leaves out a mark that the filter hides, or whose job has gone.
-func (m *model) markedAmong(jobs []job.Job) (ids []string) {
-	for _, j := range jobs {
-		if m.marked[j.ID] {
-			ids = append(ids, j.ID)
-		}
-	}
-	return ids
+func (m *model) markedAmong(jobs []job.Job) []job.Job {
+	return slices.DeleteFunc(slices.Clone(jobs), func(j job.Job) bool { return !m.marked[markOf(j)] })
 }
+
+// markOf tells a job from one that later has the same PID for its id.
+func markOf(j job.Job) string { return fmt.Sprint(j.ID, " ", j.Root.Start) }
 
 func (m *model) cursor(jobs []job.Job) int {
 	return max(slices.IndexFunc(jobs, func(j job.Job) bool { return j.ID == m.selected }), 0)
@@ -185,20 +189,21 @@ func (m *model) listKey(key string) tea.Cmd {
 	case "down", "j":
 		at++
 	case "space":
-		if m.marked[id] = !m.marked[id]; !m.marked[id] {
-			delete(m.marked, id)
+		if mark := markOf(jobs[at]); m.marked[mark] {
+			delete(m.marked, mark)
+		} else {
+			m.marked[mark] = true
 		}
 	case "c":
-		ids := m.markedAmong(jobs)
-		if len(ids) == 0 {
-			ids = []string{id}
+		if marked := m.markedAmong(jobs); len(marked) > 0 {
+			return m.preview(marked)
 		}
-		return m.cancel(ids, true)
+		return m.preview(jobs[at : at+1])
 	case "w":
-		return m.work("why "+id, nil, func(text *bytes.Buffer) error {
-			diagnoses, err := m.engine.Why(id, m.user)
+		return m.work("why "+id, func(text *bytes.Buffer) (*plan.Plan, error) {
+			diagnoses, err := m.engine.Why(m.ctx, id, m.user)
 			report.Diagnoses{Processes: diagnoses}.Text(text)
-			return err
+			return nil, err
 		})
 	}
 	m.selected = jobs[min(max(at, 0), len(jobs)-1)].ID
@@ -211,38 +216,49 @@ func (m *model) pageKey(key string) tea.Cmd {
 		m.scroll = max(m.scroll-1, 0)
 	case key == "down" || key == "j":
 		m.scroll++
-	case key == "y" && m.page.ids != nil:
+	case key == "y" && m.page.plan != nil:
 		clear(m.marked)
-		return m.cancel(m.page.ids, false)
+		return m.execute(strings.TrimPrefix(m.page.title, planTitle), *m.page.plan)
 	default:
 		m.page = nil
 	}
 	return nil
 }
 
-func (m *model) cancel(ids []string, dryRun bool) tea.Cmd {
-	title, ask := "cancel "+strings.Join(ids, " "), []string(nil)
-	if dryRun {
-		title, ask = "plan: "+title, ids
+const planTitle = "plan: "
+
+func (m *model) preview(jobs []job.Job) tea.Cmd {
+	title := planTitle + "cancel"
+	for _, j := range jobs {
+		title += " " + j.ID
 	}
-	return m.work(title, ask, func(text *bytes.Buffer) error {
-		receipt, err := m.engine.Cancel(engine.Request{Selection: engine.Selection{Jobs: ids, User: m.user}, DryRun: dryRun}, job.Steering{})
-		if len(receipt.Jobs) > 0 {
-			report.Receipt(text, receipt)
+	return m.work(title, func(text *bytes.Buffer) (*plan.Plan, error) {
+		p, err := m.engine.SelectListed(m.ctx, jobs, m.user)
+		if len(p.Steps) > 0 || err == nil {
+			report.Receipt(text, p.Preview())
 		}
-		return err
+		return &p, err
 	})
 }
 
-// work shows a page that says it is working, and then one with the result.
-func (m *model) work(title string, ask []string, write func(*bytes.Buffer) error) tea.Cmd {
+func (m *model) execute(title string, p plan.Plan) tea.Cmd {
+	return m.work(title, func(text *bytes.Buffer) (*plan.Plan, error) {
+		report.Receipt(text, m.engine.Execute(m.ctx, p, job.Steering{}))
+		return nil, nil
+	})
+}
+
+// work shows a page that says it is working, and then one with the result. write
+// may return a plan for that page to ask about.
+func (m *model) work(title string, write func(*bytes.Buffer) (*plan.Plan, error)) tea.Cmd {
 	m.page = &page{title: title, lines: []string{"working..."}}
 	return func() tea.Msg {
 		var text bytes.Buffer
-		if err := write(&text); err != nil {
+		p, err := write(&text)
+		if err != nil {
 			text.WriteString(report.Escape(err.Error()))
-			ask = nil
+			p = nil
 		}
-		return page{title: title, lines: strings.Split(strings.TrimRight(text.String(), "\n"), "\n"), ids: ask}
+		return page{title: title, lines: strings.Split(strings.TrimRight(text.String(), "\n"), "\n"), plan: p}
 	}
 }

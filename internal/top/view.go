@@ -35,7 +35,7 @@ func (m *model) View() tea.View {
 	body := m.list()
 	keys := "j/k move  space mark  c cancel  w why  / filter  q quit"
 	switch {
-	case m.page != nil && m.page.ids != nil:
+	case m.page != nil && m.page.plan != nil:
 		body = m.pageLines()
 		keys = "y stop them  j/k scroll  any other key: back"
 	case m.page != nil:
@@ -109,7 +109,7 @@ func (m *model) list() []line {
 }
 
 func (m *model) title(jobs []job.Job) string {
-	title := fmt.Sprintf("quench top on %s: %d job(s)", m.engine.Host(), len(jobs))
+	title := fmt.Sprintf("quench top on %s: %d job(s)", m.engine.Host.Place.Host, len(jobs))
 	if m.filter != "" {
 		title += fmt.Sprintf(" matching %q", m.filter)
 	}
@@ -152,7 +152,7 @@ func (m *model) row(j job.Job, selected bool, idWidth int) line {
 		cursor = ">"
 		style = reverse
 	}
-	if m.marked[j.ID] {
+	if m.marked[markOf(j)] {
 		mark = "*"
 	}
 	devices, memory := report.Uses(r.GPUs)

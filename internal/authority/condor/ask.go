@@ -169,7 +169,7 @@ func (c *Condor) judgeNameless(s slot, subject job.Subject) job.Answer {
 		return job.Failure(errors.New("neither its ad nor its starter can be found"))
 	case c.starterLives(s, subject):
 		return job.Answer{Verdict: job.Wanted, Why: "its starter is alive"}
-	case slices.ContainsFunc(subject.Processes, func(p *job.Process) bool { return authority.InAnothersJob(p, Kind) }):
+	case slices.ContainsFunc(subject.Processes, func(p *job.Process) bool { return authority.InAnothersJob(p, Kind, c.machine) }):
 		return job.Failure(errors.New("it is in another scheduler's job, so its starter may be on another machine"))
 	case s.scratch == "":
 		return job.Answer{Verdict: job.Ended, Absent: true, Why: "its starter is dead"}
@@ -204,7 +204,7 @@ func (c *Condor) scheddOf(id string, here []job.Subject) (schedd string, ids []s
 	return cmp.Or(schedds...), ids, nil
 }
 
-// Resolve implements job.Scheduler.
+// Resolve implements job.Authority.
 func (c *Condor) Resolve(ctx context.Context, id string, here []job.Subject) (r job.Resolution, err error) {
 	schedd, ids, err := c.scheddOf(id, here)
 	if r.IDs = ids; err != nil || !validID(id) {
@@ -226,8 +226,8 @@ func (c *Condor) Resolve(ctx context.Context, id string, here []job.Subject) (r 
 // hostOf drops the slot from slot1_2@node.
 func hostOf(slotName string) string { return slotName[strings.LastIndexByte(slotName, '@')+1:] }
 
-// Cancel implements job.Scheduler.
-func (c *Condor) Cancel(ctx context.Context, id string, here []job.Subject) ([]*job.Process, error) {
+// Cancel implements job.Authority.
+func (c *Condor) Cancel(ctx context.Context, id string, here []job.Subject) (job.Cancellation, error) {
 	schedd, _, err := c.scheddOf(id, here)
 	if err == nil {
 		_, err = c.runner.Output(ctx, child.Command{Args: append(named("condor_rm", schedd), id)})
@@ -235,10 +235,10 @@ func (c *Condor) Cancel(ctx context.Context, id string, here []job.Subject) ([]*
 	if err != nil && strings.Contains(err.Error(), "already marked for removal") {
 		err = nil
 	}
-	return nil, err
+	return job.Cancellation{}, err
 }
 
-// Nodes implements job.Scheduler: where the user's latest jobs last ran.
+// Nodes implements job.NodeLister: where the user's latest jobs last ran.
 func (c *Condor) Nodes(ctx context.Context, user string) (nodes []string) {
 	args := []string{"condor_history", "-limit", "1000", "-af", "LastRemoteHost"}
 	if user != "" {

@@ -34,7 +34,7 @@ const (
 	maxAd      = 4 << 20
 )
 
-// Condor implements job.Scheduler.
+// Condor implements job.Authority.
 type Condor struct {
 	runner  *child.Runner
 	machine job.Machine
@@ -61,8 +61,12 @@ func New(runner *child.Runner, machine job.Machine) *Condor {
 	return &Condor{runner: runner, machine: machine}
 }
 
-// Kind implements job.Scheduler.
-func (*Condor) Kind() job.Kind { return Kind }
+// Traits implements job.Authority.
+func (*Condor) Traits() job.Traits {
+	traits := authority.Scheduler(Kind)
+	traits.Launcher = job.Launcher{Kind: Kind, Daemon: "condor_starter", Variable: "_CONDOR_SCRATCH_DIR"}
+	return traits
+}
 
 // Interest implements job.Authority.
 func (c *Condor) Interest() job.Interest {

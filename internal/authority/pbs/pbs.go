@@ -20,7 +20,7 @@ import (
 // Kind is how PBS's jobs are written: pbs:45.server.
 const Kind job.Kind = "pbs"
 
-// PBS implements job.Scheduler.
+// PBS implements job.Authority.
 type PBS struct {
 	runner  *child.Runner
 	machine job.Machine
@@ -29,8 +29,12 @@ type PBS struct {
 // New returns the authority.
 func New(runner *child.Runner, machine job.Machine) *PBS { return &PBS{runner, machine} }
 
-// Kind implements job.Scheduler.
-func (*PBS) Kind() job.Kind { return Kind }
+// Traits implements job.Authority.
+func (*PBS) Traits() job.Traits {
+	traits := authority.Scheduler(Kind)
+	traits.Launcher = job.Launcher{Kind: Kind, Daemon: "pbs_mom", Variable: "PBS_JOBID"}
+	return traits
+}
 
 // Interest implements job.Authority.
 func (*PBS) Interest() job.Interest {
@@ -176,7 +180,7 @@ func (p *PBS) judge(a attributes, subject job.Subject) job.Answer {
 	return answer
 }
 
-// Resolve implements job.Scheduler.
+// Resolve implements job.Authority.
 func (p *PBS) Resolve(ctx context.Context, id string, here []job.Subject) (r job.Resolution, err error) {
 	if !validID(id) {
 		return r, fmt.Errorf("%w: a PBS id is like 45 or 45.server", job.ErrNoSuchJob)
@@ -217,14 +221,11 @@ func (p *PBS) Resolve(ctx context.Context, id string, here []job.Subject) (r job
 	return r, s.silence()
 }
 
-// Cancel implements job.Scheduler.
-func (p *PBS) Cancel(ctx context.Context, id string, _ []job.Subject) ([]*job.Process, error) {
+// Cancel implements job.Authority.
+func (p *PBS) Cancel(ctx context.Context, id string, _ []job.Subject) (job.Cancellation, error) {
 	_, err := p.runner.Output(ctx, child.Command{Args: []string{"qdel", id}})
 	if err != nil && strings.Contains(err.Error(), "Job has finished") {
 		err = nil
 	}
-	return nil, err
+	return job.Cancellation{}, err
 }
-
-// Nodes implements job.Scheduler. An allocation's are found from its node file.
-func (*PBS) Nodes(context.Context, string) []string { return nil }

@@ -110,7 +110,7 @@ func (r *Ray) rayletDead(subject job.Subject) bool {
 	return pid != 0 && !r.machine.Hidden(pid) && !slices.ContainsFunc(subject.Processes, func(p *job.Process) bool { return raylet != nil && raylet.Start <= p.Start }) &&
 		slices.ContainsFunc(subject.Processes, func(p *job.Process) bool {
 			_, logged := logOf(p)
-			return logged || !authority.InAnothersJob(p, Kind)
+			return logged || !authority.InAnothersJob(p, Kind, r.machine)
 		})
 }
 
@@ -226,7 +226,7 @@ func (r *Ray) find(ctx context.Context, id string, here []job.Subject) (dashboar
 	return d, rayJob{}, err
 }
 
-// Resolve implements job.Scheduler. It takes a submission's id too.
+// Resolve implements job.Authority. It takes a submission's id too.
 func (r *Ray) Resolve(ctx context.Context, id string, here []job.Subject) (job.Resolution, error) {
 	d, j, err := r.find(ctx, id, here)
 	if err != nil {
@@ -236,21 +236,22 @@ func (r *Ray) Resolve(ctx context.Context, id string, here []job.Subject) (job.R
 	return job.Resolution{IDs: ids, Nodes: d.nodes(ctx)}, nil
 }
 
-// Cancel implements job.Scheduler. Ray can stop a submitted job; any other
+// Cancel implements job.Authority. Ray can stop a submitted job; any other
 // ends only when its driver does.
-func (r *Ray) Cancel(ctx context.Context, id string, here []job.Subject) ([]*job.Process, error) {
+func (r *Ray) Cancel(ctx context.Context, id string, here []job.Subject) (job.Cancellation, error) {
 	d, j, err := r.find(ctx, id, here)
 	switch {
 	case err != nil || j.Status != "RUNNING" && j.Status != "PENDING":
-		return nil, err
+		return job.Cancellation{}, err
 	case j.Submission != "":
 		_, err := call[struct{}](ctx, d, http.MethodPost, "/api/jobs/"+url.PathEscape(j.Submission)+"/stop")
-		return nil, err
+		return job.Cancellation{}, err
 	}
 	if driver := r.machine.Read(pidOf(j.Driver.PID)); driver != nil && isLocal(j.Driver.Node) && drives(driver, j.ID) {
-		return []*job.Process{driver}, nil
+		// A driver that started the cluster is the raylet's parent.
+		return job.Cancellation{Drivers: []*job.Process{driver}, Apart: apart(id)}, nil
 	}
-	return nil, fmt.Errorf("only its driver can end it, and that is not here: on %s, run quench cancel --pid %s", j.Driver.Node, j.Driver.PID)
+	return job.Cancellation{}, fmt.Errorf("only its driver can end it, and that is not here: on %s, run quench cancel --pid %s", j.Driver.Node, j.Driver.PID)
 }
 
 func isLocal(address string) bool {
@@ -281,7 +282,7 @@ func (d dashboard) nodes(ctx context.Context) (addresses []string) {
 	return addresses
 }
 
-// Nodes implements job.Scheduler.
+// Nodes implements job.NodeLister.
 func (r *Ray) Nodes(ctx context.Context, _ string) []string {
 	d, err := r.reachable("", nil)
 	if err != nil {

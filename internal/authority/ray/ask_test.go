@@ -19,6 +19,10 @@ type table struct {
 	onGPU     bool
 }
 
+func (table) Launchers() []job.Launcher {
+	return []job.Launcher{{Kind: "slurm", Daemon: "slurmstepd", Variable: "SLURM_JOB_ID"}}
+}
+
 func (t table) Read(pid int) *job.Process { return t.processes[pid] }
 func (table) Hidden(int) bool             { return false }
 func (table) Started(job.ID) time.Time    { return time.Time{} }

@@ -34,7 +34,7 @@ const (
 	sessionPrefix = "session_2"
 )
 
-// Ray implements job.Scheduler.
+// Ray implements job.Authority.
 type Ray struct {
 	// address is the dashboard that the user named, or "".
 	address string
@@ -53,8 +53,12 @@ func New(address string, machine job.Machine) *Ray {
 	return &Ray{address: address, machine: machine, logJobs: map[string]string{}}
 }
 
-// Kind implements job.Scheduler.
-func (*Ray) Kind() job.Kind { return Kind }
+// Traits implements job.Authority. Detached actors and idle workers outlive their job.
+func (*Ray) Traits() job.Traits {
+	traits := authority.Scheduler(Kind)
+	traits.Residents = true
+	return traits
+}
 
 // Interest implements job.Authority.
 func (*Ray) Interest() job.Interest {
@@ -173,9 +177,9 @@ func (r *Ray) orphaned(p *job.Process, snapshot *job.Snapshot) bool {
 	return parent == nil && p.PPID == 1 || parent != nil && parent.Comm != "raylet" && parent.Env.Get(rayletVar) == ""
 }
 
-// Apart picks out what the driver of a job may have started, but is not that job:
+// apart picks out what the driver of a job may have started, but is not that job:
 // Ray's own services, and the drivers of other jobs.
-func Apart(id string) func(*job.Process) bool {
+func apart(id string) func(*job.Process) bool {
 	return func(p *job.Process) bool { return ofCluster(p) || drives(p, "") && !drives(p, id) }
 }
 

@@ -139,7 +139,7 @@ func (d *database) prepared(ctx context.Context) (*lookup, error) {
 	}
 	if d.dialect == sqlite {
 		if err := bounded.Do(&d.gate, d.spec.Timeout, func() error { _, err := os.Stat(d.where); return err }); errors.Is(err, os.ErrNotExist) {
-			return nil, MisconfiguredError{errors.New("there is no such file")}
+			return nil, job.Usage(errors.New("there is no such file"))
 		}
 	}
 	prepare := d.prepareTable
@@ -148,7 +148,7 @@ func (d *database) prepared(ctx context.Context) (*lookup, error) {
 	}
 	var err error
 	if d.lookup, err = prepare(ctx); classify(err) == statementFault {
-		err = MisconfiguredError{err}
+		err = job.Usage(err)
 	}
 	return d.lookup, err
 }
@@ -172,7 +172,7 @@ func (d *database) prepareTable(ctx context.Context) (*lookup, error) {
 	}
 	for _, name := range []string{d.spec.IDColumn, d.spec.StatusColumn} {
 		if column(name) < 0 {
-			return nil, MisconfiguredError{fmt.Errorf("no column %q; the columns are: %s", name, strings.Join(a.columns, ", "))}
+			return nil, job.Usage(fmt.Errorf("no column %q; the columns are: %s", name, strings.Join(a.columns, ", ")))
 		}
 	}
 	return &lookup{text: d.tableQuery(), idType: a.types[column(d.spec.IDColumn)]}, nil
@@ -206,7 +206,7 @@ func (d *database) prepareQuery(ctx context.Context) (*lookup, error) {
 		return nil, err
 	}
 	if len(a.columns) < 2 {
-		return nil, MisconfiguredError{errors.New("--query must select the id and then the status")}
+		return nil, job.Usage(errors.New("--query must select the id and then the status"))
 	}
 	if len(probe.used) == 0 {
 		text = fmt.Sprintf("SELECT * FROM (%s\n) AS q WHERE %s IN (:ids)", text, d.dialect.quote(a.columns[0]))

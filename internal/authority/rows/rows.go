@@ -36,10 +36,6 @@ func DefaultFinished() []string {
 	}
 }
 
-// MisconfiguredError is a table or column that is not there, or a setting that
-// cannot work. Asking again will not help.
-type MisconfiguredError struct{ error }
-
 // source is where statuses come from.
 type source interface {
 	// statuses returns, for each id that has any, the statuses of its rows. NULL is "".
@@ -54,6 +50,8 @@ type Table struct {
 	db *database
 	// envKey or argFlag is set, unless jobs are matched by their run's name.
 	envKey, argFlag string
+	// Sole means that no other table is configured, so that an id alone can name a row.
+	Sole bool
 }
 
 // Open checks a table's settings. It does not connect.
@@ -79,7 +77,7 @@ func Open(spec job.Table, runner *child.Runner) (*Table, error) {
 		}
 	}
 	if err != nil {
-		return nil, MisconfiguredError{err}
+		return nil, job.Usage(err)
 	}
 	return t, nil
 }
@@ -119,32 +117,32 @@ func (t *Table) parseMatch() error {
 	return nil
 }
 
-// ByName reports whether the jobs are quench runs that are named after their rows.
-func (t *Table) ByName() bool { return t.envKey == "" && t.argFlag == "" }
+// byName reports whether the jobs are quench runs that are named after their rows.
+func (t *Table) byName() bool { return t.envKey == "" && t.argFlag == "" }
 
-// Label is the table's name in a job's id.
-func (t *Table) Label() string {
-	if t.StatusCommand != "" {
-		return cmp.Or(t.Table.Table, "command")
+// label is the table's name in a job's id.
+func label(spec job.Table) string {
+	if spec.StatusCommand != "" {
+		return cmp.Or(spec.Table, "command")
 	}
-	return cmp.Or(t.Table.Table, "query")
+	return cmp.Or(spec.Table, "query")
 }
 
-// Identity tells this table from all others, and holds no password.
-func (t *Table) Identity() string {
-	if t.db == nil {
-		return t.StatusCommand
+// Prefix starts the ids of a table's jobs.
+func Prefix(spec job.Table) string { return string(Kind) + ":" + label(spec) + "/" }
+
+// Traits implements job.Authority.
+func (t *Table) Traits() job.Traits {
+	identity := t.StatusCommand
+	if t.db != nil {
+		identity = t.db.where + " " + cmp.Or(t.Table.Table, t.Query)
 	}
-	return t.db.where + " " + cmp.Or(t.Table.Table, t.Query)
+	return job.Traits{
+		Kind: Kind, Label: label(t.Table), Identity: identity, Prefix: Prefix(t.Table),
+		Configured: true, BareIDs: t.Sole && t.Table.Table != "", Match: cmp.Or(t.Match, "name"), ByName: t.byName(),
+		ReusesIDs: true, Reports: t.OnStopped != "", Notifies: t.Notify != "",
+	}
 }
-
-// KeyOf returns the key of a row's job.
-func (t *Table) KeyOf(id string) job.Key {
-	return job.Key{Owner: job.OwnerID{Kind: Kind, ID: t.Label() + "/" + id}}
-}
-
-// IDOf returns the row's id in a key.
-func (t *Table) IDOf(key job.Key) string { return strings.TrimPrefix(key.Owner.ID, t.Label()+"/") }
 
 // Interest implements job.Authority.
 func (t *Table) Interest() job.Interest {
@@ -159,7 +157,7 @@ func (t *Table) Interest() job.Interest {
 
 // Recognise implements job.Authority.
 func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
-	found := map[int]job.Recognition{}
+	found, traits := map[int]job.Recognition{}, t.Traits()
 	for _, p := range snapshot.Processes {
 		id, evidence := p.Env.Get(t.envKey), job.ByMarker
 		if t.argFlag != "" {
@@ -167,17 +165,17 @@ func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 			evidence = job.ByArgument
 		}
 		switch {
-		case id == "" || t.ByName():
+		case id == "" || t.byName():
 		case t.Program == "" || t.Runs(p):
-			found[p.PID] = job.Recognition{Key: t.KeyOf(id), Evidence: []job.Evidence{evidence}}
+			found[p.PID] = job.Recognition{Key: traits.KeyOf(id), Evidence: []job.Evidence{evidence}}
 		default: // not enough to be the job, but enough to be no other's
-			found[p.PID] = job.Recognition{Key: t.KeyOf(id)}
+			found[p.PID] = job.Recognition{Key: traits.KeyOf(id)}
 		}
 	}
 	return found
 }
 
-// Runs reports whether p's executable, or the script that it interprets, is the program.
+// Runs implements job.Matcher. It reports whether p's executable, or the script that it interprets, is the program.
 func (t *Table) Runs(p *job.Process) bool {
 	if t.Program == "" || len(p.Args) == 0 {
 		return false
@@ -206,10 +204,11 @@ func (t *Table) Runs(p *job.Process) bool {
 
 // Ask implements job.Authority. Only a positive answer ends a job.
 func (t *Table) Ask(ctx context.Context, subjects []job.Subject) []job.Answer {
+	traits := t.Traits()
 	var ids []string
 	for _, s := range subjects {
 		// Ids come from other people's processes.
-		if id := t.IDOf(s.Key); len(id) <= maxIDLength && strings.ToValidUTF8(id, "") == id && !strings.ContainsAny(id, "\n\r") {
+		if id := traits.IDOf(s.Key); len(id) <= maxIDLength && strings.ToValidUTF8(id, "") == id && !strings.ContainsAny(id, "\n\r") {
 			ids = append(ids, id)
 		}
 	}
@@ -222,14 +221,14 @@ func (t *Table) Ask(ctx context.Context, subjects []job.Subject) []job.Answer {
 	}
 	answers := make([]job.Answer, len(subjects))
 	for i, s := range subjects {
-		answers[i] = t.judge(statuses[t.IDOf(s.Key)])
+		answers[i] = t.judge(statuses[traits.IDOf(s.Key)])
 	}
 	return answers
 }
 
 func (t *Table) judge(statuses []string) job.Answer {
 	if len(statuses) == 0 {
-		return job.Answer{Verdict: job.Unknown, Why: "no row in " + t.Label()}
+		return job.Answer{Verdict: job.Unknown, Why: "no row in " + label(t.Table)}
 	}
 	// Of several rows, any that is live keeps the job.
 	for _, status := range statuses {
@@ -237,14 +236,23 @@ func (t *Table) judge(statuses []string) job.Answer {
 			return job.Answer{Verdict: job.Unknown, Why: "its status is NULL or empty"}
 		}
 		if !slices.Contains(t.Ended, normal(status)) {
-			why := "status " + strings.TrimSpace(status)
+			answer := job.Answer{Verdict: job.Wanted, Why: "status " + strings.TrimSpace(status)}
+			answer.Finished = !slices.ContainsFunc(statuses, func(status string) bool { return !over(t.Table, status) })
 			if slices.Contains(t.Finished, normal(status)) {
-				why += ", not in --ended"
+				answer.Why += ", not in --ended"
 			}
-			return job.Answer{Verdict: job.Wanted, Why: why}
+			return answer
 		}
 	}
 	return job.Answer{Verdict: job.Ended, Why: "status " + strings.TrimSpace(statuses[0])}
+}
+
+// over reports whether a status says that a job has ended or finished. FINISHED_OK and timedout count too.
+func over(spec job.Table, status string) bool {
+	return slices.Contains(spec.Ended, normal(status)) || slices.ContainsFunc(spec.Finished, func(word string) bool {
+		respelled := squash(word) != "" && squash(status) == squash(word)
+		return normal(status) == word || strings.HasPrefix(normal(status), word+"_") || respelled
+	})
 }
 
 // explain names the table in an error, and takes the password out of it.
@@ -262,9 +270,9 @@ func (t *Table) explain(ctx context.Context, err error) error {
 	if t.db != nil {
 		text = t.db.where + ": " + t.db.redact(text)
 	}
-	plain := fmt.Errorf("%s: %s", t.Label(), text)
-	if _, ok := errors.AsType[MisconfiguredError](err); ok {
-		return MisconfiguredError{plain}
+	plain := fmt.Errorf("%s: %s", label(t.Table), text)
+	if job.IsUsage(err) {
+		return job.Usage(plain)
 	}
 	return plain
 }
@@ -274,66 +282,4 @@ func (t *Table) with(ctx context.Context, f func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
 	return t.explain(ctx, f(ctx))
-}
-
-// Check connects, and fails with a MisconfiguredError if the table or a column
-// is not there.
-func (t *Table) Check(ctx context.Context) error {
-	if t.db == nil {
-		return nil
-	}
-	return t.with(ctx, t.db.check)
-}
-
-// Cancel sets a row's status, unless it has finished or ended already. It
-// returns the status that the row had and has now, or job.ErrNoSuchJob.
-func (t *Table) Cancel(ctx context.Context, id string) (was, now string, err error) {
-	if t.db == nil || t.Table.Table == "" {
-		return "", "", errors.New("only a --table can be updated")
-	}
-	var status change
-	if err = t.with(ctx, func(ctx context.Context) error { status, err = t.db.cancel(ctx, id); return err }); err == nil && status.now == "" {
-		err = job.ErrNoSuchJob
-	}
-	return status.was, status.now, err
-}
-
-// CheckOnStopped fails with a MisconfiguredError if the on-stopped statement cannot work.
-func (t *Table) CheckOnStopped(ctx context.Context) error {
-	if t.OnStopped == "" {
-		return nil
-	}
-	return t.with(ctx, t.db.explainOnStopped)
-}
-
-// Report runs the on-stopped statement.
-func (t *Table) Report(ctx context.Context, id, host string, outcome job.Outcome) error {
-	return t.with(ctx, func(ctx context.Context) error {
-		return t.db.execute(ctx, t.OnStopped, map[string][]string{"id": {id}, "host": {host}, "outcome": {string(outcome)}})
-	})
-}
-
-// command asks a program: ids on its stdin, `id status` lines on its stdout.
-type command struct {
-	runner *child.Runner
-	line   string
-}
-
-func (c command) statuses(ctx context.Context, ids []string) (map[string][]string, error) {
-	// A line could not say where an id with spaces ends.
-	ids = slices.DeleteFunc(ids, func(id string) bool { return len(strings.Fields(id)) != 1 })
-	if len(ids) == 0 {
-		return nil, nil
-	}
-	result, err := c.runner.Run(ctx, child.Command{Args: []string{"/bin/sh", "-c", c.line}, Stdin: strings.NewReader(strings.Join(ids, "\n") + "\n")})
-	if err = cmp.Or(err, result.Err("the status command")); err != nil {
-		return nil, err
-	}
-	statuses := map[string][]string{}
-	for line := range strings.Lines(string(result.Stdout)) {
-		if words := strings.Fields(line); len(words) > 0 {
-			statuses[words[0]] = append(statuses[words[0]], strings.Join(words[1:], " "))
-		}
-	}
-	return statuses, nil
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/quench-run/quench/internal/job"
 )
 
 // errUnfit means that a column would not take a status.
@@ -22,7 +24,7 @@ type change struct{ was, now string }
 func (d *database) cancel(ctx context.Context, id string) (status change, err error) {
 	l, err := d.prepareTable(ctx)
 	if classify(err) == statementFault {
-		return change{}, MisconfiguredError{err}
+		return change{}, job.Usage(err)
 	} else if err != nil {
 		return change{}, err
 	}
@@ -56,10 +58,7 @@ func (d *database) cancelAs(ctx context.Context, l *lookup, id string, spell fun
 		return change{}, err
 	}
 	was := before[id][0]
-	// FINISHED_OK and timedout have finished too.
-	if slices.Contains(d.spec.Ended, normal(was)) || slices.ContainsFunc(d.spec.Finished, func(word string) bool {
-		return normal(was) == word || strings.HasPrefix(normal(was), word+"_") || squash(word) != "" && squash(was) == squash(word)
-	}) {
+	if over(d.spec, was) {
 		return change{was, was}, nil
 	}
 	q := d.dialect.quote
@@ -104,7 +103,7 @@ func (d *database) explainOnStopped(ctx context.Context) error {
 	probe := d.dialect.bind("EXPLAIN "+text, map[string][]string{"id": {""}, "host": {""}, "outcome": {""}})
 	clear(probe.values) // NULL suits every type
 	if _, err := d.query(ctx, d.reader, probe); classify(err) == statementFault {
-		return MisconfiguredError{fmt.Errorf("--on-stopped: %w", err)}
+		return job.Usage(fmt.Errorf("--on-stopped: %w", err))
 	}
 	return nil
 }
@@ -135,7 +134,7 @@ func (d *database) execute(ctx context.Context, text string, named map[string][]
 	return err
 }
 
-// Listen calls wake for each notification on the table's channel, and once
+// Listen implements job.Notifier. It calls wake for each notification on the table's channel, and once
 // when it has begun to listen. It returns when the connection is lost.
 func (t *Table) Listen(ctx context.Context, wake func()) error {
 	// A connection that has silently died is found by a ping.

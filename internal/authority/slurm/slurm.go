@@ -18,7 +18,7 @@ import (
 // Kind is how Slurm's jobs are written: slurm:123.
 const Kind job.Kind = "slurm"
 
-// Slurm implements job.Scheduler.
+// Slurm implements job.Authority.
 type Slurm struct {
 	runner  *child.Runner
 	machine job.Machine
@@ -27,8 +27,14 @@ type Slurm struct {
 // New returns the authority.
 func New(runner *child.Runner, machine job.Machine) *Slurm { return &Slurm{runner, machine} }
 
-// Kind implements job.Scheduler.
-func (*Slurm) Kind() job.Kind { return Kind }
+// Traits implements job.Authority.
+func (*Slurm) Traits() job.Traits {
+	traits := authority.Scheduler(Kind)
+	traits.Launcher = job.Launcher{Kind: Kind, Daemon: "slurmstepd", Variable: "SLURM_JOB_ID"}
+	traits.ValidID = ValidID
+	traits.Via = job.ViaSrun
+	return traits
+}
 
 // Interest implements job.Authority.
 func (*Slurm) Interest() job.Interest {
@@ -122,7 +128,7 @@ func (c cluster) covers(subject job.Subject, listed bool, caller int) error {
 func (s *Slurm) judge(r row, subject job.Subject) job.Answer {
 	switch r.state {
 	case "CANCELLED", "COMPLETED", "COMPLETING", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY":
-		return job.Answer{Verdict: job.Ended, Why: r.state, EndedAt: r.ended}
+		return job.Answer{Verdict: job.Ended, Why: r.state, EndedAt: r.ended, Closing: r.state == "COMPLETING"}
 	case "RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING", "SIGNALING", "STAGE_OUT", "RESIZING",
 		"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT":
 	default:
@@ -152,7 +158,7 @@ func checkID(id string) error {
 	return nil
 }
 
-// Resolve implements job.Scheduler.
+// Resolve implements job.Authority.
 func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r job.Resolution, err error) {
 	if err := checkID(id); err != nil {
 		return r, err
@@ -163,6 +169,9 @@ func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r j
 		if row.nodes != "" {
 			r.Nodes = append(r.Nodes, row.nodes)
 		}
+	}
+	for _, subject := range here {
+		r.Local = job.Union(r.Local, []string{subject.Processes[0].Env.Get("SLURMD_NODENAME")})
 	}
 	if err == nil {
 		c, clusterErr := s.cluster(ctx)
@@ -178,8 +187,8 @@ func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r j
 	return r, err
 }
 
-// Cancel implements job.Scheduler.
-func (s *Slurm) Cancel(ctx context.Context, id string, _ []job.Subject) ([]*job.Process, error) {
+// Cancel implements job.Authority.
+func (s *Slurm) Cancel(ctx context.Context, id string, _ []job.Subject) (job.Cancellation, error) {
 	result, err := s.run(ctx, "scancel", id)
 	if said := string(result.Stderr); err == nil && strings.Contains(said, "error") && !strings.Contains(said, "already complet") {
 		result.Code = 1
@@ -188,15 +197,5 @@ func (s *Slurm) Cancel(ctx context.Context, id string, _ []job.Subject) ([]*job.
 	if err != nil && strings.Contains(err.Error(), "already complet") {
 		err = nil
 	}
-	return nil, err
+	return job.Cancellation{}, err
 }
-
-// IsBatchScript reports whether p is the process whose exit ends the whole job.
-func IsBatchScript(p *job.Process, machine job.Machine) bool {
-	parent := machine.Read(p.PPID)
-	_, inStep := p.Env.Lookup("SLURM_STEP_ID")
-	return !inStep && p.Env.Get("SLURM_JOB_ID") != "" && parent != nil && parent.Comm == "slurmstepd"
-}
-
-// Nodes implements job.Scheduler. An allocation's are found from its variables.
-func (*Slurm) Nodes(context.Context, string) []string { return nil }

@@ -1,4 +1,4 @@
-package klog
+package klog_test
 
 import (
 	"fmt"
@@ -8,6 +8,7 @@ import (
 
 	"github.com/quench-run/quench/internal/diagnose"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/observe/klog"
 	"github.com/quench-run/quench/internal/skips"
 )
 
@@ -22,7 +23,7 @@ func TestCaptures(t *testing.T) {
 		"xid-43-31-94.log":               {"info xid 31 on 0000:00:07", "restart the application"},
 		"xid-45-caused-by.log":           {"info xid 45 on 0000:dc:00", "another Xid"},
 	} {
-		checks := diagnose.Doctor(diagnose.Machine{Log: Parse(string(skips.Capture(t, "gpu/kernel/"+name)))})
+		checks := diagnose.Doctor(diagnose.Machine{Log: klog.Parse(string(skips.Capture(t, "gpu/kernel/"+name)))})
 		if !slices.ContainsFunc(checks, func(c job.Check) bool {
 			return fmt.Sprint(c.Status, " ", c.Name) == want.check && strings.Contains(c.Detail+c.Advice, want.says)
 		}) {
@@ -32,7 +33,7 @@ func TestCaptures(t *testing.T) {
 }
 
 func TestOldAndPartitionedXidLines(t *testing.T) {
-	events := Parse("NVRM: Xid (0000:03:00): 8, Channel 1\nNVRM: Xid (PCI:0000:3B:00 GPU-I:01): 94, pid='<unknown>', name=x\n")
+	events := klog.Parse("NVRM: Xid (0000:03:00): 8, Channel 1\nNVRM: Xid (PCI:0000:3B:00 GPU-I:01): 94, pid='<unknown>', name=x\n")
 	if len(events) != 2 || events[0].Xid != 8 || events[1].Xid != 94 || events[1].Bus != "0000:3b:00" || events[1].Task != 0 {
 		t.Errorf("got %+v", events)
 	}

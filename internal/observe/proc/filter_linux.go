@@ -13,9 +13,12 @@ import (
 // With blocked set it leaves the process's memory alone.
 func (r *reader) selects(want *job.Interest, pid int, blocked bool) bool {
 	if want.AnyTag || len(want.Tags) > 0 {
-		if tag := r.tag(pid); want.AnyTag && tag.OfRun() || slices.Contains(want.Tags, tag.Run()) {
+		tag := r.tag(pid)
+		if want.AnyTag && tag.OfRun() || want.Adopted && tag.Adopted() || slices.Contains(want.Tags, tag.Run()) {
 			return true
 		}
+	} else if want.Adopted && ownTag(pid).Adopted() {
+		return true
 	}
 	if len(want.Leaders) > 0 {
 		group, _ := unix.Getpgid(pid)
@@ -27,12 +30,14 @@ func (r *reader) selects(want *job.Interest, pid int, blocked bool) bool {
 	if len(want.UIDs)+len(want.GIDs) > 0 {
 		status, _ := r.whole(at(pid, "status"))
 		uid, groups := parseOwner(status)
-		if slices.Contains(want.UIDs, uid) || slices.ContainsFunc(groups, func(gid int) bool { return slices.Contains(want.GIDs, gid) }) {
+		wanted := func(gid int) bool { return slices.Contains(want.GIDs, gid) }
+		if slices.Contains(want.UIDs, uid) || slices.ContainsFunc(groups, wanted) {
 			return true
 		}
 	}
 	if want.Killed {
-		if status, _ := r.whole(at(pid, "status")); job.Kill.In(mask(status, "SigPnd:") | mask(status, "ShdPnd:")) {
+		status, _ := r.whole(at(pid, "status"))
+		if job.Kill.In(mask(status, "SigPnd:") | mask(status, "ShdPnd:")) {
 			return true
 		}
 	}
@@ -91,11 +96,14 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 		State: s.state, Threads: s.threads, Kernel: s.flags&flagKernel != 0,
 		Ignored: s.ignored, Comm: string(s.comm), UID: job.NoUID,
 	}
-	if p.Tag = r.tag(pid); settledAsKeeper(want, p.Tag) {
+	p.Tag = r.tag(pid)
+	if settledAsKeeper(want, p.Tag) {
 		return p
 	}
 	if s.hidden {
-		p.Hidden, p.Opaque, p.UID = true, want.Holds || want.Holders, unix.Getuid()
+		p.Hidden = true
+		p.Opaque = want.Holds || want.Holders
+		p.UID = unix.Getuid()
 		return p
 	}
 	if !blocked {
@@ -104,11 +112,12 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 	if want.Holds || want.Holders {
 		p.Holds, p.Opaque = r.holds(pid, blocked)
 	}
-	if !want.Full && p.Tag != 0 && slices.Contains(want.Tags, p.Tag) {
+	if !want.Full && p.Tag != 0 && slices.Contains(want.Tags, p.Tag) && r.isOurs(pid) {
 		return p
 	}
 	status, _ := r.whole(at(pid, "status"))
-	if p.UID, p.Groups = parseOwner(status); p.UID == job.NoUID {
+	p.UID, p.Groups = parseOwner(status)
+	if p.UID == job.NoUID {
 		return nil // it has just died, and the chase will find its children
 	}
 	r.readStreams(p)
@@ -126,9 +135,12 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 // the only run wanted, and nothing else could make its bearer a member. Reading
 // the memory of a guard that is still starting would mean waiting for it.
 func settledAsKeeper(want *job.Interest, tag job.Tag) bool {
-	return !want.Full && tag.Keeper() && len(want.Tags) == 1 && want.Tags[0] == tag.Run() && len(want.UIDs)+len(want.GIDs) == 0
+	onlyItsRun := len(want.Tags) == 1 && want.Tags[0] == tag.Run() && len(want.UIDs)+len(want.GIDs) == 0
+	return !want.Full && tag.Keeper() && onlyItsRun
 }
 
 func (r *reader) readStreams(p *job.Process) {
-	p.Stdin, p.Stdout, p.Stderr = r.link(at(p.PID, "fd/0")), r.link(at(p.PID, "fd/1")), r.link(at(p.PID, "fd/2"))
+	p.Stdin = r.link(at(p.PID, "fd/0"))
+	p.Stdout = r.link(at(p.PID, "fd/1"))
+	p.Stderr = r.link(at(p.PID, "fd/2"))
 }

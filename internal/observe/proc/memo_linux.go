@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"context"
 	"maps"
 	"reflect"
 	"slices"
@@ -56,35 +57,36 @@ func cpuTime(pid int) (nanoseconds int64, ok bool) {
 
 // Rescan is Scan for a caller that scans again and again. A process that has
 // not run is returned as it was, so its parent may be out of date.
-func (t *Table) Rescan(want job.Interest, memo *Memo) (*job.Snapshot, error) {
-	s, now := scan{table: t, want: want}, time.Now()
-	began, listed := now, now
-	if last := memo.last.Load(); last != nil && reflect.DeepEqual(last.want, want) && time.Since(last.began) < memoLife {
-		s.known, began = last.entries, last.began
+func (t *Table) Rescan(ctx context.Context, want job.Interest, memo *Memo) (*job.Snapshot, error) {
+	s := newScan(t, want)
+	now := time.Now()
+	next := &memory{want: want, began: now, listed: now, at: now}
+	last := memo.last.Load()
+	if last != nil && reflect.DeepEqual(last.want, want) && time.Since(last.began) < memoLife {
+		s.known = last.entries
+		next.began = last.began
 		if t.hasClocks && last.lastPID != 0 && now.Sub(last.listed) < relistAfter && now.Sub(last.at) < maxGap {
-			s.pids, s.lastPID, listed = slices.Collect(maps.Keys(last.entries)), last.lastPID, last.listed
+			s.pids = slices.Collect(maps.Keys(last.entries))
+			s.lastPID = last.lastPID
+			next.listed = last.listed
 		}
 	}
 	s.learnt = make(map[int]entry, len(s.known))
-	snapshot, err := s.run()
-	memo.last.Store(&memory{want: want, began: began, listed: listed, at: now, lastPID: s.lastPID, entries: s.learnt})
-	return snapshot, err
-}
-
-// ScanWithin is Scan for a part of what memo's own scans select. It skips only
-// what they have ruled out.
-func (t *Table) ScanWithin(want job.Interest, memo *Memo) (*job.Snapshot, error) {
-	s := scan{table: t, want: want}
-	if last := memo.last.Load(); last != nil {
-		s.known = last.entries
+	snapshot, err := s.run(ctx)
+	if err != nil || len(s.failures) > 0 {
+		memo.last.Store(nil) // What was not read must not be remembered as ruled out.
+		return snapshot, err
 	}
-	return s.run()
+	next.lastPID = s.lastPID
+	next.entries = s.learnt
+	memo.last.Store(next)
+	return snapshot, nil
 }
 
 // recall takes from the memo what it can, and returns the PIDs that must be read
 // with the CPU time of each.
 func (s *scan) recall(pids []int, taken bool) (rest []int, clocks map[int]int64) {
-	if s.known == nil && s.learnt == nil {
+	if s.learnt == nil {
 		return pids, nil
 	}
 	clocks = map[int]int64{}
@@ -95,16 +97,16 @@ func (s *scan) recall(pids []int, taken bool) (rest []int, clocks map[int]int64)
 		case !exists && s.table.hasClocks:
 			continue
 		case same && before.process == nil && !taken:
-		case same && before.process != nil && s.learnt != nil:
+		case same && before.process != nil:
 			again := *before.process
-			again.RunCgroups, s.found[pid] = nil, &again
+			again.RunCgroups = nil
+			s.found[pid] = &again
 		default:
-			rest, clocks[pid] = append(rest, pid), cpu
+			rest = append(rest, pid)
+			clocks[pid] = cpu
 			continue
 		}
-		if s.learnt != nil {
-			s.learnt[pid] = before
-		}
+		s.learnt[pid] = before
 	}
 	return rest, clocks
 }

@@ -1,44 +1,62 @@
 package proc
 
 import (
+	"cmp"
+	"fmt"
 	"os"
 
 	"github.com/quench-run/quench/internal/job"
 )
 
-// Pipeline returns the processes that read this one's output or feed its
-// input, directly or through other stages. A process that merely writes to
-// the same pipe, as a script's background job does, is not among them.
-func (t *Table) Pipeline() []job.ID {
-	type streams struct{ in, out, err string }
-	read := func(r *reader, pid int) streams {
-		return streams{r.link(at(pid, "fd/0")), r.link(at(pid, "fd/1")), r.link(at(pid, "fd/2"))}
-	}
-	r := t.reader()
-	self := read(r, os.Getpid())
-	r.release()
-	if !job.IsPipe(self.in) && !job.IsPipe(self.out) && !job.IsPipe(self.err) {
-		return nil
-	}
-	pids, _ := t.list() // a failure here fails the scan too
-	all, _ := each(t, pids, read)
+// streams are the targets of a process's descriptors 0 to 2.
+type streams struct {
+	in, out, err string
+	failure      error
+}
 
-	var stages []job.ID
-	follow := func(joined func(from, to streams) bool) {
+func readStreamsOf(r *reader, pid int) streams {
+	r.failure = nil
+	p := job.Process{ID: job.ID{PID: pid}}
+	r.readStreams(&p)
+	return streams{p.Stdin, p.Stdout, p.Stderr, r.failure}
+}
+
+// Pipeline returns the processes that read this one's output, and those that
+// feed its input, directly or through other stages. A process that merely writes
+// to the same pipe as this one, as a script's background job does, is neither.
+func (t *Table) Pipeline() (readers, feeders []job.ID, err error) {
+	r := t.reader()
+	self := readStreamsOf(r, os.Getpid())
+	r.release()
+	if self.failure != nil || !job.IsPipe(self.in) && !job.IsPipe(self.out) && !job.IsPipe(self.err) {
+		return nil, nil, self.failure
+	}
+	pids, err := t.list()
+	all, _ := each(t, pids, readStreamsOf)
+	for _, other := range all {
+		err = cmp.Or(err, other.failure)
+	}
+	follow := func(joined func(from, to streams) bool) (stages []job.ID) {
 		seen := map[int]bool{os.Getpid(): true}
 		for queue := []streams{self}; len(queue) > 0; queue = queue[1:] {
 			for i, other := range all {
-				if !seen[pids[i]] && joined(queue[0], other) {
-					seen[pids[i]] = true
-					queue = append(queue, other)
-					if id, ok := t.Identify(pids[i]); ok {
-						stages = append(stages, id)
-					}
+				if seen[pids[i]] || !joined(queue[0], other) {
+					continue
+				}
+				seen[pids[i]] = true
+				queue = append(queue, other)
+				id, liveness := t.Identify(pids[i])
+				stages = append(stages, id)
+				if liveness == job.Uncertain {
+					err = fmt.Errorf("pid %d is in this quench's pipeline, and could not be read", id.PID)
 				}
 			}
 		}
+		return stages
 	}
-	follow(func(from, to streams) bool { return job.IsPipe(to.in) && (to.in == from.out || to.in == from.err) })
-	follow(func(from, to streams) bool { return job.IsPipe(from.in) && to.out == from.in })
-	return stages
+	readers = follow(func(from, to streams) bool {
+		return job.IsPipe(to.in) && (to.in == from.out || to.in == from.err)
+	})
+	feeders = follow(func(from, to streams) bool { return job.IsPipe(from.in) && to.out == from.in })
+	return readers, feeders, err
 }

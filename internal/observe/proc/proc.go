@@ -38,13 +38,17 @@ func parseProcArgs(raw []byte) []string {
 	return words[:min(len(words), int(binary.LittleEndian.Uint32(raw)))]
 }
 
-// Alive reports whether this very process still has a live thread.
-func (t *Table) Alive(id job.ID) bool {
-	now, ok := t.Identify(id.PID)
-	return ok && now == id
-}
-
-// Read returns all about one live process, or nil.
-func (t *Table) Read(pid int) *job.Process {
-	return t.ReadAll([]int{pid}, job.Interest{Full: true})[pid]
+// Probe says whether this very process still has a live thread.
+func (t *Table) Probe(id job.ID) job.Liveness {
+	if id.PID <= 0 {
+		return job.Uncertain
+	}
+	now, liveness := t.Identify(id.PID)
+	switch {
+	case liveness != job.Alive || now == id:
+		return liveness
+	case id.Start == 0: // Its start time was never read, so this may be the same process.
+		return job.Uncertain
+	}
+	return job.Dead
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -21,10 +22,23 @@ type reader struct {
 	buf   []byte
 	// denied is set when a read of memory is refused.
 	denied bool
+	// failure is the first error that said nothing about its process, such as a
+	// lack of descriptors or memory. What was read since cannot be relied on.
+	failure error
+}
+
+// note remembers an error, unless it only means that a process or a file is
+// gone, or is closed to this user.
+func (r *reader) note(path string, err error) {
+	ordinary := []error{nil, unix.ENOENT, unix.ESRCH, unix.EACCES, unix.EPERM, unix.ENAMETOOLONG}
+	if r.failure == nil && !slices.Contains(ordinary, err) {
+		r.failure = fmt.Errorf("read /proc/%s: %w", path, err)
+	}
 }
 
 func (t *Table) reader() *reader {
 	if r, ok := t.readers.Get().(*reader); ok {
+		r.failure = nil
 		return r
 	}
 	return &reader{table: t, buf: make([]byte, 16<<10)}
@@ -43,6 +57,7 @@ func (r *reader) paged(path string) ([]byte, error) { return r.read(path, true) 
 func (r *reader) read(path string, toEOF bool) ([]byte, error) {
 	fd, err := unix.Openat(r.table.root, path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
+		r.note(path, err)
 		return nil, err
 	}
 	defer unix.Close(fd)
@@ -52,6 +67,7 @@ func (r *reader) read(path string, toEOF bool) ([]byte, error) {
 			continue
 		}
 		if err != nil {
+			r.note(path, err)
 			return nil, err
 		}
 		size += n
@@ -68,6 +84,7 @@ func (r *reader) read(path string, toEOF bool) ([]byte, error) {
 func (r *reader) link(path string) string {
 	n, err := unix.Readlinkat(r.table.root, path, r.buf)
 	if err != nil {
+		r.note(path, err)
 		return ""
 	}
 	return string(r.buf[:n])
@@ -77,6 +94,7 @@ func (r *reader) link(path string) string {
 func (r *reader) numbered(path string) (all []int, err error) {
 	fd, err := unix.Openat(r.table.root, path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
+		r.note(path, err)
 		return nil, err
 	}
 	defer unix.Close(fd)
@@ -84,6 +102,7 @@ func (r *reader) numbered(path string) (all []int, err error) {
 	for {
 		n, err := unix.Getdents(fd, r.buf)
 		if n <= 0 {
+			r.note(path, err)
 			return all, err
 		}
 		for rest := r.buf[:n]; len(rest) > 0; rest = rest[binary.NativeEndian.Uint16(rest[lengthAt:]):] {
@@ -99,7 +118,24 @@ func (r *reader) stat(pid int) (stat, bool) {
 	if err != nil {
 		return r.table.hiddenStat(pid)
 	}
-	return parseStat(line)
+	s, ok := parseStat(line)
+	if !ok {
+		r.note(at(pid, "stat"), errors.New("it is malformed"))
+	}
+	return s, ok
+}
+
+// isOurs reports, with one system call, whether a process runs as this user and can be read by it.
+func (r *reader) isOurs(pid int) bool {
+	var folder unix.Stat_t
+	return unix.Fstatat(r.table.root, strconv.Itoa(pid), &folder, 0) == nil && int(folder.Uid) == r.table.uid
+}
+
+// ownTag reads the tag of a process that this user could have tagged.
+func ownTag(pid int) job.Tag {
+	var limit unix.Rlimit
+	_ = unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit) // A refusal leaves the limit zero, which is no tag.
+	return job.TagOf(limit.Cur)
 }
 
 // tag reads the soft RLIMIT_LOCKS. The system call is several times cheaper
@@ -187,7 +223,7 @@ func (r *reader) children(p *job.Process) (all []int) {
 func (r *reader) leader(tid int) int {
 	status, err := r.whole(at(tid, "status"))
 	if err != nil {
-		if _, ok := r.table.hiddenStat(tid); ok {
+		if _, ok := r.table.hiddenStat(tid); ok || r.failure != nil {
 			return tid
 		}
 	}

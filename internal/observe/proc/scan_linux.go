@@ -1,9 +1,8 @@
 package proc
 
 import (
+	"context"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/quench-run/quench/internal/job"
@@ -21,10 +20,13 @@ const (
 )
 
 type scan struct {
-	table      *Table
-	want       job.Interest
-	found      map[int]*job.Process
-	unreadable map[int]*job.Process
+	table *Table
+	want  job.Interest
+	found map[int]*job.Process
+	// unreadable holds the processes whose memory could not be read.
+	unreadable map[int]job.Gap
+	// failures holds the reads that failed, by PID. Those of no one process are under 0.
+	failures map[int]error
 	// listed holds the PIDs that are known to be processes, not threads.
 	listed map[int]bool
 	// fresh are the processes whose children have not been looked for.
@@ -36,19 +38,30 @@ type scan struct {
 	known, learnt map[int]entry
 }
 
-// Scan returns the live processes that want selects, with their descendants.
-func (t *Table) Scan(want job.Interest) (*job.Snapshot, error) {
-	return (&scan{table: t, want: want}).run()
+func newScan(t *Table, want job.Interest) *scan {
+	return &scan{
+		table: t, want: want,
+		found: map[int]*job.Process{}, unreadable: map[int]job.Gap{}, failures: map[int]error{},
+	}
 }
 
-func (s *scan) run() (*job.Snapshot, error) {
-	t, want := s.table, s.want
-	r := t.reader()
+// Scan returns the live processes that want selects, with their descendants.
+func (t *Table) Scan(ctx context.Context, want job.Interest) (*job.Snapshot, error) {
+	return newScan(t, want).run(ctx)
+}
+
+func (s *scan) run(ctx context.Context) (*job.Snapshot, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	r := s.table.reader()
 	defer r.release()
 	pids, last := s.pids, s.lastPID
-	if s.lastPID = r.lastPID(); pids == nil {
+	s.lastPID = r.lastPID()
+	if pids == nil {
 		var err error
-		if pids, err = t.list(); err != nil {
+		pids, err = s.table.list()
+		if err != nil {
 			return nil, err
 		}
 		last = s.lastPID
@@ -57,68 +70,94 @@ func (s *scan) run() (*job.Snapshot, error) {
 	for _, pid := range pids {
 		s.listed[pid] = true
 	}
-	named := slices.Clone(want.PIDs)
-	for _, dir := range want.Cgroups {
-		named = append(named, cgroupPIDs(dir)...)
+	named := slices.Clone(s.want.PIDs)
+	for _, dir := range s.want.Cgroups {
+		named = append(named, s.cgroupPIDs(dir)...)
 	}
 	s.visit(named, true)
 	s.visit(pids, false)
 	s.descend(pids)
-	settled, err := s.chase(r, last)
+	final, settled, err := s.chase(r, last)
 	if err != nil {
 		return nil, err
 	}
-	s.annotate(r)
+	s.annotate()
+	s.fail(0, r.failure)
+	s.withholdUnplaced()
 
 	snapshot := job.NewSnapshot(slices.Collect(maps.Values(s.found)))
 	snapshot.Unsettled = !settled
-	snapshot.Unreadable = slices.Collect(maps.Values(s.unreadable))
+	snapshot.Gaps = s.gaps()
+	snapshot.FirstPID, snapshot.LastPID = s.lastPID, final
 	return snapshot, nil
+}
+
+// sighting is what came of looking at one PID.
+type sighting struct {
+	found   *job.Process
+	gap     *job.Gap
+	failure error
 }
 
 // visit reads those of pids that are new to the scan: all of them if taken is
 // set, and otherwise those that its interest selects.
 func (s *scan) visit(pids []int, taken bool) {
-	if s.found == nil {
-		s.found, s.unreadable = map[int]*job.Process{}, map[int]*job.Process{}
-	}
 	pids = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(pids))), func(pid int) bool {
 		return pid <= 0 || s.found[pid] != nil
 	})
 	pids, clocks := s.recall(pids, taken)
-	type sighting struct{ found, unreadable *job.Process }
-	look := func(r *reader, pid int) (seen sighting) {
-		_, blocked := s.table.blocked.Load(pid)
-		r.denied = false
-		if (taken || r.selects(&s.want, pid, blocked)) && (s.listed[pid] || r.leader(pid) == pid) {
-			seen.found = r.describe(&s.want, pid, blocked)
-		} else if blocked || r.denied {
-			if seen.unreadable = r.describe(&s.want, pid, blocked); seen.unreadable != nil {
-				seen.unreadable.Opaque = !blocked
-			}
-		}
-		return seen
-	}
+	look := func(r *reader, pid int) sighting { return s.look(r, pid, taken) }
 	// A stuck process gets a second look, which leaves its memory alone.
 	for try := 0; try < 3 && len(pids) > 0; try++ {
-		var sightings []sighting
-		sightings, pids = each(s.table, pids, look)
-		for _, seen := range sightings {
-			if p := seen.found; p != nil {
-				s.found[p.PID] = p
-				s.fresh = append(s.fresh, p)
-				delete(s.unreadable, p.PID)
-			} else if p := seen.unreadable; p != nil {
-				s.unreadable[p.PID] = p
-			}
+		sightings, stuck := each(s.table, pids, look)
+		for i, seen := range sightings {
+			s.record(pids[i], seen)
 		}
+		pids = stuck
+	}
+	for _, pid := range pids {
+		s.fail(pid, notAnswering(pid))
 	}
 	for pid, cpu := range clocks {
-		if _, blocked := s.table.blocked.Load(pid); s.learnt != nil && blocked {
-			s.learnt[pid] = entry{} // to be read again
-		} else if s.learnt != nil {
-			s.learnt[pid] = entry{cpu, s.found[pid]}
+		s.learnt[pid] = entry{cpu, s.found[pid]}
+		if _, blocked := s.table.blocked.Load(pid); blocked {
+			s.learnt[pid] = entry{} // It has to be read again.
 		}
+	}
+}
+
+func (s *scan) look(r *reader, pid int, taken bool) (seen sighting) {
+	_, blocked := s.table.blocked.Load(pid)
+	r.denied, r.failure = false, nil
+	selected := (taken || r.selects(&s.want, pid, blocked)) && (s.listed[pid] || r.leader(pid) == pid)
+	var p *job.Process
+	if selected || blocked || r.denied {
+		p = r.describe(&s.want, pid, blocked)
+	}
+	if r.failure != nil || p == nil {
+		return sighting{failure: r.failure}
+	}
+	if selected {
+		seen.found = p
+	}
+	if blocked {
+		seen.gap = new(stuckGap(p))
+	} else if !selected {
+		seen.gap = new(refusedGap(p))
+	}
+	return seen
+}
+
+func (s *scan) record(pid int, seen sighting) {
+	s.fail(pid, seen.failure)
+	if seen.found != nil {
+		s.found[pid] = seen.found
+		s.fresh = append(s.fresh, seen.found)
+		delete(s.unreadable, pid)
+		delete(s.failures, pid)
+	}
+	if seen.gap != nil {
+		s.unreadable[pid] = *seen.gap
 	}
 }
 
@@ -134,34 +173,49 @@ func (s *scan) descend(pids []int) {
 			threads += p.Threads
 		}
 		if children == nil && (!s.table.hasChildren || threads > len(rest) && !s.table.hides) {
-			children = s.table.byParent(rest)
+			children = s.byParent(rest)
 		}
-		r := s.table.reader()
 		var next []int
 		for _, p := range parents {
 			if children != nil {
 				next = append(next, children[p.PID]...)
 			} else {
-				own := r.children(p)
-				if next = append(next, own...); s.table.hides {
-					p.HiddenChildren = slices.DeleteFunc(own, func(pid int) bool { return !s.table.Hidden(pid) })
-				}
+				next = append(next, s.childrenOf(p)...)
 			}
 		}
-		r.release()
 		s.visit(next, true)
 	}
 	s.fresh = nil
 }
 
-func (t *Table) byParent(pids []int) map[int][]int {
-	parents, _ := each(t, pids, func(r *reader, pid int) int {
-		s, _ := r.stat(pid)
-		return s.ppid
+func (s *scan) childrenOf(p *job.Process) []int {
+	r := s.table.reader()
+	defer r.release()
+	children := r.children(p)
+	s.fail(0, r.failure)
+	if s.table.hides {
+		p.HiddenChildren = slices.DeleteFunc(slices.Clone(children), func(pid int) bool { return !s.table.Hidden(pid) })
+	}
+	return children
+}
+
+func (s *scan) byParent(pids []int) map[int][]int {
+	type parentage struct {
+		parent  int
+		failure error
+	}
+	answers, stuck := each(s.table, pids, func(r *reader, pid int) parentage {
+		r.failure = nil
+		stat, _ := r.stat(pid)
+		return parentage{stat.ppid, r.failure}
 	})
 	children := map[int][]int{}
-	for i, parent := range parents {
-		children[parent] = append(children[parent], pids[i])
+	for i, answer := range answers {
+		children[answer.parent] = append(children[answer.parent], pids[i])
+		s.fail(0, answer.failure)
+	}
+	for _, pid := range stuck {
+		s.fail(0, notAnswering(pid))
 	}
 	return children
 }
@@ -169,24 +223,27 @@ func (t *Table) byParent(pids []int) map[int][]int {
 // chase looks at every PID handed out since last, until that number stands
 // still. Without it a job that forks and exits faster than a scan takes is
 // never seen: each process is born behind the listing and dead before its turn.
-func (s *scan) chase(r *reader, last int) (settled bool, err error) {
+func (s *scan) chase(r *reader, last int) (final int, settled bool, err error) {
 	from := max(last-chaseOverlap, 0)
 	for round := range chaseRounds {
 		now := r.lastPID()
 		var born []int
 		if now == 0 || now < from || now-from > maxChase {
 			// The counter is missing or has wrapped around.
-			if born, err = s.table.list(); err != nil {
-				return false, err
+			born, err = s.table.list()
+			if err != nil {
+				return 0, false, err
 			}
 		} else {
 			for pid := from + 1; pid <= now; pid++ {
 				born = append(born, pid)
 			}
 		}
-		born = slices.DeleteFunc(born, func(pid int) bool { return s.listed[pid] && (pid <= last || now == 0 || now < last) })
+		born = slices.DeleteFunc(born, func(pid int) bool {
+			return s.listed[pid] && (pid <= last || now == 0 || now < last)
+		})
 		if round > 0 && len(born) == 0 {
-			return true, nil
+			return now, true, nil
 		}
 		alive := slices.DeleteFunc(slices.Clone(born), func(pid int) bool { return !s.table.mayBeProcess(pid) })
 		s.visit(alive, false)
@@ -198,7 +255,7 @@ func (s *scan) chase(r *reader, last int) (settled bool, err error) {
 		}
 		from, last = now, max(now, 1)
 	}
-	return false, nil
+	return from, false, nil
 }
 
 // mayBeProcess rules out, with one system call, a free PID and mostly a thread's id too.
@@ -215,57 +272,10 @@ func (s *scan) adoptChildren(pids []int) {
 		return
 	}
 	s.fresh = nil
-	for parent, children := range s.table.byParent(pids) {
+	for parent, children := range s.byParent(pids) {
 		if s.found[parent] != nil {
 			s.visit(children, true)
 		}
 	}
 	s.descend(pids)
-}
-
-// annotate adds what is read for the whole snapshot at once. Cgroups are read
-// again here, after the identities, for the same reason as all other evidence.
-func (s *scan) annotate(r *reader) {
-	for _, dir := range s.want.Cgroups {
-		in := []string{dir}
-		for _, pid := range cgroupPIDs(dir) {
-			if p := s.found[pid]; p != nil && p.RunCgroups == nil {
-				p.RunCgroups = in
-			} else if p != nil {
-				p.RunCgroups = slices.Concat(p.RunCgroups, in)
-			}
-		}
-	}
-	// Streams tell who feeds whom. A pool of like workers is no pipeline, so
-	// theirs are not worth reading.
-	const pool = 64
-	type kind struct {
-		parent int
-		comm   string
-	}
-	siblings := map[kind]int{}
-	for _, p := range s.found {
-		siblings[kind{p.PPID, p.Comm}]++
-	}
-	for _, p := range s.found {
-		if p.UID == job.NoUID && !p.Tag.Keeper() && siblings[kind{p.PPID, p.Comm}] < pool {
-			r.readStreams(p)
-		}
-	}
-}
-
-// cgroupPIDs lists the processes in and beneath a cgroup.
-func cgroupPIDs(dir string) []int {
-	text, err := os.ReadFile(filepath.Join(dir, "cgroup.procs"))
-	if err != nil {
-		return nil // removed, so empty
-	}
-	pids := numbers(text)
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if entry.IsDir() {
-			pids = append(pids, cgroupPIDs(filepath.Join(dir, entry.Name()))...)
-		}
-	}
-	return pids
 }

@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -26,10 +27,10 @@ type Table struct{}
 func Open(string, Devices) (*Table, error) { return &Table{}, nil }
 
 // Place says where this process table's PIDs and start times are valid.
-func (*Table) Place() job.Place {
+func (*Table) Place() (job.Place, error) {
 	host, _ := os.Hostname()
 	boot, _ := unix.Sysctl("kern.bootsessionuuid")
-	return job.Place{Host: host, Boot: boot}
+	return job.Place{Host: host, Boot: boot}, nil
 }
 
 // Now is the present on the scale of start times.
@@ -68,12 +69,18 @@ func complete(p *job.Process) *job.Process {
 	return p
 }
 
-// Identify returns the identity of the live process with this PID.
-func (*Table) Identify(pid int) (job.ID, bool) {
-	if p := lookup(pid); p != nil {
-		return p.ID, true
+// Identify returns the identity of the process with this PID, and whether one is alive.
+func (*Table) Identify(pid int) (job.ID, job.Liveness) {
+	k, err := unix.SysctlKinfoProc("kern.proc.pid", pid)
+	if err != nil {
+		// The call fails in the same way for a PID that is not in use, and for want of memory.
+		if _, err := unix.Getpgid(pid); !errors.Is(err, unix.ESRCH) {
+			return job.ID{PID: pid}, job.Uncertain
+		}
+	} else if p := outline(k); p != nil {
+		return p.ID, job.Alive
 	}
-	return job.ID{PID: pid}, false
+	return job.ID{PID: pid}, job.Dead
 }
 
 // Hidden is false: macOS lists every process.
@@ -81,41 +88,43 @@ func (*Table) Hidden(int) bool { return false }
 
 // Leader returns pid if it is a live process, or 0.
 func (t *Table) Leader(pid int) int {
-	if _, ok := t.Identify(pid); !ok {
+	if _, liveness := t.Identify(pid); liveness == job.Dead {
 		return 0
 	}
 	return pid
 }
 
+// LastPID is not known on macOS.
+func (*Table) LastPID() int { return 0 }
+
 // ReadAll returns the live ones among these processes.
-func (*Table) ReadAll(pids []int, _ job.Interest) map[int]*job.Process {
+func (*Table) ReadAll(pids []int, _ job.Interest) (map[int]*job.Process, error) {
 	found := map[int]*job.Process{}
 	for _, pid := range pids {
 		if p := lookup(pid); p != nil {
 			found[pid] = complete(p)
 		}
 	}
-	return found
+	return found, nil
 }
 
-// Ancestors returns the ancestors of pid, nearest first.
-func (*Table) Ancestors(pid int) (chain []job.ID) {
-	for p := lookup(pid); p != nil && p.PPID > 0; {
-		if p = lookup(p.PPID); p != nil {
-			chain = append(chain, p.ID)
-		}
+// Ancestors returns the ancestors of this process, nearest first.
+func (*Table) Ancestors() (chain []job.ID, err error) {
+	for p := lookup(os.Getppid()); p != nil; p = lookup(p.PPID) {
+		chain = append(chain, p.ID)
 	}
-	return chain
+	return chain, nil
 }
 
 // Pipeline is empty: other processes' descriptors cannot be read without cgo.
-func (*Table) Pipeline() []job.ID { return nil }
+func (*Table) Pipeline() (readers, feeders []job.ID, err error) { return nil, nil, nil }
 
 // Scan returns the live processes that want selects, with their descendants.
 // The kernel lists all processes in one call, so none is born behind the scan.
-func (*Table) Scan(want job.Interest) (*job.Snapshot, error) {
+func (*Table) Scan(_ context.Context, want job.Interest) (*job.Snapshot, error) {
 	if len(want.Env)+len(want.GIDs) > 0 {
-		return nil, fmt.Errorf("this needs Linux; on macOS, use `kill STRING` or `cancel --pid`: %w", errors.ErrUnsupported)
+		const text = "this needs Linux; on macOS, use `kill STRING` or `cancel --pid`"
+		return nil, fmt.Errorf("%s: %w", text, errors.ErrUnsupported)
 	}
 	infos, err := unix.SysctlKinfoProcSlice("kern.proc.all")
 	if err != nil {
@@ -141,10 +150,9 @@ func (*Table) Scan(want job.Interest) (*job.Snapshot, error) {
 type Memo struct{}
 
 // Rescan is Scan.
-func (t *Table) Rescan(want job.Interest, _ *Memo) (*job.Snapshot, error) { return t.Scan(want) }
-
-// ScanWithin is Scan.
-func (t *Table) ScanWithin(want job.Interest, _ *Memo) (*job.Snapshot, error) { return t.Scan(want) }
+func (t *Table) Rescan(ctx context.Context, want job.Interest, _ *Memo) (*job.Snapshot, error) {
+	return t.Scan(ctx, want)
+}
 
 // Inspect needs Linux.
 func (*Table) Inspect(int) (job.Inspection, bool) { return job.Inspection{}, false }

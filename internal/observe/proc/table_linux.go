@@ -2,6 +2,7 @@ package proc
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -21,6 +22,7 @@ const tick = 10 * time.Millisecond
 // Table is the machine's process table.
 type Table struct {
 	root    int
+	uid     int
 	devices Devices
 	// hasChildren is whether the kernel lists each thread's children.
 	hasChildren bool
@@ -39,13 +41,14 @@ func Open(root string, devices Devices) (*Table, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", root, err)
 	}
-	t := &Table{root: fd, devices: devices}
+	t := &Table{root: fd, uid: os.Geteuid(), devices: devices}
 	r := t.reader()
 	defer r.release()
 	// PIDs read from another namespace's /proc would name strangers in ours.
 	if self := strconv.Itoa(os.Getpid()); r.link("self") != self {
 		_ = unix.Close(fd)
-		return nil, fmt.Errorf("%s does not show this PID namespace; mount a fresh one (unshare --mount-proc)", root)
+		foreign := fmt.Errorf("%s does not show this PID namespace; mount a fresh one (unshare --mount-proc)", root)
+		return nil, cmp.Or(r.failure, foreign)
 	}
 	_, t.hasClocks = cpuTime(1)
 	t.hasClocks = t.hasClocks && os.Getpid() != 1
@@ -55,13 +58,13 @@ func Open(root string, devices Devices) (*Table, error) {
 }
 
 // Place says where this process table's PIDs and start times are valid.
-func (t *Table) Place() job.Place {
+func (t *Table) Place() (job.Place, error) {
 	r := t.reader()
 	defer r.release()
 	host, _ := os.Hostname() // uname cannot fail
 	_, inode, _ := strings.Cut(r.link("self/ns/pid"), "[")
 	boot, _ := r.whole("sys/kernel/random/boot_id")
-	return job.Place{Host: host, Boot: string(bytes.TrimSpace(boot)), PIDNamespace: digits([]byte(inode))}
+	return job.Place{Host: host, Boot: string(bytes.TrimSpace(boot)), PIDNamespace: digits([]byte(inode))}, r.failure
 }
 
 // Now is the present on the scale of start times.
@@ -77,13 +80,22 @@ func (t *Table) Started(id job.ID) time.Time {
 	return time.Now().Add(-time.Duration(now-min(id.Start, now)) * tick) // a hidden process has no start time
 }
 
-// Identify returns the identity of the live process with this PID. It reads
-// nothing that can block.
-func (t *Table) Identify(pid int) (job.ID, bool) {
+// Identify returns the identity of the process with this PID, and whether one
+// is alive. It reads nothing that can block.
+func (t *Table) Identify(pid int) (job.ID, job.Liveness) {
 	r := t.reader()
 	defer r.release()
 	s, ok := r.stat(pid)
-	return job.ID{PID: pid, Start: s.start}, ok && s.alive()
+	id := job.ID{PID: pid, Start: s.start}
+	switch {
+	case ok && s.alive():
+		return id, job.Alive
+	case ok || r.failure == nil && !t.hides:
+		return id, job.Dead
+	case !exists(pid) || exited(pid): // These system calls need nothing from /proc.
+		return id, job.Dead
+	}
+	return id, job.Uncertain
 }
 
 // Leader returns the process that a thread's id belongs to, or 0.
@@ -93,24 +105,34 @@ func (t *Table) Leader(tid int) int {
 	return r.leader(tid)
 }
 
-// ReadAll returns the live ones among these processes, in the detail that want asks for.
-func (t *Table) ReadAll(pids []int, want job.Interest) map[int]*job.Process {
-	s := scan{table: t, want: want}
-	s.visit(pids, true)
-	return s.found
-}
-
-// Ancestors returns the ancestors of pid, nearest first.
-func (t *Table) Ancestors(pid int) (chain []job.ID) {
+// LastPID returns the PID that was handed out last, or 0.
+func (t *Table) LastPID() int {
 	r := t.reader()
 	defer r.release()
-	for s, ok := r.stat(pid); ok && s.ppid > 0; {
-		pid = s.ppid
-		if s, ok = r.stat(pid); ok {
-			chain = append(chain, job.ID{PID: pid, Start: s.start})
+	return r.lastPID()
+}
+
+// ReadAll returns the live ones among these processes, in the detail that want
+// asks for. With an error, some that are missing may be alive.
+func (t *Table) ReadAll(pids []int, want job.Interest) (map[int]*job.Process, error) {
+	s := newScan(t, want)
+	s.visit(pids, true)
+	return s.found, s.failure()
+}
+
+// Ancestors returns the ancestors of this process, nearest first.
+func (t *Table) Ancestors() (chain []job.ID, err error) {
+	r := t.reader()
+	defer r.release()
+	for pid := os.Getppid(); pid > 0; {
+		s, ok := r.stat(pid)
+		if !ok {
+			break
 		}
+		chain = append(chain, job.ID{PID: pid, Start: s.start})
+		pid = s.ppid
 	}
-	return chain
+	return chain, r.failure
 }
 
 // list returns the PID of every process.

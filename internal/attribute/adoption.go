@@ -1,0 +1,83 @@
+package attribute
+
+import (
+	"github.com/quench-run/quench/internal/job"
+)
+
+// Adoption says which of the tags that stops give are one job's, beyond those
+// that name one of its members as their bearers' ancestor.
+type Adoption struct {
+	// Selection is the same for every stop of the job. Without it, no such tag counts.
+	Selection string
+	// DeadRoot, if set, is the PID of a process that was selected after it had died.
+	DeadRoot int
+	// Earlier, if set, is a tag that an earlier release gave to the job.
+	Earlier job.Tag
+}
+
+// bearers returns the processes, other than members, that have one of the job's adopted tags.
+func (a Adoption) bearers(snapshot *job.Snapshot, c Context, members []job.Member) (ids []job.ID) {
+	var tagged []*job.Process
+	for _, p := range snapshot.Processes {
+		if _, known := c.Known[p.ID]; !known && p.Tag.Adopted() && a.Selection != "" {
+			tagged = append(tagged, p)
+		}
+	}
+	if len(tagged) == 0 {
+		return nil
+	}
+	lineages, users, isMember := map[job.Lineage]bool{}, map[int]bool{}, map[job.ID]bool{}
+	add := func(m job.Member) {
+		lineages[m.Lineage()] = true
+		users[m.UID] = true
+		isMember[m.ID] = true
+	}
+	for _, m := range c.Known {
+		add(m)
+	}
+	for _, m := range members {
+		add(m)
+	}
+	// Anyone can copy a tag, so it counts only for a user who is known to have a part in the job.
+	whoseUnknown := c.Users.All && (len(users) == 0 || users[job.NoUID])
+	for _, p := range tagged {
+		ofUser := users[p.UID] || whoseUnknown || c.Users == job.Users{UID: p.UID}
+		if !isMember[p.ID] && ofUser && (lineages[p.Tag.Lineage()] || a.gave(p.Tag)) {
+			ids = append(ids, p.ID)
+		}
+	}
+	return ids
+}
+
+func (a Adoption) gave(tag job.Tag) bool {
+	return tag.GivenBy(a.Selection) || tag == a.Earlier || a.DeadRoot != 0 && tag.Lineage().PID() == a.DeadRoot
+}
+
+// Tags returns the tag to give each member that has none by which the job is followed.
+// Parents must come before their children.
+func (a Adoption) Tags(members []job.Member, known map[job.ID]job.Member) map[job.ID]job.Tag {
+	lineages := map[job.Lineage]bool{}
+	for id := range known {
+		lineages[id.Lineage()] = true
+	}
+	for _, m := range members {
+		lineages[m.Lineage()] = true
+	}
+	byPID, fresh := map[int]job.Tag{}, map[job.ID]job.Tag{}
+	for _, m := range members {
+		tag := byPID[m.PPID]
+		switch {
+		case m.Tag.OfRun():
+			continue
+		// Another stop may be following this tag, and this one can follow it too.
+		case m.Tag.Adopted() && (lineages[m.Tag.Lineage()] || a.gave(m.Tag)):
+			byPID[m.PID] = m.Tag
+			continue
+		case tag == 0:
+			tag = job.AdoptedTag(a.Selection, m.ID)
+		}
+		byPID[m.PID] = tag
+		fresh[m.ID] = tag
+	}
+	return fresh
+}

@@ -1,0 +1,68 @@
+package attribute
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// A shared daemon hands the labels of the job that started it to whatever it
+// starts for others. This file tells those strangers from the job's own orphans.
+
+// handedOn weakens a claim on a process that may have its labels from a daemon
+// which an earlier stop has spared.
+func (w *walk) handedOn(p *job.Process, f Finding) Finding {
+	// The user may overrule a comparison that is only a guess. A hidden process has no start time.
+	overruled := w.IncludeShared && (p.Hidden || w.Handover.Guessed)
+	later := w.Handover.SparedAt != 0 && p.Start > w.Handover.SparedAt && !overruled
+	switch {
+	case slices.Contains(f.Evidence, job.ByArgument):
+		return f
+	case !w.IncludeShared && slices.Contains(w.Handover.Sheltered, p.ID):
+		return bystander("ran beneath a shared daemon when the job ended")
+	case later:
+		return bystander("started after the job ended, and may have its tag from a shared daemon")
+	}
+	return f
+}
+
+// window returns why a process that began in a tmux or screen window is spared,
+// though it has left the server's tree; or an empty reason.
+func (w *walk) window(p *job.Process, f Finding, from heritage) (job.Exemption, string) {
+	if len(w.servers) == 0 && !f.Windowed {
+		return 0, ""
+	}
+	servers := job.WindowOf(p.Env)
+	besideMember := from.parent != nil && slices.Equal(servers, job.WindowOf(from.parent.Env))
+	if w.IncludeShared || f.Main || besideMember || slices.Contains(f.Evidence, job.ByArgument) {
+		return 0, ""
+	}
+	for _, server := range w.servers {
+		if slices.Contains(servers, server.PID) && server.PID != p.PID && server.Start <= p.Start {
+			return job.Shared, fmt.Sprintf("started in a window of pid %d, a shared daemon", server.PID)
+		}
+	}
+	_, known := w.Known[p.ID]
+	serverLives := slices.ContainsFunc(servers, func(pid int) bool { return w.snapshot.Get(pid) != nil })
+	if f.Windowed && !known && !serverLives && !SharedDaemon(p, w.Daemons) {
+		return job.Suspect, ClosedWindow
+	}
+	return 0, ""
+}
+
+// HandoverOf returns what a stop that has spared these processes leaves for the next one.
+func HandoverOf(spared []job.Exempt, daemons []string, now uint64) (h job.Handover) {
+	for _, p := range spared {
+		if p.Why != job.Shared {
+			continue
+		}
+		h.SparedAt = now
+		if SharedDaemon(p.Process, daemons) {
+			h.Daemons = append(h.Daemons, p.ID)
+		} else if p.Reason != HiddenLeader {
+			h.Sheltered = append(h.Sheltered, p.ID)
+		}
+	}
+	return h
+}

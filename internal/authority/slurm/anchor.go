@@ -1,0 +1,34 @@
+package slurm
+
+import "github.com/quench-run/quench/internal/job"
+
+// Once a job's batch script exits or the job is cancelled, Slurm kills every step
+// and every adopted ssh session, the ones in which quench is at work included.
+// So a cancel on all nodes holds the script, and tells Slurm last.
+
+// Anchor implements job.Anchored.
+func (s *Slurm) Anchor(subject job.Subject) *job.Process {
+	for _, p := range subject.Processes {
+		if _, inStep := p.Env.Lookup("SLURM_STEP_ID"); inStep || p.Env.Get("SLURM_JOB_ID") == "" {
+			continue
+		}
+		if parent := s.machine.Read(p.PPID); parent != nil && parent.Comm == s.Traits().Launcher.Daemon {
+			return p
+		}
+	}
+	return nil
+}
+
+// Scheduler implements job.Anchored.
+func (*Slurm) Scheduler() string { return "Slurm" }
+
+// AnchorName implements job.Anchored.
+func (*Slurm) AnchorName() string { return "the batch script" }
+
+// HoldReason implements job.Anchored.
+func (*Slurm) HoldReason() string {
+	return "the batch script: suspended, for Slurm's own cancel to end"
+}
+
+// Inquiry implements job.Anchored.
+func (*Slurm) Inquiry(id string) string { return "squeue -j " + id }

@@ -1,0 +1,154 @@
+package consult
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
+	"github.com/quench-run/quench/internal/ledger"
+	"github.com/quench-run/quench/internal/plan"
+	"github.com/quench-run/quench/internal/stop"
+)
+
+// Begin implements plan.Owner.
+func (o *Owner) Begin(ctx context.Context, steps []plan.Step, steering job.Steering) (tasks []plan.Task) {
+	var entries []*ledger.Entry
+	for _, told := range o.tellAll(ctx, steps) {
+		step := told.Step
+		var entry *ledger.Entry
+		switch {
+		case step.Resumed:
+			entry = o.Ledger.Resume(o.record(step))
+			if entry == nil {
+				continue
+			}
+		// Hooks are for the node that had the job.
+		case len(step.Subject.Processes) > 0 || step.Target.Run != nil:
+			entry = o.Ledger.Begin(o.record(step), step.Members)
+			entries = append(entries, entry)
+		}
+		tasks = append(tasks, o.task(ctx, step, entry, o.hooks(told), steering))
+	}
+	ledger.AwaitIntents(entries)
+	return tasks
+}
+
+// tellAll passes on each request once, and all at the same time.
+func (o *Owner) tellAll(ctx context.Context, steps []plan.Step) []told {
+	var groups [][]plan.Step
+	for _, step := range steps {
+		i := slices.IndexFunc(groups, func(group []plan.Step) bool { return group[0].Request == step.Request })
+		if i < 0 {
+			i = len(groups)
+			groups = append(groups, nil)
+		}
+		groups[i] = append(groups[i], step)
+	}
+	results := make([][]told, len(groups))
+	var all sync.WaitGroup
+	for i, group := range groups {
+		all.Go(func() { results[i] = o.tell(ctx, group) })
+	}
+	all.Wait()
+	return slices.Concat(results...)
+}
+
+// task returns the rest of a stop. entry is nil if nothing is recorded of it.
+func (o *Owner) task(
+	ctx context.Context, step plan.Step, entry *ledger.Entry, hooks ledger.Hooks, steering job.Steering,
+) plan.Task {
+	finish := func(f judge.Facts) judge.Facts {
+		if entry == nil {
+			return f
+		}
+		return entry.Finish(ctx, step.ID, f, hooks)
+	}
+	task := plan.Task{Step: step, Finish: func(f judge.Facts) job.Receipt { return judge.Receipt(step.ID, finish(f)) }}
+	switch {
+	case step.Target.Run != nil:
+		task.Finish = func(f judge.Facts) job.Receipt {
+			f.Parts = []job.Receipt{o.cancelNamed(ctx, step, steering)}
+			return judge.Receipt("", finish(f))
+		}
+	case step.Resumed && ledger.Cleared(entry.Record):
+		task.Finish = func(judge.Facts) job.Receipt {
+			return judge.Receipt(step.ID, finish(judge.Recorded(entry.Record.Outcome)))
+		}
+	case step.Resumed:
+		task.Target = new(o.resumedTarget(step))
+		task.Finish = func(f judge.Facts) job.Receipt { return judge.Receipt(step.ID, finish(o.withLostClaim(f))) }
+	case step.Target.Rule != nil:
+		task.Target = new(o.target(step, entry))
+	}
+	return task
+}
+
+// cancelNamed has the real owner of a job that goes by its name cancel it.
+func (o *Owner) cancelNamed(ctx context.Context, step plan.Step, steering job.Steering) job.Receipt {
+	step.Owner = o.Named
+	step.Order.Automatic = false
+	step.Request, step.Doubts = nil, nil
+	return plan.Executor{Stopper: o.Stopper, Steering: steering}.Execute(ctx, plan.Plan{Steps: []plan.Step{step}})
+}
+
+// target adds to a step's target what the ledger remembers.
+func (o *Owner) target(step plan.Step, entry *ledger.Entry) stop.Target {
+	target := step.Target
+	if entry == nil {
+		return target
+	}
+	if !entry.Leading {
+		target.Policy.Signal = 0
+	}
+	if !step.Order.Shown {
+		target.Seen = slices.Concat(o.Ledger.Remembered(entry.Record), target.Seen)
+	}
+	target.Adoption.Earlier = entry.Record.Adopted
+	target.Handover = o.handover(entry.Record)
+	// A user who names such an id means whatever has it now.
+	if step.Request != nil && o.traits.ReusesIDs {
+		target.Handover.SparedAt = 0
+	}
+	return target
+}
+
+func (o *Owner) resumedTarget(step plan.Step) stop.Target {
+	// The record may have gone back to unfinished since the step was planned.
+	if step.Target.Rule == nil {
+		return o.resumed(o.Ledger.Load(o.record(step))).Under(step.Order).Target
+	}
+	return step.Target
+}
+
+// withLostClaim notes that a job which died unwatched may have left memory behind.
+func (o *Owner) withLostClaim(f judge.Facts) judge.Facts {
+	if len(f.Members) > 0 || !o.host.Devices.Present() {
+		return f
+	}
+	return f.With(job.NotAsked.Gap("what it had on a GPU was known only to the quench that began the stop"))
+}
+
+func (o *Owner) hooks(t told) ledger.Hooks {
+	var hooks ledger.Hooks
+	// A run has a teardown of its own.
+	onlyRuns := o.traits.ByName || len(t.Members) == 0 && len(t.Keepers) > 0
+	if !onlyRuns {
+		hooks.Teardown = o.terms.Teardown
+	}
+	if o.traits.Reports {
+		hooks.Reporter, _ = o.authority.(job.Reporter)
+	}
+	onItsWord := t.ended || t.Order.Automatic && t.Answer.Earlier == nil
+	if !onItsWord || o.traits.Scheduler && t.Resumed {
+		return hooks
+	}
+	hooks.Recheck = func(ctx context.Context) job.Answer {
+		answer := o.asker.askTogether(ctx, t.Subject)
+		// A scheduler may be unable to answer for processes that have died, and then its last word stands.
+		answer.Failed = answer.Failed && !o.traits.Scheduler
+		return answer
+	}
+	return hooks
+}

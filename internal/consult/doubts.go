@@ -1,0 +1,75 @@
+package consult
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/plan"
+)
+
+// doubts returns what may keep a named cancel from covering its whole job. all are
+// the authority's jobs here, and found is whether any of them is the one named.
+func (o *Owner) doubts(r *plan.Request, all []plan.Step, s plan.Survey, found bool, order plan.Order) []job.Gap {
+	// A process that may be the job's makes a cancel unverified only if nothing else of the job was found.
+	unproven, elsewhere := job.Unproven, job.NotAsked
+	if found {
+		unproven, elsewhere = job.Remark, job.Remark
+	}
+	name := o.traits.Prefix + r.ID
+	gaps := slices.Concat(o.nameless(all, s, unproven), o.excluded(r.ID, s, unproven))
+	if o.traits.ByName {
+		gaps = append(gaps, s.Snapshot.Gaps...)
+	}
+	if matcher, ok := o.authority.(job.Matcher); ok && !found {
+		for _, advice := range matcher.Unmatched(r.ID) {
+			gaps = append(gaps, job.Remark.Gap(advice))
+		}
+	}
+	others := slices.DeleteFunc(o.Fleet.Others(r.Resolution.Nodes), func(node string) bool {
+		return slices.Contains(r.Resolution.Local, node)
+	})
+	if len(others) > 0 && !order.InFleet {
+		const text = "%s also has %d other node(s), such as %s, where nothing was verified; --all-nodes covers them"
+		gaps = append(gaps, elsewhere.Gap(fmt.Sprintf(text, name, len(others), others[0])))
+	}
+	switch {
+	case r.Err == nil || errors.Is(r.Err, job.ErrNoSuchJob):
+	case order.DryRun:
+		gaps = append(gaps, job.StepFailed.Gap(r.Err.Error()))
+	case o.traits.Scheduler:
+		gaps = append(gaps, job.NotAsked.Gap(fmt.Sprintf("the tasks and nodes of %s are not known: %v", name, r.Err)))
+	}
+	return gaps
+}
+
+// nameless points out the jobs that have lost their id, as HTCondor's do with
+// their scratch folder. Any of them may be the one that was meant.
+func (o *Owner) nameless(all []plan.Step, s plan.Survey, kind job.GapKind) (gaps []job.Gap) {
+	found, _ := o.recognition.Recognise(s.Snapshot) // A failure has ended the selection already.
+	for _, step := range all {
+		if processes := step.Subject.Processes; len(processes) > 0 && found[processes[0].PID].Nameless {
+			const text = "%s, with %s, has lost its job's id and may be of this one; see: quench show %[1]s"
+			gaps = append(gaps, job.Gap{Kind: kind, Process: processes[0], Text: fmt.Sprintf(text, step.ID, processes[0].Describe())})
+		}
+	}
+	return gaps
+}
+
+// excluded points out the processes that have the id, but that the user's own settings leave out.
+func (o *Owner) excluded(id string, s plan.Survey, kind job.GapKind) (gaps []job.Gap) {
+	if !o.traits.Configured {
+		return nil
+	}
+	found, _ := o.recognition.Recognise(s.Snapshot)
+	for _, p := range s.Snapshot.Processes {
+		r := found[p.PID]
+		leftOut := len(r.Evidence) == 0 || !o.terms.Users.Covers(p.UID)
+		if r.Key == o.traits.KeyOf(id) && leftOut && !slices.Contains(s.Caller.All(), p.ID) {
+			const text = "has that id, but was left out by --program or as another user's; see --user, or use --pid"
+			gaps = append(gaps, kind.About(p, text))
+		}
+	}
+	return gaps
+}

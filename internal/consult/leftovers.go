@@ -1,0 +1,169 @@
+package consult
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
+	"github.com/quench-run/quench/internal/ledger"
+	"github.com/quench-run/quench/internal/plan"
+	"github.com/quench-run/quench/internal/stop"
+)
+
+// Leftovers implements plan.Owner.
+func (o *Owner) Leftovers(_ context.Context, found []plan.Step, sweep plan.Sweep) (t plan.Triage) {
+	for _, step := range found {
+		switch {
+		case step.Answer.Failed:
+			t.Failures = append(t.Failures, step.Failure(step.Answer))
+		case step.Verdict == job.Ended:
+			o.triage(&t, step, sweep)
+		case step.Verdict == job.Unknown:
+			t.Unknown = append(t.Unknown, step)
+		case !sweep.DryRun:
+			o.Ledger.Forget(o.record(step))
+		}
+	}
+	return t
+}
+
+// triage files one ended job.
+func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
+	leftover := o.leftover(step)
+	taken, later := o.narrowed(step, leftover)
+	if !later.Empty() {
+		t.Left = append(t.Left, later)
+		if taken.Empty() {
+			return
+		}
+	}
+	at, reason := judge.Due(leftover)
+	if time.Until(at) > sweep.Wait {
+		taken.Why = reason
+		t.Left = append(t.Left, taken)
+		t.Settling = append(t.Settling, step.ID)
+		return
+	}
+	taken.NotBefore = at
+	// A watch acts on a scheduler's answer at once, and must not ask it twice as often.
+	taken.Stale = !sweep.Standing || !o.traits.Scheduler
+	// The rule of an earlier attempt tells its processes from the next one's by itself.
+	if step.Answer.Earlier == nil && step.Target.Run == nil {
+		taken.Target.Grant = stop.Ended
+	}
+	t.Due = append(t.Due, taken.Under(sweep.Order))
+}
+
+func (o *Owner) leftover(step plan.Step) judge.Leftover {
+	l := judge.Leftover{Answer: step.Answer, Settle: o.terms.Settle, Record: o.Ledger.Load(o.record(step))}
+	// An id may be used again, and what was seen of its last job does not count.
+	if seen := l.Record.EndSeen; seen.IsZero() || step.Started.After(seen) && step.Answer.EndedAt.IsZero() {
+		l.Record.EndSeen = time.Now()
+		if l.Settle > 0 {
+			o.Ledger.Save(l.Record)
+		}
+	}
+	if o.traits.ReusesIDs {
+		matcher, matches := o.authority.(job.Matcher)
+		l.Suspect = func(p *job.Process) bool { return matches && matcher.Runs(p) || len(o.host.Holds(p)) > 0 }
+	}
+	return l
+}
+
+// narrowed splits a job into what a sweep takes, and what has come by its id since it was last stopped.
+func (o *Owner) narrowed(step plan.Step, l judge.Leftover) (taken, later plan.Step) {
+	rule, recognised := step.Target.Rule.(attribute.OwnerRule)
+	step.Target.Handover = o.handover(l.Record)
+	if !recognised || l.Suspect == nil && len(step.Target.Handover.Daemons) == 0 {
+		return step, plan.Step{}
+	}
+	attempt := rule.Only
+	rule.Only = func(p *job.Process) bool { return l.Takes(p) && (attempt == nil || attempt(p)) }
+	step.Target.Rule = rule
+	var processes []*job.Process
+	for _, m := range step.Target.Seen {
+		processes = append(processes, m.Process)
+	}
+	c := attribute.Context{Users: o.terms.Users, Handover: step.Target.Handover}
+	members := attribute.Members(job.NewSnapshot(processes), rule, c)
+	later = step
+	later.Why = judge.Later
+	if len(members.Spared) > 0 {
+		later.Why = members.Spared[0].Reason
+	}
+	kept := members.IDs()
+	later.Members = slices.DeleteFunc(slices.Clone(step.Members), func(m job.Member) bool { return slices.Contains(kept, m.ID) })
+	later.Keepers = slices.DeleteFunc(slices.Clone(step.Keepers), func(p *job.Process) bool { return slices.Contains(kept, p.ID) })
+	return step.Having(members), later
+}
+
+// handover returns what a job's earlier stop has spared. Once those daemons have
+// gone, a process that starts with the job's id cannot have it from them.
+func (o *Owner) handover(r job.StopRecord) job.Handover {
+	h := r.Handover
+	if !slices.ContainsFunc(h.Daemons, func(id job.ID) bool { return o.host.Processes.Probe(id) != job.Dead }) {
+		h.SparedAt = 0
+	}
+	return h
+}
+
+// Unfinished implements plan.Resumer, for the stops that an outage or a killed quench has left open.
+func (o *Owner) Unfinished(ctx context.Context, found []plan.Step, order plan.Order) (steps []plan.Step) {
+	for _, r := range o.Ledger.Owed(o.traits.Identity) {
+		i := slices.IndexFunc(found, func(step plan.Step) bool { return o.record(step).Job == r.Job })
+		if i >= 0 && found[i].Verdict == job.Ended && !ledger.Cleared(r) && o.retakes(found[i]) {
+			continue
+		}
+		step := o.resumed(r)
+		// A scheduler can be asked only about the processes that it recognises. Otherwise its word stands.
+		answer := job.Answer{Verdict: job.Ended}
+		switch {
+		case i >= 0:
+			answer = found[i].Answer
+		case !o.traits.Scheduler && len(step.Target.Seen) > 0:
+			answer = o.asker.Ask(ctx, []job.Subject{step.Subject})[0]
+			step.Stale = true
+		}
+		switch {
+		case answer.Verdict == job.Ended || i >= 0 && found[i].Verdict == job.Ended:
+			steps = append(steps, step.Under(order))
+		case judge.Requeued(answer) && !order.DryRun: // The cancel has been taken back.
+			o.Ledger.Abandon(r)
+		case answer.Finished && len(step.Target.Seen) == 0:
+			steps = append(steps, step.Under(order))
+		}
+	}
+	return steps
+}
+
+// retakes reports whether a sweep takes this ended job anyway, which finishes its stop.
+func (o *Owner) retakes(step plan.Step) bool {
+	taken, later := o.narrowed(step, o.leftover(step))
+	return later.Empty() || !taken.Empty()
+}
+
+// resumed returns the step for a stop of which only the record tells.
+func (o *Owner) resumed(r job.StopRecord) plan.Step {
+	id, scope := r.Job, ""
+	if o.traits.Scheduler {
+		id, scope, _ = strings.Cut(r.Job, " ")
+	}
+	subject := job.Subject{Key: o.traits.KeyOf(r.ID)}
+	subject.Scope = scope
+	step := plan.Selected(o.host, id, attribute.KnownRule{Want: o.authority.Interest()}, o.terms.Users)
+	step.UID = r.UID
+	step.Subject = subject
+	step.Resumed = true
+	step.Target.Grant = stop.Confirmed
+	step.Target.Seen = o.Ledger.Remembered(r)
+	step.Target.Handover = o.handover(r)
+	step.Target.Adoption.Earlier = r.Adopted
+	if ledger.Cleared(r) {
+		step.Target.Rule = nil
+	}
+	return o.own(step)
+}

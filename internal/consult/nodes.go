@@ -1,0 +1,100 @@
+package consult
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
+	"github.com/quench-run/quench/internal/plan"
+)
+
+const closePoll = 250 * time.Millisecond
+
+// Span implements plan.Spanner.
+func (o *Owner) Span(ctx context.Context, id string) (plan.Span, error) {
+	if !o.traits.Scheduler || strings.HasSuffix(id, earlierSuffix) {
+		return plan.Span{}, nil
+	}
+	here, _, err := o.here(ctx)
+	if err != nil {
+		return plan.Span{}, err
+	}
+	request := o.resolve(ctx, id, here, plan.Order{})
+	span := plan.Span{Nodes: o.Fleet.Others(request.Resolution.Nodes), Placed: len(request.Resolution.Nodes) > 0}
+	for _, id := range request.Resolution.IDs {
+		span.Names = append(span.Names, o.traits.Prefix+id)
+	}
+	if errors.Is(request.Err, job.ErrNoSuchJob) {
+		return span, nil
+	}
+	return span, request.Err
+}
+
+// RecentNodes implements plan.Spanner.
+func (o *Owner) RecentNodes(ctx context.Context) []string {
+	lister, lists := o.authority.(job.NodeLister)
+	if !lists {
+		return nil
+	}
+	// An authority may learn where to ask from the processes that it sees.
+	_, _, err := o.here(ctx)
+	o.host.Warn(err)
+	user := ""
+	if !o.terms.Users.All {
+		user = o.host.Accounts.Name(o.terms.Users.UID)
+	}
+	ctx, cancel := context.WithTimeout(ctx, answerLimit)
+	defer cancel()
+	return o.Fleet.Others(lister.Nodes(ctx, user))
+}
+
+// Close implements plan.Closer. It cancels an anchored job whose nodes have been
+// cleared, and waits for its scheduler to have ended the anchors.
+func (o *Owner) Close(
+	ctx context.Context, id string, order plan.Order, steering job.Steering, whole judge.Facts,
+) (judge.Facts, bool) {
+	anchored, isAnchored := o.authority.(job.Anchored)
+	if !isAnchored || strings.HasSuffix(id, earlierSuffix) {
+		return whole, false
+	}
+	request := o.resolve(ctx, id, nil, plan.Order{})
+	if errors.Is(request.Err, job.ErrNoSuchJob) {
+		return whole, false
+	}
+	if order.DryRun {
+		return whole, true
+	}
+	const text = " has not ended the job; check with: "
+	unended := job.NotAsked.Gap(anchored.Scheduler() + text + anchored.Inquiry(id))
+	if _, err := o.cancelWithin(ctx, request, nil); err != nil {
+		return whole.With(job.StepFailed.Gap(err.Error()), unended), true
+	}
+	held := o.held(whole, anchored.HoldReason())
+	deadline := time.Now().Add(o.host.Policy.With(order.Override).Timeout)
+	unfinished := func(a job.Answer) bool { return a.Verdict != job.Ended || a.Closing }
+	for slices.ContainsFunc(o.asker.Ask(ctx, held), unfinished) {
+		if time.Now().After(deadline) {
+			return whole.With(unended), true
+		}
+		steering.Report(job.Progress{Waiting: anchored.Scheduler() + " to end " + anchored.AnchorName(), Until: deadline})
+		time.Sleep(closePoll)
+	}
+	whole.Released = anchored.HoldReason()
+	return whole, true
+}
+
+// held returns the jobs whose anchors the nodes have suspended.
+func (o *Owner) held(whole judge.Facts, reason string) (subjects []job.Subject) {
+	for _, part := range whole.Parts {
+		for _, p := range part.Spared {
+			if id, ours := strings.CutPrefix(p.Job, o.traits.Prefix); ours && p.Reason == reason {
+				subjects = append(subjects, job.Subject{Key: o.traits.KeyOf(id)})
+			}
+		}
+	}
+	return subjects
+}

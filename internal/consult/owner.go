@@ -1,0 +1,263 @@
+// Package consult makes a plan.Owner of any job.Authority. It finds the
+// authority's jobs, asks about them, passes cancels on, and keeps the ledger. It
+// names no scheduler and no table: each says how it differs in its job.Traits.
+package consult
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/fleet"
+	"github.com/quench-run/quench/internal/host"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/ledger"
+	"github.com/quench-run/quench/internal/plan"
+	"github.com/quench-run/quench/internal/stop"
+)
+
+// earlierSuffix ends the id of what an earlier attempt at a live job has left.
+const earlierSuffix = "/earlier"
+
+// Shared is what all authorities of one quench work with.
+type Shared struct {
+	Stopper stop.Stopper
+	Machine *Machine
+	Ledger  *ledger.Ledger
+	Fleet   *fleet.Client
+	// Named owns the jobs of an authority that goes by their names.
+	Named plan.Owner
+}
+
+// Owner is one authority, and how its jobs are treated.
+type Owner struct {
+	Shared
+	host      *host.Host
+	authority job.Authority
+	traits    job.Traits
+	terms     job.Terms
+	asker     *asker
+	// recognition holds what the authority made of the latest snapshot.
+	recognition *recognition
+}
+
+// New returns the owner of an authority's jobs.
+func New(shared Shared, authority job.Authority, terms job.Terms) *Owner {
+	return &Owner{
+		Shared: shared, host: shared.Stopper.Host, authority: authority, traits: authority.Traits(), terms: terms,
+		asker:       newAsker(authority, shared.Machine),
+		recognition: &recognition{authority: authority, machine: shared.Machine},
+	}
+}
+
+// Traits implements plan.Owner.
+func (o *Owner) Traits() job.Traits { return o.traits }
+
+// Interest implements plan.Owner.
+func (o *Owner) Interest(bool) job.Interest { return o.authority.Interest() }
+
+// Learn implements plan.Learner.
+func (o *Owner) Learn(snapshot *job.Snapshot) { _, _ = o.recognition.Recognise(snapshot) } // Find reports a failure.
+
+// Check implements job.Checker.
+func (o *Owner) Check(ctx context.Context, hooks bool) error {
+	if checker, ok := o.authority.(job.Checker); ok {
+		return checker.Check(ctx, hooks)
+	}
+	return nil
+}
+
+// Listen implements job.Notifier, for an authority whose traits say that it notifies.
+func (o *Owner) Listen(ctx context.Context, wake func()) error {
+	notifier, _ := o.authority.(job.Notifier)
+	return notifier.Listen(ctx, wake)
+}
+
+// recognition is Recognise, once for each snapshot however many jobs ask.
+type recognition struct {
+	authority job.Authority
+	machine   *Machine
+
+	mu       sync.Mutex
+	snapshot *job.Snapshot
+	found    map[int]job.Recognition
+	err      error
+}
+
+// Recognise implements attribute.Recogniser.
+func (r *recognition) Recognise(snapshot *job.Snapshot) (map[int]job.Recognition, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.snapshot != snapshot {
+		before := r.machine.failure()
+		r.snapshot = snapshot
+		r.found = r.authority.Recognise(snapshot)
+		r.err = r.machine.failedSince(before)
+	}
+	return r.found, r.err
+}
+
+// Names implements plan.Owner.
+func (o *Owner) Names(snapshot *job.Snapshot, _ bool) (ids []string) {
+	if snapshot == nil {
+		return nil
+	}
+	found, _ := o.recognition.Recognise(snapshot) // These are only suggestions.
+	for _, subject := range o.subjects(snapshot, found) {
+		ids = append(ids, subject.Owner.String())
+	}
+	return ids
+}
+
+// subjects groups the processes that the authority has recognised, lowest PID first.
+func (o *Owner) subjects(snapshot *job.Snapshot, found map[int]job.Recognition) (all []job.Subject) {
+	index := map[job.Key]int{}
+	for _, p := range snapshot.Processes {
+		r := found[p.PID]
+		if len(r.Evidence) == 0 || !o.terms.Users.Covers(p.UID) {
+			continue
+		}
+		if _, seen := index[r.Key]; !seen {
+			index[r.Key] = len(all)
+			all = append(all, job.Subject{Key: r.Key})
+		}
+		all[index[r.Key]].Processes = append(all[index[r.Key]].Processes, p)
+	}
+	return all
+}
+
+// step returns the step for a subject, with no members yet.
+func (o *Owner) step(subject job.Subject, found map[int]job.Recognition) plan.Step {
+	rule := attribute.OwnerRule{Key: subject.Key, Want: o.authority.Interest(), Recogniser: o.recognition}
+	step := plan.Selected(o.host, subject.Owner.String(), rule.Given(found), o.terms.Users)
+	step.Job = job.Job{
+		ID: step.ID, Name: subject.Owner.ID, Owner: subject.Owner, Subject: subject, Verdict: job.Unknown, UID: o.host.UID,
+	}
+	if len(subject.Processes) > 0 {
+		oldest := slices.MinFunc(subject.Processes, func(a, b *job.Process) int { return cmp.Compare(a.Start, b.Start) })
+		step.UID = oldest.UID
+		step.Started = o.host.Processes.Started(oldest.ID)
+		step.Command = oldest.Command()
+	}
+	return o.own(step)
+}
+
+// own makes a step this owner's, by its id and subject.
+func (o *Owner) own(step plan.Step) plan.Step {
+	step.Owner = o
+	step.Target.Asker = o.asker
+	step.Target.Subject = step.Subject
+	if step.Target.Run == nil {
+		step.Target.ID = step.ID
+		step.Target.Adoption.Selection = o.traits.Identity + "\x00" + o.record(step).Job
+	}
+	return step
+}
+
+// record is the stop record of a job of which nothing is remembered.
+func (o *Owner) record(step plan.Step) job.StopRecord {
+	r := job.StopRecord{
+		Authority: o.traits.Identity, Job: step.Subject.Owner.String(), ID: o.traits.IDOf(step.Subject.Key),
+		UID: step.UID, Boot: o.host.Place.Boot,
+	}
+	if o.traits.Scheduler {
+		r.Job = step.ID + " " + step.Subject.Scope
+	}
+	return r
+}
+
+// recognised returns the authority's jobs in a survey, without asking about them.
+// With an error, they may be wrong.
+func (o *Owner) recognised(s plan.Survey) (steps []plan.Step, err error) {
+	found, err := o.recognition.Recognise(s.Snapshot)
+	for _, subject := range o.subjects(s.Snapshot, found) {
+		steps = append(steps, o.attributed(o.step(subject, found), s))
+	}
+	return steps, err
+}
+
+func (o *Owner) attributed(step plan.Step, s plan.Survey) plan.Step {
+	part := s.Snapshot.Beneath(step.Subject.Processes)
+	return step.Having(attribute.Members(part, step.Target.Rule, s.Context(o.host, o.terms.Users)))
+}
+
+// here scans for the authority's jobs, with the caller spared.
+func (o *Owner) here(ctx context.Context) ([]plan.Step, plan.Survey, error) {
+	snapshot, err := plan.Scan(ctx, o.host, []plan.Owner{o}, job.Interest{Full: true})
+	if err != nil {
+		return nil, plan.Survey{}, err
+	}
+	caller, err := o.host.Caller(snapshot.Processes)
+	if err != nil {
+		return nil, plan.Survey{}, err
+	}
+	s := plan.Survey{Snapshot: snapshot, Caller: caller, Patient: true}
+	steps, err := o.recognised(s)
+	return steps, s, err
+}
+
+// Find implements plan.Owner. For an authority that goes by names, it returns the
+// jobs of their real owner with this one's verdict.
+func (o *Owner) Find(ctx context.Context, s plan.Survey) (judged []plan.Step) {
+	steps, err := o.recognised(s)
+	steps = slices.DeleteFunc(steps, func(step plan.Step) bool { return step.Empty() })
+	if o.traits.ByName {
+		steps = o.namesakes(ctx, s)
+	}
+	answers := failAll(len(steps), err)
+	if err == nil {
+		answers = o.asker.ask(ctx, subjectsOf(steps), s.Patient)
+	}
+	for i, answer := range answers {
+		judged = append(judged, o.answered(steps[i], answer, s)...)
+	}
+	return judged
+}
+
+func (o *Owner) namesakes(ctx context.Context, s plan.Survey) (steps []plan.Step) {
+	s.Ended, s.Chores = false, false
+	for _, step := range o.Named.Find(ctx, s) {
+		run := step.Target.Run
+		kept := run != nil && run.Supervisor.PID+run.Guard.PID != 0
+		if o.terms.Users.Covers(step.UID) && (kept || !step.Empty()) {
+			step.Subject = job.Subject{Key: o.traits.KeyOf(step.Name)}
+			steps = append(steps, o.own(step))
+		}
+	}
+	return steps
+}
+
+func subjectsOf(steps []plan.Step) []job.Subject {
+	subjects := make([]job.Subject, len(steps))
+	for i, step := range steps {
+		subjects[i] = step.Subject
+	}
+	return subjects
+}
+
+// answered returns a job with its verdict: two jobs, if an earlier attempt has
+// left processes beside the current one's.
+func (o *Owner) answered(step plan.Step, a job.Answer, s plan.Survey) []plan.Step {
+	step.Answer, step.Verdict, step.Why = a, a.Verdict, a.Why
+	rule, recognised := step.Target.Rule.(attribute.OwnerRule)
+	if !recognised || a.Earlier == nil && (a.Stays == nil || a.Verdict != job.Ended) {
+		return []plan.Step{step}
+	}
+	part := func(only func(*job.Process) bool) plan.Step {
+		rule.Only = only
+		rule.Stays = a.Stays
+		step.Target.Rule = rule
+		return o.attributed(step, s)
+	}
+	parts := []plan.Step{part(nil)}
+	if a.Earlier != nil {
+		earlier := part(a.Earlier)
+		earlier.ID += earlierSuffix
+		earlier.Verdict = job.Ended
+		earlier.Why = "an earlier attempt; the job is " + a.Why
+		parts = []plan.Step{part(func(p *job.Process) bool { return !a.Earlier(p) }), o.own(earlier)}
+	}
+	return slices.DeleteFunc(parts, func(part plan.Step) bool { return part.Empty() })
+}

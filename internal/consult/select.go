@@ -1,0 +1,145 @@
+package consult
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/plan"
+)
+
+// Select implements plan.Owner. It finds the processes before the authority is
+// told of the cancel, since a job may react to that.
+func (o *Owner) Select(ctx context.Context, id string, order plan.Order) (plan.Plan, error) {
+	name := o.traits.Prefix + id
+	switch {
+	case o.traits.Absent:
+		_, err := o.authority.Resolve(ctx, id, nil)
+		return plan.Plan{}, err
+	case o.traits.Scheduler && strings.HasSuffix(id, earlierSuffix):
+		return o.selectEarlier(ctx, name, order)
+	// A name that both a run and this authority have is the run's, unless they are one job.
+	case order.Tentative && (order.RanksOnly || !o.traits.ByName && o.isNamed(id)):
+		return plan.Plan{}, job.NotFoundError{Name: id}
+	}
+	all, s, err := o.candidates(ctx, id, order)
+	if err != nil {
+		return plan.Plan{}, err
+	}
+	request := o.resolve(ctx, id, all, order)
+	steps := slices.DeleteFunc(slices.Clone(all), func(step plan.Step) bool {
+		return !slices.Contains(request.Resolution.IDs, o.traits.IDOf(step.Subject.Key))
+	})
+	found := len(steps) > 0
+	switch {
+	case errors.Is(request.Err, job.ErrAmbiguous) || job.IsUsage(request.Err) && !order.Tentative:
+		return plan.Plan{}, job.Usage(request.Err)
+	case !found && (order.Follower || errors.Is(request.Err, job.ErrNoSuchJob)):
+		return o.notFound(id, s)
+	case !found:
+		steps = []plan.Step{o.unseen(id)}
+	}
+	doubts := o.doubts(request, all, s, found, order)
+	for i, step := range steps {
+		step.Request = request
+		step.Doubts = append(step.Doubts, doubts...)
+		steps[i] = step.Under(order)
+	}
+	return plan.Plan{Steps: steps}, nil
+}
+
+func (o *Owner) isNamed(id string) bool {
+	return slices.Contains(o.Named.Names(nil, false), job.RunID(id).Name())
+}
+
+// candidates returns the jobs here that an id could stand for.
+func (o *Owner) candidates(ctx context.Context, id string, order plan.Order) ([]plan.Step, plan.Survey, error) {
+	if !o.traits.ByName {
+		return o.here(ctx)
+	}
+	order.Users = o.terms.Users
+	order.Shown, order.LiveOnly = true, true
+	named, err := o.Named.Select(ctx, id, order)
+	if job.IsNotFound(err) {
+		err = nil
+	}
+	for i, step := range named.Steps {
+		step.Subject = job.Subject{Key: o.traits.KeyOf(id)}
+		named.Steps[i] = o.own(step)
+	}
+	snapshot := job.NewSnapshot(nil)
+	snapshot.Gaps = named.Gaps
+	return named.Steps, plan.Survey{Snapshot: snapshot}, err
+}
+
+// resolve asks what an id stands for. A follower leaves that to the node that leads.
+func (o *Owner) resolve(ctx context.Context, id string, here []plan.Step, order plan.Order) *plan.Request {
+	request := &plan.Request{ID: id}
+	if !order.Follower {
+		ctx, cancel := context.WithTimeout(ctx, answerLimit)
+		defer cancel()
+		request.Resolution, request.Err = o.authority.Resolve(ctx, id, subjectsOf(here))
+	}
+	request.Resolution.IDs = job.Union([]string{id}, request.Resolution.IDs)
+	return request
+}
+
+// notFound is for an id that neither the authority nor any process has, as far as could be seen.
+func (o *Owner) notFound(id string, s plan.Survey) (plan.Plan, error) {
+	if err := s.Snapshot.Failure(); err != nil {
+		return plan.Plan{}, fmt.Errorf("look for %s: %w", o.traits.Prefix+id, err)
+	}
+	if o.traits.Scheduler {
+		const hint = "neither its scheduler nor any process here knows it"
+		return plan.Plan{}, job.NotFoundError{Name: o.traits.Prefix + id, Hint: hint}
+	}
+	return plan.Plan{}, job.NotFoundError{Name: id, Hint: "neither " + o.traits.Label + " nor any process here has that id"}
+}
+
+// unseen returns the step for a job of which no process was seen. It is looked
+// for once more after its authority has been told, as it may have been starting.
+func (o *Owner) unseen(id string) plan.Step {
+	step := o.step(job.Subject{Key: o.traits.KeyOf(id)}, nil)
+	if o.traits.ByName {
+		step.Target.Rule = nil
+	}
+	return step
+}
+
+// selectEarlier plans the stop of what an earlier attempt has left. Its job is wanted, so nobody is told.
+func (o *Owner) selectEarlier(ctx context.Context, name string, order plan.Order) (plan.Plan, error) {
+	_, s, err := o.here(ctx)
+	if err != nil {
+		return plan.Plan{}, err
+	}
+	var p plan.Plan
+	for _, step := range o.Find(ctx, s) {
+		if step.ID == name {
+			p.Steps = append(p.Steps, step.Under(order))
+		} else if step.ID+earlierSuffix == name && step.Answer.Failed {
+			return p, step.Failure(step.Answer)
+		}
+	}
+	if len(p.Steps) == 0 {
+		return p, job.NotFoundError{Name: name}
+	}
+	return p, nil
+}
+
+// Declared implements plan.Declarer.
+func (o *Owner) Declared(ctx context.Context, id string, order plan.Order) (plan.Plan, error) {
+	all, s, err := o.here(ctx)
+	if err != nil {
+		return plan.Plan{}, err
+	}
+	p := plan.Plan{Gaps: plan.Unseen(s.Snapshot, o.terms.Users, all)}
+	for _, step := range all {
+		if step.Job.Owner.ID == id || strings.HasPrefix(step.Job.Owner.ID, id+".") {
+			p.Steps = append(p.Steps, step.Under(order))
+		}
+	}
+	return p, nil
+}

@@ -1,0 +1,168 @@
+package consult
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/plan"
+	"github.com/quench-run/quench/internal/stop"
+)
+
+const (
+	// followWait is how long a node waits for a cancel made elsewhere to show.
+	followWait = 45 * time.Second
+	// retryLimit is the time that an authority gets for a cancel when it has just failed to answer.
+	retryLimit = 2 * time.Second
+)
+
+// told is a step whose request has been dealt with.
+type told struct {
+	plan.Step
+	// ended means that the authority has ended the job, and may yet take that back.
+	ended bool
+}
+
+// tell deals with the request that these steps share, if they have one.
+func (o *Owner) tell(ctx context.Context, steps []plan.Step) []told {
+	request, order := steps[0].Request, steps[0].Order
+	anchored, isAnchored := o.authority.(job.Anchored)
+	ended := false
+	switch {
+	case request == nil:
+	case o.traits.Scheduler && errors.Is(request.Err, job.ErrNoSuchJob):
+	case isAnchored && order.InFleet: // Close tells it, once every node is cleared.
+		steps = hold(steps, anchored)
+	case order.Follower && o.traits.Scheduler:
+		steps = o.awaitCancel(ctx, steps)
+	case !order.Follower:
+		steps, ended = o.cancel(ctx, steps)
+	}
+	if request != nil && o.traits.Residents {
+		o.spareResidents(ctx, steps)
+	}
+	all := make([]told, len(steps))
+	for i, step := range steps {
+		if ended && step.Target.Grant == stop.Named && step.Target.Run == nil {
+			step.Target.Grant = stop.Ended
+		}
+		all[i] = told{step, ended}
+	}
+	return all
+}
+
+func withDoubts(steps []plan.Step, gaps ...job.Gap) []plan.Step {
+	for i := range steps {
+		steps[i].Doubts = slices.Concat(steps[i].Doubts, gaps)
+	}
+	return steps
+}
+
+// cancel makes the authority's own cancel. It reports whether that has ended a job whose id may be used again.
+func (o *Owner) cancel(ctx context.Context, steps []plan.Step) (_ []plan.Step, ended bool) {
+	request, order := steps[0].Request, steps[0].Order
+	if order.Reached != nil && o.traits.Scheduler {
+		<-order.Reached
+	}
+	seen := slices.DeleteFunc(subjectsOf(steps), func(s job.Subject) bool { return len(s.Processes) == 0 })
+	cancellation, err := o.cancelWithin(ctx, request, seen)
+	var gaps []job.Gap
+	if cancellation.Note != "" {
+		gaps = append(gaps, job.Remark.Gap(cancellation.Note))
+	}
+	if err != nil && (!order.Tentative || !errors.Is(err, job.ErrNoSuchJob)) {
+		gaps = append(gaps, job.StepFailed.Gap(err.Error()))
+	}
+	if err != nil && o.traits.Scheduler && len(seen)+len(cancellation.Drivers) == 0 {
+		text := o.traits.Prefix + request.ID + " was not cancelled, and none of your processes here is of it"
+		gaps = append(gaps, job.NotAsked.Gap(text))
+	}
+	if len(seen) == 0 && len(cancellation.Drivers) > 0 {
+		steps = nil
+	}
+	for _, driver := range cancellation.Drivers {
+		rule := attribute.TreeRule{Root: driver.ID, Except: cancellation.Apart}
+		step := plan.Selected(o.host, o.traits.Prefix+request.ID, rule, o.terms.Users)
+		step.Owner = o
+		steps = append(steps, step.Under(order))
+	}
+	return withDoubts(steps, gaps...), cancellation.Ended && o.traits.ReusesIDs
+}
+
+func (o *Owner) cancelWithin(ctx context.Context, r *plan.Request, here []job.Subject) (job.Cancellation, error) {
+	limit := answerLimit
+	if r.Err != nil && !errors.Is(r.Err, job.ErrNoSuchJob) && !o.traits.Scheduler {
+		limit = retryLimit
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	cancellation, err := o.authority.Cancel(ctx, r.ID, here)
+	if err != nil && o.traits.Scheduler {
+		err = fmt.Errorf("%s did not cancel the job: %w", o.traits.Label, err)
+	}
+	return cancellation, err
+}
+
+// awaitCancel waits for the scheduler to say that jobs have ended, and leaves the
+// rest alone. A job here with the same id may be another cluster's.
+func (o *Owner) awaitCancel(ctx context.Context, steps []plan.Step) []plan.Step {
+	deadline := time.Now().Add(followWait)
+	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 5*time.Second) {
+		time.Sleep(pause)
+		var ended []plan.Step
+		var failures []error
+		for i, answer := range o.asker.Ask(ctx, subjectsOf(steps)) {
+			if answer.Failed {
+				failures = append(failures, steps[i].Failure(answer))
+			} else if answer.Verdict == job.Ended {
+				ended = append(ended, steps[i])
+			}
+		}
+		if len(ended) == len(steps) || len(ended) > 0 && pause > time.Second {
+			return ended
+		}
+		if time.Now().After(deadline) || len(failures) > 0 {
+			text := fmt.Sprintf("%s does not say that the job has ended, so it was left alone here.", o.traits.Label)
+			if len(failures) > 0 {
+				text += " " + errors.Join(failures...).Error()
+			}
+			leftAlone := plan.Step{Job: job.Job{ID: steps[0].ID}, Owner: o, Doubts: []job.Gap{job.NotAsked.Gap(text)}}
+			return append(ended, leftAlone)
+		}
+	}
+}
+
+// hold has the anchor of each job suspended instead of stopped.
+func hold(steps []plan.Step, anchored job.Anchored) []plan.Step {
+	for i, step := range steps {
+		if anchor := anchored.Anchor(step.Subject); anchor != nil {
+			steps[i].Target.Hold = anchor.ID
+			steps[i].Target.HoldReason = anchored.HoldReason()
+		}
+	}
+	return steps
+}
+
+// spareResidents asks which processes of these jobs outlive them by design.
+func (o *Owner) spareResidents(ctx context.Context, steps []plan.Step) {
+	var seen []*plan.Step
+	var subjects []job.Subject
+	for i := range steps {
+		if len(steps[i].Subject.Processes) > 0 {
+			seen = append(seen, &steps[i])
+			subjects = append(subjects, steps[i].Subject)
+		} else if _, recognised := steps[i].Target.Rule.(attribute.OwnerRule); recognised {
+			steps[i].Target.Grant = stop.Confirmed // Nobody has said which newcomers would be residents.
+		}
+	}
+	for i, answer := range o.asker.Ask(ctx, subjects) {
+		if rule, recognised := seen[i].Target.Rule.(attribute.OwnerRule); recognised {
+			rule.Stays = answer.Stays
+			seen[i].Target.Rule = rule
+		}
+	}
+}

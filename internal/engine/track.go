@@ -1,0 +1,146 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/plan"
+)
+
+// choresEvery is the longest that a watch goes without looking for work that no process shows.
+const choresEvery = 10 * time.Second
+
+// track is one owner's part of a watch. Each has passes of its own, so that a
+// scheduler that hangs does not delay a database.
+type track struct {
+	*watch
+	owner  plan.Owner
+	traits job.Traits
+	// busy is held during a pass, and guards the rest.
+	busy chan struct{}
+
+	next, nextChores time.Time
+	backOff          time.Duration
+	announced        bool
+	// told holds the jobs that have been logged as left alone, or as what a dry run would stop.
+	told map[string]bool
+}
+
+func newTrack(w *watch, owner plan.Owner) *track {
+	return &track{watch: w, owner: owner, traits: owner.Traits(), busy: make(chan struct{}, 1)}
+}
+
+func keyOf(step plan.Step) string { return step.ID + " " + step.Subject.Scope }
+
+// pass asks the owner about its jobs, and starts the stops that are due.
+func (t *track) pass(ctx context.Context, s plan.Survey) {
+	s.Chores = !time.Now().Before(t.nextChores)
+	found := t.owner.Find(ctx, s)
+	if t.traits.Configured && !t.announced {
+		t.announced = true
+		t.watcher.Following(t.traits.Label, t.traits.Match, len(found))
+	}
+	idle := slices.DeleteFunc(slices.Clone(found), func(step plan.Step) bool {
+		_, busy := t.stopping.Load(keyOf(step))
+		return busy
+	})
+	triage := t.owner.Leftovers(ctx, idle, plan.Sweep{Order: t.order, Standing: true})
+	if !t.DryRun {
+		var failures []error
+		triage.Due, failures = plan.Confirm(ctx, triage.Due)
+		triage.Failures = append(triage.Failures, failures...)
+	}
+	t.act(context.WithoutCancel(ctx), triage)
+	err := cmp.Or(triage.Failures...)
+	if checker, checks := t.owner.(job.Checker); checks && len(found) == 0 {
+		err = checker.Check(ctx, false)
+	}
+	if recovered := t.backOff > 0 && err == nil; s.Chores || recovered {
+		t.chores(context.WithoutCancel(ctx), found)
+	}
+	if ctx.Err() == nil {
+		t.watcher.Passed(t.traits.Label, len(found), cmp.Or(err, s.Snapshot.Failure()))
+	}
+	t.schedule(len(found) > 0, err)
+}
+
+func (t *track) schedule(asked bool, err error) {
+	switch {
+	case t.traits.Scheduler && asked:
+		// Jitter keeps a cluster's nodes from asking in step.
+		t.next = time.Now().Add(t.SchedulerInterval + rand.N(t.SchedulerInterval/4+1))
+	case err != nil:
+		t.backOff = min(t.backOff+t.backOff/2+t.Interval/2, maxBackOff)
+		t.next = time.Now().Add(t.backOff)
+	default:
+		t.backOff = 0
+	}
+}
+
+// chores finishes the stops that were left unfinished.
+func (t *track) chores(ctx context.Context, found []plan.Step) {
+	t.nextChores = time.Now().Add(min(choresEvery, 5*t.Interval))
+	if t.DryRun {
+		return
+	}
+	x := plan.Executor{Stopper: t.stopper, Finished: func(_ plan.Step, r job.Receipt) {
+		if len(r.Errors) > 0 && r.Jobs[0].Teardown == nil && len(r.Stopped) == 0 {
+			t.Host.Warn(errors.New(r.Errors[0]))
+		} else {
+			t.watcher.Stopped(r)
+		}
+	}}
+	t.work.Go(func() { x.Execute(ctx, plan.Plan{Steps: unfinished(ctx, t.owner, found, t.order)}) })
+}
+
+// act starts the stops that are due, and does not wait for them.
+func (t *track) act(ctx context.Context, triage plan.Triage) {
+	paused := tooMany(triage.Due, t.MaxStops)
+	if paused != nil {
+		triage.Due = nil
+	}
+	if paused != nil || len(triage.Failures) == 0 { // A failure does not end a pause.
+		t.watcher.Paused(t.traits.Label, paused)
+	}
+	before := t.told
+	t.told = map[string]bool{}
+	isNews := func(key string) bool {
+		t.told[key] = true
+		return !before[key]
+	}
+	for _, step := range triage.Left {
+		if isNews("left " + keyOf(step)) {
+			t.watcher.Left(step.Job, step.Why)
+		}
+	}
+	if !t.DryRun {
+		t.stop(ctx, triage.Due)
+		return
+	}
+	for _, step := range triage.Due {
+		if isNews("planned " + keyOf(step)) {
+			t.watcher.Stopped(plan.Plan{Steps: []plan.Step{step}}.Look(ctx, t.stopper).Preview())
+		}
+	}
+}
+
+func (t *track) stop(ctx context.Context, due []plan.Step) {
+	if len(due) == 0 {
+		return
+	}
+	for _, step := range due {
+		t.stopping.Store(keyOf(step), true)
+		t.watcher.Stopping(step.Job)
+	}
+	x := plan.Executor{Stopper: t.stopper, Finished: func(step plan.Step, r job.Receipt) {
+		t.watcher.Stopped(r)
+		// A pass that began during the stop has a snapshot with this job still in it.
+		time.AfterFunc(t.Interval, func() { t.stopping.Delete(keyOf(step)) })
+	}}
+	t.work.Go(func() { x.Execute(ctx, plan.Plan{Steps: due}) })
+}

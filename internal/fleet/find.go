@@ -1,0 +1,42 @@
+package fleet
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// Known is what schedulers have said about the nodes that a command covers.
+type Known struct {
+	Hosts []string
+	// Complete means that those are all that is wanted.
+	Complete bool
+	// Allocation, if set, is the Slurm job in which srun is to reach them, instead of the caller's own.
+	Allocation string
+}
+
+// Find returns nodes with its hosts filled in: those that are known, and those of
+// the hostfile or of the caller's allocation.
+func (c *Client) Find(nodes job.Nodes, hostfile string, known Known) (*job.Nodes, error) {
+	d, hosts := c.Discovery(), known.Hosts
+	if len(hosts) > 0 {
+		d.Warn = func(error) {} // This node is not the only one after all.
+	}
+	if !known.Complete {
+		more, err := d.Nodes(hostfile)
+		if err != nil && hostfile != "" && !errors.Is(err, ErrNoNodes) {
+			return nil, job.Usage(err)
+		}
+		if err != nil {
+			return nil, err
+		}
+		hosts = append(hosts, more...)
+	}
+	nodes.Hosts = d.Remote(hosts)
+	nodes.SlurmJob = cmp.Or(known.Allocation, c.Host.Getenv("SLURM_JOB_ID"), c.Host.Getenv("SLURM_JOBID"))
+	if nodes.Via == job.ViaSrun && nodes.SlurmJob == "" {
+		return nil, job.Usage(errors.New("--via srun works only inside a Slurm allocation, and SLURM_JOB_ID is not set"))
+	}
+	return &nodes, nil
+}

@@ -1,0 +1,98 @@
+package job
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Launcher is a daemon that starts jobs, and gives each the environment of
+// whoever submitted it.
+type Launcher struct {
+	Kind Kind
+	// Daemon is the name of the process that is the parent of each job.
+	Daemon string
+	// Variable tells its jobs apart.
+	Variable string
+}
+
+// windowVariables are set by tmux and screen in each of their windows.
+func windowVariables() []string { return []string{"TMUX", "STY"} }
+
+// WindowOf returns the PIDs of the tmux and screen servers that an environment names.
+func WindowOf(env Environ) (servers []int) {
+	// TMUX is "socket,pid,session", and STY is "pid.terminal.host".
+	tmux := strings.Split(env.Get("TMUX"), ",")
+	screen, _, _ := strings.Cut(env.Get("STY"), ".")
+	for _, text := range []string{tmux[max(len(tmux)-2, 0)], screen} {
+		if pid, err := strconv.Atoi(text); err == nil && pid > 1 {
+			servers = append(servers, pid)
+		}
+	}
+	return servers
+}
+
+// Origin says in which scheduler's job and in which window a run began, so that
+// a process in another one can be told from the run's own. It is the run's id
+// followed by "+VARIABLE:hash" for each such variable that was set. It has no
+// comma or space, which schedulers mangle. The zero Origin is unknown.
+type Origin string
+
+// NewOrigin returns the origin of a run that begins in this environment.
+func NewOrigin(id RunID, getenv func(string) string, launchers []Launcher) Origin {
+	variables := windowVariables()
+	for _, l := range launchers {
+		variables = append(variables, l.Variable)
+	}
+	parts := []string{string(id)}
+	for _, variable := range variables {
+		if value := getenv(variable); value != "" {
+			parts = append(parts, originPart(variable, value))
+		}
+	}
+	return Origin(strings.Join(parts, "+"))
+}
+
+func originPart(variable, value string) string {
+	return fmt.Sprintf("%s:%08x", variable, hashBits(value, 32))
+}
+
+// Run is the id of the run whose origin it is.
+func (o Origin) Run() RunID {
+	id, _, _ := strings.Cut(string(o), "+")
+	return RunID(id)
+}
+
+// Differs reports whether env has a value of this variable that the run did not begin with.
+func (o Origin) Differs(env Environ, variable string) bool {
+	value := env.Get(variable)
+	return o != "" && value != "" && !slices.Contains(strings.Split(string(o), "+"), originPart(variable, value))
+}
+
+// InAnotherWindow reports whether env is that of a tmux or screen window in which the run did not begin.
+func (o Origin) InAnotherWindow(env Environ) bool {
+	return slices.ContainsFunc(windowVariables(), func(variable string) bool { return o.Differs(env, variable) })
+}
+
+// Handover is what a job has left with the shared daemons that were spared when
+// it ended. Such a daemon gives the job's labels to whatever it starts later.
+type Handover struct {
+	// SparedAt is when they were spared, in ticks since boot.
+	SparedAt uint64 `json:"spared_at_ticks,omitempty"`
+	// Sheltered ran beneath them then, and stay spared if they leave them.
+	Sheltered []ID `json:"sheltered,omitempty"`
+	Daemons   []ID `json:"spared_daemons,omitempty"`
+	// Guessed means that the true time is lost, and SparedAt is the earliest that it could be.
+	Guessed bool `json:"-"`
+}
+
+// With adds a later stop's handover.
+func (h Handover) With(later Handover) Handover {
+	return Handover{
+		SparedAt:  max(h.SparedAt, later.SparedAt),
+		Sheltered: Union(h.Sheltered, later.Sheltered),
+		Daemons:   Union(h.Daemons, later.Daemons),
+		Guessed:   h.Guessed,
+	}
+}

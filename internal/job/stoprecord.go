@@ -1,0 +1,32 @@
+package job
+
+import "time"
+
+// StopRecord is what is remembered of a job that an authority has ended.
+type StopRecord struct {
+	// Authority names the table or scheduler, and Job the job.
+	Authority string `json:"authority"`
+	Job       string `json:"job"`
+	ID        string `json:"id"`
+	UID       int    `json:"uid"`
+	Boot      string `json:"boot_id"`
+	// EndSeen is when the job was first found to have ended.
+	EndSeen time.Time `json:"end_seen,omitzero"`
+	// Outcome is empty until a stop has finished.
+	Outcome Outcome `json:"outcome,omitempty"`
+	// VerifiedAt is when it was verified gone, in ticks since boot.
+	VerifiedAt uint64 `json:"verified_at_ticks,omitempty"`
+	// FirstVerifiedAt is the same for the job's first stop, if this is a later one.
+	FirstVerifiedAt uint64 `json:"first_verified_at_ticks,omitempty"`
+	// Owed means that a stop has begun, and it or its hooks are not finished.
+	Owed     bool          `json:"owed,omitempty"`
+	Teardown TeardownState `json:"teardown,omitempty"`
+	// Members are those that an unfinished stop had found. Without their parent,
+	// nothing else may tie them to the job.
+	Members []ID `json:"members,omitempty"`
+	// Adopted is the tag that an earlier release gave them.
+	Adopted Tag `json:"adopted_tag,omitempty"`
+	// Reported means that the on-stopped statement has run.
+	Reported bool `json:"reported,omitempty"`
+	Handover
+}

@@ -1,0 +1,141 @@
+package ledger
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
+)
+
+const (
+	// intentWait is how long a stop waits for its intent to reach the disk.
+	intentWait = 100 * time.Millisecond
+	lockPoll   = 20 * time.Millisecond
+)
+
+// Entry is one stop that is under way.
+type Entry struct {
+	// Record is as it stood when the stop began.
+	Record job.StopRecord
+	// Leading means that this quench is the one to ask the job to end.
+	Leading bool
+
+	ledger   *Ledger
+	release  func()
+	recorded chan struct{}
+}
+
+// Begin records the intent to stop a job that has these members, without waiting on the disk.
+func (l *Ledger) Begin(blank job.StopRecord, members []job.Member) *Entry {
+	e := &Entry{ledger: l, recorded: make(chan struct{})}
+	e.release, e.Leading = l.tryLock(blank)
+	r := l.Load(blank)
+	// Processes from before a verified stop belong to that stop. A later one makes this a new stop.
+	later := func(m job.Member) bool { return m.Start >= r.VerifiedAt && l.host.Processes.Probe(m.ID) != job.Dead }
+	if r.VerifiedAt != 0 && slices.ContainsFunc(members, later) {
+		blank.FirstVerifiedAt = cmp.Or(r.FirstVerifiedAt, r.VerifiedAt)
+		blank.Handover = r.Handover
+		r = blank
+	}
+	e.Record = r
+	r.Owed = true
+	r.Members = nil
+	for _, m := range slices.Concat(members, l.Remembered(e.Record)) {
+		r.Members = append(r.Members, m.ID)
+	}
+	go func() {
+		defer close(e.recorded)
+		if e.Leading {
+			l.Save(r)
+		}
+	}()
+	return e
+}
+
+// Resume takes up an unfinished stop. It returns nil if another quench is at it, or has finished it.
+func (l *Ledger) Resume(owed job.StopRecord) *Entry {
+	release, won := l.tryLock(owed)
+	r := l.Load(job.StopRecord{Authority: owed.Authority, Job: owed.Job})
+	if !won || !r.Owed {
+		release()
+		return nil
+	}
+	e := &Entry{Record: r, Leading: true, ledger: l, release: release, recorded: make(chan struct{})}
+	close(e.recorded)
+	return e
+}
+
+// AwaitIntents gives the records of these stops a moment to be written.
+func AwaitIntents(entries []*Entry) {
+	limit := time.After(intentWait)
+	for _, e := range entries {
+		select {
+		case <-e.recorded:
+		case <-limit:
+			return
+		}
+	}
+}
+
+// Finish records how the stop of the job with this id came out, and runs the
+// hooks that are due. It returns the facts with what came of those.
+func (e *Entry) Finish(ctx context.Context, id string, f judge.Facts, hooks Hooks) judge.Facts {
+	<-e.recorded
+	if !e.Leading && !e.awaitLock(hooks) {
+		return f
+	}
+	defer e.release()
+	l := e.ledger
+	blank := job.StopRecord{
+		Authority: e.Record.Authority, Job: e.Record.Job, ID: e.Record.ID, UID: e.Record.UID, Boot: e.Record.Boot,
+	}
+	r := l.Load(blank)
+	if job.Requeued.In(f.Gaps) {
+		l.Drop(r)
+		return f.With(hooks.skipped(id)...)
+	}
+	if e.Leading || r.Outcome == "" {
+		r = concluded(r, f, l.host.Processes.Now())
+	}
+	return l.runHooks(ctx, id, r, f, hooks)
+}
+
+// awaitLock waits until the quench that leads the stop has finished, or died.
+// Without hooks there is nothing to take over from it.
+func (e *Entry) awaitLock(hooks Hooks) bool {
+	deadline := time.Now().Add(job.DefaultTeardownTimeout)
+	for {
+		var won bool
+		e.release, won = e.ledger.tryLock(e.Record)
+		if won || !hooks.any() || time.Now().After(deadline) {
+			return won
+		}
+		time.Sleep(lockPoll)
+	}
+}
+
+// concluded returns a record with the result of a stop that ended at now.
+func concluded(r job.StopRecord, f judge.Facts, now uint64) job.StopRecord {
+	if outcome := judge.Outcome(f); outcome != r.Outcome {
+		r.Outcome = outcome
+		r.Reported = false
+	}
+	r.Handover = r.Handover.With(f.Handover)
+	if judge.Cleared(f) {
+		r.VerifiedAt = cmp.Or(r.VerifiedAt, now)
+		r.Members = nil
+		r.Adopted = 0
+		return r
+	}
+	r.FirstVerifiedAt = cmp.Or(r.FirstVerifiedAt, r.VerifiedAt)
+	r.VerifiedAt = 0
+	for _, m := range f.Members {
+		if m.Liveness != job.Dead {
+			r.Members = job.Union(r.Members, []job.ID{m.ID})
+		}
+	}
+	return r
+}

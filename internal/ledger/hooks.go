@@ -1,0 +1,94 @@
+package ledger
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/quench-run/quench/internal/host"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
+)
+
+// Hooks are what follows the stop of one job.
+type Hooks struct {
+	// Teardown runs once, after the job is gone. Reporter hears of each new outcome. Either may be nil.
+	Teardown *job.Teardown
+	Reporter job.Reporter
+	// Recheck, if set, asks the job's owner about it once more. The job may have
+	// been requeued during its grace, and the hooks would act on its next attempt.
+	Recheck func(context.Context) job.Answer
+}
+
+func (h Hooks) any() bool { return h.Teardown != nil || h.Reporter != nil }
+
+func (h Hooks) skipped(id string) []job.Gap {
+	if !h.any() {
+		return nil
+	}
+	return []job.Gap{job.Remark.Gap(id + " is wanted again, so its hooks were not run")}
+}
+
+// runHooks runs what a record owes, and saves it. The caller holds the stop's lock.
+func (l *Ledger) runHooks(ctx context.Context, id string, r job.StopRecord, f judge.Facts, hooks Hooks) judge.Facts {
+	cleared := Cleared(r) && judge.Cleared(f)
+	tearDown := hooks.Teardown != nil && cleared && (r.Teardown == "" || r.Teardown == job.TeardownRunning)
+	report := hooks.Reporter != nil && !r.Reported
+	r.Owed = true
+	if tearDown {
+		if gaps, stands := l.recheck(ctx, id, r, hooks); !stands {
+			return f.With(gaps...)
+		}
+		f.Teardown = l.tearDown(ctx, id, &r, *hooks.Teardown)
+		f = f.With(judge.TeardownGaps(id, f.Teardown)...)
+	}
+	if report {
+		// A teardown takes time, so the verdict has aged again.
+		if gaps, stands := l.recheck(ctx, id, r, hooks); !stands {
+			return f.With(gaps...)
+		}
+		err := hooks.Reporter.Report(ctx, r.ID, l.host.Place.Host, r.Outcome)
+		r.Reported = err == nil
+		if err != nil {
+			text := fmt.Sprintf("--on-stopped for %s failed, and will be tried again: %v", r.ID, err)
+			f = f.With(job.StepFailed.Gap(text))
+		}
+	}
+	r.Owed = !Cleared(r) || report && !r.Reported
+	l.Save(r)
+	return f
+}
+
+// recheck reports whether a hook may run now. If not, it has dropped or saved the record.
+func (l *Ledger) recheck(ctx context.Context, id string, r job.StopRecord, hooks Hooks) (gaps []job.Gap, stands bool) {
+	if hooks.Recheck == nil {
+		return nil, true
+	}
+	switch answer := hooks.Recheck(ctx); {
+	case judge.Requeued(answer):
+		l.Drop(r)
+		return hooks.skipped(id), false
+	case answer.Failed:
+		l.Save(r)
+		const text = "the hooks of %s must wait until it is known not to be requeued, and will be tried again: %s"
+		return []job.Gap{job.StepFailed.Gap(fmt.Sprintf(text, id, answer.Why))}, false
+	}
+	return nil, true
+}
+
+// tearDown gives a teardown its one turn. One that was running when its quench died has had it.
+func (l *Ledger) tearDown(ctx context.Context, id string, r *job.StopRecord, t job.Teardown) *job.Teardown {
+	done := t.Reached(job.TeardownInterrupted, nil)
+	if r.Teardown == "" {
+		r.Teardown = job.TeardownRunning
+		l.Save(*r)
+		done = l.host.RunHook(ctx, host.Hook{
+			Teardown: t, Name: r.ID, Ending: job.Ending{Reason: job.ReasonCancelled, ExitCode: job.ExitCancelled},
+			Env: []string{"QUENCH_JOB=" + id, "QUENCH_OUTCOME=" + string(r.Outcome)},
+			Of:  job.RunID("sweep@teardown"), Output: os.Stderr,
+		})
+	}
+	r.Teardown = done.State
+	l.Save(*r)
+	return &done
+}

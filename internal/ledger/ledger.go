@@ -1,0 +1,124 @@
+// Package ledger remembers the stops of the jobs that quench did not start, so
+// that each gets its hooks once, whoever stops it and however often quench dies.
+package ledger
+
+import (
+	"errors"
+	"io/fs"
+	"slices"
+	"sync"
+
+	"github.com/quench-run/quench/internal/host"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// Ledger is the caller's stop records.
+type Ledger struct {
+	host *host.Host
+	// unsaved holds the records that the state folder would not take.
+	unsaved sync.Map
+}
+
+// New returns the ledger of the caller's state folder.
+func New(h *host.Host) *Ledger { return &Ledger{host: h} }
+
+func key(r job.StopRecord) string { return r.Authority + "\x00" + r.Job }
+
+// Load returns what is remembered of a job, or blank itself.
+func (l *Ledger) Load(blank job.StopRecord) job.StopRecord {
+	kept, _ := l.unsaved.Load(key(blank))
+	r, ok := kept.(job.StopRecord)
+	if ok {
+		return r
+	}
+	r, err := l.host.Store.LoadStop(blank.Authority, blank.Job)
+	if err != nil {
+		if !errors.Is(err, fs.ErrNotExist) {
+			l.host.Warn(err)
+		}
+		return blank
+	}
+	return l.inThisBoot(r)
+}
+
+// inThisBoot drops the identities and times of a record from before the machine restarted.
+func (l *Ledger) inThisBoot(r job.StopRecord) job.StopRecord {
+	if r.Boot != l.host.Place.Boot {
+		r.Boot = l.host.Place.Boot
+		r.VerifiedAt = min(r.VerifiedAt, 1)
+		r.FirstVerifiedAt = min(r.FirstVerifiedAt, 1)
+		r.Members = nil
+		r.Handover = job.Handover{}
+	}
+	return r
+}
+
+// Save writes a record. If that fails, this process at least remembers it.
+func (l *Ledger) Save(r job.StopRecord) {
+	if err := l.host.Store.SaveStop(r); err != nil {
+		l.host.Warn(err)
+		l.unsaved.Store(key(r), r)
+		return
+	}
+	l.unsaved.Delete(key(r))
+}
+
+// Forget drops the record of a job that is wanted again, unless its stop is unfinished.
+func (l *Ledger) Forget(blank job.StopRecord) {
+	if r := l.Load(blank); !r.Owed && (r.Outcome != "" || !r.EndSeen.IsZero()) {
+		l.Drop(r)
+	}
+}
+
+// Drop removes a record, with whatever it owes.
+func (l *Ledger) Drop(r job.StopRecord) {
+	l.unsaved.Delete(key(r))
+	l.host.Warn(l.host.Store.ForgetStop(r.Authority, r.Job))
+}
+
+// Abandon drops an unfinished stop, unless another quench is at it.
+func (l *Ledger) Abandon(r job.StopRecord) {
+	release, won := l.tryLock(r)
+	defer release()
+	if won {
+		l.Drop(r)
+	}
+}
+
+// Owed returns the stops of one authority's jobs that have work left.
+func (l *Ledger) Owed(authority string) (owed []job.StopRecord) {
+	stored, err := l.host.Store.OwedStops()
+	l.host.Warn(err)
+	for _, r := range stored {
+		if _, newer := l.unsaved.Load(key(r)); !newer {
+			owed = append(owed, l.inThisBoot(r))
+		}
+	}
+	for _, kept := range l.unsaved.Range {
+		if r, ok := kept.(job.StopRecord); ok && r.Owed {
+			owed = append(owed, r)
+		}
+	}
+	return slices.DeleteFunc(owed, func(r job.StopRecord) bool { return r.Authority != authority })
+}
+
+// Cleared reports whether a record's job was seen to have no process left.
+func Cleared(r job.StopRecord) bool {
+	return r.VerifiedAt != 0 && r.Outcome != "" && r.Outcome != job.Survivors
+}
+
+// Remembered returns the members that a record lists, and that may still be alive.
+func (l *Ledger) Remembered(r job.StopRecord) (members []job.Member) {
+	for _, id := range r.Members {
+		if l.host.Processes.Probe(id) != job.Dead {
+			p := &job.Process{ID: id, UID: r.UID}
+			members = append(members, job.Member{Process: p, Evidence: []job.Evidence{job.ByLineage}})
+		}
+	}
+	return members
+}
+
+// tryLock takes the right to ask a job to end, and to run its hooks.
+func (l *Ledger) tryLock(r job.StopRecord) (release func(), won bool) {
+	return l.host.Locks.TryLock(l.host.Address(l.host.UID, job.NameHash(key(r))))
+}

@@ -1,0 +1,190 @@
+package runs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/fleet"
+	"github.com/quench-run/quench/internal/host"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
+	"github.com/quench-run/quench/internal/launch"
+	"github.com/quench-run/quench/internal/plan"
+	"github.com/quench-run/quench/internal/stop"
+)
+
+// Keeping makes this process a run's keeper, and returns what it works with.
+func (o *Owner) Keeping() launch.Services {
+	o.host.Keeper = true
+	return services{o}
+}
+
+// services implements launch.Services.
+type services struct{ *Owner }
+
+func (s services) Place() job.Place                       { return s.host.Place }
+func (s services) Self() job.ID                           { return s.host.Self }
+func (s services) Save(run job.Run) error                 { return s.host.Store.Save(run) }
+func (s services) IssueTicket(id job.RunID) error         { return s.host.Store.IssueTicket(id) }
+func (s services) OpenLog(id job.RunID) (*os.File, error) { return s.host.Store.OpenLog(id) }
+func (s services) HasGPUs() bool                          { return s.host.Devices.Present() }
+func (s services) Suspended(id job.ID) bool               { return s.host.Processes.Suspended(id) }
+
+func (s services) Identify(pid int) (job.ID, job.Liveness) { return s.host.Processes.Identify(pid) }
+
+func (s services) Origin(id job.RunID) job.Origin {
+	return job.NewOrigin(id, s.host.Getenv, s.Launchers)
+}
+
+func (s services) IsShell(pid int) bool {
+	p, _ := s.host.Read(pid)
+	return p != nil && p.IsShell()
+}
+
+func (s services) AwaitExit(id job.ID) {
+	const forever = 100 * 365 * 24 * time.Hour
+	s.host.Await(id, forever)
+}
+
+func (s services) Conclude(ctx context.Context, c launch.Conclusion) job.Run {
+	return s.conclude(ctx, s.host.Store, c, true)
+}
+
+func (s services) Stop(ctx context.Context, run job.Run, policy job.Policy, steering job.Steering) (f judge.Facts) {
+	if run.Supervisor != s.host.Self { // The guard is at work, so the supervisor is dead.
+		run.Supervisor = job.ID{}
+	}
+	target := s.target(run, run.ID.Tag(), policy)
+	if run.Main.PID != 0 && run.Supervisor == s.host.Self {
+		main := &job.Process{ID: run.Main, Comm: path.Base(run.Command[0]), UID: job.NoUID}
+		target.Seen = []job.Member{{Process: main, Evidence: []job.Evidence{job.ByPID}}}
+	}
+	ranks := s.clearNodes(run, policy, steering)
+	for _, facts := range s.Stopper().Run(ctx, []stop.Target{target}, steering) {
+		f = facts.With(s.ladderGaps(target, facts)...)
+	}
+	f.Host = s.host.Place.Host
+	f.Ranks = <-ranks
+	return f
+}
+
+// clearNodes stops a run on the other nodes that it was given, and gives their receipts.
+func (o *Owner) clearNodes(run job.Run, policy job.Policy, steering job.Steering) <-chan []job.Receipt {
+	receipts := make(chan []job.Receipt, 1)
+	if run.Nodes == nil || len(run.Nodes.Hosts) == 0 {
+		close(receipts)
+		return receipts
+	}
+	override := policy.Override()
+	if policy.Signal == 0 { // The quench that has taken over signals only this node's processes.
+		override.Signal = &run.Policy.Signal
+	}
+	request := job.CancelRequest{
+		Selection: job.Selection{Jobs: []string{string(run.ID)}}, Override: override, InFleet: true, RanksOnly: true,
+	}
+	round := fleet.Round{Nodes: *run.Nodes, Request: fleet.Request{Cancel: &request}, Steering: steering}
+	go func() { receipts <- o.Fleet.Stop(round, false, nil).Receipts }()
+	return receipts
+}
+
+// members looks once for a run's processes.
+func (s services) members(ctx context.Context, run job.Run, want job.Interest) ([]job.Member, error) {
+	target := s.target(run, run.ID.Tag(), run.Policy)
+	snapshot, err := s.host.Processes.Scan(ctx, target.Rule.Interest().Union(want))
+	if err != nil {
+		return nil, err
+	}
+	return attribute.Members(snapshot, target.Rule, s.listing(target)).Members, snapshot.Failure()
+}
+
+func (s services) Sleepers(ctx context.Context, run job.Run) (sleepers []job.Sleeper) {
+	members, err := s.members(ctx, run, job.Interest{})
+	s.host.Warn(err)
+	for _, m := range members {
+		if i, ok := s.host.Processes.Inspect(m.PID); ok && len(i.Threads) > 0 {
+			first := i.Threads[0]
+			sleepers = append(sleepers, job.Sleeper{
+				Entry: job.EntryOf(m.Process, ""), State: string(rune(first.State)), Wait: first.Wait,
+			})
+		}
+	}
+	return sleepers
+}
+
+// BeforeStop only warns of a failure, since the stop must go ahead.
+func (s services) BeforeStop(ctx context.Context, run job.Run, output *os.File, steering job.Steering) {
+	members, err := s.members(ctx, run, job.Interest{})
+	s.host.Warn(err)
+	if len(members) == 0 {
+		return
+	}
+	pids := make([]string, len(members))
+	for i, m := range members {
+		pids[i] = strconv.Itoa(m.PID)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() { // A second Ctrl-C, or cancel --now, does not wait for the hook.
+		for deadline := time.Now().Add(run.BeforeStop.Timeout); ctx.Err() == nil; time.Sleep(25 * time.Millisecond) {
+			if by := steering.KillBy(); !by.IsZero() && time.Now().After(by) {
+				cancel()
+			}
+			steering.Report(job.Progress{Job: string(run.ID), Waiting: "--before-stop", Until: deadline})
+		}
+	}()
+	done := s.host.RunHook(ctx, host.Hook{
+		Teardown: *run.BeforeStop, Name: run.ID.Name(), Ending: *run.Ending, Dir: run.Dir, Of: run.ID, Output: output,
+		Env: []string{"QUENCH_PIDS=" + strings.Join(pids, " "), attemptVar(run)},
+	})
+	if done.State != job.TeardownDone {
+		s.host.Warn(fmt.Errorf("--before-stop %s", done.State))
+	}
+}
+
+// SampleGPU keeps a main process that exits by itself from taking all knowledge of its devices with it.
+func (s services) SampleGPU(ctx context.Context, run job.Run, note func(*job.GPUClaim)) {
+	members, err := s.members(ctx, run, job.Interest{Holds: true})
+	claim := judge.Claim(nil, members)
+	switch known := run.GPU; {
+	case err != nil || claim == nil || len(claim.Nodes) == 0: // The next sample may work.
+		return
+	case known == nil:
+		note(claim) // The driver may never answer.
+	case len(known.Shares) > 0 && slices.Equal(known.Holders, claim.Holders):
+		return
+	default:
+		claim.Shares = known.Shares
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.host.DriverTimeout)
+	defer cancel()
+	note(judge.Before(*claim, s.host.ReadDevices(ctx, claim.Nodes)))
+}
+
+func (s services) Replace(ctx context.Context, name string, steering job.Steering) error {
+	p, err := s.Select(ctx, name, plan.Order{Users: job.Users{UID: s.host.UID}, Reason: job.ReasonReplaced})
+	if job.IsNotFound(err) {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("not starting, since %s could not be replaced: %w", name, err)
+	}
+	r := s.executor(steering).Execute(ctx, p)
+	// What could not be verified when an old run ended must not bar the name for ever.
+	stale := r.Outcome == job.Unverified && len(r.Stopped)+len(r.Errors) == 0 && !r.LeftOpen()
+	if r.Outcome != job.Gone && !stale {
+		why := strings.Join(slices.Concat(r.Errors, r.Notes), "; ")
+		return fmt.Errorf("not starting, since %s could not be replaced: its outcome is %s. %s", name, r.Outcome, why)
+	}
+	for _, failure := range r.Errors {
+		s.host.Warn(errors.New(failure))
+	}
+	return nil
+}

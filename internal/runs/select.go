@@ -1,0 +1,132 @@
+package runs
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
+	"github.com/quench-run/quench/internal/plan"
+	"github.com/quench-run/quench/internal/records"
+)
+
+// Select implements plan.Owner.
+func (o *Owner) Select(ctx context.Context, name string, order plan.Order) (plan.Plan, error) {
+	// A live supervisor can be reached without looking at anything else.
+	plain := !order.Shown && !order.Users.All && job.CheckName(name) == nil
+	if hash := job.NameHash(name); plain && o.mayAsk(hash, order) && o.host.Keepers.Listens(o.host.Address(order.Users.UID, hash)) {
+		step := plan.Step{Job: job.Job{ID: name, Name: name, UID: order.Users.UID}, Owner: o}
+		return plan.Plan{Steps: []plan.Step{step.Under(order)}}, nil
+	}
+	return o.selectByScan(ctx, name, order)
+}
+
+// selectByScan returns the runs that a name or id means: those that are active
+// here; else one that lives on another host; else the last to have had it.
+func (o *Owner) selectByScan(ctx context.Context, name string, order plan.Order) (plan.Plan, error) {
+	sightings, snapshot, err := o.scan(ctx, records.Query{Name: name, Closed: true})
+	if err != nil {
+		return plan.Plan{}, err
+	}
+	// An id is unique, so it needs no --user.
+	users := order.Users
+	users.All = users.All || strings.Contains(name, "@")
+	var active, past, strangers []plan.Step
+	for _, v := range sightings {
+		step := o.step(v, snapshot).Under(order)
+		switch {
+		case !users.Covers(step.UID):
+			strangers = append(strangers, step)
+		case o.active(step):
+			active = append(active, step)
+		case step.Run != nil || len(step.Spared) > 0:
+			past = append(past, step)
+		}
+	}
+	if len(active) > 0 {
+		return plan.Plan{Steps: active}, nil
+	}
+	if err := snapshot.Failure(); err != nil {
+		return plan.Plan{}, fmt.Errorf("look for %s: %w", name, err)
+	}
+	if order.LiveOnly {
+		return plan.Plan{}, job.NotFoundError{Name: name}
+	}
+	step, err := o.inactive(name, past, strangers, snapshot)
+	if err != nil {
+		return plan.Plan{}, err
+	}
+	return plan.Plan{Steps: []plan.Step{step.Under(order)}}, nil
+}
+
+// active reports whether a run has processes here, or is this machine's to conclude.
+func (o *Owner) active(step plan.Step) bool {
+	run := *step.Target.Run
+	unconcluded := step.Run != nil && !run.Closed && !judge.Elsewhere(run, o.host.Place)
+	return unconcluded || kept(run) || !step.Empty()
+}
+
+// inactive returns the run that a name means when none of the caller's is active here.
+func (o *Owner) inactive(name string, past, strangers []plan.Step, snapshot *job.Snapshot) (plan.Step, error) {
+	if v := o.onOtherHosts(records.Query{Name: name}); v != nil {
+		return o.step(v, snapshot), nil
+	}
+	// Root is more likely to mean another user's live run than an old one of its own.
+	if len(past) > 0 && (o.host.UID != 0 || !slices.ContainsFunc(strangers, o.active)) {
+		return slices.MaxFunc(past, func(a, b plan.Step) int { return a.Started.Compare(b.Started) }), nil
+	}
+	if len(strangers) > 0 {
+		user := o.host.Accounts.Name(strangers[len(strangers)-1].UID)
+		hint := fmt.Sprintf("%s has a run of that name, which root selects with --user %[1]s", user)
+		return plan.Step{}, job.NotFoundError{Name: name, Hint: hint}
+	}
+	if v := o.onOtherHosts(records.Query{Name: name, Closed: true}); v != nil {
+		return o.step(v, snapshot), nil
+	}
+	return plan.Step{}, job.NotFoundError{Name: name}
+}
+
+// onOtherHosts returns a run that another host has recorded in a shared folder.
+func (o *Owner) onOtherHosts(q records.Query) *sighting {
+	stores, _ := o.host.Store.OtherHosts() // This host's folder has been warned about.
+	for _, store := range stores {
+		if runs, _ := store.List(q); len(runs) > 0 {
+			run := runs[len(runs)-1]
+			return &sighting{run: o.sanitised(run), recorded: true, tag: run.ID.Tag()}
+		}
+	}
+	return nil
+}
+
+// selectByTag returns the run with this tag that a user has. With job.NoUID, any user's will do.
+func (o *Owner) selectByTag(ctx context.Context, tag job.Tag, uid int, order plan.Order) (p plan.Plan, err error) {
+	sightings, snapshot, err := o.scan(ctx, records.Query{})
+	if err != nil {
+		return p, err
+	}
+	for _, v := range sightings {
+		if v.tag == tag && (uid == job.NoUID || v.run.UID == uid || v.run.UID == 0) {
+			p.Steps = append(p.Steps, o.step(v, snapshot).Under(order))
+		}
+	}
+	if len(p.Steps) == 0 {
+		err = snapshot.Failure()
+	}
+	return p, err
+}
+
+// Span implements plan.Spanner. Other nodes get the id of a run that is live
+// here, so that a namesake on one of them is not hit, and the run's own policy.
+func (o *Owner) Span(_ context.Context, name string) (plan.Span, error) {
+	elsewhere := func(run job.Run) bool { return run.Place != o.host.Place }
+	live := slices.DeleteFunc(o.load(records.Query{Name: name}), elsewhere)
+	if len(live) != 1 {
+		return plan.Span{}, nil
+	}
+	return plan.Span{Names: []string{string(live[0].ID)}, Policy: &live[0].Policy}, nil
+}
+
+// RecentNodes implements plan.Spanner. A run's nodes are those of its allocation.
+func (*Owner) RecentNodes(context.Context) []string { return nil }

@@ -1,0 +1,137 @@
+package runs
+
+import (
+	"path"
+	"slices"
+
+	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
+	"github.com/quench-run/quench/internal/plan"
+	"github.com/quench-run/quench/internal/stop"
+)
+
+// target selects a run's processes.
+func (o *Owner) target(run job.Run, tag job.Tag, policy job.Policy) stop.Target {
+	users := job.Users{All: true}
+	if run.UID != o.host.UID {
+		users = job.Users{UID: run.UID}
+	}
+	id := run.ID
+	if id == "" {
+		id = tag.ID()
+	}
+	return stop.Target{
+		ID: string(id), Users: users, Policy: policy, Grant: stop.Named, Run: &run, Handover: run.Handover,
+		Rule: attribute.RunRule{Run: run, Tag: tag, Launchers: o.Launchers, MarkerOnly: o.markerOnly(run)},
+	}
+}
+
+// tagOf returns the tag of a target's run.
+func tagOf(target stop.Target) job.Tag {
+	rule, _ := target.Rule.(attribute.RunRule)
+	return rule.Tag
+}
+
+// markerOnly reports whether an open record leaves nothing but the marker to find the run's processes by.
+func (o *Owner) markerOnly(run job.Run) bool {
+	if run.Closed || len(run.Layers) == 0 {
+		return false
+	}
+	return run.Place != o.host.Place || !slices.ContainsFunc(run.Layers, func(l job.Layer) bool {
+		return l != job.LayerMarker && (l != job.LayerSubreaper || run.Supervisor.PID != 0)
+	})
+}
+
+// step attributes and judges a run.
+func (o *Owner) step(v *sighting, snapshot *job.Snapshot) plan.Step {
+	id := v.id()
+	run, policy := o.completed(v, snapshot), o.host.Policy
+	j := job.Job{
+		ID: string(id), Name: id.Name(), Owner: job.OwnerID{Kind: job.KindRun, ID: id.Name()}, UID: run.UID,
+		Started: run.Started, Command: (&job.Process{Args: run.Command}).Command(),
+	}
+	if v.recorded {
+		j.Run = &run
+		policy = run.Policy
+	} else {
+		j.Started = o.host.Processes.Started(v.marked[0].ID)
+	}
+	facts := judge.RunFacts{Record: j.Run, Supervisor: v.supervisor, Guard: run.Guard.PID != 0, Here: o.host.Place}
+	j.Verdict, j.Why = judge.Run(facts)
+	step := plan.Step{Job: j, Owner: o, Target: o.target(run, v.tag, policy)}
+	if run.Closed && len(v.marked) == 0 {
+		return step
+	}
+	seeds := slices.Clone(v.marked)
+	for _, p := range snapshot.Processes {
+		named := p.ID == run.Main || p.ID == run.Supervisor || slices.Contains(p.RunCgroups, run.Cgroup)
+		if named || run.TrackGID != nil || run.AccountUID != nil {
+			seeds = append(seeds, p)
+		}
+	}
+	step.Membership = attribute.Members(snapshot.Beneath(seeds), step.Target.Rule, o.listing(step.Target))
+	return step
+}
+
+// listing is the context of a look that stops nothing, and so has no caller to protect.
+func (o *Owner) listing(target stop.Target) attribute.Context {
+	return attribute.Context{
+		Caller: job.Caller{Self: o.host.Self}, Users: target.Users, Daemons: o.host.Policy.Daemons, Handover: target.Handover,
+	}
+}
+
+// completed returns a sighting's run, with what its processes tell where the record does not.
+func (o *Owner) completed(v *sighting, snapshot *job.Snapshot) job.Run {
+	run := v.run
+	if run.Origin == "" {
+		run.Origin = o.guessOrigin(v, snapshot)
+	}
+	if v.recorded || v.supervisor == job.Alive {
+		return run
+	}
+	// When the job ended is lost, so a shared daemon casts doubt from its birth.
+	for _, p := range v.marked {
+		if attribute.SharedDaemon(p, o.host.Policy.Daemons) && (run.SparedAt == 0 || p.Start < run.SparedAt) {
+			run.SparedAt = p.Start
+			run.Guessed = true
+		}
+	}
+	return run
+}
+
+// guessOrigin is for a run that an earlier release has started, or whose record is lost.
+func (o *Owner) guessOrigin(v *sighting, snapshot *job.Snapshot) job.Origin {
+	oldest := snapshot.Get(v.run.Supervisor.PID)
+	for _, p := range v.marked {
+		if p.Tag.Run() == v.tag && p.Env != "" && (oldest == nil || p.Start < oldest.Start) {
+			oldest = p
+		}
+	}
+	switch {
+	case oldest != nil:
+		return job.NewOrigin(v.id(), oldest.Env.Get, o.Launchers)
+	// Nothing says that it began in a scheduler's job, so no such job is taken for its own.
+	case v.recorded && (v.run.Closed || v.run.Host == o.host.Place.Host):
+		return job.Origin(v.id())
+	}
+	return ""
+}
+
+// ladderGaps returns the gaps that are particular to the stop of a run.
+func (o *Owner) ladderGaps(target stop.Target, f judge.Facts) (gaps []job.Gap) {
+	run := *target.Run
+	if e := run.Ending; e != nil && e.Reason == job.ReasonExited && e.ExitCode > 128 && len(run.Command) > 0 {
+		// Its main process was killed before the stop began.
+		gaps = stop.HandOffs(&job.Process{Comm: path.Base(run.Command[0]), Args: run.Command})
+	}
+	if run.Place == o.host.Place && o.markerOnly(run) {
+		gaps = append(gaps, job.Remark.Gap("only the marker was left to find "+target.ID+
+			" by, so an orphan that cleared its environment would be missed; see: quench doctor"))
+	}
+	if run.Guessed && slices.ContainsFunc(f.Spared, func(p job.Exempt) bool { return p.Why == job.Bystander }) {
+		gaps = append(gaps, job.Unproven.Gap("without the record of "+target.ID+", quench cannot tell its later "+
+			"processes from a shared daemon's; check those that were spared, or add --include-shared"))
+	}
+	return gaps
+}

@@ -1,0 +1,215 @@
+package runs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/control"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
+	"github.com/quench-run/quench/internal/launch"
+	"github.com/quench-run/quench/internal/plan"
+	"github.com/quench-run/quench/internal/stop"
+)
+
+// keeperWait is how long a supervisor, a guard or another cancel gets to
+// conclude a run before this command does.
+const keeperWait = time.Second
+
+// takeover is the stop of a run by a quench that is not its keeper, for want of a keeper that will.
+type takeover struct {
+	*Owner
+	step     plan.Step
+	target   stop.Target
+	run      job.Run
+	steering job.Steering
+	// wedged means that the supervisor has been asked, and did not answer.
+	wedged bool
+	// leading means that this quench is the one to ask the job to end.
+	leading bool
+	lock    control.Address
+	release func()
+	// ours means that the run is open, and this machine's to conclude.
+	ours   bool
+	intent sync.WaitGroup
+	// ranks gives the receipts of the run's other nodes, if this quench clears those.
+	ranks <-chan []job.Receipt
+}
+
+// takeOver records the intent to stop a run, and returns the rest.
+func (o *Owner) takeOver(ctx context.Context, step plan.Step, wedged bool, steering job.Steering) plan.Task {
+	t := &takeover{Owner: o, step: step, target: step.Target, run: *step.Target.Run, steering: steering, wedged: wedged}
+	tag := tagOf(t.target)
+	// The run's keeper, which has asked for this or is waiting for this hook, does the rest.
+	if step.Order.RanksOnly || job.RunID(o.host.Getenv(job.HookVar)).Tag() == tag {
+		return plan.Task{Step: step, Target: &t.target, Finish: func(f judge.Facts) job.Receipt {
+			return judge.Receipt(step.ID, f.With(o.ladderGaps(t.target, f)...))
+		}}
+	}
+	t.lock = o.host.Address(t.run.UID, tag.NameHash())
+	t.release, t.leading = o.host.Locks.TryLock(t.lock)
+	if !t.leading {
+		t.target.Policy.Signal = 0
+	}
+	o.Stopper().TellKeepers(t.run)
+	t.ours = step.Run != nil && !t.run.Closed && o.store(t.run) != nil && !judge.Elsewhere(t.run, o.host.Place)
+	if t.ours && t.run.Ending == nil {
+		t.run.Ending = new(ending(step.Order))
+		t.recordIntent()
+	}
+	if t.ours && t.leading && t.run.UID == o.host.UID {
+		t.ranks = o.clearNodes(t.run, t.target.Policy, steering)
+	}
+	return plan.Task{Step: step, Target: &t.target, Finish: func(f judge.Facts) job.Receipt { return t.finish(ctx, f) }}
+}
+
+func (t *takeover) recordIntent() {
+	if run := t.run; t.leading {
+		t.intent.Go(func() { t.host.Warn(t.store(run).Save(run)) })
+	}
+}
+
+func (t *takeover) finish(ctx context.Context, f judge.Facts) job.Receipt {
+	defer t.release()
+	f = f.With(t.ladderGaps(t.target, f)...)
+	f.Host = t.host.Place.Host
+	if t.ranks != nil {
+		f.Ranks = <-t.ranks
+	} else if t.ours && t.leading && t.run.Nodes != nil {
+		text := " were not cleared, since only its owner logs in to them; add --hostfile"
+		f = f.With(job.NotAsked.Gap("the other nodes of " + t.step.ID + text))
+	}
+	t.intent.Wait()
+	t.awaitLeader()
+	if judge.Cleared(f) {
+		f = t.outwaitKeepers(ctx, f)
+	}
+	if t.ours {
+		return t.conclude(ctx, f)
+	}
+	return judge.Receipt(t.step.ID, t.withoutConcluding(f))
+}
+
+// awaitLeader gives the quench that leads the stop a moment to conclude it.
+func (t *takeover) awaitLeader() {
+	for deadline := time.Now().Add(keeperWait); !t.leading && time.Now().Before(deadline); {
+		release, free := t.host.Locks.TryLock(t.lock)
+		release()
+		if free {
+			return
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+// outwaitKeepers lets a keeper that has woken up conclude its run. A wedged
+// supervisor is killed: it holds the run's name, and its guard can do the rest.
+func (t *takeover) outwaitKeepers(ctx context.Context, f judge.Facts) judge.Facts {
+	supervisor, guard := t.run.Supervisor, t.run.Guard
+	if supervisor.PID != 0 && !t.host.Await(supervisor, keeperWait) {
+		if !t.wedged || !t.Stopper().KillKeeper(supervisor, t.run) {
+			return f
+		}
+		const text = "the supervisor of %s (pid %d) did not answer, and was killed"
+		f = f.With(job.Remark.Gap(fmt.Sprintf(text, t.step.ID, supervisor.PID)))
+	}
+	if guard.PID == 0 || t.host.Await(guard, keeperWait) {
+		return f
+	}
+	// Waiting on the guard's socket is waiting for its teardown.
+	receipt, err := t.ask(ctx, t.run.UID, &control.Request{Tag: tagOf(t.target)}, t.step.Order, t.steering)
+	if errors.Is(err, control.ErrSilent) {
+		t.Stopper().KillKeeper(guard, t.run) // The teardown is claimed next, whatever came of this.
+	}
+	if err != nil || t.step.Run != nil || len(receipt.Jobs) == 0 {
+		return f
+	}
+	f.Teardown = receipt.Jobs[0].Teardown
+	for _, failure := range receipt.Errors {
+		f = f.With(job.StepFailed.Gap(failure))
+	}
+	return f
+}
+
+// conclude runs the teardown of a run whose keepers have not.
+func (t *takeover) conclude(ctx context.Context, f judge.Facts) job.Receipt {
+	store := t.store(t.run)
+	given := launch.Conclusion{Run: t.run, Facts: f, Output: os.Stderr, Steering: t.steering}
+	run := t.Owner.conclude(ctx, store, given, false)
+	keeperLives := slices.ContainsFunc([]job.ID{t.run.Supervisor, t.run.Guard}, func(id job.ID) bool {
+		return id.PID != 0 && t.host.Processes.Probe(id) != job.Dead
+	})
+	// A guard would go on to stop the part of the job that has called this quench.
+	inside := job.OwnWorkSpared.In(f.Gaps)
+	if !run.Closed && store == t.host.Store && !keeperLives && !inside {
+		t.host.Warn(t.LeaveGuard(run))
+	}
+	return *run.Receipt
+}
+
+// withoutConcluding completes the facts of a run that is over, or is not this machine's to conclude.
+func (t *takeover) withoutConcluding(f judge.Facts) judge.Facts {
+	run := t.run
+	switch {
+	case t.step.Run == nil:
+	case run.Closed:
+		return t.afterItsEnd(f)
+	case !judge.Elsewhere(run, t.host.Place):
+		return f.With(job.StepFailed.Gap("the record of " + t.step.ID + " is another user's, so its teardown was not run"))
+	case run.Host == t.host.Place.Host:
+		text := " began in another PID namespace, such as a container's; cancel it there"
+		return f.With(job.NotAsked.Gap(run.ID.Name() + text))
+	case t.step.Order.InFleet: // Whoever asked knows whether that host is among the nodes.
+		f.BeganOn = run.Host
+	default:
+		return f.With(judge.RunsOn(run.ID, run.Host))
+	}
+	return f
+}
+
+// afterItsEnd completes the facts of a run that had been concluded before. What
+// could not be verified then still counts, unless this stop has looked at it again.
+func (t *takeover) afterItsEnd(f judge.Facts) judge.Facts {
+	run, inFleet := t.run, t.step.Order.InFleet
+	f.Teardown = run.Teardown
+	lookedAgain := run.GPU != nil || run.Place == t.host.Place && t.sparedOnSuspicion()
+	switch store := t.store(run); {
+	case lookedAgain && judge.Outcome(f) == job.Gone && store != nil:
+		verified := f
+		verified.Earlier = run.Receipt.Stopped
+		run.GPU = nil
+		run.Receipt = new(judge.Receipt(t.step.ID, verified))
+		t.host.Warn(store.Save(run))
+	case !lookedAgain && !inFleet && run.Place == t.host.Place && run.Receipt.Outcome == job.Unverified:
+		for _, text := range slices.Concat(run.Receipt.Notes, run.Receipt.Errors) {
+			f = f.With(job.NotAsked.Gap(text))
+		}
+	}
+	if len(f.Members) == 0 && (!inFleet || run.Host == t.host.Place.Host) {
+		text := fmt.Sprintf("%s had already ended (%s, exit %d)", run.ID.Name(), run.Ending.Reason, run.Ending.ExitCode)
+		f = f.With(job.Remark.Gap(text))
+	}
+	return f
+}
+
+// sparedOnSuspicion reports whether the run ended in doubt about processes that a scan would show if they lived.
+func (t *takeover) sparedOnSuspicion() (found bool) {
+	for _, p := range t.run.Receipt.Spared {
+		switch p.Reason {
+		case attribute.HiddenLeader:
+			if t.host.Processes.Hidden(p.PID) {
+				return false
+			}
+			found = true
+		case attribute.ClosedWindow, attribute.BorrowedLabel:
+			found = true
+		}
+	}
+	return found
+}

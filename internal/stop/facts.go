@@ -1,0 +1,189 @@
+package stop
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/diagnose"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
+)
+
+// facts gathers what is known of one job whose ladder has ended.
+func (s *session) facts(p *pursuit, result Result) judge.Facts {
+	f := judge.Facts{LastScan: judge.ScanComplete, Claim: p.claim}
+	if errors.Is(result.Err, errUnsettled) {
+		f.LastScan = judge.ScanUnsettled
+	} else if result.Err != nil {
+		f.LastScan = judge.ScanFailed
+		f.ScanError = result.Err
+	}
+	f.Members = s.members(p, result.Members)
+	s.diagnose(f.Members)
+	f.Spared = p.sparedInOrder()
+	f.Handover = attribute.HandoverOf(f.Spared, p.context.Daemons, s.Host.Processes.Now())
+	f.Gaps = slices.Concat(p.gaps(f.Members), p.incidents, s.hiddenChildren(p, f.Members), s.stopGaps(p, f.Spared))
+	allDead := !slices.ContainsFunc(f.Members, func(m judge.Member) bool { return m.Liveness != job.Dead })
+	if f.Claim != nil && f.LastScan == judge.ScanComplete && allDead {
+		release, claim := s.gauge.Verify(*f.Claim, result.VerifyBy, s.steering)
+		f.GPU = release
+		f.Claim = &claim
+	}
+	for _, receipt := range p.innerReceipts {
+		f.Parts = append(f.Parts, <-receipt)
+	}
+	return f
+}
+
+// members says what became of each process that was ever the job's.
+func (s *session) members(p *pursuit, tracked []*Tracked) (members []judge.Member) {
+	found := make(map[job.ID]bool, len(tracked))
+	for _, t := range tracked {
+		found[t.ID] = true
+		m := judge.Member{Member: t.Member, Signal: t.Signal, Liveness: job.Dead, Reason: "still alive after KILL"}
+		if !t.Gone || p.released[t.ID] {
+			m.Liveness = s.Host.Processes.Probe(t.ID)
+		}
+		if p.released[t.ID] && m.Liveness != job.Dead {
+			continue
+		}
+		if t.Refused {
+			m.Reason = s.refusal(t.PID)
+		} else if p.restarter != 0 {
+			m.Reason = fmt.Sprintf("restarted by pid %d", p.restarter)
+		}
+		delete(p.spared, t.ID)
+		members = append(members, m)
+	}
+	// The rest went before the first look, as when their scheduler had been told; or no look has shown them.
+	for _, seen := range p.Seen {
+		if _, spared := p.spared[seen.ID]; found[seen.ID] || spared || p.released[seen.ID] || seen.Tag.Keeper() {
+			continue
+		}
+		if s.Host.Processes.Probe(seen.ID) != job.Dead {
+			members = append(members, judge.Member{Member: seen, Liveness: job.Uncertain})
+		} else if len(seen.Args) > 0 {
+			members = append(members, judge.Member{Member: seen, Liveness: job.Dead})
+		}
+	}
+	return members
+}
+
+// diagnose adds to each member that is alive why it is.
+func (s *session) diagnose(members []judge.Member) {
+	var pids []int
+	for _, m := range members {
+		if m.Liveness == job.Alive {
+			pids = append(pids, m.PID)
+		}
+	}
+	for _, d := range diagnose.Explain(s.Host, pids, "") {
+		i := slices.IndexFunc(members, func(m judge.Member) bool { return m.PID == d.PID && m.Liveness == job.Alive })
+		members[i].Diagnosis = &d
+	}
+}
+
+func (s *session) refusal(pid int) string {
+	owner := "another user"
+	if p, _ := s.Host.Read(pid); p != nil {
+		owner = s.Host.Accounts.Name(p.UID)
+	}
+	return "belongs to " + owner + ": not permitted to signal it"
+}
+
+// gaps returns those that a plan and a stop have in common.
+func (t *tracker) gaps(members []judge.Member) (gaps []job.Gap) {
+	for _, gap := range t.last.Gaps {
+		if gap.Process == nil || aboutThisLook(gap) {
+			gaps = append(gaps, gap)
+		}
+	}
+	byPID := func(a, b job.Gap) int { return a.Process.PID - b.Process.PID }
+	for _, gap := range slices.SortedFunc(maps.Values(t.doubts), byPID) {
+		if t.host.Processes.Probe(gap.Process.ID) != job.Dead {
+			gaps = append(gaps, gap)
+		}
+	}
+	enclosing := job.RunID(t.host.Getenv(job.MarkerVar))
+	for _, m := range members {
+		gaps = append(gaps, HandOffs(m.Process)...)
+		if id := m.Marker(); t.Run == nil && m.Tag.OfRun() && id.Tag() == m.Tag && id != enclosing {
+			const text = "a part of the run %s was taken, which may restart it; to end the run: quench cancel %[1]s"
+			gaps = append(gaps, job.Remark.Gap(fmt.Sprintf(text, id.Name())))
+		}
+	}
+	others := slices.DeleteFunc(slices.Clone(t.last.Others), func(p *job.Process) bool {
+		_, member := t.context.Known[p.ID]
+		return member || slices.Contains(t.context.Caller.All(), p.ID)
+	})
+	if len(others) > 0 {
+		const text = "%d matching process(es) of other users left alone; --user NAME or --user all takes them"
+		gaps = append(gaps, job.Remark.Gap(fmt.Sprintf(text, len(others))))
+	}
+	return gaps
+}
+
+// HandOffs returns the gaps that a member leaves if its work runs somewhere else.
+func HandOffs(p *job.Process) (gaps []job.Gap) {
+	if p.Comm == "ssh" && !slices.Contains(p.Args, "-N") {
+		gaps = append(gaps, job.OverSSH.Gap(judge.OverSSH))
+	}
+	if advice, ok := attribute.HandedOff(p); ok {
+		const text = "%s is only a client: its container runs under a daemon, out of reach. Stop it with: %s"
+		gaps = append(gaps, job.HandedOff.Gap(fmt.Sprintf(text, p.Comm, advice)))
+	}
+	return gaps
+}
+
+func (s *session) hiddenChildren(p *pursuit, members []judge.Member) (gaps []job.Gap) {
+	const text = "pid %d, a child of %s, is hidden by /proc (hidepid) and was not stopped; " +
+		"root can see it: quench cancel --pid %[1]d"
+	for _, m := range members {
+		for _, pid := range m.HiddenChildren {
+			id, _ := s.Host.Processes.Identify(pid)
+			if _, spared := p.spared[id]; !spared && s.Host.Processes.Hidden(pid) {
+				gaps = append(gaps, job.Hidden.Gap(fmt.Sprintf(text, pid, m.Describe())))
+			}
+		}
+	}
+	return gaps
+}
+
+// stopGaps returns what only a stop can come up against.
+func (s *session) stopGaps(p *pursuit, spared []job.Exempt) (gaps []job.Gap) {
+	newcomers := 0
+	for _, process := range spared {
+		holds := (process.Why == job.Shared || process.Why == job.OfCaller) && len(process.Holds) > 0
+		if !holds && process.Why != job.Newcomer || s.Host.Processes.Probe(process.ID) == job.Dead {
+			continue
+		}
+		if !holds {
+			newcomers++
+			continue
+		}
+		const text = "was spared, and holds %s; to stop it: quench cancel --pid %d"
+		gaps = append(gaps, job.HolderSpared.About(process.Process, fmt.Sprintf(text, process.Holds[0].Node, process.PID)))
+	}
+	switch {
+	case p.requeued:
+		gaps = append(gaps, job.Requeued.Gap(p.ID+" is wanted again, so its new processes were spared"))
+	case newcomers > 0 && p.Grant == Ended:
+		const text = "%s has new processes, which were spared since it may have been requeued: %s"
+		gaps = append(gaps, job.NewcomerSpared.Gap(fmt.Sprintf(text, p.ID, p.unanswered)))
+	case newcomers > 0:
+		const text = "%s has %d process(es) that the plan did not show, which were spared; to stop them, run this again"
+		gaps = append(gaps, job.NewcomerSpared.Gap(fmt.Sprintf(text, p.ID, newcomers)))
+	}
+	if p.restarter != 0 {
+		who := fmt.Sprintf("pid %d", p.restarter)
+		if parent, _ := s.Host.Read(p.restarter); parent != nil {
+			who = fmt.Sprintf("%s (%.120s)", who, parent.Command())
+		}
+		const text = "%s keeps restarting the job, and is no part of it. Stop it first: quench cancel --pid %d"
+		gaps = append(gaps, job.Restarted.Gap(fmt.Sprintf(text, who, p.restarter)))
+	}
+	return gaps
+}
