@@ -301,7 +301,13 @@ echo 1000 > /proc/sys/kernel/ns_last_pid`, leader.pid-1)).exits(0)
 				b.must(syscall.Kill(child, syscall.SIGKILL))
 				ended := cancel.wait()
 				stranger.wantAlive()
-				receipt := ended.exits(0).receipt(job.Gone)
+				// Without its leader, a group that forms between two looks may be one that has shed the job's tag.
+				receipt := decode[job.Receipt](ended)
+				if leaderStays || len(receipt.Spared) == 0 {
+					ended.exits(0).receipt(job.Gone)
+				} else {
+					ended.exits(1).receipt(job.Unverified)
+				}
 				equal(b, "processes stopped", len(receipt.Stopped), 2)
 			})
 		})
