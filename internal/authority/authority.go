@@ -15,7 +15,8 @@ const ClockSkew = 5 * time.Minute
 
 // Scheduler returns the traits that all schedulers share.
 func Scheduler(kind job.Kind) job.Traits {
-	return job.Traits{Kind: kind, Label: string(kind), Identity: string(kind), Prefix: string(kind) + ":", Scheduler: true}
+	name := string(kind)
+	return job.Traits{Kind: kind, Label: name, Identity: name, Prefix: name + ":", Scheduler: true}
 }
 
 // Recognised returns the recognition of a job with no scope.

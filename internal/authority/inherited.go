@@ -32,8 +32,15 @@ type walk struct {
 // Each recognises a snapshot's processes one by one, and leaves out those that
 // have merely inherited a job's variables: a login shell with all that is typed
 // into it, and another scheduler's job that was submitted from inside this one.
-func Each(snapshot *job.Snapshot, machine job.Machine, recognise func(*job.Process) (job.Recognition, bool)) map[int]job.Recognition {
-	w := walk{snapshot: snapshot, found: map[int]job.Recognition{}, submitted: map[submission]bool{}, launched: map[int]bool{}}
+func Each(
+	snapshot *job.Snapshot, machine job.Machine, recognise func(*job.Process) (job.Recognition, bool),
+) map[int]job.Recognition {
+	w := walk{
+		snapshot:  snapshot,
+		found:     map[int]job.Recognition{},
+		submitted: map[submission]bool{},
+		launched:  map[int]bool{},
+	}
 	for _, p := range snapshot.Processes {
 		if r, ok := recognise(p); ok {
 			w.found[p.PID] = r
@@ -82,7 +89,10 @@ func (w *walk) visit(p *job.Process, sheltered bool, borrowed job.Key) {
 			borrowed = r.Key
 		}
 	}
-	if sheltered = sheltered || recognised && loginShell(p) && !w.launched[p.PID]; sheltered || recognised && r.Key == borrowed {
+	if recognised && loginShell(p) && !w.launched[p.PID] {
+		sheltered = true
+	}
+	if sheltered || recognised && r.Key == borrowed {
 		w.found[p.PID] = job.Recognition{}
 	}
 	for _, child := range w.snapshot.Children(p) {
@@ -90,9 +100,13 @@ func (w *walk) visit(p *job.Process, sheltered bool, borrowed job.Key) {
 	}
 }
 
-// loginShell asks for a terminal too, as PBS starts batch scripts in one without.
+// loginShell reports whether p is a login shell on a terminal. The terminal matters
+// because PBS starts batch scripts in a login shell that has none.
 func loginShell(p *job.Process) bool {
-	if len(p.Args) == 0 || !strings.HasSuffix(p.Comm, "sh") || !strings.HasPrefix(p.Stdin, "/dev/pts/") && !strings.HasPrefix(p.Stdin, "/dev/tty") {
+	if len(p.Args) == 0 || !strings.HasSuffix(p.Comm, "sh") {
+		return false
+	}
+	if !strings.HasPrefix(p.Stdin, "/dev/pts/") && !strings.HasPrefix(p.Stdin, "/dev/tty") {
 		return false
 	}
 	login := false

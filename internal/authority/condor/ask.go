@@ -74,7 +74,8 @@ func (c *Condor) queue(ctx context.Context, schedd string, ids []string) (ads []
 	result, err := c.runner.Run(ctx, child.Command{Args: append(named("condor_q", schedd), "-allusers", "-json",
 		"-attributes", "ClusterId,ProcId,JobStatus,GlobalJobId,EnteredCurrentStatus,JobCurrentStartDate,RemoteHost",
 		"-constraint", "member(ClusterId, {"+strings.Join(clusters, ",")+"})")})
-	if err = cmp.Or(err, result.Err("condor_q")); err != nil {
+	err = cmp.Or(err, result.Err("condor_q"))
+	if err != nil {
 		return nil, err
 	}
 	// No match is no output at all, even with -json.
@@ -113,9 +114,11 @@ func (c *Condor) Ask(ctx context.Context, subjects []job.Subject) []job.Answer {
 		}
 		ads, err := c.queue(ctx, schedd, ids)
 		for _, i := range indexes {
-			if answers[i] = c.judge(ads, subjects[i]); err != nil {
+			if err != nil {
 				answers[i] = job.Failure(err)
+				continue
 			}
+			answers[i] = c.judge(ads, subjects[i])
 		}
 	}
 	return answers
@@ -125,15 +128,18 @@ func (c *Condor) Ask(ctx context.Context, subjects []job.Subject) []job.Answer {
 // PID that is younger than the whole job is a stranger.
 func (c *Condor) starterLives(s slot, subject job.Subject) bool {
 	p := c.machine.Read(s.starter)
+	startedAfter := func(member *job.Process) bool { return p.Start <= member.Start }
 	return s.starter == 0 || c.machine.Hidden(s.starter) ||
-		p != nil && slices.ContainsFunc(subject.Processes, func(member *job.Process) bool { return p.Start <= member.Start })
+		p != nil && slices.ContainsFunc(subject.Processes, startedAfter)
 }
 
 func (c *Condor) judge(ads []ad, subject job.Subject) job.Answer {
 	s := c.slotOf(subject)
 	global := s.ad["globaljobid"]
 	// The GlobalJobId has the time of submission, so a reused id differs in it.
-	i := slices.IndexFunc(ads, func(a ad) bool { return a.id() == s.id && (global == "" || a.GlobalID == "" || a.GlobalID == global) })
+	i := slices.IndexFunc(ads, func(a ad) bool {
+		return a.id() == s.id && (global == "" || a.GlobalID == "" || a.GlobalID == global)
+	})
 	if s.schedd() == "" && (i < 0 || ads[i].Status != running) {
 		return job.Failure(errors.New("its ad names no schedd, so there is no telling whom to ask"))
 	}
@@ -141,7 +147,15 @@ func (c *Condor) judge(ads []ad, subject job.Subject) job.Answer {
 		return job.Answer{Verdict: job.Ended, Absent: true, Why: "no longer in the queue of " + s.schedd()}
 	}
 	a := ads[i]
-	names := map[int]string{idle: "idle", running: "running", removed: "removed", completed: "completed", held: "held", transferring: "transferring output", suspended: "suspended"}
+	names := map[int]string{
+		idle:         "idle",
+		running:      "running",
+		removed:      "removed",
+		completed:    "completed",
+		held:         "held",
+		transferring: "transferring output",
+		suspended:    "suspended",
+	}
 	answer := job.Answer{Verdict: job.Wanted, Why: names[a.Status]}
 	if a.Entered > 0 {
 		answer.EndedAt = time.Unix(a.Entered, 0)
@@ -162,6 +176,7 @@ func (c *Condor) judge(ads []ad, subject job.Subject) job.Answer {
 // judgeNameless is for a job whose id has gone with its scratch folder. No
 // schedd can be asked, but the startd removes that folder only after a job.
 func (c *Condor) judgeNameless(s slot, subject job.Subject) job.Answer {
+	inAnothersJob := func(p *job.Process) bool { return authority.InAnothersJob(p, Kind, c.machine) }
 	switch {
 	case s.starter == 0 && s.scratch == "" && os.Geteuid() == 0: // only root sees every starter's children
 		return job.Answer{Verdict: job.Ended, Absent: true, Why: "no running job has its tracking group or account"}
@@ -169,7 +184,7 @@ func (c *Condor) judgeNameless(s slot, subject job.Subject) job.Answer {
 		return job.Failure(errors.New("neither its ad nor its starter can be found"))
 	case c.starterLives(s, subject):
 		return job.Answer{Verdict: job.Wanted, Why: "its starter is alive"}
-	case slices.ContainsFunc(subject.Processes, func(p *job.Process) bool { return authority.InAnothersJob(p, Kind, c.machine) }):
+	case slices.ContainsFunc(subject.Processes, inAnothersJob):
 		return job.Failure(errors.New("it is in another scheduler's job, so its starter may be on another machine"))
 	case s.scratch == "":
 		return job.Answer{Verdict: job.Ended, Absent: true, Why: "its starter is dead"}
@@ -195,11 +210,13 @@ func (c *Condor) scheddOf(id string, here []job.Subject) (schedd string, ids []s
 	var schedds []string
 	for _, subject := range here {
 		if subject.Owner.ID == id || strings.HasPrefix(subject.Owner.ID, id+".") {
-			ids, schedds = append(ids, subject.Owner.ID), job.Union(schedds, []string{c.slotOf(subject).schedd()})
+			ids = append(ids, subject.Owner.ID)
+			schedds = job.Union(schedds, []string{c.slotOf(subject).schedd()})
 		}
 	}
 	if len(schedds) > 1 {
-		return "", nil, fmt.Errorf("%w: %s both have a job %s here; pick from `quench show`, and use --pid", job.ErrAmbiguous, strings.Join(schedds, " and "), id)
+		return "", nil, fmt.Errorf("%w: %s both have a job %s here; pick from `quench show`, and use --pid",
+			job.ErrAmbiguous, strings.Join(schedds, " and "), id)
 	}
 	return cmp.Or(schedds...), ids, nil
 }
@@ -207,13 +224,15 @@ func (c *Condor) scheddOf(id string, here []job.Subject) (schedd string, ids []s
 // Resolve implements job.Authority.
 func (c *Condor) Resolve(ctx context.Context, id string, here []job.Subject) (r job.Resolution, err error) {
 	schedd, ids, err := c.scheddOf(id, here)
-	if r.IDs = ids; err != nil || !validID(id) {
+	r.IDs = ids
+	if err != nil || !validID(id) {
 		return r, cmp.Or(err, job.ErrNoSuchJob)
 	}
 	ads, err := c.queue(ctx, schedd, []string{id})
 	ads = slices.DeleteFunc(ads, func(a ad) bool { return a.id() != id && !strings.HasPrefix(a.id(), id+".") })
 	for _, a := range ads {
-		if r.IDs = append(r.IDs, a.id()); a.RemoteHost != "" {
+		r.IDs = append(r.IDs, a.id())
+		if a.RemoteHost != "" {
 			r.Nodes = append(r.Nodes, hostOf(a.RemoteHost))
 		}
 	}

@@ -4,12 +4,9 @@ package condor
 
 import (
 	"cmp"
-	"context"
 	"maps"
 	"os"
-	"os/user"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -72,16 +69,24 @@ func (*Condor) Traits() job.Traits {
 func (c *Condor) Interest() job.Interest {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	want := job.Interest{Env: []string{"_CONDOR_JOB_AD=", "_CONDOR_SCRATCH_DIR=", "CONDOR_STARTER_PID=", ancestorPrefix}, Leaders: c.leaders}
+	want := job.Interest{
+		Env:     []string{"_CONDOR_JOB_AD=", "_CONDOR_SCRATCH_DIR=", "CONDOR_STARTER_PID=", ancestorPrefix},
+		Leaders: c.leaders,
+	}
 	if c.tracking != nil {
-		want.GIDs, want.UIDs = c.tracking.gids, c.tracking.uids
+		want.GIDs = c.tracking.gids
+		want.UIDs = c.tracking.uids
 	}
 	return want
 }
 
 func isDaemon(p *job.Process) bool {
 	name, ok := strings.CutPrefix(p.Comm, "condor_")
-	return ok && slices.Contains([]string{"master", "startd", "starter", "procd", "shared_p", "schedd", "shadow", "collecto", "negotiat", "credd"}, name)
+	// The kernel cuts a process's name to 15 bytes.
+	daemons := []string{
+		"master", "startd", "starter", "procd", "shared_p", "schedd", "shadow", "collecto", "negotiat", "credd",
+	}
+	return ok && slices.Contains(daemons, name)
 }
 
 // ancestry reads the markers _CONDOR_ANCESTOR_<parent>=<child>:<time>:<n>.
@@ -137,7 +142,8 @@ func (r *pass) place(p *job.Process, scope string, starter int, by job.Evidence)
 	if r.slots[scope] == nil {
 		r.slots[scope] = cmp.Or(r.Condor.slots[scope], &slot{starter: starter})
 	}
-	r.scopes[p.PID], r.evidence[p.PID] = scope, []job.Evidence{by}
+	r.scopes[p.PID] = scope
+	r.evidence[p.PID] = []job.Evidence{by}
 	return r.slots[scope]
 }
 
@@ -155,7 +161,15 @@ func (r *pass) scopeOfStarter(pid int) (scope string, known bool) {
 func (c *Condor) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	r := &pass{Condor: c, snapshot: snapshot, slots: map[string]*slot{}, scopes: map[int]string{}, evidence: map[int][]job.Evidence{}, groups: map[int]string{}, read: map[*slot]bool{}}
+	r := &pass{
+		Condor:   c,
+		snapshot: snapshot,
+		slots:    map[string]*slot{},
+		scopes:   map[int]string{},
+		evidence: map[int][]job.Evidence{},
+		groups:   map[int]string{},
+		read:     map[*slot]bool{},
+	}
 	c.leaders = nil
 	// The stronger means go first, and the weaker take what is left.
 	for _, means := range []func(*job.Process){r.byVariables, r.byStarter, r.byAncestry, r.byGroup} {
@@ -169,8 +183,10 @@ func (c *Condor) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 		c.tracking = c.readTracking()
 	}
 	if c.tracking != nil {
-		r.byTracking(job.ByGID, c.tracking.gids, func(p *job.Process, gid int) bool { return slices.Contains(p.Groups, gid) })
-		r.byTracking(job.ByAccount, c.tracking.uids, func(p *job.Process, uid int) bool { return p.UID == uid })
+		hasGroup := func(p *job.Process, gid int) bool { return slices.Contains(p.Groups, gid) }
+		hasAccount := func(p *job.Process, uid int) bool { return p.UID == uid }
+		r.byTracking(job.ByGID, c.tracking.gids, hasGroup)
+		r.byTracking(job.ByAccount, c.tracking.uids, hasAccount)
 	}
 	// Another scan may be of a part of the machine, so slots are dropped only when there are many.
 	if c.slots == nil || len(c.slots) > 4*len(r.slots)+1000 {
@@ -187,8 +203,10 @@ func (c *Condor) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 		if id == "" && s.starter != 0 {
 			id = "starter-" + strconv.Itoa(s.starter)
 		}
-		found := authority.Recognised(Kind, cmp.Or(id, strings.TrimSpace(strings.TrimPrefix(scope, "0 "))), r.evidence[p.PID]...)
-		found.Scope, found.Nameless = scope, s.id == ""
+		id = cmp.Or(id, strings.TrimSpace(strings.TrimPrefix(scope, "0 ")))
+		found := authority.Recognised(Kind, id, r.evidence[p.PID]...)
+		found.Scope = scope
+		found.Nameless = s.id == ""
 		return found, true
 	})
 }
@@ -204,14 +222,16 @@ func (r *pass) byVariables(p *job.Process) {
 		scope += " " + mounts
 	}
 	s := r.place(p, scope, starter, job.ByMarker)
-	// The ad is read again in each pass: starters' PIDs repeat, and their
-	// folders' names with them.
-	if s.scratch = scratch; scratch != "" && !r.read[s] {
+	s.scratch = scratch
+	// The ad is read again in each pass, because a starter's PID can be reused,
+	// and the folder is named after that PID.
+	if scratch != "" && !r.read[s] {
 		r.read[s] = true
 		r.readAd(p, s)
 	}
 	if first := ancestry(p)[starter]; first > 1 && first == p.PGID {
-		r.leaders, r.groups[first] = job.Union(r.leaders, []int{first}), r.scopes[p.PID]
+		r.leaders = job.Union(r.leaders, []int{first})
+		r.groups[first] = r.scopes[p.PID]
 	}
 	if s.id == "" {
 		s.setGlobalID(p.Env.Get(wrapperVar))
@@ -233,13 +253,15 @@ func (r *pass) readAd(p *job.Process, s *slot) {
 		ad[strings.ToLower(strings.TrimSpace(key))] = strings.Trim(strings.TrimSpace(value), `"`)
 	}
 	if err == nil && authority.IsNumber(ad["clusterid"]) && authority.IsNumber(ad["procid"]) {
-		s.id, s.ad = ad["clusterid"]+"."+ad["procid"], map[string]string{"globaljobid": ad["globaljobid"], "jobcurrentstartdate": ad["jobcurrentstartdate"]}
+		s.id = ad["clusterid"] + "." + ad["procid"]
+		s.ad = map[string]string{"globaljobid": ad["globaljobid"], "jobcurrentstartdate": ad["jobcurrentstartdate"]}
 	}
 }
 
 func (s *slot) setGlobalID(global string) {
 	if parts := strings.Split(global, "#"); len(parts) == 3 && validID(parts[1]) {
-		s.id, s.ad = parts[1], map[string]string{"globaljobid": global}
+		s.id = parts[1]
+		s.ad = map[string]string{"globaljobid": global}
 	}
 }
 
@@ -262,10 +284,13 @@ func (r *pass) byAncestry(p *job.Process) {
 	markers := ancestry(p)
 	for parent, child := range markers {
 		scope, known := r.scopeOfStarter(parent)
-		if above := r.machine.Read(parent); parent > 0 && known || above != nil && above.Comm == "condor_starter" && above.Start <= p.Start {
+		above := r.machine.Read(parent)
+		liveStarter := above != nil && above.Comm == "condor_starter" && above.Start <= p.Start
+		if parent > 0 && known || liveStarter {
 			r.place(p, scope, parent, job.ByMarker)
 			return
-		} else if _, forked := markers[child]; forked && above != nil && above.Comm == "condor_startd" {
+		}
+		if _, forked := markers[child]; forked && above != nil && above.Comm == "condor_startd" {
 			scope, _ = r.scopeOfStarter(child)
 			r.place(p, scope, child, job.ByMarker)
 			return
@@ -278,63 +303,4 @@ func (r *pass) byGroup(p *job.Process) {
 	if scope := r.groups[p.PGID]; scope != "" {
 		r.place(p, scope, 0, job.ByGroup)
 	}
-}
-
-// byTracking gives the processes with a tracking group or a slot account to the
-// one job that has it. When two have, as after reuse, it proves nothing.
-func (r *pass) byTracking(kind job.Evidence, ids []int, has func(*job.Process, int) bool) {
-	for _, id := range ids {
-		var scopes []string
-		var loose []*job.Process
-		for _, p := range r.snapshot.Processes {
-			if scope := r.scopes[p.PID]; has(p, id) && scope != "" {
-				scopes = job.Union(scopes, []string{scope})
-			} else if has(p, id) && !isDaemon(p) {
-				loose = append(loose, p)
-			}
-		}
-		if len(scopes) == 0 {
-			scopes = []string{"0 " + string(kind) + "-" + strconv.Itoa(id)}
-		}
-		for _, p := range loose {
-			if len(scopes) == 1 {
-				r.place(p, scopes[0], 0, kind)
-			}
-		}
-	}
-}
-
-// tracking is the groups and accounts that the admin has set aside for jobs.
-type tracking struct{ gids, uids []int }
-
-func (c *Condor) readTracking() *tracking {
-	const maxGIDs = 10000
-	value := func(key string) string {
-		out, err := c.runner.Output(context.Background(), child.Command{Args: []string{"condor_config_val", key}, Timeout: 5 * time.Second})
-		if err != nil { // not defined
-			return ""
-		}
-		return strings.TrimSpace(string(out))
-	}
-	t := &tracking{}
-	if strings.EqualFold(value("USE_GID_PROCESS_TRACKING"), "true") {
-		low, high := number(value("MIN_TRACKING_GID")), number(value("MAX_TRACKING_GID"))
-		for gid := low; low > 0 && gid <= min(high, low+maxGIDs); gid++ {
-			t.gids = append(t.gids, gid)
-		}
-	}
-	pattern := value("DEDICATED_EXECUTE_ACCOUNT_REGEXP")
-	dedicated, err := regexp.Compile("^(?:" + pattern + ")$")
-	if pattern == "" || err != nil {
-		return t
-	}
-	passwd, _ := os.ReadFile("/etc/passwd") // slot accounts are local
-	for line := range strings.Lines(string(passwd)) {
-		if name, _, _ := strings.Cut(line, ":"); dedicated.MatchString(name) {
-			if u, err := user.Lookup(name); err == nil && number(u.Uid) > 0 {
-				t.uids = append(t.uids, number(u.Uid))
-			}
-		}
-	}
-	return t
 }

@@ -47,7 +47,8 @@ func (p *PBS) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 }
 
 func recognise(p *job.Process) (job.Recognition, bool) {
-	if slices.Contains([]string{"pbs_mom", "pbs_server", "pbs_server.bin", "pbs_sched", "pbs_comm", "trqauthd"}, p.Comm) {
+	daemons := []string{"pbs_mom", "pbs_server", "pbs_server.bin", "pbs_sched", "pbs_comm", "trqauthd"}
+	if slices.Contains(daemons, p.Comm) {
 		return job.Recognition{}, true
 	}
 	for line := range strings.Lines(p.Cgroups) {
@@ -62,7 +63,11 @@ func recognise(p *job.Process) (job.Recognition, bool) {
 }
 
 func validID(id string) bool {
-	return id != "" && authority.IsNumber(id[:1]) && job.CheckName(strings.NewReplacer("[", "", "]", "").Replace(id)) == nil
+	if id == "" || !authority.IsNumber(id[:1]) {
+		return false
+	}
+	withoutBrackets := strings.NewReplacer("[", "", "]", "").Replace(id)
+	return job.CheckName(withoutBrackets) == nil
 }
 
 // sameJob compares ids, of which either may have its server's name in short.
@@ -81,8 +86,9 @@ type status struct {
 }
 
 func (p *PBS) status(ctx context.Context, ids []string) (s status, err error) {
-	// Plain -f is the one form that every PBS has, and that cuts no id short.
-	result, err := p.runner.Run(ctx, child.Command{Args: append([]string{"qstat", "-f"}, ids...), Env: []string{"TZ=UTC", "LC_ALL=C"}})
+	// Plain -f is the only form that every PBS has and that does not truncate ids.
+	args := append([]string{"qstat", "-f"}, ids...)
+	result, err := p.runner.Run(ctx, child.Command{Args: args, Env: []string{"TZ=UTC", "LC_ALL=C"}})
 	if err != nil {
 		return s, err
 	}
@@ -157,11 +163,14 @@ func (p *PBS) judge(a attributes, subject job.Subject) job.Answer {
 	began := a.time("ctime")
 	switch state {
 	case "E", "F", "X", "C":
-		answer.Verdict, answer.EndedAt = job.Ended, a.time("obittime", "comp_time", "mtime")
+		answer.Verdict = job.Ended
+		answer.EndedAt = a.time("obittime", "comp_time", "mtime")
 		return answer
 	case "Q", "H", "W":
 		if runs > 0 {
-			answer.Verdict, answer.Why, answer.EndedAt = job.Ended, "requeued, "+answer.Why, a.time("mtime")
+			answer.Verdict = job.Ended
+			answer.Why = "requeued, " + answer.Why
+			answer.EndedAt = a.time("mtime")
 			return answer
 		}
 	case "R", "S", "U", "B":
@@ -175,7 +184,8 @@ func (p *PBS) judge(a attributes, subject job.Subject) job.Answer {
 		return !began.IsZero() && p.machine.Started(process.ID).Before(began.Add(-authority.ClockSkew))
 	}
 	if slices.ContainsFunc(subject.Processes, earlier) {
-		answer.Earlier, answer.EndedAt = earlier, began
+		answer.Earlier = earlier
+		answer.EndedAt = began
 	}
 	return answer
 }
@@ -203,7 +213,8 @@ func (p *PBS) Resolve(ctx context.Context, id string, here []job.Subject) (r job
 		_, server, _ := strings.Cut(rest, "]")
 		if sameJob(subject.Owner.ID, id) || sameJob(array+"[]"+server, id) {
 			if !strings.Contains(id, ".") && strings.Contains(subject.Owner.ID, ".") {
-				return r, fmt.Errorf("%w: qstat does not say whose job %s is; give the server too, as in pbs:%s", job.ErrAmbiguous, id, subject.Owner.ID)
+				return r, fmt.Errorf("%w: qstat does not say whose job %s is; give the server too, as in pbs:%s",
+					job.ErrAmbiguous, id, subject.Owner.ID)
 			}
 			r.IDs = append(r.IDs, subject.Owner.ID)
 		}

@@ -27,8 +27,9 @@ type cluster struct {
 
 func (d dashboard) read(ctx context.Context) *cluster {
 	c := &cluster{session: d.session(ctx)}
-	// Jobs come first: after a job has ended, it makes no new detached actor.
-	if c.jobs, c.err = d.jobs(ctx); c.err == nil {
+	// Jobs are read before actors, because a job that has ended makes no new detached actor.
+	c.jobs, c.err = d.jobs(ctx)
+	if c.err == nil {
 		c.actors, c.err = d.liveActors(ctx)
 	}
 	return c
@@ -85,7 +86,8 @@ func (r *Ray) answer(subject job.Subject, read func(dashboard) *cluster) job.Ans
 	}
 	raylet := r.machine.Read(r.rayletOf(subject.Scope))
 	if raylet == nil {
-		return job.Failure(errors.New("its raylet is not to be seen, and may be hidden from this user or on another machine; give --ray URL"))
+		return job.Failure(errors.New("its raylet is not to be seen, " +
+			"and may be hidden from this user or on another machine; give --ray URL"))
 	}
 	d, err := dashboardOf(raylet)
 	if err != nil {
@@ -101,17 +103,23 @@ func diedWithItsRaylet() job.Answer {
 	return job.Answer{Verdict: job.Ended, Absent: true, Why: "its raylet is dead, and every worker with it"}
 }
 
-// rayletDead is false unless the raylet is known to have been on this machine. A
-// batch job takes its submitter's variables anywhere, but not a worker's log.
+// rayletDead is false unless the raylet is known to have been on this machine. A batch job
+// takes its submitter's variables to any machine, but it does not take a worker's log.
 func (r *Ray) rayletDead(subject job.Subject) bool {
 	pid := r.rayletOf(subject.Scope)
 	raylet := r.machine.Read(pid)
-	// That no raylet of a session was seen proves nothing.
-	return pid != 0 && !r.machine.Hidden(pid) && !slices.ContainsFunc(subject.Processes, func(p *job.Process) bool { return raylet != nil && raylet.Start <= p.Start }) &&
-		slices.ContainsFunc(subject.Processes, func(p *job.Process) bool {
-			_, logged := logOf(p)
-			return logged || !authority.InAnothersJob(p, Kind, r.machine)
-		})
+	// A PID of 0 means that no raylet of the session was seen, which does not prove that it is dead.
+	if pid == 0 || r.machine.Hidden(pid) {
+		return false
+	}
+	startedAfter := func(p *job.Process) bool { return raylet.Start <= p.Start }
+	if raylet != nil && slices.ContainsFunc(subject.Processes, startedAfter) {
+		return false
+	}
+	return slices.ContainsFunc(subject.Processes, func(p *job.Process) bool {
+		_, logged := logOf(p)
+		return logged || !authority.InAnothersJob(p, Kind, r.machine)
+	})
 }
 
 func inOurNamespace(p *job.Process) bool {
@@ -133,19 +141,25 @@ func (r *Ray) judge(c *cluster, subject job.Subject) job.Answer {
 	}
 	answer := job.Answer{Stays: func(p *job.Process) bool { return r.stays(p, subject, detached) }}
 	i := slices.IndexFunc(c.jobs, func(j rayJob) bool { return j.ID == id || j.Submission == id })
+	notAWorker := func(p *job.Process) bool { return r.worker(p, subject) != p }
 	switch {
 	case i < 0 && len(detached) > 0: // Ray's own jobs are not listed
-		answer.Verdict, answer.Why = job.Wanted, "it has a live detached actor"
-	case i < 0 && !slices.ContainsFunc(subject.Processes, func(p *job.Process) bool { return r.worker(p, subject) != p }):
-		answer.Verdict, answer.Why = job.Wanted, "only Ray's own workers are left"
+		answer.Verdict = job.Wanted
+		answer.Why = "it has a live detached actor"
+	case i < 0 && !slices.ContainsFunc(subject.Processes, notAWorker):
+		answer.Verdict = job.Wanted
+		answer.Why = "only Ray's own workers are left"
 	case i < 0:
 		return job.Failure(errors.New("the Ray dashboard does not list it"))
 	case slices.Contains([]string{"SUCCEEDED", "FAILED", "STOPPED"}, c.jobs[i].Status):
-		if answer.Verdict, answer.Why = job.Ended, c.jobs[i].Status; c.jobs[i].Ended > 0 {
+		answer.Verdict = job.Ended
+		answer.Why = c.jobs[i].Status
+		if c.jobs[i].Ended > 0 {
 			answer.EndedAt = time.UnixMilli(c.jobs[i].Ended)
 		}
 	default:
-		answer.Verdict, answer.Why = job.Wanted, c.jobs[i].Status
+		answer.Verdict = job.Wanted
+		answer.Why = c.jobs[i].Status
 	}
 	return answer
 }
@@ -204,7 +218,8 @@ func (r *Ray) reachable(id string, here []job.Subject) (dashboard, error) {
 	}
 	switch {
 	case len(scopes) > 1 || len(raylets) > 1:
-		return dashboard{}, fmt.Errorf("%w: several Ray clusters run here; pick from `quench ls`, and use --pid", job.ErrAmbiguous)
+		return dashboard{}, fmt.Errorf("%w: several Ray clusters run here; pick from `quench ls`, and use --pid",
+			job.ErrAmbiguous)
 	case len(raylets) == 0 || raylets[0] == nil:
 		return dashboard{}, fmt.Errorf("%w: no raylet runs here; give --ray URL", job.ErrNoSuchJob)
 	}
@@ -251,7 +266,9 @@ func (r *Ray) Cancel(ctx context.Context, id string, here []job.Subject) (job.Ca
 		// A driver that started the cluster is the raylet's parent.
 		return job.Cancellation{Drivers: []*job.Process{driver}, Apart: apart(id)}, nil
 	}
-	return job.Cancellation{}, fmt.Errorf("only its driver can end it, and that is not here: on %s, run quench cancel --pid %s", j.Driver.Node, j.Driver.PID)
+	return job.Cancellation{}, fmt.Errorf(
+		"only its driver can end it, and that is not here: on %s, run quench cancel --pid %s",
+		j.Driver.Node, j.Driver.PID)
 }
 
 func isLocal(address string) bool {

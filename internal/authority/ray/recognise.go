@@ -74,10 +74,12 @@ type workerLog struct {
 
 func logOf(p *job.Process) (log workerLog, ok bool) {
 	for _, file := range []string{p.Stdout, p.Stderr} {
-		name := strings.TrimSuffix(strings.TrimSuffix(path.Base(strings.TrimSuffix(file, " (deleted)")), ".out"), ".err")
+		base := path.Base(strings.TrimSuffix(file, " (deleted)"))
+		name := strings.TrimSuffix(strings.TrimSuffix(base, ".out"), ".err")
 		if parts := strings.Split(name, "-"); len(parts) == 4 && parts[0] == "worker" {
 			pid, err := strconv.Atoi(parts[3])
-			return workerLog{path: file, job: parts[2], session: path.Base(path.Dir(path.Dir(file))), pid: pid}, err == nil
+			session := path.Base(path.Dir(path.Dir(file)))
+			return workerLog{path: file, job: parts[2], session: session, pid: pid}, err == nil
 		}
 	}
 	return log, false
@@ -129,7 +131,8 @@ func (r *Ray) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 		if p.Comm == "raylet" || p.Comm == "gcs_server" {
 			return job.Recognition{}, true
 		}
-		if submission, session := submissionOf(p); submission != "" && strings.HasPrefix(session, sessionPrefix) && p.Env.Get(submittedVar) != "" {
+		submission, session := submissionOf(p)
+		if submission != "" && strings.HasPrefix(session, sessionPrefix) && p.Env.Get(submittedVar) != "" {
 			found := authority.Recognised(Kind, submission, job.ByLogFile)
 			found.Scope = session
 			return found, true
@@ -151,7 +154,8 @@ func (r *Ray) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 		}
 		known := validJob(found.Owner.ID)
 		if !known && r.orphaned(p, snapshot) {
-			found, known = authority.Recognised(Kind, namelessPrefix+raylet, job.ByMarker), true
+			known = true
+			found = authority.Recognised(Kind, namelessPrefix+raylet, job.ByMarker)
 			found.Nameless = true
 		}
 		found.Scope = raylet
@@ -185,8 +189,9 @@ func apart(id string) func(*job.Process) bool {
 
 func ofCluster(p *job.Process) bool {
 	command := p.Command()
+	serviceDirs := []string{"/ray/dashboard/", "/ray/_private/", "/ray/autoscaler/"}
 	return p.Comm == "raylet" || p.Comm == "gcs_server" || strings.Contains(command, "ray start") ||
-		slices.ContainsFunc([]string{"/ray/dashboard/", "/ray/_private/", "/ray/autoscaler/"}, func(dir string) bool { return strings.Contains(command, dir) })
+		slices.ContainsFunc(serviceDirs, func(dir string) bool { return strings.Contains(command, dir) })
 }
 
 // rayletOf returns the PID of the raylet that a scope names: by that number, or

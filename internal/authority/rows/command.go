@@ -21,8 +21,10 @@ func (c command) statuses(ctx context.Context, ids []string) (map[string][]strin
 	if len(ids) == 0 {
 		return nil, nil
 	}
-	result, err := c.runner.Run(ctx, child.Command{Args: []string{"/bin/sh", "-c", c.line}, Stdin: strings.NewReader(strings.Join(ids, "\n") + "\n")})
-	if err = cmp.Or(err, result.Err("the status command")); err != nil {
+	stdin := strings.NewReader(strings.Join(ids, "\n") + "\n")
+	result, err := c.runner.Run(ctx, child.Command{Args: []string{"/bin/sh", "-c", c.line}, Stdin: stdin})
+	err = cmp.Or(err, result.Err("the status command"))
+	if err != nil {
 		return nil, err
 	}
 	statuses := map[string][]string{}

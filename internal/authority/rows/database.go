@@ -78,7 +78,9 @@ func (d *database) query(ctx context.Context, q querier, s statement) (answer, e
 		types, err := rows.ColumnTypes()
 		cells, targets := make([]sql.NullString, len(types)), make([]any, len(types))
 		for i, t := range types {
-			a.columns, a.types, targets[i] = append(a.columns, t.Name()), append(a.types, strings.ToUpper(t.DatabaseTypeName())), &cells[i]
+			a.columns = append(a.columns, t.Name())
+			a.types = append(a.types, strings.ToUpper(t.DatabaseTypeName()))
+			targets[i] = &cells[i]
 		}
 		for err == nil && rows.Next() {
 			err = rows.Scan(targets...)
@@ -110,7 +112,8 @@ func classify(err error) fault {
 		if e.Code == "22012" || e.Code == "22023" { // a division by zero or a bad setting is no id's doing
 			return passing
 		}
-		return map[string]fault{"42": statementFault, "3F": statementFault, "22": valueFault, "23": valueFault}[e.Code[:2]]
+		byClass := map[string]fault{"42": statementFault, "3F": statementFault, "22": valueFault, "23": valueFault}
+		return byClass[e.Code[:2]]
 	}
 	if e, ok := errors.AsType[*mysql.MySQLError](err); ok {
 		// Mixed collations, an unfit string, a failed check.
@@ -121,7 +124,8 @@ func classify(err error) fault {
 	}
 	if e, ok := errors.AsType[*sqlitedriver.Error](err); ok {
 		const generic, constraint, notADatabase = 1, 19, 26
-		return map[int]fault{generic: statementFault, notADatabase: statementFault, constraint: valueFault}[e.Code()&0xff]
+		byCode := map[int]fault{generic: statementFault, notADatabase: statementFault, constraint: valueFault}
+		return byCode[e.Code()&0xff]
 	}
 	return passing
 }
@@ -138,7 +142,11 @@ func (d *database) prepared(ctx context.Context) (*lookup, error) {
 		return d.lookup, nil
 	}
 	if d.dialect == sqlite {
-		if err := bounded.Do(&d.gate, d.spec.Timeout, func() error { _, err := os.Stat(d.where); return err }); errors.Is(err, os.ErrNotExist) {
+		err := bounded.Do(&d.gate, d.spec.Timeout, func() error {
+			_, err := os.Stat(d.where)
+			return err
+		})
+		if errors.Is(err, os.ErrNotExist) {
 			return nil, job.Usage(errors.New("there is no such file"))
 		}
 	}
@@ -147,7 +155,8 @@ func (d *database) prepared(ctx context.Context) (*lookup, error) {
 		prepare = d.prepareQuery
 	}
 	var err error
-	if d.lookup, err = prepare(ctx); classify(err) == statementFault {
+	d.lookup, err = prepare(ctx)
+	if classify(err) == statementFault {
 		err = job.Usage(err)
 	}
 	return d.lookup, err
@@ -155,9 +164,11 @@ func (d *database) prepared(ctx context.Context) (*lookup, error) {
 
 func (d *database) prepareTable(ctx context.Context) (*lookup, error) {
 	probe := func(columns string) (answer, error) {
-		return d.query(ctx, d.reader, statement{text: "SELECT " + columns + " FROM " + d.dialect.quote(d.spec.Table) + " WHERE 1 = 0"})
+		text := "SELECT " + columns + " FROM " + d.dialect.quote(d.spec.Table) + " WHERE 1 = 0"
+		return d.query(ctx, d.reader, statement{text: text})
 	}
-	// A role may be granted these two columns alone. All are asked for only to name them.
+	// A role may be allowed to read only these two columns. All columns are asked for
+	// only when that fails, so that the error can name them.
 	a, err := probe(d.dialect.quote(d.spec.IDColumn) + ", " + d.dialect.quote(d.spec.StatusColumn))
 	if classify(err) == statementFault {
 		a, err = probe("*")
@@ -168,7 +179,9 @@ func (d *database) prepareTable(ctx context.Context) (*lookup, error) {
 		return nil, err
 	}
 	column := func(name string) int {
-		return slices.IndexFunc(a.columns, func(c string) bool { return c == name || d.dialect != postgres && strings.EqualFold(c, name) })
+		return slices.IndexFunc(a.columns, func(c string) bool {
+			return c == name || d.dialect != postgres && strings.EqualFold(c, name)
+		})
 	}
 	for _, name := range []string{d.spec.IDColumn, d.spec.StatusColumn} {
 		if column(name) < 0 {
@@ -180,16 +193,22 @@ func (d *database) prepareTable(ctx context.Context) (*lookup, error) {
 
 func (d *database) tableQuery() string {
 	id := d.dialect.quote(d.spec.IDColumn)
-	return fmt.Sprintf("SELECT %s, %s FROM %s WHERE %[1]s IN (:ids)", id, d.dialect.quote(d.spec.StatusColumn), d.dialect.quote(d.spec.Table))
+	status := d.dialect.quote(d.spec.StatusColumn)
+	table := d.dialect.quote(d.spec.Table)
+	return fmt.Sprintf("SELECT %s, %s FROM %s WHERE %[1]s IN (:ids)", id, status, table)
 }
 
 func (d *database) tables(ctx context.Context) string {
-	a, _ := d.query(ctx, d.reader, statement{text: map[dialect]string{
-		postgres: "SELECT CASE WHEN table_schema = current_schema() THEN table_name::text ELSE table_schema || '.' || table_name END " +
-			"FROM information_schema.tables WHERE table_schema NOT IN ('pg_catalog', 'information_schema') ORDER BY 1 LIMIT 50",
+	queries := map[dialect]string{
+		postgres: "SELECT CASE WHEN table_schema = current_schema() THEN table_name::text " +
+			"ELSE table_schema || '.' || table_name END " +
+			"FROM information_schema.tables WHERE table_schema NOT IN ('pg_catalog', 'information_schema') " +
+			"ORDER BY 1 LIMIT 50",
 		mariadb: "SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE() ORDER BY 1 LIMIT 50",
 		sqlite:  "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY 1 LIMIT 50",
-	}[d.dialect]}) // this only adds to an error
+	}
+	// A failure is ignored, because the list only adds detail to another error.
+	a, _ := d.query(ctx, d.reader, statement{text: queries[d.dialect]})
 	if len(a.rows) == 0 {
 		return "none"
 	}
@@ -198,7 +217,8 @@ func (d *database) tables(ctx context.Context) string {
 
 // prepareQuery takes a query with :ids, with :id, or with neither.
 func (d *database) prepareQuery(ctx context.Context) (*lookup, error) {
-	text := regexp.MustCompile(`(?i)=\s*ANY\s*\(\s*:ids\s*(::\s*\w+\s*\[\]\s*)?\)`).ReplaceAllLiteralString(strings.TrimRight(d.spec.Query, "; \t\r\n"), " IN (:ids)")
+	equalsAny := regexp.MustCompile(`(?i)=\s*ANY\s*\(\s*:ids\s*(::\s*\w+\s*\[\]\s*)?\)`)
+	text := equalsAny.ReplaceAllLiteralString(strings.TrimRight(d.spec.Query, "; \t\r\n"), " IN (:ids)")
 	probe := d.dialect.bind("SELECT * FROM ("+text+"\n) AS q WHERE 1 = 0", map[string][]string{"ids": {""}, "id": {""}})
 	clear(probe.values) // NULL suits every type
 	a, err := d.query(ctx, d.reader, probe)
@@ -267,10 +287,12 @@ func (d *database) read(ctx context.Context, q querier, l *lookup, ids []string)
 // one malformed id spoils nothing else.
 func (d *database) readBatch(ctx context.Context, q querier, l *lookup, ids []string, into map[string][]string) error {
 	a, err := d.query(ctx, q, d.dialect.bind(l.text, map[string][]string{"ids": ids, "id": ids}))
-	if classify(err) == valueFault && len(ids) == 1 {
-		return nil
-	} else if classify(err) == valueFault {
-		return errors.Join(d.readBatch(ctx, q, l, ids[:len(ids)/2], into), d.readBatch(ctx, q, l, ids[len(ids)/2:], into))
+	if classify(err) == valueFault {
+		if len(ids) == 1 {
+			return nil
+		}
+		half := len(ids) / 2
+		return errors.Join(d.readBatch(ctx, q, l, ids[:half], into), d.readBatch(ctx, q, l, ids[half:], into))
 	}
 	for _, row := range a.rows {
 		if l.idType == "BPCHAR" {

@@ -32,7 +32,8 @@ func DefaultEnded() []string { return []string{"cancelled", "canceled", "aborted
 func DefaultFinished() []string {
 	return []string{
 		"completed", "complete", "succeeded", "success", "successful", "done", "finished", "passed",
-		"failed", "failure", "error", "errored", "crashed", "timeout", "timed_out", "expired", "stopped", "terminated", "skipped", "archived",
+		"failed", "failure", "error", "errored", "crashed", "timeout", "timed_out", "expired",
+		"stopped", "terminated", "skipped", "archived",
 	}
 }
 
@@ -57,23 +58,29 @@ type Table struct {
 // Open checks a table's settings. It does not connect.
 func Open(spec job.Table, runner *child.Runner) (*Table, error) {
 	t := &Table{Table: spec}
-	t.IDColumn, t.StatusColumn, t.Timeout = cmp.Or(t.IDColumn, "id"), cmp.Or(t.StatusColumn, "status"), cmp.Or(t.Timeout, defaultTimeout)
-	t.Ended, t.Finished = normalAll(t.Ended, DefaultEnded()), normalAll(t.Finished, DefaultFinished())
+	t.IDColumn = cmp.Or(t.IDColumn, "id")
+	t.StatusColumn = cmp.Or(t.StatusColumn, "status")
+	t.Timeout = cmp.Or(t.Timeout, defaultTimeout)
+	t.Ended = normalAll(t.Ended, DefaultEnded())
+	t.Finished = normalAll(t.Finished, DefaultFinished())
 	err := t.parseMatch()
 	switch {
 	case err != nil:
 	case slices.Contains(t.Ended, ""):
 		err = errors.New("--ended has an empty status")
 	case t.StatusCommand != "" && (t.DB != "" || t.Query != "" || t.OnStopped != "" || t.Notify != ""):
-		err = errors.New("--status-command takes the place of a database, so it cannot go with --db, --query, --on-stopped or --notify")
+		err = errors.New("--status-command takes the place of a database, " +
+			"so it cannot go with --db, --query, --on-stopped or --notify")
 	case t.StatusCommand != "":
 		t.source = command{runner, t.StatusCommand}
 	case t.Table.Table == "" && t.Query == "":
 		err = errors.New("--db needs --table or --query")
 	default:
 		t.db, err = openDatabase(t.Table)
-		if t.source = t.db; err == nil && t.db.dialect == sqlite {
-			t.DB = t.db.where // in full, since another node works in another folder
+		t.source = t.db
+		if err == nil && t.db.dialect == sqlite {
+			// The path is kept in full, because another node works in another folder.
+			t.DB = t.db.where
 		}
 	}
 	if err != nil {
@@ -185,8 +192,11 @@ func (t *Table) Runs(p *job.Process) bool {
 		return true
 	}
 	// An editor or a plotter may have the script as an argument too.
-	interpreters := []string{"python", "pypy", "ipython", "sh", "bash", "dash", "zsh", "node", "perl", "ruby", "julia", "rscript", "lua"}
-	if !slices.Contains(interpreters, strings.ToLower(strings.TrimRight(strings.TrimSuffix(first, ".sh"), "0123456789."))) {
+	interpreters := []string{
+		"python", "pypy", "ipython", "sh", "bash", "dash", "zsh", "node", "perl", "ruby", "julia", "rscript", "lua",
+	}
+	unversioned := strings.TrimRight(strings.TrimSuffix(first, ".sh"), "0123456789.")
+	if !slices.Contains(interpreters, strings.ToLower(unversioned)) {
 		return false
 	}
 	for i := 1; i < len(p.Args); i++ {
@@ -207,8 +217,9 @@ func (t *Table) Ask(ctx context.Context, subjects []job.Subject) []job.Answer {
 	traits := t.Traits()
 	var ids []string
 	for _, s := range subjects {
-		// Ids come from other people's processes.
-		if id := traits.IDOf(s.Key); len(id) <= maxIDLength && strings.ToValidUTF8(id, "") == id && !strings.ContainsAny(id, "\n\r") {
+		// An id comes from another person's process, so it is checked before it is used.
+		id := traits.IDOf(s.Key)
+		if len(id) <= maxIDLength && strings.ToValidUTF8(id, "") == id && !strings.ContainsAny(id, "\n\r") {
 			ids = append(ids, id)
 		}
 	}
@@ -263,7 +274,8 @@ func (t *Table) explain(ctx context.Context, err error) error {
 	// A connection is tried with and without TLS, and mostly fails twice in the same words.
 	text := strings.Join(strings.Fields(strings.Join(slices.Compact(strings.Split(err.Error(), "\n")), " ")), " ")
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		if text = fmt.Sprintf("no answer within --db-timeout %v", t.Timeout); t.db != nil {
+		text = fmt.Sprintf("no answer within --db-timeout %v", t.Timeout)
+		if t.db != nil {
 			text += "; the table may be locked"
 		}
 	}

@@ -31,7 +31,8 @@ func (d *database) cancel(ctx context.Context, id string) (status change, err er
 	for _, word := range d.spec.Ended {
 		for _, like := range []string{"", "a", "A", "Aa"} {
 			spell := func(was string) string { return spelledLike(word, cmp.Or(like, was)) }
-			if status, err = d.cancelAs(ctx, l, id, spell); !errors.Is(err, errUnfit) && classify(err) != valueFault {
+			status, err = d.cancelAs(ctx, l, id, spell)
+			if !errors.Is(err, errUnfit) && classify(err) != valueFault {
 				return status, err
 			}
 		}
@@ -62,8 +63,9 @@ func (d *database) cancelAs(ctx context.Context, l *lookup, id string, spell fun
 		return change{was, was}, nil
 	}
 	q := d.dialect.quote
-	update := d.dialect.bind(fmt.Sprintf("UPDATE %s SET %s = :status WHERE %s IN (:ids)", q(d.spec.Table), q(d.spec.StatusColumn), q(d.spec.IDColumn)),
-		map[string][]string{"status": {spell(was)}, "ids": {id}})
+	text := fmt.Sprintf("UPDATE %s SET %s = :status WHERE %s IN (:ids)",
+		q(d.spec.Table), q(d.spec.StatusColumn), q(d.spec.IDColumn))
+	update := d.dialect.bind(text, map[string][]string{"status": {spell(was)}, "ids": {id}})
 	result, err := tx.ExecContext(ctx, update.text, update.values...)
 	if err != nil {
 		return change{}, err
@@ -123,14 +125,16 @@ func (d *database) execute(ctx context.Context, text string, named map[string][]
 	// A SQLite column with no type holds 7 and '7' as different things.
 	// The connection is new, so its total is that of all statements in the text.
 	var changed int
-	if err = conn.QueryRowContext(ctx, "SELECT total_changes()").Scan(&changed); err == nil && changed == 0 {
-		for i, name := range s.used {
-			if name == "id" {
-				s.values[i] = number
-			}
-		}
-		_, err = conn.ExecContext(ctx, s.text, s.values...)
+	err = conn.QueryRowContext(ctx, "SELECT total_changes()").Scan(&changed)
+	if err != nil || changed != 0 {
+		return err
 	}
+	for i, name := range s.used {
+		if name == "id" {
+			s.values[i] = number
+		}
+	}
+	_, err = conn.ExecContext(ctx, s.text, s.values...)
 	return err
 }
 
@@ -141,9 +145,11 @@ func (t *Table) Listen(ctx context.Context, wake func()) error {
 	const quiet = 30 * time.Second
 	var conn *pgx.Conn
 	err := t.with(ctx, func(ctx context.Context) (err error) {
-		if conn, err = pgx.ConnectConfig(ctx, t.db.postgres); err == nil {
-			_, err = conn.Exec(ctx, "LISTEN "+pgx.Identifier{t.Notify}.Sanitize())
+		conn, err = pgx.ConnectConfig(ctx, t.db.postgres)
+		if err != nil {
+			return err
 		}
+		_, err = conn.Exec(ctx, "LISTEN "+pgx.Identifier{t.Notify}.Sanitize())
 		return err
 	})
 	if conn != nil {
@@ -152,7 +158,8 @@ func (t *Table) Listen(ctx context.Context, wake func()) error {
 	for err == nil && ctx.Err() == nil {
 		wake()
 		waiting, cancel := context.WithTimeout(ctx, quiet)
-		if _, err = conn.WaitForNotification(waiting); waiting.Err() != nil {
+		_, err = conn.WaitForNotification(waiting)
+		if waiting.Err() != nil {
 			err = t.with(ctx, conn.Ping)
 		} else {
 			err = t.explain(ctx, err)

@@ -26,7 +26,9 @@ type row struct {
 // run runs a Slurm client without the variables that would filter its answer.
 func (s *Slurm) run(ctx context.Context, args ...string) (child.Result, error) {
 	result, err := s.runner.Run(ctx, child.Command{
-		Args: args, Unset: []string{"SQUEUE_", "SCONTROL_", "SCANCEL_", "SLURM_CLUSTERS="}, Env: []string{"SLURM_TIME_FORMAT=%s"},
+		Args:  args,
+		Unset: []string{"SQUEUE_", "SCONTROL_", "SCANCEL_", "SLURM_CLUSTERS="},
+		Env:   []string{"SLURM_TIME_FORMAT=%s"},
 	})
 	if err == nil {
 		err = result.Err(args[0])
@@ -35,8 +37,9 @@ func (s *Slurm) run(ctx context.Context, args ...string) (child.Result, error) {
 }
 
 func (s *Slurm) queue(ctx context.Context, ids []string) ([]row, error) {
+	jobs := strings.Join(ids, ",")
 	// Without --all, jobs in hidden partitions are left out.
-	result, err := s.run(ctx, "squeue", "--noheader", "--all", "--states=all", "--jobs="+strings.Join(ids, ","), "--Format="+format)
+	result, err := s.run(ctx, "squeue", "--noheader", "--all", "--states=all", "--jobs="+jobs, "--Format="+format)
 	if len(ids) == 1 && strings.Contains(string(result.Stderr), "Invalid job id specified") {
 		return nil, nil // of several unknown ids it says nothing
 	}
@@ -61,7 +64,15 @@ func parseQueue(text string, now time.Time) (rows []row, err error) {
 		if len(cells) != 9 || !authority.IsNumber(cells[0]) {
 			return nil, fmt.Errorf("squeue printed %.100q, which is no job", line)
 		}
-		r := row{id: cells[0], state: cells[1], submitted: past(cells[2]), started: past(cells[3]), ended: past(cells[4]), uid: cells[6], nodes: cells[7]}
+		r := row{
+			id:        cells[0],
+			state:     cells[1],
+			submitted: past(cells[2]),
+			started:   past(cells[3]),
+			ended:     past(cells[4]),
+			uid:       cells[6],
+			nodes:     cells[7],
+		}
 		r.restarts, _ = strconv.Atoi(cells[5]) // unreadable counts as none, which stops nothing
 		rows = append(rows, r)
 	}

@@ -48,8 +48,9 @@ func (s *Slurm) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 
 func recognise(p *job.Process) (job.Recognition, bool) {
 	script := p.Env.Get("SLURM_SCRIPT_CONTEXT")
-	if slices.Contains([]string{"slurmd", "slurmstepd", "slurmctld", "slurmscriptd", "slurmdbd", "munged"}, p.Comm) ||
-		strings.HasSuffix(script, "_slurmd") || strings.HasSuffix(script, "_slurmctld") || p.Env.Get(job.StepVar) != "" {
+	daemons := []string{"slurmd", "slurmstepd", "slurmctld", "slurmscriptd", "slurmdbd", "munged"}
+	daemonScript := strings.HasSuffix(script, "_slurmd") || strings.HasSuffix(script, "_slurmctld")
+	if slices.Contains(daemons, p.Comm) || daemonScript || p.Env.Get(job.StepVar) != "" {
 		return job.Recognition{}, true
 	}
 	// The shell that salloc starts on a login node has the id, but no node name.
@@ -127,7 +128,8 @@ func (c cluster) covers(subject job.Subject, listed bool, caller int) error {
 
 func (s *Slurm) judge(r row, subject job.Subject) job.Answer {
 	switch r.state {
-	case "CANCELLED", "COMPLETED", "COMPLETING", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY":
+	case "CANCELLED", "COMPLETED", "COMPLETING", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL",
+		"DEADLINE", "OUT_OF_MEMORY":
 		return job.Answer{Verdict: job.Ended, Why: r.state, EndedAt: r.ended, Closing: r.state == "COMPLETING"}
 	case "RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING", "SIGNALING", "STAGE_OUT", "RESIZING",
 		"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT":
@@ -139,14 +141,17 @@ func (s *Slurm) judge(r row, subject job.Subject) job.Answer {
 		started := s.machine.Started(p.ID)
 		restarts, _ := strconv.Atoi(p.Env.Get("SLURM_RESTART_COUNT")) // absent at first
 		owner := p.Env.Get("SLURM_JOB_UID")
-		// A step started from outside has no count, so the time must agree too.
-		requeued := p.Env.Get("SLURM_JOB_ID") != "" && restarts < r.restarts && (r.started.IsZero() || started.Before(r.started))
-		reused := owner != "" && owner != r.uid || !r.submitted.IsZero() && started.Before(r.submitted.Add(-authority.ClockSkew))
+		// A step that was started from outside the job has no restart count, so its start time must agree too.
+		beforeThisRun := r.started.IsZero() || started.Before(r.started)
+		requeued := p.Env.Get("SLURM_JOB_ID") != "" && restarts < r.restarts && beforeThisRun
+		beforeSubmission := !r.submitted.IsZero() && started.Before(r.submitted.Add(-authority.ClockSkew))
+		reused := owner != "" && owner != r.uid || beforeSubmission
 		return requeued || reused && r.state != "RESIZING"
 	}
 	if slices.ContainsFunc(subject.Processes, earlier) {
+		answer.Earlier = earlier
 		// A requeue resets the time of submission.
-		answer.Earlier, answer.EndedAt = earlier, r.submitted
+		answer.EndedAt = r.submitted
 	}
 	return answer
 }
@@ -176,7 +181,8 @@ func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r j
 	if err == nil {
 		c, clusterErr := s.cluster(ctx)
 		for _, subject := range here {
-			if other := c.covers(subject, true, 0); clusterErr == nil && other != nil && (subject.Owner.ID == id || slices.Contains(r.IDs, subject.Owner.ID)) {
+			hasID := subject.Owner.ID == id || slices.Contains(r.IDs, subject.Owner.ID)
+			if other := c.covers(subject, true, 0); clusterErr == nil && other != nil && hasID {
 				return r, fmt.Errorf("%w: of a process here with it, %w; use --pid", job.ErrAmbiguous, other)
 			}
 		}
@@ -190,7 +196,8 @@ func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r j
 // Cancel implements job.Authority.
 func (s *Slurm) Cancel(ctx context.Context, id string, _ []job.Subject) (job.Cancellation, error) {
 	result, err := s.run(ctx, "scancel", id)
-	if said := string(result.Stderr); err == nil && strings.Contains(said, "error") && !strings.Contains(said, "already complet") {
+	said := string(result.Stderr)
+	if err == nil && strings.Contains(said, "error") && !strings.Contains(said, "already complet") {
 		result.Code = 1
 		err = result.Err("scancel")
 	}
