@@ -42,7 +42,8 @@ func sshMaster(args []string) bool {
 		}
 		value := ""
 		if at := strings.IndexAny(flags, sshValueFlags); at >= 0 {
-			flags, value = flags[:at+1], flags[at+1:]
+			value = flags[at+1:]
+			flags = flags[:at+1]
 			if value == "" && i+1 < len(args) {
 				i++
 				value = args[i]
@@ -65,7 +66,8 @@ func GPUDaemon(p *job.Process) bool {
 		"nvidia-persistenced", "nvidia-persiste", "nv-fabricmanager", "nv-hostengine", "dcgm-exporter",
 		"nvidia-imex", "nvidia-powerd", "nvidia-gridd", "nvidia-vgpu-mgr", "nvidia-vgpud", "nvidia-device-plugin",
 		"gpud", "rdcd", "xpumd", "neuron-monitor", "slurmd",
-		"Xorg", "Xwayland", "gnome-shell", "kwin_wayland", "kwin_x11", "plasmashell", "mutter", "sway", "Hyprland", "weston":
+		"Xorg", "Xwayland", "gnome-shell", "kwin_wayland", "kwin_x11", "plasmashell",
+		"mutter", "sway", "Hyprland", "weston":
 		return true
 	default:
 		return program == "nvsm" || strings.HasPrefix(program, "nvsm_") || strings.HasPrefix(program, "nvsm-")

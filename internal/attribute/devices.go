@@ -9,9 +9,9 @@ import (
 	"github.com/quench-run/quench/internal/job"
 )
 
-// Bears reports whether p bears out a driver's word that it uses d. The
-// driver's PID may be from another namespace, and name a stranger here.
-// A node that reaches all devices counts only if p has no other device's own.
+// Bears reports whether p's open files confirm a driver's report that it uses d. The
+// driver's PID may be from another namespace, and so belong to an unrelated process here.
+// A node that reaches all devices counts only if p holds no node of another device.
 func Bears(p *job.Process, d *job.Device, all []job.Device) bool {
 	if p == nil {
 		return false
@@ -19,7 +19,9 @@ func Bears(p *job.Process, d *job.Device, all []job.Device) bool {
 	holds := func(nodes []string) bool {
 		return slices.ContainsFunc(p.Holds, func(h job.Hold) bool { return slices.Contains(nodes, h.Node) })
 	}
-	elsewhere := len(d.Nodes) > 0 && slices.ContainsFunc(all, func(other job.Device) bool { return other.Vendor == d.Vendor && holds(other.Nodes) })
+	elsewhere := len(d.Nodes) > 0 && slices.ContainsFunc(all, func(other job.Device) bool {
+		return other.Vendor == d.Vendor && holds(other.Nodes)
+	})
 	return p.Opaque || holds(d.Nodes) || holds(d.Common) && !elsewhere
 }
 
@@ -46,7 +48,8 @@ func holder(p *job.Process, d *job.Device, devices []job.Device, counted map[str
 	h.Process = p
 	for _, client := range d.Clients {
 		if client.Holder == p.ID && !ok {
-			h.Bytes, ok = client.Bytes, true
+			h.Bytes = client.Bytes
+			ok = true
 		} else if client.Holder == p.ID {
 			h.Bytes = job.Sum(h.Bytes, client.Bytes)
 		}
@@ -56,7 +59,8 @@ func holder(p *job.Process, d *job.Device, devices []job.Device, counted map[str
 		return h, true
 	}
 	if ok {
-		h.Proven, h.How = true, "listed by the driver"
+		h.Proven = true
+		h.How = "listed by the driver"
 		return defunct(h), true
 	}
 	holds := holdsOn(p, d, devices)
@@ -72,7 +76,10 @@ func holder(p *job.Process, d *job.Device, devices []job.Device, counted map[str
 		if hold.Client == "" {
 			continue
 		}
-		if h.Proven = h.Proven || hold.Bytes > 0; h.Bytes == nil {
+		if hold.Bytes > 0 {
+			h.Proven = true
+		}
+		if h.Bytes == nil {
 			h.Bytes = new(int64)
 		}
 		if !counted[hold.Client] {
@@ -94,14 +101,17 @@ func defunct(h job.Holder) job.Holder {
 // node and no driver lists it, those on the nodes that reach them all.
 func holdsOn(p *job.Process, d *job.Device, devices []job.Device) []job.Hold {
 	on := func(nodes []string) []job.Hold {
-		return slices.DeleteFunc(slices.Clone(p.Holds), func(h job.Hold) bool { return !slices.Contains(nodes, h.Node) })
+		elsewhere := func(h job.Hold) bool { return !slices.Contains(nodes, h.Node) }
+		return slices.DeleteFunc(slices.Clone(p.Holds), elsewhere)
 	}
 	if own := on(d.Nodes); len(own) > 0 || len(p.Holds) == 0 {
 		return own
 	}
-	if slices.ContainsFunc(devices, func(other job.Device) bool {
-		return other.Vendor == d.Vendor && (len(on(other.Nodes)) > 0 || slices.ContainsFunc(other.Clients, func(c job.Client) bool { return c.Holder == p.ID }))
-	}) {
+	sameProcess := func(c job.Client) bool { return c.Holder == p.ID }
+	uses := func(other job.Device) bool {
+		return other.Vendor == d.Vendor && (len(on(other.Nodes)) > 0 || slices.ContainsFunc(other.Clients, sameProcess))
+	}
+	if slices.ContainsFunc(devices, uses) {
 		return nil
 	}
 	return on(d.Common)
@@ -110,7 +120,8 @@ func holdsOn(p *job.Process, d *job.Device, devices []job.Device) []job.Hold {
 // explain works out the memory that no holder accounts for, and its likely cause.
 func explain(o *job.Occupancy, snapshot *job.Snapshot, seesAll bool) {
 	ghosts := o.Ghosts()
-	if o.Stray = o.Unexplained(); o.Stray == nil && len(ghosts) > 0 {
+	o.Stray = o.Unexplained()
+	if o.Stray == nil && len(ghosts) > 0 {
 		o.Stray = new(int64)
 		for _, ghost := range ghosts {
 			o.Stray = job.Sum(o.Stray, ghost.Bytes)
@@ -126,7 +137,8 @@ func explain(o *job.Occupancy, snapshot *job.Snapshot, seesAll bool) {
 		if !h.Proven && !listed && !h.System {
 			heirs = append(heirs, fmt.Sprint(h.PID))
 		}
-		system, unmeasured = system || h.System, unmeasured || listed && h.Bytes == nil
+		system = system || h.System
+		unmeasured = unmeasured || listed && h.Bytes == nil
 	}
 	switch {
 	case len(ghosts) == 0 && (o.Stray == nil || unmeasured):
@@ -154,9 +166,12 @@ func ghostReason(pid int, p *job.Process, heirs []string) string {
 	case p != nil:
 		return fmt.Sprintf("another container: the driver names pid %d, which here holds no GPU", pid)
 	case len(heirs) > 0:
-		return fmt.Sprintf("a dead parent, pid %d, whose memory is kept by pid %s; or that is a PID on the host", pid, strings.Join(heirs[:min(shown, len(heirs))], ", "))
+		pids := strings.Join(heirs[:min(shown, len(heirs))], ", ")
+		return fmt.Sprintf("a dead parent, pid %d, whose memory is kept by pid %s; or that is a PID on the host",
+			pid, pids)
 	}
-	return fmt.Sprintf("another container, a hidden user or a stuck exit: the driver names pid %d, which is not here", pid)
+	return fmt.Sprintf("another container, a hidden user or a stuck exit: the driver names pid %d, which is not here",
+		pid)
 }
 
 // Visible returns the devices that a job with this environment would use.
@@ -166,19 +181,24 @@ func Visible(devices []job.Occupancy, lookup func(string) (string, bool)) []job.
 		return nil
 	}
 	// The first vendor is the one that computes; a later one drives the screen.
-	devices = slices.DeleteFunc(slices.Clone(devices), func(o job.Occupancy) bool { return o.Vendor != devices[0].Vendor })
+	otherVendor := func(o job.Occupancy) bool { return o.Vendor != devices[0].Vendor }
+	devices = slices.DeleteFunc(slices.Clone(devices), otherVendor)
 	keys := map[string][]string{
 		"nvidia": {"CUDA_VISIBLE_DEVICES"}, "intel": {"ZE_AFFINITY_MASK"}, "tpu": {"TPU_VISIBLE_CHIPS"},
 		"amd": {"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}, "gaudi": {"HABANA_VISIBLE_DEVICES"},
 	}
 	order, _ := lookup("CUDA_DEVICE_ORDER")
+	otherModel := func(o job.Occupancy) bool { return o.Name != devices[0].Name }
 	// CUDA numbers the fastest GPU first, unless told otherwise.
-	numbered := order == "PCI_BUS_ID" || !slices.ContainsFunc(devices, func(o job.Occupancy) bool { return o.Name != devices[0].Name })
+	numbered := order == "PCI_BUS_ID" || !slices.ContainsFunc(devices, otherModel)
 	for _, key := range keys[devices[0].Vendor] {
-		if list, set := lookup(key); set {
-			if devices = pick(devices, list, numbered); len(devices) == 0 {
-				break
-			}
+		list, set := lookup(key)
+		if !set {
+			continue
+		}
+		devices = pick(devices, list, numbered)
+		if len(devices) == 0 {
+			break
 		}
 	}
 	return devices
@@ -187,12 +207,15 @@ func Visible(devices []job.Occupancy, lookup func(string) (string, bool)) []job.
 func pick(devices []job.Occupancy, list string, numbered bool) (picked []job.Occupancy) {
 	for item := range strings.SplitSeq(list, ",") {
 		item = strings.TrimSpace(item)
-		i := slices.IndexFunc(devices, func(o job.Occupancy) bool { return strings.HasPrefix(item, "GPU-") && strings.HasPrefix(o.UUID, item) })
+		i := slices.IndexFunc(devices, func(o job.Occupancy) bool {
+			return strings.HasPrefix(item, "GPU-") && strings.HasPrefix(o.UUID, item)
+		})
 		ordinal, _, _ := strings.Cut(item, ".") // Intel adds the tile
 		if n, err := strconv.Atoi(ordinal); err == nil && n >= 0 && n < len(devices) {
-			if i = n; !numbered {
+			if !numbered {
 				return devices
 			}
+			i = n
 		}
 		switch {
 		case item == "all" || strings.HasPrefix(item, "MIG-") || i < 0 && devices[0].UUID == "":

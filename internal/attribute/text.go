@@ -30,13 +30,14 @@ func (r TextRule) Test(p *job.Process) Finding {
 // withoutWatchFlags is a supervisor's command line without the flags that may
 // name another job's files.
 func withoutWatchFlags(args []string) string {
+	watchFlags := []string{"--follow", "--teardown", "--before-stop", "--fail-on", "--progress", "--hostfile"}
 	var kept []string
 	for i := 0; i < len(args); i++ {
 		flag, _, joined := strings.Cut(args[i], "=")
 		switch {
 		case flag == "--":
 			return strings.Join(append(kept, args[i:]...), " ")
-		case !slices.Contains([]string{"--follow", "--teardown", "--before-stop", "--fail-on", "--progress", "--hostfile"}, flag):
+		case !slices.Contains(watchFlags, flag):
 			kept = append(kept, args[i])
 		case !joined:
 			i++
@@ -65,7 +66,10 @@ func onlyLooks(p *job.Process, text string) bool {
 }
 
 func wrapper(program string) bool {
-	return slices.Contains([]string{"sh", "bash", "dash", "zsh", "timeout", "sudo", "nice", "env", "exec", "script", "stdbuf", "ssh", "pdsh"}, program)
+	wrappers := []string{
+		"sh", "bash", "dash", "zsh", "timeout", "sudo", "nice", "env", "exec", "script", "stdbuf", "ssh", "pdsh",
+	}
+	return slices.Contains(wrappers, program)
 }
 
 // wrapped returns the program that follows the wrappers and their options.
@@ -89,11 +93,14 @@ func wrapped(words []string) string {
 }
 
 func looker(program string) bool {
-	return strings.HasPrefix(program, "emacs") || slices.Contains([]string{"vim.basic", "vim.tiny", "vim.nox", "vim.gtk3", "vim.motif"}, program) || slices.Contains([]string{
-		"vi", "vim", "view", "vimdiff", "gvim", "nvim", "nano", "pico", "micro", "hx", "helix", "kak", "joe", "mcedit", "ed",
+	lookers := []string{
+		"vim.basic", "vim.tiny", "vim.nox", "vim.gtk3", "vim.motif",
+		"vi", "vim", "view", "vimdiff", "gvim", "nvim",
+		"nano", "pico", "micro", "hx", "helix", "kak", "joe", "mcedit", "ed",
 		"code", "codium", "cursor", "gedit", "kate", "subl", "sublime_text",
 		"less", "more", "most", "pager", "bat", "batcat", "man", "lnav",
 		"tail", "multitail", "head", "watch", "grep", "egrep", "fgrep", "zgrep", "rg", "ag", "ack", "pgrep",
 		"tmux: client", "git", "quench",
-	}, program)
+	}
+	return strings.HasPrefix(program, "emacs") || slices.Contains(lookers, program)
 }

@@ -14,10 +14,12 @@ func Claim(known *job.GPUClaim, members []job.Member) *job.GPUClaim {
 	var c job.GPUClaim
 	if known != nil {
 		c = *known
-		c.Holders, c.Nodes, c.Described = slices.Clone(c.Holders), slices.Clone(c.Nodes), maps.Clone(c.Described)
+		c.Holders = slices.Clone(c.Holders)
+		c.Nodes = slices.Clone(c.Nodes)
+		c.Described = maps.Clone(c.Described)
 	}
 	for _, m := range members {
-		// What a process will not show, the driver may.
+		// A process whose open files cannot be read counts too, because the driver may list it.
 		if (len(m.Holds) > 0 || m.Opaque) && !slices.Contains(c.Holders, m.ID) {
 			c.Holders = append(c.Holders, m.ID)
 		}
@@ -53,7 +55,8 @@ func Before(c job.GPUClaim, reading job.Reading) *job.GPUClaim {
 		if d.Problem == "" && opened(c, reading, &d) {
 			baseline := job.Baseline{Device: d.Key(), Unexplained: d.Unexplained()}
 			for _, ghost := range d.Ghosts() {
-				baseline.Ghosts = append(baseline.Ghosts, job.Share{Device: d.Key(), PID: ghost.PID, Bytes: ghost.Bytes})
+				share := job.Share{Device: d.Key(), PID: ghost.PID, Bytes: ghost.Bytes}
+				baseline.Ghosts = append(baseline.Ghosts, share)
 			}
 			baselines = append(baselines, baseline)
 		}
@@ -67,7 +70,8 @@ func Before(c job.GPUClaim, reading job.Reading) *job.GPUClaim {
 		c.Shares = shares
 	}
 	if len(baselines) > 0 {
-		c.Baselines, c.Late = baselines, false
+		c.Baselines = baselines
+		c.Late = false
 	}
 	return &c
 }
@@ -101,8 +105,11 @@ func opened(c job.GPUClaim, reading job.Reading, d *job.Device) bool {
 	own := func(d job.Device) bool {
 		return slices.ContainsFunc(d.Nodes, func(node string) bool { return slices.Contains(c.Nodes, node) })
 	}
-	return c.Blind && d.Accounting == job.ByDriver || own(*d) || slices.ContainsFunc(c.Nodes, d.Reaches) &&
-		!slices.ContainsFunc(reading.Devices, func(other job.Device) bool { return other.Vendor == d.Vendor && own(other) })
+	if c.Blind && d.Accounting == job.ByDriver || own(*d) {
+		return true
+	}
+	ownOfVendor := func(other job.Device) bool { return other.Vendor == d.Vendor && own(other) }
+	return slices.ContainsFunc(c.Nodes, d.Reaches) && !slices.ContainsFunc(reading.Devices, ownOfVendor)
 }
 
 // Release is what one reading says about a claim, after the job has gone.
@@ -133,9 +140,11 @@ func Released(c job.GPUClaim, now job.Reading) Release {
 	if len(c.Shares) == 0 {
 		aliases = departed(c, now)
 	}
+	ofJob := func(client job.Client) bool { return owns(c, client) || slices.Contains(aliases, client.PID) }
 	for _, d := range now.Devices {
-		if i := slices.IndexFunc(d.Clients, func(client job.Client) bool { return owns(c, client) || slices.Contains(aliases, client.PID) }); i >= 0 {
-			return Release{Outcome: job.GPUHeld, Index: d.Index, Why: fmt.Sprintf("the driver still lists pid %d on GPU %d", d.Clients[i].PID, d.Index)}
+		if i := slices.IndexFunc(d.Clients, ofJob); i >= 0 {
+			why := fmt.Sprintf("the driver still lists pid %d on GPU %d", d.Clients[i].PID, d.Index)
+			return Release{Outcome: job.GPUHeld, Index: d.Index, Why: why}
 		}
 	}
 	if len(c.Shares) > 0 {
@@ -161,7 +170,8 @@ func byShares(c job.GPUClaim, now job.Reading) Release {
 			i = slices.IndexFunc(now.Devices, func(d job.Device) bool { return d.Problem != "" })
 		}
 		if i < 0 {
-			return Release{Outcome: job.Unverified, Failed: true, Why: share.Device + " has vanished from the driver's list"}
+			why := share.Device + " has vanished from the driver's list"
+			return Release{Outcome: job.Unverified, Failed: true, Why: why}
 		}
 		if !now.Devices[i].Listed {
 			return silent(&now.Devices[i])
@@ -171,8 +181,8 @@ func byShares(c job.GPUClaim, now job.Reading) Release {
 	return Release{Outcome: job.Gone, Freed: freed, Settled: true}
 }
 
-// byMemory is for a job that the driver has never listed, so that its silence
-// proves nothing: its PIDs are the host's, or its memory a dead parent's.
+// byMemory is for a job that the driver has never listed, so that its absence from the list proves
+// nothing. The driver may know it by its PIDs on the host, or count its memory as a dead parent's.
 func byMemory(c job.GPUClaim, now job.Reading) Release {
 	result := Release{Outcome: job.Gone, Freed: new(int64), Settled: true}
 	for _, bytes := range c.Described {
@@ -180,8 +190,9 @@ func byMemory(c job.GPUClaim, now job.Reading) Release {
 	}
 	fell := false
 	var doubt *Release
+	claimed := func(node string) bool { return slices.Contains(c.Nodes, node) }
 	for _, d := range now.Devices {
-		described := len(c.Described) > 0 && !slices.ContainsFunc(d.Common, func(node string) bool { return slices.Contains(c.Nodes, node) })
+		described := len(c.Described) > 0 && !slices.ContainsFunc(d.Common, claimed)
 		switch {
 		case !opened(c, now, &d) || d.Accounting == job.ByDescriptor || described:
 		case d.Accounting == job.ByNode:
@@ -191,7 +202,8 @@ func byMemory(c job.GPUClaim, now job.Reading) Release {
 		default:
 			if one := compare(c, &d); one.Outcome == job.Gone {
 				fell = fell || !one.Settled || one.Freed != nil && *one.Freed > d.Noise()
-				result.Freed, result.Settled = job.Sum(result.Freed, one.Freed), result.Settled && one.Settled
+				result.Freed = job.Sum(result.Freed, one.Freed)
+				result.Settled = result.Settled && one.Settled
 			} else if doubt == nil {
 				doubt = &one
 			}
@@ -202,7 +214,10 @@ func byMemory(c job.GPUClaim, now job.Reading) Release {
 	if doubt != nil && !fell {
 		return *doubt
 	}
-	if result.Settled = result.Settled && doubt == nil; c.Late && len(c.Baselines) > 0 && len(c.Described) == 0 {
+	if doubt != nil {
+		result.Settled = false
+	}
+	if c.Late && len(c.Baselines) > 0 && len(c.Described) == 0 {
 		result.Freed = nil // some may have gone before the first reading
 	}
 	return result
@@ -229,18 +244,24 @@ func compare(c job.GPUClaim, d *job.Device) Release {
 		}
 		freed = new(max(fall, 0))
 	}
-	ghostLeft := d.Listed && slices.ContainsFunc(before.Ghosts, func(ghost job.Share) bool { return !lists(d, ghost.PID) })
+	unlisted := func(ghost job.Share) bool { return !lists(d, ghost.PID) }
+	ghostLeft := d.Listed && slices.ContainsFunc(before.Ghosts, unlisted)
 	switch {
 	case rest != nil && *rest <= d.Noise() && len(ghosts) == 0:
 		return Release{Outcome: job.Gone, Freed: freed, Settled: true}
 	case freed != nil && *freed > d.Noise() || ghostLeft:
 		return Release{Outcome: job.Gone, Freed: freed}
 	case rest == nil:
-		return Release{Outcome: job.Unverified, Failed: len(ghosts) == 0, Index: d.Index, Why: fmt.Sprintf("the driver never listed the job, and gives no memory figure for GPU %d", d.Index)}
+		why := fmt.Sprintf("the driver never listed the job, and gives no memory figure for GPU %d", d.Index)
+		return Release{Outcome: job.Unverified, Failed: len(ghosts) == 0, Index: d.Index, Why: why}
 	case freed == nil || c.Late:
-		return Release{Outcome: job.Unverified, Index: d.Index, Why: fmt.Sprintf("GPU %d has %d MiB that no process explains, and there was no reading before the stop to compare with", d.Index, *rest>>20)}
+		why := fmt.Sprintf("GPU %d has %d MiB that no process explains, "+
+			"and there was no reading before the stop to compare with", d.Index, *rest>>20)
+		return Release{Outcome: job.Unverified, Index: d.Index, Why: why}
 	}
-	return Release{Outcome: job.GPUHeld, Index: d.Index, Why: fmt.Sprintf("GPU %d still has the %d MiB that no process explained while the job had it open", d.Index, *rest>>20)}
+	why := fmt.Sprintf("GPU %d still has the %d MiB that no process explained while the job had it open",
+		d.Index, *rest>>20)
+	return Release{Outcome: job.GPUHeld, Index: d.Index, Why: why}
 }
 
 func lists(d *job.Device, pid int) bool {
