@@ -143,7 +143,8 @@ func (a *app) root() *cobra.Command {
 	}
 	root.SetHelpTemplate(helpTemplate)
 	root.PersistentFlags().StringVar(&a.configPath, "config", "", "read this `file` instead of the usual config.toml")
-	root.PersistentFlags().Var(&a.driverTimeout, "driver-timeout", "how long a listing waits for the GPU driver (default 5s)")
+	root.PersistentFlags().Var(&a.driverTimeout, "driver-timeout",
+		"how long a listing waits for the GPU driver (default 5s)")
 	root.AddCommand(
 		a.runCommand(), a.cancelCommand(), a.killCommand(), a.lsCommand(), a.showCommand(), a.gpuCommand(),
 		a.sweepCommand(), a.watchCommand(), a.whyCommand(), a.doctorCommand(), a.recoverCommand(), a.topCommand(),

@@ -32,13 +32,16 @@ func (a *app) addAuthorities(flags *pflag.FlagSet) *authorityFlags {
 	t := &f.table
 	flags.StringVar(&t.DB, "db", "", "the runs database: a PostgreSQL or MySQL `URL`, or a SQLite path")
 	flags.StringVar(&t.Table, "table", "", "the runs `table`")
-	flags.StringVar(&t.Match, "match", "", "`how` a process names its row: name (of its run; the default), env:KEY or arg:FLAG")
+	flags.StringVar(&t.Match, "match", "",
+		"`how` a process names its row: name (of its run; the default), env:KEY or arg:FLAG")
 	flags.StringVar(&t.Program, "program", "", "base `name` of the job's executable or script; arg: needs it")
 	flags.StringVar(&t.IDColumn, "id-column", "", "the `column` of ids (default id)")
 	flags.StringVar(&t.StatusColumn, "status-column", "", "the `column` of statuses (default status)")
-	flags.StringSliceVar(&t.Ended, "ended", nil, "`statuses` that end a job (default "+strings.Join(rows.DefaultEnded(), ",")+")")
+	flags.StringSliceVar(&t.Ended, "ended", nil,
+		"`statuses` that end a job (default "+strings.Join(rows.DefaultEnded(), ",")+")")
 	flags.StringVar(&t.Query, "query", "", "`SQL` that selects id and status for the ids in (:ids), instead of --table")
-	flags.StringVar(&t.StatusCommand, "status-command", "", "shell `command` that takes ids on stdin and prints \"id status\" lines, instead of --db")
+	flags.StringVar(&t.StatusCommand, "status-command", "",
+		"shell `command` that takes ids on stdin and prints \"id status\" lines, instead of --db")
 	flags.Var(&t.DBTimeout, "db-timeout", "time limit of each query (default 5s)")
 	flags.StringVar(&f.ray, "ray", "", "`URL` of Ray's dashboard (default: the local raylet's)")
 	a.authorityFlags = append(a.authorityFlags, f)
@@ -47,8 +50,10 @@ func (a *app) addAuthorities(flags *pflag.FlagSet) *authorityFlags {
 
 // addHooks adds the flags of the commands that stop such jobs.
 func (f *authorityFlags) addHooks() *authorityFlags {
-	f.flags.StringVar(&f.table.OnStopped, "on-stopped", "", "`SQL` to run after a row's job is verified, with :id, :host and :outcome")
-	f.flags.StringVar(&f.table.Teardown, "teardown", "", "shell `command` to run once after each job that quench did not start")
+	f.flags.StringVar(&f.table.OnStopped, "on-stopped", "",
+		"`SQL` to run after a row's job is verified, with :id, :host and :outcome")
+	f.flags.StringVar(&f.table.Teardown, "teardown", "",
+		"shell `command` to run once after each job that quench did not start")
 	f.flags.Var(&f.teardownTimeout, "teardown-timeout", "time limit of the teardown (default 5m)")
 	return f
 }
@@ -56,7 +61,8 @@ func (f *authorityFlags) addHooks() *authorityFlags {
 // addSweeping adds the flags of sweep and watch.
 func (f *authorityFlags) addSweeping() *authorityFlags {
 	f.flags.StringSliceVar(&f.only, "only", nil, "sweep only these `kinds` of job: "+strings.Join(all.Kinds(), ", "))
-	f.flags.Var(&f.table.Settle, "settle", "leave an ended job this long to shut down by itself (default 0 for a table, 1m for a scheduler)")
+	f.flags.Var(&f.table.Settle, "settle",
+		"leave an ended job this long to shut down by itself (default 0 for a table, 1m for a scheduler)")
 	return f
 }
 
@@ -78,15 +84,20 @@ func (f *authorityFlags) authorities(c config.Config) (job.Authorities, error) {
 	}
 	if given.DB != "" && given.Table != "" && len(tables) > 1 {
 		// One table's processes must never be judged by another's rows.
-		if tables = slices.DeleteFunc(tables, func(t config.Table) bool { return t.Spec(nil).DB != given.DB }); len(tables) == 0 {
-			return job.Authorities{}, fmt.Errorf("several tables named %s are configured, and --db is the database of none; give one of theirs, or --config /dev/null", given.Table)
+		tables = slices.DeleteFunc(tables, func(t config.Table) bool { return t.Spec(nil).DB != given.DB })
+		if len(tables) == 0 {
+			return job.Authorities{}, fmt.Errorf("several tables named %s are configured, "+
+				"and --db is the database of none; give one of theirs, or --config /dev/null", given.Table)
 		}
 	}
-	if given.DB != "" && given.Table == "" && len(tables) != 1 || given.StatusCommand != "" || len(tables) == 0 && f.namesTable() {
+	onlyDB := given.DB != "" && given.Table == ""
+	if onlyDB && len(tables) != 1 || given.StatusCommand != "" || len(tables) == 0 && f.namesTable() {
 		tables = []config.Table{{}}
 	}
-	if stray := []string{"match", "program", "id-column", "status-column", "ended", "finished", "on-stopped", "notify"}; len(tables) == 0 && slices.ContainsFunc(stray, f.flags.Changed) {
-		return job.Authorities{}, errors.New("--" + stray[slices.IndexFunc(stray, f.flags.Changed)] + " needs a table: give --db and --table, or --status-command")
+	needTable := []string{"match", "program", "id-column", "status-column", "ended", "finished", "on-stopped", "notify"}
+	if i := slices.IndexFunc(needTable, f.flags.Changed); len(tables) == 0 && i >= 0 {
+		stray := "--" + needTable[i]
+		return job.Authorities{}, errors.New(stray + " needs a table: give --db and --table, or --status-command")
 	}
 	if len(tables) == 0 && slices.Equal(f.only, []string{string(rows.Kind)}) {
 		return job.Authorities{}, errors.New("--only row needs a table: give --db and --table, or --status-command")
@@ -94,7 +105,11 @@ func (f *authorityFlags) authorities(c config.Config) (job.Authorities, error) {
 	teardown := func(configured string) *job.Teardown {
 		return teardownOf(f.flags, cmp.Or(given.Teardown, configured), f.teardownTimeout, c)
 	}
-	a := job.Authorities{Ray: cmp.Or(f.ray, c.Schedulers.Ray), Settle: c.Schedulers.Settle.Duration, Teardown: teardown(c.Schedulers.Teardown)}
+	a := job.Authorities{
+		Ray:      cmp.Or(f.ray, c.Schedulers.Ray),
+		Settle:   c.Schedulers.Settle.Duration,
+		Teardown: teardown(c.Schedulers.Teardown),
+	}
 	for _, kind := range f.only {
 		a.Only = append(a.Only, job.Kind(kind))
 	}

@@ -55,7 +55,8 @@ Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 	}
 	flags := cmd.Flags()
 	flags.Var(pidsFlag{&request.PIDs}, "pid", "this `process`, its descendants, and a group or session that it leads")
-	flags.Var(textFlag{&request.Env}, "env", "processes with this `KEY[=VALUE]` in their environment, and their descendants")
+	flags.Var(textFlag{&request.Env}, "env",
+		"processes with this `KEY[=VALUE]` in their environment, and their descendants")
 	flags.Var(idFlag{&request.GID}, "gid", "processes that have this `group`")
 	flags.Var(textFlag{&request.Account}, "account", "processes of this `user`")
 	flags.Var(textFlag{&request.GPU}, "gpu", "my jobs that provably use the GPU with this `index or UUID`")
@@ -66,6 +67,7 @@ Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 	stop.add(flags)
 	nodes.add(flags)
 	tables = a.addAuthorities(flags).addHooks()
-	flags.StringSliceVar(&tables.table.Finished, "finished", nil, "`statuses` never to overwrite (default: completed, failed and the like)")
+	flags.StringSliceVar(&tables.table.Finished, "finished", nil,
+		"`statuses` never to overwrite (default: completed, failed and the like)")
 	return cmd
 }

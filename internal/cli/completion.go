@@ -77,15 +77,20 @@ func (a *app) completeJobs(ended bool) cobra.CompletionFunc {
 // completeFlags offers each flag's usual values, and file names only where one is meant.
 func completeFlags(root *cobra.Command) {
 	values := map[string][]string{
-		"only": all.Kinds(), "signal": {"TERM", "INT", "HUP", "USR1", "USR2", "KILL"},
-		"via": {"ssh", "srun"}, "up-to": {"stop", "reset", "reload", "reboot", "sysrq"}, "match": {"name", "env:RUN_ID", "arg:--run-id"},
-		"restart": {"always"}, "user": {"all"},
+		"only":    all.Kinds(),
+		"signal":  {"TERM", "INT", "HUP", "USR1", "USR2", "KILL"},
+		"via":     {"ssh", "srun"},
+		"up-to":   {"stop", "reset", "reload", "reboot", "sysrq"},
+		"match":   {"name", "env:RUN_ID", "arg:--run-id"},
+		"restart": {"always"},
+		"user":    {"all"},
 	}
 	files := []string{"hostfile", "db", "audit", "follow", "teardown", "before-stop", "status-command", "program"}
 	for _, cmd := range root.Commands() {
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 			if !slices.Contains(files, flag.Name) {
-				_ = cmd.RegisterFlagCompletionFunc(flag.Name, cobra.FixedCompletions(values[flag.Name], cobra.ShellCompDirectiveNoFileComp)) // the flag exists
+				complete := cobra.FixedCompletions(values[flag.Name], cobra.ShellCompDirectiveNoFileComp)
+				_ = cmd.RegisterFlagCompletionFunc(flag.Name, complete) // the flag exists
 			}
 		})
 	}

@@ -93,9 +93,10 @@ func (a *app) recoverCommand() *cobra.Command {
 		after   = config.Duration{Duration: 5 * time.Minute}
 	)
 	cmd := &cobra.Command{
-		Use:     "recover --gpu N|UUID",
-		Short:   "Get a GPU back: stop its leftovers, reset it, and if allowed reload or reboot",
-		Example: "  sudo quench recover --gpu 0                       # the plan\n  sudo quench recover --gpu 0 --up-to sysrq --yes",
+		Use:   "recover --gpu N|UUID",
+		Short: "Get a GPU back: stop its leftovers, reset it, and if allowed reload or reboot",
+		Example: "  sudo quench recover --gpu 0                       # the plan\n" +
+			"  sudo quench recover --gpu 0 --up-to sysrq --yes",
 		Long: `It acts only with --yes, and checks after each rung whether the GPU is back.
 It refuses a rung that would hit a job that is wanted or unknown.`,
 		Args: cobra.NoArgs,
@@ -141,7 +142,8 @@ It refuses a rung that would hit a job that is wanted or unknown.`,
 	flags := cmd.Flags()
 	flags.Var(textFlag{&gpu}, "gpu", "the GPU's `index or UUID`")
 	flags.StringVar(&upTo, "up-to", string(job.RungReset), "the last `rung`: stop, reset, reload, reboot or sysrq")
-	flags.StringArrayVar(&subject.Sacrifice, "sacrifice", nil, "stop this `job` too, though it may be wanted (repeatable)")
+	flags.StringArrayVar(&subject.Sacrifice, "sacrifice", nil,
+		"stop this `job` too, though it may be wanted (repeatable)")
 	flags.Var(&after, "sysrq-after", "how long the orderly reboot may take before it is forced")
 	policy.add(flags, job.DefaultPolicy().Grace)
 	policy.addNow()

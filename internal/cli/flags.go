@@ -19,7 +19,11 @@ import (
 // --grace has QUENCH_GRACE. Flags that select or confirm have none, since a
 // forgotten variable must not widen a kill.
 func flagsFromEnv(flags *pflag.FlagSet) error {
-	for _, name := range []string{"config", "grace", "signal", "timeout", "teardown-timeout", "driver-timeout", "via", "fanout", "connect-timeout", "db-timeout", "ray", "interval", "scheduler-interval", "metrics", "audit"} {
+	names := []string{
+		"config", "grace", "signal", "timeout", "teardown-timeout", "driver-timeout", "via", "fanout",
+		"connect-timeout", "db-timeout", "ray", "interval", "scheduler-interval", "metrics", "audit",
+	}
+	for _, name := range names {
 		key := "QUENCH_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
 		if flag, value := flags.Lookup(name), os.Getenv(key); flag != nil && !flag.Changed && value != "" {
 			if err := flags.Set(name, value); err != nil {
@@ -40,11 +44,15 @@ type policyFlags struct {
 
 func (p *policyFlags) add(flags *pflag.FlagSet, grace time.Duration) {
 	defaults := config.Default()
-	p.flags, p.grace.Duration, p.timeout, p.signal = flags, grace, defaults.Timeout, defaults.Signal
+	p.flags = flags
+	p.grace.Duration = grace
+	p.timeout = defaults.Timeout
+	p.signal = defaults.Signal
 	flags.Var(&p.grace, "grace", "time from the first signal to KILL")
 	flags.Var(&p.signal, "signal", "the first signal")
 	flags.Var(&p.timeout, "timeout", "how long to wait, after KILL, for the processes and GPU memory to go")
-	flags.BoolVar(&p.shared, "include-shared", false, "also stop shared daemons that the job started, such as tmux or ssh-agent")
+	flags.BoolVar(&p.shared, "include-shared", false,
+		"also stop shared daemons that the job started, such as tmux or ssh-agent")
 }
 
 func (p *policyFlags) addNow() {

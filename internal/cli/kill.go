@@ -32,7 +32,9 @@ func (a *app) killCommand() *cobra.Command {
 Your own shell, editors, pagers, tail and grep are spared. It never asks.`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 1 {
-				return fmt.Errorf("kill takes one STRING; to match these words together, quote them: quench kill %s", job.ShellQuote(strings.Join(args, " ")))
+				quoted := job.ShellQuote(strings.Join(args, " "))
+				return fmt.Errorf("kill takes one STRING; to match these words together, quote them: quench kill %s",
+					quoted)
 			}
 			return nil
 		},

@@ -26,7 +26,8 @@ func (a *app) lsCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVarP(&request.Ended, "all", "a", false, "list ended runs too")
-	cmd.Flags().StringVar(&request.User, "user", "", "list the jobs of this `user`, or of \"all\" (default: mine; for root, all)")
+	cmd.Flags().StringVar(&request.User, "user", "",
+		"list the jobs of this `user`, or of \"all\" (default: mine; for root, all)")
 	addJSON(cmd.Flags(), &asJSON)
 	nodes.add(cmd.Flags())
 	a.addAuthorities(cmd.Flags())

@@ -30,7 +30,8 @@ type nodeFlags struct {
 }
 
 func (n *nodeFlags) add(flags *pflag.FlagSet) {
-	n.flags, n.connect.Duration = flags, 10*time.Second
+	n.flags = flags
+	n.connect.Duration = 10 * time.Second
 	flags.BoolVar(&n.all, "all-nodes", false, "also on every other node of this PBS or Slurm allocation")
 	flags.StringVar(&n.hostfile, "hostfile", "", "also on every node in this `file`")
 	flags.StringVar(&n.via, "via", "", "reach nodes by `ssh or srun` (default: ssh, and srun where that is refused)")
@@ -41,7 +42,8 @@ func (n *nodeFlags) add(flags *pflag.FlagSet) {
 func (n *nodeFlags) wanted() bool { return n.all || n.flags.Changed("hostfile") }
 
 func (n *nodeFlags) options() (o engine.NodeOptions, err error) {
-	o = engine.NodeOptions{Hostfile: n.hostfile, Jobs: n.jobs, Recent: n.recent, Nodes: job.Nodes{Via: job.Transport(n.via), Fanout: n.fanout, ConnectTimeout: n.connect.Duration}}
+	nodes := job.Nodes{Via: job.Transport(n.via), Fanout: n.fanout, ConnectTimeout: n.connect.Duration}
+	o = engine.NodeOptions{Hostfile: n.hostfile, Jobs: n.jobs, Recent: n.recent, Nodes: nodes}
 	switch {
 	case n.flags.Changed("hostfile") && n.hostfile == "":
 		err = errors.New("--hostfile is empty; is its variable set?")
@@ -95,7 +97,9 @@ type listing[T any] interface {
 }
 
 // gather runs a command that only looks: here, and on other nodes if there are any.
-func gather[T listing[T]](a *app, n nodeFlags, request fleet.Request, asJSON bool, look func(*engine.Engine) (T, error)) error {
+func gather[T listing[T]](
+	a *app, n nodeFlags, request fleet.Request, asJSON bool, look func(*engine.Engine) (T, error),
+) error {
 	e, nodes, err := a.openFleet(n)
 	if err != nil {
 		return err

@@ -58,16 +58,20 @@ failed, or a job that exited 0 left something behind; 126 cannot execute;
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
-	flags.StringVar(&o.spec.Name, "name", "", "`name` for cancel and show: letters, digits and ._- (default: generated)")
+	flags.StringVar(&o.spec.Name, "name", "",
+		"`name` for cancel and show: letters, digits and ._- (default: generated)")
 	o.policy.add(flags, job.DefaultPolicy().Grace)
 	flags.StringVar(&o.teardown, "teardown", "", "shell `command` to run once, after the job is gone, however it ended")
 	flags.Var(&o.teardownTimeout, "teardown-timeout", "time limit of the teardown")
 	flags.Var(&o.timeLimit, "time-limit", "stop the job after this long")
-	flags.Var(&o.waitGPU, "wait-gpu", "start only when the job's GPUs have no other job on them, waiting this long at most")
+	flags.Var(&o.waitGPU, "wait-gpu",
+		"start only when the job's GPUs have no other job on them, waiting this long at most")
 	flags.Lookup("wait-gpu").NoOptDefVal = "1h"
 	flags.BoolVar(&o.spec.Interactive, "interactive", false, "leave Ctrl-C to the job, for a debugger or a REPL")
-	flags.BoolVar(&o.spec.Detach, "detach", false, "run in the background with output to a log file, and print the name")
-	flags.BoolVar(&o.spec.DieWithParent, "die-with-parent", false, "stop the job when the process that started quench exits")
+	flags.BoolVar(&o.spec.Detach, "detach", false,
+		"run in the background with output to a log file, and print the name")
+	flags.BoolVar(&o.spec.DieWithParent, "die-with-parent", false,
+		"stop the job when the process that started quench exits")
 	flags.Var(idFlag{&o.spec.TrackGID}, "track-gid", "give the job this unused `group`, which it cannot drop (root)")
 	flags.StringVar(&o.as, "as", "", "run the job as this otherwise idle `account`, and stop all that it runs (root)")
 	o.watch.add(flags, &o.spec)

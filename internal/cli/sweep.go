@@ -19,7 +19,8 @@ import (
 )
 
 func (a *app) addSweepFlags(flags *pflag.FlagSet, request *job.SweepRequest, policy *policyFlags) *authorityFlags {
-	flags.StringVar(&request.User, "user", "", "sweep the jobs of this `user`, or of \"all\" (default: mine; for root, all but in tables)")
+	flags.StringVar(&request.User, "user", "",
+		"sweep the jobs of this `user`, or of \"all\" (default: mine; for root, all but in tables)")
 	flags.IntVar(&request.MaxStops, "max-stops", 0, "stop nothing if more than this `many` jobs have ended at once")
 	policy.add(flags, job.DefaultPolicy().Grace)
 	policy.addNow()
@@ -67,7 +68,8 @@ Exit 1 means a survivor, a held GPU, or an authority that could not answer.`,
 	}
 	flags := cmd.Flags()
 	a.addSweepFlags(flags, &request, &policy)
-	flags.StringVar(&request.Declared, "declare-ended", "", "sweep only this `job`, such as slurm:123, at once and without asking its scheduler; for epilogs")
+	flags.StringVar(&request.Declared, "declare-ended", "",
+		"sweep only this `job`, such as slurm:123, at once and without asking its scheduler; for epilogs")
 	stop.add(flags)
 	nodes.add(flags)
 	return cmd
@@ -98,7 +100,8 @@ func (a *app) watchCommand() *cobra.Command {
 			if !cmd.Flags().Changed("max-stops") {
 				request.MaxStops = configured.MaxStops
 			}
-			if request.Interval == 0 || request.SchedulerInterval == 0 || cmd.Flags().Changed("interval") && given.Interval.Duration == 0 {
+			givenZero := cmd.Flags().Changed("interval") && given.Interval.Duration == 0
+			if request.Interval == 0 || request.SchedulerInterval == 0 || givenZero {
 				return job.Usage(errors.New("the intervals must be above 0"))
 			}
 			h := e.Host
@@ -122,9 +125,12 @@ func (a *app) watchCommand() *cobra.Command {
 	table := &a.addSweepFlags(flags, &request.SweepRequest, &policy).table
 	flags.StringVar(&table.Notify, "notify", "", "also wake on this PostgreSQL LISTEN `channel`")
 	flags.Var(&given.Interval, "interval", "how often to look at processes and tables (default 1s)")
-	flags.Var(&given.SchedulerInterval, "scheduler-interval", "the least time between two questions to a scheduler (default 30s)")
-	flags.StringVar(&given.Metrics, "metrics", "", "serve /metrics and /healthz on this `address`, such as 127.0.0.1:9477")
-	flags.StringVar(&given.Audit, "audit", "", "append each receipt to this JSON-lines `file` (default: audit.jsonl in the state folder)")
+	flags.Var(&given.SchedulerInterval, "scheduler-interval",
+		"the least time between two questions to a scheduler (default 30s)")
+	flags.StringVar(&given.Metrics, "metrics", "",
+		"serve /metrics and /healthz on this `address`, such as 127.0.0.1:9477")
+	flags.StringVar(&given.Audit, "audit", "",
+		"append each receipt to this JSON-lines `file` (default: audit.jsonl in the state folder)")
 	flags.BoolVar(&request.DryRun, "dry-run", false, "log and audit what would be stopped, and stop nothing")
 	flags.BoolVar(&asJSON, "json", false, "log in JSON")
 	return cmd

@@ -16,8 +16,9 @@ func (a *app) topCommand() *cobra.Command {
 		Use:     "top",
 		Short:   "Watch GPUs and jobs live, and cancel from there",
 		Example: "  quench top",
-		Long:    "Keys: j/k move, space marks, c shows the plan of a cancel and y carries it out,\nw asks why, / filters, q quits. It honours NO_COLOR.",
-		Args:    cobra.NoArgs,
+		Long: `Keys: j/k move, space marks, c shows the plan of a cancel and y carries it out,
+w asks why, / filters, q quits. It honours NO_COLOR.`,
+		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			if terminalWidth(os.Stdout) == 0 {
 				return job.Usage(errors.New("top needs a terminal; for a script, use `quench ls` or `quench gpu`"))
@@ -29,7 +30,8 @@ func (a *app) topCommand() *cobra.Command {
 			return top.Run(a.ctx, e, user, os.Getenv("NO_COLOR") == "")
 		},
 	}
-	cmd.Flags().StringVar(&user, "user", "", "show the jobs of this `user`, or of \"all\" (default: mine; for root, all)")
+	cmd.Flags().StringVar(&user, "user", "",
+		"show the jobs of this `user`, or of \"all\" (default: mine; for root, all)")
 	a.addAuthorities(cmd.Flags())
 	return cmd
 }

@@ -24,13 +24,18 @@ type watchFlags struct {
 }
 
 func (w *watchFlags) add(flags *pflag.FlagSet, spec *launch.Spec) {
-	w.backoff.Duration, w.beforeStopTimeout.Duration = time.Second, 30*time.Second
-	flags.Var(&w.stall, "stall", "stop the job after this long without progress: output, or a change to a followed file")
+	w.backoff.Duration = time.Second
+	w.beforeStopTimeout.Duration = 30 * time.Second
+	flags.Var(&w.stall, "stall",
+		"stop the job after this long without progress: output, or a change to a followed file")
 	flags.Var(&w.startWithin, "start-within", "the allowance for the first progress, instead of --stall")
-	flags.StringVar(&w.progress, "progress", "", "count as progress only lines that match this `regex` with a changed capture")
-	flags.StringArrayVar(&w.failOn, "fail-on", nil, "stop the job when its output or a followed file matches this `regex` (repeatable)")
+	flags.StringVar(&w.progress, "progress", "",
+		"count as progress only lines that match this `regex` with a changed capture")
+	flags.StringArrayVar(&w.failOn, "fail-on", nil,
+		"stop the job when its output or a followed file matches this `regex` (repeatable)")
 	flags.StringArrayVar(&spec.Watch.Follow, "follow", nil, "also watch the files that match this `glob` (repeatable)")
-	flags.StringVar(&w.beforeStop, "before-stop", "", "shell `command` to run while the processes still live, with QUENCH_PIDS")
+	flags.StringVar(&w.beforeStop, "before-stop", "",
+		"shell `command` to run while the processes still live, with QUENCH_PIDS")
 	flags.Var(&w.beforeStopTimeout, "before-stop-timeout", "time limit of that command")
 	flags.StringVar(&w.restart, "restart", "0", "restart up to `N|always` times after a failure, a stall or a match")
 	flags.Var(&w.backoff, "backoff", "pause before the first restart; it doubles")
@@ -39,7 +44,9 @@ func (w *watchFlags) add(flags *pflag.FlagSet, spec *launch.Spec) {
 
 func (w *watchFlags) complete(flags *pflag.FlagSet, spec *launch.Spec) (err error) {
 	watch := &spec.Watch
-	watch.Stall, watch.StartWithin, spec.Backoff = w.stall.Duration, w.startWithin.Duration, w.backoff.Duration
+	watch.Stall = w.stall.Duration
+	watch.StartWithin = w.startWithin.Duration
+	spec.Backoff = w.backoff.Duration
 	for _, pattern := range w.failOn {
 		re, err := compile("--fail-on", pattern)
 		if err != nil {
@@ -48,7 +55,8 @@ func (w *watchFlags) complete(flags *pflag.FlagSet, spec *launch.Spec) (err erro
 		watch.FailOn = append(watch.FailOn, re)
 	}
 	if flags.Changed("progress") {
-		if watch.Progress, err = compile("--progress", w.progress); err != nil {
+		watch.Progress, err = compile("--progress", w.progress)
+		if err != nil {
 			return err
 		}
 	}
@@ -57,14 +65,17 @@ func (w *watchFlags) complete(flags *pflag.FlagSet, spec *launch.Spec) (err erro
 			watch.Follow[i] = filepath.Join(os.Getenv("HOME"), rest)
 		}
 		if strings.Contains(glob, "**") {
-			return fmt.Errorf("--follow %q: ** is not supported; give a --follow for each depth, such as dir/*/*.log", glob)
+			return fmt.Errorf("--follow %q: ** is not supported; "+
+				"give a --follow for each depth, such as dir/*/*.log", glob)
 		}
 		if _, err := filepath.Match(glob, glob); err != nil || glob == "" {
 			return fmt.Errorf("--follow %q is not a glob", glob)
 		}
 	}
-	if spec.Restarts = launch.Always; w.restart != "always" {
-		if spec.Restarts, err = parseID(w.restart); err != nil {
+	spec.Restarts = launch.Always
+	if w.restart != "always" {
+		spec.Restarts, err = parseID(w.restart)
+		if err != nil {
 			return fmt.Errorf("--restart %q is neither a number nor \"always\"", w.restart)
 		}
 	}

@@ -79,7 +79,8 @@ func (c *Client) Ask(round Round, each func(job.NodeResult, Reply)) {
 		local.Go(func() { deliver(job.NodeResult{Host: c.Host.Place.Host, Local: true}, round.Local()) })
 	}
 	line, _ := json.Marshal(c.complete(round.Request)) // It holds only plain values.
-	call := Call{Nodes: round.Nodes, Runner: c.Runner, Request: line, Limit: c.limit(round.Request), Reached: round.Reached}
+	limit := c.limit(round.Request)
+	call := Call{Nodes: round.Nodes, Runner: c.Runner, Request: line, Limit: limit, Reached: round.Reached}
 	call.Answer = func(a Answer) {
 		node := job.NodeResult{Host: a.Host, Code: a.Code}
 		var reply Reply

@@ -25,7 +25,8 @@ func Receipt(w io.Writer, r job.Receipt) {
 // Overall ends a receipt whose nodes have been written one by one.
 func Overall(w io.Writer, r job.Receipt) {
 	for _, failure := range r.Errors {
-		if !slices.ContainsFunc(r.Nodes, func(node job.NodeResult) bool { return strings.HasPrefix(failure, node.Host+": ") }) {
+		isFrom := func(node job.NodeResult) bool { return strings.HasPrefix(failure, node.Host+": ") }
+		if !slices.ContainsFunc(r.Nodes, isFrom) {
 			fmt.Fprintf(w, "  error: %s\n", Escape(failure))
 		}
 	}
@@ -37,14 +38,16 @@ func Overall(w io.Writer, r job.Receipt) {
 func Lines(w io.Writer, r job.Receipt) {
 	verb, shown := "stopped", r.Stopped[:min(len(r.Stopped), shortList)]
 	if r.DryRun {
-		verb, shown = "would stop", r.Stopped
+		verb = "would stop"
+		shown = r.Stopped
 	}
 	for _, p := range shown {
 		signal := ""
 		if !r.DryRun {
 			signal = " (" + ended(p.Signal) + ")"
 		}
-		fmt.Fprintf(w, "  %s %s%s [%s]: %s\n", verb, pid(p.Entry), signal, join(p.Evidence), Cut(p.Command, commandWidth))
+		command := Cut(p.Command, commandWidth)
+		fmt.Fprintf(w, "  %s %s%s [%s]: %s\n", verb, pid(p.Entry), signal, join(p.Evidence), command)
 	}
 	if more := len(r.Stopped) - len(shown); more > 0 {
 		fmt.Fprintf(w, "  ... and %d more; --json lists them all\n", more)
@@ -85,7 +88,9 @@ func alarm(w io.Writer, a job.Alarm) {
 	}
 	fmt.Fprintf(w, "  no progress for %s\n", a.Quiet.Round(100*time.Millisecond))
 	for _, p := range a.Processes[:min(len(a.Processes), shortList)] {
-		fmt.Fprintf(w, "  %d was in state %s, waiting in %s: %s\n", p.PID, Escape(p.State), Escape(cmp.Or(p.Wait, "-")), Cut(p.Command, commandWidth))
+		wait := Escape(cmp.Or(p.Wait, "-"))
+		command := Cut(p.Command, commandWidth)
+		fmt.Fprintf(w, "  %d was in state %s, waiting in %s: %s\n", p.PID, Escape(p.State), wait, command)
 	}
 	for _, line := range a.LastLines[max(len(a.LastLines)-shortList/2, 0):] {
 		fmt.Fprintf(w, "  | %s\n", Cut(line, commandWidth))
@@ -120,7 +125,8 @@ func Summary(r job.Receipt) string {
 		parts[0] = "no process to stop"
 	}
 	if len(r.Settling) > 0 {
-		parts = append(parts, fmt.Sprintf("%d leftover job(s) still running while they settle (`quench sweep --settle 0` stops a scheduler's now)", len(r.Settling)))
+		parts = append(parts, fmt.Sprintf("%d leftover job(s) still running while they settle "+
+			"(`quench sweep --settle 0` stops a scheduler's now)", len(r.Settling)))
 	}
 	if len(r.Nodes) > 1 {
 		parts[0] += fmt.Sprintf(" on %d nodes", len(r.Nodes))
@@ -133,7 +139,8 @@ func Summary(r job.Receipt) string {
 	}
 	teardowns, ids := map[job.TeardownState]bool{}, map[string]bool{}
 	for _, j := range r.Jobs {
-		if ids[j.ID] = true; j.Teardown != nil {
+		ids[j.ID] = true
+		if j.Teardown != nil {
 			teardowns[j.Teardown.State] = true
 		}
 	}

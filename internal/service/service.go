@@ -54,7 +54,13 @@ func New(o Options) *Service {
 	if o.JSON {
 		handler = slog.NewJSONHandler(o.Log, nil)
 	}
-	return &Service{Options: o, log: slog.New(handler), authorities: map[string]*authority{}, stops: map[job.Outcome]int{}, warned: map[string]time.Time{}}
+	return &Service{
+		Options:     o,
+		log:         slog.New(handler),
+		authorities: map[string]*authority{},
+		stops:       map[job.Outcome]int{},
+		warned:      map[string]time.Time{},
+	}
 }
 
 func (s *Service) authority(name string) *authority {
@@ -76,7 +82,8 @@ func (s *Service) Ready() {
 func (s *Service) Following(table, match string, jobs int) {
 	log := s.log.With("authority", table, "match", match, "jobs", jobs)
 	if jobs == 0 {
-		log.Info("following a table, but no process matches yet; if its jobs are running here, check --match and --user")
+		log.Info("following a table, but no process matches yet; " +
+			"if its jobs are running here, check --match and --user")
 	} else {
 		log.Info("following a table")
 	}
@@ -117,7 +124,10 @@ func (s *Service) Passed(name string, jobs int, err error) {
 	} else if err == nil && a.failure != "" {
 		s.log.Info("answering again", "authority", name)
 	}
-	a.passes, a.jobs, a.last, a.failure = a.passes+1, jobs, time.Now(), text(err)
+	a.passes++
+	a.jobs = jobs
+	a.last = time.Now()
+	a.failure = text(err)
 }
 
 // Paused implements engine.Watcher.

@@ -124,14 +124,17 @@ func (m *model) cursor(jobs []job.Job) int {
 func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	switch msg := msg.(type) {
 	case tea.WindowSizeMsg:
-		m.width, m.height = msg.Width, msg.Height
+		m.width = msg.Width
+		m.height = msg.Height
 	case warning:
 		m.status = msg.Error()
 	case page:
-		m.page, m.scroll = &msg, 0
+		m.page = &msg
+		m.scroll = 0
 	case refreshed:
 		if msg.devices {
-			m.full, m.status = msg.Overview, ""
+			m.full = msg.Overview
+			m.status = ""
 		} else {
 			m.quick = msg.Overview
 		}
@@ -159,7 +162,8 @@ func (m *model) filterKey(key tea.KeyPressMsg) {
 	case "enter":
 		m.filtering = false
 	case "esc":
-		m.filtering, m.filter = false, ""
+		m.filtering = false
+		m.filter = ""
 	case "backspace":
 		m.filter = string(runes[:max(len(runes)-1, 0)])
 	default:
