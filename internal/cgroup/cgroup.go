@@ -30,7 +30,8 @@ func Own() (string, error) {
 		// In a container the path may be relative to another root than the
 		// mount's, so the folder has to prove that it is ours.
 		dir := filepath.Join(mount, path)
-		if pids, err := os.ReadFile(filepath.Join(dir, "cgroup.procs")); err == nil && path != "" && slices.Contains(strings.Fields(string(pids)), self) {
+		pids, err := os.ReadFile(filepath.Join(dir, "cgroup.procs"))
+		if err == nil && path != "" && slices.Contains(strings.Fields(string(pids)), self) {
 			return dir, nil
 		}
 	}
@@ -53,7 +54,8 @@ func Make(id job.RunID) (string, error) {
 
 // Of reports whether dir can be the cgroup of this run.
 func Of(id job.RunID, dir string) bool {
-	return dir == filepath.Clean(dir) && strings.HasPrefix(dir, "/sys/fs/cgroup/") && filepath.Base(dir) == prefix+string(id)
+	inHierarchy := dir == filepath.Clean(dir) && strings.HasPrefix(dir, "/sys/fs/cgroup/")
+	return inHierarchy && filepath.Base(dir) == prefix+string(id)
 }
 
 // Vacate moves what is left in a run's cgroup to the parent, so that a spared

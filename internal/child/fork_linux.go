@@ -74,7 +74,8 @@ type newborn struct {
 //go:nocheckptr
 func (c *newborn) fork() (pid uintptr, errno syscall.Errno) {
 	if c.cloneArgs.flags != 0 {
-		pid, _, errno = syscall.RawSyscall(unix.SYS_CLONE3, uintptr(unsafe.Pointer(&c.cloneArgs)), unsafe.Sizeof(c.cloneArgs), 0)
+		pid, _, errno = syscall.RawSyscall(unix.SYS_CLONE3,
+			uintptr(unsafe.Pointer(&c.cloneArgs)), unsafe.Sizeof(c.cloneArgs), 0)
 		c.bornInCgroup = errno == 0
 	}
 	if !c.bornInCgroup {
@@ -99,7 +100,8 @@ func (c *newborn) fork() (pid uintptr, errno syscall.Errno) {
 //go:nocheckptr
 func (c *newborn) send(report uint32) {
 	c.word = report
-	_, _, _ = syscall.RawSyscall(unix.SYS_WRITE, uintptr(c.report), uintptr(unsafe.Pointer(&c.word)), unsafe.Sizeof(c.word))
+	_, _, _ = syscall.RawSyscall(unix.SYS_WRITE,
+		uintptr(c.report), uintptr(unsafe.Pointer(&c.word)), unsafe.Sizeof(c.word))
 }
 
 // enterLayers takes the tag and joins the cgroup. Where one is refused, the other layers remain.
@@ -109,7 +111,8 @@ func (c *newborn) send(report uint32) {
 //go:nocheckptr
 func (c *newborn) enterLayers() {
 	if c.hasTag {
-		_, _, _ = syscall.RawSyscall6(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_LOCKS, uintptr(unsafe.Pointer(&c.tag)), 0, 0, 0)
+		_, _, _ = syscall.RawSyscall6(unix.SYS_PRLIMIT64,
+			0, unix.RLIMIT_LOCKS, uintptr(unsafe.Pointer(&c.tag)), 0, 0, 0)
 	}
 	if c.bornInCgroup || c.cgroupProcs < 0 {
 		return
@@ -137,7 +140,8 @@ func (c *newborn) takeIdentity() (errno syscall.Errno) {
 	if errno != 0 || account == nil {
 		return errno
 	}
-	_, _, errno = syscall.RawSyscall(unix.SYS_SETGROUPS, uintptr(len(account.Groups)), uintptr(unsafe.Pointer(unsafe.SliceData(account.Groups))), 0)
+	_, _, errno = syscall.RawSyscall(unix.SYS_SETGROUPS,
+		uintptr(len(account.Groups)), uintptr(unsafe.Pointer(unsafe.SliceData(account.Groups))), 0)
 	if errno == 0 {
 		_, _, errno = syscall.RawSyscall(unix.SYS_SETGID, uintptr(account.Gid), 0, 0)
 	}
@@ -159,15 +163,20 @@ func (c *newborn) exec() (errno syscall.Errno) {
 			return errno
 		}
 	}
-	_, _, _ = syscall.RawSyscall6(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NOFILE, uintptr(unsafe.Pointer(&c.openFiles)), 0, 0, 0)
+	_, _, _ = syscall.RawSyscall6(unix.SYS_PRLIMIT64,
+		0, unix.RLIMIT_NOFILE, uintptr(unsafe.Pointer(&c.openFiles)), 0, 0, 0)
 	// A signal that is ignored stays so, as under nohup. No other may reach Go's handler.
 	for sig := uintptr(1); sig <= lastSignal; sig++ {
-		_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGACTION, sig, 0, uintptr(unsafe.Pointer(&c.before)), signalSetLen, 0, 0)
+		_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGACTION,
+			sig, 0, uintptr(unsafe.Pointer(&c.before)), signalSetLen, 0, 0)
 		if c.before.handler != ignoreSignal {
-			_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGACTION, sig, uintptr(unsafe.Pointer(&c.action)), 0, signalSetLen, 0, 0)
+			_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGACTION,
+				sig, uintptr(unsafe.Pointer(&c.action)), 0, signalSetLen, 0, 0)
 		}
 	}
-	_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&c.mask)), 0, signalSetLen, 0, 0)
-	_, _, errno = syscall.RawSyscall(unix.SYS_EXECVE, uintptr(unsafe.Pointer(c.path)), uintptr(unsafe.Pointer(&c.args[0])), uintptr(unsafe.Pointer(&c.env[0])))
+	_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGPROCMASK,
+		unix.SIG_SETMASK, uintptr(unsafe.Pointer(&c.mask)), 0, signalSetLen, 0, 0)
+	_, _, errno = syscall.RawSyscall(unix.SYS_EXECVE,
+		uintptr(unsafe.Pointer(c.path)), uintptr(unsafe.Pointer(&c.args[0])), uintptr(unsafe.Pointer(&c.env[0])))
 	return errno
 }

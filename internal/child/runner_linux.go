@@ -14,7 +14,8 @@ import (
 func (r *Runner) ReapAll() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.waiting, r.started = map[int]*Process{}, make(chan struct{}, 1)
+	r.waiting = map[int]*Process{}
+	r.started = make(chan struct{}, 1)
 	go func() {
 		for {
 			var info unix.Siginfo

@@ -28,7 +28,8 @@ type Address struct {
 }
 
 func (a Address) socket(purpose string) *net.UnixAddr {
-	return &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("@quench/%s/%d/%d/%08x", purpose, a.PIDNamespace, a.UID, a.NameHash)}
+	name := fmt.Sprintf("@quench/%s/%d/%d/%08x", purpose, a.PIDNamespace, a.UID, a.NameHash)
+	return &net.UnixAddr{Net: "unix", Name: name}
 }
 
 // Request is what a command asks of a supervisor. Supervisors outlive

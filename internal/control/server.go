@@ -63,7 +63,8 @@ func (s *Server) File() (*os.File, error) {
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	controlErr := raw.Control(func(fd uintptr) { copied, err = syscall.Dup(int(fd)) })
-	if err = errors.Join(err, controlErr); err != nil {
+	err = errors.Join(err, controlErr)
+	if err != nil {
 		return nil, fmt.Errorf("copy the control socket: %w", err)
 	}
 	syscall.CloseOnExec(copied)
@@ -109,8 +110,11 @@ func (s *Server) answer(conn *net.UnixConn, current func() job.Run, cancel func(
 	send := func(e event) bool {
 		return conn.SetWriteDeadline(time.Now().Add(patience)) == nil && encoder.Encode(e) == nil
 	}
+	if err := conn.SetReadDeadline(time.Now().Add(patience)); err != nil {
+		return
+	}
 	var request Request
-	if conn.SetReadDeadline(time.Now().Add(patience)) != nil || json.NewDecoder(io.LimitReader(conn, maxRequest)).Decode(&request) != nil {
+	if err := json.NewDecoder(io.LimitReader(conn, maxRequest)).Decode(&request); err != nil {
 		return
 	}
 	run := current()

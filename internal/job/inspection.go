@@ -133,7 +133,9 @@ type Alarm struct {
 func ParseFrames(text string) (frames []string) {
 	for line := range strings.Lines(text) {
 		words := strings.Fields(line)
-		i := slices.IndexFunc(words, func(word string) bool { return strings.Contains(word, "+0x") && strings.Contains(word, "/0x") })
+		i := slices.IndexFunc(words, func(word string) bool {
+			return strings.Contains(word, "+0x") && strings.Contains(word, "/0x")
+		})
 		if i < 0 || i > 0 && words[i-1] == "?" {
 			continue
 		}

@@ -149,8 +149,10 @@ func (s *Snapshot) Beneath(seeds []*Process) *Snapshot {
 		}
 	}
 	part := NewSnapshot(all)
-	part.Unsettled, part.Gaps = s.Unsettled, s.Gaps
-	part.FirstPID, part.LastPID = s.FirstPID, s.LastPID
+	part.Unsettled = s.Unsettled
+	part.Gaps = s.Gaps
+	part.FirstPID = s.FirstPID
+	part.LastPID = s.LastPID
 	return part
 }
 

@@ -49,13 +49,15 @@ func detach(env Env, id job.RunID) (int, error) {
 	if err == nil {
 		defer null.Close()
 		self, _ := os.Executable() // unlike /proc/self/exe, it keeps the program's name
+		environ := child.SetEnv(os.Environ(),
+			detachedVar+"="+string(id), job.MarkerVar+"="+string(id), job.MPIMarkerVar, job.HookVar)
 		_, err = env.Runner.Start(child.Spec{
-			Path: self, Args: os.Args, Files: []*os.File{null, null, null, write}, Session: true,
-			Env: child.SetEnv(os.Environ(), detachedVar+"="+string(id), job.MarkerVar+"="+string(id), job.MPIMarkerVar, job.HookVar),
+			Path: self, Args: os.Args, Env: environ, Files: []*os.File{null, null, null, write}, Session: true,
 			Tag: id.Tag().As(job.RoleDetached), Keeper: true,
 		})
 	}
-	if err = errors.Join(err, write.Close()); err != nil {
+	err = errors.Join(err, write.Close())
+	if err != nil {
 		return job.ExitFailed, fmt.Errorf("detach: %w", err)
 	}
 	var answer started
@@ -85,9 +87,10 @@ func inheritDetached() (job.RunID, *launcher) {
 func (s *supervisor) redirectOutput() (string, error) {
 	log, err := s.OpenLog(s.run.ID)
 	if err != nil {
-		if log, err = os.CreateTemp("", "quench-"+s.run.ID.Name()+"-*.log"); err != nil {
-			return "", fmt.Errorf("neither the state folder nor the temporary one takes a log: %w", err)
-		}
+		log, err = os.CreateTemp("", "quench-"+s.run.ID.Name()+"-*.log")
+	}
+	if err != nil {
+		return "", fmt.Errorf("neither the state folder nor the temporary one takes a log: %w", err)
 	}
 	defer log.Close()
 	if err := errors.Join(unix.Dup3(int(log.Fd()), 1, 0), unix.Dup3(int(log.Fd()), 2, 0)); err != nil {

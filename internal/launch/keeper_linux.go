@@ -113,7 +113,8 @@ func (k *keeper) end(c cause) {
 		} else if c.override.Grace != nil {
 			k.hurry(now.Add(policy.Grace))
 		}
-		causedIt := c.reason == job.ReasonSignalled && first.Reason == job.ReasonExited && now.Sub(first.At) <= simultaneous
+		justExited := first.Reason == job.ReasonExited && now.Sub(first.At) <= simultaneous
+		causedIt := c.reason == job.ReasonSignalled && justExited
 		if k.settled() || !causedIt {
 			return
 		}

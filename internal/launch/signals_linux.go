@@ -43,8 +43,8 @@ func (t terminal) foreground() bool {
 func (s *supervisor) catchSignals() <-chan os.Signal {
 	// PIPE is caught, not ignored, because the job would inherit its being ignored.
 	wanted := []os.Signal{
-		syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGXCPU, syscall.SIGABRT,
-		syscall.SIGPIPE, syscall.Signal(job.Cancelled),
+		syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGXCPU,
+		syscall.SIGABRT, syscall.SIGPIPE, syscall.Signal(job.Cancelled),
 	}
 	// Catching these would take away the protection that nohup gave the job.
 	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {

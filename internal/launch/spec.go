@@ -113,7 +113,8 @@ type Env struct {
 
 // NameTaken is the error for a name that a live run has.
 func NameTaken(name string) error {
-	return fmt.Errorf("a run named %s is still alive; choose another name, add --replace, or end it with: quench cancel %[1]s", name)
+	return fmt.Errorf("a run named %s is still alive; "+
+		"choose another name, add --replace, or end it with: quench cancel %[1]s", name)
 }
 
 // newID returns an id for a run of this name, or names it after its command.

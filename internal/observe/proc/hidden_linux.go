@@ -43,7 +43,8 @@ func (t *Table) hiddenStat(pid int) (s stat, ok bool) {
 	}
 	s = stat{comm: []byte("hidden"), state: '?', threads: 1, start: limit.Cur, hidden: true}
 	s.pgid, _ = unix.Getpgid(pid)
-	if s.sid, _ = unix.Getsid(pid); s.sid != pid {
+	s.sid, _ = unix.Getsid(pid)
+	if s.sid != pid {
 		s.ppid = s.sid
 	}
 	return s, true

@@ -43,10 +43,12 @@ func (r *reader) inspect(pid int, stacks bool) *job.Inspection {
 	if !ok {
 		return nil
 	}
-	i := &job.Inspection{ID: job.ID{PID: pid, Start: s.start}, PPID: s.ppid, Comm: string(s.comm), Defunct: s.state == 'Z'}
+	id := job.ID{PID: pid, Start: s.start}
+	i := &job.Inspection{ID: id, PPID: s.ppid, Comm: string(s.comm), Defunct: s.state == 'Z'}
 	status, _ := r.whole(at(pid, "status"))
 	i.UID, _ = parseOwner(status)
-	i.Ignored, i.Caught = mask(status, "SigIgn:"), mask(status, "SigCgt:")
+	i.Ignored = mask(status, "SigIgn:")
+	i.Caught = mask(status, "SigCgt:")
 	if pids := numbers(field(status, "NSpid:")); len(pids) > 0 {
 		i.Init = pids[len(pids)-1] == 1
 	}
@@ -62,14 +64,16 @@ func (r *reader) inspect(pid int, stacks bool) *job.Inspection {
 		thread := job.Thread{
 			TID: tid, State: ts.state, Exiting: ts.flags&flagExiting != 0, KernelTicks: ts.kernelTicks,
 			Pending: mask(status, "SigPnd:") | mask(status, "ShdPnd:"), Blocked: mask(status, "SigBlk:"),
-			Switches: digits(field(status, "voluntary_ctxt_switches:")), Tracer: int(digits(field(status, "TracerPid:"))),
+			Switches: digits(field(status, "voluntary_ctxt_switches:")),
+			Tracer:   int(digits(field(status, "TracerPid:"))),
 		}
 		if wait, _ := r.whole(dir + "wchan"); string(wait) != "0" {
 			thread.Wait = string(wait)
 		}
 		if stacks && (ts.state != 'S' || len(i.Threads) == 0) {
 			stack, err := r.paged(dir + "stack")
-			thread.Stack, i.StackHidden = job.ParseFrames(string(stack)), errors.Is(err, fs.ErrPermission)
+			thread.Stack = job.ParseFrames(string(stack))
+			i.StackHidden = errors.Is(err, fs.ErrPermission)
 		}
 		i.Threads = append(i.Threads, thread)
 	}
@@ -89,7 +93,8 @@ func frozenIn(root, cgroups string) string {
 		case parts[1] == "":
 			mounts = []string{root, filepath.Join(root, "unified")}
 		case strings.Contains(parts[1], "freezer"):
-			mounts, file = []string{filepath.Join(root, "freezer")}, "freezer.self_freezing"
+			mounts = []string{filepath.Join(root, "freezer")}
+			file = "freezer.self_freezing"
 		}
 		for _, mount := range mounts {
 			// The freeze may be an ancestor's.

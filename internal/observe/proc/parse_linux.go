@@ -37,7 +37,8 @@ func parseStat(line []byte) (s stat, ok bool) {
 	if open < 0 || end < open || len(line) < end+3 {
 		return s, false
 	}
-	s.comm, s.state = line[open+1:end], line[end+2]
+	s.comm = line[open+1 : end]
+	s.state = line[end+2]
 	rest := line[end+2:]
 	// Fields are numbered as in proc(5), where the state is the third.
 	for field := 3; len(rest) > 0; field++ {

@@ -91,7 +91,8 @@ func each[T any](t *Table, pids []int, read func(*reader, int) T) (results []T, 
 
 func (w *worker) overdue(index int64) bool {
 	if index < 0 || index != w.last {
-		w.last, w.checks = index, 0
+		w.last = index
+		w.checks = 0
 		return false
 	}
 	w.checks++

@@ -88,7 +88,8 @@ func (s *scan) run(ctx context.Context) (*job.Snapshot, error) {
 	snapshot := job.NewSnapshot(slices.Collect(maps.Values(s.found)))
 	snapshot.Unsettled = !settled
 	snapshot.Gaps = s.gaps()
-	snapshot.FirstPID, snapshot.LastPID = s.lastPID, final
+	snapshot.FirstPID = s.lastPID
+	snapshot.LastPID = final
 	return snapshot, nil
 }
 
@@ -128,7 +129,8 @@ func (s *scan) visit(pids []int, taken bool) {
 
 func (s *scan) look(r *reader, pid int, taken bool) (seen sighting) {
 	_, blocked := s.table.blocked.Load(pid)
-	r.denied, r.failure = false, nil
+	r.denied = false
+	r.failure = nil
 	selected := (taken || r.selects(&s.want, pid, blocked)) && (s.listed[pid] || r.leader(pid) == pid)
 	var p *job.Process
 	if selected || blocked || r.denied {
@@ -253,7 +255,8 @@ func (s *scan) chase(r *reader, last int) (final int, settled bool, err error) {
 				s.listed[pid] = true
 			}
 		}
-		from, last = now, max(now, 1)
+		from = now
+		last = max(now, 1)
 	}
 	return from, false, nil
 }

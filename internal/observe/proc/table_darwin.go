@@ -46,7 +46,9 @@ func outline(k *unix.KinfoProc) *job.Process {
 	p := &job.Process{
 		ID:   job.ID{PID: int(k.Proc.P_pid), Start: uint64(k.Proc.P_starttime.Nano() / 1000)},
 		PPID: int(k.Eproc.Ppid), PGID: int(k.Eproc.Pgid), State: 'S', Threads: 1,
-		Ignored: uint64(k.Proc.P_sigignore), Comm: unix.ByteSliceToString(k.Proc.P_comm[:]), UID: int(k.Eproc.Pcred.P_ruid),
+		Ignored: uint64(k.Proc.P_sigignore),
+		Comm:    unix.ByteSliceToString(k.Proc.P_comm[:]),
+		UID:     int(k.Eproc.Pcred.P_ruid),
 	}
 	if k.Proc.P_stat == stateStopped {
 		p.State = 'T'
