@@ -27,10 +27,20 @@ func (w *walk) handedOn(p *job.Process, f Finding) Finding {
 	return f
 }
 
+// byAdoptedTag is the finding about a process with a tag that a stop has given to the job.
+// A daemon that was spared before that stop cannot hand on what it never had.
+func (w *walk) byAdoptedTag(p *job.Process) Finding {
+	handsItOn := func(other *job.Process) bool { return other.Tag == p.Tag && SharedDaemon(other, w.Daemons) }
+	if slices.ContainsFunc(w.snapshot.Processes, handsItOn) || slices.Contains(w.Handover.Sheltered, p.ID) {
+		return w.handedOn(p, claimed(job.ByTag))
+	}
+	return claimed(job.ByTag)
+}
+
 // window returns why a process that began in a tmux or screen window is spared,
 // though it has left the server's tree; or an empty reason.
 func (w *walk) window(p *job.Process, f Finding, from heritage) (job.Exemption, string) {
-	if len(w.servers) == 0 && !f.Windowed {
+	if len(w.servers)+len(w.snapshot.Unread) == 0 && !f.Windowed {
 		return 0, ""
 	}
 	servers := job.WindowOf(p.Env)
@@ -44,6 +54,9 @@ func (w *walk) window(p *job.Process, f Finding, from heritage) (job.Exemption, 
 		}
 	}
 	_, known := w.Known[p.ID]
+	if !known && slices.ContainsFunc(servers, func(pid int) bool { return slices.Contains(w.snapshot.Unread, pid) }) {
+		return job.Suspect, "started in a window of a server that could not be read"
+	}
 	serverLives := slices.ContainsFunc(servers, func(pid int) bool { return w.snapshot.Get(pid) != nil })
 	if f.Windowed && !known && !serverLives && !SharedDaemon(p, w.Daemons) {
 		return job.Suspect, ClosedWindow

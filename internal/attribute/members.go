@@ -139,7 +139,7 @@ func (w *walk) test(p *job.Process, from heritage) Finding {
 	case isKnown:
 		return Finding{Standing: Claimed, Evidence: known.Evidence, Main: f.Main}
 	case w.adopted[p.ID]:
-		return w.handedOn(p, claimed(job.ByTag))
+		return w.byAdoptedTag(p)
 	}
 	return f
 }
@@ -202,10 +202,14 @@ func (w *walk) admit(p *job.Process, f Finding, from heritage) (next heritage, d
 	protected := w.Caller.Protects(p.ID)
 	maySpare := !f.Main && !w.IncludeShared
 	switch {
-	// A part of the caller passes nothing down: its other children are the
-	// user's other commands. A run may still name its own supervisor.
+	// A run may name its own supervisor.
 	case protected != "" && (!f.Main || !p.Tag.Keeper()):
 		w.spare(p, job.OfCaller, protected)
+		// The other children of an ancestor are the user's other commands.
+		// Those of a trainer that feeds quench are the job.
+		if !slices.Contains(w.Caller.Ancestors, p.ID) && w.ownWork(p) {
+			return heritage{member: true, parent: p}, true
+		}
 		return heritage{}, true
 	case p.Tag.Keeper():
 		w.found.Keepers = append(w.found.Keepers, p)

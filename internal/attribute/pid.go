@@ -20,8 +20,8 @@ type PIDRule struct {
 	heldAt uint64
 	// bound means that a snapshot has shown it held.
 	bound bool
-	// firstPID is that of the last snapshot in which the number was held, or 0.
-	firstPID int
+	// counters are those at the start of the last snapshot in which the number was held.
+	counters job.Counters
 	// unproven means that the number may have been free since then.
 	unproven bool
 }
@@ -48,45 +48,58 @@ func (r PIDRule) Interest() job.Interest {
 // Bind implements Binder.
 func (r PIDRule) Bind(snapshot *job.Snapshot, c Context) (Rule, error) {
 	holders := slices.DeleteFunc(slices.Clone(snapshot.Processes), func(p *job.Process) bool {
-		return p.PID != r.Root.PID && p.PGID != r.Root.PID && p.SID != r.Root.PID
+		return !slices.Contains([]int{p.PID, p.PGID, p.SID}, r.Root.PID)
 	})
 	reused := snapshot.Get(r.Root.PID) != nil && !snapshot.Has(r.Root)
 	switch {
 	// The group of a part of the caller holds the user's other commands.
 	case reused || len(holders) == 0 && snapshot.Complete() || c.Caller.Protects(r.Root) != "":
-		r.group, r.session = false, false
+		r = r.withoutGroup()
 	case len(holders) == 0: // The scan may have missed them, so it has shown nothing.
-	case slices.ContainsFunc(holders, func(p *job.Process) bool { return r.heldSince(p, c) }):
+	case slices.ContainsFunc(holders, func(p *job.Process) bool { return r.heldSince(p, snapshot, c) }):
 		r.unproven = false
-		r.firstPID = snapshot.FirstPID
+		r.heldAt = max(r.heldAt, snapshot.Began)
+		r.counters = snapshot.First
 	// A group that keeps replacing its processes has no old one, and may never have been tagged.
 	case r.notPassed(holders, snapshot) && !c.AllTagged:
-		r.firstPID = snapshot.FirstPID
+		r.heldAt = max(r.heldAt, snapshot.Began)
+		r.counters = snapshot.First
 	// What a tagged job forks has its tag, and is found by that.
 	case c.AllTagged && !r.notPassed(holders, snapshot):
-		r.group, r.session = false, false
+		r = r.withoutGroup()
 	default:
 		r.unproven = true
-		r.firstPID = 0
+		r.counters = job.Counters{}
 	}
 	r.bound = r.bound || len(holders) > 0
 	return r, nil
 }
 
+func (r PIDRule) withoutGroup() PIDRule {
+	r.group = false
+	r.session = false
+	return r
+}
+
 // heldSince reports whether p had the number when that was known to be the root's.
-func (r PIDRule) heldSince(p *job.Process, c Context) bool {
+func (r PIDRule) heldSince(p *job.Process, snapshot *job.Snapshot, c Context) bool {
 	_, known := c.Known[p.ID]
-	// If the root was dead, the user has named whichever group is there first.
-	first := !r.bound && (p.Start <= r.heldAt || r.Root.Start == 0)
+	// If the root was dead, the user has named whichever group is there first, unless that has formed during the scan.
+	passed, sure := snapshot.First.HandedOut(r.Root.PID, snapshot.Last)
+	named := r.Root.Start == 0 && (sure && !passed || snapshot.First.PID == 0)
+	first := !r.bound && (p.Start <= r.heldAt || named)
 	return known || first || p.ID == r.Root || p.Start < r.heldAt
 }
 
 // notPassed reports whether the kernel's counter of PIDs has gone on to one of
 // the holders since the last snapshot, without passing the root's number.
 func (r PIDRule) notPassed(holders []*job.Process, snapshot *job.Snapshot) bool {
-	handedOut := func(pid int) bool { return r.firstPID < pid && pid <= snapshot.LastPID }
-	isNew := func(p *job.Process) bool { return handedOut(p.PID) }
-	return r.firstPID != 0 && !handedOut(r.Root.PID) && slices.ContainsFunc(holders, isNew)
+	isNew := func(p *job.Process) bool {
+		handedOut, _ := r.counters.HandedOut(p.PID, snapshot.Last)
+		return handedOut
+	}
+	passed, sure := r.counters.HandedOut(r.Root.PID, snapshot.Last)
+	return sure && !passed && slices.ContainsFunc(holders, isNew)
 }
 
 // Test implements Rule.

@@ -25,7 +25,9 @@ func (r RunRule) Interest() job.Interest {
 		Tags: []job.Tag{r.Tag},
 	}
 	if r.Run.ID != "" {
-		want.Env = []string{job.MarkerVar + "=" + string(r.Run.ID), job.MPIMarkerVar + "=" + string(r.Run.ID)}
+		for _, variable := range []string{job.MarkerVar, job.MPIMarkerVar, job.OriginVar} {
+			want.Env = append(want.Env, variable+"="+string(r.Run.ID))
+		}
 	}
 	if r.Run.Cgroup != "" {
 		want.Cgroups = []string{r.Run.Cgroup}
@@ -60,6 +62,7 @@ func (r RunRule) Test(p *job.Process) Finding {
 	note(r.Run.TrackGID != nil && slices.Contains(p.Groups, *r.Run.TrackGID), job.ByGID)
 	note(r.Run.AccountUID != nil && p.UID == *r.Run.AccountUID, job.ByAccount)
 	note(p.Tag == r.Tag, job.ByTag)
+	note(r.guardsInnerRun(p), job.ByMarker)
 	if len(evidence) == 0 {
 		if p.Tag.Run() == r.Tag || p.Tag.Role() == job.RoleHook || p.Env.Get(job.HookVar) != "" {
 			return Finding{Standing: Foreign}
@@ -88,6 +91,13 @@ func (r RunRule) Test(p *job.Process) Finding {
 		return Finding{Standing: Doubtful, Why: job.Suspect, Reason: BorrowedLabel}
 	}
 	return f
+}
+
+// guardsInnerRun reports whether p is the guard of a foreground run that began inside
+// this one. Once its supervisor has died, nothing else may tie that run to this.
+func (r RunRule) guardsInnerRun(p *job.Process) bool {
+	inherited := job.Origin(p.Env.Get(job.OriginVar))
+	return p.Tag.Role() == job.RoleGuard && p.Tag.Run() != r.Tag && inherited != "" && inherited.Run() == r.Run.ID
 }
 
 // origin returns where the run began, as p or the record tells.

@@ -89,7 +89,8 @@ func (o *Owner) task(
 func (o *Owner) cancelNamed(ctx context.Context, step plan.Step, steering job.Steering) job.Receipt {
 	step.Owner = o.Named
 	step.Order.Automatic = false
-	step.Request, step.Doubts = nil, nil
+	step.Request = nil
+	step.Doubts = nil
 	return plan.Executor{Stopper: o.Stopper, Steering: steering}.Execute(ctx, plan.Plan{Steps: []plan.Step{step}})
 }
 
@@ -105,6 +106,8 @@ func (o *Owner) target(step plan.Step, entry *ledger.Entry) stop.Target {
 	if !step.Order.Shown {
 		target.Seen = slices.Concat(o.Ledger.Remembered(entry.Record), target.Seen)
 	}
+	target.UID = entry.Record.UID
+	target.Unfinished = entry.Record.Runs
 	target.Adoption.Earlier = entry.Record.Adopted
 	target.Handover = o.handover(entry.Record)
 	// A user who names such an id means whatever has it now.

@@ -15,7 +15,8 @@ func (o *Owner) doubts(r *plan.Request, all []plan.Step, s plan.Survey, found bo
 	// A process that may be the job's makes a cancel unverified only if nothing else of the job was found.
 	unproven, elsewhere := job.Unproven, job.NotAsked
 	if found {
-		unproven, elsewhere = job.Remark, job.Remark
+		unproven = job.Remark
+		elsewhere = job.Remark
 	}
 	name := o.traits.Prefix + r.ID
 	gaps := slices.Concat(o.nameless(all, s, unproven), o.excluded(r.ID, s, unproven))
@@ -51,7 +52,8 @@ func (o *Owner) nameless(all []plan.Step, s plan.Survey, kind job.GapKind) (gaps
 	for _, step := range all {
 		if processes := step.Subject.Processes; len(processes) > 0 && found[processes[0].PID].Nameless {
 			const text = "%s, with %s, has lost its job's id and may be of this one; see: quench show %[1]s"
-			gaps = append(gaps, job.Gap{Kind: kind, Process: processes[0], Text: fmt.Sprintf(text, step.ID, processes[0].Describe())})
+			p := processes[0]
+			gaps = append(gaps, job.Gap{Kind: kind, Process: p, Text: fmt.Sprintf(text, step.ID, p.Describe())})
 		}
 	}
 	return gaps

@@ -33,6 +33,11 @@ func (o *Owner) Leftovers(_ context.Context, found []plan.Step, sweep plan.Sweep
 
 // triage files one ended job.
 func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
+	if step.Empty() && sweep.Standing && step.Target.Run == nil {
+		step.Why = "all that is left of it is a part of this quench's caller"
+		t.Left = append(t.Left, step)
+		return
+	}
 	leftover := o.leftover(step)
 	taken, later := o.narrowed(step, leftover)
 	if !later.Empty() {
@@ -88,17 +93,22 @@ func (o *Owner) narrowed(step plan.Step, l judge.Leftover) (taken, later plan.St
 	for _, m := range step.Target.Seen {
 		processes = append(processes, m.Process)
 	}
-	c := attribute.Context{Users: o.terms.Users, Handover: step.Target.Handover}
-	members := attribute.Members(job.NewSnapshot(processes), rule, c)
-	later = step
-	later.Why = judge.Later
-	if len(members.Spared) > 0 {
-		later.Why = members.Spared[0].Reason
+	// A trainer that feeds this quench is spared, but still ties its children to the job.
+	for _, p := range step.Spared {
+		if p.Why == job.OfCaller {
+			processes = append(processes, p.Process)
+		}
 	}
-	kept := members.IDs()
-	later.Members = slices.DeleteFunc(slices.Clone(step.Members), func(m job.Member) bool { return slices.Contains(kept, m.ID) })
-	later.Keepers = slices.DeleteFunc(slices.Clone(step.Keepers), func(p *job.Process) bool { return slices.Contains(kept, p.ID) })
-	return step.Having(members), later
+	c := attribute.Context{Users: o.terms.Users, Handover: step.Target.Handover}
+	narrow := attribute.Members(job.NewSnapshot(processes), rule, c)
+	in, out := step.Split(narrow.IDs())
+	later = step
+	later.Membership = out
+	later.Why = judge.Later
+	if len(narrow.Spared) > 0 {
+		later.Why = narrow.Spared[0].Reason
+	}
+	return step.Having(in), later
 }
 
 // handover returns what a job's earlier stop has spared. Once those daemons have
@@ -161,6 +171,8 @@ func (o *Owner) resumed(r job.StopRecord) plan.Step {
 	step.Target.Grant = stop.Confirmed
 	step.Target.Seen = o.Ledger.Remembered(r)
 	step.Target.Handover = o.handover(r)
+	step.Target.UID = r.UID
+	step.Target.Unfinished = r.Runs
 	step.Target.Adoption.Earlier = r.Adopted
 	if ledger.Cleared(r) {
 		step.Target.Rule = nil

@@ -80,7 +80,8 @@ func (o *Owner) Close(
 		if time.Now().After(deadline) {
 			return whole.With(unended), true
 		}
-		steering.Report(job.Progress{Waiting: anchored.Scheduler() + " to end " + anchored.AnchorName(), Until: deadline})
+		waiting := anchored.Scheduler() + " to end " + anchored.AnchorName()
+		steering.Report(job.Progress{Waiting: waiting, Until: deadline})
 		time.Sleep(closePoll)
 	}
 	whole.Released = anchored.HoldReason()

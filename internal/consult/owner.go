@@ -133,10 +133,12 @@ func (o *Owner) step(subject job.Subject, found map[int]job.Recognition) plan.St
 	rule := attribute.OwnerRule{Key: subject.Key, Want: o.authority.Interest(), Recogniser: o.recognition}
 	step := plan.Selected(o.host, subject.Owner.String(), rule.Given(found), o.terms.Users)
 	step.Job = job.Job{
-		ID: step.ID, Name: subject.Owner.ID, Owner: subject.Owner, Subject: subject, Verdict: job.Unknown, UID: o.host.UID,
+		ID: step.ID, Name: subject.Owner.ID, Owner: subject.Owner, Subject: subject,
+		Verdict: job.Unknown, UID: o.host.UID,
 	}
 	if len(subject.Processes) > 0 {
-		oldest := slices.MinFunc(subject.Processes, func(a, b *job.Process) int { return cmp.Compare(a.Start, b.Start) })
+		byStart := func(a, b *job.Process) int { return cmp.Compare(a.Start, b.Start) }
+		oldest := slices.MinFunc(subject.Processes, byStart)
 		step.UID = oldest.UID
 		step.Started = o.host.Processes.Started(oldest.ID)
 		step.Command = oldest.Command()
@@ -202,7 +204,7 @@ func (o *Owner) here(ctx context.Context) ([]plan.Step, plan.Survey, error) {
 // jobs of their real owner with this one's verdict.
 func (o *Owner) Find(ctx context.Context, s plan.Survey) (judged []plan.Step) {
 	steps, err := o.recognised(s)
-	steps = slices.DeleteFunc(steps, func(step plan.Step) bool { return step.Empty() })
+	steps = slices.DeleteFunc(steps, nothingLeft)
 	if o.traits.ByName {
 		steps = o.namesakes(ctx, s)
 	}
@@ -216,8 +218,12 @@ func (o *Owner) Find(ctx context.Context, s plan.Survey) (judged []plan.Step) {
 	return judged
 }
 
+// nothingLeft reports whether a job has no process, not even one that is spared as a part of the caller.
+func nothingLeft(step plan.Step) bool { return step.Empty() && !job.OwnWorkSpared.In(step.Gaps) }
+
 func (o *Owner) namesakes(ctx context.Context, s plan.Survey) (steps []plan.Step) {
-	s.Ended, s.Chores = false, false
+	s.Ended = false
+	s.Chores = false
 	for _, step := range o.Named.Find(ctx, s) {
 		run := step.Target.Run
 		kept := run != nil && run.Supervisor.PID+run.Guard.PID != 0
@@ -240,7 +246,9 @@ func subjectsOf(steps []plan.Step) []job.Subject {
 // answered returns a job with its verdict: two jobs, if an earlier attempt has
 // left processes beside the current one's.
 func (o *Owner) answered(step plan.Step, a job.Answer, s plan.Survey) []plan.Step {
-	step.Answer, step.Verdict, step.Why = a, a.Verdict, a.Why
+	step.Answer = a
+	step.Verdict = a.Verdict
+	step.Why = a.Why
 	rule, recognised := step.Target.Rule.(attribute.OwnerRule)
 	if !recognised || a.Earlier == nil && (a.Stays == nil || a.Verdict != job.Ended) {
 		return []plan.Step{step}
@@ -259,5 +267,5 @@ func (o *Owner) answered(step plan.Step, a job.Answer, s plan.Survey) []plan.Ste
 		earlier.Why = "an earlier attempt; the job is " + a.Why
 		parts = []plan.Step{part(func(p *job.Process) bool { return !a.Earlier(p) }), o.own(earlier)}
 	}
-	return slices.DeleteFunc(parts, func(part plan.Step) bool { return part.Empty() })
+	return slices.DeleteFunc(parts, nothingLeft)
 }

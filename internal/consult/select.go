@@ -61,7 +61,8 @@ func (o *Owner) candidates(ctx context.Context, id string, order plan.Order) ([]
 		return o.here(ctx)
 	}
 	order.Users = o.terms.Users
-	order.Shown, order.LiveOnly = true, true
+	order.Shown = true
+	order.LiveOnly = true
 	named, err := o.Named.Select(ctx, id, order)
 	if job.IsNotFound(err) {
 		err = nil
@@ -96,7 +97,8 @@ func (o *Owner) notFound(id string, s plan.Survey) (plan.Plan, error) {
 		const hint = "neither its scheduler nor any process here knows it"
 		return plan.Plan{}, job.NotFoundError{Name: o.traits.Prefix + id, Hint: hint}
 	}
-	return plan.Plan{}, job.NotFoundError{Name: id, Hint: "neither " + o.traits.Label + " nor any process here has that id"}
+	hint := "neither " + o.traits.Label + " nor any process here has that id"
+	return plan.Plan{}, job.NotFoundError{Name: id, Hint: hint}
 }
 
 // unseen returns the step for a job of which no process was seen. It is looked

@@ -92,7 +92,7 @@ func (c *Call) Run() (job.Run, error) {
 	if err != nil {
 		return job.Run{}, err
 	}
-	if e.Run == nil || !e.Run.ID.Valid() || !c.request.concerns(e.Run.ID) {
+	if e.Run == nil || !e.Run.ID.Valid() || !c.request.Concerns(e.Run.ID) {
 		return job.Run{}, ErrNobody
 	}
 	return *e.Run, nil

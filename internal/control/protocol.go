@@ -46,7 +46,8 @@ type Request struct {
 	Accepted job.RunID `json:"-"`
 }
 
-func (r Request) concerns(id job.RunID) bool {
+// Concerns reports whether the request is meant for the run with this id.
+func (r Request) Concerns(id job.RunID) bool {
 	return (r.Name == "" || r.Name == id.Name() || r.Name == string(id)) && (r.Tag == 0 || r.Tag == id.Tag())
 }
 

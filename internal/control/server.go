@@ -118,7 +118,7 @@ func (s *Server) answer(conn *net.UnixConn, current func() job.Run, cancel func(
 		return
 	}
 	run := current()
-	stop := request.Cancel != "" && request.concerns(run.ID)
+	stop := request.Cancel != "" && request.Concerns(run.ID)
 	if stop {
 		cancel(request)
 	}

@@ -11,7 +11,8 @@ import (
 	"github.com/quench-run/quench/internal/plan"
 )
 
-// isHelper reports whether p is a child of this quench. The program that asks a driver holds every device while it runs.
+// isHelper reports whether p is a child of this quench. The program that asks
+// a driver holds every device while it runs.
 func (e *Engine) isHelper(p *job.Process) bool { return p.PPID == e.Host.Self.PID }
 
 func (e *Engine) holdsDevice(p *job.Process) bool {

@@ -154,6 +154,7 @@ func (e *Engine) SweepOnNodes(
 	}
 	request := fleet.Request{Sweep: &sweep}
 	local := func() fleet.Reply { return e.Answer(ctx, request, steering) }
-	all := e.fleet.Stop(fleet.Round{Nodes: nodes, Request: request, Local: local, Steering: steering}, sweep.DryRun, arrived)
+	round := fleet.Round{Nodes: nodes, Request: request, Local: local, Steering: steering}
+	all := e.fleet.Stop(round, sweep.DryRun, arrived)
 	return judge.Receipt("", all.Facts(sweep.DryRun)), all.Consent, nil
 }

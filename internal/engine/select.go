@@ -144,4 +144,9 @@ func (e *Engine) selectGPU(ctx context.Context, name string, order plan.Order) (
 
 // fromListing readies a step of a listing for a stop. A listing does not spare
 // the caller, so its members may include the caller's other commands.
-func fromListing(step plan.Step) plan.Step { return step.Having(job.Membership{}) }
+func fromListing(step plan.Step) plan.Step {
+	if step.Target.Run != nil { // Its target has only what its record says.
+		return step
+	}
+	return step.Having(job.Membership{})
+}

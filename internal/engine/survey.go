@@ -50,7 +50,7 @@ func (e *Engine) survey(ctx context.Context, what surveying) (*view, error) {
 		return nil, err
 	}
 	v.snapshot = snapshot
-	devices := what.devices || slices.ContainsFunc(snapshot.Processes, e.holdsDevice)
+	devices := what.devices || !what.noDevices && slices.ContainsFunc(snapshot.Processes, e.holdsDevice)
 	if devices {
 		read()
 	}
@@ -91,7 +91,8 @@ func (v *view) find(ctx context.Context, owners []plan.Owner, s plan.Survey) {
 func (v *view) add(step *plan.Step) {
 	i := -1
 	if step.Owner.Traits().ByName {
-		i = slices.IndexFunc(v.steps, func(other *plan.Step) bool { return other.ID == step.ID && other.UID == step.UID })
+		same := func(other *plan.Step) bool { return other.ID == step.ID && other.UID == step.UID }
+		i = slices.IndexFunc(v.steps, same)
 	}
 	switch {
 	case i < 0:
@@ -126,7 +127,8 @@ func (v *view) overview(users job.Users) job.Overview {
 }
 
 func (v *view) failedReads() []job.Gap {
-	return slices.DeleteFunc(slices.Clone(v.snapshot.Gaps), func(gap job.Gap) bool { return gap.Kind != job.ReadFailed })
+	other := func(gap job.Gap) bool { return gap.Kind != job.ReadFailed }
+	return slices.DeleteFunc(slices.Clone(v.snapshot.Gaps), other)
 }
 
 func (e *Engine) labelled(j job.Job) job.Job {

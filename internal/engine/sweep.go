@@ -52,7 +52,7 @@ func (e *Engine) Leftovers(ctx context.Context, request job.SweepRequest, shown 
 	for _, owner := range e.swept() {
 		found := v.of(owner)
 		t := owner.Leftovers(ctx, found, plan.Sweep{Order: order, Wait: shortSettle})
-		p.Steps = slices.Concat(p.Steps, t.Due, unfinished(ctx, owner, found, order))
+		p.Steps = slices.Concat(p.Steps, t.Due, unfinished(ctx, owner, v.snapshot, found, order))
 		noteUnswept(&p, t)
 		failures = append(failures, t.Failures...)
 		all = append(all, found...)
@@ -69,9 +69,11 @@ func (e *Engine) Leftovers(ctx context.Context, request job.SweepRequest, shown 
 	return p, nil
 }
 
-func unfinished(ctx context.Context, owner plan.Owner, found []plan.Step, order plan.Order) []plan.Step {
-	if resumer, resumes := owner.(plan.Resumer); resumes {
-		return resumer.Unfinished(ctx, found, order)
+// unfinished returns the steps that finish an owner's earlier stops. They wait for a
+// snapshot with no failed read, since a job that it lacks would be taken for gone.
+func unfinished(ctx context.Context, owner plan.Owner, s *job.Snapshot, found []plan.Step, o plan.Order) []plan.Step {
+	if resumer, resumes := owner.(plan.Resumer); resumes && s.Failure() == nil {
+		return resumer.Unfinished(ctx, found, o)
 	}
 	return nil
 }
@@ -80,7 +82,8 @@ func noteUnswept(p *plan.Plan, t plan.Triage) {
 	p.Settling = append(p.Settling, t.Settling...)
 	for _, step := range t.Left {
 		for _, m := range step.Members {
-			p.Left = append(p.Left, job.Spared{Entry: job.EntryOf(m.Process, step.ID), Reason: step.ID + ": " + step.Why})
+			reason := step.ID + ": " + step.Why
+			p.Left = append(p.Left, job.Spared{Entry: job.EntryOf(m.Process, step.ID), Reason: reason})
 		}
 	}
 	for _, step := range t.Unknown {

@@ -61,7 +61,7 @@ func (t *track) pass(ctx context.Context, s plan.Survey) {
 		err = checker.Check(ctx, false)
 	}
 	if recovered := t.backOff > 0 && err == nil; s.Chores || recovered {
-		t.chores(context.WithoutCancel(ctx), found)
+		t.chores(context.WithoutCancel(ctx), s.Snapshot, found)
 	}
 	if ctx.Err() == nil {
 		t.watcher.Passed(t.traits.Label, len(found), cmp.Or(err, s.Snapshot.Failure()))
@@ -83,7 +83,7 @@ func (t *track) schedule(asked bool, err error) {
 }
 
 // chores finishes the stops that were left unfinished.
-func (t *track) chores(ctx context.Context, found []plan.Step) {
+func (t *track) chores(ctx context.Context, snapshot *job.Snapshot, found []plan.Step) {
 	t.nextChores = time.Now().Add(min(choresEvery, 5*t.Interval))
 	if t.DryRun {
 		return
@@ -95,7 +95,7 @@ func (t *track) chores(ctx context.Context, found []plan.Step) {
 			t.watcher.Stopped(r)
 		}
 	}}
-	t.work.Go(func() { x.Execute(ctx, plan.Plan{Steps: unfinished(ctx, t.owner, found, t.order)}) })
+	t.work.Go(func() { x.Execute(ctx, plan.Plan{Steps: unfinished(ctx, t.owner, snapshot, found, t.order)}) })
 }
 
 // act starts the stops that are due, and does not wait for them.

@@ -51,8 +51,9 @@ type Signals interface {
 	// KillCgroup kills everything in and beneath a cgroup.
 	KillCgroup(dir string) error
 	// Adopt tags a member of a job that quench did not start, so that whatever it
-	// forks on its way out can be recognised after it has died. It reports whether that worked.
-	Adopt(job.ID, job.Tag) bool
+	// forks on its way out can be recognised after it has died. It reports whether that
+	// worked. An error means that the process could not be identified, and another try may work.
+	Adopt(job.ID, job.Tag) (bool, error)
 }
 
 // Exits tells when processes have ended, and who may end them.

@@ -25,4 +25,4 @@ func (s kernel) Wait(ids []job.ID, limit time.Duration) []job.ID { return s.poll
 func (kernel) KillCgroup(string) error { return errors.ErrUnsupported }
 
 // Adopt needs Linux.
-func (kernel) Adopt(job.ID, job.Tag) bool { return false }
+func (kernel) Adopt(job.ID, job.Tag) (bool, error) { return false, nil }

@@ -2,6 +2,7 @@ package host
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -101,12 +102,19 @@ func (kernel) KillCgroup(dir string) error {
 }
 
 // Adopt implements Signals. Where no tag can be set, the stop goes by lineage alone.
-func (s kernel) Adopt(id job.ID, tag job.Tag) bool {
+func (s kernel) Adopt(id job.ID, tag job.Tag) (bool, error) {
 	var old unix.Rlimit
-	if unix.Prlimit(id.PID, unix.RLIMIT_LOCKS, nil, &old) != nil || s.probe(id) != job.Alive {
-		return false
-	}
+	permitted := unix.Prlimit(id.PID, unix.RLIMIT_LOCKS, nil, &old) == nil
 	// A process that has just become a supervisor must keep its run's tag.
-	return !job.TagOf(old.Cur).OfRun() &&
-		unix.Prlimit(id.PID, unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: uint64(tag), Max: old.Max}, nil) == nil
+	if !permitted || job.TagOf(old.Cur).OfRun() {
+		return false, nil
+	}
+	switch s.probe(id) {
+	case job.Alive:
+		return unix.Prlimit(id.PID, unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: uint64(tag), Max: old.Max}, nil) == nil, nil
+	case job.Dead:
+		return false, nil
+	default:
+		return false, fmt.Errorf("pid %d could not be identified", id.PID)
+	}
 }

@@ -1,5 +1,7 @@
 package job
 
+import "slices"
+
 // Evidence is one reason why a process belongs to a job.
 type Evidence string
 
@@ -78,6 +80,21 @@ func (m Membership) IDs() []ID {
 		ids = append(ids, keeper.ID)
 	}
 	return ids
+}
+
+// Split returns the membership with only these of its members and keepers, and with only the others.
+func (m Membership) Split(ids []ID) (in, out Membership) {
+	part := func(listed bool) Membership {
+		part := m
+		part.Members = slices.DeleteFunc(slices.Clone(m.Members), func(member Member) bool {
+			return slices.Contains(ids, member.ID) != listed
+		})
+		part.Keepers = slices.DeleteFunc(slices.Clone(m.Keepers), func(keeper *Process) bool {
+			return slices.Contains(ids, keeper.ID) != listed
+		})
+		return part
+	}
+	return part(true), part(false)
 }
 
 // Users is whose processes a selection covers.

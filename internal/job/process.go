@@ -55,6 +55,8 @@ type Process struct {
 	// known. HiddenChildren are the PIDs of its children that /proc does not show.
 	Hidden         bool
 	HiddenChildren []int
+	// UnreadChild means that it may have a child which a failed read has kept out of the snapshot.
+	UnreadChild bool
 }
 
 // Command is the command line joined by spaces, or the name in brackets when
@@ -65,6 +67,9 @@ func (p *Process) Command() string {
 	}
 	return strings.Join(p.Args, " ")
 }
+
+// Unread reports whether the process is known only by its identity.
+func (p *Process) Unread() bool { return p.State == 0 }
 
 // Describe names the process in a sentence.
 func (p *Process) Describe() string {

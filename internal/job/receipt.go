@@ -114,6 +114,16 @@ func (r Receipt) LeftOpen() bool {
 		slices.ContainsFunc(r.Jobs, func(j Result) bool { return j.Open && j.Host == "" })
 }
 
+// OpenInside returns the runs on this machine that the receipt leaves open, other than the job with this id.
+func (r Receipt) OpenInside(id string) (runs []RunID) {
+	for _, j := range r.Jobs {
+		if j.Open && j.Host == "" && j.ID != id && RunID(j.ID).Valid() {
+			runs = append(runs, RunID(j.ID))
+		}
+	}
+	return runs
+}
+
 // OK reports whether everything that was asked for was done and verified.
 func (r Receipt) OK() bool {
 	return (r.Outcome == Gone || r.Outcome == Planned) && len(r.Errors) == 0

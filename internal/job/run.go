@@ -146,6 +146,8 @@ type Run struct {
 	Closed bool `json:"closed"`
 	Handover
 	Origin Origin `json:"origin,omitempty"`
+	// Within is the run whose marker it began with, unless it is detached.
+	Within RunID `json:"within,omitempty"`
 
 	// Root is the state folder in which the record was found.
 	Root string `json:"-"`

@@ -70,6 +70,23 @@ func Union[T comparable](a, b []T) []T {
 	return all
 }
 
+// Counters say how far the kernel has got in making processes. Each is 0 where it does not tell.
+type Counters struct {
+	// PID is the one that was handed out last.
+	PID int
+	// Forks counts all processes and threads since boot. It is read only for an interest in Leaders.
+	Forks uint64
+}
+
+// HandedOut reports whether pid has been given to a process between these counters and later ones.
+// With sure false, the PIDs may have wrapped around, so that any of them may have been.
+func (c Counters) HandedOut(pid int, later Counters) (handedOut, sure bool) {
+	// A lap has 32,768 PIDs or more by default, less those that are in use.
+	const halfALap = 1 << 14
+	sure = c.PID != 0 && c.PID <= later.PID && later.Forks-c.Forks < halfALap
+	return c.PID < pid && pid <= later.PID, sure
+}
+
 // Snapshot is the result of one scan.
 type Snapshot struct {
 	// Processes is in order of PID.
@@ -79,9 +96,12 @@ type Snapshot struct {
 	Unsettled bool
 	// Gaps lists every read that failed, got stuck or was refused.
 	Gaps []Gap
-	// FirstPID and LastPID are the PIDs that had been handed out last when the
-	// scan began and when it ended, or 0 where the kernel does not tell.
-	FirstPID, LastPID int
+	// Unread are the PIDs that a failed read has kept out of the snapshot.
+	Unread []int
+	// First and Last are the kernel's counters when the scan began and when it ended.
+	First, Last Counters
+	// Began is when the scan did, on the scale of start times.
+	Began uint64
 
 	byPID    map[int]*Process
 	children map[int][]*Process
@@ -151,8 +171,10 @@ func (s *Snapshot) Beneath(seeds []*Process) *Snapshot {
 	part := NewSnapshot(all)
 	part.Unsettled = s.Unsettled
 	part.Gaps = s.Gaps
-	part.FirstPID = s.FirstPID
-	part.LastPID = s.LastPID
+	part.First = s.First
+	part.Last = s.Last
+	part.Began = s.Began
+	part.Unread = s.Unread
 	return part
 }
 

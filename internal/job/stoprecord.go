@@ -24,6 +24,8 @@ type StopRecord struct {
 	// Members are those that an unfinished stop had found. Without their parent,
 	// nothing else may tie them to the job.
 	Members []ID `json:"members,omitempty"`
+	// Runs are those that it had found inside the job, and left open.
+	Runs []RunID `json:"runs,omitempty"`
 	// Adopted is the tag that an earlier release gave them.
 	Adopted Tag `json:"adopted_tag,omitempty"`
 	// Reported means that the on-stopped statement has run.

@@ -57,7 +57,26 @@ func ending(run job.Run) string {
 	return fmt.Sprintf("%s, exit %d", run.Ending.Reason, run.Ending.ExitCode)
 }
 
+// ConcludedInside returns, as parts, the runs that an earlier receipt of the job with
+// this id has concluded. No later stop finds them again, yet their outcomes still count.
+func ConcludedInside(id string, earlier job.Receipt) (parts []job.Receipt) {
+	for _, result := range earlier.Jobs {
+		if result.ID == id || result.Open {
+			continue
+		}
+		f := Recorded(result.Outcome)
+		f.Teardown = result.Teardown
+		if result.Outcome != job.Gone {
+			const text = "%s, a run inside it, ended as %s; to check it again: quench cancel %[1]s"
+			f = f.With(job.Remark.Gap(fmt.Sprintf(text, result.ID, result.Outcome)))
+		}
+		parts = append(parts, Receipt(result.ID, f))
+	}
+	return parts
+}
+
 // RunsOn is the gap of a cancel that has not reached the machine on which a run began.
 func RunsOn(id job.RunID, host string) job.Gap {
-	return job.RunsElsewhere.Gap(fmt.Sprintf("%s runs on %s; cancel it there: ssh %[2]s quench cancel %[1]s", id.Name(), host))
+	const text = "%s runs on %s; cancel it there: ssh %[2]s quench cancel %[1]s"
+	return job.RunsElsewhere.Gap(fmt.Sprintf(text, id.Name(), host))
 }

@@ -78,7 +78,9 @@ func (s *supervisor) begin(number int) <-chan struct{} {
 	}
 	s.enter(job.Starting)
 	run := &s.run
-	run.Ending, run.Receipt, run.GPU = nil, nil, nil
+	run.Ending = nil
+	run.Receipt = nil
+	run.GPU = nil
 	run.Main = job.ID{}
 	run.SparedAt = 0
 	run.Teardown = s.spec.Teardown

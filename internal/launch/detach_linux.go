@@ -50,7 +50,7 @@ func detach(env Env, id job.RunID) (int, error) {
 		defer null.Close()
 		self, _ := os.Executable() // unlike /proc/self/exe, it keeps the program's name
 		environ := child.SetEnv(os.Environ(),
-			detachedVar+"="+string(id), job.MarkerVar+"="+string(id), job.MPIMarkerVar, job.HookVar)
+			detachedVar+"="+string(id), job.MarkerVar+"="+string(id), job.MPIMarkerVar, job.HookVar, job.OriginVar)
 		_, err = env.Runner.Start(child.Spec{
 			Path: self, Args: os.Args, Env: environ, Files: []*os.File{null, null, null, write}, Session: true,
 			Tag: id.Tag().As(job.RoleDetached), Keeper: true,

@@ -61,6 +61,9 @@ func Supervise(ctx context.Context, env Env, spec Spec) (int, error) {
 		Started: time.Now(), Policy: spec.Policy, Nodes: spec.Nodes, Detached: spec.Detach,
 		Teardown: spec.Teardown, BeforeStop: spec.BeforeStop,
 	})
+	if outer := job.RunID(os.Getenv(job.MarkerVar)); outer.Valid() && !spec.Detach {
+		s.run.Within = outer
+	}
 	if err := s.prepare(ctx); err != nil {
 		s.launcher.answer(started{Code: job.ExitFailed, Error: err.Error()})
 		return job.ExitFailed, err

@@ -123,7 +123,8 @@ func concluded(r job.StopRecord, f judge.Facts, now uint64) job.StopRecord {
 		r.Outcome = outcome
 		r.Reported = false
 	}
-	r.Handover = r.Handover.With(f.Handover)
+	r.Handover = r.With(f.Handover)
+	r.Runs = judge.Receipt("", f).OpenInside("")
 	if judge.Cleared(f) {
 		r.VerifiedAt = cmp.Or(r.VerifiedAt, now)
 		r.Members = nil

@@ -69,6 +69,9 @@ func (o *Owner) throughKeeper(
 	} else {
 		p, err = o.selectByTag(ctx, request.Tag, uid, order)
 	}
+	if request.Accepted != "" { // Another user may be wearing that run's label.
+		p.Steps = slices.DeleteFunc(p.Steps, func(step plan.Step) bool { return step.UID != uid })
+	}
 	id := cmp.Or(string(request.Accepted), request.Name, string(request.Tag.ID()))
 	if err != nil && !job.IsNotFound(err) {
 		return []job.Receipt{judge.Receipt(id, judge.Facts{LastScan: judge.ScanFailed, ScanError: err})}

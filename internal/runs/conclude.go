@@ -42,6 +42,7 @@ func (o *Owner) conclude(ctx context.Context, store *records.Store, given launch
 	}
 	if run.Receipt != nil { // This is not the first try.
 		c.Facts.Earlier = run.Receipt.Stopped
+		c.Facts.Parts = slices.Concat(judge.ConcludedInside(string(run.ID), *run.Receipt), c.Facts.Parts)
 	}
 	run.GPU = c.Facts.Unreleased()
 	run.Closed = judge.Cleared(c.Facts)

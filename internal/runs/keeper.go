@@ -65,7 +65,7 @@ func (s services) Stop(ctx context.Context, run job.Run, policy job.Policy, stee
 	target := s.target(run, run.ID.Tag(), policy)
 	if run.Main.PID != 0 && run.Supervisor == s.host.Self {
 		main := &job.Process{ID: run.Main, Comm: path.Base(run.Command[0]), UID: job.NoUID}
-		target.Seen = []job.Member{{Process: main, Evidence: []job.Evidence{job.ByPID}}}
+		target.Seen = append(target.Seen, job.Member{Process: main, Evidence: []job.Evidence{job.ByPID}})
 	}
 	ranks := s.clearNodes(run, policy, steering)
 	for _, facts := range s.Stopper().Run(ctx, []stop.Target{target}, steering) {

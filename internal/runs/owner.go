@@ -60,7 +60,8 @@ func interest(recorded []job.Run) job.Interest {
 	for _, run := range recorded {
 		if !run.Closed {
 			its := attribute.RunRule{Run: run}.Interest()
-			its.Tags, its.Env = nil, nil
+			its.Tags = nil
+			its.Env = nil
 			want = want.Union(its)
 		}
 	}

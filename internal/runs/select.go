@@ -16,7 +16,8 @@ import (
 func (o *Owner) Select(ctx context.Context, name string, order plan.Order) (plan.Plan, error) {
 	// A live supervisor can be reached without looking at anything else.
 	plain := !order.Shown && !order.Users.All && job.CheckName(name) == nil
-	if hash := job.NameHash(name); plain && o.mayAsk(hash, order) && o.host.Keepers.Listens(o.host.Address(order.Users.UID, hash)) {
+	hash := job.NameHash(name)
+	if plain && o.mayAsk(hash, order) && o.host.Keepers.Listens(o.host.Address(order.Users.UID, hash)) {
 		step := plan.Step{Job: job.Job{ID: name, Name: name, UID: order.Users.UID}, Owner: o}
 		return plan.Plan{Steps: []plan.Step{step.Under(order)}}, nil
 	}
@@ -26,13 +27,13 @@ func (o *Owner) Select(ctx context.Context, name string, order plan.Order) (plan
 // selectByScan returns the runs that a name or id means: those that are active
 // here; else one that lives on another host; else the last to have had it.
 func (o *Owner) selectByScan(ctx context.Context, name string, order plan.Order) (plan.Plan, error) {
-	sightings, snapshot, err := o.scan(ctx, records.Query{Name: name, Closed: true})
+	sightings, snapshot, err := o.scan(ctx, records.Query{Name: name, Closed: true}, order.Users.UID)
 	if err != nil {
 		return plan.Plan{}, err
 	}
 	// An id is unique, so it needs no --user.
 	users := order.Users
-	users.All = users.All || strings.Contains(name, "@")
+	users.All = users.All || strings.Contains(name, "@") && users.UID == o.host.UID
 	var active, past, strangers []plan.Step
 	for _, v := range sightings {
 		step := o.step(v, snapshot).Under(order)
@@ -100,14 +101,14 @@ func (o *Owner) onOtherHosts(q records.Query) *sighting {
 	return nil
 }
 
-// selectByTag returns the run with this tag that a user has. With job.NoUID, any user's will do.
+// selectByTag returns the run with this tag that a user has. With job.NoUID, it is the caller.
 func (o *Owner) selectByTag(ctx context.Context, tag job.Tag, uid int, order plan.Order) (p plan.Plan, err error) {
-	sightings, snapshot, err := o.scan(ctx, records.Query{})
+	sightings, snapshot, err := o.scan(ctx, records.Query{}, uid)
 	if err != nil {
 		return p, err
 	}
 	for _, v := range sightings {
-		if v.tag == tag && (uid == job.NoUID || v.run.UID == uid || v.run.UID == 0) {
+		if v.tag == tag && (v.run.UID == uid || uid == job.NoUID && v.run.UID == o.host.UID) {
 			p.Steps = append(p.Steps, o.step(v, snapshot).Under(order))
 		}
 	}

@@ -29,8 +29,10 @@ type sighting struct {
 func (v *sighting) id() job.RunID { return cmp.Or(v.run.ID, v.tag.ID()) }
 
 // load returns the records in the caller's folder, without what may not be relied on.
-func (o *Owner) load(q records.Query) (runs []job.Run) {
-	all, err := o.host.Store.List(q)
+func (o *Owner) load(q records.Query) []job.Run { return o.loadFrom(o.host.Store, q) }
+
+func (o *Owner) loadFrom(store *records.Store, q records.Query) (runs []job.Run) {
+	all, err := store.List(q)
 	o.host.Warn(err)
 	for _, run := range all {
 		if o.store(run) == nil {
@@ -50,12 +52,15 @@ func (o *Owner) store(run job.Run) *records.Store { return o.host.StoreOf(run.UI
 func (o *Owner) sanitised(run job.Run) job.Run {
 	here := o.host.Place
 	if run.Place != here {
-		run.Supervisor, run.Guard, run.Main = job.ID{}, job.ID{}, job.ID{}
+		run.Supervisor = job.ID{}
+		run.Guard = job.ID{}
+		run.Main = job.ID{}
 		run.Nodes = nil
 	}
 	// After a run, its group or account is free for others to use.
 	if run.UID != 0 || run.Closed || run.Place != here {
-		run.TrackGID, run.AccountUID = nil, nil
+		run.TrackGID = nil
+		run.AccountUID = nil
 	}
 	if run.Boot != here.Boot {
 		run.Handover = job.Handover{}
@@ -67,9 +72,13 @@ func (o *Owner) sanitised(run job.Run) job.Run {
 	return run
 }
 
-// scan looks for runs, and adds those that q selects from the records.
-func (o *Owner) scan(ctx context.Context, q records.Query) ([]*sighting, *job.Snapshot, error) {
+// scan looks for runs, and adds those that q selects from the records. A run of the
+// user meant may have no process left by which root could find its record.
+func (o *Owner) scan(ctx context.Context, q records.Query, meant int) ([]*sighting, *job.Snapshot, error) {
 	recorded := o.load(q)
+	if home := o.host.StoreOf(meant, ""); home != nil && home.Root() != o.host.Store.Root() {
+		recorded = append(recorded, o.loadFrom(home, q)...)
+	}
 	snapshot, err := o.host.Processes.Scan(ctx, interest(recorded))
 	if err != nil {
 		return nil, nil, err
@@ -140,7 +149,8 @@ func (o *Owner) byUser(labelled *sighting, snapshot *job.Snapshot) (runs []*sigh
 		isMarked[p] = true
 	}
 	// The oldest process is the supervisor, if that lives.
-	tops := slices.DeleteFunc(slices.Clone(labelled.marked), func(p *job.Process) bool { return isMarked[snapshot.Parent(p)] })
+	hasMarkedParent := func(p *job.Process) bool { return isMarked[snapshot.Parent(p)] }
+	tops := slices.DeleteFunc(slices.Clone(labelled.marked), hasMarkedParent)
 	slices.SortStableFunc(tops, func(a, b *job.Process) int { return cmp.Compare(a.Start, b.Start) })
 	var oldest *sighting
 	tried := map[int]bool{}

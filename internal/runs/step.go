@@ -21,10 +21,37 @@ func (o *Owner) target(run job.Run, tag job.Tag, policy job.Policy) stop.Target 
 	if id == "" {
 		id = tag.ID()
 	}
+	var unfinished []job.RunID
+	if run.Receipt != nil && run.Place == o.host.Place {
+		unfinished = run.Receipt.OpenInside(string(id))
+	}
 	return stop.Target{
 		ID: string(id), Users: users, Policy: policy, Grant: stop.Named, Run: &run, Handover: run.Handover,
+		Seen: o.survivors(run, users), UID: run.UID, Unfinished: unfinished,
 		Rule: attribute.RunRule{Run: run, Tag: tag, Launchers: o.Launchers, MarkerOnly: o.markerOnly(run)},
 	}
+}
+
+// survivors returns the members that have outlived an earlier stop. Without a tag,
+// nothing else may tie them to the run. Its record speaks only for these users' processes.
+func (o *Owner) survivors(run job.Run, users job.Users) (members []job.Member) {
+	if run.Receipt == nil || run.Place != o.host.Place {
+		return nil
+	}
+	for _, s := range run.Receipt.Survivors {
+		id := job.ID{PID: s.PID, Start: s.Start}
+		if s.Host != "" || s.Job != string(run.ID) || o.host.Processes.Probe(id) == job.Dead {
+			continue
+		}
+		p, _ := o.host.Read(id.PID)
+		if p == nil && users.All {
+			p = &job.Process{ID: id, UID: job.NoUID}
+		}
+		if p != nil && p.ID == id && users.Covers(p.UID) {
+			members = append(members, job.Member{Process: p, Evidence: s.Evidence})
+		}
+	}
+	return members
 }
 
 // tagOf returns the tag of a target's run.
@@ -77,7 +104,8 @@ func (o *Owner) step(v *sighting, snapshot *job.Snapshot) plan.Step {
 // listing is the context of a look that stops nothing, and so has no caller to protect.
 func (o *Owner) listing(target stop.Target) attribute.Context {
 	return attribute.Context{
-		Caller: job.Caller{Self: o.host.Self}, Users: target.Users, Daemons: o.host.Policy.Daemons, Handover: target.Handover,
+		Caller: job.Caller{Self: o.host.Self}, Users: target.Users,
+		Daemons: o.host.Policy.Daemons, Handover: target.Handover,
 	}
 }
 

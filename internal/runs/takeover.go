@@ -15,6 +15,7 @@ import (
 	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/launch"
 	"github.com/quench-run/quench/internal/plan"
+	"github.com/quench-run/quench/internal/records"
 	"github.com/quench-run/quench/internal/stop"
 )
 
@@ -52,6 +53,7 @@ func (o *Owner) takeOver(ctx context.Context, step plan.Step, wedged bool, steer
 			return judge.Receipt(step.ID, f.With(o.ladderGaps(t.target, f)...))
 		}}
 	}
+	t.target.Unfinished = job.Union(t.target.Unfinished, o.abandonedInside(t.run))
 	t.lock = o.host.Address(t.run.UID, tag.NameHash())
 	t.release, t.leading = o.host.Locks.TryLock(t.lock)
 	if !t.leading {
@@ -67,6 +69,25 @@ func (o *Owner) takeOver(ctx context.Context, step plan.Step, wedged bool, steer
 		t.ranks = o.clearNodes(t.run, t.target.Policy, steering)
 	}
 	return plan.Task{Step: step, Target: &t.target, Finish: func(f judge.Facts) job.Receipt { return t.finish(ctx, f) }}
+}
+
+// abandonedInside returns the open runs that began inside one, and have lost their
+// supervisors. No process may be left that ties them to it.
+func (o *Owner) abandonedInside(outer job.Run) (ids []job.RunID) {
+	store := o.store(outer)
+	if store == nil || outer.ID == "" {
+		return nil
+	}
+	open, _ := store.List(records.Query{}) // Whatever has found the outer run has warned of a failure.
+	for _, run := range open {
+		if run.Within != outer.ID || run.UID != outer.UID || run.Place != o.host.Place {
+			continue
+		}
+		if run.Supervisor.PID == 0 || o.host.Processes.Probe(run.Supervisor) == job.Dead {
+			ids = append(ids, run.ID)
+		}
+	}
+	return ids
 }
 
 func (t *takeover) recordIntent() {
@@ -161,7 +182,8 @@ func (t *takeover) withoutConcluding(f judge.Facts) judge.Facts {
 	case run.Closed:
 		return t.afterItsEnd(f)
 	case !judge.Elsewhere(run, t.host.Place):
-		return f.With(job.StepFailed.Gap("the record of " + t.step.ID + " is another user's, so its teardown was not run"))
+		text := "the record of " + t.step.ID + " is another user's, so its teardown was not run"
+		return f.With(job.StepFailed.Gap(text))
 	case run.Host == t.host.Place.Host:
 		text := " began in another PID namespace, such as a container's; cancel it there"
 		return f.With(job.NotAsked.Gap(run.ID.Name() + text))

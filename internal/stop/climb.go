@@ -128,6 +128,11 @@ func All(kernel Kernel, jobs []Job, look Look, steering job.Steering) {
 }
 
 func (c *climb) see(s Sighting, now time.Time) {
+	// A job that could not be seen until now gets its whole grace.
+	if len(c.all) == 0 && len(s.Members) > 0 && !c.blindSince.IsZero() {
+		c.postpone(now.Sub(c.started))
+		c.lookedToKill = c.policy.Immediate()
+	}
 	c.observe(s.Members)
 	c.last = s
 	c.looked(s.Err, now)

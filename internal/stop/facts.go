@@ -26,6 +26,7 @@ func (s *session) facts(p *pursuit, result Result) judge.Facts {
 	f.Spared = p.sparedInOrder()
 	f.Handover = attribute.HandoverOf(f.Spared, p.context.Daemons, s.Host.Processes.Now())
 	f.Gaps = slices.Concat(p.gaps(f.Members), p.incidents, s.hiddenChildren(p, f.Members), s.stopGaps(p, f.Spared))
+	f.Gaps = slices.Concat(f.Gaps, s.blindKills(f.Members), s.untaggedBystanders(p, f.Spared))
 	allDead := !slices.ContainsFunc(f.Members, func(m judge.Member) bool { return m.Liveness != job.Dead })
 	if f.Claim != nil && f.LastScan == judge.ScanComplete && allDead {
 		release, claim := s.gauge.Verify(*f.Claim, result.VerifyBy, s.steering)
@@ -34,6 +35,9 @@ func (s *session) facts(p *pursuit, result Result) judge.Facts {
 	}
 	for _, receipt := range p.innerReceipts {
 		f.Parts = append(f.Parts, <-receipt)
+	}
+	for _, id := range p.Unfinished { // No look has worked, so the next stop must still know of them.
+		f.Parts = append(f.Parts, judge.Receipt(string(id), judge.Facts{}))
 	}
 	return f
 }
@@ -152,6 +156,34 @@ func (s *session) hiddenChildren(p *pursuit, members []judge.Member) (gaps []job
 	return gaps
 }
 
+// blindKills returns the gaps that members leave which were stopped before any look had shown them.
+func (s *session) blindKills(members []judge.Member) (gaps []job.Gap) {
+	for _, m := range members {
+		if s.hasDevices && m.Unread() && m.Signal != 0 && m.Liveness == job.Dead {
+			text := m.Describe() + " was stopped unseen, so its GPU memory was not verified"
+			gaps = append(gaps, job.NotAsked.Gap(text))
+		}
+	}
+	return gaps
+}
+
+// untaggedBystanders returns the gaps about processes that a member without a tag may have forked on its way out.
+func (s *session) untaggedBystanders(p *pursuit, spared []job.Exempt) (gaps []job.Gap) {
+	if p.Run != nil || p.tagsTell() {
+		return nil
+	}
+	for _, process := range spared {
+		if process.Why == job.Bystander && process.Start >= s.began && s.Host.Processes.Probe(process.ID) != job.Dead {
+			text := "started during the stop, and may be the job's; to stop it: quench cancel " + job.PIDJob(process.PID)
+			gaps = append(gaps, job.NewcomerSpared.About(process.Process, text))
+		}
+	}
+	return gaps
+}
+
+// tagsTell reports whether all that the job's members have forked is known by its tag.
+func (p *pursuit) tagsTell() bool { return p.context.AllTagged || len(p.visited) == 0 && !p.wasBlind }
+
 // stopGaps returns what only a stop can come up against.
 func (s *session) stopGaps(p *pursuit, spared []job.Exempt) (gaps []job.Gap) {
 	newcomers := 0
@@ -165,9 +197,14 @@ func (s *session) stopGaps(p *pursuit, spared []job.Exempt) (gaps []job.Gap) {
 			continue
 		}
 		const text = "was spared, and holds %s; to stop it: quench cancel --pid %d"
-		gaps = append(gaps, job.HolderSpared.About(process.Process, fmt.Sprintf(text, process.Holds[0].Node, process.PID)))
+		advice := fmt.Sprintf(text, process.Holds[0].Node, process.PID)
+		gaps = append(gaps, job.HolderSpared.About(process.Process, advice))
 	}
 	switch {
+	// Without a tag, what the old attempt forked on its way out looks like the new one.
+	case p.requeued && newcomers > 0 && !p.tagsTell():
+		const text = "%s is wanted again, so its new processes were spared; some may be of the cancelled attempt"
+		gaps = append(gaps, job.Requeued.Gap(fmt.Sprintf(text, p.ID)), job.NewcomerSpared.Gap(fmt.Sprintf(text, p.ID)))
 	case p.requeued:
 		gaps = append(gaps, job.Requeued.Gap(p.ID+" is wanted again, so its new processes were spared"))
 	case newcomers > 0 && p.Grant == Ended:

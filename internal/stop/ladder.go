@@ -134,6 +134,12 @@ func (l *ladder) exited(id job.ID) {
 	}
 }
 
+// postpone moves the whole ladder to a later time.
+func (l *ladder) postpone(by time.Duration) {
+	l.started = l.started.Add(by)
+	l.killAt = l.killAt.Add(by)
+}
+
 // hurry brings the end of the grace forward to at, if that is sooner.
 func (l *ladder) hurry(at time.Time) {
 	if !at.IsZero() && at.Before(l.killAt) {

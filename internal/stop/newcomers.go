@@ -33,7 +33,6 @@ func (s *session) judgeNewcomers(pursuits []*pursuit, snapshot *job.Snapshot) (a
 				open := p.context
 				open.SpareNewcomers = ""
 				p.attribute(snapshot, open)
-				s.adopt(p)
 				admitted = true
 			case judge.Requeued(answer):
 				p.requeued = true
@@ -50,7 +49,8 @@ func (s *session) judgeNewcomers(pursuits []*pursuit, snapshot *job.Snapshot) (a
 func (s *session) tagNewcomers(p *pursuit) {
 	for _, newcomer := range p.newcomers() {
 		if newcomer.Tag == 0 {
-			s.Host.Signals.Adopt(newcomer.ID, job.AdoptedTag("", newcomer.ID))
+			// One that is admitted gets another try.
+			_, _ = s.Host.Signals.Adopt(newcomer.ID, job.AdoptedTag("", newcomer.ID))
 		}
 	}
 }

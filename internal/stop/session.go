@@ -15,8 +15,7 @@ const (
 	maxRestarts = 3
 	// restartWait gives such an outsider the time to show itself.
 	restartWait = 60 * time.Millisecond
-	// clearViewWait is how long a stop holds back while reads fail. A member's
-	// unread children would be lost for good if it died before they were tagged.
+	// clearViewWait is how long the first look is repeated while it fails.
 	clearViewWait = time.Second
 	// maxRescans bounds the scans that follow one look at once.
 	maxRescans = 2
@@ -28,10 +27,10 @@ type session struct {
 	ctx      context.Context
 	steering job.Steering
 	pursuits []*pursuit
+	// began is when the session did, on the scale of start times.
+	began uint64
 	// inner holds the runs found inside these jobs, each of which is cancelled once.
 	inner map[job.Tag]bool
-	// failingSince is when reads began to fail, if the last scan had any that did.
-	failingSince time.Time
 
 	// hasDevices is whether the machine has any accelerator.
 	hasDevices bool
@@ -49,6 +48,8 @@ type pursuit struct {
 	// visited holds the members that have been tagged, and whose parents have been noted.
 	visited map[job.ID]bool
 	looks   int
+	// wasBlind means that a look has failed, so that it may have had members which were never seen.
+	wasBlind bool
 	// incidents are the gaps that no later look can close.
 	incidents []job.Gap
 	// requeued means that the job is wanted again, and unanswered why its owner could not say.
@@ -72,7 +73,7 @@ type pursuit struct {
 func newSession(ctx context.Context, stopper Stopper, targets []Target, steering job.Steering) *session {
 	s := &session{
 		Stopper: stopper, ctx: ctx, steering: steering, inner: map[job.Tag]bool{},
-		hasDevices: stopper.Host.Devices.Present(),
+		hasDevices: stopper.Host.Devices.Present(), began: stopper.Host.Processes.Now(),
 	}
 	s.gauge = NewGauge(ctx, s.readClaimed)
 	for _, target := range targets {
@@ -91,7 +92,7 @@ func newSession(ctx context.Context, stopper Stopper, targets []Target, steering
 // begin takes the first look, and the reading that verification compares with.
 func (s *session) begin() []Job {
 	sightings, err := s.observe(s.pursuits)
-	for errors.Is(err, errNoClearView) {
+	for deadline := time.Now().Add(clearViewWait); errors.Is(err, errUnreadChild) && time.Now().Before(deadline); {
 		time.Sleep(slice)
 		sightings, err = s.observe(s.pursuits)
 	}
@@ -114,6 +115,7 @@ func (s *session) begin() []Job {
 func (s *session) blindSightings(err error) []Sighting {
 	sightings := make([]Sighting, len(s.pursuits))
 	for i, p := range s.pursuits {
+		p.wasBlind = true
 		sightings[i] = Sighting{Err: err, Abandon: errors.Is(err, errors.ErrUnsupported)}
 		if p.Run != nil && p.Run.Supervisor == s.Host.Self {
 			p.members = slices.DeleteFunc(slices.Clone(p.Seen), func(m job.Member) bool { return !p.mayCarry(m) })
@@ -137,9 +139,6 @@ func (s *session) look(indexes []int) ([]Sighting, error) {
 	return sightings, err
 }
 
-// errNoClearView means that reads have only just begun to fail, and new members are not taken yet.
-var errNoClearView = errors.New("some processes could not be read")
-
 // observe scans, and acts on what is new in each job.
 func (s *session) observe(pursuits []*pursuit) ([]Sighting, error) {
 	trackers := make([]*tracker, len(pursuits))
@@ -151,11 +150,20 @@ func (s *session) observe(pursuits []*pursuit) ([]Sighting, error) {
 		if err != nil {
 			return nil, err
 		}
-		if err := s.requireClearView(pursuits, snapshot); err != nil {
+		if err := requireClearView(pursuits); err != nil {
 			return nil, err
 		}
-		outdated := s.adoptAll(pursuits, snapshot)
+		outdated, err := s.adoptAll(pursuits, snapshot)
+		if err != nil {
+			return nil, err
+		}
 		admitted := s.judgeNewcomers(pursuits, snapshot)
+		if admitted {
+			_, err = s.adoptAll(pursuits, snapshot)
+		}
+		if err != nil {
+			return nil, err
+		}
 		sightings := make([]Sighting, len(pursuits))
 		for i, p := range pursuits {
 			sightings[i] = s.absorb(p, snapshot)
@@ -164,31 +172,6 @@ func (s *session) observe(pursuits []*pursuit) ([]Sighting, error) {
 			return sightings, nil
 		}
 	}
-}
-
-// requireClearView fails for a while if a job that quench did not start has a new
-// member, and a failed read may hide its children. After that it records the doubt.
-func (s *session) requireClearView(pursuits []*pursuit, snapshot *job.Snapshot) error {
-	if !job.ReadFailed.In(snapshot.Gaps) {
-		s.failingSince = time.Time{}
-		return nil
-	}
-	if s.failingSince.IsZero() {
-		s.failingSince = time.Now()
-	}
-	for _, p := range pursuits {
-		unvisited := func(m job.Member) bool { return !p.visited[m.ID] }
-		anyNew := p.looks == 0 || len(p.newcomers()) > 0 || slices.ContainsFunc(p.last.Members, unvisited)
-		if p.Run != nil || !anyNew {
-			continue
-		}
-		if time.Since(s.failingSince) < clearViewWait {
-			return errNoClearView
-		}
-		text := "a child of " + p.ID + " may have been missed, since " + p.failure.Error()
-		p.incidents = append(p.incidents, job.ReadFailed.Gap(text))
-	}
-	return nil
 }
 
 // absorb makes a snapshot a part of one job's stop.
@@ -201,47 +184,11 @@ func (s *session) absorb(p *pursuit, snapshot *job.Snapshot) Sighting {
 	s.watchParents(p)
 	s.noteClaim(p)
 	p.looks++
+	p.wasBlind = p.wasBlind || p.failure != nil
 	return Sighting{
 		Members: p.members, Unsettled: snapshot.Unsettled, Err: p.failure, Abandon: p.restarter != 0,
 		Cgroup: s.pureCgroup(p, snapshot),
 	}
-}
-
-// adoptAll tags the new members of each job, and reports whether another scan has
-// to follow. A child that was born between the scan and its parent's tag can be
-// found only while that parent lives.
-func (s *session) adoptAll(pursuits []*pursuit, snapshot *job.Snapshot) (outdated bool) {
-	anyNew := false
-	var complete []*pursuit
-	for _, p := range pursuits {
-		tried, all := s.adopt(p)
-		anyNew = anyNew || tried
-		if all && snapshot.Complete() {
-			complete = append(complete, p)
-		}
-	}
-	if anyNew && s.Host.Processes.LastPID() != snapshot.LastPID {
-		return true
-	}
-	for _, p := range complete {
-		p.context.AllTagged = true
-	}
-	return false
-}
-
-// adopt tags the new members of a job that quench did not start. It reports
-// whether there were any, and whether every member now has an adopted tag.
-func (s *session) adopt(p *pursuit) (tried, all bool) {
-	if p.Run != nil {
-		return false, false
-	}
-	ofRun := func(m job.Member) bool { return m.Tag.OfRun() }
-	all = len(p.last.Members) > 0 && !slices.ContainsFunc(p.last.Members, ofRun)
-	for id, tag := range p.Adoption.Tags(p.last.Members, p.context.Known) {
-		tried = tried || !p.visited[id]
-		all = !p.visited[id] && s.Host.Signals.Adopt(id, tag) && all
-	}
-	return tried, all
 }
 
 // hold suspends the member that must outlive this stop.

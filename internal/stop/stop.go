@@ -30,17 +30,21 @@ const (
 
 // Target is one job that has been chosen.
 type Target struct {
-	ID     string
-	Rule   attribute.Rule
-	Users  job.Users
+	ID    string
+	Rule  attribute.Rule
+	Users job.Users
+	// UID is whose job it is, where that is known.
+	UID    int
 	Policy job.Policy
 	Grant  Grant
 	// Seen are the members that it had when it was chosen.
 	Seen []job.Member
 	// Handover is what an earlier stop of it has spared.
 	Handover job.Handover
-	// Inner is how to stop the runs that are found inside it.
-	Inner job.Override
+	// Inner is how to stop the runs that are found inside it, and Unfinished are
+	// those that an earlier stop has found there and left open.
+	Inner      job.Override
+	Unfinished []job.RunID
 
 	// Asker and Subject are whom to ask, and about what, under the grant Ended.
 	Asker   job.Asker

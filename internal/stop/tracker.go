@@ -120,6 +120,7 @@ func (t *tracker) remember(snapshot *job.Snapshot) {
 		if earlier, listed := t.spared[p.ID]; !listed || earlier.Why != job.Shared {
 			t.spared[p.ID] = p
 		}
+		delete(t.doubts, p.ID)
 	}
 	t.context.Handover = t.context.Handover.With(attribute.HandoverOf(t.last.Spared, t.context.Daemons, 0))
 	for _, gap := range t.last.Gaps {
@@ -163,6 +164,14 @@ func (t *tracker) mayCarry(m job.Member) bool {
 	return !m.Tag.Keeper() && t.host.Processes.Probe(m.ID) != job.Dead
 }
 
+// followsChildrenOf reports whether a member's children would still be found after its death.
+func (t *tracker) followsChildrenOf(m job.Member) bool {
+	if rule, isRun := t.Rule.(attribute.RunRule); isRun {
+		return !rule.MarkerOnly
+	}
+	return t.context.AllTagged && m.Tag.Adopted()
+}
+
 // aboutThisLook reports whether a gap says how one look went, and nothing about the next.
 func aboutThisLook(gap job.Gap) bool { return gap.Kind == job.ReadStuck || gap.Kind == job.ReadRefused }
 
@@ -183,6 +192,10 @@ func (t *tracker) sparedInOrder() []job.Exempt {
 // the job. From then on, those runs' processes are no longer the job's.
 func (t *tracker) innerRuns(nested Nested, snapshot *job.Snapshot) (found []*job.Process) {
 	found = slices.Clone(t.last.Keepers)
+	for _, id := range t.Unfinished {
+		found = append(found, &job.Process{Tag: id.TagMeant(), UID: t.UID})
+	}
+	t.Unfinished = nil
 	t.last.Spared = slices.DeleteFunc(t.last.Spared, func(p job.Exempt) bool {
 		// A foreground run that has lost its supervisor goes with the run that it was started in.
 		abandoned := t.Run != nil && p.Why == job.Separate && nested.Abandoned(p.Process, snapshot)

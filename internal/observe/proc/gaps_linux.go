@@ -41,10 +41,13 @@ func (s *scan) failure() error {
 
 // withholdUnplaced drops each process that was read only in part, and all
 // beneath it. It may be a shared daemon, and then they are no members.
-func (s *scan) withholdUnplaced() {
+// It returns the PIDs of them all.
+func (s *scan) withholdUnplaced() []int {
 	withheld := map[int]bool{}
 	for pid := range s.failures {
-		withheld[pid] = pid != 0
+		if pid != 0 {
+			withheld[pid] = true
+		}
 	}
 	for changed := len(withheld) > 0; changed; {
 		changed = false
@@ -55,6 +58,42 @@ func (s *scan) withholdUnplaced() {
 				changed = true
 			}
 		}
+	}
+	return slices.Collect(maps.Keys(withheld))
+}
+
+// dropReplacedParents drops each process whose PID may have gone to another during
+// the scan, if a child was born since. That child would pass for its own.
+func (s *scan) dropReplacedParents(began uint64, lastPID int) (dropped bool) {
+	wrapped := lastPID < s.lastPID
+	for _, p := range s.found {
+		parent := s.found[p.PPID]
+		if parent == nil || p.Start < began {
+			continue
+		}
+		now, liveness := s.table.Identify(parent.PID)
+		if liveness == job.Alive && now != parent.ID || liveness == job.Dead && wrapped && parent.PID <= lastPID {
+			delete(s.found, parent.PID)
+			dropped = true
+		}
+	}
+	return dropped
+}
+
+// markUnreadChildren marks each process that may have a child which the scan could not read.
+func (s *scan) markUnreadChildren() {
+	if len(s.failures) == 0 {
+		return
+	}
+	r := s.table.reader()
+	defer r.release()
+	missed := func(pid int) bool {
+		_, liveness := s.table.Identify(pid)
+		return s.found[pid] == nil && liveness != job.Dead
+	}
+	for _, p := range s.found {
+		r.failure = nil
+		p.UnreadChild = !s.table.hasChildren || slices.ContainsFunc(r.children(p), missed) || r.failure != nil
 	}
 }
 

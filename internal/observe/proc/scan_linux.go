@@ -56,6 +56,7 @@ func (s *scan) run(ctx context.Context) (*job.Snapshot, error) {
 	}
 	r := s.table.reader()
 	defer r.release()
+	began, forks := s.table.Now(), s.forks(r)
 	pids, last := s.pids, s.lastPID
 	s.lastPID = r.lastPID()
 	if pids == nil {
@@ -81,16 +82,32 @@ func (s *scan) run(ctx context.Context) (*job.Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
+	lastForks := s.forks(r)
+	if s.dropReplacedParents(began, final) {
+		settled = false
+	}
 	s.annotate()
 	s.fail(0, r.failure)
-	s.withholdUnplaced()
+	withheld := s.withholdUnplaced()
+	s.markUnreadChildren()
 
 	snapshot := job.NewSnapshot(slices.Collect(maps.Values(s.found)))
+	snapshot.Began = began
+	snapshot.Unread = withheld
 	snapshot.Unsettled = !settled
 	snapshot.Gaps = s.gaps()
-	snapshot.FirstPID = s.lastPID
-	snapshot.LastPID = final
+	snapshot.First = job.Counters{PID: s.lastPID, Forks: forks}
+	snapshot.Last = job.Counters{PID: final, Forks: lastForks}
 	return snapshot, nil
+}
+
+// forks is read only where a group's number is evidence, since the file is long on a large machine.
+func (s *scan) forks(r *reader) uint64 {
+	if len(s.want.Leaders) == 0 {
+		return 0
+	}
+	text, _ := r.paged("stat")
+	return digits(field(text, "processes "))
 }
 
 // sighting is what came of looking at one PID.

@@ -123,11 +123,12 @@ func (*Table) Pipeline() (readers, feeders []job.ID, err error) { return nil, ni
 
 // Scan returns the live processes that want selects, with their descendants.
 // The kernel lists all processes in one call, so none is born behind the scan.
-func (*Table) Scan(_ context.Context, want job.Interest) (*job.Snapshot, error) {
+func (t *Table) Scan(_ context.Context, want job.Interest) (*job.Snapshot, error) {
 	if len(want.Env)+len(want.GIDs) > 0 {
 		const text = "this needs Linux; on macOS, use `kill STRING` or `cancel --pid`"
 		return nil, fmt.Errorf("%s: %w", text, errors.ErrUnsupported)
 	}
+	began := t.Now()
 	infos, err := unix.SysctlKinfoProcSlice("kern.proc.all")
 	if err != nil {
 		return nil, fmt.Errorf("list the process table: %w", err)
@@ -145,7 +146,9 @@ func (*Table) Scan(_ context.Context, want job.Interest) (*job.Snapshot, error) 
 			seeds = append(seeds, p)
 		}
 	}
-	return job.NewSnapshot(all).Beneath(seeds), nil
+	snapshot := job.NewSnapshot(all).Beneath(seeds)
+	snapshot.Began = began
+	return snapshot, nil
 }
 
 // Memo is unused: one call lists every process.

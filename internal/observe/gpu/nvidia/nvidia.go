@@ -191,7 +191,7 @@ func failure(result child.Result) error {
 	if err == nil {
 		return nil
 	}
-	output := append(result.Stdout, result.Stderr...)
+	output := slices.Concat(result.Stdout, result.Stderr)
 	if bytes.Contains(output, []byte("Unable to determine the device handle")) {
 		return fmt.Errorf("%w: %w", errLost, err)
 	}
