@@ -3,9 +3,11 @@
 //
 //	go run ./bench [SECTION...]
 //	go run ./bench soak [CYCLES]
+//	go run ./bench sim [SEEDS]
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"log"
 	"os"
@@ -50,13 +52,31 @@ func main() {
 		all[i].run()
 		return
 	}
+	if len(os.Args) > 1 && os.Args[1] == "sim" {
+		simulate(os.Args[2:])
+		return
+	}
 	if !runAll(all, os.Args[1:]) {
 		os.Exit(1)
 	}
 }
 
+// simulate needs no sandbox, since its machine is a fake. It runs as a test, because
+// only a test can have the clock of testing/synctest.
+func simulate(args []string) {
+	seeds := cmp.Or(append(args, "100000")...)
+	const engine = "github.com/quench-run/quench/internal/engine"
+	cmd := exec.Command("go", "test", engine, "-count=1", "-timeout=0", "-seeds="+seeds)
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
+	must(cmd.Run())
+	fmt.Printf("%s seeds, no faults\n", seeds)
+}
+
 func runAll(all []section, chosen []string) (ok bool) {
-	all = slices.DeleteFunc(all, func(s section) bool { return !slices.Contains(chosen, s.name) && (len(chosen) > 0 || s.name == "soak") })
+	all = slices.DeleteFunc(all, func(s section) bool {
+		return !slices.Contains(chosen, s.name) && (len(chosen) > 0 || s.name == "soak")
+	})
 	if len(all) == 0 {
 		log.Fatalf("no section %q", chosen)
 	}
@@ -89,7 +109,12 @@ func (s section) enter(bin string) error {
 	defer os.RemoveAll(dir)
 	must(os.Chmod(dir, 0o777))
 	cmd := exec.Command(os.Args[0], os.Args[1:]...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, os.Stdout, os.Stderr
-	cmd.Env = []string{sectionVar + "=" + s.name, "HOME=" + dir, "TMPDIR=" + dir, "QUENCH_STATE_DIR=" + dir + "/state", "PATH=" + dir + ":" + bin + ":/usr/sbin:/usr/bin:/sbin:/bin"}
+	cmd.Dir = dir
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
+	cmd.Env = []string{
+		sectionVar + "=" + s.name, "HOME=" + dir, "TMPDIR=" + dir, "QUENCH_STATE_DIR=" + dir + "/state",
+		"PATH=" + dir + ":" + bin + ":/usr/sbin:/usr/bin:/sbin:/bin",
+	}
 	return sandbox.Run(sandbox.Options{Devices: s.devices}, cmd)
 }

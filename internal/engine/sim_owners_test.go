@@ -1,0 +1,164 @@
+package engine_test
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/quench-run/quench/internal/authority"
+	"github.com/quench-run/quench/internal/host/sim"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// The simulation has one table with one row, and one scheduler with one job.
+const (
+	rowVar, rowID     = "RUN_ID", "7"
+	batchVar, batchID = "BATCH_JOB", "42"
+	answerTime        = 15 * time.Millisecond
+)
+
+func launchers() []job.Launcher {
+	return []job.Launcher{{Kind: "batch", Daemon: "batchd", Variable: batchVar}}
+}
+
+// fakeOwner is the table or the scheduler, as one quench reaches it.
+type fakeOwner struct {
+	*world
+	quench       *sim.Process
+	traits       job.Traits
+	variable, id string
+	status       *job.Verdict
+}
+
+func (w *world) table(quench *sim.Process) *fakeOwner {
+	traits := job.Traits{
+		Kind: "row", Label: "runs", Identity: "runs", Prefix: "row:runs/", Configured: true, ReusesIDs: true, Reports: true,
+	}
+	return &fakeOwner{w, quench, traits, rowVar, rowID, &w.rowStatus}
+}
+
+func (w *world) scheduler(quench *sim.Process) *fakeOwner {
+	return &fakeOwner{w, quench, authority.Scheduler("batch"), batchVar, batchID, &w.batchStatus}
+}
+
+func (o *fakeOwner) Traits() job.Traits     { return o.traits }
+func (o *fakeOwner) Interest() job.Interest { return job.Interest{Env: []string{o.variable + "="}} }
+
+func (o *fakeOwner) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
+	found := map[int]job.Recognition{}
+	for _, p := range snapshot.Processes {
+		if id := p.Env.Get(o.variable); id != "" {
+			found[p.PID] = job.Recognition{Key: o.traits.KeyOf(id), Evidence: []job.Evidence{job.ByMarker}}
+		}
+	}
+	return found
+}
+
+func (o *fakeOwner) reach() error {
+	time.Sleep(answerTime)
+	if now := o.Elapsed(); !o.quench.Alive() || o.ownersFail.From <= now && now < o.ownersFail.To {
+		return errors.New("connection refused")
+	}
+	return nil
+}
+
+func (o *fakeOwner) Ask(_ context.Context, subjects []job.Subject) (answers []job.Answer) {
+	if err := o.reach(); err != nil {
+		return authority.AllFail(subjects, err)
+	}
+	var verdict job.Verdict
+	o.locked(func() { verdict = *o.status })
+	o.Log(o.quench.String() + " hears that " + o.id + " is " + string(verdict))
+	for range subjects {
+		answers = append(answers, job.Answer{Verdict: verdict, Why: string(verdict)})
+	}
+	return answers
+}
+
+func (o *fakeOwner) Resolve(context.Context, string, []job.Subject) (job.Resolution, error) {
+	return job.Resolution{}, o.reach()
+}
+
+// Cancel condemns every attempt there is. If it fails, the user's word covers later ones too.
+func (o *fakeOwner) Cancel(context.Context, string, []job.Subject) (job.Cancellation, error) {
+	err := o.reach()
+	if !o.quench.Alive() {
+		return job.Cancellation{}, err
+	}
+	var dryRun bool
+	o.locked(func() {
+		dryRun = o.dryRuns[o.quench]
+		o.rowNamedByForce = o.rowNamedByForce || err != nil && o.id == rowID
+		for _, j := range o.jobs {
+			j.condemned = j.condemned || j.name == o.id
+		}
+	})
+	if dryRun {
+		o.fail("a dry run has cancelled " + o.id)
+	}
+	if err == nil {
+		o.setStatus(o.id, job.Ended)
+	}
+	return job.Cancellation{Ended: err == nil}, err
+}
+
+func (o *fakeOwner) Report(_ context.Context, id, _ string, outcome job.Outcome) error {
+	var wanted bool
+	o.locked(func() { wanted = *o.status != job.Ended && !o.rowNamedByForce })
+	if !o.quench.Alive() {
+		return errors.New("killed")
+	}
+	o.Log(o.quench.String() + " writes back " + string(outcome))
+	if wanted {
+		o.fail("an outcome was written to a row that is wanted")
+	}
+	if outcome == job.Gone {
+		o.checkGone("the row", o.named(func(j *truth) bool { return j.name == id && j.condemned }))
+	}
+	return o.reach()
+}
+
+// setStatus changes what the owner of the row or of the batch job says.
+func (w *world) setStatus(id string, status job.Verdict) {
+	w.Log(id + " is now " + string(status))
+	w.locked(func() {
+		if id == rowID {
+			w.rowStatus = status
+		} else {
+			w.batchStatus = status
+		}
+		for _, j := range w.jobs {
+			if j.name == id && j.ended {
+				j.endedUntil = time.Now()
+			}
+			if j.name == id {
+				j.ended = status == job.Ended
+			}
+		}
+	})
+}
+
+// startAttempt starts the row's job, as its dispatcher does.
+func (w *world) startAttempt() *truth {
+	j := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: true})
+	w.locked(func() {
+		j.condemned = w.rowNamedByForce
+		j.late = w.rowNamedByForce
+	})
+	w.tree(w.shells[alice], j, func(p *sim.Process) {
+		p.Env = sim.Environ(p.Env, rowVar+"="+rowID)
+		leadSession(p)
+	})
+	return j
+}
+
+// startBatch starts the scheduler's job, with the environment of whoever submitted it.
+func (w *world) startBatch(submitter job.Environ) *truth {
+	j := w.newJob(truth{id: "batch:" + batchID, name: batchID, uid: alice, hasTeardown: true})
+	w.locked(func() { j.ended = w.batchStatus == job.Ended })
+	w.tree(w.Init, j, func(p *sim.Process) {
+		p.UID, p.Env = alice, sim.Environ(submitter, batchVar+"="+batchID)
+		leadSession(p)
+	})
+	return j
+}

@@ -1,0 +1,229 @@
+package engine_test
+
+import (
+	"time"
+
+	"github.com/quench-run/quench/internal/host/sim"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// scenarios each set up some jobs, and return what a user then does about them.
+func scenarios() []func(*world) func(*command) {
+	return []func(*world) func(*command){aProcess, aRowByItsVariable, aRow, aBatchJob, aRun, aRunBesideSweeps}
+}
+
+// play draws one scenario, plays it to its end, and returns the promises that were broken.
+func play(seed uint64) *world {
+	w := newWorld(seed, true)
+	defer w.halt()
+	all := scenarios()
+	act := all[w.intN(len(all))](w)
+	uid := []int{alice, 0}[w.intN(2)]
+	dryRun, asks := w.chance(0.1), w.chance(0.25)
+	interrupted := !dryRun && !asks && w.flaw(0.15)
+	w.sleep(commandsFrom)
+	first := w.command(uid, "the first", dryRun, asks)
+	if interrupted {
+		w.locked(func() { w.memoryCounts, w.mayAskTwice = false, true })
+		w.sometime(1, func() { w.Exit(first.process) })
+	}
+	act(first)
+	if interrupted {
+		w.loseOrphans()
+		act(w.command(uid, "the second", false, false))
+	}
+	if !dryRun {
+		w.finallySweep(uid)
+	}
+	return w
+}
+
+// finallySweep checks that, once all faults are over, a sweep leaves no ended job and no teardown undone.
+func (w *world) finallySweep(uid int) {
+	w.sleep(3 * eventsUntil)
+	w.locked(func() { w.memoryCounts, w.mayAskTwice = false, true })
+	if w.command(uid, "the last", false, false).sweep() != job.Gone {
+		return
+	}
+	for _, j := range w.named(func(j *truth) bool { return j.uid == alice && j.ended && w.flaws == 0 }) {
+		w.checkGone("the last sweep", []*truth{j})
+	}
+	for _, j := range w.named(func(j *truth) bool { return j.condemned && j.hasTeardown && j.teardowns == 0 }) {
+		isRun := j.name != rowID && j.name != batchID
+		if isRun && j.root != nil && w.flawless() {
+			w.fail("the teardown of " + j.id + " never ran")
+		}
+	}
+}
+
+func (w *world) halt() {
+	history := w.History()
+	close(w.halted)
+	w.Halt()
+	w.events.Wait()
+	time.Sleep(time.Minute) // What a quench has left waiting on a timer ends now.
+	w.history = history
+}
+
+// feed makes a job's root the process that feeds quench's input.
+func (w *world) feed(j *truth) {
+	if w.flaw(0.1) {
+		w.Change(j.root, "feeds quench", func(p *sim.Process) {
+			p.Stdout = "pipe:[1]"
+			w.locked(func() { w.roles[p].protected = true })
+		})
+	}
+}
+
+func aProcess(w *world) func(*command) {
+	j := w.newJob(truth{uid: alice, id: "the process"})
+	w.tree(w.shells[alice], j, leadSession)
+	w.sometime(0.3, func() { w.copyLabels(j.root) })
+	return func(c *command) {
+		// A PID that has been reused would name the stranger who has it now.
+		reused := false
+		w.Look(func(live []*sim.Process) {
+			for _, p := range live {
+				reused = reused || p.SID == j.root.PID && p.Name != j.root.Name
+			}
+		})
+		if reused && !j.root.Alive() {
+			w.Exit(c.process)
+			return
+		}
+		c.cancel(job.Selection{PIDs: []int{j.root.PID}}, j)
+	}
+}
+
+func aRowByItsVariable(w *world) func(*command) {
+	j := w.startAttempt()
+	w.locked(func() { j.hasTeardown = false })
+	w.feed(j)
+	w.sometime(0.3, func() { w.copyLabels(j.root) })
+	return func(c *command) {
+		if c.asks && w.flaw(0.5) { // Another job with the variable starts while the question is open.
+			w.after(thinkingTime/2, func() { w.startAttempt() })
+		}
+		c.cancel(job.Selection{Env: new(rowVar + "=" + rowID)}, j)
+	}
+}
+
+func aRow(w *world) func(*command) {
+	j := w.startAttempt()
+	w.feed(j)
+	w.sometime(0.3, func() { w.copyLabels(j.root) })
+	how := w.intN(3)
+	if how > 0 {
+		w.after(commandsFrom-time.Duration(w.intN(2))*time.Second/2-1, func() { w.setStatus(rowID, job.Ended) })
+	}
+	restarts := w.chance(0.7)
+	w.sometime(0.5, func() {
+		w.ambiguousWithoutTags()
+		w.setStatus(rowID, job.Wanted)
+		if restarts {
+			w.after(time.Duration(w.intN(2)*w.intN(200))*time.Millisecond, w.restartAttempt)
+		}
+	})
+	return func(c *command) {
+		switch how {
+		case 0:
+			c.asks = false
+			c.cancel(job.Selection{Jobs: []string{j.id}}, j)
+		case 1:
+			c.sweep()
+		default:
+			c.watch()
+		}
+	}
+}
+
+// restartAttempt starts the row's next attempt, unless the row has been cancelled again.
+func (w *world) restartAttempt() {
+	wanted := false
+	w.locked(func() { wanted = w.rowStatus == job.Wanted })
+	if wanted {
+		w.startAttempt()
+	}
+}
+
+func aBatchJob(w *world) func(*command) {
+	j := w.startBatch(w.shells[alice].Env)
+	named := w.chance(0.5)
+	if !named {
+		w.sometime(0.8, func() { w.setStatus(batchID, job.Ended) })
+	}
+	watches := w.chance(0.5)
+	return func(c *command) {
+		switch {
+		case named:
+			c.cancel(job.Selection{Jobs: []string{j.id}}, j)
+		case watches:
+			c.watch()
+		default:
+			c.sweep()
+		}
+	}
+}
+
+// populate gives a run what may be found around and inside it, once its job has started.
+func (w *world) populate(r *fakeRun) {
+	submits, nests, copied := w.chance(0.4), !w.Faults.NoTags && w.chance(0.4), w.flaw(0.2)
+	w.events.Go(func() {
+		select {
+		case <-r.started:
+		case <-w.halted:
+			return
+		}
+		root := r.truth.root
+		if submits {
+			w.sometime(1, func() { w.startBatch(root.Env) })
+		}
+		if copied {
+			w.sometime(1, func() { w.copyLabels(root) })
+		}
+		if nests {
+			w.startRun(root, "inner", r.truth, w.instant()-w.Elapsed())
+		}
+	})
+}
+
+func aRun(w *world) func(*command) {
+	r := w.startRun(w.shells[alice], "train", nil, 0)
+	w.populate(r)
+	if both := w.chance(0.6); w.flaw(0.4) {
+		w.sometime(1, func() { r.killKeepers(both) })
+	}
+	all := w.chance(0.3)
+	return func(c *command) {
+		if all {
+			c.cancel(job.Selection{All: true}, r.truth)
+		} else {
+			c.cancel(job.Selection{Jobs: []string{"train"}}, r.truth)
+		}
+	}
+}
+
+func aRunBesideSweeps(w *world) func(*command) {
+	w.startRun(w.shells[alice], "young", nil, w.instant())
+	r := w.startRun(w.shells[alice], "old", nil, 0)
+	w.populate(r)
+	switch w.intN(3) {
+	case 0:
+		w.after(time.Second, func() { r.killKeepers(true) })
+	case 1:
+		w.sometime(1, func() {
+			if !r.wedged && !r.truth.root.Unkillable {
+				w.locked(func() { r.truth.condemned = true })
+				w.exit(r.truth.root, false)
+			}
+		})
+	}
+	watches := w.chance(0.4)
+	return func(c *command) {
+		if watches {
+			c.watch()
+		} else {
+			c.sweep()
+		}
+	}
+}
