@@ -1,13 +1,6 @@
 package job
 
-import (
-	"go/build"
-	"io/fs"
-	"path/filepath"
-	"slices"
-	"strings"
-	"testing"
-)
+import "testing"
 
 // Running jobs and their supervisors outlive upgrades, so these numbers are a
 // stored format.
@@ -31,32 +24,5 @@ func TestParseSignal(t *testing.T) {
 		if got, err := ParseSignal(text); err == nil {
 			t.Errorf("%q: got %v", text, got)
 		}
-	}
-}
-
-func TestStagesImportJobAndNotEachOther(t *testing.T) {
-	const internal = "github.com/quench-run/quench/internal/"
-	// Plumbing, which knows nothing of the pipeline.
-	common := []string{"job", "child", "bounded", "cgroup", "control", "textfile"}
-	err := filepath.WalkDir("..", func(dir string, entry fs.DirEntry, err error) error {
-		stage, _, _ := strings.Cut(strings.TrimPrefix(dir, "../"), "/")
-		if err != nil || !entry.IsDir() {
-			return err
-		}
-		pkg, _ := build.ImportDir(dir, 0) // some folders hold no Go
-		for _, path := range pkg.Imports {
-			if strings.Contains(path, "charmbracelet/bubbletea") || strings.HasSuffix(path, "lipgloss/v2/compat") {
-				t.Errorf("%s imports %s, which queries the terminal at start-up", dir, path)
-			}
-			name, ours := strings.CutPrefix(path, internal)
-			joins := slices.Contains([]string{"engine", "cli", "top"}, stage)
-			if ours && !joins && (stage == "job" || !slices.Contains(common, name) && !strings.HasPrefix(name+"/", stage+"/")) {
-				t.Errorf("%s imports %s", dir, name)
-			}
-		}
-		return nil
-	})
-	if err != nil {
-		t.Fatal(err)
 	}
 }

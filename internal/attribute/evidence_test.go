@@ -1,0 +1,91 @@
+package attribute
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+func process(pid int, start uint64, env job.Environ) *job.Process {
+	return &job.Process{ID: job.ID{PID: pid, Start: start}, PPID: 1, PGID: pid, SID: pid, Comm: "python", Env: env}
+}
+
+func pids(m job.Membership) (all []int) {
+	for _, id := range m.IDs() {
+		all = append(all, id.PID)
+	}
+	return all
+}
+
+func TestAGroupIsEvidenceOnlyWhileItsNumberIsHeld(t *testing.T) {
+	root := process(100, 10, "")
+	inGroup := func(pid int, start uint64) *job.Process {
+		p := process(pid, start, "")
+		p.PGID = root.PID
+		return p
+	}
+	for name, c := range map[string]struct {
+		later    []*job.Process
+		counters job.Counters
+		want     []int
+		doubted  bool
+	}{
+		"an old member holds it":   {[]*job.Process{inGroup(101, 11), inGroup(90, 60)}, job.Counters{PID: 90}, []int{90, 101}, false},
+		"the counter has not come": {[]*job.Process{inGroup(201, 60)}, job.Counters{PID: 201, Forks: 1}, []int{201}, false},
+		"the PID has a new owner":  {[]*job.Process{process(100, 60, ""), inGroup(101, 60)}, job.Counters{PID: 101}, nil, false},
+		"the counter has wrapped":  {[]*job.Process{inGroup(101, 60)}, job.Counters{PID: 101}, nil, true},
+		"it has gone a whole lap":  {[]*job.Process{inGroup(201, 60)}, job.Counters{PID: 201, Forks: 40000}, nil, true},
+	} {
+		first := job.NewSnapshot([]*job.Process{root})
+		first.Began, first.First = 50, job.Counters{PID: 200}
+		later := job.NewSnapshot(c.later)
+		later.Began, later.Last = 70, c.counters
+		rule, _ := Bind(ForPID(root, 50), first, Context{})
+		rule, _ = Bind(rule, later, Context{})
+		got := Members(later, rule, Context{})
+		if !slices.Equal(pids(got), c.want) || job.Unproven.In(got.Gaps) != c.doubted {
+			t.Errorf("%s: got %v, with gaps %v", name, pids(got), got.Gaps)
+		}
+	}
+}
+
+func TestAnInheritedLabelLosesToANearerOwner(t *testing.T) {
+	const marker = "QUENCH_RUN=train@1\x00"
+	launchers := []job.Launcher{{Kind: "slurm", Variable: "SLURM_JOB_ID"}}
+	origin := job.NewOrigin(ours, job.Environ("SLURM_JOB_ID=1\x00").Get, launchers)
+	rule := RunRule{Run: job.Run{ID: ours, Origin: origin}, Tag: ours.Tag(), Launchers: launchers}
+	tmux := process(50, 5, marker)
+	tmux.Comm = "tmux: server"
+	copied := process(14, 9, marker)
+	copied.UID = 1001
+	got := Members(job.NewSnapshot([]*job.Process{
+		process(10, 9, marker), process(11, 9, marker+"SLURM_JOB_ID=1\x00"),
+		process(12, 9, marker+"SLURM_JOB_ID=2\x00"), tmux, process(13, 9, marker+"TMUX=/tmp/s,50,0\x00"), copied,
+	}), rule, Context{Users: job.Users{All: true}})
+	if !slices.Equal(pids(got), []int{10, 11}) || len(got.Spared) != 4 {
+		t.Errorf("got %v, and spared %v", pids(got), got.Spared)
+	}
+}
+
+func TestConsentCoversWhatWasShownAndItsDescendants(t *testing.T) {
+	shown, child, newcomer := process(10, 1, "ID=7\x00"), process(11, 2, ""), process(12, 2, "ID=7\x00")
+	child.PPID = shown.PID
+	c := Context{Known: map[job.ID]job.Member{shown.ID: {Process: shown}}, SpareNewcomers: "not shown"}
+	got := Members(job.NewSnapshot([]*job.Process{shown, child, newcomer}), EnvRule{Key: "ID", Value: "7"}, c)
+	if !slices.Equal(pids(got), []int{10, 11}) || len(got.Spared) != 1 || got.Spared[0].Why != job.Newcomer {
+		t.Errorf("got %v, and spared %v", pids(got), got.Spared)
+	}
+}
+
+func TestOnlyTheJobsOwnWorkInThePipelineIsAGap(t *testing.T) {
+	for comm, want := range map[string]bool{"python": true, "grep": false, "yes": false} {
+		p := process(10, 1, "ID=7\x00")
+		p.Comm = comm
+		c := Context{Caller: job.Caller{Feeders: []job.ID{p.ID}}}
+		got := Members(job.NewSnapshot([]*job.Process{p}), EnvRule{Key: "ID", Value: "7"}, c)
+		if !got.Empty() || job.OwnWorkSpared.In(got.Gaps) != want {
+			t.Errorf("%s: got %v, with gaps %v", comm, pids(got), got.Gaps)
+		}
+	}
+}
