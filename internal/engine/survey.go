@@ -82,8 +82,10 @@ func (v *view) find(ctx context.Context, owners []plan.Owner, s plan.Survey) {
 		all.Go(func() { found[i] = owner.Find(ctx, s) })
 	}
 	all.Wait()
-	for _, step := range slices.Concat(found...) {
-		v.add(&step)
+	for _, steps := range found {
+		for i := range steps {
+			v.add(&steps[i])
+		}
 	}
 }
 
@@ -117,7 +119,7 @@ func (v *view) of(owner plan.Owner) (steps []plan.Step) {
 
 // overview returns the devices, and the jobs of some users.
 func (v *view) overview(users job.Users) job.Overview {
-	o := job.Overview{Devices: v.devices, Errors: v.driverErrors}
+	o := job.Overview{Devices: v.devices, Errors: v.driverErrors, Jobs: make([]job.Job, 0, len(v.steps))}
 	for _, step := range v.steps {
 		if users.Covers(step.UID) {
 			o.Jobs = append(o.Jobs, step.Job)

@@ -7,6 +7,7 @@
 package plan
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -68,7 +69,8 @@ type Step struct {
 	// Resumed means that the step finishes a stop which an earlier command began.
 	Resumed bool
 
-	preview judge.Facts
+	// preview is set by Look.
+	preview *judge.Facts
 }
 
 // Under returns the step as an order would have it stopped.
@@ -113,7 +115,7 @@ func (p Plan) Look(ctx context.Context, stopper stop.Stopper) Plan {
 	var looked []*Step
 	for i := range p.Steps {
 		step := &p.Steps[i]
-		step.preview = judge.OfParts(true, nil)
+		step.preview = new(judge.OfParts(true, nil))
 		if step.Target.Rule != nil {
 			targets = append(targets, step.Target)
 			looked = append(looked, step)
@@ -121,7 +123,7 @@ func (p Plan) Look(ctx context.Context, stopper stop.Stopper) Plan {
 	}
 	for i, preview := range stopper.Look(ctx, targets) {
 		step := looked[i]
-		step.preview = preview.Facts
+		step.preview = &preview.Facts
 		// All that is ever found of a run descends from its supervisor.
 		if step.Target.Run == nil {
 			step.Target.Seen = preview.Seen
@@ -135,6 +137,7 @@ func (p Plan) Look(ctx context.Context, stopper stop.Stopper) Plan {
 func (p Plan) Preview() job.Receipt {
 	var parts []job.Receipt
 	for _, step := range p.Steps {
+		step.preview = cmp.Or(step.preview, &judge.Facts{Preview: true})
 		if step.Resumed && len(step.preview.Members) == 0 {
 			continue
 		}

@@ -210,7 +210,7 @@ func (s *Store) Index(q Query) ([]job.RunID, error) {
 func (s *Store) List(q Query) ([]job.Run, error) {
 	const batch = 200 // each has the whole deadline
 	ids, err := s.Index(q)
-	var runs []job.Run
+	runs := make([]job.Run, 0, len(ids))
 	for chunk := range slices.Chunk(ids, batch) {
 		some, chunkErr := call(s, func() (runs []job.Run, err error) {
 			for _, id := range chunk {

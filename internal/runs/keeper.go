@@ -62,7 +62,7 @@ func (s services) Stop(ctx context.Context, run job.Run, policy job.Policy, stee
 	if run.Supervisor != s.host.Self { // The guard is at work, so the supervisor is dead.
 		run.Supervisor = job.ID{}
 	}
-	target := s.target(run, run.ID.Tag(), policy)
+	target := s.target(&run, run.ID.Tag(), policy)
 	if run.Main.PID != 0 && run.Supervisor == s.host.Self {
 		main := &job.Process{ID: run.Main, Comm: path.Base(run.Command[0]), UID: job.NoUID}
 		target.Seen = append(target.Seen, job.Member{Process: main, Evidence: []job.Evidence{job.ByPID}})
@@ -97,7 +97,7 @@ func (o *Owner) clearNodes(run job.Run, policy job.Policy, steering job.Steering
 
 // members looks once for a run's processes.
 func (s services) members(ctx context.Context, run job.Run, want job.Interest) ([]job.Member, error) {
-	target := s.target(run, run.ID.Tag(), run.Policy)
+	target := s.target(&run, run.ID.Tag(), run.Policy)
 	snapshot, err := s.host.Processes.Scan(ctx, target.Rule.Interest().Union(want))
 	if err != nil {
 		return nil, err

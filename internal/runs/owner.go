@@ -77,7 +77,9 @@ func (o *Owner) Find(ctx context.Context, s plan.Survey) (steps []plan.Step) {
 	if s.Standing {
 		recorded, s.Snapshot = o.withUnsupervised(ctx, recorded, s.Snapshot)
 	}
-	for _, v := range o.sight(recorded, s.Snapshot, "") {
+	sightings := o.sight(recorded, s.Snapshot, "")
+	steps = make([]plan.Step, 0, len(sightings))
+	for _, v := range sightings {
 		step := o.step(v, s.Snapshot)
 		if !step.Empty() || kept(v.run) || v.recorded && (s.Ended || !v.run.Closed) {
 			steps = append(steps, step)

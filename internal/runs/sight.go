@@ -34,6 +34,7 @@ func (o *Owner) load(q records.Query) []job.Run { return o.loadFrom(o.host.Store
 func (o *Owner) loadFrom(store *records.Store, q records.Query) (runs []job.Run) {
 	all, err := store.List(q)
 	o.host.Warn(err)
+	runs = all[:0]
 	for _, run := range all {
 		if o.store(run) == nil {
 			o.host.Warn(fmt.Errorf("the record of %s belongs to another user, and was left out", run.ID))

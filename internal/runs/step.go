@@ -12,7 +12,7 @@ import (
 )
 
 // target selects a run's processes.
-func (o *Owner) target(run job.Run, tag job.Tag, policy job.Policy) stop.Target {
+func (o *Owner) target(run *job.Run, tag job.Tag, policy job.Policy) stop.Target {
 	users := job.Users{All: true}
 	if run.UID != o.host.UID {
 		users = job.Users{UID: run.UID}
@@ -26,9 +26,9 @@ func (o *Owner) target(run job.Run, tag job.Tag, policy job.Policy) stop.Target 
 		unfinished = run.Receipt.OpenInside(string(id))
 	}
 	return stop.Target{
-		ID: string(id), Users: users, Policy: policy, Grant: stop.Named, Run: &run, Handover: run.Handover,
-		Seen: o.survivors(run, users), UID: run.UID, Unfinished: unfinished,
-		Rule: attribute.RunRule{Run: run, Tag: tag, Launchers: o.Launchers, MarkerOnly: o.markerOnly(run)},
+		ID: string(id), Users: users, Policy: policy, Grant: stop.Named, Run: run, Handover: run.Handover,
+		Seen: o.survivors(*run, users), UID: run.UID, Unfinished: unfinished,
+		Rule: attribute.RunRule{Run: *run, Tag: tag, Launchers: o.Launchers, MarkerOnly: o.markerOnly(*run)},
 	}
 }
 
@@ -86,7 +86,7 @@ func (o *Owner) step(v *sighting, snapshot *job.Snapshot) plan.Step {
 	}
 	facts := judge.RunFacts{Record: j.Run, Supervisor: v.supervisor, Guard: run.Guard.PID != 0, Here: o.host.Place}
 	j.Verdict, j.Why = judge.Run(facts)
-	step := plan.Step{Job: j, Owner: o, Target: o.target(run, v.tag, policy)}
+	step := plan.Step{Job: j, Owner: o, Target: o.target(&run, v.tag, policy)}
 	if run.Closed && len(v.marked) == 0 {
 		return step
 	}
