@@ -2,6 +2,7 @@ package attribute
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/quench-run/quench/internal/job"
@@ -65,6 +66,67 @@ func TestAnInheritedLabelLosesToANearerOwner(t *testing.T) {
 	}), rule, Context{Users: job.Users{All: true}})
 	if !slices.Equal(pids(got), []int{10, 11}) || len(got.Spared) != 4 {
 		t.Errorf("got %v, and spared %v", pids(got), got.Spared)
+	}
+}
+
+func TestARowsLabelLosesToWhatTheRowHasStarted(t *testing.T) {
+	key := job.Key{Owner: job.OwnerID{Kind: "row", ID: "7"}}
+	found := map[int]job.Recognition{}
+	for pid := 10; pid < 15; pid++ {
+		found[pid] = job.Recognition{Key: key, Evidence: []job.Evidence{job.ByMarker}}
+	}
+	rule := OwnerRule{Key: key, Launchers: []job.Launcher{{Variable: "SLURM_JOB_ID"}}}.Given(found)
+	submitted := process(11, 2, "SLURM_JOB_ID=2\x00")
+	snapshot := job.NewSnapshot([]*job.Process{
+		process(10, 1, ""), submitted, process(12, 2, "TMUX=/s,50,0\x00"), process(13, 2, "TMUX=/s,60,0\x00"),
+	})
+	snapshot.DeadServers = []int{50}
+	got := Members(snapshot, rule, Context{})
+	if !slices.Equal(pids(got), []int{10, 13}) || !job.Unproven.In(got.Gaps) {
+		t.Errorf("got %v, with gaps %v", pids(got), got.Gaps)
+	}
+	alone := job.NewSnapshot([]*job.Process{submitted})
+	if Members(alone, rule, Context{}).Empty() {
+		t.Error("a row whose job is a scheduler's job was spared")
+	}
+	if !Members(alone, rule, Context{Handover: HandoverOf(got.Spared, nil, 9)}).Empty() {
+		t.Error("the next stop takes what this one has spared")
+	}
+}
+
+func TestAJobThatIsOnlyInAWindowIsNotGone(t *testing.T) {
+	server := process(50, 1000, "ID=7\x00")
+	server.Comm = "tmux: server"
+	for start, want := range map[uint64]bool{1001: true, 9000: false} {
+		work := process(51, start, "ID=7\x00TMUX=/s,50,0\x00")
+		work.PPID = server.PID
+		got := Members(job.NewSnapshot([]*job.Process{server, work}), EnvRule{Key: "ID", Value: "7"}, Context{})
+		if !got.Empty() || job.OwnWorkSpared.In(got.Gaps) != want {
+			t.Errorf("started at %d: got %v, with gaps %v", start, pids(got), got.Gaps)
+		}
+	}
+}
+
+func TestAnAncestorThatPassesThePatternOnIsNoWork(t *testing.T) {
+	for command, want := range map[string]bool{
+		"make -s P=exp7": false, "python3 clean.py exp7": false, "python3 exp7.py": true, "python3 t.py --name exp7": true,
+	} {
+		p := process(10, 1, "")
+		p.Args = strings.Fields(command)
+		got := Members(job.NewSnapshot([]*job.Process{p}), TextRule("exp7"), Context{Caller: job.Caller{Ancestors: []job.ID{p.ID}}})
+		if job.OwnWorkSpared.In(got.Gaps) != want {
+			t.Errorf("%s: got %v", command, got.Gaps)
+		}
+	}
+}
+
+func TestQuenchsInheritedChildrenAreFoundButNotItsHelpers(t *testing.T) {
+	self, inherited, helper := process(10, 1, "ID=7\x00"), process(11, 2, "ID=7\x00"), process(12, 5, "ID=7\x00")
+	inherited.PPID, helper.PPID = self.PID, self.PID
+	c := Context{Caller: job.Caller{Self: self.ID, Began: 5}}
+	got := Members(job.NewSnapshot([]*job.Process{self, inherited, helper}), EnvRule{Key: "ID", Value: "7"}, c)
+	if !slices.Equal(pids(got), []int{11}) {
+		t.Errorf("got %v", pids(got))
 	}
 }
 

@@ -28,7 +28,7 @@ func (w *walk) gaps() (gaps []job.Gap) {
 			gaps = append(gaps, job.Hidden.About(p.Process, p.Reason+"; to stop it all the same, add --include-shared"))
 		}
 	}
-	return gaps
+	return append(gaps, w.onlyInAWindow()...)
 }
 
 // couldMatch reports whether a process whose memory was not read might have been a member otherwise.
@@ -68,12 +68,32 @@ func (w *walk) ownWork(p *job.Process) bool {
 	}
 	switch {
 	case slices.Contains(w.Caller.Ancestors, p.ID):
+		if text, byText := w.rule.(TextRule); byText && passesOn(p, string(text)) {
+			return false
+		}
 		return !p.IsShell() && !p.Tag.Keeper() && !SharedDaemon(p, w.Daemons) && !runsQuench(p)
 	case slices.Contains(w.Caller.Feeders, p.ID):
 		typist := slices.Contains([]string{"yes", "echo", "printf", "cat"}, p.Program())
 		return !typist && !looker(p.Program()) && !SharedDaemon(p, w.Daemons)
 	}
 	return false
+}
+
+// passesOn reports whether p has the text only as a plain argument, as `make clean P=train.py`
+// has. The job itself would have it in its program, its script or an option.
+func passesOn(p *job.Process, text string) bool {
+	first := 1
+	if p.Script() != "" {
+		first = slices.Index(p.Args, p.Script()) + 1
+	}
+	for i, arg := range p.Args {
+		option := strings.HasPrefix(arg, "-") ||
+			i > 0 && strings.HasPrefix(p.Args[i-1], "-") && !strings.Contains(arg, "=")
+		if strings.Contains(arg, text) && (i < first || option) {
+			return false
+		}
+	}
+	return slices.ContainsFunc(p.Args, func(arg string) bool { return strings.Contains(arg, text) })
 }
 
 // runsQuench reports whether p is a wrapper around a quench command, as sudo, timeout or xargs may be.

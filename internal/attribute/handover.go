@@ -20,7 +20,7 @@ func (w *walk) handedOn(p *job.Process, f Finding) Finding {
 	case slices.Contains(f.Evidence, job.ByArgument):
 		return f
 	case !w.IncludeShared && slices.Contains(w.Handover.Sheltered, p.ID):
-		return bystander("ran beneath a shared daemon when the job ended")
+		return bystander("was spared when the job ended, as another's work")
 	case later:
 		return bystander("started after the job ended, and may have its tag from a shared daemon")
 	}
@@ -67,6 +67,10 @@ func (w *walk) window(p *job.Process, f Finding, from heritage) (job.Exemption, 
 // HandoverOf returns what a stop that has spared these processes leaves for the next one.
 func HandoverOf(spared []job.Exempt, daemons []string, now uint64) (h job.Handover) {
 	for _, p := range spared {
+		// What cast doubt on these may be gone by the next stop.
+		if p.Reason == submittedJob || p.Reason == ClosedWindow && !p.Tag.OfRun() {
+			h.Sheltered = append(h.Sheltered, p.ID)
+		}
 		if p.Why != job.Shared {
 			continue
 		}

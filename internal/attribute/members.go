@@ -40,6 +40,8 @@ const (
 	BorrowedLabel = "has the run's label, but is another user's"
 )
 
+const submittedJob = "is in a scheduler's job that may only have been submitted from inside this one"
+
 // heritage is what a process gets from its parent.
 type heritage struct {
 	// member is set beneath a member, and beneath the supervisor that adopts the job's orphans.
@@ -59,7 +61,9 @@ type walk struct {
 	// adopted and servers are what an earlier pass has learnt.
 	adopted map[job.ID]bool
 	servers []job.ID
-	found   job.Membership
+	// oldest is the first process of a job that is known by a variable.
+	oldest *job.Process
+	found  job.Membership
 }
 
 // Members applies a rule to a snapshot. A Binder must have been bound to it.
@@ -68,6 +72,7 @@ func Members(snapshot *job.Snapshot, rule Rule, c Context) job.Membership {
 	if !c.IncludeShared {
 		w.servers = c.Handover.Daemons
 	}
+	w.oldest = w.oldestLabelled()
 	w.pass()
 	// A pass can show which tags are the job's, and which tmux servers are spared.
 	// Both bear on processes that it has already placed.
@@ -126,6 +131,7 @@ func (w *walk) visit(p *job.Process, from heritage) {
 func (w *walk) test(p *job.Process, from heritage) Finding {
 	f := w.rule.Test(p)
 	known, isKnown := w.Known[p.ID]
+	isKnown = isKnown && (w.IncludeShared || !slices.Contains(w.Handover.Sheltered, p.ID))
 	if f.Standing == Claimed && p.UID != job.NoUID && !w.Users.Covers(p.UID) {
 		f = Finding{}
 		w.found.Others = append(w.found.Others, p)
@@ -149,6 +155,9 @@ func (w *walk) doubt(p *job.Process, f Finding, from heritage) Finding {
 	if from.borrowed != "" && onlyLabels(f.Evidence) {
 		return Finding{Standing: Doubtful, Why: job.Separate, Reason: from.borrowed}
 	}
+	if reason := w.nearerOwner(p, f); reason != "" {
+		return Finding{Standing: Doubtful, Why: job.Suspect, Reason: reason}
+	}
 	f = w.handedOn(p, f)
 	// What would be spared anyway is better explained by its own reason.
 	sparedAnyway := w.Caller.Protects(p.ID) != "" || !w.IncludeShared && SharedDaemon(p, w.Daemons)
@@ -164,7 +173,10 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 	switch {
 	case f.Standing == Reaper || f.Standing == Overseer:
 		return heritage{member: f.Standing == Reaper}, true
-	case p.ID == w.Caller.Self || w.delegated(p):
+	// A shell that execs its last command hands quench its other children.
+	case p.ID == w.Caller.Self:
+		return heritage{}, true
+	case w.Caller.Helper(p) || w.delegated(p):
 		return heritage{}, false
 	case p.Kernel || p.PID <= 1 && !p.Tag.Keeper():
 		return heritage{shelter: from.shelter}, true
@@ -189,7 +201,7 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 	}
 	if f.Standing == Doubtful && !from.member {
 		w.spare(p, f.Why, f.Reason)
-		if f.Why == job.Separate {
+		if f.Why != job.Newcomer {
 			return heritage{borrowed: f.Reason}, true
 		}
 		return heritage{}, true

@@ -14,6 +14,8 @@ type OwnerRule struct {
 	Key        job.Key
 	Want       job.Interest
 	Recogniser Recogniser
+	// Launchers are set unless the authority is a scheduler, which tells submitted jobs apart by itself.
+	Launchers []job.Launcher
 	// Only, if set, narrows the job to one attempt. Stays is as in job.Answer.
 	Only, Stays func(*job.Process) bool
 

@@ -80,7 +80,7 @@ func (r RunRule) Test(p *job.Process) Finding {
 	if f.Standing != Claimed || f.Main {
 		return f
 	}
-	f.Windowed = p.Tag == r.Tag && r.origin(p).InAnotherWindow(p.Env)
+	f.Windowed = (p.Tag == r.Tag || p.Tag.Keeper()) && r.origin(p).InAnotherWindow(p.Env)
 	if !onlyLabels(evidence) {
 		return f
 	}

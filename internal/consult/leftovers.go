@@ -33,12 +33,15 @@ func (o *Owner) Leftovers(_ context.Context, found []plan.Step, sweep plan.Sweep
 
 // triage files one ended job.
 func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
-	if step.Empty() && sweep.Standing && step.Target.Run == nil {
-		step.Why = "all that is left of it is a part of this quench's caller"
+	leftover := o.leftover(step)
+	switch spared := step.Empty() && step.Target.Run == nil; {
+	case spared && len(leftover.Record.Daemons) > 0 && !leftover.Record.Owed: // Its stop has dealt with those daemons.
+		return
+	case spared && sweep.Standing:
+		step.Why = step.Gaps[len(step.Gaps)-1].Text
 		t.Left = append(t.Left, step)
 		return
 	}
-	leftover := o.leftover(step)
 	taken, later := o.narrowed(step, leftover)
 	if !later.Empty() {
 		t.Left = append(t.Left, later)

@@ -131,6 +131,9 @@ func (o *Owner) subjects(snapshot *job.Snapshot, found map[int]job.Recognition) 
 // step returns the step for a subject, with no members yet.
 func (o *Owner) step(subject job.Subject, found map[int]job.Recognition) plan.Step {
 	rule := attribute.OwnerRule{Key: subject.Key, Want: o.authority.Interest(), Recogniser: o.recognition}
+	if !o.traits.Scheduler {
+		rule.Launchers = o.Machine.Launchers()
+	}
 	step := plan.Selected(o.host, subject.Owner.String(), rule.Given(found), o.terms.Users)
 	step.Job = job.Job{
 		ID: step.ID, Name: subject.Owner.ID, Owner: subject.Owner, Subject: subject,
@@ -218,7 +221,7 @@ func (o *Owner) Find(ctx context.Context, s plan.Survey) (judged []plan.Step) {
 	return judged
 }
 
-// nothingLeft reports whether a job has no process, not even one that is spared as a part of the caller.
+// nothingLeft reports whether a job has no process, not even own work that is spared.
 func nothingLeft(step plan.Step) bool { return step.Empty() && !job.OwnWorkSpared.In(step.Gaps) }
 
 func (o *Owner) namesakes(ctx context.Context, s plan.Survey) (steps []plan.Step) {

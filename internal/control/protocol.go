@@ -44,6 +44,8 @@ type Request struct {
 	Override job.Override `json:"override"`
 	// Accepted is the run that a keeper has taken the request for. It is not sent.
 	Accepted job.RunID `json:"-"`
+	// Shown is what a plan has called the run. It is not sent either.
+	Shown string `json:"-"`
 }
 
 // Concerns reports whether the request is meant for the run with this id.

@@ -170,8 +170,10 @@ type Host struct {
 	// Store holds the caller's own records.
 	Store *records.Store
 
-	Place  job.Place
-	Self   job.ID
+	Place job.Place
+	Self  job.ID
+	// Began is as in job.Caller.
+	Began  uint64
 	UID    int
 	Getenv func(string) string
 	// Keeper means that this quench keeps a run. Its streams are its job's, so it has no pipeline of its own.

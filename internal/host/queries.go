@@ -55,7 +55,7 @@ func (h *Host) ancestry() (job.Caller, error) {
 	}
 	ancestors, err := h.Processes.Ancestors()
 	// The asking quench judges whether its own caller is a part of the job.
-	c := job.Caller{Self: h.Self, Ancestors: ancestors, Readers: h.Asking}
+	c := job.Caller{Self: h.Self, Began: h.Began, Ancestors: ancestors, Readers: h.Asking, Keeper: h.Keeper}
 	if err != nil {
 		return c, fmt.Errorf("find this quench's ancestors: %w", err)
 	}

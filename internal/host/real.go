@@ -37,7 +37,7 @@ func Open(settings Settings, runner *child.Runner) (*Host, error) {
 	}
 	k := kernel{probe: table.Probe, runner: runner}
 	h := &Host{
-		Settings: settings, Place: place, Self: self, UID: os.Geteuid(), Getenv: os.Getenv,
+		Settings: settings, Place: place, Self: self, Began: table.Now(), UID: os.Geteuid(), Getenv: os.Getenv,
 		Processes: &processes{Table: table}, Signals: k, Exits: k, Devices: devices{gpus, table},
 		Accounts: account.New(runner), Locks: sockets{}, Keepers: sockets{}, Hooks: shell{runner},
 		Cgroups: cgroups{}, Log: kernelLog{runner}, Disk: records.Files{Probe: runner.Reachable},

@@ -98,6 +98,8 @@ type Snapshot struct {
 	Gaps []Gap
 	// Unread are the PIDs that a failed read has kept out of the snapshot.
 	Unread []int
+	// DeadServers are the tmux and screen servers that its processes name, and that have exited.
+	DeadServers []int
 	// First and Last are the kernel's counters when the scan began and when it ended.
 	First, Last Counters
 	// Began is when the scan did, on the scale of start times.
@@ -175,6 +177,7 @@ func (s *Snapshot) Beneath(seeds []*Process) *Snapshot {
 	part.Last = s.Last
 	part.Began = s.Began
 	part.Unread = s.Unread
+	part.DeadServers = s.DeadServers
 	return part
 }
 

@@ -65,6 +65,9 @@ func localOutcome(f Facts) job.Outcome {
 	}
 	for _, part := range f.Parts {
 		outcome = outcome.Worse(part.Outcome)
+		for _, result := range part.Jobs {
+			outcome = outcome.Worse(result.Outcome)
+		}
 	}
 	if len(f.Settling) > 0 {
 		outcome = outcome.Worse(job.Planned)

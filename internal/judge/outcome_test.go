@@ -96,3 +96,20 @@ func TestAnInnerRunsDoubtOutlastsTheStopThatMetIt(t *testing.T) {
 		t.Errorf("got %+v", Receipt("outer@1", second))
 	}
 }
+
+func TestARunThatIsSelectedTwiceIsCountedOnce(t *testing.T) {
+	freed := Release{Outcome: job.Gone, Freed: new(int64(5))}
+	inner := Receipt("inner@1", Facts{LastScan: ScanComplete, Members: member(job.Dead), Claim: &job.GPUClaim{}, GPU: freed})
+	outer := Receipt("outer@1", Facts{LastScan: ScanComplete, Parts: []job.Receipt{inner}})
+	r := Receipt("", OfParts(false, []job.Receipt{inner, outer}))
+	if len(r.Jobs) != 2 || len(r.Stopped) != 1 || *r.GPUFreed != 5 {
+		t.Errorf("got %+v", r)
+	}
+}
+
+func TestAJobsUnknownOutcomeReachesTheReceipt(t *testing.T) {
+	sent := job.Receipt{Outcome: job.Gone, Jobs: []job.Result{{ID: "a@1", Outcome: "draining"}}}
+	if r := Answered(job.NodeResult{Host: "n1"}, &sent, false); r.Outcome != job.Unverified {
+		t.Errorf("got %+v", r)
+	}
+}

@@ -15,8 +15,10 @@ const OverSSH = "the job was running commands on other machines through ssh; " +
 // Receipt writes down the facts about the job with this id. With an empty id
 // they are about a whole command, whose jobs are its parts.
 func Receipt(id string, f Facts) job.Receipt {
+	outcome := Outcome(f)
+	f.Parts = withoutRepeats(f.Parts)
 	r := job.Receipt{
-		Outcome: Outcome(f), GPUFreed: freed(f), DryRun: f.Preview, Alarm: f.Alarm, Settling: f.Settling,
+		Outcome: outcome, GPUFreed: freed(f), DryRun: f.Preview, Alarm: f.Alarm, Settling: f.Settling,
 		Stopped: append([]job.Stopped{}, f.Earlier...), Spared: append([]job.Spared{}, f.Left...),
 		Survivors: []job.Survivor{}, Jobs: []job.Result{},
 		Notes: job.Union([]string{}, ownNotes(id, f)), Errors: []string{},
@@ -93,11 +95,49 @@ func include(r *job.Receipt, part job.Receipt) {
 	r.Errors = job.Union(r.Errors, part.Errors)
 	for _, result := range part.Jobs {
 		result.Outcome = result.Outcome.Worse(job.Gone)
-		r.Jobs = append(r.Jobs, result)
+		countJob(r, result)
 	}
 	for _, node := range part.Nodes {
 		countNode(r, node)
 	}
+}
+
+// withoutRepeats drops the receipt of a run that was selected beside the run around it, which tells of it too.
+func withoutRepeats(parts []job.Receipt) []job.Receipt {
+	nested := slices.DeleteFunc(slices.Clone(parts), func(part job.Receipt) bool { return len(part.Jobs) < 2 })
+	return slices.DeleteFunc(slices.Clone(parts), func(part job.Receipt) bool {
+		return slices.ContainsFunc(nested, func(outer job.Receipt) bool {
+			hasRun := func(result job.Result) bool { return sameRun(result, part.Jobs[0]) }
+			return len(part.Jobs) > 0 && len(outer.Jobs) > len(part.Jobs) && slices.ContainsFunc(outer.Jobs, hasRun) &&
+				includesAll(outer, part)
+		})
+	})
+}
+
+func includesAll(outer, part job.Receipt) bool {
+	listed := map[job.Entry]bool{}
+	for _, p := range outer.Stopped {
+		listed[p.Entry] = true
+	}
+	missing := slices.ContainsFunc(part.Stopped, func(p job.Stopped) bool { return !listed[p.Entry] })
+	return !missing && outer.Outcome.Worse(part.Outcome) == outer.Outcome && len(part.Errors) <= len(outer.Errors)
+}
+
+func sameRun(a, b job.Result) bool {
+	return a.ID == b.ID && a.Host == b.Host && job.RunID(a.ID).Valid()
+}
+
+// countJob lists a run once, however many stops have met it.
+func countJob(r *job.Receipt, result job.Result) {
+	i := slices.IndexFunc(r.Jobs, func(listed job.Result) bool { return sameRun(listed, result) })
+	if i < 0 {
+		r.Jobs = append(r.Jobs, result)
+		return
+	}
+	listed := &r.Jobs[i]
+	listed.Outcome = listed.Outcome.Worse(result.Outcome)
+	listed.Open = listed.Open || result.Open
+	listed.Teardown = cmp.Or(listed.Teardown, result.Teardown)
 }
 
 // countNode lists a node once, however many ways it was reached.

@@ -27,7 +27,7 @@ func (o *Owner) Begin(ctx context.Context, steps []plan.Step, steering job.Steer
 		}
 		request := control.Request{Name: step.Name}
 		if step.Target.Run != nil {
-			request = control.Request{Tag: tagOf(step.Target)}
+			request = control.Request{Tag: tagOf(step.Target), Shown: step.ID}
 		}
 		tasks = append(tasks, plan.Task{Step: step, Finish: func(f judge.Facts) job.Receipt {
 			f.Parts = o.throughKeeper(ctx, step.UID, request, step.Order, steering)
@@ -72,7 +72,7 @@ func (o *Owner) throughKeeper(
 	if request.Accepted != "" { // Another user may be wearing that run's label.
 		p.Steps = slices.DeleteFunc(p.Steps, func(step plan.Step) bool { return step.UID != uid })
 	}
-	id := cmp.Or(string(request.Accepted), request.Name, string(request.Tag.ID()))
+	id := cmp.Or(string(request.Accepted), request.Name, request.Shown, string(request.Tag.ID()))
 	if err != nil && !job.IsNotFound(err) {
 		return []job.Receipt{judge.Receipt(id, judge.Facts{LastScan: judge.ScanFailed, ScanError: err})}
 	}

@@ -104,7 +104,7 @@ func (o *Owner) step(v *sighting, snapshot *job.Snapshot) plan.Step {
 // listing is the context of a look that stops nothing, and so has no caller to protect.
 func (o *Owner) listing(target stop.Target) attribute.Context {
 	return attribute.Context{
-		Caller: job.Caller{Self: o.host.Self}, Users: target.Users,
+		Caller: job.Caller{Self: o.host.Self, Keeper: o.host.Keeper}, Users: target.Users,
 		Daemons: o.host.Policy.Daemons, Handover: target.Handover,
 	}
 }

@@ -24,9 +24,12 @@ func (s *session) facts(p *pursuit, result Result) judge.Facts {
 	f.Members = s.members(p, result.Members)
 	s.diagnose(f.Members)
 	f.Spared = p.sparedInOrder()
-	f.Handover = attribute.HandoverOf(f.Spared, p.context.Daemons, s.Host.Processes.Now())
 	f.Gaps = slices.Concat(p.gaps(f.Members), p.incidents, s.hiddenChildren(p, f.Members), s.stopGaps(p, f.Spared))
 	f.Gaps = slices.Concat(f.Gaps, s.blindKills(f.Members), s.untaggedBystanders(p, f.Spared))
+	// A job that was all in a window has not ended, and so has handed nothing over.
+	if len(f.Members) > 0 || !job.OwnWorkSpared.In(f.Gaps) {
+		f.Handover = attribute.HandoverOf(f.Spared, p.context.Daemons, s.Host.Processes.Now())
+	}
 	allDead := !slices.ContainsFunc(f.Members, func(m judge.Member) bool { return m.Liveness != job.Dead })
 	if f.Claim != nil && f.LastScan == judge.ScanComplete && allDead {
 		release, claim := s.gauge.Verify(*f.Claim, result.VerifyBy, s.steering)

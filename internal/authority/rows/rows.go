@@ -184,32 +184,7 @@ func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 
 // Runs implements job.Matcher. It reports whether p's executable, or the script that it interprets, is the program.
 func (t *Table) Runs(p *job.Process) bool {
-	if t.Program == "" || len(p.Args) == 0 {
-		return false
-	}
-	first := path.Base(p.Args[0])
-	if first == t.Program || p.Program() == t.Program {
-		return true
-	}
-	// An editor or a plotter may have the script as an argument too.
-	interpreters := []string{
-		"python", "pypy", "ipython", "sh", "bash", "dash", "zsh", "node", "perl", "ruby", "julia", "rscript", "lua",
-	}
-	unversioned := strings.TrimRight(strings.TrimSuffix(first, ".sh"), "0123456789.")
-	if !slices.Contains(interpreters, strings.ToLower(unversioned)) {
-		return false
-	}
-	for i := 1; i < len(p.Args); i++ {
-		switch arg := p.Args[i]; {
-		case arg == "-c":
-			return false
-		case arg == "-X" || arg == "-W" || arg == "-o":
-			i++
-		case !strings.HasPrefix(arg, "-"):
-			return path.Base(arg) == t.Program
-		}
-	}
-	return false
+	return t.Program != "" && p.Runs(t.Program)
 }
 
 // Ask implements job.Authority. Only a positive answer ends a job.

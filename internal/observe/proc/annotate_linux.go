@@ -76,6 +76,15 @@ func (s *scan) readEnvironments(pids []int) {
 	}
 }
 
+func (s *scan) deadServers() []int {
+	var servers []int
+	for _, p := range s.found {
+		servers = append(servers, job.WindowOf(p.Env)...)
+	}
+	slices.Sort(servers)
+	return slices.DeleteFunc(slices.Compact(servers), exists)
+}
+
 // cgroupPIDs lists the processes in and beneath a cgroup.
 func (s *scan) cgroupPIDs(dir string) []int {
 	text, readErr := os.ReadFile(filepath.Join(dir, "cgroup.procs"))

@@ -94,6 +94,7 @@ func (s *scan) run(ctx context.Context) (*job.Snapshot, error) {
 	snapshot := job.NewSnapshot(slices.Collect(maps.Values(s.found)))
 	snapshot.Began = began
 	snapshot.Unread = withheld
+	snapshot.DeadServers = s.deadServers()
 	snapshot.Unsettled = !settled
 	snapshot.Gaps = s.gaps()
 	snapshot.First = job.Counters{PID: s.lastPID, Forks: forks}

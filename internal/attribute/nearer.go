@@ -1,0 +1,81 @@
+package attribute
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// A run records where it began. For any other job, its oldest process with the
+// label stands in for that record, for as long as it is known.
+
+// withItsServer is how soon after a tmux server its first command starts, in ticks.
+const withItsServer = uint64(2 * time.Second / (10 * time.Millisecond))
+
+// oldestLabelled returns that process, or nil.
+func (w *walk) oldestLabelled() (oldest *job.Process) {
+	if !w.byVariable() {
+		return nil
+	}
+	consider := func(p *job.Process, evidence []job.Evidence) {
+		labelled := slices.Contains(evidence, job.ByMarker) && w.Users.Covers(p.UID)
+		if labelled && (oldest == nil || p.Start < oldest.Start || p.Start == oldest.Start && p.PID < oldest.PID) {
+			oldest = p
+		}
+	}
+	for _, p := range w.snapshot.Processes {
+		consider(p, w.rule.Test(p).Evidence)
+	}
+	for _, m := range w.Known {
+		consider(m.Process, m.Evidence)
+	}
+	return oldest
+}
+
+func (w *walk) byVariable() bool {
+	_, byOwner := w.rule.(OwnerRule)
+	_, byEnv := w.rule.(EnvRule)
+	return byOwner || byEnv
+}
+
+// nearerOwner returns why p may have its label from something that the job has
+// merely started or submitted, or "".
+func (w *walk) nearerOwner(p *job.Process, f Finding) string {
+	if w.oldest == nil || w.oldest.ID == p.ID || !onlyLabels(f.Evidence) || w.IncludeShared {
+		return ""
+	}
+	servers := job.WindowOf(p.Env)
+	closed := slices.ContainsFunc(servers, func(pid int) bool { return slices.Contains(w.snapshot.DeadServers, pid) })
+	if closed && !slices.Equal(servers, job.WindowOf(w.oldest.Env)) {
+		return ClosedWindow
+	}
+	rule, _ := w.rule.(OwnerRule)
+	for _, l := range rule.Launchers {
+		if id := p.Env.Get(l.Variable); id != "" && id != w.oldest.Env.Get(l.Variable) {
+			return submittedJob
+		}
+	}
+	return ""
+}
+
+// onlyInAWindow returns a gap if the job is nothing but the command that a spared
+// tmux or screen server was started with, as after `RUN_ID=7 tmux new -d train`.
+func (w *walk) onlyInAWindow() (gaps []job.Gap) {
+	rule, byOwner := w.rule.(OwnerRule)
+	if !w.byVariable() || byOwner && rule.Launchers == nil || !w.found.Empty() || len(w.Known) > 0 {
+		return nil
+	}
+	for _, p := range w.found.Spared {
+		for _, pid := range job.WindowOf(p.Env) {
+			server := w.snapshot.Get(pid)
+			first := server != nil && server.Start <= p.Start && p.Start <= server.Start+withItsServer
+			if first && p.Why == job.Shared && !p.IsShell() && !slices.Contains(w.Handover.Daemons, server.ID) {
+				const text = "is all that was found of the job, and runs beneath %s; to stop both, add --include-shared"
+				gaps = append(gaps, job.OwnWorkSpared.About(p.Process, fmt.Sprintf(text, server.Describe())))
+			}
+		}
+	}
+	return gaps
+}
