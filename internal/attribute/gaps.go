@@ -24,6 +24,9 @@ func (w *walk) gaps() (gaps []job.Gap) {
 			gaps = append(gaps, job.OwnWorkSpared.About(p.Process, text))
 		case p.Why == job.Suspect:
 			gaps = append(gaps, job.Unproven.About(p.Process, p.Reason+advice))
+		case p.Reason == inUse && w.oldest != nil && w.oldest.ID == p.ID:
+			text := "has a client outside the job, but may be the job itself"
+			gaps = append(gaps, job.Unproven.About(p.Process, text+advice))
 		case p.Reason == HiddenLeader:
 			gaps = append(gaps, job.Hidden.About(p.Process, p.Reason+"; to stop it all the same, add --include-shared"))
 		}
@@ -39,16 +42,18 @@ func (w *walk) couldMatch(gap job.Gap) bool {
 	if placed || !ReadsMemory(w.rule) || !w.Users.Covers(p.UID) || w.Caller.Protects(p.ID) != "" {
 		return false
 	}
-	if w.rule.Test(p).Standing == Foreign {
+	if run, isRun := w.rule.(RunRule); isRun && p.UID != run.Run.UID || w.rule.Test(p).Standing == Foreign {
 		return false
 	}
 	if gap.Kind != job.ReadRefused {
 		return true
 	}
-	// Every login has a few processes that hide their environment. They are worth
-	// a word only to a user who has just typed a variable.
+	// Every login has a few processes that hide their environment. They are worth a word only
+	// if they are younger than the job, or to a user who has just typed a variable.
 	_, typed := w.rule.(EnvRule)
-	return typed && !SharedDaemon(p, nil) && p.Comm != "(sd-pam)"
+	younger := w.oldest != nil && p.Start >= w.oldest.Start
+	ofLogin := p.Comm == "(sd-pam)" || strings.HasPrefix(p.Comm, "sshd")
+	return !ofLogin && (younger || typed && !SharedDaemon(p, nil))
 }
 
 // ReadsMemory reports whether a rule may find a process by its environment or command line alone.

@@ -75,9 +75,11 @@ func HandoverOf(spared []job.Exempt, daemons []string, now uint64) (h job.Handov
 			continue
 		}
 		h.SparedAt = now
-		if SharedDaemon(p.Process, daemons) {
+		byName := SharedDaemon(p.Process, daemons)
+		if byName || p.Reason == inUse {
 			h.Daemons = append(h.Daemons, p.ID)
-		} else if p.Reason != HiddenLeader {
+		}
+		if !byName && p.Reason != HiddenLeader {
 			h.Sheltered = append(h.Sheltered, p.ID)
 		}
 	}

@@ -30,7 +30,9 @@ type Context struct {
 	// SpareNewcomers, unless empty, is why a process that is not Known is a member only by descent.
 	SpareNewcomers string
 	// Delegated are the runs that are already being cancelled whole.
-	Delegated []job.Tag
+	Delegated []job.Label
+	// Services says whom the members serve, as far as that has been asked.
+	Services map[job.ID]job.Service
 }
 
 // Why a process is spared that may well be a run's. Records keep these texts, so they never change.
@@ -50,6 +52,8 @@ type heritage struct {
 	parent *job.Process
 	// shelter, if set, is why everything beneath a process above it is spared.
 	shelter *job.Exempt
+	// service means that the shelter is that of a service with outside clients.
+	service bool
 	// borrowed is why the labels of a process above it prove nothing, if they do not.
 	borrowed string
 }
@@ -115,7 +119,7 @@ func (w *walk) learn() bool {
 }
 
 func (w *walk) delegated(p *job.Process) bool {
-	return p.Tag.OfRun() && slices.Contains(w.Delegated, p.Tag.Run())
+	return slices.ContainsFunc(w.Delegated, func(l job.Label) bool { return l.Covers(p) })
 }
 
 func (w *walk) visit(p *job.Process, from heritage) {
@@ -188,6 +192,8 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 			w.spare(p, job.Separate, f.Reason)
 		}
 		return heritage{shelter: from.shelter}, true
+	case from.service && len(p.Holds) > 0:
+		return w.admit(p, f, heritage{member: true})
 	// A daemon passes on tags and variables, but not its command line.
 	case from.shelter != nil && !slices.Contains(f.Evidence, job.ByArgument):
 		w.spare(p, from.shelter.Why, from.shelter.Reason)
@@ -225,11 +231,14 @@ func (w *walk) admit(p *job.Process, f Finding, from heritage) (next heritage, d
 		return heritage{}, true
 	case p.Tag.Keeper():
 		w.found.Keepers = append(w.found.Keepers, p)
-		w.Delegated = append(w.Delegated, p.Tag.Run())
+		w.Delegated = append(w.Delegated, p.Label())
 		return heritage{}, false
 	case maySpare && SharedDaemon(p, w.Daemons):
 		w.spare(p, job.Shared, "shared daemon")
 		return beneathDaemon(p), true
+	case maySpare && w.isService(p, f, from):
+		w.spare(p, job.Shared, inUse)
+		return beneathService(p), true
 	// An agent is not dumpable, and leads a session.
 	case maySpare && p.Hidden && p.SID == p.PID:
 		w.spare(p, job.Shared, HiddenLeader)

@@ -3,7 +3,6 @@ package attribute
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -11,8 +10,8 @@ import (
 // A run records where it began. For any other job, its oldest process with the
 // label stands in for that record, for as long as it is known.
 
-// withItsServer is how soon after a tmux server its first command starts, in ticks.
-const withItsServer = uint64(2 * time.Second / (10 * time.Millisecond))
+// withItsServer is how soon after a tmux server its first window opens, in ticks of 10 ms.
+const withItsServer = 50
 
 // oldestLabelled returns that process, or nil.
 func (w *walk) oldestLabelled() (oldest *job.Process) {
@@ -60,22 +59,31 @@ func (w *walk) nearerOwner(p *job.Process, f Finding) string {
 	return ""
 }
 
-// onlyInAWindow returns a gap if the job is nothing but the command that a spared
-// tmux or screen server was started with, as after `RUN_ID=7 tmux new -d train`.
+// onlyInAWindow returns a gap if the job is nothing but the first window of a spared
+// tmux or screen server, as after `RUN_ID=7 tmux new -d train`.
 func (w *walk) onlyInAWindow() (gaps []job.Gap) {
 	rule, byOwner := w.rule.(OwnerRule)
 	if !w.byVariable() || byOwner && rule.Launchers == nil || !w.found.Empty() || len(w.Known) > 0 {
 		return nil
 	}
 	for _, p := range w.found.Spared {
-		for _, pid := range job.WindowOf(p.Env) {
-			server := w.snapshot.Get(pid)
-			first := server != nil && server.Start <= p.Start && p.Start <= server.Start+withItsServer
-			if first && p.Why == job.Shared && !p.IsShell() && !slices.Contains(w.Handover.Daemons, server.ID) {
-				const text = "is all that was found of the job, and runs beneath %s; to stop both, add --include-shared"
-				gaps = append(gaps, job.OwnWorkSpared.About(p.Process, fmt.Sprintf(text, server.Describe())))
-			}
+		server := w.firstWindowOf(p.Process)
+		if server != nil && p.Why == job.Shared && !p.IsShell() && !slices.Contains(w.Handover.Daemons, server.ID) {
+			const text = "is all that was found of the job, and runs beneath %s; to stop both, add --include-shared"
+			gaps = append(gaps, job.OwnWorkSpared.About(p.Process, fmt.Sprintf(text, server.Describe())))
 		}
 	}
 	return gaps
+}
+
+// firstWindowOf returns the server in whose first window p runs, or nil.
+func (w *walk) firstWindowOf(p *job.Process) *job.Process {
+	servers := job.WindowOf(p.Env)
+	for window := p; w.snapshot.Parent(window) != nil; window = w.snapshot.Parent(window) {
+		server := w.snapshot.Parent(window)
+		if slices.Contains(servers, server.PID) && window.Start <= server.Start+withItsServer {
+			return server
+		}
+	}
+	return nil
 }

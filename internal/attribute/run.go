@@ -88,9 +88,19 @@ func (r RunRule) Test(p *job.Process) Finding {
 		return Finding{Standing: Doubtful, Why: job.Separate, Reason: reason}
 	}
 	if p.UID != job.NoUID && p.UID != r.Run.UID {
-		return Finding{Standing: Doubtful, Why: job.Suspect, Reason: BorrowedLabel}
+		return Finding{Standing: Doubtful, Why: r.borrower(p), Reason: BorrowedLabel}
 	}
 	return f
+}
+
+// borrower says how much doubt another user's process with the run's label casts. A stranger
+// must not be able to spoil a run's outcome. Only with root's help can a job change its user.
+func (r RunRule) borrower(p *job.Process) job.Exemption {
+	adoptsAll := r.Run.Supervisor.PID != 0 && slices.Contains(r.Run.Layers, job.LayerSubreaper)
+	if adoptsAll || slices.Contains(r.Run.Layers, job.LayerCgroup) && r.Run.UID == 0 || p.UID != 0 && r.Run.UID != 0 {
+		return job.Bystander
+	}
+	return job.Suspect
 }
 
 // guardsInnerRun reports whether p is the guard of a foreground run that began inside

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -144,6 +145,7 @@ func (r *Runner) spec(path string, c Command) Spec {
 	if c.As != nil {
 		// Root's environment may hold secrets that are not this user's to see.
 		env = append([]string{"PATH=/usr/local/bin:/usr/bin:/bin"}, AccountEnv(c.As)...)
+		keepInherited()
 	}
 	if c.HookOf == "" {
 		r.mu.Lock()
@@ -156,6 +158,16 @@ func (r *Runner) spec(path string, c Command) Spec {
 	}
 	spec.Env = SetEnv(env, c.Env...)
 	return spec
+}
+
+// keepInherited keeps the descriptors that quench's caller has left open from passing on to any child.
+func keepInherited() {
+	entries, _ := os.ReadDir("/dev/fd") // Without the list, they cannot be found.
+	for _, entry := range entries {
+		if fd, _ := strconv.Atoi(entry.Name()); fd > 2 {
+			syscall.CloseOnExec(fd)
+		}
+	}
 }
 
 // SetEnv returns env with each KEY=VALUE of changes set, and each bare KEY removed.

@@ -53,6 +53,10 @@ type newborn struct {
 
 	tag, openFiles unix.Rlimit
 	hasTag         bool
+	// processes is a limit to take unless it is zero, and oomScore what to write to oomPath unless it is empty.
+	processes unix.Rlimit
+	oomPath   *byte
+	oomScore  []byte
 
 	// cloneArgs names the cgroup to be born in. Before Linux 5.7, or where
 	// seccomp forbids clone3, the child joins it through cgroupProcs instead.
@@ -85,6 +89,7 @@ func (c *newborn) fork() (pid uintptr, errno syscall.Errno) {
 		return pid, errno
 	}
 	c.enterLayers()
+	c.yieldToKeepers()
 	errno = c.takeIdentity()
 	if errno == 0 {
 		errno = c.exec()
@@ -122,6 +127,28 @@ func (c *newborn) enterLayers() {
 	_, _, errno := syscall.RawSyscall(unix.SYS_WRITE, uintptr(c.cgroupProcs), uintptr(unsafe.Pointer(&c.word)), 1)
 	if errno == 0 {
 		c.send(reportJoined)
+	}
+}
+
+// yieldToKeepers makes a job run out of processes and memory before its keepers do. A refusal is ignored.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func (c *newborn) yieldToKeepers() {
+	if c.processes.Cur != 0 {
+		_, _, _ = syscall.RawSyscall6(unix.SYS_PRLIMIT64,
+			0, unix.RLIMIT_NPROC, uintptr(unsafe.Pointer(&c.processes)), 0, 0, 0)
+	}
+	if len(c.oomScore) == 0 {
+		return
+	}
+	// The path is absolute, so the folder that it would be relative to does not matter.
+	fd, _, errno := syscall.RawSyscall(unix.SYS_OPENAT,
+		0, uintptr(unsafe.Pointer(c.oomPath)), unix.O_WRONLY|unix.O_CLOEXEC)
+	if errno == 0 {
+		_, _, _ = syscall.RawSyscall(unix.SYS_WRITE,
+			fd, uintptr(unsafe.Pointer(&c.oomScore[0])), uintptr(len(c.oomScore)))
 	}
 }
 

@@ -1,6 +1,7 @@
 package child
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,18 +14,20 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/bounded"
+	"github.com/quench-run/quench/internal/paths"
 )
 
 const (
 	probeLimit = 2 * time.Second
 	// probeLife is how long the result of a probe stands.
-	probeLife = 10 * time.Second
+	probeLife  = 10 * time.Second
+	mountsLife = time.Second
 )
 
 // mount is one line of the mount table, and how its last probe went.
 type mount struct {
-	point  string
-	remote bool
+	line, point string
+	remote      bool
 
 	mu sync.Mutex
 	at time.Time
@@ -38,12 +41,8 @@ type mount struct {
 // process has a lookup of the same name outstanding, the wait cannot be killed, and a process
 // with such a thread cannot exit. So a child process probes the mount first.
 func (r *Runner) Reachable(path string) error {
-	r.readMounts.Do(func() {
-		table, _ := os.ReadFile("/proc/self/mounts") // without it, there is no probe
-		r.mounts = parseMounts(string(table))
-	})
-	m := mountOf(r.mounts, path)
-	if m == nil || !m.remote {
+	m := r.remoteMountOf(path)
+	if m == nil {
 		return nil
 	}
 	m.mu.Lock()
@@ -51,7 +50,10 @@ func (r *Runner) Reachable(path string) error {
 	if time.Since(m.at) > probeLife && !m.probeStuck() {
 		// The probe looks up a name that does not exist, so that no cache can answer for the mount.
 		const script = `test -e "$0/.probe-$$" || test -e "$1/.probe-$$"`
-		probe := Command{Args: []string{"/bin/sh", "-c", script, path, filepath.Dir(path)}, Timeout: probeLimit}
+		probe := Command{
+			Args: []string{"/bin/sh", "-c", script, path, filepath.Dir(path)}, Timeout: probeLimit,
+			Unset: []string{"PWD="}, // A shell looks at that folder as it starts.
+		}
 		result, err := r.Run(context.Background(), probe)
 		m.at = time.Now()
 		m.hung = nil
@@ -63,6 +65,50 @@ func (r *Runner) Reachable(path string) error {
 		return fmt.Errorf("its mount is %w", bounded.ErrHung)
 	}
 	return nil
+}
+
+// remoteMountOf returns the first mount with a server that a lookup of the path reaches, or nil.
+// A link on a local disk may lead to one.
+func (r *Runner) remoteMountOf(path string) *mount {
+	mounts := r.currentMounts()
+	path, err := paths.Abs(path)
+	if err != nil || !slices.ContainsFunc(mounts, func(m *mount) bool { return m.remote }) {
+		return nil
+	}
+	for step := range paths.Steps(path) {
+		if m := mountOf(mounts, step); m != nil && m.remote {
+			// No link is read from here on. The path itself may show a mount beneath this one.
+			if deeper := mountOf(mounts, path); deeper != nil && strings.HasPrefix(deeper.point, m.point) {
+				m = deeper
+			}
+			if !m.remote {
+				return nil
+			}
+			return m
+		}
+	}
+	return nil
+}
+
+// currentMounts reads the mount table again now and then, since a supervisor may outlive it.
+func (r *Runner) currentMounts() []*mount {
+	r.mountsMu.Lock()
+	defer r.mountsMu.Unlock()
+	if time.Since(r.mountsAt) < mountsLife {
+		return r.mounts
+	}
+	table, _ := os.ReadFile("/proc/self/mounts") // Without it, there is no probe.
+	mounts := parseMounts(string(table))
+	known := map[string]*mount{}
+	for _, m := range r.mounts {
+		known[m.line] = m
+	}
+	for i, m := range mounts {
+		mounts[i] = cmp.Or(known[m.line], m)
+	}
+	r.mounts = mounts
+	r.mountsAt = time.Now()
+	return mounts
 }
 
 // probeStuck reports whether the last probe is still hanging. No other is started
@@ -80,7 +126,7 @@ func parseMounts(table string) (mounts []*mount) {
 	for line := range strings.Lines(table) {
 		if words := strings.Fields(line); len(words) >= 3 {
 			point := strings.ReplaceAll(words[1], `\040`, " ")
-			mounts = append(mounts, &mount{point: point, remote: isRemote(words[2])})
+			mounts = append(mounts, &mount{line: line, point: point, remote: isRemote(words[2])})
 		}
 	}
 	return mounts
@@ -96,11 +142,7 @@ func isRemote(fsType string) bool {
 }
 
 func mountOf(mounts []*mount, path string) (found *mount) {
-	if !filepath.IsAbs(path) {
-		dir, _ := os.Readlink("/proc/self/cwd") // unlike os.Getwd, this touches no folder
-		path = filepath.Join(dir, path)
-	}
-	path = filepath.Clean(path) + "/"
+	path += "/"
 	for _, m := range mounts {
 		contains := strings.HasPrefix(path, strings.TrimSuffix(m.point, "/")+"/")
 		if contains && (found == nil || len(m.point) >= len(found.point)) {

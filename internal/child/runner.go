@@ -11,6 +11,7 @@ import (
 	"os"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -25,9 +26,10 @@ type Runner struct {
 	started chan struct{}
 	// helperOf is the run whose helpers the commands are, if any.
 	helperOf job.RunID
-	// mounts is /proc/self/mounts, read once.
-	mounts     []*mount
-	readMounts sync.Once
+	// mounts is /proc/self/mounts as it was at mountsAt.
+	mountsMu sync.Mutex
+	mounts   []*mount
+	mountsAt time.Time
 	// gates holds a bounded.Gate for each folder of PATH.
 	gates sync.Map
 	// fileLimit is the limit on open files that children get, once it has been read.
@@ -50,6 +52,9 @@ type Spec struct {
 	Keeper bool
 	// Cgroup, unless empty, is the cgroup v2 folder that it starts in.
 	Cgroup string
+	// Processes, unless zero, lowers its limit on processes, and OOMScore is its oom_score_adj. Both need a Tag.
+	Processes uint64
+	OOMScore  int
 }
 
 // Process is a started child.

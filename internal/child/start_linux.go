@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -85,6 +86,11 @@ func prepareChild(spec Spec, attr *syscall.ProcAttr, opened *descriptors) (*newb
 	if spec.Tag != 0 && unix.Getrlimit(unix.RLIMIT_LOCKS, &c.tag) == nil {
 		c.tag.Cur = uint64(spec.Tag)
 		c.hasTag = true
+	}
+	c.processes = unix.Rlimit{Cur: spec.Processes, Max: spec.Processes}
+	if spec.OOMScore != 0 {
+		c.oomPath, _ = syscall.BytePtrFromString("/proc/self/oom_score_adj") // It has no NUL.
+		c.oomScore = []byte(strconv.Itoa(spec.OOMScore))
 	}
 	if spec.Cgroup == "" {
 		return c, nil

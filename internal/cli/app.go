@@ -9,9 +9,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"runtime/debug"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -196,7 +198,7 @@ func (a *app) loadConfig() (err error) {
 func (a *app) engine(authorities *job.Authorities, user string) (*engine.Engine, error) {
 	h, err := host.Open(host.Settings{
 		Policy: a.config.Policy(), Keep: a.config.Keep.Duration, OnWarning: a.console.Warn,
-		DriverTimeout: cmp.Or(a.driverTimeout, a.config.DriverTimeout).Duration,
+		DriverTimeout: cmp.Or(a.driverTimeout, a.config.DriverTimeout).Duration, TeardownLimit: a.teardownLimit(),
 	}, &a.runner)
 	if err != nil {
 		return nil, err
@@ -210,7 +212,27 @@ func (a *app) engine(authorities *job.Authorities, user string) (*engine.Engine,
 	return engine.New(a.owners.Runs.Stopper(), a.owners.Fleet, a.owners.List), nil
 }
 
-func (a *app) steering() job.Steering { return job.Steering{Progress: a.console.Progress} }
+// teardownLimit is what --teardown-timeout or the configuration says.
+func (a *app) teardownLimit() time.Duration {
+	limit := a.config.TeardownTimeout
+	if a.flags != nil && a.flags.Changed("teardown-timeout") {
+		given, _ := a.flags.Lookup("teardown-timeout").Value.(*config.Duration)
+		limit = *given
+	}
+	return cmp.Or(limit.Duration, job.DefaultTeardownTimeout)
+}
+
+// steering catches Ctrl-C only during a verification or a teardown, so that it still gets a receipt.
+// Before that, Ctrl-C ends the command, and the next one takes up the stop.
+func (a *app) steering() job.Steering {
+	steering := job.Steering{Progress: a.console.Progress}
+	if !signal.Ignored(os.Interrupt) {
+		steering.OnInterrupt = func(ctx context.Context) (context.Context, context.CancelFunc) {
+			return signal.NotifyContext(ctx, os.Interrupt)
+		}
+	}
+	return steering
+}
 
 // texter is a result that can also be written for people.
 type texter interface{ Text(io.Writer) }

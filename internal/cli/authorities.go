@@ -79,6 +79,9 @@ func (f *authorityFlags) authorities(c config.Config) (job.Authorities, error) {
 	if f.flags.Changed("db") && given.DB == "" {
 		return job.Authorities{}, errors.New("--db is empty; is its variable set?")
 	}
+	if err := config.CheckEnded(given.Ended); err != nil && f.flags.Changed("ended") {
+		return job.Authorities{}, fmt.Errorf("--%w", err)
+	}
 	if given.Table != "" {
 		tables = slices.DeleteFunc(slices.Clone(tables), func(t config.Table) bool { return t.Table != given.Table })
 	}

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"syscall"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"github.com/quench-run/quench/internal/bounded"
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/paths"
 	"github.com/quench-run/quench/internal/textfile"
 )
 
@@ -97,7 +99,15 @@ func Load(path string, runner *child.Runner) (Config, error) {
 	}
 	var unreachable error
 	for _, path := range []string{systemFile, userFile()} {
+		before := c
 		switch err := c.read(path, runner); {
+		case err == nil && path != systemFile && c.empowers(before) && !mayEmpower(path):
+			c.Tables = before.Tables
+			c.Schedulers = before.Schedulers
+			c.Watch = before.Watch
+			const text = "%s is another user's, so root takes no table, hook or address from it " +
+				"unless --config names it; %w"
+			unreachable = fmt.Errorf(text, path, ErrUnreachable)
 		case err == nil || errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR):
 		case errors.Is(err, bounded.ErrHung) || errors.Is(err, fs.ErrPermission):
 			unreachable = fmt.Errorf("%w; %w", err, ErrUnreachable)
@@ -106,6 +116,20 @@ func Load(path string, runner *child.Runner) (Config, error) {
 		}
 	}
 	return c, unreachable
+}
+
+// empowers reports whether a file has changed what quench asks, runs or writes to.
+func (c Config) empowers(before Config) bool {
+	return !reflect.DeepEqual(c.Tables, before.Tables) || c.Schedulers != before.Schedulers || c.Watch != before.Watch
+}
+
+// mayEmpower is false for a user's file that root finds through its environment, as under `sudo -E`.
+func mayEmpower(path string) bool {
+	if os.Geteuid() != 0 {
+		return true
+	}
+	uid, err := bounded.Call(new(bounded.Gate), time.Second, func() (int, error) { return paths.Controller(path) })
+	return uid == 0 && err == nil
 }
 
 func userFile() string {
@@ -152,5 +176,8 @@ func (c *Config) parse(data []byte) error {
 		line, _ := bad.Position()
 		return fmt.Errorf("line %d: %s", line, strings.TrimPrefix(bad.Error(), "toml: "))
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return checkValues(data)
 }

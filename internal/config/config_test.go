@@ -33,13 +33,18 @@ func TestSpellingsOfOneConfiguration(t *testing.T) {
 
 func TestAnErrorNamesItsLine(t *testing.T) {
 	for text, want := range map[string]string{
-		"\ngrase = 1":              `line 2: unknown key "grase"`,
-		"\n\ngrace = 'soon'":       `line 3: "soon" is not a duration`,
-		"grace =":                  "line 1",
-		"grace = -1":               "not between",
-		"grace = 1e30":             "not between",
-		"signal = 'NOPE'":          "unknown signal",
-		strings.Repeat("#", 2<<20): "limit of 1 MiB",
+		"\ngrase = 1":                          `line 2: unknown key "grase"`,
+		"\n\ngrace = 'soon'":                   `line 3: "soon" is not a duration`,
+		"\nshared_daemons = [\n'a', '/bin/b']": "line 2: shared_daemons takes the names",
+		"[[table]]\n[[table]]\nended = []":     "line 3: ended has",
+		"\ntable = [{ended = [' ']}]":          "line 2: ended has",
+		"watch.max_stops = -1":                 "line 1: max_stops",
+		"signal = 'STOP'":                      "line 1: the signal STOP",
+		"grace =":                              "line 1",
+		"grace = -1":                           "not between",
+		"grace = 1e30":                         "not between",
+		"signal = 'NOPE'":                      "unknown signal",
+		strings.Repeat("#", 2<<20):             "limit of 1 MiB",
 	} {
 		if _, err := load(t, text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.20q: got %v, want %s", text, err, want)

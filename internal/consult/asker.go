@@ -25,10 +25,15 @@ type asker struct {
 
 	mu sync.Mutex
 	// absent holds when each job was first seen to be absent.
-	absent map[job.Key]time.Time
+	absent map[absentee]time.Time
 	// next is the batch that is still taking subjects, and turn is held while one is being asked.
 	next *batch
 	turn chan struct{}
+}
+
+type absentee struct {
+	job.Key
+	share string
 }
 
 type batch struct {
@@ -37,7 +42,9 @@ type batch struct {
 }
 
 func newAsker(authority job.Asker, machine *Machine) *asker {
-	return &asker{authority: authority, machine: machine, absent: map[job.Key]time.Time{}, turn: make(chan struct{}, 1)}
+	return &asker{
+		authority: authority, machine: machine, absent: map[absentee]time.Time{}, turn: make(chan struct{}, 1),
+	}
 }
 
 // Ask implements job.Asker.
@@ -70,9 +77,9 @@ func (a *asker) weigh(subjects []job.Subject, raw []job.Answer) (answers []job.A
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	now := time.Now()
-	maps.DeleteFunc(a.absent, func(_ job.Key, since time.Time) bool { return now.Sub(since) > absenceLife })
+	maps.DeleteFunc(a.absent, func(_ absentee, since time.Time) bool { return now.Sub(since) > absenceLife })
 	for i, answer := range raw {
-		key := subjects[i].Key
+		key := absentee{subjects[i].Key, subjects[i].Share}
 		answers = append(answers, judge.Answer(answer, a.absent[key], now))
 		seenOnce = seenOnce || answer.Absent && !answers[i].Absent
 		if !answer.Absent {

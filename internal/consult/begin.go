@@ -59,6 +59,7 @@ func (o *Owner) tellAll(ctx context.Context, steps []plan.Step) []told {
 func (o *Owner) task(
 	ctx context.Context, step plan.Step, entry *ledger.Entry, hooks ledger.Hooks, steering job.Steering,
 ) plan.Task {
+	hooks.Steering = steering
 	finish := func(f judge.Facts) judge.Facts {
 		if entry == nil {
 			return f
@@ -79,8 +80,26 @@ func (o *Owner) task(
 	case step.Resumed:
 		task.Target = new(o.resumedTarget(step))
 		task.Finish = func(f judge.Facts) job.Receipt { return judge.Receipt(step.ID, finish(o.withLostClaim(f))) }
-	case step.Target.Rule != nil:
+	case step.Target.Rule != nil && entry != nil:
 		task.Target = new(o.target(step, entry))
+	case step.Target.Rule != nil:
+		return o.unrecorded(task)
+	}
+	return task
+}
+
+// unrecorded completes the task for a job of which no process was recognised. Another
+// quench may be in the middle of its stop, and have only tagged ones left.
+func (o *Owner) unrecorded(task plan.Task) plan.Task {
+	task.Target = new(task.Step.Target)
+	release, leading := o.Ledger.Lead(o.record(task.Step))
+	if !leading && task.Step.Request != nil {
+		task.Target.Policy.Signal = 0
+	}
+	finish := task.Finish
+	task.Finish = func(f judge.Facts) job.Receipt {
+		release()
+		return finish(f)
 	}
 	return task
 }
@@ -97,9 +116,6 @@ func (o *Owner) cancelNamed(ctx context.Context, step plan.Step, steering job.St
 // target adds to a step's target what the ledger remembers.
 func (o *Owner) target(step plan.Step, entry *ledger.Entry) stop.Target {
 	target := step.Target
-	if entry == nil {
-		return target
-	}
 	if !entry.Leading {
 		target.Policy.Signal = 0
 	}

@@ -54,6 +54,9 @@ func (m *Machine) Read(pid int) *job.Process {
 // Hidden implements job.Machine.
 func (m *Machine) Hidden(pid int) bool { return m.host.Processes.Hidden(pid) }
 
+// As implements job.Machine.
+func (m *Machine) As(p *job.Process, read func() error) error { return m.host.As(p.UID, read) }
+
 // Started implements job.Machine.
 func (m *Machine) Started(id job.ID) time.Time { return m.host.Processes.Started(id) }
 

@@ -168,7 +168,7 @@ func (o *Owner) record(step plan.Step) job.StopRecord {
 		UID: step.UID, Boot: o.host.Place.Boot,
 	}
 	if o.traits.Scheduler {
-		r.Job = step.ID + " " + step.Subject.Scope
+		r.Job = step.ID + " " + step.Subject.Scope + step.Subject.Share
 	}
 	return r
 }
@@ -206,7 +206,11 @@ func (o *Owner) here(ctx context.Context) ([]plan.Step, plan.Survey, error) {
 // Find implements plan.Owner. For an authority that goes by names, it returns the
 // jobs of their real owner with this one's verdict.
 func (o *Owner) Find(ctx context.Context, s plan.Survey) (judged []plan.Step) {
-	steps, err := o.recognised(s)
+	whole, err := o.recognised(s)
+	var steps []plan.Step
+	for _, step := range whole {
+		steps = append(steps, o.byUser(step, s)...)
+	}
 	steps = slices.DeleteFunc(steps, nothingLeft)
 	if o.traits.ByName {
 		steps = o.namesakes(ctx, s)
@@ -256,8 +260,9 @@ func (o *Owner) answered(step plan.Step, a job.Answer, s plan.Survey) []plan.Ste
 	if !recognised || a.Earlier == nil && (a.Stays == nil || a.Verdict != job.Ended) {
 		return []plan.Step{step}
 	}
+	ofUser := rule.Only
 	part := func(only func(*job.Process) bool) plan.Step {
-		rule.Only = only
+		rule.Only = func(p *job.Process) bool { return (ofUser == nil || ofUser(p)) && (only == nil || only(p)) }
 		rule.Stays = a.Stays
 		step.Target.Rule = rule
 		return o.attributed(step, s)

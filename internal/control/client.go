@@ -5,12 +5,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
 )
+
+// maxOthersAnswer is the most that root reads from another user's keeper.
+const maxOthersAnswer = 16 << 20
 
 // The ways in which a supervisor can fail to serve a request.
 var (
@@ -59,6 +63,9 @@ func Send(a Address, request Request) (*Call, error) {
 		return nil, fmt.Errorf("%w: %w", ErrNobody, err)
 	}
 	c := &Call{conn: conn, decoder: json.NewDecoder(conn), request: request}
+	if a.UID != os.Geteuid() {
+		c.decoder = json.NewDecoder(io.LimitReader(conn, maxOthersAnswer))
+	}
 	if err := json.NewEncoder(conn).Encode(request); err != nil {
 		c.Close()
 		return nil, fmt.Errorf("%w: %w", ErrHungUp, err)
@@ -100,13 +107,18 @@ func (c *Call) Run() (job.Run, error) {
 
 // Receipt follows a cancel to its end, or until ctx ends.
 func (c *Call) Receipt(ctx context.Context, steering job.Steering) (job.Receipt, error) {
-	for ctx.Err() == nil {
+	for warnings := 0; ctx.Err() == nil; {
 		e, err := c.next()
 		if err != nil {
 			return job.Receipt{}, err
 		}
 		for _, p := range e.Progress {
-			steering.Report(p)
+			if p.Warning != "" {
+				warnings++
+			}
+			if warnings <= maxWarnings {
+				steering.Report(p)
+			}
 		}
 		if e.Receipt != nil {
 			return *e.Receipt, nil

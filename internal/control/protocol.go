@@ -4,10 +4,8 @@
 package control
 
 import (
-	"errors"
 	"fmt"
 	"net"
-	"syscall"
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
@@ -58,14 +56,4 @@ type event struct {
 	Run      *job.Run       `json:"run,omitempty"`
 	Progress []job.Progress `json:"progress,omitempty"`
 	Receipt  *job.Receipt   `json:"receipt,omitempty"`
-}
-
-// Lock takes the right to send a run's polite signal when its supervisor
-// cannot, so that ten cancels at once do not send ten.
-func Lock(a Address) (release func(), won bool) {
-	listener, err := net.ListenUnix("unix", a.socket("stop"))
-	if err != nil {
-		return func() {}, !errors.Is(err, syscall.EADDRINUSE)
-	}
-	return func() { _ = listener.Close() }, true
 }

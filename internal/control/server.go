@@ -15,7 +15,10 @@ import (
 	"github.com/quench-run/quench/internal/job"
 )
 
-const maxRequest = 64 << 10
+const (
+	maxRequest  = 64 << 10
+	maxWarnings = 100
+)
 
 // ErrNameTaken means that a live run of the same user has the name.
 var ErrNameTaken = errors.New("the name is taken")
@@ -34,22 +37,26 @@ type Server struct {
 
 // Listen claims a run's address.
 func Listen(a Address) (*Server, error) {
-	listener, err := net.ListenUnix("unix", a.socket("run"))
-	if errors.Is(err, syscall.EADDRINUSE) {
-		// Abstract names have no permissions. A stranger who sits on this one
-		// must not be able to keep the user's run from starting.
-		conn, dialErr := dial(a)
-		if !errors.Is(dialErr, errImpostor) {
-			err = ErrNameTaken
+	// A socket that is bound and does not listen may be a supervisor's that is about to, or a stranger's.
+	deadline := time.Now().Add(busyWait)
+	for {
+		listener, err := net.ListenUnix("unix", a.socket("run"))
+		if err == nil {
+			return &Server{listener: listener, finished: make(chan struct{})}, nil
 		}
-		if dialErr == nil {
-			_ = conn.Close()
+		if !errors.Is(err, syscall.EADDRINUSE) {
+			return nil, fmt.Errorf("open the control socket: %w", err)
 		}
+		uid, err := listenerOf(a.socket("run").Name)
+		switch {
+		case err == nil && uid == a.UID:
+			return nil, ErrNameTaken
+		// Abstract names have no permissions. A stranger who sits on this one must not keep the run from starting.
+		case err == nil || time.Now().After(deadline):
+			return nil, errors.New("another user holds this run's control socket, so a cancel will stop the job itself")
+		}
+		time.Sleep(busyWait / 20)
 	}
-	if err != nil {
-		return nil, fmt.Errorf("open the control socket: %w", err)
-	}
-	return &Server{listener: listener, finished: make(chan struct{})}, nil
 }
 
 // File returns a copy of the listening socket, for a guard to inherit.
@@ -146,7 +153,6 @@ func (s *Server) answer(conn *net.UnixConn, current func() job.Run, cancel func(
 
 // Progress passes news on to those who wait for the run to end.
 func (s *Server) Progress(p job.Progress) {
-	const maxWarnings = 100
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if p.Warning == "" {

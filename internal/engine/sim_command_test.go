@@ -24,7 +24,7 @@ const (
 )
 
 func (w *world) runsOf(quench *sim.Process) *runs.Owner {
-	settings := host.Settings{Policy: w.policy, Keep: forever, DriverTimeout: 5 * time.Second}
+	settings := host.Settings{Policy: w.policy, Keep: forever, DriverTimeout: 5 * time.Second, TeardownLimit: time.Minute}
 	h := w.Host(quench, settings)
 	noGuard := func(job.Run) error { return nil } // A later sweep does what that guard would.
 	return runs.New(h, runs.Options{Fleet: &fleet.Client{Host: h}, Launchers: launchers(), LeaveGuard: noGuard})

@@ -216,6 +216,10 @@ func (r *fakeRun) finish(services launch.Services, keeper *sim.Process, server *
 	if r.Faults.NoTags && run.Receipt.Outcome == job.Unverified {
 		r.loseChildren(keeper, forever)
 	}
+	// A real guard would stay with survivors that it could not record.
+	if r.Faults.DiskFails != (sim.Window{}) && keeper == r.guard {
+		r.loseOrphans()
+	}
 	r.Exit(keeper)
 }
 

@@ -9,7 +9,9 @@ import (
 
 // scenarios each set up some jobs, and return what a user then does about them.
 func scenarios() []func(*world) func(*command) {
-	return []func(*world) func(*command){aProcess, aRowByItsVariable, aRow, aBatchJob, aRun, aRunBesideSweeps}
+	return []func(*world) func(*command){
+		aProcess, aRowByItsVariable, aRow, aBatchJob, aRun, aRunBesideSweeps, aHostileUser, aRowBesideRootsWatch, anOutage,
+	}
 }
 
 // play draws one scenario, plays it to its end, and returns the promises that were broken.
@@ -19,6 +21,9 @@ func play(seed uint64) *world {
 	all := scenarios()
 	act := all[w.intN(len(all))](w)
 	uid := []int{alice, 0}[w.intN(2)]
+	if w.onlyRootActs {
+		uid = 0
+	}
 	dryRun, asks := w.chance(0.1), w.chance(0.25)
 	interrupted := !dryRun && !asks && w.flaw(0.15)
 	w.sleep(commandsFrom)
@@ -201,6 +206,17 @@ func aRun(w *world) func(*command) {
 			c.cancel(job.Selection{Jobs: []string{"train"}}, r.truth)
 		}
 	}
+}
+
+// anOutage takes the state folder away as a run ends. The last sweep comes when it is back.
+func anOutage(w *world) func(*command) {
+	w.Faults.DiskFails = w.window(true)
+	w.locked(func() { w.flaws++ })
+	r := w.startRun(w.shells[alice], "train", nil, 0)
+	if w.chance(0.2) {
+		w.sometime(1, func() { r.killKeepers(false) })
+	}
+	return func(c *command) { c.cancel(job.Selection{Jobs: []string{"train"}}, r.truth) }
 }
 
 func aRunBesideSweeps(w *world) func(*command) {

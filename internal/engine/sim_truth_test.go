@@ -178,7 +178,7 @@ func (w *world) checkReceipt(who string, r job.Receipt, meant []*truth) {
 	worst := job.Gone
 	for _, result := range r.Jobs {
 		worst = worst.Worse(result.Outcome)
-		if result.Outcome == job.Gone {
+		if result.Outcome == job.Gone && result.User != fmt.Sprint(mallory) {
 			w.checkGone(who, w.named(func(j *truth) bool { return j.id == result.ID && j.condemned }))
 		}
 	}

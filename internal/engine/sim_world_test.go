@@ -25,6 +25,7 @@ type world struct {
 	policy job.Policy
 	// lively means that things happen while the command is at work, and faulty that some of them are faults.
 	lively, faulty bool
+	onlyRootActs   bool
 	events         sync.WaitGroup
 	halted         chan struct{}
 	shells         map[int]*sim.Process

@@ -35,7 +35,7 @@ func newTrack(w *watch, owner plan.Owner) *track {
 	return &track{watch: w, owner: owner, traits: owner.Traits(), busy: make(chan struct{}, 1)}
 }
 
-func keyOf(step plan.Step) string { return step.ID + " " + step.Subject.Scope }
+func keyOf(step plan.Step) string { return step.ID + " " + step.Subject.Scope + step.Subject.Share }
 
 // pass asks the owner about its jobs, and starts the stops that are due.
 func (t *track) pass(ctx context.Context, s plan.Survey) {

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"os"
+	"path/filepath"
 	"strconv"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/job"
@@ -28,6 +26,11 @@ func (s shell) Run(ctx context.Context, h Hook) (job.Teardown, error) {
 	if Unread(h.Output) {
 		h.Output = nil
 	}
+	if h.As != nil { // Root's current folder may be closed to the user.
+		dir = filepath.Join("/", dir)
+	}
+	output, flush := unblockable(h.Output)
+	defer flush()
 	result, err := s.runner.Run(ctx, child.Command{
 		Args: []string{"/bin/sh", "-c", script, "quench-hook", dir, command},
 		Env: append([]string{
@@ -35,9 +38,13 @@ func (s shell) Run(ctx context.Context, h Hook) (job.Teardown, error) {
 			"QUENCH_EXIT_CODE=" + strconv.Itoa(h.Ending.ExitCode),
 			"QUENCH_REASON=" + string(h.Ending.Reason),
 		}, h.Env...),
-		Output: h.Output, As: h.As, Timeout: h.Timeout, HookOf: h.Of,
+		Unset:  []string{"PWD="}, // A shell looks at that folder as it starts.
+		Output: output, As: h.As, Timeout: h.Timeout, HookOf: h.Of,
 	})
 	switch {
+	case errors.Is(err, child.ErrTimeout) && ctx.Err() != nil:
+		h.CutShort = true
+		return h.Reached(job.TeardownInterrupted, nil), nil
 	case errors.Is(err, child.ErrTimeout):
 		return h.Reached(job.TeardownTimedOut, nil), nil
 	case err != nil:
@@ -46,15 +53,4 @@ func (s shell) Run(ctx context.Context, h Hook) (job.Teardown, error) {
 		return h.Reached(job.TeardownFailed, &result.Code), nil
 	}
 	return h.Reached(job.TeardownDone, &result.Code), nil
-}
-
-// Unread reports whether output is a pipe with no reader, or a terminal that has
-// hung up. A hook would die of its first word there.
-func Unread(output *os.File) bool {
-	if output == nil {
-		return false
-	}
-	fds := []unix.PollFd{{Fd: int32(output.Fd())}}
-	_, _ = unix.Poll(fds, 0) // A failure reports nothing.
-	return fds[0].Revents&(unix.POLLERR|unix.POLLHUP) != 0
 }

@@ -32,6 +32,8 @@ type Processes interface {
 	Hidden(pid int) bool
 	Suspended(job.ID) bool
 	Inspect(pid int) (job.Inspection, bool)
+	// Serving says whom some processes serve. inside returns all PIDs of their job, should those be needed.
+	Serving(pids []int, inside func() []int) map[int]job.Service
 	// LastPID is the PID that was handed out last, or 0 where the kernel does not tell.
 	LastPID() int
 	// Ancestors and Pipeline are those of this quench.
@@ -127,8 +129,8 @@ type Hooks interface {
 
 // Cgroups are those that runs have made.
 type Cgroups interface {
-	// Release removes a run's cgroup. With vacate, what is left in it moves to the parent first.
-	Release(dir string, vacate bool)
+	// Release removes a run's cgroup, if it is that user's. With vacate, what is left in it moves to the parent first.
+	Release(dir string, uid int, vacate bool)
 	// Beneath returns the folders of the runs' cgroups beneath this process's own.
 	Beneath() map[job.RunID]string
 	// RemoveEmpty removes a cgroup unless it is in use.
@@ -148,6 +150,8 @@ type Settings struct {
 	Keep time.Duration
 	// DriverTimeout is how long a listing waits for a GPU driver.
 	DriverTimeout time.Duration
+	// TeardownLimit is the longest that root gives a user's teardown.
+	TeardownLimit time.Duration
 	// OnWarning hears of problems that do not fail the command.
 	OnWarning func(error)
 }
@@ -169,6 +173,9 @@ type Host struct {
 	Disk      records.Disk
 	// Store holds the caller's own records.
 	Store *records.Store
+	// Borrowed is set if root's environment names a user's state folder, as under `sudo -E`.
+	Borrowed *records.Store
+	Hardware func() job.Hardware
 
 	Place job.Place
 	Self  job.ID
@@ -182,7 +189,7 @@ type Host struct {
 	Asking []job.ID
 
 	caller callerCache
-	// stores caches other users' stores, so that a hung one stays known as hung.
+	// stores holds the caller's other stores by their folder, and other users' by their UID.
 	stores sync.Map
 }
 

@@ -4,14 +4,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"sync/atomic"
 	"time"
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/control"
 	"github.com/quench-run/quench/internal/job"
-	"github.com/quench-run/quench/internal/records"
 )
 
 // callerCache holds the parts of the caller that have been read without a failure.
@@ -164,31 +162,3 @@ func (h *Host) RunHook(ctx context.Context, hook Hook) job.Teardown {
 	h.Warn(err)
 	return done
 }
-
-// StoreOf returns a user's store at root, or in their home if root is empty.
-// It is nil where the caller has no access.
-func (h *Host) StoreOf(uid int, root string) *records.Store {
-	switch {
-	case uid == h.UID && (root == "" || root == h.Store.Root()):
-		return h.Store
-	case uid != h.UID && (h.UID != 0 || uid == job.NoUID):
-		return nil
-	}
-	key := strconv.Itoa(uid) + ":" + root
-	cached, _ := h.stores.Load(key)
-	if store, ok := cached.(*records.Store); ok {
-		return store
-	}
-	store := records.New(h.Disk, root, h.Place.Host)
-	if uid != h.UID {
-		user, _ := h.Accounts.Lookup(strconv.Itoa(uid)) // A number always resolves.
-		if root == "" {
-			root = homeRoot(user)
-		}
-		store = records.For(user, h.Disk, root, h.Place.Host)
-	}
-	h.stores.Store(key, store)
-	return store
-}
-
-func homeRoot(a job.Account) string { return records.DefaultRoot(job.Environ("HOME=" + a.Home).Get) }

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
+	"sync"
+	"syscall"
 
 	"github.com/quench-run/quench/internal/cgroup"
 	"github.com/quench-run/quench/internal/child"
@@ -41,22 +41,10 @@ func Open(settings Settings, runner *child.Runner) (*Host, error) {
 		Processes: &processes{Table: table}, Signals: k, Exits: k, Devices: devices{gpus, table},
 		Accounts: account.New(runner), Locks: sockets{}, Keepers: sockets{}, Hooks: shell{runner},
 		Cgroups: cgroups{}, Log: kernelLog{runner}, Disk: records.Files{Probe: runner.Reachable},
+		Hardware: sync.OnceValue(readHardware),
 	}
-	h.Store = records.New(h.Disk, h.stateRoot(), place.Host)
+	h.openStore()
 	return h, nil
-}
-
-func (h *Host) stateRoot() string {
-	root := records.DefaultRoot(h.Getenv)
-	if root == "" { // cron and systemd set no HOME.
-		if me, err := h.Accounts.Lookup(strconv.Itoa(h.UID)); err == nil {
-			root = homeRoot(me)
-		}
-	}
-	if abs, err := filepath.Abs(root); err == nil && root != "" {
-		return abs
-	}
-	return root
 }
 
 type processes struct {
@@ -117,7 +105,12 @@ func (sockets) Send(a control.Address, request control.Request) (Call, error) {
 
 type cgroups struct{}
 
-func (cgroups) Release(dir string, vacate bool) {
+func (cgroups) Release(dir string, uid int, vacate bool) {
+	// A user's record may name any run's cgroup.
+	var stat syscall.Stat_t
+	if syscall.Lstat(dir, &stat) != nil || int(stat.Uid) != uid {
+		return
+	}
 	if vacate {
 		cgroup.Vacate(dir)
 	}

@@ -28,6 +28,8 @@ type Subject struct {
 	Key
 	// Processes are those that it recognised.
 	Processes []*Process
+	// Share, if set, tells apart the parts of a job whose labels several users wear.
+	Share string
 }
 
 // Answer is an authority's word on one job.
@@ -148,6 +150,8 @@ type Machine interface {
 	// Hidden reports whether a process exists that Read cannot see.
 	Hidden(pid int) bool
 	Started(ID) time.Time
+	// As does some reading with the rights of a process's user, and within a deadline.
+	As(p *Process, read func() error) error
 	// UsesGPU reports whether a process holds memory on an accelerator.
 	UsesGPU(*Process) bool
 	// Launchers are those of all batch systems.

@@ -3,6 +3,7 @@ package job
 import (
 	"slices"
 	"testing"
+	"time"
 )
 
 func TestOrigin(t *testing.T) {
@@ -58,5 +59,16 @@ func TestAdoptedTags(t *testing.T) {
 	}
 	if tag.Lineage().PID() != top.PID || !tag.GivenBy("env:X") || tag.GivenBy("env:Y") || tag.GivenBy("") {
 		t.Errorf("%#x is another's", uint64(tag))
+	}
+}
+
+func TestRootLimitsAUsersWaits(t *testing.T) {
+	const year = 365 * 24 * time.Hour
+	for _, asked := range []time.Duration{year, 0, -1} {
+		run := Run{Policy: Policy{Grace: year, Timeout: year}, Teardown: &Teardown{Timeout: asked}}
+		got := run.Limited(time.Minute, time.Second)
+		if got.Policy.Grace != maxOthersGrace || got.Policy.Timeout != time.Minute || got.Teardown.Timeout != time.Second {
+			t.Errorf("got %+v and %+v", got.Policy, got.Teardown)
+		}
 	}
 }

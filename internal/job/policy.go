@@ -116,32 +116,3 @@ func (p Policy) With(o Override) Policy {
 	p.IncludeShared = p.IncludeShared || o.IncludeShared
 	return p
 }
-
-// Steering connects a stop in progress to whoever asked for it. Every field
-// may be left out.
-type Steering struct {
-	// KillBy returns a time at which to cut the grace short, or the zero time.
-	KillBy func() time.Time
-	// Interrupted is a process group that has had Ctrl-C from the terminal.
-	Interrupted int
-	// Forward is a signal that was meant for the job. It replaces the policy's
-	// for every member that does not ignore it.
-	Forward Signal
-	// Progress hears what the stop is waiting for.
-	Progress func(Progress)
-}
-
-// Report passes p on, if anybody listens.
-func (s Steering) Report(p Progress) {
-	if s.Progress != nil {
-		s.Progress(p)
-	}
-}
-
-// Progress says what a stop is waiting for, or carries a warning.
-type Progress struct {
-	Job     string    `json:"job,omitempty"`
-	Waiting string    `json:"waiting,omitempty"`
-	Until   time.Time `json:"until,omitzero"`
-	Warning string    `json:"warning,omitempty"`
-}

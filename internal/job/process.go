@@ -139,6 +139,18 @@ func (p *Process) Ignores(sig Signal) bool { return sig.In(p.Ignored) }
 // Stopped reports whether a stop signal has suspended the process.
 func (p *Process) Stopped() bool { return p.State == 'T' }
 
+// Service is whom a process is known to serve.
+type Service int
+
+// The kinds of service.
+const (
+	ServesNobody Service = iota
+	// ServesFiles means that it is the helper behind a FUSE mount.
+	ServesFiles
+	// ServesOutsiders means that it has accepted a Unix-socket connection from outside its job, which is still open.
+	ServesOutsiders
+)
+
 // IsPipe reports whether a descriptor's target is an anonymous pipe.
 func IsPipe(target string) bool { return strings.HasPrefix(target, "pipe:") }
 

@@ -77,8 +77,10 @@ type Spared struct {
 
 // Result is the part of a receipt that concerns one job.
 type Result struct {
-	ID       string    `json:"id"`
-	Host     string    `json:"host,omitempty"`
+	ID   string `json:"id"`
+	Host string `json:"host,omitempty"`
+	// User is set for a run of another user's than the caller. Anyone can give a run any id.
+	User     string    `json:"user,omitempty"`
 	Outcome  Outcome   `json:"outcome"`
 	Teardown *Teardown `json:"teardown,omitempty"`
 	// BeganOn is the host of a run's supervisor, if that is another.

@@ -69,6 +69,8 @@ type Teardown struct {
 	Timeout  time.Duration `json:"timeout_ns"`
 	State    TeardownState `json:"state"`
 	ExitCode *int          `json:"exit_code"`
+	// CutShort means that the user has interrupted it.
+	CutShort bool `json:"cut_short,omitempty"`
 	// Exact is set if the command or its folder is not UTF-8, which a JSON string would alter.
 	Exact *Exact `json:"exact,omitempty"`
 }
@@ -148,7 +150,32 @@ type Run struct {
 	Origin Origin `json:"origin,omitempty"`
 	// Within is the run whose marker it began with, unless it is detached.
 	Within RunID `json:"within,omitempty"`
+	// Hardware is that of the machine on which an open run began.
+	Hardware Hardware `json:"hardware,omitzero"`
 
-	// Root is the state folder in which the record was found.
-	Root string `json:"-"`
+	// Root is the state folder in which the record was found, and Folder the host's folder in that.
+	Root   string `json:"-"`
+	Folder string `json:"-"`
+	// Deserted means that the boot or the container in which it began is over,
+	// so that it is this machine's to conclude.
+	Deserted bool `json:"-"`
+	// WasInit means that its supervisor was the first process of a PID namespace, which died with it.
+	WasInit bool `json:"-"`
+}
+
+// maxOthersGrace is the longest grace that root gives on a user's word.
+const maxOthersGrace = 5 * time.Minute
+
+// Limited returns a user's run with no wait that is longer than root allows.
+func (r Run) Limited(verification, teardown time.Duration) Run {
+	r.Policy.Grace = min(max(r.Policy.Grace, 0), maxOthersGrace)
+	r.Policy.Timeout = min(max(r.Policy.Timeout, 0), verification)
+	for _, hook := range []**Teardown{&r.Teardown, &r.BeforeStop} {
+		// To the runner of commands, no time at all means no limit.
+		if t := *hook; t != nil && (t.Timeout <= 0 || t.Timeout > teardown) {
+			*hook = new(*t)
+			(*hook).Timeout = teardown
+		}
+	}
+	return r
 }

@@ -21,6 +21,9 @@ type StopRecord struct {
 	// Owed means that a stop has begun, and it or its hooks are not finished.
 	Owed     bool          `json:"owed,omitempty"`
 	Teardown TeardownState `json:"teardown,omitempty"`
+	// Command is a hash of that teardown's command. Mirror means that root has run it, and has written this record.
+	Command string `json:"teardown_hash,omitempty"`
+	Mirror  bool   `json:"mirror,omitempty"`
 	// Members are those that an unfinished stop had found. Without their parent,
 	// nothing else may tie them to the job.
 	Members []ID `json:"members,omitempty"`

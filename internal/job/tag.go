@@ -101,6 +101,20 @@ func CheckName(name string) error {
 // The zero Tag means untagged.
 type Tag uint64
 
+// Label is a run's tag as one user wears it. Anyone can copy a tag, so it counts only for its own user.
+type Label struct {
+	UID int
+	Tag Tag
+}
+
+// Label returns the label of the run whose tag the process has.
+func (p *Process) Label() Label { return Label{p.UID, p.Tag.Run()} }
+
+// Covers reports whether p is of the run with this label. Root's job may run as anyone.
+func (l Label) Covers(p *Process) bool {
+	return p.Tag.OfRun() && p.Tag.Run() == l.Tag && (p.UID == l.UID || p.UID == NoUID || l.UID <= 0)
+}
+
 // Role is what a tagged process does for its run.
 type Role uint8
 

@@ -148,8 +148,11 @@ func TeardownGaps(name string, t *job.Teardown) []job.Gap {
 	case job.TeardownInterrupted:
 		what = "was interrupted: its quench died, so it may not have finished. " +
 			"It is not repeated; if need be, run it by hand: " + t.Command
+		if t.CutShort {
+			what = "was cut short by Ctrl-C. It is not repeated; if need be, run it by hand: " + t.Command
+		}
 	case job.TeardownRunning:
-		what = "is past its time limit, under another quench"
+		what = "is still running, under another quench"
 	default:
 		return nil
 	}

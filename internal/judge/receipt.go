@@ -124,7 +124,7 @@ func includesAll(outer, part job.Receipt) bool {
 }
 
 func sameRun(a, b job.Result) bool {
-	return a.ID == b.ID && a.Host == b.Host && job.RunID(a.ID).Valid()
+	return a.ID == b.ID && a.Host == b.Host && a.User == b.User && job.RunID(a.ID).Valid()
 }
 
 // countJob lists a run once, however many stops have met it.

@@ -2,6 +2,7 @@ package judge
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -14,12 +15,9 @@ type RunFacts struct {
 	Supervisor job.Liveness
 	// Guard is whether its guard is alive.
 	Guard bool
-	Here  job.Place
-}
-
-// Elsewhere reports whether the run's PIDs cannot be seen from here.
-func Elsewhere(run job.Run, here job.Place) bool {
-	return run.Host != here.Host || run.Boot == here.Boot && run.PIDNamespace != here.PIDNamespace
+	// Disowned means that there is a record, which anyone may have written.
+	Disowned bool
+	Here     job.Place
 }
 
 // Run judges a quench run, and says why.
@@ -30,20 +28,22 @@ func Run(f RunFacts) (job.Verdict, string) {
 		return job.Wanted, fmt.Sprintf("stopping (%s)", r.Ending.Reason)
 	case f.Supervisor == job.Alive:
 		return job.Wanted, "running"
+	case r == nil && f.Disowned:
+		return job.Unknown, "its record has an unexpected owner"
 	case r == nil && f.Guard:
 		return job.Unknown, "no record of this run, and only its guard was seen"
 	case r == nil:
 		return job.Unknown, "no record of this run"
 	case r.Closed:
 		return job.Ended, ending(*r)
-	case r.Host != f.Here.Host:
-		return job.Unknown, "began on " + r.Host
-	case r.Boot != f.Here.Boot && r.Ending == nil:
-		return job.Ended, "the machine has restarted"
-	case r.Boot != f.Here.Boot:
+	case Elsewhere(*r, f.Here):
+		return job.Unknown, Whereabouts(*r, f.Here)
+	case r.Deserted && r.Ending != nil:
 		return job.Ended, ending(*r)
-	case r.PIDNamespace != f.Here.PIDNamespace:
-		return job.Unknown, "began in another PID namespace"
+	case r.Deserted && r.Boot != f.Here.Boot:
+		return job.Ended, "the machine has restarted"
+	case r.Deserted:
+		return job.Ended, "its container has restarted"
 	case f.Supervisor != job.Dead:
 		return job.Unknown, "its supervisor could not be read"
 	}
@@ -73,6 +73,15 @@ func ConcludedInside(id string, earlier job.Receipt) (parts []job.Receipt) {
 		parts = append(parts, Receipt(result.ID, f))
 	}
 	return parts
+}
+
+// OfUser returns a receipt that speaks for one user's runs alone, whatever their keeper has written in it.
+func OfUser(r job.Receipt, user string) job.Receipt {
+	r.Jobs = slices.Clone(r.Jobs)
+	for i := range r.Jobs {
+		r.Jobs[i].User = user
+	}
+	return r
 }
 
 // RunsOn is the gap of a cancel that has not reached the machine on which a run began.

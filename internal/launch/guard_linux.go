@@ -38,7 +38,8 @@ type guardLink struct {
 	pipe    *os.File
 	process *child.Process
 	// over means that no further guard is wanted.
-	over bool
+	over  bool
+	lease *lease
 }
 
 func (g *guardLink) start(runner *child.Runner, id job.RunID, server *control.Server) (*child.Process, error) {
@@ -57,7 +58,10 @@ func (g *guardLink) start(runner *child.Runner, id job.RunID, server *control.Se
 		return nil, errors.Join(err, write.Close())
 	}
 	defer null.Close()
-	files := []*os.File{read, null, null, null}
+	files := []*os.File{read, null, null, null, null}
+	if g.lease != nil && g.lease.holder != nil {
+		files[leaseFD] = g.lease.holder
+	}
 	if server != nil {
 		if socket, err := server.File(); err == nil {
 			defer socket.Close()
@@ -102,6 +106,7 @@ func (g *guardLink) kill() {
 	defer g.mu.Unlock()
 	g.over = true
 	if g.pipe != nil {
+		g.lease.leaveToGuard()
 		g.process.Signal(syscall.SIGKILL)
 		_ = g.pipe.Close()
 		g.pipe = nil
@@ -165,8 +170,10 @@ func LeaveGuard(runner *child.Runner, run job.Run) error {
 // Guard is the main function of a guard. It does no more than read its pipe
 // until the supervisor is gone; only then does it call open.
 func Guard(ctx context.Context, open func() (Env, error)) error {
-	closeInherited(socketFD)
+	limitOwnThreads()
+	closeInherited(leaseFD)
 	syscall.CloseOnExec(socketFD)
+	syscall.CloseOnExec(leaseFD)
 	// A logout or a scheduler may TERM every process at once. The guard leaves
 	// with its supervisor, not before.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT)

@@ -24,6 +24,7 @@ type keeper struct {
 	// server is nil if the control socket could not be had.
 	server *control.Server
 	saver  *saver
+	waits  waits
 	// over is closed when the run has been told to end, and must not restart.
 	over chan struct{}
 	// stopped, if set, is called when the job's processes have been dealt with.
@@ -175,6 +176,7 @@ func (k *keeper) finish(ctx context.Context, output *os.File, again bool) job.Ru
 	run, policy, steering, alarm := k.run, k.policy, k.steering, k.alarm
 	k.mu.Unlock()
 	steering.Progress = k.progress
+	steering.OnInterrupt = k.waits.begin
 	steering.KillBy = func() time.Time {
 		k.mu.Lock()
 		defer k.mu.Unlock()
@@ -211,6 +213,7 @@ func (k *keeper) conclude(ctx context.Context, c Conclusion) job.Run {
 	c.Run = k.run
 	k.mu.Unlock()
 	k.saver.discard()
+	c.Unrecorded = k.saver.unrecorded() && c.Run.Supervisor == k.Self()
 	run := k.Conclude(ctx, c)
 
 	k.mu.Lock()

@@ -1,9 +1,13 @@
 package launch
 
 import (
+	"errors"
+	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/quench-run/quench/internal/bounded"
 	"github.com/quench-run/quench/internal/job"
 )
 
@@ -13,7 +17,10 @@ const saveDelay = 10 * time.Millisecond
 // saver writes a run's record in the background. Only the latest state
 // matters, so a slow disk skips states instead of falling behind.
 type saver struct {
-	env Env
+	env   Env
+	lease *lease
+	// refused means that a write has failed outright, and taken that one may have worked.
+	refused, taken atomic.Bool
 
 	mu     sync.Mutex
 	latest *job.Run
@@ -23,7 +30,10 @@ type saver struct {
 	start *time.Timer
 }
 
-func newSaver(env Env) *saver { return &saver{env: env} }
+func newSaver(env Env) *saver { return &saver{env: env, lease: &lease{}} }
+
+// unrecorded reports whether the state folder is known never to have heard of the run.
+func (s *saver) unrecorded() bool { return s.refused.Load() && !s.taken.Load() }
 
 func (s *saver) put(run job.Run) {
 	s.mu.Lock()
@@ -57,6 +67,7 @@ func (s *saver) write() {
 		ticket := s.ticket
 		s.ticket = false
 		s.mu.Unlock()
+		s.lease.take(func() (*os.File, error) { return s.env.TakeLease(run.ID) })
 		var err error
 		if ticket {
 			err = s.env.IssueTicket(run.ID)
@@ -64,7 +75,11 @@ func (s *saver) write() {
 		if err == nil {
 			err = s.env.Save(*run)
 		}
+		if err == nil || errors.Is(err, bounded.ErrHung) {
+			s.taken.Store(true)
+		}
 		if err != nil {
+			s.refused.Store(true)
 			s.env.Console.Warn(err)
 		}
 	}

@@ -83,9 +83,12 @@ func (s *supervisor) handleSignals(signals <-chan os.Signal) {
 			s.end(takenOver())
 		case sig == syscall.SIGTERM || sig == syscall.SIGHUP:
 			s.end(stop)
-		case sig == syscall.SIGINT && (!s.spec.Interactive || s.spec.Restarts != 0 && s.current().Ending != nil):
+		case sig == syscall.SIGINT && (!s.spec.Interactive || s.current().Ending != nil):
 			if !interrupted.IsZero() && (typed || time.Since(interrupted) > echo) {
 				stop.override.Grace = new(time.Duration)
+				s.waits.cutShort()
+			} else if s.waits.any() {
+				s.Console.Progress(job.Progress{Warning: "the job has ended; press Ctrl-C again to stop waiting"})
 			}
 			interrupted = time.Now()
 			if typed {

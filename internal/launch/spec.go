@@ -57,6 +57,8 @@ type Conclusion struct {
 	Steering job.Steering
 	// KeepOpen leaves the record open, for another attempt.
 	KeepOpen bool
+	// Unrecorded means that the state folder is known never to have heard of the run.
+	Unrecorded bool
 }
 
 // Services are the other stages, as a supervisor or guard needs them.
@@ -72,6 +74,8 @@ type Services interface {
 	Admit(ctx context.Context, spec Spec) error
 	Save(run job.Run) error
 	IssueTicket(id job.RunID) error
+	// TakeLease returns the file whose lock shows that the run has a keeper.
+	TakeLease(id job.RunID) (*os.File, error)
 	OpenLog(id job.RunID) (*os.File, error)
 	HasGPUs() bool
 	// SampleGPU calls note with what the run holds, whenever it learns more.

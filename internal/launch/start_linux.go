@@ -70,13 +70,10 @@ func (s *supervisor) jobSpec(id job.RunID, cgroupDir string) (child.Spec, error)
 	}
 	env := child.SetEnv(os.Environ(), job.HookVar, job.MarkerVar+"="+string(id), job.MPIMarkerVar+"="+string(id),
 		job.OriginVar+"="+string(s.current().Origin), job.AttemptVar+"="+strconv.Itoa(s.current().Attempt))
-	// Python holds its output back when that is not a terminal.
-	if _, set := os.LookupEnv("PYTHONUNBUFFERED"); !set && s.spec.Watch.Wanted() {
-		env = append(env, "PYTHONUNBUFFERED=1")
-	}
-	// Python's setproctitle would otherwise overwrite the marker.
-	if _, set := os.LookupEnv("SPT_NOENV"); !set {
-		env = append(env, "SPT_NOENV=1")
+	for key, value := range defaults(s.spec) {
+		if _, set := os.LookupEnv(key); !set {
+			env = append(env, key+"="+value)
+		}
 	}
 	if s.spec.As != nil {
 		env = child.SetEnv(env, child.AccountEnv(s.spec.As)...)
@@ -84,6 +81,8 @@ func (s *supervisor) jobSpec(id job.RunID, cgroupDir string) (child.Spec, error)
 	return child.Spec{
 		Path: path, Args: s.spec.Command, Env: env,
 		Group: !s.terminal.present(), Credential: s.credential(), Tag: id.Tag(), Cgroup: cgroupDir,
+		Processes: jobProcesses(ownProcessLimit(), os.Getuid()),
+		OOMScore:  jobOOMScore(ownOOMScore(), availableMemory()),
 	}, nil
 }
 

@@ -52,6 +52,7 @@ func Supervise(ctx context.Context, env Env, spec Spec) (int, error) {
 			return detach(env, id)
 		}
 	}
+	limitOwnThreads()
 	dir, _ := syscall.Getwd() // a deleted folder only fails the teardown
 	spec.Teardown = spec.Teardown.In(dir)
 	spec.BeforeStop = spec.BeforeStop.In(dir)
@@ -120,6 +121,8 @@ func (s *supervisor) prepare(ctx context.Context) (err error) {
 	layer(job.LayerMarker, true)
 	layer(job.LayerGID, s.spec.TrackGID != nil)
 	layer(job.LayerAccount, s.spec.As != nil)
+	s.saver.lease = newLease()
+	s.guard.lease = s.saver.lease
 	s.changed = s.guard.tell
 	s.unguard = s.guard.kill
 	// If PID 1 dies the kernel kills its whole namespace, so it needs no guard.

@@ -14,6 +14,8 @@ const (
 	// intentWait is how long a stop waits for its intent to reach the disk.
 	intentWait = 100 * time.Millisecond
 	lockPoll   = 20 * time.Millisecond
+	// lockSlack covers the steps of another quench's stop that come before and after its teardown.
+	lockSlack = 5 * time.Second
 )
 
 // Entry is one stop that is under way.
@@ -23,19 +25,23 @@ type Entry struct {
 	// Leading means that this quench is the one to ask the job to end.
 	Leading bool
 
-	ledger   *Ledger
-	release  func()
-	recorded chan struct{}
+	ledger *Ledger
+	share  *share
+	// superseded is when an earlier stop of the job was verified, if this is a new one.
+	superseded uint64
+	release    func()
+	recorded   chan struct{}
 }
 
 // Begin records the intent to stop a job that has these members, without waiting on the disk.
 func (l *Ledger) Begin(blank job.StopRecord, members []job.Member) *Entry {
-	e := &Entry{ledger: l, recorded: make(chan struct{})}
-	e.release, e.Leading = l.tryLock(blank)
+	e := &Entry{ledger: l, share: l.shareOf(members), recorded: make(chan struct{})}
+	e.release, e.Leading = l.tryLock(blank, e.share)
 	r := l.Load(blank)
 	// Processes from before a verified stop belong to that stop. A later one makes this a new stop.
 	later := func(m job.Member) bool { return m.Start >= r.VerifiedAt && l.host.Processes.Probe(m.ID) != job.Dead }
 	if r.VerifiedAt != 0 && slices.ContainsFunc(members, later) {
+		e.superseded = r.VerifiedAt
 		blank.FirstVerifiedAt = cmp.Or(r.FirstVerifiedAt, r.VerifiedAt)
 		blank.Handover = r.Handover
 		r = blank
@@ -57,15 +63,26 @@ func (l *Ledger) Begin(blank job.StopRecord, members []job.Member) *Entry {
 
 // Resume takes up an unfinished stop. It returns nil if another quench is at it, or has finished it.
 func (l *Ledger) Resume(owed job.StopRecord) *Entry {
-	release, won := l.tryLock(owed)
+	// Its processes may all have gone, so only its user's usual folder is known.
+	share := l.shareOf([]job.Member{{Process: &job.Process{ID: youngest(owed), UID: owed.UID}}})
+	release, won := l.tryLock(owed, share)
 	r := l.Load(job.StopRecord{Authority: owed.Authority, Job: owed.Job})
 	if !won || !r.Owed {
 		release()
 		return nil
 	}
-	e := &Entry{Record: r, Leading: true, ledger: l, release: release, recorded: make(chan struct{})}
+	e := &Entry{Record: r, Leading: true, ledger: l, share: share, release: release, recorded: make(chan struct{})}
 	close(e.recorded)
 	return e
+}
+
+// youngest stands for the last member that a stop has known.
+func youngest(r job.StopRecord) job.ID {
+	id := job.ID{Start: r.VerifiedAt}
+	for _, member := range r.Members {
+		id.Start = max(id.Start, member.Start)
+	}
+	return id
 }
 
 // AwaitIntents gives the records of these stops a moment to be written.
@@ -84,7 +101,10 @@ func AwaitIntents(entries []*Entry) {
 // hooks that are due. It returns the facts with what came of those.
 func (e *Entry) Finish(ctx context.Context, id string, f judge.Facts, hooks Hooks) judge.Facts {
 	<-e.recorded
-	if !e.Leading && !e.awaitLock(hooks) {
+	if !e.Leading && !e.awaitLock(ctx, id, hooks) {
+		if hooks.any() {
+			return f.With(job.StepFailed.Gap("the hooks of " + id + " were left to the quench that leads its stop"))
+		}
 		return f
 	}
 	defer e.release()
@@ -93,6 +113,9 @@ func (e *Entry) Finish(ctx context.Context, id string, f judge.Facts, hooks Hook
 		Authority: e.Record.Authority, Job: e.Record.Job, ID: e.Record.ID, UID: e.Record.UID, Boot: e.Record.Boot,
 	}
 	r := l.Load(blank)
+	if e.superseded != 0 && r.VerifiedAt == e.superseded { // The quench that led keeps another ledger.
+		r = e.Record
+	}
 	if job.Requeued.In(f.Gaps) {
 		l.Drop(r)
 		return f.With(hooks.skipped(id)...)
@@ -100,21 +123,28 @@ func (e *Entry) Finish(ctx context.Context, id string, f judge.Facts, hooks Hook
 	if e.Leading || r.Outcome == "" {
 		r = concluded(r, f, l.host.Processes.Now())
 	}
-	return l.runHooks(ctx, id, r, f, hooks)
+	return e.runHooks(ctx, id, r, f, hooks)
 }
 
 // awaitLock waits until the quench that leads the stop has finished, or died.
 // Without hooks there is nothing to take over from it.
-func (e *Entry) awaitLock(hooks Hooks) bool {
-	deadline := time.Now().Add(job.DefaultTeardownTimeout)
-	for {
-		var won bool
-		e.release, won = e.ledger.tryLock(e.Record)
-		if won || !hooks.any() || time.Now().After(deadline) {
-			return won
+func (e *Entry) awaitLock(ctx context.Context, id string, hooks Hooks) (won bool) {
+	l := e.ledger
+	deadline := time.Now().Add(l.host.TeardownLimit + lockSlack)
+	ctx, over := hooks.Steering.Await(ctx, job.Progress{Job: id, Waiting: job.TheTeardown, Until: deadline})
+	defer over()
+	for ; ctx.Err() == nil; time.Sleep(lockPoll) {
+		// A user can hold up root's hooks for a while, but cannot keep them from running.
+		late := time.Now().After(deadline)
+		if late {
+			e.share = nil
 		}
-		time.Sleep(lockPoll)
+		e.release, won = l.tryLock(e.Record, e.share)
+		if won || !hooks.any() || late {
+			break
+		}
 	}
+	return won
 }
 
 // concluded returns a record with the result of a stop that ended at now.

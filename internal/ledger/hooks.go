@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/quench-run/quench/internal/host"
 	"github.com/quench-run/quench/internal/job"
@@ -18,6 +19,8 @@ type Hooks struct {
 	// Recheck, if set, asks the job's owner about it once more. The job may have
 	// been requeued during its grace, and the hooks would act on its next attempt.
 	Recheck func(context.Context) job.Answer
+	// Steering hears of the wait for a teardown.
+	Steering job.Steering
 }
 
 func (h Hooks) any() bool { return h.Teardown != nil || h.Reporter != nil }
@@ -30,7 +33,11 @@ func (h Hooks) skipped(id string) []job.Gap {
 }
 
 // runHooks runs what a record owes, and saves it. The caller holds the stop's lock.
-func (l *Ledger) runHooks(ctx context.Context, id string, r job.StopRecord, f judge.Facts, hooks Hooks) judge.Facts {
+func (e *Entry) runHooks(ctx context.Context, id string, r job.StopRecord, f judge.Facts, hooks Hooks) judge.Facts {
+	l := e.ledger
+	if hooks.Teardown != nil {
+		r = e.share.withTeardown(r, *hooks.Teardown)
+	}
 	cleared := Cleared(r) && judge.Cleared(f)
 	tearDown := hooks.Teardown != nil && cleared && (r.Teardown == "" || r.Teardown == job.TeardownRunning)
 	report := hooks.Reporter != nil && !r.Reported
@@ -39,7 +46,7 @@ func (l *Ledger) runHooks(ctx context.Context, id string, r job.StopRecord, f ju
 		if gaps, stands := l.recheck(ctx, id, r, hooks); !stands {
 			return f.With(gaps...)
 		}
-		f.Teardown = l.tearDown(ctx, id, &r, *hooks.Teardown)
+		f.Teardown = e.tearDown(ctx, id, &r, hooks)
 		f = f.With(judge.TeardownGaps(id, f.Teardown)...)
 	}
 	if report {
@@ -77,11 +84,16 @@ func (l *Ledger) recheck(ctx context.Context, id string, r job.StopRecord, hooks
 }
 
 // tearDown gives a teardown its one turn. One that was running when its quench died has had it.
-func (l *Ledger) tearDown(ctx context.Context, id string, r *job.StopRecord, t job.Teardown) *job.Teardown {
+func (e *Entry) tearDown(ctx context.Context, id string, r *job.StopRecord, hooks Hooks) *job.Teardown {
+	l, t := e.ledger, *hooks.Teardown
 	done := t.Reached(job.TeardownInterrupted, nil)
 	if r.Teardown == "" {
 		r.Teardown = job.TeardownRunning
 		l.Save(*r)
+		e.share.tell(*r)
+		wait := job.Progress{Job: id, Waiting: job.TheTeardown, Until: time.Now().Add(t.Timeout)}
+		ctx, over := hooks.Steering.Await(ctx, wait)
+		defer over()
 		done = l.host.RunHook(ctx, host.Hook{
 			Teardown: t, Name: r.ID, Ending: job.Ending{Reason: job.ReasonCancelled, ExitCode: job.ExitCancelled},
 			Env: []string{"QUENCH_JOB=" + id, "QUENCH_OUTCOME=" + string(r.Outcome)},
@@ -90,5 +102,6 @@ func (l *Ledger) tearDown(ctx context.Context, id string, r *job.StopRecord, t j
 	}
 	r.Teardown = done.State
 	l.Save(*r)
+	e.share.tell(*r)
 	return &done
 }

@@ -17,6 +17,8 @@ type Ledger struct {
 	host *host.Host
 	// unsaved holds the records that the state folder would not take.
 	unsaved sync.Map
+	// recorded holds the keys of the stops that the state folder has as owed.
+	recorded sync.Map
 }
 
 // New returns the ledger of the caller's state folder.
@@ -38,6 +40,11 @@ func (l *Ledger) Load(blank job.StopRecord) job.StopRecord {
 		}
 		return blank
 	}
+	_, ours := l.recorded.Load(key(r))
+	l.noteOwed(r)
+	if r.Owed && !ours {
+		r = l.host.Store.RestoreStop(r)
+	}
 	return l.inThisBoot(r)
 }
 
@@ -58,9 +65,24 @@ func (l *Ledger) Save(r job.StopRecord) {
 	if err := l.host.Store.SaveStop(r); err != nil {
 		l.host.Warn(err)
 		l.unsaved.Store(key(r), r)
+		// The folder may come back with a record that says that the teardown is still due.
+		if _, recorded := l.recorded.Load(key(r)); recorded && r.Teardown != "" {
+			l.host.Warn(l.host.Store.SpareStop(r))
+		}
 		return
 	}
-	l.unsaved.Delete(key(r))
+	l.noteOwed(r)
+	if _, wasUnsaved := l.unsaved.LoadAndDelete(key(r)); wasUnsaved {
+		l.host.Store.DropSpareStop(r)
+	}
+}
+
+func (l *Ledger) noteOwed(stored job.StopRecord) {
+	if stored.Owed {
+		l.recorded.Store(key(stored), true)
+	} else {
+		l.recorded.Delete(key(stored))
+	}
 }
 
 // Forget drops the record of a job that is wanted again, unless its stop is unfinished.
@@ -78,7 +100,7 @@ func (l *Ledger) Drop(r job.StopRecord) {
 
 // Abandon drops an unfinished stop, unless another quench is at it.
 func (l *Ledger) Abandon(r job.StopRecord) {
-	release, won := l.tryLock(r)
+	release, won := l.tryLock(r, nil)
 	defer release()
 	if won {
 		l.Drop(r)
@@ -118,7 +140,23 @@ func (l *Ledger) Remembered(r job.StopRecord) (members []job.Member) {
 	return members
 }
 
-// tryLock takes the right to ask a job to end, and to run its hooks.
-func (l *Ledger) tryLock(r job.StopRecord) (release func(), won bool) {
-	return l.host.Locks.TryLock(l.host.Address(l.host.UID, job.NameHash(key(r))))
+// Lead takes the right to ask a job to end, for a stop of which nothing is recorded.
+func (l *Ledger) Lead(blank job.StopRecord) (release func(), won bool) { return l.tryLock(blank, nil) }
+
+// tryLock takes the right to ask a job to end, and to run its hooks. If the stop is shared, that takes both locks.
+func (l *Ledger) tryLock(r job.StopRecord, with *share) (release func(), won bool) {
+	own, won := l.host.Locks.TryLock(l.host.Address(l.host.UID, job.NameHash(key(r))))
+	if !won || with == nil {
+		return own, won
+	}
+	theirs, won := l.host.Locks.TryLock(l.host.Address(with.uid, job.NameHash(key(r))))
+	release = func() {
+		theirs()
+		own()
+	}
+	if !won {
+		release()
+		return func() {}, false
+	}
+	return release, true
 }

@@ -47,11 +47,18 @@ func (s *Store) SaveStop(r job.StopRecord) error {
 }
 
 func (s *Store) readStop(path string) (job.StopRecord, error) {
-	var r stopRecord
-	data, _, err := s.disk.Read(path)
+	data, owner, err := s.disk.Read(path, s.maxRecord())
 	if err != nil {
-		return r.StopRecord, err
+		return job.StopRecord{}, err
 	}
+	if owner != s.uid { // It lists processes to kill, whoever's they are.
+		return job.StopRecord{}, fmt.Errorf("%w: %s belongs to user %d", ErrOwner, path, owner)
+	}
+	return decodeStop(path, data)
+}
+
+func decodeStop(path string, data []byte) (job.StopRecord, error) {
+	var r stopRecord
 	if err := json.Unmarshal(data, &r); err != nil || r.Version != Version {
 		return job.StopRecord{}, fmt.Errorf("%s is damaged, or from a newer quench", path)
 	}
@@ -80,7 +87,7 @@ func (s *Store) ForgetStop(authority, jobID string) error {
 // OwedStops returns the stops that have work left.
 func (s *Store) OwedStops() ([]job.StopRecord, error) {
 	return call(s, func() (owed []job.StopRecord, err error) {
-		names, err := s.disk.Names(filepath.Join(s.Dir(), owedDir))
+		names, err := s.names(filepath.Join(s.Dir(), owedDir))
 		for _, name := range names {
 			if !strings.HasSuffix(name, ".json") {
 				continue

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/quench-run/quench/internal/bounded"
@@ -22,6 +23,10 @@ const Version = 1
 
 const (
 	limit = 2 * time.Second
+
+	// maxOwnRecord is far above the receipt of any real job. Root reads far less of another user's.
+	maxOwnRecord, maxOthersRecord = 256 << 20, 1 << 20
+	maxOwnNames, maxOthersNames   = 1 << 24, 100_000
 
 	// A closed run has a name of its own, so that finding the open ones does
 	// not mean reading the whole history.
@@ -39,11 +44,20 @@ type record struct {
 // Store is one user's records of one host.
 type Store struct {
 	disk       Disk
+	uid        int
 	root, host string
 	// as is set when root works in another user's folder.
-	as   *job.Account
-	gate *bounded.Gate
+	as    *job.Account
+	gates *gates
+	// trusted means that root has seen that no user controls its folder.
+	trusted *atomic.Bool
 }
+
+// gates are for the state folder, for the spares, and for other files of the user's.
+type gates struct{ state, spare, aside bounded.Gate }
+
+// ErrOwner means that a record's file is not its user's, so that anyone may have written it.
+var ErrOwner = errors.New("its record has an unexpected owner")
 
 // DefaultRoot returns the state folder that an environment names, or "".
 func DefaultRoot(getenv func(string) string) string {
@@ -60,16 +74,35 @@ func DefaultRoot(getenv func(string) string) string {
 
 // New returns the caller's store. Homes are often shared, so each host has a
 // folder of its own beneath root.
-func New(disk Disk, root, host string) *Store {
-	return &Store{disk: disk, root: root, host: strings.ReplaceAll(host, "/", "_"), gate: new(bounded.Gate)}
+func New(disk Disk, uid int, root, host string) *Store {
+	s := &Store{disk: disk, uid: uid, root: root, gates: new(gates), trusted: new(atomic.Bool)}
+	return s.On(host)
 }
 
 // For returns a store that root reads and writes with the rights of user only,
 // so that nothing the user put there can turn root against other files.
 func For(user job.Account, disk Disk, root, host string) *Store {
-	s := New(disk, root, host)
+	s := New(disk, user.UID, root, host)
 	s.as = &user
 	return s
+}
+
+// At returns the same user's store in another state folder.
+func (s *Store) At(root string) *Store {
+	other := *s
+	other.root = root
+	other.trusted = new(atomic.Bool)
+	return &other
+}
+
+// On returns the store of another host in the same state folder, or with "" this one.
+func (s *Store) On(host string) *Store {
+	if host == "" || host == s.host {
+		return s
+	}
+	other := *s
+	other.host = strings.ReplaceAll(host, "/", "_")
+	return &other
 }
 
 // Root is the state folder.
@@ -85,33 +118,6 @@ func (s *Store) path(id job.RunID, suffix string) string {
 	return filepath.Join(s.Dir(), string(id)+suffix)
 }
 
-// call runs one file operation within the deadline.
-func call[T any](s *Store, f func() (T, error)) (value T, err error) {
-	if err := s.disk.Reachable(s.root); err != nil {
-		return value, fmt.Errorf("state folder %s: %w", s.root, err)
-	}
-	value, err = bounded.Call(s.gate, limit, func() (none T, err error) {
-		if s.root == "" {
-			return none, errors.New("none is set; set QUENCH_STATE_DIR")
-		}
-		if s.as != nil {
-			if err := s.disk.Become(s.as); err != nil {
-				return none, err
-			}
-		}
-		return f()
-	})
-	if err != nil {
-		err = fmt.Errorf("state folder %s: %w", s.root, err)
-	}
-	return value, err
-}
-
-func (s *Store) do(f func() error) error {
-	_, err := call(s, func() (struct{}, error) { return struct{}{}, f() })
-	return err
-}
-
 // Save writes a run's record, whole or not at all.
 func (s *Store) Save(run job.Run) error {
 	data, err := json.Marshal(record{Version, run})
@@ -125,7 +131,7 @@ func (s *Store) Save(run job.Run) error {
 		if err := s.write(s.path(run.ID, closedSuffix), data); err != nil {
 			return err
 		}
-		return s.remove(s.path(run.ID, openSuffix))
+		return errors.Join(s.remove(s.path(run.ID, openSuffix)), s.remove(s.path(run.ID, leaseSuffix)))
 	})
 }
 
@@ -156,10 +162,14 @@ func (s *Store) load(id job.RunID) (run job.Run, err error) {
 
 func (s *Store) read(id job.RunID, suffix string) (job.Run, error) {
 	path := s.path(id, suffix)
-	data, owner, err := s.disk.Read(path)
+	data, owner, err := s.disk.Read(path, s.maxRecord())
 	if err != nil {
 		return job.Run{}, err
 	}
+	return s.decode(id, path, data, owner)
+}
+
+func (s *Store) decode(id job.RunID, path string, data []byte, owner int) (job.Run, error) {
 	var r record
 	if err := json.Unmarshal(data, &r); err != nil {
 		return job.Run{}, fmt.Errorf("%s is damaged: %w", path, err)
@@ -170,11 +180,14 @@ func (s *Store) read(id job.RunID, suffix string) (job.Run, error) {
 		return job.Run{}, fmt.Errorf(newer, path, r.Version, Version)
 	case r.Version < 1 || r.ID != id || r.Closed && (r.Ending == nil || r.Receipt == nil):
 		return job.Run{}, fmt.Errorf("%s is damaged: it is not the record of that run", path)
+	// A record names a command to run and processes to kill. So it speaks only for the owner of
+	// its file, and only in that user's folder or in root's.
+	case r.UID != owner || owner != s.uid && s.uid != 0:
+		const text = "%w: %s is of user %d, and its file belongs to user %d"
+		return job.Run{}, fmt.Errorf(text, ErrOwner, path, r.UID, owner)
 	}
-	// A record names a command to run and processes to kill, so it speaks for
-	// whoever owns the file, whatever it claims.
-	r.UID = owner
 	r.Root = s.root
+	r.Folder = s.host
 	return r.Run, nil
 }
 
@@ -188,7 +201,7 @@ type Query struct {
 
 // Index returns the ids of the runs that q selects, without reading them.
 func (s *Store) Index(q Query) ([]job.RunID, error) {
-	names, err := call(s, func() ([]string, error) { return s.disk.Names(s.Dir()) })
+	names, err := call(s, func() ([]string, error) { return s.names(s.Dir()) })
 	var ids []job.RunID
 	for _, name := range names {
 		stem, closed := strings.CutSuffix(name, closedSuffix)
@@ -227,17 +240,4 @@ func (s *Store) List(q Query) ([]job.Run, error) {
 	}
 	slices.SortFunc(runs, func(a, b job.Run) int { return a.Started.Compare(b.Started) })
 	return runs, err
-}
-
-// OtherHosts returns the stores of the other hosts that share this folder.
-func (s *Store) OtherHosts() ([]*Store, error) {
-	hosts, err := call(s, func() ([]string, error) { return s.disk.Names(s.root) })
-	var stores []*Store
-	for _, host := range hosts {
-		if other := *s; host != s.host {
-			other.host = host
-			stores = append(stores, &other)
-		}
-	}
-	return stores, err
 }

@@ -2,8 +2,10 @@ package records
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -24,13 +26,14 @@ func must(t *testing.T, err error) {
 func TestFormat1OpensWhole(t *testing.T) {
 	stored, err := os.ReadFile("testdata/format1.json")
 	must(t, err)
-	store := New(Files{}, t.TempDir(), "gpu7")
+	store := New(Files{}, os.Geteuid(), t.TempDir(), "gpu7")
 	must(t, os.MkdirAll(store.Dir(), 0o700))
 	path := filepath.Join(store.Dir(), "train@0123456789ab+ended.json")
+	// A record counts only if its file is its user's.
+	stored = regexp.MustCompile(`"uid": ?1000`).ReplaceAll(stored, fmt.Append(nil, `"uid":`, os.Geteuid()))
 	must(t, os.WriteFile(path, stored, 0o600))
 	run, err := store.Load("train@0123456789ab")
 	must(t, err)
-	run.UID = 1000 // a load takes it from the file's owner
 	must(t, store.Save(run))
 	saved, err := os.ReadFile(path)
 	must(t, err)
@@ -40,7 +43,7 @@ func TestFormat1OpensWhole(t *testing.T) {
 func TestStopFormat1OpensWhole(t *testing.T) {
 	stored, err := os.ReadFile("testdata/stop1.json")
 	must(t, err)
-	store := New(Files{}, t.TempDir(), "gpu7")
+	store := New(Files{}, os.Geteuid(), t.TempDir(), "gpu7")
 	path := filepath.Join(store.Dir(), "owed", "f9741b4d72965cf80411b27b9a620aac.json")
 	must(t, os.MkdirAll(filepath.Dir(path), 0o700))
 	must(t, os.WriteFile(path, stored, 0o600))
@@ -71,8 +74,8 @@ func wantWithin(t *testing.T, where string, want, got json.RawMessage) {
 }
 
 func TestANewerFormatIsRefusedAndKept(t *testing.T) {
-	store := New(Files{}, t.TempDir(), "host")
-	must(t, store.Save(job.Run{ID: "old@1"}))
+	store := New(Files{}, os.Geteuid(), t.TempDir(), "host")
+	must(t, store.Save(job.Run{ID: "old@1", UID: os.Geteuid()}))
 	must(t, os.WriteFile(store.path("new@1", openSuffix), []byte(`{"version":99,"id":"new@1"}`), 0o600))
 	must(t, store.Prune(0))
 	if runs, err := store.List(Query{}); len(runs) != 1 || err == nil || !strings.Contains(err.Error(), "newer quench") {
@@ -81,7 +84,7 @@ func TestANewerFormatIsRefusedAndKept(t *testing.T) {
 }
 
 func TestExactlyOneClaimWins(t *testing.T) {
-	store := New(Files{}, t.TempDir(), "host")
+	store := New(Files{}, os.Geteuid(), t.TempDir(), "host")
 	must(t, store.IssueTicket("a@1"))
 	var wins atomic.Int32
 	var all sync.WaitGroup
@@ -101,7 +104,7 @@ func TestExactlyOneClaimWins(t *testing.T) {
 }
 
 func TestTidyRemovesOnlyDebris(t *testing.T) {
-	store := New(Files{}, t.TempDir(), "host")
+	store := New(Files{}, os.Geteuid(), t.TempDir(), "host")
 	must(t, os.MkdirAll(store.Dir(), 0o700))
 	stays := map[string]bool{
 		"open@1.json": true, "open@1+teardown": true, "open@1+claimed-1-2": true, "open@1.json+7.tmp": false,

@@ -47,7 +47,7 @@ func (s *Store) ClaimTeardown(id job.RunID, self job.ID) (Claim, error) {
 		}
 		// A winner saves the result before it drops its claim, so looking in
 		// the same order cannot miss both.
-		names, err := s.disk.Names(s.Dir())
+		names, err := s.names(s.Dir())
 		for _, name := range names {
 			if rest, ok := strings.CutPrefix(name, string(id)+claimInfix); ok {
 				_, _ = fmt.Sscanf(rest, "%d-%d", &claim.By.PID, &claim.By.Start) // a foreign name leaves it zero

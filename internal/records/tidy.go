@@ -11,11 +11,11 @@ import (
 )
 
 // Tidy removes what a quench leaves when it is killed between two writes: half
-// a record, the open record of a closed run, and the ticket or claim of a run
+// a record, the open record of a closed run, and the ticket, claim or lease of a run
 // that is closed or never began. It keeps what abandoned does not give up.
 func (s *Store) Tidy(abandoned func(id job.RunID, written time.Time) bool) error {
 	return s.do(func() error {
-		names, err := s.disk.Names(s.Dir())
+		names, err := s.names(s.Dir())
 		present := make(map[string]bool, len(names))
 		for _, name := range names {
 			present[name] = true
@@ -24,7 +24,7 @@ func (s *Store) Tidy(abandoned func(id job.RunID, written time.Time) bool) error
 			stem, _, _ := strings.Cut(name, "+")
 			id := strings.TrimSuffix(stem, openSuffix)
 			closed := present[id+closedSuffix]
-			turn := name == id+ticketSuffix || strings.HasPrefix(name, id+claimInfix)
+			turn := name == id+ticketSuffix || name == id+leaseSuffix || strings.HasPrefix(name, id+claimInfix)
 			spentTurn := turn && (closed || !present[id+openSuffix])
 			debris := strings.HasSuffix(name, ".tmp") || name == id+openSuffix && closed || spentTurn
 			if !debris || !job.RunID(id).Valid() {
@@ -42,7 +42,7 @@ func (s *Store) Tidy(abandoned func(id job.RunID, written time.Time) bool) error
 // Prune removes the files of runs that ended more than keep ago.
 func (s *Store) Prune(keep time.Duration) error {
 	return s.do(func() error {
-		names, err := s.disk.Names(s.Dir())
+		names, err := s.names(s.Dir())
 		open := map[string]bool{}
 		for _, name := range names {
 			open[strings.TrimSuffix(name, openSuffix)] = true
@@ -52,7 +52,7 @@ func (s *Store) Prune(keep time.Duration) error {
 			return !ok || !job.RunID(id).Valid() || open[id] && !strings.HasSuffix(rest, ".tmp")
 		})
 		for _, dir := range []string{settledDir, owedDir} {
-			stops, _ := s.disk.Names(filepath.Join(s.Dir(), dir)) // as good as empty
+			stops, _ := s.names(filepath.Join(s.Dir(), dir)) // as good as empty
 			for _, name := range stops {
 				names = append(names, filepath.Join(dir, name))
 			}

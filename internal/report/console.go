@@ -36,11 +36,13 @@ type Console struct {
 	since    time.Time
 	status   string
 	deadline time.Time
+	// teardowns holds when the wait for each job's teardown began, until that has been told.
+	teardowns map[string]time.Time
 }
 
 // NewConsole returns a console. width is that of stderr, or 0 off a terminal.
 func NewConsole(out, err io.Writer, width int) *Console {
-	return &Console{out: out, err: err, width: width, warned: map[string]bool{}}
+	return &Console{out: out, err: err, width: width, warned: map[string]bool{}, teardowns: map[string]time.Time{}}
 }
 
 func (c *Console) write(text string) {
@@ -110,6 +112,9 @@ func (c *Console) Progress(p job.Progress) {
 	if c.since.IsZero() {
 		c.since = time.Now()
 	}
+	if c.width == 0 && !c.Shared && p.Waiting == job.TheTeardown {
+		c.noteTeardown(p.Job)
+	}
 	if c.width == 0 || p.Waiting == "" || time.Since(c.since) < quietFor {
 		return
 	}
@@ -124,6 +129,17 @@ func (c *Console) Progress(p job.Progress) {
 	case !c.Shared && status != c.status:
 		c.write(clearLine + Cut(status, c.width-1))
 		c.status = status
+	}
+}
+
+// noteTeardown says once, where there is no terminal, that a teardown is taking its time.
+func (c *Console) noteTeardown(id string) {
+	switch since, known := c.teardowns[id]; {
+	case !known:
+		c.teardowns[id] = time.Now()
+	case !since.IsZero() && time.Since(since) >= quietFor:
+		c.write("quench: waiting for " + job.TheTeardown + " of " + Escape(id) + "\n")
+		c.teardowns[id] = time.Time{}
 	}
 }
 

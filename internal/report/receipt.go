@@ -150,6 +150,9 @@ func Summary(r job.Receipt) string {
 	subject := ""
 	if len(ids) == 1 {
 		subject = Escape(r.Jobs[0].ID) + ": "
+		if user := r.Jobs[0].User; user != "" {
+			parts = append(parts, "user "+Escape(user))
+		}
 	} else if len(ids) > 1 {
 		subject = fmt.Sprintf("%d jobs: ", len(ids))
 	}

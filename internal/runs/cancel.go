@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -21,20 +22,34 @@ const slack = 30 * time.Second
 // Begin implements plan.Owner. A run is cancelled through its keeper if it has one.
 func (o *Owner) Begin(ctx context.Context, steps []plan.Step, steering job.Steering) (tasks []plan.Task) {
 	for _, step := range steps {
-		if !o.answers(step) {
-			tasks = append(tasks, o.takeOver(ctx, step, false, steering))
-			continue
-		}
-		request := control.Request{Name: step.Name}
-		if step.Target.Run != nil {
-			request = control.Request{Tag: tagOf(step.Target), Shown: step.ID}
-		}
-		tasks = append(tasks, plan.Task{Step: step, Finish: func(f judge.Facts) job.Receipt {
-			f.Parts = o.throughKeeper(ctx, step.UID, request, step.Order, steering)
-			return judge.Receipt("", f)
-		}})
+		task := o.begin(ctx, step, steering)
+		finish := task.Finish
+		task.Finish = func(f judge.Facts) job.Receipt { return o.signed(finish(f), step.UID) }
+		tasks = append(tasks, task)
 	}
 	return tasks
+}
+
+func (o *Owner) begin(ctx context.Context, step plan.Step, steering job.Steering) plan.Task {
+	if !o.answers(step) {
+		return o.takeOver(ctx, step, false, steering)
+	}
+	request := control.Request{Name: step.Name}
+	if step.Target.Run != nil {
+		request = control.Request{Tag: tagOf(step.Target), Shown: step.ID}
+	}
+	return plan.Task{Step: step, Finish: func(f judge.Facts) job.Receipt {
+		f.Parts = o.throughKeeper(ctx, step.UID, request, step.Order, steering)
+		return judge.Receipt("", f)
+	}}
+}
+
+// signed says in a receipt whose runs it is about, unless they are the caller's.
+func (o *Owner) signed(r job.Receipt, uid int) job.Receipt {
+	if uid == o.host.UID || uid == job.NoUID {
+		return r
+	}
+	return judge.OfUser(r, o.host.Accounts.Name(uid))
 }
 
 // answers reports whether a keeper may answer for a step's run.
@@ -124,9 +139,17 @@ func (o *Owner) askOnce(
 	// A retry must not reach a newer run of the name.
 	request.Tag = run.ID.Tag()
 	request.Accepted = run.ID
-	ctx, cancel := context.WithTimeout(ctx, longestStop(run, request.Override))
+	run.UID = a.UID
+	limit := longestStop(o.limited(run), request.Override)
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	return call.Receipt(ctx, steering)
+	receipt, err := call.Receipt(ctx, steering)
+	// The keeper is at work and may be within its own limits, so it is left to finish.
+	if err != nil && ctx.Err() != nil && a.UID != o.host.UID {
+		why := fmt.Errorf("its keeper was still at work after %v, which is as long as root waits", limit)
+		return judge.Receipt(string(run.ID), judge.Facts{LastScan: judge.ScanFailed, ScanError: why}), nil
+	}
+	return receipt, err
 }
 
 // longestStop is how long a keeper that is at work may take to end its run.
@@ -155,7 +178,7 @@ func (o *Owner) CancelInner(
 	ctx context.Context, p *job.Process, override job.Override, steering job.Steering,
 ) job.Receipt {
 	parts := o.throughKeeper(ctx, p.UID, control.Request{Tag: p.Tag.Run()}, plan.Order{Override: override}, steering)
-	return judge.Receipt("", judge.OfParts(false, parts))
+	return o.signed(judge.Receipt("", judge.OfParts(false, parts)), p.UID)
 }
 
 // PreviewInner implements stop.Nested.
@@ -177,7 +200,8 @@ func (o *Owner) Abandoned(p *job.Process, snapshot *job.Snapshot) bool {
 		return false
 	}
 	recorded := o.load(records.Query{})
-	if i := slices.IndexFunc(recorded, func(run job.Run) bool { return run.ID.Tag() == p.Tag.Run() }); i >= 0 {
+	covers := func(run job.Run) bool { return job.Label{UID: run.UID, Tag: run.ID.Tag()}.Covers(p) }
+	if i := slices.IndexFunc(recorded, covers); i >= 0 {
 		return !recorded[i].Detached && o.host.Processes.Probe(recorded[i].Supervisor) == job.Dead
 	}
 	// A guard is its supervisor's child for as long as that lives. Any other

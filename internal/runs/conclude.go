@@ -1,6 +1,7 @@
 package runs
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -27,6 +28,8 @@ type conclusion struct {
 	// keeper means that this process is the run's supervisor or guard, and so
 	// knows about the teardown even if the state folder does not.
 	keeper bool
+	// spared means that the state folder would not take a claim, so that a spare record tells of the teardown.
+	spared bool
 }
 
 // conclude returns the run's final record, which holds the receipt. A run that
@@ -70,9 +73,18 @@ func (c *conclusion) receipt() *job.Receipt {
 func (c *conclusion) save(claimant job.ID) {
 	saved := c.Run
 	saved.Closed = saved.Closed && !c.KeepOpen
+	if c.keeper && !saved.Closed {
+		saved.Hardware = c.host.Hardware()
+	}
 	err := c.store.Save(saved)
-	if err == nil && claimant.PID != 0 {
+	switch {
+	case err != nil && claimant.PID != 0 && !c.Unrecorded:
+		c.host.Warn(c.store.Spare(saved))
+	case err == nil && claimant.PID != 0:
 		err = c.store.DropClaim(saved.ID, claimant)
+		if c.spared || saved.Attempt > 1 {
+			c.store.DropSpare(saved.ID)
+		}
 	}
 	c.host.Warn(err)
 }
@@ -80,7 +92,7 @@ func (c *conclusion) save(claimant job.ID) {
 func (c *conclusion) releaseLayers() {
 	c.Run.Handover = c.Run.With(c.Facts.Handover)
 	if c.Run.Cgroup != "" {
-		c.host.Cgroups.Release(c.Run.Cgroup, c.Run.UID == c.host.UID && len(c.Facts.Spared) > 0)
+		c.host.Cgroups.Release(c.Run.Cgroup, c.Run.UID, c.Run.UID == c.host.UID && len(c.Facts.Spared) > 0)
 	}
 }
 
@@ -96,6 +108,8 @@ func (c *conclusion) teardown(ctx context.Context) job.ID {
 		return job.ID{}
 	}
 	deadline := time.Now().Add(t.Timeout + slack)
+	waiting, over := c.await(ctx, deadline.Add(-slack))
+	defer over()
 	for claimantDied := false; ; {
 		claim, err := c.store.ClaimTeardown(c.Run.ID, c.host.Self)
 		c.host.Warn(err)
@@ -107,8 +121,17 @@ func (c *conclusion) teardown(ctx context.Context) job.ID {
 			c.Run.Teardown = claim.Finished.Teardown
 			c.Run.Ending = claim.Finished.Ending
 			return job.ID{}
+		// It has had its turn while the state folder was away, and so without the ticket.
+		case claim.Won && t.State == job.TeardownRunning:
+			c.spared = true
+			c.setTeardown(job.TeardownInterrupted)
+			c.limitOrphanedTeardown(waiting)
+			return c.host.Self
 		case claim.Won || claim.Lost() && c.keeper && t.State == job.TeardownPending:
-			c.runTeardown(ctx)
+			if err != nil {
+				c.spareClaim()
+			}
+			c.runTeardown(waiting)
 			return c.host.Self
 		case err != nil && !c.keeper:
 			c.Run.Closed = false
@@ -117,20 +140,31 @@ func (c *conclusion) teardown(ctx context.Context) job.ID {
 			return job.ID{}
 		case claim.Lost() || claimantDied:
 			c.setTeardown(job.TeardownInterrupted)
-			c.limitOrphanedTeardown(ctx)
-			return claim.By
-		case time.Now().After(deadline):
+			c.limitOrphanedTeardown(waiting)
+			return cmp.Or(claim.By, c.host.Self)
+		case time.Now().After(deadline) || waiting.Err() != nil:
 			c.setTeardown(job.TeardownRunning)
 			return job.ID{}
 		}
-		c.reportWaiting(deadline.Add(-slack))
 		// A claimant that has died may have saved its result just before, so the claim is read once more.
 		claimantDied = c.host.Await(claim.By, claimPoll)
 	}
 }
 
-func (c *conclusion) reportWaiting(until time.Time) {
-	c.Steering.Report(job.Progress{Job: string(c.Run.ID), Waiting: "the teardown", Until: until})
+func (c *conclusion) await(ctx context.Context, until time.Time) (context.Context, func()) {
+	return c.Steering.Await(ctx, job.Progress{Job: string(c.Run.ID), Waiting: job.TheTeardown, Until: until})
+}
+
+// spareClaim leaves word that the teardown is having its turn, should this keeper die of it.
+func (c *conclusion) spareClaim() {
+	if c.Unrecorded {
+		return
+	}
+	run := c.Run
+	run.Closed = false
+	run.Teardown = new(run.Teardown.Reached(job.TeardownRunning, nil))
+	c.spared = true
+	c.host.Warn(c.store.Spare(run))
 }
 
 // limitOrphanedTeardown gives a teardown that has outlived its quench the rest
@@ -152,13 +186,15 @@ func (c *conclusion) limitOrphanedTeardown(ctx context.Context) {
 	}
 	p := snapshot.Processes[i]
 	deadline := c.host.Processes.Started(p.ID).Add(c.Run.Teardown.Timeout)
-	c.reportWaiting(deadline)
-	if c.host.Await(p.ID, time.Until(deadline)) {
+	for !c.host.Await(p.ID, claimPoll) && ctx.Err() == nil && time.Now().Before(deadline) {
+		continue
+	}
+	if c.host.Processes.Probe(p.ID) == job.Dead {
 		return
 	}
 	step := plan.Selected(c.host, job.PIDJob(p.PID), attribute.ForPID(p, now), job.Users{UID: p.UID})
 	step = step.Under(plan.Order{Override: job.Override{Grace: new(time.Duration)}})
-	c.owner.executor(c.Steering).Execute(ctx, plan.Plan{Steps: []plan.Step{step}})
+	c.owner.executor(c.Steering).Execute(context.WithoutCancel(ctx), plan.Plan{Steps: []plan.Step{step}})
 }
 
 func (c *conclusion) runTeardown(ctx context.Context) {
@@ -170,7 +206,6 @@ func (c *conclusion) runTeardown(ctx context.Context) {
 		run.Closed = false
 		c.Announce(run)
 	}
-	c.reportWaiting(time.Now().Add(run.Teardown.Timeout))
 	c.Run.Teardown = new(c.host.RunHook(ctx, host.Hook{
 		Teardown: *run.Teardown, Name: run.ID.Name(), Ending: *run.Ending, Dir: run.Dir,
 		Of: run.ID, As: c.store.Account(), Output: c.Output, Env: []string{attemptVar(run)},

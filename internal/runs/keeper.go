@@ -32,11 +32,22 @@ type services struct{ *Owner }
 
 func (s services) Place() job.Place                       { return s.host.Place }
 func (s services) Self() job.ID                           { return s.host.Self }
-func (s services) Save(run job.Run) error                 { return s.host.Store.Save(run) }
 func (s services) IssueTicket(id job.RunID) error         { return s.host.Store.IssueTicket(id) }
 func (s services) OpenLog(id job.RunID) (*os.File, error) { return s.host.Store.OpenLog(id) }
 func (s services) HasGPUs() bool                          { return s.host.Devices.Present() }
 func (s services) Suspended(id job.ID) bool               { return s.host.Processes.Suspended(id) }
+
+func (s services) Save(run job.Run) error {
+	if !run.Closed {
+		run.Hardware = s.host.Hardware()
+	}
+	return s.host.Store.On(run.Host).Save(run)
+}
+
+func (s services) TakeLease(id job.RunID) (*os.File, error) {
+	_ = s.host.Store.NoteHost(s.host.Key()) // The save that follows will warn of a failure.
+	return s.host.Store.TakeLease(id)
+}
 
 func (s services) Identify(pid int) (job.ID, job.Liveness) { return s.host.Processes.Identify(pid) }
 
@@ -54,11 +65,13 @@ func (s services) AwaitExit(id job.ID) {
 	s.host.Await(id, forever)
 }
 
+// Conclude keeps to the folder in which the run began, since the machine may have been renamed since.
 func (s services) Conclude(ctx context.Context, c launch.Conclusion) job.Run {
-	return s.conclude(ctx, s.host.Store, c, true)
+	return s.conclude(ctx, s.host.Store.On(c.Run.Host), c, true)
 }
 
 func (s services) Stop(ctx context.Context, run job.Run, policy job.Policy, steering job.Steering) (f judge.Facts) {
+	run.Place = s.host.Place
 	if run.Supervisor != s.host.Self { // The guard is at work, so the supervisor is dead.
 		run.Supervisor = job.ID{}
 	}

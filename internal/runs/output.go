@@ -3,6 +3,7 @@ package runs
 import (
 	"io"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/quench-run/quench/internal/bounded"
@@ -11,15 +12,21 @@ import (
 )
 
 // shelterOutput gives the teardown the run's log if its output has no reader, or
-// may be about to lose it: Ctrl-C on `quench run … | tee log` ends tee too.
+// may be about to lose it: Ctrl-C on `quench run … | tee log` ends tee too. A user's
+// teardown never gets root's output, where it could forge lines or drive the terminal.
 func (c *conclusion) shelterOutput() (restore func()) {
 	output, ending := c.Output, c.Run.Ending
 	signalled := ending.Reason == job.ReasonSignalled || ending.Reason == job.ReasonExited && ending.ExitCode > 128
-	doomed := c.keeper && signalled && isPipe(output)
-	if !doomed && !host.Unread(output) {
+	doomed := c.keeper && signalled && host.IsPipe(output)
+	forUser := c.store.Account() != nil
+	if !doomed && !forUser && !host.Unread(output) {
 		return func() {}
 	}
 	log, err := c.store.OpenLog(c.Run.ID)
+	if err != nil && forUser {
+		c.Output, _ = os.OpenFile(os.DevNull, os.O_WRONLY, 0) // Without it, the output is read and dropped.
+		return func() { _ = c.Output.Close() }
+	}
 	if err != nil {
 		return func() {}
 	}
@@ -31,48 +38,21 @@ func (c *conclusion) shelterOutput() (restore func()) {
 	}
 	return func() {
 		stopRelay()
-		_ = log.Close()
+		go log.Close() // A close waits for the file's server.
 	}
-}
-
-func isPipe(file *os.File) bool {
-	info, err := file.Stat()
-	return err == nil && info.Mode()&os.ModeNamedPipe != 0
 }
 
 // relay copies what is appended to a log to an output, for as long as that takes it.
 func relay(log, to *os.File) (stop func()) {
-	const pause, limit = 100 * time.Millisecond, time.Second
-	from, err := bounded.Call(new(bounded.Gate), limit, func() (*os.File, error) {
-		file, err := os.Open(log.Name())
+	from, err := bounded.Call(new(bounded.Gate), time.Second, func() (*os.File, error) {
+		file, err := os.OpenFile(log.Name(), os.O_RDONLY|syscall.O_NOFOLLOW, 0)
 		if err == nil {
-			_, _ = file.Seek(0, io.SeekEnd) // at worst, earlier lines are repeated
+			_, _ = file.Seek(0, io.SeekEnd) // At worst, earlier lines are repeated.
 		}
 		return file, err
 	})
 	if err != nil {
 		return func() {}
 	}
-	stopped, finished := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(finished)
-		defer from.Close()
-		for last := false; !last; {
-			select {
-			case <-stopped:
-				last = true
-			case <-time.After(pause):
-			}
-			if _, err := io.Copy(to, from); err != nil {
-				return
-			}
-		}
-	}()
-	return func() {
-		close(stopped)
-		select {
-		case <-finished:
-		case <-time.After(limit):
-		}
-	}
+	return host.Relay(from, to)
 }

@@ -46,6 +46,10 @@ func (o *Owner) selectByScan(ctx context.Context, name string, order plan.Order)
 			past = append(past, step)
 		}
 	}
+	// A label that nothing bears out does not make its wearer a part of another user's run.
+	if slices.ContainsFunc(slices.Concat(active, past), proven) && users.All && !order.Users.All {
+		active = slices.DeleteFunc(active, func(step plan.Step) bool { return !proven(step) && step.UID != o.host.UID })
+	}
 	if len(active) > 0 {
 		return plan.Plan{Steps: active}, nil
 	}
@@ -62,6 +66,8 @@ func (o *Owner) selectByScan(ctx context.Context, name string, order plan.Order)
 	return plan.Plan{Steps: []plan.Step{step.Under(order)}}, nil
 }
 
+func proven(step plan.Step) bool { return step.Run != nil || kept(*step.Target.Run) }
+
 // active reports whether a run has processes here, or is this machine's to conclude.
 func (o *Owner) active(step plan.Step) bool {
 	run := *step.Target.Run
@@ -71,6 +77,10 @@ func (o *Owner) active(step plan.Step) bool {
 
 // inactive returns the run that a name means when none of the caller's is active here.
 func (o *Owner) inactive(name string, past, strangers []plan.Step, snapshot *job.Snapshot) (plan.Step, error) {
+	// Another container or machine of this name may have it. A run that is over must not hide that.
+	if i := slices.IndexFunc(past, func(step plan.Step) bool { return step.Run != nil && !step.Run.Closed }); i >= 0 {
+		return past[i], nil
+	}
 	if v := o.onOtherHosts(records.Query{Name: name}); v != nil {
 		return o.step(v, snapshot), nil
 	}

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
+	"time"
 
-	"github.com/quench-run/quench/internal/cgroup"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/records"
 )
@@ -19,65 +19,27 @@ type sighting struct {
 	// the keepers that are alive.
 	run      job.Run
 	recorded bool
+	// disowned means that there is a record, which anyone may have written.
+	disowned bool
 	tag      job.Tag
 	// supervisor is Dead only if that has just been proven.
 	supervisor job.Liveness
-	// marked are the processes that carry its tag or marker.
+	// marked are the processes that carry its tag or marker, whoever's they are.
 	marked []*job.Process
 }
 
 func (v *sighting) id() job.RunID { return cmp.Or(v.run.ID, v.tag.ID()) }
 
-// load returns the records in the caller's folder, without what may not be relied on.
-func (o *Owner) load(q records.Query) []job.Run { return o.loadFrom(o.host.Store, q) }
-
-func (o *Owner) loadFrom(store *records.Store, q records.Query) (runs []job.Run) {
-	all, err := store.List(q)
-	o.host.Warn(err)
-	runs = all[:0]
-	for _, run := range all {
-		if o.store(run) == nil {
-			o.host.Warn(fmt.Errorf("the record of %s belongs to another user, and was left out", run.ID))
-			continue
-		}
-		runs = append(runs, o.sanitised(run))
-	}
-	return runs
-}
-
-// store is where a run's record is, or would be. It is nil if the caller may not use that.
-func (o *Owner) store(run job.Run) *records.Store { return o.host.StoreOf(run.UID, run.Root) }
-
-// sanitised drops from a record the PIDs that mean nothing here, and the powers
-// that its owner does not have.
-func (o *Owner) sanitised(run job.Run) job.Run {
-	here := o.host.Place
-	if run.Place != here {
-		run.Supervisor = job.ID{}
-		run.Guard = job.ID{}
-		run.Main = job.ID{}
-		run.Nodes = nil
-	}
-	// After a run, its group or account is free for others to use.
-	if run.UID != 0 || run.Closed || run.Place != here {
-		run.TrackGID = nil
-		run.AccountUID = nil
-	}
-	if run.Boot != here.Boot {
-		run.Handover = job.Handover{}
-		run.GPU = nil
-	}
-	if run.Place != here || !cgroup.Of(run.ID, run.Cgroup) {
-		run.Cgroup = ""
-	}
-	return run
+// own returns the marked processes that are its user's, and so can tell about it.
+func (v *sighting) own() []*job.Process {
+	return slices.DeleteFunc(slices.Clone(v.marked), func(p *job.Process) bool { return p.UID != v.run.UID })
 }
 
 // scan looks for runs, and adds those that q selects from the records. A run of the
 // user meant may have no process left by which root could find its record.
 func (o *Owner) scan(ctx context.Context, q records.Query, meant int) ([]*sighting, *job.Snapshot, error) {
 	recorded := o.load(q)
-	if home := o.host.StoreOf(meant, ""); home != nil && home.Root() != o.host.Store.Root() {
+	if home := o.host.StoreOf(meant, ""); home != nil && home != o.host.Store {
 		recorded = append(recorded, o.loadFrom(home, q)...)
 	}
 	snapshot, err := o.host.Processes.Scan(ctx, interest(recorded))
@@ -87,133 +49,166 @@ func (o *Owner) scan(ctx context.Context, q records.Query, meant int) ([]*sighti
 	return o.sight(recorded, snapshot, q.Name), snapshot, nil
 }
 
-// sight joins records with the processes of a snapshot. With a name, it returns only the runs that have it.
+// sight joins records with the processes of a snapshot. With a name, it returns only
+// the runs that have it. Anyone can copy a label, so each user has runs of their own.
 func (o *Owner) sight(recorded []job.Run, snapshot *job.Snapshot, name string) (all []*sighting) {
-	labelled := byLabel(snapshot)
+	marked := byTag(snapshot)
+	onRecord, claimed := map[job.Label]bool{}, map[job.Tag]bool{}
 	for _, run := range recorded {
 		v := &sighting{run: run, recorded: true, tag: run.ID.Tag()}
-		if i := slices.IndexFunc(labelled, func(l *sighting) bool { return l.tag == v.tag }); i >= 0 {
-			v.marked = labelled[i].marked
-			labelled = slices.Delete(labelled, i, i+1)
+		label := job.Label{UID: run.UID, Tag: v.tag}
+		if onRecord[label] {
+			continue
 		}
+		onRecord[label] = true
+		claimed[v.tag] = claimed[v.tag] || run.UID == o.host.UID
+		v.marked = marked[v.tag]
 		if name == "" || run.ID.Called(name) {
 			o.findKeepers(v, snapshot)
 			all = append(all, v)
 		}
 	}
-	for _, l := range labelled {
-		if name == "" || l.id().Called(name) {
-			all = append(all, o.byUser(l, snapshot)...)
+	spent := allowance{}
+	for _, tag := range slices.Sorted(maps.Keys(marked)) {
+		var proven, bare []*sighting
+		for _, witness := range witnesses(marked[tag], snapshot) {
+			v := &sighting{tag: tag, marked: marked[tag], run: runOf(witness, tag, marked[tag])}
+			if onRecord[job.Label{UID: witness.UID, Tag: tag}] || name != "" && !v.id().Called(name) {
+				continue
+			}
+			o.recallWithin(spent, v, witness)
+			o.findKeepers(v, snapshot)
+			if v.recorded || kept(v.run) {
+				proven = append(proven, v)
+			} else {
+				bare = append(bare, v)
+			}
+		}
+		all = append(all, proven...)
+		// A label alone makes no run beside the caller's own, which lists its bearer as spared.
+		if !claimed[tag] {
+			all = append(all, bare...)
 		}
 	}
 	return all
 }
 
-// byLabel groups processes by the run that their tag or their marker names.
-func byLabel(snapshot *job.Snapshot) (all []*sighting) {
-	byTag := map[job.Tag]*sighting{}
-	of := func(tag job.Tag) *sighting {
-		if byTag[tag] == nil {
-			byTag[tag] = &sighting{tag: tag}
-			all = append(all, byTag[tag])
-		}
-		return byTag[tag]
-	}
-	tags := map[job.RunID]job.Tag{}
+// byTag groups processes by the run that their tag or their marker names.
+func byTag(snapshot *job.Snapshot) map[job.Tag][]*job.Process {
+	marked, tags := map[job.Tag][]*job.Process{}, map[job.RunID]job.Tag{}
 	for _, p := range snapshot.Processes {
+		var its []job.Tag
 		if p.Tag.OfRun() {
-			v := of(p.Tag.Run())
-			v.marked = append(v.marked, p)
+			its = append(its, p.Tag.Run())
 		}
-		for _, id := range []job.RunID{p.Marker(), job.RunID(p.Env.Get(job.HookVar))} {
-			if !id.Valid() {
-				continue
-			}
+		for _, id := range idsOf(p) {
 			if tags[id] == 0 {
 				tags[id] = id.Tag()
 			}
-			v := of(tags[id])
-			v.run.ID = id
-			if p.Tag.Run() != v.tag {
-				v.marked = append(v.marked, p)
+			its = job.Union(its, []job.Tag{tags[id]})
+		}
+		for _, tag := range its {
+			marked[tag] = append(marked[tag], p)
+		}
+	}
+	return marked
+}
+
+// idsOf returns the runs that a process names in its environment.
+func idsOf(p *job.Process) []job.RunID {
+	ids := []job.RunID{p.Marker(), job.RunID(p.Env.Get(job.HookVar))}
+	return slices.DeleteFunc(ids, func(id job.RunID) bool { return !id.Valid() })
+}
+
+// witnesses returns each user's oldest process that has a label from no parent. That is the supervisor, if it lives.
+func witnesses(marked []*job.Process, snapshot *job.Snapshot) (oldest []*job.Process) {
+	isMarked := map[*job.Process]bool{}
+	for _, p := range marked {
+		isMarked[p] = true
+	}
+	tops := slices.DeleteFunc(slices.Clone(marked), func(p *job.Process) bool { return isMarked[snapshot.Parent(p)] })
+	slices.SortStableFunc(tops, func(a, b *job.Process) int { return cmp.Compare(a.Start, b.Start) })
+	for _, top := range tops {
+		if !slices.ContainsFunc(oldest, func(p *job.Process) bool { return p.UID == top.UID }) {
+			oldest = append(oldest, top)
+		}
+	}
+	return oldest
+}
+
+// runOf returns as much of a run as its processes tell. Only its own user's are
+// asked for its id, since another id with the same tag can be found by trial.
+func runOf(witness *job.Process, tag job.Tag, marked []*job.Process) job.Run {
+	run := job.Run{UID: witness.UID, Command: witness.Args, Root: records.DefaultRoot(witness.Env.Get)}
+	for _, p := range marked {
+		for _, id := range idsOf(p) {
+			if p.UID == run.UID && id.Tag() == tag {
+				run.ID = id
+				return run
 			}
 		}
 	}
-	return all
+	return run
 }
 
-// byUser makes runs of the processes with one label. Anyone can copy a label, so
-// each user who has a record or a keeper with it has a run of their own.
-func (o *Owner) byUser(labelled *sighting, snapshot *job.Snapshot) (runs []*sighting) {
-	isMarked := map[*job.Process]bool{}
-	for _, p := range labelled.marked {
-		isMarked[p] = true
+func (o *Owner) recallWithin(spent allowance, v *sighting, witness *job.Process) {
+	if witness.UID == o.host.UID {
+		o.recall(v)
+	} else {
+		spent.spend(witness.UID, func() { o.recall(v) })
 	}
-	// The oldest process is the supervisor, if that lives.
-	hasMarkedParent := func(p *job.Process) bool { return isMarked[snapshot.Parent(p)] }
-	tops := slices.DeleteFunc(slices.Clone(labelled.marked), hasMarkedParent)
-	slices.SortStableFunc(tops, func(a, b *job.Process) int { return cmp.Compare(a.Start, b.Start) })
-	var oldest *sighting
-	tried := map[int]bool{}
-	for _, witness := range tops {
-		if tried[witness.UID] {
-			continue
-		}
-		tried[witness.UID] = true
-		v := new(*labelled)
-		o.recall(v, witness)
-		o.findKeepers(v, snapshot)
-		oldest = cmp.Or(oldest, v)
-		if !v.recorded && !kept(v.run) {
-			continue
-		}
-		runs = append(runs, v)
-		if v.run.UID == 0 { // Root's job may run as anyone.
-			break
-		}
-	}
-	if len(runs) == 0 && oldest != nil {
-		return []*sighting{oldest}
-	}
-	return runs
 }
 
 // recall finds the record of a run that was first seen in the process table:
 // it may be closed, another user's, or another host's.
-func (o *Owner) recall(v *sighting, witness *job.Process) {
-	v.run.UID = witness.UID
-	v.run.Command = witness.Args
-	v.run.Root = records.DefaultRoot(witness.Env.Get)
+func (o *Owner) recall(v *sighting) {
 	store := o.store(v.run)
 	if store == nil {
 		return
 	}
-	if v.run.ID == "" {
-		ids, _ := store.Index(records.Query{Closed: true}) // Without it, the run goes by its tag.
-		if i := slices.IndexFunc(ids, func(id job.RunID) bool { return id.Tag() == v.tag }); i >= 0 {
-			v.run.ID = ids[i]
-		}
+	run, err := find(store, v)
+	if errors.Is(err, fs.ErrNotExist) {
+		run, err = findInOthers(o.otherFolders(store, v), v)
 	}
-	if v.run.ID == "" {
-		return
-	}
-	run, err := store.Load(v.run.ID)
-	if errors.Is(err, fs.ErrNotExist) && witness.Tag.Run() != v.tag {
-		run, err = loadFromOtherHosts(store, v.run.ID)
-	}
-	if err == nil && (run.UID == witness.UID || run.UID == 0) {
+	switch {
+	case err == nil && run.UID == v.run.UID:
 		v.run = o.sanitised(run)
 		v.recorded = true
-	} else if !errors.Is(err, fs.ErrNotExist) {
+	case !errors.Is(err, fs.ErrNotExist):
+		v.disowned = errors.Is(err, records.ErrOwner)
 		o.host.Warn(err)
 	}
 }
 
-func loadFromOtherHosts(store *records.Store, id job.RunID) (job.Run, error) {
-	others, _ := store.OtherHosts() // This host's folder has just answered.
-	for _, other := range others {
-		if run, err := other.Load(id); err == nil {
+// otherFolders returns the hosts' folders in which a run may have its record. A tag does not travel between machines.
+func (o *Owner) otherFolders(store *records.Store, v *sighting) []*records.Store {
+	others, _ := store.FormerHosts(o.host.Key()) // This host's folder has just answered.
+	tagged := func(p *job.Process) bool { return p.UID == v.run.UID && p.Tag.Run() == v.tag }
+	if !slices.ContainsFunc(v.marked, tagged) {
+		others, _ = store.OtherHosts()
+	}
+	return others
+}
+
+func find(store *records.Store, v *sighting) (job.Run, error) {
+	if v.run.ID != "" {
+		return store.Load(v.run.ID)
+	}
+	ids, _ := store.Index(records.Query{Closed: true}) // Without it, the run goes by its tag.
+	if i := slices.IndexFunc(ids, func(id job.RunID) bool { return id.Tag() == v.tag }); i >= 0 {
+		return store.Load(ids[i])
+	}
+	return job.Run{}, fs.ErrNotExist
+}
+
+func findInOthers(stores []*records.Store, v *sighting) (job.Run, error) {
+	deadline := time.Now().Add(othersTime)
+	for _, store := range stores {
+		if run, err := find(store, v); err == nil {
 			return run, nil
+		}
+		if store.Account() != nil && time.Now().After(deadline) {
+			break
 		}
 	}
 	return job.Run{}, fs.ErrNotExist
@@ -226,7 +221,7 @@ func (o *Owner) findKeepers(v *sighting, snapshot *job.Snapshot) {
 	if liveness == job.Uncertain && v.run.Supervisor.PID == 0 && v.run.Ending != nil {
 		liveness = job.Dead
 	}
-	if liveness == job.Dead && !v.run.Closed {
+	if (liveness == job.Dead || v.run.Deserted) && !v.run.Closed {
 		o.reload(v) // A supervisor's last act is to close the record.
 	}
 	v.supervisor = liveness
@@ -257,14 +252,4 @@ func (o *Owner) findKeeper(v *sighting, s *job.Snapshot, recorded job.ID, roles 
 		return recorded, job.Alive
 	}
 	return job.ID{}, job.Uncertain
-}
-
-func (o *Owner) reload(v *sighting) {
-	store := o.store(v.run)
-	if store == nil {
-		return
-	}
-	if run, err := store.Load(v.run.ID); err == nil && run.UID == v.run.UID {
-		v.run = o.sanitised(run)
-	}
 }

@@ -82,9 +82,11 @@ func (o *Owner) step(v *sighting, snapshot *job.Snapshot) plan.Step {
 		j.Run = &run
 		policy = run.Policy
 	} else {
-		j.Started = o.host.Processes.Started(v.marked[0].ID)
+		j.Started = o.host.Processes.Started(v.own()[0].ID)
 	}
-	facts := judge.RunFacts{Record: j.Run, Supervisor: v.supervisor, Guard: run.Guard.PID != 0, Here: o.host.Place}
+	facts := judge.RunFacts{
+		Record: j.Run, Supervisor: v.supervisor, Guard: run.Guard.PID != 0, Disowned: v.disowned, Here: o.host.Place,
+	}
 	j.Verdict, j.Why = judge.Run(facts)
 	step := plan.Step{Job: j, Owner: o, Target: o.target(&run, v.tag, policy)}
 	if run.Closed && len(v.marked) == 0 {
@@ -119,7 +121,7 @@ func (o *Owner) completed(v *sighting, snapshot *job.Snapshot) job.Run {
 		return run
 	}
 	// When the job ended is lost, so a shared daemon casts doubt from its birth.
-	for _, p := range v.marked {
+	for _, p := range v.own() {
 		if attribute.SharedDaemon(p, o.host.Policy.Daemons) && (run.SparedAt == 0 || p.Start < run.SparedAt) {
 			run.SparedAt = p.Start
 			run.Guessed = true
@@ -131,7 +133,7 @@ func (o *Owner) completed(v *sighting, snapshot *job.Snapshot) job.Run {
 // guessOrigin is for a run that an earlier release has started, or whose record is lost.
 func (o *Owner) guessOrigin(v *sighting, snapshot *job.Snapshot) job.Origin {
 	oldest := snapshot.Get(v.run.Supervisor.PID)
-	for _, p := range v.marked {
+	for _, p := range v.own() {
 		if p.Tag.Run() == v.tag && p.Env != "" && (oldest == nil || p.Start < oldest.Start) {
 			oldest = p
 		}
@@ -156,6 +158,9 @@ func (o *Owner) ladderGaps(target stop.Target, f judge.Facts) (gaps []job.Gap) {
 	if run.Place == o.host.Place && o.markerOnly(run) {
 		gaps = append(gaps, job.Remark.Gap("only the marker was left to find "+target.ID+
 			" by, so an orphan that cleared its environment would be missed; see: quench doctor"))
+	}
+	if !run.Closed {
+		gaps = append(gaps, judge.DesertedGaps(run, o.host.Place)...)
 	}
 	if run.Guessed && slices.ContainsFunc(f.Spared, func(p job.Exempt) bool { return p.Why == job.Bystander }) {
 		gaps = append(gaps, job.Unproven.Gap("without the record of "+target.ID+", quench cannot tell its later "+

@@ -168,7 +168,7 @@ func (t *takeover) conclude(ctx context.Context, f judge.Facts) job.Receipt {
 	})
 	// A guard would go on to stop the part of the job that has called this quench.
 	inside := job.OwnWorkSpared.In(f.Gaps)
-	if !run.Closed && store == t.host.Store && !keeperLives && !inside {
+	if !run.Closed && store == t.host.Store && !run.Deserted && !keeperLives && !inside {
 		t.host.Warn(t.LeaveGuard(run))
 	}
 	return *run.Receipt
@@ -178,6 +178,8 @@ func (t *takeover) conclude(ctx context.Context, f judge.Facts) job.Receipt {
 func (t *takeover) withoutConcluding(f judge.Facts) judge.Facts {
 	run := t.run
 	switch {
+	case t.step.Run == nil && t.step.Why == records.ErrOwner.Error():
+		return f.With(job.Remark.Gap("the record of " + t.step.ID + " has an unexpected owner, so no teardown was run"))
 	case t.step.Run == nil:
 	case run.Closed:
 		return t.afterItsEnd(f)
@@ -185,8 +187,11 @@ func (t *takeover) withoutConcluding(f judge.Facts) judge.Facts {
 		text := "the record of " + t.step.ID + " is another user's, so its teardown was not run"
 		return f.With(job.StepFailed.Gap(text))
 	case run.Host == t.host.Place.Host:
-		text := " began in another PID namespace, such as a container's; cancel it there"
-		return f.With(job.NotAsked.Gap(run.ID.Name() + text))
+		text := run.ID.Name() + " " + judge.Whereabouts(run, t.host.Place)
+		if run.Boot == t.host.Place.Boot {
+			text += ", such as a container's"
+		}
+		return f.With(job.NotAsked.Gap(text + "; cancel it there"))
 	case t.step.Order.InFleet: // Whoever asked knows whether that host is among the nodes.
 		f.BeganOn = run.Host
 	default:

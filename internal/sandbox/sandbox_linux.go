@@ -12,6 +12,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -98,6 +99,10 @@ func furnish(o Options) error {
 		_ = os.WriteFile(filepath.Join(o.Cgroup, "cgroup.procs"), []byte("0"), 0)
 	}
 	_ = unix.Mount("tmpfs", "/etc/quench", "tmpfs", 0, "") // hide the machine's settings, if it has any
+	// Spare records go here. The tests' own folders stay in sight, should they be here too.
+	if !strings.HasPrefix(os.Getenv("HOME"), "/var/tmp") {
+		_ = unix.Mount("tmpfs", "/var/tmp", "tmpfs", 0, "")
+	}
 	err := errors.Join(
 		unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""),
 		unix.Sethostname([]byte(Host)),

@@ -5,6 +5,7 @@ package service
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"io"
 	"log/slog"
 	"sync"
@@ -98,7 +99,9 @@ func (s *Service) Warn(err error) {
 			delete(s.warned, text)
 		}
 	}
-	if text := err.Error(); s.warned[text].IsZero() {
+	// A user's damaged records must not fill root's log.
+	const maxWarnings = 200
+	if text := fmt.Sprintf("%.1000s", err); s.warned[text].IsZero() && len(s.warned) < maxWarnings {
 		s.warned[text] = time.Now()
 		s.log.Warn(text)
 	}
@@ -170,6 +173,9 @@ func (s *Service) Stopped(r job.Receipt) {
 	log := s.log.With("outcome", r.Outcome, "processes", len(r.Stopped))
 	if len(r.Jobs) > 0 {
 		log = log.With("job", r.Jobs[0].ID)
+	}
+	if len(r.Jobs) > 0 && r.Jobs[0].User != "" {
+		log = log.With("user", r.Jobs[0].User)
 	}
 	if r.GPUFreed != nil && *r.GPUFreed > 0 {
 		log = log.With("gpu_freed_bytes", *r.GPUFreed)

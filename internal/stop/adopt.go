@@ -75,7 +75,7 @@ func (s *session) adopt(p *pursuit) (tried, all bool, err error) {
 			return true, false, err
 		}
 		tried = true
-		all = all && tagged
+		all = all && (tagged || s.Host.Processes.Probe(id) == job.Dead)
 	}
 	return tried, all, nil
 }

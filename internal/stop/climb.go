@@ -44,6 +44,10 @@ type Sighting struct {
 	Abandon bool
 	// Cgroup, if set, holds members and nothing else.
 	Cgroup string
+	// FileServers are the members that serve the others' files.
+	// InnerAtWork means that a run inside the job needs them too.
+	FileServers []job.ID
+	InnerAtWork bool
 }
 
 // Job is one job to stop.
@@ -65,6 +69,8 @@ type Result struct {
 	Err error
 	// VerifyBy is the end of the time allowed for verification.
 	VerifyBy time.Time
+	// CutShort means that the user would not wait for its members to die.
+	CutShort bool
 }
 
 // Look finds the members of the jobs with these indexes, in one scan.
@@ -98,6 +104,8 @@ func All(kernel Kernel, jobs []Job, look Look, steering job.Steering) {
 		climbs = append(climbs, c)
 	}
 	sent := map[job.ID]job.Signal{}
+	patience := patience{steering: steering}
+	defer patience.end()
 	pause := firstLook
 	nextLook := kernel.Now().Add(pause)
 	for {
@@ -112,6 +120,7 @@ func All(kernel Kernel, jobs []Job, look Look, steering job.Steering) {
 			}
 			c.signal(kernel, sent, now)
 		}
+		patience.check(climbs, now)
 		steering.Report(progress(climbs, now))
 		// While members are dying, a look would only slow them down.
 		dying := wait(kernel, climbs, now)
@@ -134,6 +143,7 @@ func (c *climb) see(s Sighting, now time.Time) {
 		c.lookedToKill = c.policy.Immediate()
 	}
 	c.observe(s.Members)
+	c.keepLast(s.FileServers, s.InnerAtWork)
 	c.last = s
 	c.looked(s.Err, now)
 	if s.Unsettled && s.Err == nil {
@@ -173,7 +183,7 @@ func (c *climb) finished(now time.Time) bool {
 	if limit := now.Add(max(c.policy.Timeout, minVerify)); limit.Before(verifyBy) {
 		verifyBy = limit
 	}
-	c.Done(Result{Members: c.all, Err: c.err, VerifyBy: verifyBy})
+	c.Done(Result{Members: c.all, Err: c.err, VerifyBy: verifyBy, CutShort: c.cutShort})
 	return true
 }
 

@@ -3,7 +3,6 @@ package stop
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/quench-run/quench/internal/attribute"
@@ -31,7 +30,9 @@ func (s *session) facts(p *pursuit, result Result) judge.Facts {
 		f.Handover = attribute.HandoverOf(f.Spared, p.context.Daemons, s.Host.Processes.Now())
 	}
 	allDead := !slices.ContainsFunc(f.Members, func(m judge.Member) bool { return m.Liveness != job.Dead })
-	if f.Claim != nil && f.LastScan == judge.ScanComplete && allDead {
+	if result.CutShort {
+		f = f.With(job.Remark.Gap(cutShort))
+	} else if f.Claim != nil && f.LastScan == judge.ScanComplete && allDead {
 		release, claim := s.gauge.Verify(*f.Claim, result.VerifyBy, s.steering)
 		f.GPU = release
 		f.Claim = &claim
@@ -99,131 +100,4 @@ func (s *session) refusal(pid int) string {
 		owner = s.Host.Accounts.Name(p.UID)
 	}
 	return "belongs to " + owner + ": not permitted to signal it"
-}
-
-// gaps returns those that a plan and a stop have in common.
-func (t *tracker) gaps(members []judge.Member) (gaps []job.Gap) {
-	for _, gap := range t.last.Gaps {
-		if gap.Process == nil || aboutThisLook(gap) {
-			gaps = append(gaps, gap)
-		}
-	}
-	byPID := func(a, b job.Gap) int { return a.Process.PID - b.Process.PID }
-	for _, gap := range slices.SortedFunc(maps.Values(t.doubts), byPID) {
-		if t.host.Processes.Probe(gap.Process.ID) != job.Dead {
-			gaps = append(gaps, gap)
-		}
-	}
-	enclosing := job.RunID(t.host.Getenv(job.MarkerVar))
-	for _, m := range members {
-		gaps = append(gaps, HandOffs(m.Process)...)
-		if id := m.Marker(); t.Run == nil && m.Tag.OfRun() && id.Tag() == m.Tag && id != enclosing {
-			const text = "a part of the run %s was taken, which may restart it; to end the run: quench cancel %[1]s"
-			gaps = append(gaps, job.Remark.Gap(fmt.Sprintf(text, id.Name())))
-		}
-	}
-	others := slices.DeleteFunc(slices.Clone(t.last.Others), func(p *job.Process) bool {
-		_, member := t.context.Known[p.ID]
-		return member || slices.Contains(t.context.Caller.All(), p.ID)
-	})
-	if len(others) > 0 {
-		const text = "%d matching process(es) of other users left alone; --user NAME or --user all takes them"
-		gaps = append(gaps, job.Remark.Gap(fmt.Sprintf(text, len(others))))
-	}
-	return gaps
-}
-
-// HandOffs returns the gaps that a member leaves if its work runs somewhere else.
-func HandOffs(p *job.Process) (gaps []job.Gap) {
-	if p.Comm == "ssh" && !slices.Contains(p.Args, "-N") {
-		gaps = append(gaps, job.OverSSH.Gap(judge.OverSSH))
-	}
-	if advice, ok := attribute.HandedOff(p); ok {
-		const text = "%s is only a client: its container runs under a daemon, out of reach. Stop it with: %s"
-		gaps = append(gaps, job.HandedOff.Gap(fmt.Sprintf(text, p.Comm, advice)))
-	}
-	return gaps
-}
-
-func (s *session) hiddenChildren(p *pursuit, members []judge.Member) (gaps []job.Gap) {
-	const text = "pid %d, a child of %s, is hidden by /proc (hidepid) and was not stopped; " +
-		"root can see it: quench cancel --pid %[1]d"
-	for _, m := range members {
-		for _, pid := range m.HiddenChildren {
-			id, _ := s.Host.Processes.Identify(pid)
-			if _, spared := p.spared[id]; !spared && s.Host.Processes.Hidden(pid) {
-				gaps = append(gaps, job.Hidden.Gap(fmt.Sprintf(text, pid, m.Describe())))
-			}
-		}
-	}
-	return gaps
-}
-
-// blindKills returns the gaps that members leave which were stopped before any look had shown them.
-func (s *session) blindKills(members []judge.Member) (gaps []job.Gap) {
-	for _, m := range members {
-		if s.hasDevices && m.Unread() && m.Signal != 0 && m.Liveness == job.Dead {
-			text := m.Describe() + " was stopped unseen, so its GPU memory was not verified"
-			gaps = append(gaps, job.NotAsked.Gap(text))
-		}
-	}
-	return gaps
-}
-
-// untaggedBystanders returns the gaps about processes that a member without a tag may have forked on its way out.
-func (s *session) untaggedBystanders(p *pursuit, spared []job.Exempt) (gaps []job.Gap) {
-	if p.Run != nil || p.tagsTell() {
-		return nil
-	}
-	for _, process := range spared {
-		if process.Why == job.Bystander && process.Start >= s.began && s.Host.Processes.Probe(process.ID) != job.Dead {
-			text := "started during the stop, and may be the job's; to stop it: quench cancel " + job.PIDJob(process.PID)
-			gaps = append(gaps, job.NewcomerSpared.About(process.Process, text))
-		}
-	}
-	return gaps
-}
-
-// tagsTell reports whether all that the job's members have forked is known by its tag.
-func (p *pursuit) tagsTell() bool { return p.context.AllTagged || len(p.visited) == 0 && !p.wasBlind }
-
-// stopGaps returns what only a stop can come up against.
-func (s *session) stopGaps(p *pursuit, spared []job.Exempt) (gaps []job.Gap) {
-	newcomers := 0
-	for _, process := range spared {
-		holds := (process.Why == job.Shared || process.Why == job.OfCaller) && len(process.Holds) > 0
-		if !holds && process.Why != job.Newcomer || s.Host.Processes.Probe(process.ID) == job.Dead {
-			continue
-		}
-		if !holds {
-			newcomers++
-			continue
-		}
-		const text = "was spared, and holds %s; to stop it: quench cancel --pid %d"
-		advice := fmt.Sprintf(text, process.Holds[0].Node, process.PID)
-		gaps = append(gaps, job.HolderSpared.About(process.Process, advice))
-	}
-	switch {
-	// Without a tag, what the old attempt forked on its way out looks like the new one.
-	case p.requeued && newcomers > 0 && !p.tagsTell():
-		const text = "%s is wanted again, so its new processes were spared; some may be of the cancelled attempt"
-		gaps = append(gaps, job.Requeued.Gap(fmt.Sprintf(text, p.ID)), job.NewcomerSpared.Gap(fmt.Sprintf(text, p.ID)))
-	case p.requeued:
-		gaps = append(gaps, job.Requeued.Gap(p.ID+" is wanted again, so its new processes were spared"))
-	case newcomers > 0 && p.Grant == Ended:
-		const text = "%s has new processes, which were spared since it may have been requeued: %s"
-		gaps = append(gaps, job.NewcomerSpared.Gap(fmt.Sprintf(text, p.ID, p.unanswered)))
-	case newcomers > 0:
-		const text = "%s has %d process(es) that the plan did not show, which were spared; to stop them, run this again"
-		gaps = append(gaps, job.NewcomerSpared.Gap(fmt.Sprintf(text, p.ID, newcomers)))
-	}
-	if p.restarter != 0 {
-		who := fmt.Sprintf("pid %d", p.restarter)
-		if parent, _ := s.Host.Read(p.restarter); parent != nil {
-			who = fmt.Sprintf("%s (%.120s)", who, parent.Command())
-		}
-		const text = "%s keeps restarting the job, and is no part of it. Stop it first: quench cancel --pid %d"
-		gaps = append(gaps, job.Restarted.Gap(fmt.Sprintf(text, who, p.restarter)))
-	}
-	return gaps
 }

@@ -13,6 +13,7 @@ const (
 	firstPoll, lastPoll = 50 * time.Millisecond, time.Second
 	// maxFailures is how many failed queries in a row end a verification.
 	maxFailures = 4
+	cutShort    = "the verification was cut short by Ctrl-C"
 )
 
 // Gauge reads the drivers for all jobs of one stop. It has one query in flight
@@ -55,7 +56,7 @@ func (g *Gauge) Close() {
 
 // After returns a reading that is begun after this call, or false at deadline.
 // Callers that wait at the same time share one.
-func (g *Gauge) After(deadline time.Time) (job.Reading, bool) {
+func (g *Gauge) After(ctx context.Context, deadline time.Time) (job.Reading, bool) {
 	g.mu.Lock()
 	begun := g.queries
 	g.mu.Unlock()
@@ -67,6 +68,8 @@ func (g *Gauge) After(deadline time.Time) (job.Reading, bool) {
 				return q.reading, true
 			}
 		case <-time.After(time.Until(deadline)):
+			return job.Reading{}, false
+		case <-ctx.Done():
 			return job.Reading{}, false
 		}
 	}
@@ -114,10 +117,14 @@ func (g *Gauge) current(few int) *query {
 // returns the claim with all that it has learnt about it.
 func (g *Gauge) Verify(claim job.GPUClaim, deadline time.Time, steering job.Steering) (judge.Release, job.GPUClaim) {
 	last := judge.Release{Outcome: job.Unverified, Failed: true, Why: "the GPU driver did not answer in time"}
+	ctx, over := steering.Await(g.ctx, job.Progress{Waiting: "the GPU driver to release the memory", Until: deadline})
+	defer over()
 	failures := 0
 	for pause := firstPoll; ; pause = min(2*pause, lastPoll) {
-		steering.Report(job.Progress{Waiting: "the GPU driver to release the memory", Until: deadline})
-		reading, ok := g.After(deadline)
+		reading, ok := g.After(ctx, deadline)
+		if ctx.Err() != nil {
+			return judge.Release{Outcome: job.Unverified, Why: cutShort}, claim
+		}
 		if !ok {
 			return last, claim
 		}
@@ -131,6 +138,9 @@ func (g *Gauge) Verify(claim job.GPUClaim, deadline time.Time, steering job.Stee
 			return next, claim
 		}
 		last = next
-		time.Sleep(pause)
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
 	}
 }

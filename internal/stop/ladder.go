@@ -30,8 +30,10 @@ type Tracked struct {
 	// released means that its parent is a shell that has been asked.
 	released bool
 	janitor  bool
-	drainBy  time.Time
-	feeders  []*Tracked
+	// serves means that it is asked to end only after the rest, whose files it serves.
+	serves  bool
+	drainBy time.Time
+	feeders []*Tracked
 }
 
 // order is one signal to send.
@@ -52,6 +54,8 @@ type ladder struct {
 	killAt      time.Time
 	// janitorsBy is set once only janitors are left.
 	janitorsBy time.Time
+	// innerAtWork is as in Sighting, and cutShort as in Result.
+	innerAtWork, cutShort bool
 
 	all  []*Tracked // in order of discovery, parents first
 	live map[int]*Tracked
@@ -94,6 +98,14 @@ func (l *ladder) observe(members []job.Member) {
 	// Ctrl-C reached only those that were there when it was pressed.
 	l.interrupted = 0
 	l.linkPipes()
+}
+
+// keepLast notes the members that serve the job's files.
+func (l *ladder) keepLast(servers []job.ID, innerAtWork bool) {
+	l.innerAtWork = innerAtWork
+	for _, id := range servers {
+		l.live[id.PID].serves = true
+	}
 }
 
 func (l *ladder) track(m job.Member) *Tracked {
@@ -153,6 +165,9 @@ func (l *ladder) halfway() time.Time { return l.started.Add(l.killAt.Sub(l.start
 
 // giveUpAt is when whatever is still alive becomes a survivor.
 func (l *ladder) giveUpAt() time.Time {
+	if l.cutShort {
+		return l.killAt
+	}
 	from := l.killAt
 	if l.janitorsBy.After(from) {
 		from = l.janitorsBy
@@ -201,9 +216,10 @@ func (l *ladder) ask(workers []*Tracked, now time.Time) (orders []order) {
 	// A shell passes no signal on, so the children that it has at the moment
 	// it is asked are tops too. What its trap starts later is not.
 	shells := map[int]bool{}
+	filesNeeded := l.innerAtWork || slices.ContainsFunc(workers, func(t *Tracked) bool { return !t.serves })
 	for _, t := range workers {
 		t.released = t.released || shells[t.PPID]
-		if t.asked || !everyone && !l.top(t, now) {
+		if t.asked || t.serves && filesNeeded || !everyone && !l.top(t, now) {
 			continue
 		}
 		t.asked = true
@@ -222,7 +238,7 @@ func (l *ladder) ask(workers []*Tracked, now time.Time) (orders []order) {
 // top reports whether t has nobody left in the job to wait for.
 func (l *ladder) top(t *Tracked, now time.Time) bool {
 	holds := func(other *Tracked) bool {
-		return other != nil && other != t && !other.Gone && !other.Refused && !other.janitor
+		return other != nil && other != t && !other.Gone && !other.Refused && !other.janitor && !other.serves
 	}
 	if !t.released && holds(l.live[t.PPID]) || slices.ContainsFunc(t.feeders, holds) {
 		return false

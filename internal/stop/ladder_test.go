@@ -1,6 +1,7 @@
 package stop
 
 import (
+	"context"
 	"errors"
 	"flag"
 	"maps"
@@ -173,5 +174,38 @@ func TestAJanitorThatStaysIsKilledAfterItsTime(t *testing.T) {
 	w.stop(job.DefaultPolicy(), job.Steering{}, nil)
 	if !slices.Equal(janitor.got, []job.Signal{job.Kill}) || janitor.killedAt < janitorTime {
 		t.Errorf("got %v at %v", janitor.got, janitor.killedAt)
+	}
+}
+
+func TestAFileServerIsAskedLast(t *testing.T) {
+	w := newWorld()
+	helper := w.add(1, "helper", obeys)
+	trainer := w.add(helper.PID, "python", ignores)
+	sighting := func() Sighting {
+		s := w.sighting()
+		if !helper.dead {
+			s.FileServers = []job.ID{helper.ID}
+		}
+		trainer.dead = w.elapsed > 15*time.Second
+		return s
+	}
+	look := func([]int) ([]Sighting, error) { return []Sighting{sighting()}, nil }
+	All(w, []Job{{Policy: job.DefaultPolicy(), First: sighting(), Done: func(Result) {}}}, look, job.Steering{})
+	if trainer.askedAt != 0 || helper.askedAt < 15*time.Second || slices.Contains(helper.got, job.Kill) {
+		t.Errorf("the helper got %v at %v, and the trainer %v at %v", helper.got, helper.askedAt, trainer.got, trainer.askedAt)
+	}
+}
+
+func TestCtrlCEndsOnlyTheWaitThatFollowsKill(t *testing.T) {
+	w := newWorld()
+	w.add(1, "python", unkillable)
+	impatient := job.Steering{OnInterrupt: func(ctx context.Context) (context.Context, context.CancelFunc) {
+		ctx, cancel := context.WithCancel(ctx)
+		cancel()
+		return ctx, cancel
+	}}
+	policy := job.DefaultPolicy()
+	if result := w.stop(policy, impatient, nil); !result.CutShort || w.elapsed < policy.Grace || w.elapsed > policy.Grace+time.Second {
+		t.Errorf("got %+v after %v", result, w.elapsed)
 	}
 }

@@ -24,7 +24,8 @@ func (s Stopper) Look(ctx context.Context, targets []Target) []Preview {
 	if len(targets) == 0 {
 		return previews
 	}
-	snapshot, err := scan(ctx, s.Host, trackers, job.Interest{})
+	ctx = withMet(ctx)
+	snapshot, err := scan(ctx, s.Host, trackers, job.Interest{Holds: s.Host.Devices.Present()})
 	for i, t := range trackers {
 		if err != nil {
 			previews[i].Facts = judge.Facts{Preview: true, LastScan: judge.ScanFailed, ScanError: err}
@@ -38,10 +39,8 @@ func (s Stopper) Look(ctx context.Context, targets []Target) []Preview {
 func (s Stopper) preview(ctx context.Context, t *tracker, snapshot *job.Snapshot) Preview {
 	// A plan on a machine that never stands still is a plan all the same.
 	f := judge.Facts{Preview: true, LastScan: judge.ScanComplete}
-	shown := map[job.Tag]bool{}
 	for _, p := range t.innerRuns(s.Nested, snapshot) {
-		if !shown[p.Tag.Run()] {
-			shown[p.Tag.Run()] = true
+		if firstMet(ctx, p) {
 			f.Parts = append(f.Parts, s.Nested.PreviewInner(ctx, p, t.innerOverride()))
 		}
 	}

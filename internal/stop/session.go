@@ -29,8 +29,6 @@ type session struct {
 	pursuits []*pursuit
 	// began is when the session did, on the scale of start times.
 	began uint64
-	// inner holds the runs found inside these jobs, each of which is cancelled once.
-	inner map[job.Tag]bool
 
 	// hasDevices is whether the machine has any accelerator.
 	hasDevices bool
@@ -72,7 +70,7 @@ type pursuit struct {
 
 func newSession(ctx context.Context, stopper Stopper, targets []Target, steering job.Steering) *session {
 	s := &session{
-		Stopper: stopper, ctx: ctx, steering: steering, inner: map[job.Tag]bool{},
+		Stopper: stopper, ctx: withMet(ctx), steering: steering,
 		hasDevices: stopper.Host.Devices.Present(), began: stopper.Host.Processes.Now(),
 	}
 	s.gauge = NewGauge(ctx, s.readClaimed)
@@ -187,7 +185,7 @@ func (s *session) absorb(p *pursuit, snapshot *job.Snapshot) Sighting {
 	p.wasBlind = p.wasBlind || p.failure != nil
 	return Sighting{
 		Members: p.members, Unsettled: snapshot.Unsettled, Err: p.failure, Abandon: p.restarter != 0,
-		Cgroup: s.pureCgroup(p, snapshot),
+		Cgroup: s.pureCgroup(p, snapshot), FileServers: p.fileServers(), InnerAtWork: p.innerAtWork(),
 	}
 }
 
@@ -206,17 +204,6 @@ func (s *session) hold(p *pursuit, snapshot *job.Snapshot) {
 		text := "is left for its scheduler to end, so its GPU memory was not verified"
 		p.incidents = append(p.incidents, job.NotAsked.About(held, text))
 	}
-}
-
-func (s *session) cancelInner(p *pursuit, process *job.Process) {
-	if s.inner[process.Tag.Run()] {
-		return
-	}
-	s.inner[process.Tag.Run()] = true
-	receipt := make(chan job.Receipt, 1)
-	p.innerReceipts = append(p.innerReceipts, receipt)
-	override := p.innerOverride()
-	go func() { receipt <- s.Nested.CancelInner(s.ctx, process, override, s.steering) }()
 }
 
 // pureCgroup returns the run's cgroup if all that is in it may be killed.

@@ -16,6 +16,9 @@ const (
 	unjudged    = "started after the job was last seen to have ended"
 )
 
+// maxUnfinished is how many inner runs a record may send a stop after. Each costs a scan.
+const maxUnfinished = 256
+
 // tracker follows one target from look to look. It only reads.
 type tracker struct {
 	Target
@@ -44,7 +47,8 @@ func newTracker(h *host.Host, target Target) *tracker {
 	}
 	t.context = attribute.Context{
 		Users: t.Users, Handover: t.Handover, Adoption: t.Adoption, Known: map[job.ID]job.Member{},
-		Daemons: slices.Concat(h.Policy.Daemons, t.Policy.Daemons), IncludeShared: t.Policy.IncludeShared,
+		Services: map[job.ID]job.Service{},
+		Daemons:  slices.Concat(h.Policy.Daemons, t.Policy.Daemons), IncludeShared: t.Policy.IncludeShared,
 	}
 	for _, m := range t.Seen {
 		t.context.Known[m.ID] = m
@@ -102,6 +106,7 @@ func scan(ctx context.Context, h *host.Host, trackers []*tracker, want job.Inter
 		t.Rule = rules[i]
 		t.attribute(snapshot, t.context)
 	}
+	findServices(h, trackers, snapshot)
 	return snapshot, nil
 }
 
@@ -192,7 +197,7 @@ func (t *tracker) sparedInOrder() []job.Exempt {
 // the job. From then on, those runs' processes are no longer the job's.
 func (t *tracker) innerRuns(nested Nested, snapshot *job.Snapshot) (found []*job.Process) {
 	found = slices.Clone(t.last.Keepers)
-	for _, id := range t.Unfinished {
+	for _, id := range t.Unfinished[:min(len(t.Unfinished), maxUnfinished)] {
 		found = append(found, &job.Process{Tag: id.TagMeant(), UID: t.UID})
 	}
 	t.Unfinished = nil
@@ -205,7 +210,7 @@ func (t *tracker) innerRuns(nested Nested, snapshot *job.Snapshot) (found []*job
 		return abandoned
 	})
 	for _, p := range found {
-		t.context.Delegated = append(t.context.Delegated, p.Tag.Run())
+		t.context.Delegated = append(t.context.Delegated, p.Label())
 	}
 	return found
 }

@@ -58,7 +58,7 @@ func (s *session) readBefore() {
 	if len(holding) == 0 || slices.ContainsFunc(holding, func(p *pursuit) bool { return p.Policy.Immediate() }) {
 		return
 	}
-	reading, answered := s.gauge.After(time.Now().Add(readingWait))
+	reading, answered := s.gauge.After(s.ctx, time.Now().Add(readingWait))
 	for _, p := range holding {
 		p.awaitsReading = !answered
 		if answered {

@@ -52,9 +52,10 @@ func (s source) within(pkgs ...string) bool {
 // layer counts from the bottom. A package is in the layer of its nearest listed folder.
 func layer(pkg string) int {
 	layers := [][]string{
-		{"job", "bounded", "skips", "structure"},
+		{"job", "bounded", "paths", "skips", "structure"},
 		{"child", "cgroup", "control", "textfile"},
-		{"attribute", "judge", "records", "observe", "config", "report", "service", "authority", "sandbox", "actor"},
+		{"records"},
+		{"attribute", "judge", "observe", "config", "report", "service", "authority", "sandbox", "actor"},
 		{"host"},
 		{"diagnose", "fleet", "launch", "ledger"},
 		{"stop", "recovery"},

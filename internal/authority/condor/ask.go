@@ -11,10 +11,10 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/quench-run/quench/internal/authority"
-	"github.com/quench-run/quench/internal/bounded"
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/job"
 )
@@ -98,27 +98,22 @@ func (c *Condor) slotOf(subject job.Subject) slot {
 
 // Ask implements job.Authority. It asks each schedd once.
 func (c *Condor) Ask(ctx context.Context, subjects []job.Subject) []job.Answer {
-	answers := make([]job.Answer, len(subjects))
-	bySchedd := map[string][]int{}
-	for i, subject := range subjects {
+	scheddOf := func(subject job.Subject) string { return c.slotOf(subject).schedd() }
+	return authority.Apart(subjects, scheddOf, func(some []job.Subject) []job.Answer {
+		return c.ask(ctx, scheddOf(some[0]), some)
+	})
+}
+
+func (c *Condor) ask(ctx context.Context, schedd string, subjects []job.Subject) (answers []job.Answer) {
+	named := slices.DeleteFunc(slices.Clone(subjects), func(s job.Subject) bool { return c.slotOf(s).id == "" })
+	queue := sync.OnceValues(func() ([]ad, error) { return c.queue(ctx, schedd, authority.IDs(named)) })
+	for _, subject := range subjects {
 		if s := c.slotOf(subject); s.id == "" {
-			answers[i] = c.judgeNameless(s, subject)
+			answers = append(answers, c.judgeNameless(s, subject))
+		} else if ads, err := queue(); err != nil {
+			answers = append(answers, job.Failure(err))
 		} else {
-			bySchedd[s.schedd()] = append(bySchedd[s.schedd()], i)
-		}
-	}
-	for schedd, indexes := range bySchedd {
-		var ids []string
-		for _, i := range indexes {
-			ids = append(ids, subjects[i].Owner.ID)
-		}
-		ads, err := c.queue(ctx, schedd, ids)
-		for _, i := range indexes {
-			if err != nil {
-				answers[i] = job.Failure(err)
-				continue
-			}
-			answers[i] = c.judge(ads, subjects[i])
+			answers = append(answers, c.judge(ads, subject))
 		}
 	}
 	return answers
@@ -191,7 +186,7 @@ func (c *Condor) judgeNameless(s slot, subject job.Subject) job.Answer {
 	}
 	for _, p := range subject.Processes {
 		// The root of a process that has exited, or is not ours, says nothing.
-		err := bounded.Do(&c.gate, time.Second, func() error {
+		err := c.machine.As(p, func() error {
 			_, err := os.Stat(inRoot(p, s.scratch))
 			if _, rootErr := os.Stat(inRoot(p, "/")); rootErr != nil {
 				return os.ErrPermission

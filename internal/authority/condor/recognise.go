@@ -11,13 +11,11 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/quench-run/quench/internal/authority"
-	"github.com/quench-run/quench/internal/bounded"
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/job"
-	"github.com/quench-run/quench/internal/textfile"
+	"github.com/quench-run/quench/internal/records"
 )
 
 // Kind is how HTCondor's jobs are written: condor:12.0.
@@ -35,7 +33,6 @@ const (
 type Condor struct {
 	runner  *child.Runner
 	machine job.Machine
-	gate    bounded.Gate
 
 	mu sync.Mutex
 	// slots are the executions that are in sight, by their scope.
@@ -47,6 +44,8 @@ type Condor struct {
 // slot is one execution of a job on this machine: all that one starter began.
 type slot struct {
 	starter int
+	// uid is whose variables or files have told the rest.
+	uid int
 	// id is CLUSTER.PROC, and ad the rest that is known; both outlive the file.
 	id      string
 	ad      map[string]string
@@ -140,7 +139,10 @@ type pass struct {
 
 func (r *pass) place(p *job.Process, scope string, starter int, by job.Evidence) *slot {
 	if r.slots[scope] == nil {
-		r.slots[scope] = cmp.Or(r.Condor.slots[scope], &slot{starter: starter})
+		r.slots[scope] = &slot{starter: starter, uid: p.UID}
+		if earlier := r.Condor.slots[scope]; earlier != nil && earlier.uid == p.UID {
+			r.slots[scope] = earlier
+		}
 	}
 	r.scopes[p.PID] = scope
 	r.evidence[p.PID] = []job.Evidence{by}
@@ -148,13 +150,24 @@ func (r *pass) place(p *job.Process, scope string, starter int, by job.Evidence)
 }
 
 // scopeOfStarter returns the one slot that a starter is known to have begun.
-func (r *pass) scopeOfStarter(pid int) (scope string, known bool) {
+func (r *pass) scopeOfStarter(pid int, p *job.Process) (scope string, known bool) {
 	for _, scope := range slices.Sorted(maps.Keys(r.slots)) {
-		if r.slots[scope].starter == pid {
+		if s := r.slots[scope]; s.starter == pid && s.speaksFor(p) {
 			return scope, true
 		}
 	}
-	return strconv.Itoa(pid) + " ", false
+	return r.ownScope(strconv.Itoa(pid)+" ", p), false
+}
+
+// speaksFor reports whether what is known of a slot holds for p. Anyone can copy a job's variables, and forge its ad.
+func (s *slot) speaksFor(p *job.Process) bool { return s.uid == p.UID || s.uid == 0 }
+
+// ownScope returns a scope for p alone, if another user has taken the one that p names.
+func (r *pass) ownScope(scope string, p *job.Process) string {
+	if s := r.slots[scope]; s != nil && !s.speaksFor(p) && r.scopes[p.PPID] != scope {
+		return scope + " uid-" + strconv.Itoa(p.UID)
+	}
+	return scope
 }
 
 // Recognise implements job.Authority.
@@ -221,7 +234,7 @@ func (r *pass) byVariables(p *job.Process) {
 		mounts, _ := os.Readlink("/proc/" + strconv.Itoa(p.PID) + "/ns/mnt")
 		scope += " " + mounts
 	}
-	s := r.place(p, scope, starter, job.ByMarker)
+	s := r.place(p, r.ownScope(scope, p), starter, job.ByMarker)
 	s.scratch = scratch
 	// The ad is read again in each pass, because a starter's PID can be reused,
 	// and the folder is named after that PID.
@@ -244,8 +257,10 @@ func inRoot(p *job.Process, file string) string {
 }
 
 func (r *pass) readAd(p *job.Process, s *slot) {
-	data, err := bounded.Call(&r.gate, time.Second, func() ([]byte, error) {
-		return textfile.Read(inRoot(p, cmp.Or(p.Env.Get("_CONDOR_JOB_AD"), s.scratch+"/.job.ad")), maxAd)
+	data, err := authority.ReadAs(r.machine, p, func() ([]byte, error) {
+		file := inRoot(p, cmp.Or(p.Env.Get("_CONDOR_JOB_AD"), s.scratch+"/.job.ad"))
+		data, _, err := records.Files{}.Read(file, maxAd)
+		return data, err
 	})
 	ad := map[string]string{}
 	for line := range strings.Lines(string(data)) {
@@ -272,7 +287,7 @@ func (r *pass) byStarter(p *job.Process) {
 			return
 		}
 		if above.Comm == "condor_starter" {
-			scope, _ := r.scopeOfStarter(above.PID)
+			scope, _ := r.scopeOfStarter(above.PID, p)
 			r.place(p, scope, above.PID, job.ByLineage)
 			return
 		}
@@ -283,7 +298,7 @@ func (r *pass) byStarter(p *job.Process) {
 func (r *pass) byAncestry(p *job.Process) {
 	markers := ancestry(p)
 	for parent, child := range markers {
-		scope, known := r.scopeOfStarter(parent)
+		scope, known := r.scopeOfStarter(parent, p)
 		above := r.machine.Read(parent)
 		liveStarter := above != nil && above.Comm == "condor_starter" && above.Start <= p.Start
 		if parent > 0 && known || liveStarter {
@@ -291,7 +306,7 @@ func (r *pass) byAncestry(p *job.Process) {
 			return
 		}
 		if _, forked := markers[child]; forked && above != nil && above.Comm == "condor_startd" {
-			scope, _ = r.scopeOfStarter(child)
+			scope, _ = r.scopeOfStarter(child, p)
 			r.place(p, scope, child, job.ByMarker)
 			return
 		}
@@ -300,7 +315,7 @@ func (r *pass) byAncestry(p *job.Process) {
 
 // byGroup takes the process group of the job's first process, which the starter's marker names.
 func (r *pass) byGroup(p *job.Process) {
-	if scope := r.groups[p.PGID]; scope != "" {
+	if scope := r.groups[p.PGID]; scope != "" && r.slots[scope].speaksFor(p) {
 		r.place(p, scope, 0, job.ByGroup)
 	}
 }

@@ -122,8 +122,17 @@ func (s status) silence() error {
 	return errors.New(cmp.Or(s.remarks[0], "qstat said nothing about it"))
 }
 
-// Ask implements job.Authority.
+// Ask implements job.Authority. It asks each server once.
 func (p *PBS) Ask(ctx context.Context, subjects []job.Subject) []job.Answer {
+	return authority.Apart(subjects, serverOf, func(some []job.Subject) []job.Answer { return p.ask(ctx, some) })
+}
+
+func serverOf(subject job.Subject) string {
+	_, server, _ := strings.Cut(subject.Owner.ID, ".")
+	return server
+}
+
+func (p *PBS) ask(ctx context.Context, subjects []job.Subject) []job.Answer {
 	s, err := p.status(ctx, authority.IDs(subjects))
 	if err != nil {
 		return authority.AllFail(subjects, err)

@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	maxResponse = 256 << 20
+	// Root reads less from a dashboard that a user has pointed it to.
+	maxResponse, maxOthersResponse = 256 << 20, 32 << 20
 	// maxRows is the most that the state API returns; it has no paging.
 	maxRows = "10000"
 )
@@ -23,6 +24,8 @@ const (
 // dashboard is a cluster's HTTP API.
 type dashboard struct {
 	base, token string
+	// user is whose raylet has named it, or 0 if the caller has.
+	user int
 }
 
 // rayJob is a row of /api/jobs/.
@@ -71,7 +74,11 @@ func call[T any](ctx context.Context, d dashboard, method, path string) (value T
 	if response.StatusCode != http.StatusOK {
 		return value, fmt.Errorf("the Ray dashboard answered %s to %s", response.Status, path)
 	}
-	if err := json.NewDecoder(io.LimitReader(response.Body, maxResponse)).Decode(&value); err != nil {
+	limit := int64(maxResponse)
+	if d.user != 0 && os.Geteuid() == 0 {
+		limit = maxOthersResponse
+	}
+	if err := json.NewDecoder(io.LimitReader(response.Body, limit)).Decode(&value); err != nil {
 		return value, fmt.Errorf("the Ray dashboard's answer to %s is damaged: %w", path, err)
 	}
 	return value, nil
@@ -147,7 +154,8 @@ func dashboardOf(raylet *job.Process) (dashboard, error) {
 		return value
 	}
 	host, port, err := net.SplitHostPort(flag("--webui"))
-	if err != nil {
+	// With these characters, a user could choose what root requests.
+	if err != nil || strings.ContainsAny(flag("--webui")+flag("--gcs-address"), "/?#@") {
 		return dashboard{}, errors.New("its raylet names no dashboard; start Ray with one, or give --ray URL")
 	}
 	// The head gives its own view of the address, which other nodes cannot use.
@@ -156,5 +164,5 @@ func dashboardOf(raylet *job.Process) (dashboard, error) {
 	if err == nil && head != flag("--node_ip_address") && localOnly {
 		host = head
 	}
-	return dashboard{base: "http://" + net.JoinHostPort(host, port)}, nil
+	return dashboard{base: "http://" + net.JoinHostPort(host, port), user: raylet.UID}, nil
 }

@@ -35,8 +35,13 @@ func (d dashboard) read(ctx context.Context) *cluster {
 	return c
 }
 
-// Ask implements job.Authority. It asks each cluster once.
+// Ask implements job.Authority. It asks each cluster once for each user, and no user's waits for another's.
 func (r *Ray) Ask(ctx context.Context, subjects []job.Subject) []job.Answer {
+	ask := func(some []job.Subject) []job.Answer { return r.ask(ctx, some) }
+	return authority.Apart(subjects, authority.UserOf, ask)
+}
+
+func (r *Ray) ask(ctx context.Context, subjects []job.Subject) []job.Answer {
 	clusters := map[dashboard]*cluster{}
 	read := func(d dashboard) *cluster {
 		if clusters[d] == nil {
@@ -84,8 +89,8 @@ func (r *Ray) answer(subject job.Subject, read func(dashboard) *cluster) job.Ans
 	if r.rayletDead(subject) {
 		return diedWithItsRaylet()
 	}
-	raylet := r.machine.Read(r.rayletOf(subject.Scope))
-	if raylet == nil {
+	raylet := r.machine.Read(r.rayletOf(subject))
+	if raylet == nil || !speaksFor(raylet, subject) {
 		return job.Failure(errors.New("its raylet is not to be seen, " +
 			"and may be hidden from this user or on another machine; give --ray URL"))
 	}
@@ -106,7 +111,7 @@ func diedWithItsRaylet() job.Answer {
 // rayletDead is false unless the raylet is known to have been on this machine. A batch job
 // takes its submitter's variables to any machine, but it does not take a worker's log.
 func (r *Ray) rayletDead(subject job.Subject) bool {
-	pid := r.rayletOf(subject.Scope)
+	pid := r.rayletOf(subject)
 	raylet := r.machine.Read(pid)
 	// A PID of 0 means that no raylet of the session was seen, which does not prove that it is dead.
 	if pid == 0 || r.machine.Hidden(pid) {
@@ -166,7 +171,7 @@ func (r *Ray) judge(c *cluster, subject job.Subject) job.Answer {
 
 // worker returns the live worker that p is, or came from; or nil.
 func (r *Ray) worker(p *job.Process, subject job.Subject) *job.Process {
-	raylet := r.rayletOf(subject.Scope)
+	raylet := r.rayletOf(subject)
 	if log, ok := logOf(p); ok && log.pid != p.PID {
 		if w := r.machine.Read(log.pid); w != nil && w.Start <= p.Start {
 			return w
@@ -205,8 +210,10 @@ func (r *Ray) reachable(id string, here []job.Subject) (dashboard, error) {
 		return r.given(), nil
 	}
 	var scopes []string
+	var its job.Subject
 	for _, subject := range here {
 		if subject.Owner.ID == id {
+			its = subject
 			scopes = job.Union(scopes, []string{subject.Scope})
 		}
 	}
@@ -214,7 +221,7 @@ func (r *Ray) reachable(id string, here []job.Subject) (dashboard, error) {
 	raylets := r.raylets
 	r.mu.Unlock()
 	if len(scopes) == 1 {
-		raylets = []*job.Process{r.machine.Read(r.rayletOf(scopes[0]))}
+		raylets = []*job.Process{r.machine.Read(r.rayletOf(its))}
 	}
 	switch {
 	case len(scopes) > 1 || len(raylets) > 1:
@@ -262,7 +269,9 @@ func (r *Ray) Cancel(ctx context.Context, id string, here []job.Subject) (job.Ca
 		_, err := call[struct{}](ctx, d, http.MethodPost, "/api/jobs/"+url.PathEscape(j.Submission)+"/stop")
 		return job.Cancellation{}, err
 	}
-	if driver := r.machine.Read(pidOf(j.Driver.PID)); driver != nil && isLocal(j.Driver.Node) && drives(driver, j.ID) {
+	driver := r.machine.Read(pidOf(j.Driver.PID))
+	if driver != nil && (d.user == 0 || d.user == driver.UID || driver.UID == os.Geteuid() && driver.UID != 0) &&
+		isLocal(j.Driver.Node) && drives(driver, j.ID) {
 		// A driver that started the cluster is the raylet's parent.
 		return job.Cancellation{Drivers: []*job.Process{driver}, Apart: apart(id)}, nil
 	}

@@ -74,3 +74,5 @@ func TestAnIdleWorkerStaysUnlessItHoldsGPUMemory(t *testing.T) {
 		}
 	}
 }
+
+func (table) As(_ *job.Process, read func() error) error { return read() }

@@ -12,10 +12,8 @@ import (
 	"strings"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/quench-run/quench/internal/authority"
-	"github.com/quench-run/quench/internal/bounded"
 	"github.com/quench-run/quench/internal/job"
 )
 
@@ -39,7 +37,6 @@ type Ray struct {
 	// address is the dashboard that the user named, or "".
 	address string
 	machine job.Machine
-	gate    bounded.Gate
 
 	mu sync.Mutex
 	// logJobs caches the job that each worker's log names.
@@ -92,14 +89,15 @@ func validJob(id string) bool {
 
 // jobInLog reads the :job_id: line, which is right even when the name is not.
 func (r *Ray) jobInLog(p *job.Process, log workerLog) string {
-	if id := r.logJobs[log.path]; id != "" {
+	key := strconv.Itoa(p.UID) + log.path // Another user can have another file under the same path.
+	if id := r.logJobs[key]; id != "" {
 		return id
 	}
 	fd := "1"
 	if log.path != p.Stdout {
 		fd = "2"
 	}
-	head, _ := bounded.Call(&r.gate, time.Second, func() ([]byte, error) {
+	head, _ := authority.ReadAs(r.machine, p, func() ([]byte, error) {
 		// Through the descriptor, this works in a container and after deletion.
 		file, err := os.OpenFile("/proc/"+strconv.Itoa(p.PID)+"/fd/"+fd, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 		if err != nil {
@@ -111,9 +109,9 @@ func (r *Ray) jobInLog(p *job.Process, log workerLog) string {
 	_, rest, _ := bytes.Cut(append([]byte{'\n'}, head...), []byte("\n:job_id:"))
 	line, _, _ := bytes.Cut(rest, []byte{'\n'})
 	if id := string(bytes.TrimSpace(line)); validJob(id) {
-		r.logJobs[log.path] = id
+		r.logJobs[key] = id
 	}
-	return r.logJobs[log.path]
+	return r.logJobs[key]
 }
 
 // Recognise implements job.Authority.
@@ -140,8 +138,8 @@ func (r *Ray) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 		if !authority.IsNumber(raylet) {
 			return job.Recognition{}, false
 		}
-		if !seen[raylet] {
-			seen[raylet] = true
+		if key := raylet + " " + strconv.Itoa(p.UID); !seen[key] {
+			seen[key] = true
 			if live := r.machine.Read(pidOf(raylet)); live != nil && live.Comm == "raylet" && live.UID == p.UID {
 				r.raylets = append(r.raylets, live)
 			}
@@ -194,17 +192,25 @@ func ofCluster(p *job.Process) bool {
 		slices.ContainsFunc(serviceDirs, func(dir string) bool { return strings.Contains(command, dir) })
 }
 
-// rayletOf returns the PID of the raylet that a scope names: by that number, or
+// rayletOf returns the PID of the raylet that a job's scope names: by that number, or
 // by its session. It is 0 if no raylet here has that session.
-func (r *Ray) rayletOf(scope string) int {
+func (r *Ray) rayletOf(subject job.Subject) int {
+	scope := subject.Scope
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, raylet := range r.raylets {
-		if strings.HasPrefix(scope, sessionPrefix) && strings.Contains(raylet.Command(), "/"+scope+"/") {
+		inSession := strings.HasPrefix(scope, sessionPrefix) && strings.Contains(raylet.Command(), "/"+scope+"/")
+		if inSession && speaksFor(raylet, subject) {
 			return raylet.PID
 		}
 	}
 	return pidOf(scope)
+}
+
+// speaksFor reports whether a raylet may be believed about a job. Anyone can start a process of that name.
+func speaksFor(raylet *job.Process, subject job.Subject) bool {
+	sameUser := func(p *job.Process) bool { return p.UID == raylet.UID }
+	return raylet.UID == 0 || slices.ContainsFunc(subject.Processes, sameUser)
 }
 
 func pidOf(text string) int {

@@ -9,7 +9,6 @@ import (
 	"net"
 	"net/url"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,6 +21,7 @@ import (
 	_ "modernc.org/sqlite" // registers the driver
 
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/paths"
 )
 
 type dialect int
@@ -59,7 +59,7 @@ var errBadURL = errors.New("--db is not a valid URL; " +
 	"in a password, write @ / # ? % and spaces as %40 %2F %23 %3F %25 %20")
 
 // connect reads the URLs that people already have. It opens no connection.
-func connect(address string, timeout time.Duration) (*connection, error) {
+func connect(address string, timeout time.Duration, reachable func(string) error) (*connection, error) {
 	address = strings.TrimPrefix(strings.TrimSpace(address), "jdbc:")
 	scheme, rest, _ := strings.Cut(address, ":")
 	firstPair, _, semicolon := strings.Cut(address, ";")
@@ -79,7 +79,7 @@ func connect(address string, timeout time.Duration) (*connection, error) {
 		return connectMySQL("mysql:"+rest, timeout)
 	case kind == "sqlite" || kind == "sqlite3" || kind == "file":
 		file, _, _ := strings.Cut(rest, "?")
-		return connectSQLite(sqlitePath(file), timeout)
+		return connectSQLite(sqlitePath(file, reachable), timeout)
 	case strings.HasPrefix(rest, "//"):
 		return nil, fmt.Errorf("--db: %.20q is none of postgresql, mysql, mariadb and sqlite", kind)
 	case semicolon && strings.Count(firstPair, "=") == 1:
@@ -162,16 +162,22 @@ func connectPostgres(address string) (*connection, error) {
 
 // sqlitePath reads what follows "sqlite:". To SQLAlchemy three slashes start a
 // relative path, and to most others an absolute one.
-func sqlitePath(rest string) string {
+func sqlitePath(rest string, reachable func(string) error) string {
 	relative, threeSlashes := strings.CutPrefix(rest, "///")
-	if _, err := os.Stat(relative); threeSlashes && err == nil {
+	if !threeSlashes {
+		return strings.TrimPrefix(rest, "//")
+	}
+	if reachable(relative) != nil { // Its first query will say so.
+		return relative
+	}
+	if _, err := os.Stat(relative); err == nil {
 		return relative
 	}
 	return strings.TrimPrefix(rest, "//")
 }
 
 func connectSQLite(file string, timeout time.Duration) (*connection, error) {
-	file, err := filepath.Abs(file)
+	file, err := paths.Abs(file)
 	if err != nil {
 		return nil, fmt.Errorf("--db: %w", err)
 	}

@@ -26,8 +26,9 @@ const batch = 400
 type database struct {
 	*connection
 	spec job.Table
-	// gate is for SQLite, whose file may be on a dead mount.
-	gate bounded.Gate
+	// These are for SQLite, whose file may be on a dead mount.
+	gate, whole bounded.Gate
+	reachable   func(path string) error
 
 	mu sync.Mutex
 	// lookup is nil until the table has been checked.
@@ -42,8 +43,8 @@ type lookup struct {
 	idType string
 }
 
-func openDatabase(spec job.Table) (*database, error) {
-	c, err := connect(spec.DB, spec.Timeout)
+func openDatabase(spec job.Table, reachable func(string) error) (*database, error) {
+	c, err := connect(spec.DB, spec.Timeout, reachable)
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +52,7 @@ func openDatabase(spec job.Table) (*database, error) {
 		return nil, errors.New("--notify needs PostgreSQL")
 	}
 	c.reader.SetMaxOpenConns(4)
-	return &database{connection: c, spec: spec}, nil
+	return &database{connection: c, spec: spec, reachable: reachable}, nil
 }
 
 // querier is a database or a transaction.
@@ -142,6 +143,9 @@ func (d *database) prepared(ctx context.Context) (*lookup, error) {
 		return d.lookup, nil
 	}
 	if d.dialect == sqlite {
+		if err := d.reachable(d.where); err != nil {
+			return nil, err
+		}
 		err := bounded.Do(&d.gate, d.spec.Timeout, func() error {
 			_, err := os.Stat(d.where)
 			return err

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/authority"
+	"github.com/quench-run/quench/internal/bounded"
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/job"
 )
@@ -76,7 +77,7 @@ func Open(spec job.Table, runner *child.Runner) (*Table, error) {
 	case t.Table.Table == "" && t.Query == "":
 		err = errors.New("--db needs --table or --query")
 	default:
-		t.db, err = openDatabase(t.Table)
+		t.db, err = openDatabase(t.Table, runner.Reachable)
 		t.source = t.db
 		if err == nil && t.db.dialect == sqlite {
 			// The path is kept in full, because another node works in another folder.
@@ -100,7 +101,7 @@ func normalAll(statuses, otherwise []string) (all []string) {
 	for _, status := range statuses {
 		all = append(all, normal(status))
 	}
-	if all == nil {
+	if statuses == nil {
 		return otherwise
 	}
 	return all
@@ -268,5 +269,13 @@ func (t *Table) explain(ctx context.Context, err error) error {
 func (t *Table) with(ctx context.Context, f func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
-	return t.explain(ctx, f(ctx))
+	if t.db.dialect != sqlite {
+		return t.explain(ctx, f(ctx))
+	}
+	// SQLite heeds no deadline while it waits for its file.
+	err := t.db.reachable(t.db.where)
+	if err == nil {
+		err = bounded.Do(&t.db.whole, 2*t.Timeout, func() error { return f(ctx) })
+	}
+	return t.explain(ctx, err)
 }

@@ -19,11 +19,14 @@ type file struct {
 	modified time.Time
 }
 
-// disk holds the users' homes. A file belongs to the user whose home it is in.
+// disk holds the users' homes. A file belongs to the user whose home it is in, or whose spare record it is.
 type disk struct{ *view }
 
 func ownerOf(name string) int {
 	uid, _, _ := strings.Cut(strings.TrimPrefix(name, "/home/"), "/")
+	if spare, isSpare := strings.CutPrefix(path.Base(name), "quench-"); isSpare {
+		uid, _, _ = strings.Cut(spare, "-")
+	}
 	owner, _ := strconv.Atoi(uid)
 	return owner
 }
@@ -32,10 +35,10 @@ func ownerOf(name string) int {
 func (d disk) with(name string, use func() error) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	switch {
-	case !d.self.Alive() || d.during(d.Faults.DiskFails):
+	switch inHome := strings.HasPrefix(name, "/home/"); {
+	case !d.self.Alive() || inHome && d.during(d.Faults.DiskFails):
 		return errDisk
-	case d.self.UID != 0 && d.self.UID != ownerOf(name):
+	case inHome && d.self.UID != 0 && d.self.UID != ownerOf(name):
 		return fs.ErrPermission
 	}
 	return use()
@@ -52,11 +55,14 @@ func (d disk) existing(name string, use func(file)) error {
 	})
 }
 
-func (disk) Reachable(string) error          { return nil }
-func (disk) Become(*job.Account) error       { return nil }
-func (disk) Append(string) (*os.File, error) { return nil, errors.ErrUnsupported }
+func (disk) Controller(dir string) (int, error) { return ownerOf(dir), nil }
+func (disk) Lock(string) (*os.File, error)      { return nil, errors.ErrUnsupported }
+func (disk) Locked(string) (bool, error)        { return false, errors.ErrUnsupported }
+func (disk) Reachable(string) error             { return nil }
+func (disk) Become(*job.Account) error          { return nil }
+func (disk) Append(string) (*os.File, error)    { return nil, errors.ErrUnsupported }
 
-func (d disk) Read(name string) (data []byte, owner int, err error) {
+func (d disk) Read(name string, _ int64) (data []byte, owner int, err error) {
 	err = d.existing(name, func(f file) { data = f.data })
 	return data, ownerOf(name), err
 }
@@ -84,7 +90,7 @@ func (d disk) Modified(name string) (at time.Time, err error) {
 	return at, err
 }
 
-func (d disk) Names(dir string) (names []string, err error) {
+func (d disk) Names(dir string, _ int) (names []string, err error) {
 	err = d.with(dir, func() error {
 		for name := range d.files {
 			if rest, beneath := strings.CutPrefix(name, path.Clean(dir)+"/"); beneath {

@@ -37,8 +37,9 @@ func (m *Machine) Host(self *Process, settings host.Settings) *host.Host {
 		Self: self.ID, UID: self.UID, Getenv: env.Get,
 		Processes: v, Signals: v, Exits: v, Devices: gpu{v}, Accounts: accounts{}, Locks: v, Keepers: sockets{v},
 		Hooks: hooks{v}, Cgroups: noCgroups{}, Log: emptyLog{}, Disk: disk{v},
+		Hardware: func() job.Hardware { return job.Hardware{} },
 	}
-	h.Store = records.New(h.Disk, records.DefaultRoot(env.Get), h.Place.Host)
+	h.Store = records.New(h.Disk, h.UID, records.DefaultRoot(env.Get), h.Place.Host)
 	return h
 }
 
@@ -193,7 +194,7 @@ func (h hooks) Run(_ context.Context, hook host.Hook) (job.Teardown, error) {
 
 type noCgroups struct{}
 
-func (noCgroups) Release(string, bool)          {}
+func (noCgroups) Release(string, int, bool)     {}
 func (noCgroups) Beneath() map[job.RunID]string { return nil }
 func (noCgroups) RemoveEmpty(string)            {}
 

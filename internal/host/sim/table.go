@@ -250,6 +250,8 @@ func (v *view) Pipeline() (readers, feeders []job.ID, err error) {
 	return nil, feeders, nil
 }
 
+func (*view) Serving([]int, func() []int) map[int]job.Service { return nil }
+
 func (*view) Hidden(int) bool                    { return false }
 func (*view) Suspended(job.ID) bool              { return false }
 func (*view) Inspect(int) (job.Inspection, bool) { return job.Inspection{}, false }

@@ -171,7 +171,8 @@ func (r *reader) memory(pid int, name string) []byte {
 		if len(data) > 0 {
 			return data
 		}
-		if errors.Is(err, unix.EACCES) && unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, new(unix.Rlimit)) != nil {
+		// Signal 0 sends nothing. It is allowed for the user's own ssh-agent too, which has another group.
+		if errors.Is(err, unix.EACCES) && unix.Tgkill(pid, pid, 0) != nil {
 			return nil // another user's
 		}
 		s, ok := r.stat(pid)

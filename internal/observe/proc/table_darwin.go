@@ -159,6 +159,9 @@ func (t *Table) Rescan(ctx context.Context, want job.Interest, _ *Memo) (*job.Sn
 	return t.Scan(ctx, want)
 }
 
+// Serving needs Linux.
+func (*Table) Serving([]int, func() []int) map[int]job.Service { return nil }
+
 // Inspect needs Linux.
 func (*Table) Inspect(int) (job.Inspection, bool) { return job.Inspection{}, false }
 

@@ -1,0 +1,49 @@
+package attribute
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+const (
+	// inUse is why a service is spared, whatever it is called.
+	inUse = "a service with a client outside the job"
+	// poolSize is how many like children of one parent are taken for a pool of workers.
+	poolSize = 64
+)
+
+// MayServe returns the members that are worth asking whom they serve. The workers of a pool are not.
+func MayServe(members []job.Member) (candidates []*job.Process) {
+	type kind struct {
+		parent int
+		comm   string
+	}
+	siblings := map[kind]int{}
+	for _, m := range members {
+		siblings[kind{m.PPID, m.Comm}]++
+	}
+	for _, m := range members {
+		if siblings[kind{m.PPID, m.Comm}] < poolSize {
+			candidates = append(candidates, m.Process)
+		}
+	}
+	return candidates
+}
+
+// isService reports whether a process of the job is spared for the sake of its outside clients.
+// The job's own work never is: what holds a GPU, or is the command that was run.
+func (w *walk) isService(p *job.Process, f Finding, from heritage) bool {
+	// Outside a run, that command is the oldest process, unless that has lost its parent as a daemon does.
+	first := w.oldest != nil && w.oldest.ID == p.ID && p.PPID > 1
+	_, ofRun := w.rule.(RunRule)
+	named := !ofRun && !w.byVariable() && !from.member || slices.Contains(f.Evidence, job.ByArgument)
+	return w.Services[p.ID] == job.ServesOutsiders && len(p.Holds) == 0 && !first && !named
+}
+
+// beneathService is what the children of a service inherit. Those that hold a GPU are the job's all the same.
+func beneathService(p *job.Process) heritage {
+	reason := fmt.Sprintf("runs beneath %s (pid %d), %s", p.Program(), p.PID, inUse)
+	return heritage{shelter: &job.Exempt{Why: job.Shared, Reason: reason}, service: true}
+}

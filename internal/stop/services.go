@@ -1,0 +1,67 @@
+package stop
+
+import (
+	"strings"
+
+	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/host"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// findServices asks whom the new members of these jobs serve, and attributes the
+// snapshot again if one has clients outside them all. Each member is asked about once, before its first signal.
+func findServices(h *host.Host, trackers []*tracker, snapshot *job.Snapshot) {
+	var pids []int
+	for _, t := range trackers {
+		for _, p := range attribute.MayServe(t.last.Members) {
+			if _, asked := t.context.Services[p.ID]; !asked {
+				t.context.Services[p.ID] = job.ServesNobody
+				pids = append(pids, p.PID)
+			}
+		}
+	}
+	if len(pids) == 0 {
+		return
+	}
+	services := h.Processes.Serving(pids, func() []int { return inside(trackers, snapshot) })
+	for _, t := range trackers {
+		shared := false
+		for _, m := range t.last.Members {
+			service := services[m.PID]
+			// Apptainer's helper may hide its descriptors.
+			if service == job.ServesNobody && strings.HasPrefix(m.Comm, "squashfuse") {
+				service = job.ServesFiles
+			}
+			if service != job.ServesNobody {
+				t.context.Services[m.ID] = service
+				shared = shared || service == job.ServesOutsiders
+			}
+		}
+		if shared {
+			t.attribute(snapshot, t.context)
+		}
+	}
+}
+
+// inside returns the PIDs of all that is being stopped.
+func inside(trackers []*tracker, snapshot *job.Snapshot) (pids []int) {
+	for _, t := range trackers {
+		for _, m := range t.last.Members {
+			pids = append(pids, m.PID)
+		}
+		for _, p := range snapshot.Beneath(t.last.Keepers).Processes {
+			pids = append(pids, p.PID)
+		}
+	}
+	return pids
+}
+
+// fileServers returns the members that serve files to the rest.
+func (t *tracker) fileServers() (ids []job.ID) {
+	for _, m := range t.members {
+		if t.context.Services[m.ID] == job.ServesFiles && len(m.Holds) == 0 {
+			ids = append(ids, m.ID)
+		}
+	}
+	return ids
+}
