@@ -10,6 +10,7 @@ import (
 // The parts of the FUSE protocol that it takes to be mounted.
 const (
 	fuseInit      = 26
+	fuseAccess    = 34
 	fuseHeader    = 16
 	fuseInitReply = 64
 )
@@ -17,6 +18,7 @@ const (
 // serveFUSE mounts a file system that hangs. Killing the server frees all who wait.
 //
 //	dead:  reads no request, like a dead NFS server; KILL still works
+//	open:  like dead, once it has let everyone enter its root
 //	stuck: reads each request and never replies; KILL does not
 func serveFUSE(how, dir string) {
 	fd, err := unix.Open("/dev/fuse", unix.O_RDWR, 0)
@@ -27,6 +29,13 @@ func serveFUSE(how, dir string) {
 	for {
 		if _, err := unix.Read(fd, request); err != nil {
 			continue
+		}
+		if how == "open" && order.Uint32(request[4:]) == fuseAccess {
+			// A server that has no such check is not asked again.
+			reply := order.AppendUint32(order.AppendUint32(nil, fuseHeader), ^uint32(unix.ENOSYS)+1)
+			_, err = unix.Write(fd, append(reply, request[8:16]...))
+			must(err)
+			idle()
 		}
 		if order.Uint32(request[4:]) != fuseInit {
 			announce("asked")

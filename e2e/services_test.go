@@ -1,0 +1,111 @@
+//go:build linux
+
+package e2e
+
+// These tests show that a stop costs nobody their work: not a service's other clients, and not the job's last save.
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// service accepts clients on the socket "sock". With an argument, it holds that file open.
+const service = `import fcntl, os, socket, sys
+lock = open("lock", "w"); fcntl.flock(lock, fcntl.LOCK_SH)
+held = [open(name) for name in sys.argv[1:]]
+s = socket.socket(socket.AF_UNIX); s.bind("sock"); os.chmod("sock", 0o777); s.listen()
+open("ready", "w").write(str(os.getpid()))
+while True:
+    held.append(s.accept()); open("accepted", "w").write("1")`
+
+const client = `import socket; s = socket.socket(socket.AF_UNIX); s.connect("sock"); s.recv(1)`
+
+func TestAServiceIsKnownByItsClients(t *testing.T) {
+	need(t, "python3")
+	const serve, ready = "python3 service.py", "; until [ -e ready ]; do sleep 0.01; done; "
+	asRoot(t, func(b *box) {
+		b.smi("")
+		for name, c := range map[string]struct {
+			script         string
+			outside, lives bool
+		}{
+			"outside client":      {"(setsid " + serve + " &)" + ready + "exec sleep 1000", true, true},
+			"the job's own":       {"(setsid " + serve + " &)" + ready + "exec python3 client.py", false, false},
+			"the command itself":  {"exec " + serve, true, false},
+			"the holder of a GPU": {"(setsid " + serve + " /dev/nvidia0 &)" + ready + "exec sleep 1000", true, false},
+		} {
+			for _, selection := range []string{"run", "env"} {
+				bob := b.user(bobUID).in(name + selection)
+				bob.write("service.py", service)
+				bob.write("client.py", client)
+				cancel := []string{"cancel", "--json", "a"}
+				if selection == "run" {
+					bob.supervise("a", "sh", "-c", c.script)
+				} else {
+					bob.with("JOB="+name).start("sh", "-c", c.script)
+					cancel = []string{"cancel", "--json", "--yes", "--env", "JOB=" + name}
+				}
+				pid := bob.pid("ready")
+				if c.outside {
+					b.user(aliceUID).start("sh", "-c", `cd "$0" && exec python3 client.py`, bob.dir)
+				}
+				bob.pid("accepted")
+				plan := bob.quench(append(cancel, "--dry-run")...).exits(0).receipt(job.Planned)
+				receipt := bob.quench(cancel...).exits(0).receipt(job.Gone)
+				for _, r := range []job.Receipt{plan, receipt} {
+					named := slices.ContainsFunc(r.Spared, func(p job.Spared) bool { return p.PID == pid })
+					equal(b, name+" by "+selection+" is named as spared", named, c.lives)
+				}
+				b.quench("sweep", "--yes").exits(0)
+				equal(b, name+" by "+selection+" lives", bob.locked(), c.lives)
+			}
+		}
+	}, twoGPUs()...)
+}
+
+func TestAJobsUnreadableAgentIsNamed(t *testing.T) {
+	need(t, "ssh-agent")
+	asRoot(t, func(b *box) {
+		bob := b.user(bobUID)
+		b.sqlite("db", "INSERT INTO runs VALUES (7, 'cancelled', NULL)")
+		for _, command := range []string{"cancel --env RUN_ID=7", "sweep --db ../db --table runs --match env:RUN_ID"} {
+			dir := bob.in(command[:5])
+			dir.with("RUN_ID=7").start("sh", "-c", "ssh-agent -a agent; exec actor hold open")
+			dir.pid("ready")
+			bob.quench(append(strings.Fields(command), "--yes")...).exits(0).says("(ssh-agent)")
+			dir.wantGone()
+		}
+	})
+}
+
+func TestTheHelperThatServesTheJobsFilesGoesLast(t *testing.T) {
+	need(t, "squashfuse_ll", "mksquashfs")
+	withFUSE(t, func(b *box) {
+		b.alias("helper", "squashfuse_ll") // It is known by what it does, not by its name.
+		b.sh("mkdir tree image; echo saved > tree/code; mksquashfs tree image.sqfs -quiet").exits(0)
+		b.write("train.sh", `trap 'sleep 2; cat image/code > result; exit' TERM; echo $$ > ready; while :; do sleep 0.05; done`)
+		b.supervise("t", "--grace", "1h", "sh", "-c", "helper image.sqfs image && sh train.sh")
+		b.pid("ready")
+		stopped := b.quench("cancel", "--json", "t").exits(0).receipt(job.Gone).Stopped
+		equal(b, "the save", b.read("result"), "saved\n")
+		equal(b, "the helper is asked to end", slices.ContainsFunc(stopped, func(p job.Stopped) bool {
+			return strings.HasPrefix(p.Command, "helper") && p.Signal == job.Term
+		}), true)
+	})
+}
+
+func TestTorchrunGetsTheGrace(t *testing.T) {
+	need(t, torchrun)
+	asUser(t, func(b *box) {
+		const ask = `from torch.distributed.launcher.api import LaunchConfig as C; print(C(1, 1, 1).shutdown_timeout)`
+		python := installed("torch/bin/python")
+		equal(b, "torchrun's timer", b.quench("run", "--grace", "120s", "--", python, "-c", ask).exits(0).out, "120\n")
+		show := []string{"--", "sh", "-c", "echo $TORCH_ELASTIC_SHUTDOWN_TIMEOUT"}
+		equal(b, "with the usual grace", b.quench(append([]string{"run"}, show...)...).out, "\n")
+		own := b.with("TORCH_ELASTIC_SHUTDOWN_TIMEOUT=7").quench(append([]string{"run", "--grace", "120s"}, show...)...)
+		equal(b, "the user's own", own.out, "7\n")
+	})
+}
