@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/cgroup"
+	"github.com/quench-run/quench/internal/sandbox"
 )
 
 const soakWorkers = 4
@@ -60,7 +61,7 @@ func soak() {
 	time.Sleep(11 * time.Second)
 	timed("quench", "sweep", "--yes")
 	until(func() bool { return len(quenches("")) == 0 })
-	for _, path := range glob("state/*/*") {
+	for _, path := range glob("state/" + sandbox.Host + "/*") {
 		data, _ := os.ReadFile(path)
 		record := strings.HasSuffix(path, "+ended.json")
 		fault("a corrupt record: "+path, record && !json.Valid(data))

@@ -241,6 +241,20 @@ func TestAStrangersLabelNeitherHidesARunNorSpoilsItsEnd(t *testing.T) {
 	})
 }
 
+func TestAKeepersTagIsNoWayOutOfAnAccount(t *testing.T) {
+	asRoot(t, func(b *box) {
+		alice := b.user(aliceUID)
+		alice.in("real").supervise("real", "actor", "hold", "open")
+		alice.in("real").pid("ready")
+		deaf := wearing(job.RunID("x@1").Tag().As(job.RoleSupervisor), "env", "--ignore-signal", "actor", "hold", "open")
+		alice.start(deaf...)
+		alice.pid("ready")
+		b.quench("cancel", "--account", fmt.Sprint(aliceUID), "--yes", "--grace", "200ms").exits(0)
+		alice.wantGone()
+		equal(b, "a real run's teardown", alice.read("real/teardown"), "real cancelled 143\n")
+	})
+}
+
 func TestAForgedCondorAdEndsOnlyItsForgersJob(t *testing.T) {
 	need(t, condorQ)
 	asRoot(t, func(b *box) {

@@ -31,6 +31,8 @@ type Context struct {
 	SpareNewcomers string
 	// Delegated are the runs that are already being cancelled whole.
 	Delegated []job.Label
+	// TakeKeepers makes plain members of the processes that have a keeper's tag.
+	TakeKeepers bool
 	// Services says whom the members serve, as far as that has been asked.
 	Services map[job.ID]job.Service
 }
@@ -229,7 +231,7 @@ func (w *walk) admit(p *job.Process, f Finding, from heritage) (next heritage, d
 			return heritage{member: true, parent: p}, true
 		}
 		return heritage{}, true
-	case p.Tag.Keeper():
+	case p.Tag.Keeper() && !w.TakeKeepers:
 		w.found.Keepers = append(w.found.Keepers, p)
 		w.Delegated = append(w.Delegated, p.Label())
 		return heritage{}, false

@@ -27,6 +27,17 @@ func Bind(rule Rule, snapshot *job.Snapshot, c Context) (Rule, error) {
 	return rule, nil
 }
 
+// Inescapable reports whether a rule goes by a group or an account, which no job can change.
+func Inescapable(rule Rule) bool {
+	switch r := rule.(type) {
+	case GIDRule, AccountRule:
+		return true
+	case RunRule:
+		return r.Run.TrackGID != nil || r.Run.AccountUID != nil
+	}
+	return false
+}
+
 // Standing is how a process relates to a rule, before descent is considered.
 type Standing int
 

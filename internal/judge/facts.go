@@ -89,6 +89,22 @@ func (f Facts) With(gaps ...job.Gap) Facts {
 	return f
 }
 
+// After returns the facts of a stop, with those of the one that it has followed at once.
+func (f Facts) After(first Facts) Facts {
+	dead := slices.DeleteFunc(slices.Clone(first.Members), func(m Member) bool { return m.Liveness != job.Dead })
+	listed := map[job.ID]bool{}
+	for _, m := range dead {
+		listed[m.ID] = true
+	}
+	f.Members = slices.Concat(dead, slices.DeleteFunc(f.Members, func(m Member) bool { return listed[m.ID] }))
+	f.Parts = slices.Concat(first.Parts, f.Parts)
+	if f.Claim == nil || first.Unreleased() != nil {
+		f.Claim = first.Claim
+		f.GPU = first.GPU
+	}
+	return f.With(first.Gaps...)
+}
+
 // Unreleased returns the job's claim on GPUs, unless that was seen to be released.
 func (f Facts) Unreleased() *job.GPUClaim {
 	if f.GPU.Outcome == job.Gone {

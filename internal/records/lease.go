@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -62,4 +64,20 @@ func (s *Store) hostsIn(dir string) (stores []*Store, err error) {
 		}
 	}
 	return stores, err
+}
+
+// pruneNames removes the names that were noted under a key which lasts for one boot, as each container's does.
+func (s *Store) pruneNames(keep time.Duration) {
+	keys, _ := s.names(filepath.Join(s.root, namesDir)) // As good as empty.
+	for _, key := range keys {
+		dir := filepath.Join(s.root, namesDir, key)
+		if noted, err := s.disk.Modified(dir); err != nil || !strings.Contains(key, "-") || time.Since(noted) <= keep {
+			continue
+		}
+		hosts, _ := s.names(dir)
+		for _, host := range hosts {
+			_ = s.remove(filepath.Join(dir, host)) // What stays is only litter.
+		}
+		_ = s.remove(dir)
+	}
 }

@@ -57,6 +57,7 @@ func (s *Store) Prune(keep time.Duration) error {
 				names = append(names, filepath.Join(dir, name))
 			}
 		}
+		s.pruneNames(keep)
 		deadline := time.Now().Add(limit / 2) // the next call goes on from here
 		for _, name := range names {
 			path := filepath.Join(s.Dir(), name)

@@ -4,8 +4,11 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
 )
 
 // metKey is the key, in a context, of the inner runs that a stop and all stops within it have met.
@@ -30,6 +33,7 @@ func (s *session) cancelInner(p *pursuit, process *job.Process) {
 	if !firstMet(s.ctx, process) {
 		return
 	}
+	p.keepers = append(p.keepers, process.ID)
 	receipt := make(chan job.Receipt, 1)
 	p.innerReceipts = append(p.innerReceipts, receipt)
 	override := p.innerOverride()
@@ -39,4 +43,22 @@ func (s *session) cancelInner(p *pursuit, process *job.Process) {
 // innerAtWork reports whether a run inside the job is still being stopped.
 func (p *pursuit) innerAtWork() bool {
 	return slices.ContainsFunc(p.innerReceipts, func(receipt chan job.Receipt) bool { return len(receipt) == 0 })
+}
+
+// takePretenders stops what is left of a group or an account once the runs inside it have
+// answered. Any process can wear a keeper's tag and say that it is gone.
+func (s *session) takePretenders(p *pursuit, first judge.Facts) (f judge.Facts) {
+	if len(p.keepers) == 0 || p.takeKeepers || !attribute.Inescapable(p.Rule) {
+		return first
+	}
+	deadline := time.Now().Add(minVerify)
+	for _, id := range slices.DeleteFunc(p.keepers, func(id job.ID) bool { return id.PID == 0 }) {
+		s.Host.Await(id, time.Until(deadline))
+	}
+	target := p.Target
+	target.takeKeepers = true
+	for _, facts := range s.Run(s.ctx, []Target{target}, s.steering) {
+		f = facts
+	}
+	return f.After(first)
 }

@@ -66,6 +66,8 @@ type pursuit struct {
 
 	// innerReceipts each give the receipt of one inner run.
 	innerReceipts []chan job.Receipt
+	// keepers are the processes by which those runs were found.
+	keepers []job.ID
 }
 
 func newSession(ctx context.Context, stopper Stopper, targets []Target, steering job.Steering) *session {

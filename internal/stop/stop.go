@@ -58,6 +58,9 @@ type Target struct {
 	// Hold, if set, is a member to suspend and spare, for the reason given.
 	Hold       job.ID
 	HoldReason string
+
+	// takeKeepers is as in attribute.Context.
+	takeKeepers bool
 }
 
 // Seen returns a membership as a Target takes it.
@@ -102,7 +105,8 @@ func (s Stopper) Run(ctx context.Context, targets []Target, steering job.Steerin
 		jobs := session.begin()
 		for i := range jobs {
 			jobs[i].Done = func(result Result) {
-				go func() { results <- finished{i, session.facts(session.pursuits[i], result)} }()
+				p := session.pursuits[i]
+				go func() { results <- finished{i, session.takePretenders(p, session.facts(p, result))} }()
 			}
 		}
 		go All(kernel{s.Host}, jobs, session.look, steering)

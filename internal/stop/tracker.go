@@ -47,8 +47,8 @@ func newTracker(h *host.Host, target Target) *tracker {
 	}
 	t.context = attribute.Context{
 		Users: t.Users, Handover: t.Handover, Adoption: t.Adoption, Known: map[job.ID]job.Member{},
-		Services: map[job.ID]job.Service{},
-		Daemons:  slices.Concat(h.Policy.Daemons, t.Policy.Daemons), IncludeShared: t.Policy.IncludeShared,
+		Services: map[job.ID]job.Service{}, TakeKeepers: t.takeKeepers,
+		Daemons: slices.Concat(h.Policy.Daemons, t.Policy.Daemons), IncludeShared: t.Policy.IncludeShared,
 	}
 	for _, m := range t.Seen {
 		t.context.Known[m.ID] = m
