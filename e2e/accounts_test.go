@@ -151,13 +151,17 @@ func TestSudoWithAUsersEnvironmentGivesThatUserNoPower(t *testing.T) {
 
 		sudo := *alice
 		sudo.prefix = nil
-		sudo.quench("sweep", "--yes").exits(0).says("takes no table")
+		sudo.quench("sweep", "--yes").exits(0).says("takes only its shared_daemons")
 		sudo.quench("run", "true").exits(0)
 		alice.wantGone()
 		victim.wantAlive()
 		equal(b, "her teardown", alice.read("teardown"), "hers supervisor-lost 125\n")
 		equal(b, "root's file is there", b.exists(precious), true)
 		equal(b, "her command has run", alice.exists("ran"), false)
+		secret := b.write("secret.toml", "hunter2 = 1")
+		b.must(os.Chmod(secret, 0o600))
+		alice.run("ln", "-sf", secret, ".config/quench/config.toml").exits(0)
+		sudo.quench("ls").exits(0).omits("hunter2")
 		equal(b, "root's files in her home", b.run("find", alice.dir, "-user", "root").out, "")
 	})
 }
@@ -241,6 +245,19 @@ func TestAStrangersLabelNeitherHidesARunNorSpoilsItsEnd(t *testing.T) {
 	})
 }
 
+func TestOneUsersLeftoversPauseOnlyTheirOwn(t *testing.T) {
+	asRoot(t, func(b *box) {
+		alice, bob := b.user(aliceUID), b.user(bobUID)
+		for _, name := range []string{"a", "b"} {
+			alice.in(name).orphan(name)
+		}
+		bob.orphan("train")
+		b.quench("sweep", "--yes", "--max-stops", "1").exits(1).says("2 jobs have ended at once")
+		bob.wantGone()
+		alice.in("a").wantAlive()
+	})
+}
+
 func TestAKeepersTagIsNoWayOutOfAnAccount(t *testing.T) {
 	asRoot(t, func(b *box) {
 		alice := b.user(aliceUID)
@@ -307,7 +324,9 @@ func TestRootsWatchAndAUsersCancelMakeOneStop(t *testing.T) {
 				"--teardown", teardown + " $QUENCH_RUN_NAME >> " + b.path("ran"),
 			}
 		}
-		first, second, third := bob.simulator("1"), bob.simulator("2"), bob.simulator("3")
+		// The jobs' environment does not lead root to the ledger of the user's cancels.
+		worker := bob.with("QUENCH_STATE_DIR=" + bob.path("other"))
+		first, second, third := worker.simulator("1"), worker.simulator("2"), bob.simulator("3")
 		watch := b.start(slices.Concat([]string{"quench", "watch", "--interval", "20ms", "--user", "all"}, flags("echo"))...)
 		cancel := func(id, teardown string) *proc {
 			return bob.start(slices.Concat([]string{"quench", "cancel", id}, flags(teardown))...)

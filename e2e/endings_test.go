@@ -210,6 +210,7 @@ func TestNoCommandHangsByWayOfALinkOrTheCurrentFolder(t *testing.T) {
 				sim.wantGone()
 			}
 			inside("ls").exits(0)
+			inside("run", "--", "./train").exits(126).says("not answering")
 			inside("run", "--", "/bin/true").exits(0)
 		})
 	})
@@ -269,6 +270,7 @@ func TestCtrlSBlocksNoTeardown(t *testing.T) {
 			term.press(ctrlQ)
 			term.wait()
 		}
-		equal(b, "a teardown's output", b.sh(`quench run --teardown 'seq 100000' true 2>&1 | wc -l`).out, "100000\n")
+		const chatty = `quench run --teardown 'seq 100000; echo last > /dev/stderr' true 2>&1 | (sleep 2; wc -l)`
+		equal(b, "what a slow reader gets", b.sh(chatty).out, "100001\n")
 	})
 }

@@ -19,9 +19,15 @@ held = [open(name) for name in sys.argv[1:]]
 s = socket.socket(socket.AF_UNIX); s.bind("sock"); os.chmod("sock", 0o777); s.listen()
 open("ready", "w").write(str(os.getpid()))
 while True:
-    held.append(s.accept()); open("accepted", "w").write("1")`
+    held.append(s.accept()[0])
+    if "FORKS" in os.environ:
+        if not os.fork(): s.close(); held[-1].recv(1)
+        held.pop().close()
+    open("accepted", "w").write("1")`
 
-const client = `import socket; s = socket.socket(socket.AF_UNIX); s.connect("sock"); s.recv(1)`
+const client = `import ctypes, socket, sys
+if sys.argv[1:]: ctypes.CDLL(None).prctl(4, 0)
+s = socket.socket(socket.AF_UNIX); s.connect("sock"); s.recv(1)`
 
 func TestAServiceIsKnownByItsClients(t *testing.T) {
 	need(t, "python3")
@@ -32,10 +38,12 @@ func TestAServiceIsKnownByItsClients(t *testing.T) {
 			script         string
 			outside, lives bool
 		}{
-			"outside client":      {"(setsid " + serve + " &)" + ready + "exec sleep 1000", true, true},
-			"the job's own":       {"(setsid " + serve + " &)" + ready + "exec python3 client.py", false, false},
-			"the command itself":  {"exec " + serve, true, false},
-			"the holder of a GPU": {"(setsid " + serve + " /dev/nvidia0 &)" + ready + "exec sleep 1000", true, false},
+			"outside client":            {"(setsid " + serve + " &)" + ready + "exec sleep 1000", true, true},
+			"the job's own":             {"(setsid " + serve + " &)" + ready + "exec python3 client.py", false, false},
+			"the job's own, unreadable": {"(setsid " + serve + " &)" + ready + "python3 client.py hidden; :", false, false},
+			"served by a child":         {"(FORKS=1 setsid " + serve + " &)" + ready + "exec sleep 1000", true, true},
+			"the command itself":        {"exec " + serve, true, false},
+			"the holder of a GPU":       {"(setsid " + serve + " /dev/nvidia0 &)" + ready + "exec sleep 1000", true, false},
 		} {
 			for _, selection := range []string{"run", "env"} {
 				bob := b.user(bobUID).in(name + selection)
@@ -97,6 +105,16 @@ func TestTheHelperThatServesTheJobsFilesGoesLast(t *testing.T) {
 	})
 }
 
+func TestACommandThatServesFilesItselfIsAskedFirst(t *testing.T) {
+	withFUSE(t, func(b *box) {
+		b.supervise("t", "sh", "-c", "actor count worker & exec actor count main 9<> /dev/fuse")
+		b.pid("main.ready")
+		b.pid("worker.ready")
+		b.quench("cancel", "t").exits(0)
+		equal(b, "signals", b.read("main"), "TERM\n")
+	})
+}
+
 func TestTorchrunGetsTheGrace(t *testing.T) {
 	need(t, torchrun)
 	asUser(t, func(b *box) {
@@ -105,6 +123,8 @@ func TestTorchrunGetsTheGrace(t *testing.T) {
 		equal(b, "torchrun's timer", b.quench("run", "--grace", "120s", "--", python, "-c", ask).exits(0).out, "120\n")
 		show := []string{"--", "sh", "-c", "echo $TORCH_ELASTIC_SHUTDOWN_TIMEOUT"}
 		equal(b, "with the usual grace", b.quench(append([]string{"run"}, show...)...).out, "\n")
+		nested := b.quench(append([]string{"run", "--grace", "40s", "--", "quench", "run", "--grace", "120s"}, show...)...)
+		equal(b, "inside another run", nested.out, "120\n")
 		own := b.with("TORCH_ELASTIC_SHUTDOWN_TIMEOUT=7").quench(append([]string{"run", "--grace", "120s"}, show...)...)
 		equal(b, "the user's own", own.out, "7\n")
 	})

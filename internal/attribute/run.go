@@ -97,7 +97,9 @@ func (r RunRule) Test(p *job.Process) Finding {
 // must not be able to spoil a run's outcome. Only with root's help can a job change its user.
 func (r RunRule) borrower(p *job.Process) job.Exemption {
 	adoptsAll := r.Run.Supervisor.PID != 0 && slices.Contains(r.Run.Layers, job.LayerSubreaper)
-	if adoptsAll || slices.Contains(r.Run.Layers, job.LayerCgroup) && r.Run.UID == 0 || p.UID != 0 && r.Run.UID != 0 {
+	confined := r.Run.UID == 0 && slices.Contains(r.Run.Layers, job.LayerCgroup)
+	verified := r.Run.Closed && r.Run.Receipt != nil && r.Run.Receipt.Outcome == job.Gone
+	if adoptsAll || confined || verified || p.UID != 0 && r.Run.UID != 0 {
 		return job.Bystander
 	}
 	return job.Suspect

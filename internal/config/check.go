@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"github.com/pelletier/go-toml/v2/unstable"
-
-	"github.com/quench-run/quench/internal/job"
 )
 
 // checkValues refuses the settings that would silently spare or end the wrong thing.
@@ -51,14 +49,13 @@ func checkSetting(key string, value *unstable.Node) error {
 	case "shared_daemons":
 		return checkDaemons(items)
 	case "ended":
+		if slices.ContainsFunc(items, func(status string) bool { return strings.Contains(status, ",") }) {
+			return errors.New(`ended takes one status in each string, as in ["cancelled", "failed"]`)
+		}
 		return CheckEnded(items)
 	case "max_stops":
 		if strings.HasPrefix(string(value.Data), "-") {
 			return errors.New("max_stops cannot be negative; 0 is no limit")
-		}
-	case "signal":
-		if signal, _ := job.ParseSignal(string(value.Data)); signal == job.Suspend || signal == job.Cont {
-			return fmt.Errorf("the signal %v cannot ask a job to end", signal)
 		}
 	}
 	return nil
@@ -66,9 +63,10 @@ func checkSetting(key string, value *unstable.Node) error {
 
 func checkDaemons(names []string) error {
 	for _, name := range names {
-		if name == "" || name != strings.TrimSpace(name) || strings.ContainsAny(name, "/*?,") {
+		// A program may retitle itself, as "tmux: server" does.
+		if name == "" || strings.ContainsAny(strings.Replace(name, ": ", "", 1), "/*?, \t") {
 			const text = "shared_daemons takes the names of programs or scripts, such as \"ollama\", " +
-				"with no path or pattern; %q would spare nothing"
+				"with no path, pattern or argument; %q would spare nothing"
 			return fmt.Errorf(text, name)
 		}
 	}

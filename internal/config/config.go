@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"reflect"
 	"strings"
 	"syscall"
 	"time"
@@ -18,7 +17,6 @@ import (
 	"github.com/quench-run/quench/internal/bounded"
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/job"
-	"github.com/quench-run/quench/internal/paths"
 	"github.com/quench-run/quench/internal/textfile"
 )
 
@@ -99,15 +97,11 @@ func Load(path string, runner *child.Runner) (Config, error) {
 	}
 	var unreachable error
 	for _, path := range []string{systemFile, userFile()} {
-		before := c
+		if user := controller(path, runner); user != 0 && path != systemFile {
+			unreachable = c.readAs(user, path)
+			continue
+		}
 		switch err := c.read(path, runner); {
-		case err == nil && path != systemFile && c.empowers(before) && !mayEmpower(path):
-			c.Tables = before.Tables
-			c.Schedulers = before.Schedulers
-			c.Watch = before.Watch
-			const text = "%s is another user's, so root takes no table, hook or address from it " +
-				"unless --config names it; %w"
-			unreachable = fmt.Errorf(text, path, ErrUnreachable)
 		case err == nil || errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR):
 		case errors.Is(err, bounded.ErrHung) || errors.Is(err, fs.ErrPermission):
 			unreachable = fmt.Errorf("%w; %w", err, ErrUnreachable)
@@ -116,20 +110,6 @@ func Load(path string, runner *child.Runner) (Config, error) {
 		}
 	}
 	return c, unreachable
-}
-
-// empowers reports whether a file has changed what quench asks, runs or writes to.
-func (c Config) empowers(before Config) bool {
-	return !reflect.DeepEqual(c.Tables, before.Tables) || c.Schedulers != before.Schedulers || c.Watch != before.Watch
-}
-
-// mayEmpower is false for a user's file that root finds through its environment, as under `sudo -E`.
-func mayEmpower(path string) bool {
-	if os.Geteuid() != 0 {
-		return true
-	}
-	uid, err := bounded.Call(new(bounded.Gate), time.Second, func() (int, error) { return paths.Controller(path) })
-	return uid == 0 && err == nil
 }
 
 func userFile() string {

@@ -58,9 +58,9 @@ func (e *Engine) Leftovers(ctx context.Context, request job.SweepRequest, shown 
 		all = append(all, found...)
 	}
 	p = e.ready(ctx, p, request.Only, order)
-	if err := tooMany(p.Steps, request.MaxStops); err != nil {
+	p.Steps, err = withinLimit(p.Steps, request.MaxStops, e.Host.UID)
+	if err != nil {
 		failures = append(failures, err)
-		p.Steps = slices.DeleteFunc(p.Steps, func(step plan.Step) bool { return !step.Resumed })
 	}
 	p.Gaps = append(p.Gaps, plan.Unseen(v.snapshot, order.Users, all)...)
 	for _, err := range failures {
@@ -91,14 +91,31 @@ func noteUnswept(p *plan.Plan, t plan.Triage) {
 	}
 }
 
-// tooMany fails if more jobs have ended at once than can be a coincidence. A limit of zero is none.
-func tooMany(steps []plan.Step, limit int) error {
-	due := len(slices.DeleteFunc(slices.Clone(steps), func(step plan.Step) bool { return step.Resumed }))
-	if limit == 0 || due <= limit {
-		return nil
+// withinLimit holds back jobs if more have ended at once than can be a coincidence. A limit of zero
+// is none. Another user's runs are counted by themselves, since anyone can leave any number.
+func withinLimit(steps []plan.Step, limit, caller int) (allowed []plan.Step, err error) {
+	countedWith := func(step plan.Step) int {
+		if step.Owner != nil && step.Owner.Traits().Supervises {
+			return step.UID
+		}
+		return caller
 	}
-	return fmt.Errorf("%d jobs have ended at once, more than --max-stops %d, so none was stopped; "+
-		"check them with `quench sweep --dry-run`", due, limit)
+	due := map[int]int{}
+	for _, step := range steps {
+		if !step.Resumed {
+			due[countedWith(step)]++
+		}
+	}
+	for _, step := range steps {
+		if step.Resumed || limit == 0 || due[countedWith(step)] <= limit {
+			allowed = append(allowed, step)
+		}
+	}
+	if held := len(steps) - len(allowed); held > 0 {
+		err = fmt.Errorf("%d jobs have ended at once, more than --max-stops %d, so none was stopped; "+
+			"check them with `quench sweep --dry-run`", held, limit)
+	}
+	return allowed, err
 }
 
 // declared plans the stop of one scheduler's job, on the caller's word that it has ended.

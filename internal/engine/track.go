@@ -100,10 +100,8 @@ func (t *track) chores(ctx context.Context, snapshot *job.Snapshot, found []plan
 
 // act starts the stops that are due, and does not wait for them.
 func (t *track) act(ctx context.Context, triage plan.Triage) {
-	paused := tooMany(triage.Due, t.MaxStops)
-	if paused != nil {
-		triage.Due = nil
-	}
+	var paused error
+	triage.Due, paused = withinLimit(triage.Due, t.MaxStops, t.Host.UID)
 	if paused != nil || len(triage.Failures) == 0 { // A failure does not end a pause.
 		t.watcher.Paused(t.traits.Label, paused)
 	}

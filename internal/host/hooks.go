@@ -29,8 +29,10 @@ func (s shell) Run(ctx context.Context, h Hook) (job.Teardown, error) {
 	if h.As != nil { // Root's current folder may be closed to the user.
 		dir = filepath.Join("/", dir)
 	}
-	output, flush := unblockable(h.Output)
-	defer flush()
+	if h.Output != nil {
+		done := keepFlowing(h.Output)
+		defer done()
+	}
 	result, err := s.runner.Run(ctx, child.Command{
 		Args: []string{"/bin/sh", "-c", script, "quench-hook", dir, command},
 		Env: append([]string{
@@ -39,7 +41,7 @@ func (s shell) Run(ctx context.Context, h Hook) (job.Teardown, error) {
 			"QUENCH_REASON=" + string(h.Ending.Reason),
 		}, h.Env...),
 		Unset:  []string{"PWD="}, // A shell looks at that folder as it starts.
-		Output: output, As: h.As, Timeout: h.Timeout, HookOf: h.Of,
+		Output: h.Output, As: h.As, Timeout: h.Timeout, HookOf: h.Of,
 	})
 	switch {
 	case errors.Is(err, child.ErrTimeout) && ctx.Err() != nil:

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-	"golang.org/x/term"
 )
 
 const (
@@ -32,31 +31,6 @@ func Unread(output *os.File) bool {
 func IsPipe(file *os.File) bool {
 	info, err := file.Stat()
 	return err == nil && info.Mode()&os.ModeNamedPipe != 0
-}
-
-// unblockable returns a file to write to in place of an output whose reader can
-// pause, as Ctrl-S makes a terminal and all that prints to it. Where no such file
-// can be made, it returns the output itself.
-func unblockable(output *os.File) (file *os.File, done func()) {
-	if output == nil || !IsPipe(output) && !term.IsTerminal(int(output.Fd())) {
-		return output, func() {}
-	}
-	// TMPDIR is not asked, since that may be on the very mount that has died.
-	from, err := os.CreateTemp("/tmp", "quench-output-")
-	if err != nil {
-		return output, func() {}
-	}
-	file, err = os.OpenFile(from.Name(), os.O_WRONLY|os.O_APPEND|unix.O_NOFOLLOW, 0)
-	_ = os.Remove(from.Name())
-	if err != nil {
-		_ = from.Close()
-		return output, func() {}
-	}
-	stop := Relay(from, output)
-	return file, func() {
-		_ = file.Close()
-		stop()
-	}
 }
 
 // Relay copies what is appended to a file to an output, and closes the file after

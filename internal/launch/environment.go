@@ -9,16 +9,27 @@ import (
 // torchrunGrace is how long torchrun waits for its ranks before it kills them, unless it is told otherwise.
 const torchrunGrace = 30 * time.Second
 
-// defaults returns the variables that a job gets unless its user has set them.
-func defaults(spec Spec) map[string]string {
+const (
+	torchrunGraceVar = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
+	// passedGraceVar has the same value if quench has set that one, so that an inner run does not take it for the user's.
+	passedGraceVar = "QUENCH_PASSED_GRACE"
+)
+
+// defaults returns, as KEY=VALUE, the variables that a job gets because its user has not set them.
+func defaults(spec Spec, lookup func(string) (string, bool)) (entries []string) {
 	// Python's setproctitle would otherwise overwrite the marker.
-	variables := map[string]string{"SPT_NOENV": "1"}
+	if _, set := lookup("SPT_NOENV"); !set {
+		entries = append(entries, "SPT_NOENV=1")
+	}
 	// Python holds its output back when that is not a terminal.
-	if spec.Watch.Wanted() {
-		variables["PYTHONUNBUFFERED"] = "1"
+	if _, set := lookup("PYTHONUNBUFFERED"); !set && spec.Watch.Wanted() {
+		entries = append(entries, "PYTHONUNBUFFERED=1")
 	}
-	if grace := spec.Policy.Grace; grace > torchrunGrace {
-		variables["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] = strconv.Itoa(int(math.Ceil(grace.Seconds())))
+	inherited, _ := lookup(torchrunGraceVar)
+	passed, _ := lookup(passedGraceVar)
+	if grace := spec.Policy.Grace; grace > torchrunGrace && (inherited == "" || inherited == passed) {
+		seconds := strconv.Itoa(int(math.Ceil(grace.Seconds())))
+		entries = append(entries, torchrunGraceVar+"="+seconds, passedGraceVar+"="+seconds)
 	}
-	return variables
+	return entries
 }

@@ -64,17 +64,19 @@ func (s *supervisor) start(streams [2]*os.File) error {
 }
 
 func (s *supervisor) jobSpec(id job.RunID, cgroupDir string) (child.Spec, error) {
+	// An exec that hangs could not be given up, not even at the time limit.
+	if name := s.spec.Command[0]; strings.Contains(name, "/") {
+		if err := s.Runner.Reachable(name); err != nil {
+			return child.Spec{}, fmt.Errorf("cannot run %s: %w", name, err)
+		}
+	}
 	path, err := locate(s.spec.Command[0])
 	if err != nil {
 		return child.Spec{}, err
 	}
 	env := child.SetEnv(os.Environ(), job.HookVar, job.MarkerVar+"="+string(id), job.MPIMarkerVar+"="+string(id),
 		job.OriginVar+"="+string(s.current().Origin), job.AttemptVar+"="+strconv.Itoa(s.current().Attempt))
-	for key, value := range defaults(s.spec) {
-		if _, set := os.LookupEnv(key); !set {
-			env = append(env, key+"="+value)
-		}
-	}
+	env = child.SetEnv(env, defaults(s.spec, os.LookupEnv)...)
 	if s.spec.As != nil {
 		env = child.SetEnv(env, child.AccountEnv(s.spec.As)...)
 	}

@@ -24,19 +24,24 @@ type Entry struct {
 	Record job.StopRecord
 	// Leading means that this quench is the one to ask the job to end.
 	Leading bool
+	// Asked are the users whose processes another quench asks all the same.
+	Asked []int
 
 	ledger *Ledger
-	share  *share
+	shares []share
 	// superseded is when an earlier stop of the job was verified, if this is a new one.
-	superseded uint64
-	release    func()
-	recorded   chan struct{}
+	superseded           uint64
+	release, stopWaiting func()
+	recorded             chan struct{}
 }
 
 // Begin records the intent to stop a job that has these members, without waiting on the disk.
 func (l *Ledger) Begin(blank job.StopRecord, members []job.Member) *Entry {
-	e := &Entry{ledger: l, share: l.shareOf(members), recorded: make(chan struct{})}
-	e.release, e.Leading = l.tryLock(blank, e.share)
+	e := &Entry{ledger: l, shares: l.sharesOf(members), recorded: make(chan struct{}), stopWaiting: func() {}}
+	e.Leading = e.lock(blank)
+	if partner, has := e.partner(); has && !e.Leading {
+		e.stopWaiting, _ = l.tryWaiting(blank, partner.uid) // If another has it, that shows as much.
+	}
 	r := l.Load(blank)
 	// Processes from before a verified stop belong to that stop. A later one makes this a new stop.
 	later := func(m job.Member) bool { return m.Start >= r.VerifiedAt && l.host.Processes.Probe(m.ID) != job.Dead }
@@ -64,14 +69,16 @@ func (l *Ledger) Begin(blank job.StopRecord, members []job.Member) *Entry {
 // Resume takes up an unfinished stop. It returns nil if another quench is at it, or has finished it.
 func (l *Ledger) Resume(owed job.StopRecord) *Entry {
 	// Its processes may all have gone, so only its user's usual folder is known.
-	share := l.shareOf([]job.Member{{Process: &job.Process{ID: youngest(owed), UID: owed.UID}}})
-	release, won := l.tryLock(owed, share)
-	r := l.Load(job.StopRecord{Authority: owed.Authority, Job: owed.Job})
-	if !won || !r.Owed {
-		release()
+	shares := l.sharesOf([]job.Member{{Process: &job.Process{ID: youngest(owed), UID: owed.UID}}})
+	e := &Entry{Leading: true, ledger: l, shares: shares, recorded: make(chan struct{}), stopWaiting: func() {}}
+	if !e.lock(owed) {
 		return nil
 	}
-	e := &Entry{Record: r, Leading: true, ledger: l, share: share, release: release, recorded: make(chan struct{})}
+	e.Record = l.Load(job.StopRecord{Authority: owed.Authority, Job: owed.Job})
+	if !e.Record.Owed {
+		e.release()
+		return nil
+	}
 	close(e.recorded)
 	return e
 }
@@ -101,6 +108,7 @@ func AwaitIntents(entries []*Entry) {
 // hooks that are due. It returns the facts with what came of those.
 func (e *Entry) Finish(ctx context.Context, id string, f judge.Facts, hooks Hooks) judge.Facts {
 	<-e.recorded
+	defer e.stopWaiting()
 	if !e.Leading && !e.awaitLock(ctx, id, hooks) {
 		if hooks.any() {
 			return f.With(job.StepFailed.Gap("the hooks of " + id + " were left to the quench that leads its stop"))
@@ -108,6 +116,7 @@ func (e *Entry) Finish(ctx context.Context, id string, f judge.Facts, hooks Hook
 		return f
 	}
 	defer e.release()
+	e.stopWaiting()
 	l := e.ledger
 	blank := job.StopRecord{
 		Authority: e.Record.Authority, Job: e.Record.Job, ID: e.Record.ID, UID: e.Record.UID, Boot: e.Record.Boot,
@@ -137,9 +146,9 @@ func (e *Entry) awaitLock(ctx context.Context, id string, hooks Hooks) (won bool
 		// A user can hold up root's hooks for a while, but cannot keep them from running.
 		late := time.Now().After(deadline)
 		if late {
-			e.share = nil
+			e.shares = nil
 		}
-		e.release, won = l.tryLock(e.Record, e.share)
+		won = e.lock(e.Record)
 		if won || !hooks.any() || late {
 			break
 		}

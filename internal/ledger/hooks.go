@@ -36,7 +36,7 @@ func (h Hooks) skipped(id string) []job.Gap {
 func (e *Entry) runHooks(ctx context.Context, id string, r job.StopRecord, f judge.Facts, hooks Hooks) judge.Facts {
 	l := e.ledger
 	if hooks.Teardown != nil {
-		r = e.share.withTeardown(r, *hooks.Teardown)
+		r = e.withTeardown(r, *hooks.Teardown)
 	}
 	cleared := Cleared(r) && judge.Cleared(f)
 	tearDown := hooks.Teardown != nil && cleared && (r.Teardown == "" || r.Teardown == job.TeardownRunning)
@@ -90,7 +90,7 @@ func (e *Entry) tearDown(ctx context.Context, id string, r *job.StopRecord, hook
 	if r.Teardown == "" {
 		r.Teardown = job.TeardownRunning
 		l.Save(*r)
-		e.share.tell(*r)
+		e.tell(*r)
 		wait := job.Progress{Job: id, Waiting: job.TheTeardown, Until: time.Now().Add(t.Timeout)}
 		ctx, over := hooks.Steering.Await(ctx, wait)
 		defer over()
@@ -102,6 +102,6 @@ func (e *Entry) tearDown(ctx context.Context, id string, r *job.StopRecord, hook
 	}
 	r.Teardown = done.State
 	l.Save(*r)
-	e.share.tell(*r)
+	e.tell(*r)
 	return &done
 }

@@ -100,7 +100,7 @@ func (l *Ledger) Drop(r job.StopRecord) {
 
 // Abandon drops an unfinished stop, unless another quench is at it.
 func (l *Ledger) Abandon(r job.StopRecord) {
-	release, won := l.tryLock(r, nil)
+	release, won := l.Lead(r)
 	defer release()
 	if won {
 		l.Drop(r)
@@ -138,25 +138,4 @@ func (l *Ledger) Remembered(r job.StopRecord) (members []job.Member) {
 		}
 	}
 	return members
-}
-
-// Lead takes the right to ask a job to end, for a stop of which nothing is recorded.
-func (l *Ledger) Lead(blank job.StopRecord) (release func(), won bool) { return l.tryLock(blank, nil) }
-
-// tryLock takes the right to ask a job to end, and to run its hooks. If the stop is shared, that takes both locks.
-func (l *Ledger) tryLock(r job.StopRecord, with *share) (release func(), won bool) {
-	own, won := l.host.Locks.TryLock(l.host.Address(l.host.UID, job.NameHash(key(r))))
-	if !won || with == nil {
-		return own, won
-	}
-	theirs, won := l.host.Locks.TryLock(l.host.Address(with.uid, job.NameHash(key(r))))
-	release = func() {
-		theirs()
-		own()
-	}
-	if !won {
-		release()
-		return func() {}, false
-	}
-	return release, true
 }

@@ -11,42 +11,57 @@ import (
 )
 
 // Root's watch and a user's cancel may take one job together, and each has a ledger of its
-// own. So for a job that is one user's, root takes that user's lock beside its own, and
-// reads and writes in that user's ledger whether the teardown has had its turn.
+// own. So root takes the lock of each of the job's users beside its own, and reads and writes
+// in their ledgers whether the teardown has had its turn. Root may not find a user's ledger,
+// so a quench that is kept waiting says so with another lock, and is then left a spare record.
 
-// share is the user with whom root shares a stop.
+// share is one user's part in a stop.
 type share struct {
 	uid   int
 	store *records.Store
-	// since is when the job's youngest member started. A stop that was verified before that is an earlier one.
+	// since is when the user's youngest member started. A stop that was verified before that is an earlier one.
 	since uint64
 }
 
-// shareOf returns nil unless the caller is root, and the job's processes are those of one other user.
-func (l *Ledger) shareOf(members []job.Member) *share {
-	theirs := slices.DeleteFunc(slices.Clone(members), func(m job.Member) bool { return m.UID <= 0 })
-	if l.host.UID != 0 || len(theirs) == 0 {
-		return nil
-	}
-	s, root := &share{uid: theirs[0].UID}, ""
-	for _, m := range theirs {
-		if m.UID != s.uid {
-			return nil
+// sharesOf returns nothing unless the caller is root.
+func (l *Ledger) sharesOf(members []job.Member) (shares []share) {
+	roots := map[int]string{}
+	for _, m := range members {
+		if l.host.UID != 0 || m.UID <= 0 {
+			continue
 		}
-		s.since = max(s.since, m.Start)
-		root = cmp.Or(root, records.DefaultRoot(m.Env.Get))
+		i := slices.IndexFunc(shares, func(s share) bool { return s.uid == m.UID })
+		if i < 0 {
+			i = len(shares)
+			shares = append(shares, share{uid: m.UID})
+		}
+		shares[i].since = max(shares[i].since, m.Start)
+		roots[m.UID] = cmp.Or(roots[m.UID], records.DefaultRoot(m.Env.Get))
 	}
-	s.store = l.host.StoreOf(s.uid, root)
-	return s
+	for i, s := range shares {
+		shares[i].store = l.host.StoreOf(s.uid, roots[s.uid])
+	}
+	return shares
+}
+
+// partner returns the share whose word on the teardown counts: for root, that of the job's only user.
+func (e *Entry) partner() (share, bool) {
+	if len(e.shares) == 1 {
+		return e.shares[0], true
+	}
+	h := e.ledger.host
+	return share{uid: h.UID, store: h.Store, since: e.superseded + 1}, h.UID != 0
+}
+
+// current reports whether a user's record is of this very stop.
+func (s share) current(theirs, ours job.StopRecord) bool {
+	return theirs.Boot == ours.Boot && theirs.VerifiedAt >= s.since
 }
 
 // load returns the user's record of this very stop, or else a blank one.
-func (s *share) load(ours job.StopRecord) job.StopRecord {
-	if s == nil {
-		return job.StopRecord{}
-	}
+func (s share) load(ours job.StopRecord) job.StopRecord {
 	theirs, err := s.store.LoadStop(ours.Authority, ours.Job)
-	if err != nil || theirs.Boot != ours.Boot || theirs.VerifiedAt < s.since {
+	if err != nil || !s.current(theirs, ours) {
 		return job.StopRecord{}
 	}
 	return theirs
@@ -54,27 +69,51 @@ func (s *share) load(ours job.StopRecord) job.StopRecord {
 
 // withTeardown returns a record that says how far this very teardown has come under either account.
 // Root's teardown and a user's are two, unless they are the same command.
-func (s *share) withTeardown(r job.StopRecord, t job.Teardown) job.StopRecord {
+func (e *Entry) withTeardown(r job.StopRecord, t job.Teardown) job.StopRecord {
 	command := fmt.Sprintf("%.8x", sha256.Sum256([]byte(t.Command)))
 	if r.Mirror && r.Command != command {
 		r.Teardown = ""
 		r.Mirror = false
 	}
+	partner, believed := e.partner()
+	var told []job.StopRecord
+	if believed && !e.Leading {
+		told = append(told, partner.store.TakeNote(r))
+	}
 	if r.Teardown != "" {
 		return r
 	}
+	if believed && len(e.shares) == 1 {
+		told = append(told, partner.load(r))
+	}
 	r.Command = command
-	if theirs := s.load(r); theirs.Command == command {
-		r.Teardown = theirs.Teardown
+	for _, theirs := range told {
+		if partner.current(theirs, r) && theirs.Command == command {
+			r.Teardown = cmp.Or(r.Teardown, theirs.Teardown)
+		}
 	}
 	return r
 }
 
-// tell passes on how far the teardown has come. It leaves the rest of the user's work to the user.
-func (s *share) tell(ours job.StopRecord) {
-	if s == nil {
-		return
+// tell passes on how far the teardown has come. It leaves the rest of a user's work to that user.
+func (e *Entry) tell(ours job.StopRecord) {
+	shares := e.shares
+	if self, isUser := e.partner(); isUser && len(shares) == 0 {
+		shares = []share{self}
 	}
+	for _, s := range shares {
+		release, alone := e.ledger.tryWaiting(ours, s.uid)
+		release()
+		if !alone {
+			e.ledger.host.Warn(s.store.LeaveNote(ours))
+		}
+	}
+	for _, s := range e.shares {
+		s.mirror(ours)
+	}
+}
+
+func (s share) mirror(ours job.StopRecord) {
 	theirs := s.load(ours)
 	if theirs.Teardown != "" && !theirs.Mirror {
 		return

@@ -138,3 +138,23 @@ func (s *Store) RestoreStop(owed job.StopRecord) job.StopRecord {
 
 // DropSpareStop is DropSpare for the record of a stop.
 func (s *Store) DropSpareStop(r job.StopRecord) { s.dropSpares(stopKey(r)) }
+
+// LeaveNote leaves the record of a stop for another quench that is waiting on it, and may have another state folder.
+func (s *Store) LeaveNote(r job.StopRecord) error {
+	data, err := json.Marshal(stopRecord{Version, r})
+	if err != nil {
+		return err
+	}
+	return s.keepSpare(noteKey(r), data)
+}
+
+// TakeNote returns and removes such a record. It is blank if there is none.
+func (s *Store) TakeNote(of job.StopRecord) job.StopRecord {
+	note, err := decodeStop("a note", s.readSpare(noteKey(of)))
+	if err == nil {
+		s.dropSpares(noteKey(of))
+	}
+	return note
+}
+
+func noteKey(r job.StopRecord) string { return stopKey(r) + "\x00note" }

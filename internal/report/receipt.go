@@ -151,10 +151,10 @@ func Summary(r job.Receipt) string {
 	if len(ids) == 1 {
 		subject = Escape(r.Jobs[0].ID) + ": "
 		if user := r.Jobs[0].User; user != "" {
-			parts = append(parts, "user "+Escape(user))
+			parts = append(parts, "user "+user)
 		}
 	} else if len(ids) > 1 {
 		subject = fmt.Sprintf("%d jobs: ", len(ids))
 	}
-	return fmt.Sprintf("%s: %s%s", r.Outcome, subject, strings.Join(parts, ", "))
+	return fmt.Sprintf("%s: %s%s", Escape(string(r.Outcome)), subject, Escape(strings.Join(parts, ", ")))
 }

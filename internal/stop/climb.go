@@ -54,7 +54,9 @@ type Sighting struct {
 type Job struct {
 	Name   string
 	Policy job.Policy
-	First  Sighting
+	// Asked is as in Target.
+	Asked []int
+	First Sighting
 	// Refused, if set, hears at once of each member that cannot be signalled.
 	Refused func(job.Member)
 	// Done is called as soon as this job's ladder has ended, while others go on.
@@ -99,6 +101,7 @@ func All(kernel Kernel, jobs []Job, look Look, steering job.Steering) {
 	var climbs []*climb
 	for i, j := range jobs {
 		c := &climb{ladder: newLadder(j.Policy, steering, kernel.Now()), Job: j, index: i}
+		c.askedUsers = j.Asked
 		c.see(j.First, kernel.Now())
 		c.lookedToKill = j.Policy.Immediate()
 		climbs = append(climbs, c)

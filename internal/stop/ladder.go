@@ -50,8 +50,10 @@ type ladder struct {
 	policy      job.Policy
 	interrupted int
 	forward     job.Signal
-	started     time.Time
-	killAt      time.Time
+	// askedUsers are as Asked in Target.
+	askedUsers []int
+	started    time.Time
+	killAt     time.Time
 	// janitorsBy is set once only janitors are left.
 	janitorsBy time.Time
 	// innerAtWork is as in Sighting, and cutShort as in Result.
@@ -109,7 +111,7 @@ func (l *ladder) keepLast(servers []job.ID, innerAtWork bool) {
 }
 
 func (l *ladder) track(m job.Member) *Tracked {
-	t := &Tracked{Member: m}
+	t := &Tracked{Member: m, asked: slices.Contains(l.askedUsers, m.UID)}
 	l.all = append(l.all, t)
 	if l.interrupted != 0 && m.PGID == l.interrupted && !m.Ignores(job.Int) {
 		t.asked = true
@@ -238,7 +240,7 @@ func (l *ladder) ask(workers []*Tracked, now time.Time) (orders []order) {
 // top reports whether t has nobody left in the job to wait for.
 func (l *ladder) top(t *Tracked, now time.Time) bool {
 	holds := func(other *Tracked) bool {
-		return other != nil && other != t && !other.Gone && !other.Refused && !other.janitor && !other.serves
+		return other != nil && other != t && !other.Gone && !other.Refused && !other.janitor && (!other.serves || t.serves)
 	}
 	if !t.released && holds(l.live[t.PPID]) || slices.ContainsFunc(t.feeders, holds) {
 		return false

@@ -180,7 +180,7 @@ func TestAJanitorThatStaysIsKilledAfterItsTime(t *testing.T) {
 func TestAFileServerIsAskedLast(t *testing.T) {
 	w := newWorld()
 	helper := w.add(1, "helper", obeys)
-	trainer := w.add(helper.PID, "python", ignores)
+	trainer := w.add(1, "python", ignores)
 	sighting := func() Sighting {
 		s := w.sighting()
 		if !helper.dead {

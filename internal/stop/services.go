@@ -1,6 +1,7 @@
 package stop
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/quench-run/quench/internal/attribute"
@@ -56,10 +57,15 @@ func inside(trackers []*tracker, snapshot *job.Snapshot) (pids []int) {
 	return pids
 }
 
-// fileServers returns the members that serve files to the rest.
+// fileServers returns the members that serve files to the rest, with their own helpers, such
+// as the ssh of an sshfs. The command that was run is none, and neither is what holds a GPU.
 func (t *tracker) fileServers() (ids []job.ID) {
+	serves := map[int]bool{}
 	for _, m := range t.members {
-		if t.context.Services[m.ID] == job.ServesFiles && len(m.Holds) == 0 {
+		named := slices.Contains(m.Evidence, job.ByPID) || t.Run != nil && m.ID == t.Run.Main
+		helper := t.context.Services[m.ID] == job.ServesFiles || serves[m.PPID]
+		if helper && !named && len(m.Holds) == 0 {
+			serves[m.PID] = true
 			ids = append(ids, m.ID)
 		}
 	}

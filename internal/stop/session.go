@@ -103,7 +103,7 @@ func (s *session) begin() []Job {
 	s.detach()
 	jobs := make([]Job, len(s.pursuits))
 	for i, p := range s.pursuits {
-		jobs[i] = Job{Name: p.ID, Policy: p.Policy, First: sightings[i], Refused: func(m job.Member) {
+		jobs[i] = Job{Name: p.ID, Policy: p.Policy, Asked: p.Asked, First: sightings[i], Refused: func(m job.Member) {
 			s.steering.Report(job.Progress{Job: p.ID, Warning: m.Describe() + " " + s.refusal(m.PID)})
 		}}
 	}

@@ -37,6 +37,8 @@ type Target struct {
 	UID    int
 	Policy job.Policy
 	Grant  Grant
+	// Asked are the users whose processes get their polite signal from another quench.
+	Asked []int
 	// Seen are the members that it had when it was chosen.
 	Seen []job.Member
 	// Handover is what an earlier stop of it has spared.

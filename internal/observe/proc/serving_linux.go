@@ -1,7 +1,6 @@
 package proc
 
 import (
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,10 +12,13 @@ import (
 type openFiles struct {
 	sockets []uint32
 	fuse    bool
+	// opaque means that it may not be read.
+	opaque bool
 }
 
 func readOpenFiles(r *reader, pid int) (open openFiles) {
-	fds, _ := r.numbered(at(pid, "fd")) // A process that cannot be read is not known to serve anyone.
+	fds, err := r.numbered(at(pid, "fd"))
+	open.opaque = err != nil && exists(pid) && !exited(pid)
 	for _, fd := range fds {
 		target := r.link(at(pid, "fd/"+strconv.Itoa(fd)))
 		if inode, isSocket := strings.CutPrefix(target, "socket:["); isSocket {
@@ -31,13 +33,12 @@ func readOpenFiles(r *reader, pid int) (open openFiles) {
 func (t *Table) Serving(pids []int, inside func() []int) map[int]job.Service {
 	services := map[int]job.Service{}
 	open, _ := each(t, pids, readOpenFiles)
-	// A server has a socket to listen on, and another for each client.
 	sockets := map[int][]uint32{}
 	for i, pid := range pids {
 		if open[i].fuse {
 			services[pid] = job.ServesFiles
 		}
-		if len(open[i].sockets) >= 2 {
+		if len(open[i].sockets) > 0 {
 			sockets[pid] = open[i].sockets
 		}
 	}
@@ -45,41 +46,63 @@ func (t *Table) Serving(pids []int, inside func() []int) map[int]job.Service {
 	if len(clients) == 0 {
 		return services
 	}
-	own := map[uint32]bool{}
-	ofJob, _ := each(t, inside(), readOpenFiles)
-	for _, open := range ofJob {
-		for _, inode := range open.sockets {
-			own[inode] = true
-		}
-	}
+	outside := t.outsideOf(inside())
 	// A client of the job's own that has exited meanwhile would look like an outsider, so the list is taken again.
 	for pid, still := range clientsOf(sockets) {
-		outside := func(inode uint32) bool { return !own[inode] && slices.Contains(clients[pid], inode) }
-		if slices.ContainsFunc(still, outside) {
+		stayed := func(client unixSocket) bool { return outside(client) && slices.Contains(clients[pid], client) }
+		if slices.ContainsFunc(still, stayed) {
 			services[pid] = job.ServesOutsiders
 		}
 	}
 	return services
 }
 
-// clientsOf returns, by PID, the other ends of the connections that processes with these sockets have accepted.
-func clientsOf(sockets map[int][]uint32) map[int][]uint32 {
+// outsideOf returns the test of whether a socket is held by none of these processes.
+func (t *Table) outsideOf(pids []int) func(unixSocket) bool {
+	own, opaque := t.socketsOf(pids)
+	if !opaque {
+		return func(s unixSocket) bool { return !own[s.inode] }
+	}
+	// One of them may hold any socket, so it takes another holder, or another user, to show that it does not.
+	everyone, _ := t.list() // Without the list, no holder is found.
+	held, _ := t.socketsOf(everyone)
+	return func(s unixSocket) bool {
+		return !own[s.inode] && (held[s.inode] || s.uid != job.NoUID && s.uid != t.uid)
+	}
+}
+
+func (t *Table) socketsOf(pids []int) (held map[uint32]bool, opaque bool) {
+	held = map[uint32]bool{}
+	all, stuck := each(t, pids, readOpenFiles)
+	for _, open := range all {
+		opaque = opaque || open.opaque
+		for _, inode := range open.sockets {
+			held[inode] = true
+		}
+	}
+	return held, opaque || len(stuck) > 0
+}
+
+// clientsOf returns the clients of each process that listens. A server may have passed a connection to a child.
+func clientsOf(sockets map[int][]uint32) map[int][]unixSocket {
 	if len(sockets) == 0 {
 		return nil
 	}
 	all := unixSockets()
-	clients := map[int][]uint32{}
-	for _, pid := range slices.Sorted(maps.Keys(sockets)) {
-		listening := map[string]bool{}
-		for _, inode := range sockets[pid] {
-			if s := all[inode]; s.listens {
-				listening[s.name] = true
+	// An accepted socket has the name of its listener.
+	byName := map[string][]unixSocket{}
+	for _, inodes := range sockets {
+		for _, inode := range inodes {
+			if client, connected := all[all[inode].peer]; connected && all[inode].name != "" {
+				byName[all[inode].name] = append(byName[all[inode].name], client)
 			}
 		}
-		// An accepted socket has the name of its listener.
-		for _, inode := range sockets[pid] {
-			if s := all[inode]; s.peer != 0 && s.name != "" && listening[s.name] {
-				clients[pid] = append(clients[pid], s.peer)
+	}
+	clients := map[int][]unixSocket{}
+	for pid, inodes := range sockets {
+		for _, inode := range inodes {
+			if s := all[inode]; s.listens && len(byName[s.name]) > 0 {
+				clients[pid] = append(clients[pid], byName[s.name]...)
 			}
 		}
 	}

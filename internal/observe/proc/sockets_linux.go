@@ -5,14 +5,16 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/quench-run/quench/internal/job"
 )
 
 // /proc/net/unix does not say who is connected to whom, so the kernel is asked as `ss` asks it.
 // The layouts are those of sock_diag(7).
 const (
-	stateEstablished, stateListen = 1, 10
-	showName, showPeer            = 1, 4
-	attributeName, attributePeer  = 0, 2
+	stateEstablished, stateListen              = 1, 10
+	showName, showPeer, showUID                = 1, 4, 0x40
+	attributeName, attributePeer, attributeUID = 0, 2, 7
 	// A unix_diag_msg has the state at byte 2 and the inode at byte 4. Its attributes follow it.
 	messageSize = 16
 )
@@ -27,8 +29,10 @@ type diagRequest struct {
 }
 
 type unixSocket struct {
-	name    string
-	peer    uint32
+	name        string
+	inode, peer uint32
+	// uid is job.NoUID before Linux 5.3.
+	uid     int
 	listens bool
 }
 
@@ -42,7 +46,7 @@ func unixSockets() map[uint32]unixSocket {
 	}
 	defer unix.Close(fd)
 	request := diagRequest{
-		Family: unix.AF_UNIX, States: 1<<stateEstablished | 1<<stateListen, Show: showName | showPeer,
+		Family: unix.AF_UNIX, States: 1<<stateEstablished | 1<<stateListen, Show: showName | showPeer | showUID,
 	}
 	request.Header = unix.NlMsghdr{
 		Len: uint32(binary.Size(request)), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST | unix.NLM_F_DUMP,
@@ -62,13 +66,14 @@ func unixSockets() map[uint32]unixSocket {
 			if m.Header.Type != unix.SOCK_DIAG_BY_FAMILY || len(m.Data) < messageSize {
 				return all
 			}
-			all[binary.NativeEndian.Uint32(m.Data[4:])] = parseSocket(m.Data)
+			s := parseSocket(m.Data)
+			all[s.inode] = s
 		}
 	}
 }
 
 func parseSocket(message []byte) unixSocket {
-	s := unixSocket{listens: message[2] == stateListen}
+	s := unixSocket{inode: binary.NativeEndian.Uint32(message[4:]), uid: job.NoUID, listens: message[2] == stateListen}
 	for rest := message[messageSize:]; len(rest) >= unix.SizeofRtAttr; {
 		size := int(binary.NativeEndian.Uint16(rest))
 		if size < unix.SizeofRtAttr || size > len(rest) {
@@ -77,6 +82,8 @@ func parseSocket(message []byte) unixSocket {
 		switch value := rest[unix.SizeofRtAttr:size]; binary.NativeEndian.Uint16(rest[2:]) {
 		case attributeName:
 			s.name = string(value)
+		case attributeUID:
+			s.uid = int(binary.NativeEndian.Uint32(value))
 		case attributePeer:
 			s.peer = binary.NativeEndian.Uint32(value)
 		}
