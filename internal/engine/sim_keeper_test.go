@@ -36,11 +36,12 @@ func (w *world) startRun(parent *sim.Process, name string, outer *truth, delay t
 	r.truth = w.newJob(truth{id: string(id), name: name, uid: parent.UID, outer: outer, hasTeardown: w.chance(0.7)})
 	r.wedged = outer == nil && w.lively && w.flaw(0.05)
 	w.locked(func() { w.memoryCounts = w.memoryCounts && !r.wedged })
+	unreadable := w.chance(0.3)
 	r.supervisor = w.fork(parent, "the supervisor of "+name, role{job: outer}, func(p *sim.Process) {
 		p.Comm, p.Args = "quench", []string{"quench", "run"}
 		p.OnSignal = func(job.Signal) { w.Exit(p) }
+		p.Unreadable = unreadable
 	})
-	r.supervisor.Unreadable = w.chance(0.3)
 	r.run = job.Run{ID: id, UID: parent.UID, Command: []string{"python"}, Policy: w.policy, Attempt: 1}
 	if outer != nil {
 		r.run.Within = job.RunID(outer.id)

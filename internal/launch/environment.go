@@ -11,7 +11,8 @@ const torchrunGrace = 30 * time.Second
 
 const (
 	torchrunGraceVar = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
-	// passedGraceVar has the same value if quench has set that one, so that an inner run does not take it for the user's.
+	// passedGraceVar has the same value if quench has set that one,
+	// so that an inner run does not take it for the user's.
 	passedGraceVar = "QUENCH_PASSED_GRACE"
 )
 

@@ -240,7 +240,8 @@ func (l *ladder) ask(workers []*Tracked, now time.Time) (orders []order) {
 // top reports whether t has nobody left in the job to wait for.
 func (l *ladder) top(t *Tracked, now time.Time) bool {
 	holds := func(other *Tracked) bool {
-		return other != nil && other != t && !other.Gone && !other.Refused && !other.janitor && (!other.serves || t.serves)
+		lives := other != nil && other != t && !other.Gone && !other.Refused
+		return lives && !other.janitor && (!other.serves || t.serves)
 	}
 	if !t.released && holds(l.live[t.PPID]) || slices.ContainsFunc(t.feeders, holds) {
 		return false
