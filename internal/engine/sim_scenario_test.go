@@ -228,6 +228,7 @@ func aRunBesideSweeps(w *world) func(*command) {
 		w.after(time.Second, func() { r.killKeepers(true) })
 	case 1:
 		w.sometime(1, func() {
+			<-r.started
 			if !r.wedged && !r.truth.root.Unkillable {
 				w.locked(func() { r.truth.condemned = true })
 				w.exit(r.truth.root, false)
