@@ -22,6 +22,9 @@ func windowVariables() []string { return []string{"TMUX", "STY"} }
 
 // WindowOf returns the PIDs of the tmux and screen servers that an environment names.
 func WindowOf(env Environ) (servers []int) {
+	if env.Get("TMUX") == "" && env.Get("STY") == "" {
+		return nil
+	}
 	// TMUX is "socket,pid,session", and STY is "pid.terminal.host".
 	tmux := strings.Split(env.Get("TMUX"), ",")
 	screen, _, _ := strings.Cut(env.Get("STY"), ".")

@@ -53,7 +53,7 @@ func (o *Owner) scan(ctx context.Context, q records.Query, meant int) ([]*sighti
 // the runs that have it. Anyone can copy a label, so each user has runs of their own.
 func (o *Owner) sight(recorded []job.Run, snapshot *job.Snapshot, name string) (all []*sighting) {
 	marked := byTag(snapshot)
-	onRecord, claimed := map[job.Label]bool{}, map[job.Tag]bool{}
+	onRecord := make(map[job.Label]bool, len(recorded))
 	for _, run := range recorded {
 		v := &sighting{run: run, recorded: true, tag: run.ID.Tag()}
 		label := job.Label{UID: run.UID, Tag: v.tag}
@@ -61,7 +61,6 @@ func (o *Owner) sight(recorded []job.Run, snapshot *job.Snapshot, name string) (
 			continue
 		}
 		onRecord[label] = true
-		claimed[v.tag] = claimed[v.tag] || run.UID == o.host.UID
 		v.marked = marked[v.tag]
 		if name == "" || run.ID.Called(name) {
 			o.findKeepers(v, snapshot)
@@ -70,10 +69,14 @@ func (o *Owner) sight(recorded []job.Run, snapshot *job.Snapshot, name string) (
 	}
 	spent := allowance{}
 	for _, tag := range slices.Sorted(maps.Keys(marked)) {
+		unknown := func(p *job.Process) bool { return !onRecord[job.Label{UID: p.UID, Tag: tag}] }
+		if !slices.ContainsFunc(marked[tag], unknown) {
+			continue
+		}
 		var proven, bare []*sighting
 		for _, witness := range witnesses(marked[tag], snapshot) {
 			v := &sighting{tag: tag, marked: marked[tag], run: runOf(witness, tag, marked[tag])}
-			if onRecord[job.Label{UID: witness.UID, Tag: tag}] || name != "" && !v.id().Called(name) {
+			if !unknown(witness) || name != "" && !v.id().Called(name) {
 				continue
 			}
 			o.recallWithin(spent, v, witness)
@@ -86,7 +89,7 @@ func (o *Owner) sight(recorded []job.Run, snapshot *job.Snapshot, name string) (
 		}
 		all = append(all, proven...)
 		// A label alone makes no run beside the caller's own, which lists its bearer as spared.
-		if !claimed[tag] {
+		if !onRecord[job.Label{UID: o.host.UID, Tag: tag}] {
 			all = append(all, bare...)
 		}
 	}
@@ -96,28 +99,32 @@ func (o *Owner) sight(recorded []job.Run, snapshot *job.Snapshot, name string) (
 // byTag groups processes by the run that their tag or their marker names.
 func byTag(snapshot *job.Snapshot) map[job.Tag][]*job.Process {
 	marked, tags := map[job.Tag][]*job.Process{}, map[job.RunID]job.Tag{}
+	mark := func(p *job.Process, tag job.Tag) {
+		if with := marked[tag]; len(with) == 0 || with[len(with)-1] != p {
+			marked[tag] = append(with, p)
+		}
+	}
 	for _, p := range snapshot.Processes {
-		var its []job.Tag
 		if p.Tag.OfRun() {
-			its = append(its, p.Tag.Run())
+			mark(p, p.Tag.Run())
 		}
 		for _, id := range idsOf(p) {
-			if tags[id] == 0 {
-				tags[id] = id.Tag()
+			tag, tried := tags[id]
+			if !tried && id.Valid() {
+				tag = id.Tag()
+				tags[id] = tag
 			}
-			its = job.Union(its, []job.Tag{tags[id]})
-		}
-		for _, tag := range its {
-			marked[tag] = append(marked[tag], p)
+			if tag != 0 {
+				mark(p, tag)
+			}
 		}
 	}
 	return marked
 }
 
-// idsOf returns the runs that a process names in its environment.
-func idsOf(p *job.Process) []job.RunID {
-	ids := []job.RunID{p.Marker(), job.RunID(p.Env.Get(job.HookVar))}
-	return slices.DeleteFunc(ids, func(id job.RunID) bool { return !id.Valid() })
+// idsOf returns the runs that a process names in its environment. They may be empty, or not valid.
+func idsOf(p *job.Process) [2]job.RunID {
+	return [2]job.RunID{p.Marker(), job.RunID(p.Env.Get(job.HookVar))}
 }
 
 // witnesses returns each user's oldest process that has a label from no parent. That is the supervisor, if it lives.
@@ -142,7 +149,7 @@ func runOf(witness *job.Process, tag job.Tag, marked []*job.Process) job.Run {
 	run := job.Run{UID: witness.UID, Command: witness.Args, Root: records.DefaultRoot(witness.Env.Get)}
 	for _, p := range marked {
 		for _, id := range idsOf(p) {
-			if p.UID == run.UID && id.Tag() == tag {
+			if p.UID == run.UID && id.Valid() && id.Tag() == tag {
 				run.ID = id
 				return run
 			}

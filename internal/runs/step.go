@@ -73,13 +73,14 @@ func (o *Owner) markerOnly(run job.Run) bool {
 // step attributes and judges a run.
 func (o *Owner) step(v *sighting, snapshot *job.Snapshot) plan.Step {
 	id := v.id()
-	run, policy := o.completed(v, snapshot), o.host.Policy
+	v.run = o.completed(v, snapshot)
+	run, policy := &v.run, o.host.Policy
 	j := job.Job{
 		ID: string(id), Name: id.Name(), Owner: job.OwnerID{Kind: job.KindRun, ID: id.Name()}, UID: run.UID,
 		Started: run.Started, Command: (&job.Process{Args: run.Command}).Command(),
 	}
 	if v.recorded {
-		j.Run = &run
+		j.Run = run
 		policy = run.Policy
 	} else {
 		j.Started = o.host.Processes.Started(v.own()[0].ID)
@@ -88,7 +89,7 @@ func (o *Owner) step(v *sighting, snapshot *job.Snapshot) plan.Step {
 		Record: j.Run, Supervisor: v.supervisor, Guard: run.Guard.PID != 0, Disowned: v.disowned, Here: o.host.Place,
 	}
 	j.Verdict, j.Why = judge.Run(facts)
-	step := plan.Step{Job: j, Owner: o, Target: o.target(&run, v.tag, policy)}
+	step := plan.Step{Job: j, Owner: o, Target: o.target(run, v.tag, policy)}
 	if run.Closed && len(v.marked) == 0 {
 		return step
 	}
