@@ -14,8 +14,9 @@ import (
 // at that moment, and a second copy of quench that tagged itself would make each
 // start a third slower. So quench forks by itself.
 //
-// The child has one thread and no working runtime. These functions must not
-// allocate, grow the stack or write a pointer; they make only raw system calls.
+// The child has one thread and no working runtime, and may share the parent's memory.
+// These functions must not allocate, grow the stack or write a pointer; they make
+// only raw system calls.
 
 // reportJoined is what the child sends when it has moved itself into its cgroup.
 // Anything else that it sends is the errno with which it failed.
@@ -78,19 +79,29 @@ type newborn struct {
 //go:nocheckptr
 func (c *newborn) fork() (pid uintptr, errno syscall.Errno) {
 	if c.cloneArgs.flags != 0 {
-		pid, _, errno = syscall.RawSyscall(unix.SYS_CLONE3,
-			uintptr(unsafe.Pointer(&c.cloneArgs)), unsafe.Sizeof(c.cloneArgs), 0)
+		pid, errno = clone(unix.SYS_CLONE3, uintptr(unsafe.Pointer(&c.cloneArgs)), unsafe.Sizeof(c.cloneArgs))
 		c.bornInCgroup = errno == 0
 	}
 	if !c.bornInCgroup {
-		pid, _, errno = syscall.RawSyscall(unix.SYS_CLONE, uintptr(unix.SIGCHLD), 0, 0)
+		pid, errno = clone(unix.SYS_CLONE, cloneFlags|uintptr(unix.SIGCHLD), 0)
 	}
-	if errno != 0 || pid != 0 {
-		return pid, errno
+	if errno == 0 && pid == 0 {
+		c.become()
 	}
+	return pid, errno
+}
+
+// become is all that the child does, and never returns. It has a frame of its
+// own, so that it leaves that of fork as the parent needs it.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+//go:noinline
+func (c *newborn) become() {
 	c.enterLayers()
 	c.yieldToKeepers()
-	errno = c.takeIdentity()
+	errno := c.takeIdentity()
 	if errno == 0 {
 		errno = c.exec()
 	}

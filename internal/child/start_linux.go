@@ -98,7 +98,8 @@ func prepareChild(spec Spec, attr *syscall.ProcAttr, opened *descriptors) (*newb
 	// A cgroup that cannot be opened is done without.
 	if fd, err := unix.Open(spec.Cgroup, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err == nil {
 		opened.add(fd)
-		c.cloneArgs = cloneArgs{flags: unix.CLONE_INTO_CGROUP, exitSignal: uint64(unix.SIGCHLD), cgroup: uint64(fd)}
+		const flags = cloneFlags | unix.CLONE_INTO_CGROUP
+		c.cloneArgs = cloneArgs{flags: flags, exitSignal: uint64(unix.SIGCHLD), cgroup: uint64(fd)}
 	}
 	if fd, err := unix.Open(filepath.Join(spec.Cgroup, "cgroup.procs"), unix.O_WRONLY|unix.O_CLOEXEC, 0); err == nil {
 		opened.add(fd)

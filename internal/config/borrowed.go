@@ -21,7 +21,7 @@ import (
 // controller returns the user who controls a file that root is about to read, or 0.
 // It is job.NoUID if there is no telling.
 func controller(path string, runner *child.Runner) int {
-	if os.Geteuid() != 0 || path == "" || runner.Reachable(path) != nil {
+	if os.Geteuid() != 0 || path == "" || path == systemFile || runner.Reachable(path) != nil {
 		return 0
 	}
 	uid, err := bounded.Call(new(bounded.Gate), time.Second, func() (int, error) { return paths.Controller(path) })

@@ -97,7 +97,7 @@ func Load(path string, runner *child.Runner) (Config, error) {
 	}
 	var unreachable error
 	for _, path := range []string{systemFile, userFile()} {
-		if user := controller(path, runner); user != 0 && path != systemFile {
+		if user := controller(path, runner); user != 0 {
 			unreachable = c.readAs(user, path)
 			continue
 		}

@@ -12,7 +12,7 @@ import (
 )
 
 // saveDelay lets a short run, or a quick stop, get by with its final record alone.
-const saveDelay = 10 * time.Millisecond
+const saveDelay = 30 * time.Millisecond
 
 // saver writes a run's record in the background. Only the latest state
 // matters, so a slow disk skips states instead of falling behind.
