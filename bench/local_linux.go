@@ -100,16 +100,30 @@ func scanning() {
 }
 
 func holders() {
-	const script = "#!/bin/sh\necho >> queries\n" +
+	const script = "#!/bin/sh\necho >> queries\nsleep ${DRIVER_TAKES:-0}\n" +
 		"case $1 in --query-gpu*) echo '0, GPU-a, 0000:07:00.0, 0, 40960, 0, A100'; esac\n"
 	must(os.WriteFile("nvidia-smi", []byte(script), 0o755))
-	start("holder", "actor", "hold", "open", "nvidia0")
+	holder := start("holder", "actor", "hold", "open", "nvidia0")
+	outputOf("sh", "-c", "until [ -e holder/ready ]; do sleep 0.01; done")
+	race("`gpu` with a driver that takes 0.3 s", "one query", 1.2, 5,
+		timing("env", "DRIVER_TAKES=0.3", "quench", "gpu"), timing("env", "DRIVER_TAKES=0.3", "nvidia-smi"))
+	perReading := queriesOf("quench", "gpu")
+	// One reading is from before the stop.
+	verifying := queriesOf("quench", "cancel", "--pid", strconv.Itoa(holder.Process.Pid))/perReading - 1
+	row("readings that verify a job which freed everything", "", "", verifying, 1, "")
+
+	start("other", "actor", "hold", "open", "nvidia0")
 	crowd("crowd", 5000)
-	const rounds = 7
-	race("`gpu` among 5,000", "`fuser`", 1.2, rounds, timing("quench", "gpu"), timing("fuser", "/dev/nvidia0"))
+	race("`gpu` among 5,000", "`fuser`", 1.2, 7, timing("quench", "gpu"), timing("fuser", "/dev/nvidia0"))
+}
+
+// queriesOf counts how often a command runs nvidia-smi.
+func queriesOf(args ...string) float64 {
+	must(os.RemoveAll("queries"))
+	timed(args...)
 	queries, err := os.ReadFile("queries")
 	must(err)
-	row("driver queries for a listing", "", "", float64(len(queries))/rounds, 2, "")
+	return float64(len(queries))
 }
 
 func output() {

@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,20 +20,29 @@ const mib = int64(1 << 20)
 
 func twoGPUs() []string { return []string{"nvidia0", "nvidia1", "nvidiactl"} }
 
-// smi installs a stand-in nvidia-smi with two GPUs. The script sets used0,
-// used1 and apps, or misbehaves. In it, `lives DIR` is whether an actor of
-// that folder is alive.
+// realSMI is where .ci/run unpacks Debian's nvidia-smi.
+const realSMI = "nvidia/nvidia-smi"
+
+// round is how many queries one reading takes.
+const round = 3
+
+func buildNVML(dir string) error {
+	if out, err := exec.Command("gcc", "-shared", "-fPIC", "-o", dir+"/libnvidia-ml.so.1", "testdata/nvml.c").CombinedOutput(); err != nil {
+		return fmt.Errorf("build the stand-in NVML: %w\n%s", err, out)
+	}
+	return nil
+}
+
+// smi installs the real nvidia-smi, over a stand-in library with two GPUs. The script runs before each
+// query, and sets used0, used1, apps and name as testdata/nvml.c takes them, or misbehaves. In it,
+// `lives DIR` is whether an actor of that folder is alive.
 func (b *box) smi(script string) {
-	b.program("nvidia-smi", `cd "$HOME"; echo "$*" >> smi.log
-lives() { ! flock "$HOME" flock -n "$1/lock" true && ! flock "$HOME" flock -w 0.05 "$1/lock" true; }
-used0=0 used1=0 apps=
+	b.program("nvidia-smi", `PATH=/usr/bin:/bin; cd `+os.Getenv("HOME")+`; echo "$*" >> smi.log
+lives() { ! flock . flock -n "$1/lock" true && ! flock . flock -w 0.05 "$1/lock" true; }
+used0=0 used1=0 apps= name=
 `+script+`
-case $1 in
---query-gpu=*)
-	case $* in *"-i 1"*) ;; *) echo "0, GPU-aaaa, 00000000:07:00.0, $used0, 40960, 90, NVIDIA A100" ;; esac
-	case $* in *"-i 0"*) ;; *) echo "1, GPU-bbbb, 00000000:0F:00.0, $used1, 40960, 0, NVIDIA A100" ;; esac ;;
-*) printf "$apps" ;;
-esac`)
+export NVML_USED0="$used0" NVML_USED1="$used1" NVML_APPS="$(printf "$apps")" NVML_NAME="$(printf "$name")"
+LD_LIBRARY_PATH=`+os.Getenv(binVar)+` exec `+installed(realSMI)+` "$@"`)
 }
 
 func (b *box) queries() int { return strings.Count(b.read(os.Getenv("HOME")+"/smi.log"), "\n") }
@@ -74,7 +84,7 @@ func TestGPUShowsWhatNvidiaSmiHides(t *testing.T) {
 
 		before := b.queries()
 		list := b.gpus()
-		equal(b, "queries", b.queries()-before, 2)
+		equal(b, "queries", b.queries()-before, round)
 		first, second := list.GPUs[0], list.GPUs[1]
 		h := holderOf(b, first, trainer)
 		equal(b, "the trainer", fmt.Sprint(h.Proven, *h.Bytes, h.Leftover, job.RunID(*h.Job).Name()), fmt.Sprint(true, 1000*mib, true, "train"))
@@ -94,8 +104,8 @@ func TestGPUShowsWhatNvidiaSmiHides(t *testing.T) {
 }
 
 func TestEveryStopVerifiesTheGPU(t *testing.T) {
-	const listed = `used0=5000 apps="GPU-aaaa, $(cat job/ready), 4000\n"`
-	late := `{ lives job || [ "$(wc -l < smi.log)" -lt 10 ]; }`
+	const listed = `used0=4100 apps="GPU-aaaa, $(cat job/ready), 4000\n"`
+	const late = `{ lives job || [ "$(wc -l < smi.log)" -lt 10 ]; }`
 	t.Parallel()
 	for name, c := range map[string]struct {
 		script  string
@@ -104,31 +114,39 @@ func TestEveryStopVerifiesTheGPU(t *testing.T) {
 		freed   int64 // -1 is null
 		says    string
 	}{
-		"releases":                  {script: "used0=1000; lives job && " + listed, outcome: job.Gone, freed: 4000},
-		"releases-late":             {script: late + " && " + listed, outcome: job.Gone, freed: 4000},
-		"late-with-now":             {script: late + " && " + listed, now: true, outcome: job.Gone, freed: 4000},
-		"never-releases":            {script: listed, outcome: job.GPUHeld, freed: -1, says: "quench recover --gpu 0"},
-		"hangs":                     {script: "exec sleep 1000", outcome: job.Unverified, freed: -1, says: "did not answer"},
-		"fails":                     {script: "lives job && " + listed + " || { echo Failed to initialize NVML; exit 18; }", outcome: job.Unverified, freed: -1, says: "NVML"},
-		"answers-nothing":           {script: "exit 0", outcome: job.Unverified, freed: -1, says: "listed no GPU"},
-		"brackets":                  {script: `used0='[N/A]' apps='GPU-aaaa, [N/A], [N/A]\n'`, outcome: job.Unverified, freed: -1, says: "no memory figure"},
-		"gpu-lost":                  {script: "lives job && " + listed + " || used0='[GPU is lost]'", outcome: job.Unverified, freed: -1, says: "GPU is lost"},
-		"unified-memory":            {script: "lives job && " + listed + "; used0='[N/A]'", outcome: job.Gone, freed: 4000},
-		"host-pids":                 {script: "used0=1000; " + late + ` && used0=5000 apps='GPU-aaaa, 31999, 4000\n'`, outcome: job.Gone, freed: 4000},
-		"host-pid-shrinks":          {script: `used0=3900; lives job && used0=4000; apps="GPU-aaaa, 31999, $used0\n"`, outcome: job.GPUHeld, freed: -1},
-		"host-pid-stays-on-another": {script: `used1=80 apps='GPU-bbbb, 31999, 80\n'; lives job && used0=4000 apps="${apps}GPU-aaaa, 31999, 4000\n"`, outcome: job.GPUHeld, freed: -1},
-		"empty-table":               {script: "used0=1000; " + late + " && used0=5000", outcome: job.Gone, freed: 4000},
-		"empty-table-held":          {script: "used0=5000", outcome: job.GPUHeld, freed: -1, says: "5000 MiB"},
-		"empty-table-now":           {script: "used0=5000", now: true, outcome: job.Unverified, freed: -1, says: "no reading before"},
-		"opened-but-not-used":       {script: "used0=3", outcome: job.Gone},
+		"releases":                   {script: "used0=100; lives job && " + listed, outcome: job.Gone, freed: 4000},
+		"releases-late":              {script: "used0=100; " + late + " && " + listed, outcome: job.Gone, freed: 4000},
+		"unlisted-and-then-released": {script: "used0=100; " + late + " && used0=4100; lives job && " + listed, outcome: job.Gone, freed: 4000},
+		"late-with-now":              {script: late + " && " + listed, now: true, outcome: job.Gone, freed: 4000},
+		"now-on-an-idle-mig-card":    {script: "used0=87; lives job && " + listed, now: true, outcome: job.Gone, freed: -1},
+		"beside-another-container":   {script: "used0=9000 used1=9000; lives job && " + listed + " && used0=13000", outcome: job.Gone, freed: 4000},
+		"never-releases":             {script: listed, outcome: job.GPUHeld, freed: -1, says: "quench recover --gpu 0"},
+		"leaves-the-list-only":       {script: "used0=4100; lives job && " + listed, outcome: job.GPUHeld, freed: -1, says: "4000 MiB"},
+		"graphics":                   {script: `lives job && used0=4000 apps="GPU-aaaa, $(cat job/ready), 4000, G\n"`, outcome: job.Gone, freed: 4000},
+		"one-gpu-of-two":             {script: `p=$(cat job/ready) used1=700; lives job && used0=4000 apps="GPU-aaaa, $p, 4000\nGPU-bbbb, $p, 700\n"`, outcome: job.GPUHeld, freed: 4000, says: "--gpu 1"},
+		"slow-driver":                {script: "sleep 1; used0=100; lives job && " + listed, outcome: job.Gone, freed: 4000},
+		"hangs":                      {script: "exec sleep 1000", outcome: job.Unverified, freed: -1, says: "did not answer"},
+		"fails":                      {script: "lives job && " + listed + " || { echo Failed to initialize NVML; exit 18; }", outcome: job.Unverified, freed: -1, says: "NVML"},
+		"answers-nothing":            {script: "exit 0", outcome: job.Unverified, freed: -1, says: "listed no GPU"},
+		"brackets":                   {script: `used0='[N/A]' apps='GPU-aaaa, [N/A], [N/A]\n'`, outcome: job.Unverified, freed: -1, says: "cannot list"},
+		"gpu-lost":                   {script: "lives job && " + listed + " || used0='[GPU is lost]'", outcome: job.Unverified, freed: -1, says: "GPU is lost"},
+		"unified-memory":             {script: "lives job && " + listed + "; used0='[N/A]'", outcome: job.Gone, freed: 4000},
+		"host-pids":                  {script: "used0=1000; " + late + ` && used0=5000 apps='GPU-aaaa, 31999, 4000\n'`, outcome: job.Gone, freed: 4000},
+		"host-pid-shrinks":           {script: `used0=3900; lives job && used0=4000; apps="GPU-aaaa, 31999, $used0\n"`, outcome: job.Unverified, freed: 100},
+		"host-pid-stays-on-another":  {script: `used1=80 apps='GPU-bbbb, 31999, 80\n'; lives job && used0=4000 apps="${apps}GPU-aaaa, 31999, 4000\n"`, outcome: job.GPUHeld, freed: 4000},
+		"other-host-pid-stays":       {script: `used1=80 apps='GPU-bbbb, 31998, 80\n'; lives job && used0=4000 apps="${apps}GPU-aaaa, 31999, 4000\n"`, outcome: job.Unverified, freed: 4000},
+		"empty-table":                {script: "used0=100; " + late + " && used0=4100", outcome: job.Gone, freed: 4000},
+		"empty-table-stays":          {script: "used0=5000", outcome: job.Unverified, freed: -1, says: "5000 MiB"},
+		"empty-table-now":            {script: "used0=5000", now: true, outcome: job.Unverified, freed: -1, says: "no reading before"},
+		"opened-but-not-used":        {script: "used0=87", outcome: job.Gone},
 		"another-gpu-is-lost": {script: `case $* in *"-i 0"*) ;; *) echo "Unable to determine the device handle for GPU0000:0F:00.0: Unknown Error"; exit 15 ;; esac
-lives job && ` + listed, outcome: job.Gone, freed: 4000},
+used0=100; lives job && ` + listed, outcome: job.Gone, freed: 4000},
 	} {
 		t.Run(name, func(t *testing.T) {
 			asUser(t, func(b *box) {
 				b.smi(c.script)
 				// Being deaf, it outlasts a reading that a busy machine delays.
-				args := []string{"cancel", "--json", "--grace", "2s", "--timeout", "1s", "--pid", strconv.Itoa(b.hold("job", "deaf", "nvidia0"))}
+				args := []string{"cancel", "--json", "--grace", "2s", "--timeout", "1s", "--pid", strconv.Itoa(b.hold("job", "deaf", "nvidia0", "nvidia1"))}
 				if c.outcome == job.Gone {
 					args = append(args, "--timeout", "50s")
 				}
@@ -284,6 +302,7 @@ func TestAnAMDGPU(t *testing.T) {
 		b.until("the process to go", func() bool { return !alive(pid) })
 		equal(b, "still verifying", cancel.running(), true)
 		b.must(os.RemoveAll(client))
+		b.write("/sys/class/drm/renderD128/device/mem_info_vram_used", "0\n")
 		cancel.wait().exits(0).says("2.0 GiB")
 	}, "kfd", "dri/renderD128")
 }

@@ -43,6 +43,9 @@ func TestMain(m *testing.M) {
 	if err == nil {
 		err = errors.Join(os.CopyFS(bin+"/examples", os.DirFS("../examples")), os.CopyFS(bin+"/packaging", os.DirFS("../packaging")))
 	}
+	if err == nil && installed(realSMI) != "" {
+		err = buildNVML(bin)
+	}
 	code := 1
 	if err != nil {
 		fmt.Println(err)
@@ -109,6 +112,9 @@ func isolate(t *testing.T, o sandbox.Options, body func(*box)) {
 	}
 	if reason := os.Getenv(noSandboxVar); reason != "" {
 		skips.Because(t, reason)
+	}
+	if slices.Contains(o.Devices, "nvidia0") {
+		need(t, realSMI)
 	}
 	t.Parallel()
 	// t.TempDir is closed to other users, and too long a path for sockets.

@@ -62,14 +62,20 @@ func sshMaster(args []string) bool {
 // design. Such a process is never a leftover.
 func GPUDaemon(p *job.Process) bool {
 	switch program := p.Program(); program {
-	case "nvidia-cuda-mps-control", "nvidia-cuda-mps-server", "nvidia-cuda-mps",
-		"nvidia-persistenced", "nvidia-persiste", "nv-fabricmanager", "nv-hostengine", "dcgm-exporter",
+	case "nvidia-persistenced", "nvidia-persiste", "nv-fabricmanager", "nv-hostengine", "dcgm-exporter",
 		"nvidia-imex", "nvidia-powerd", "nvidia-gridd", "nvidia-vgpu-mgr", "nvidia-vgpud", "nvidia-device-plugin",
 		"gpud", "rdcd", "xpumd", "neuron-monitor", "slurmd",
 		"Xorg", "Xwayland", "gnome-shell", "kwin_wayland", "kwin_x11", "plasmashell",
 		"mutter", "sway", "Hyprland", "weston":
 		return true
 	default:
-		return program == "nvsm" || strings.HasPrefix(program, "nvsm_") || strings.HasPrefix(program, "nvsm-")
+		nvsm := program == "nvsm" || strings.HasPrefix(program, "nvsm_") || strings.HasPrefix(program, "nvsm-")
+		return nvsm || ServesGPU(p)
 	}
+}
+
+// ServesGPU reports whether p is a part of MPS, through which other processes share a GPU.
+func ServesGPU(p *job.Process) bool {
+	programs := []string{"nvidia-cuda-mps-control", "nvidia-cuda-mps-server", "nvidia-cuda-mps"}
+	return slices.Contains(programs, p.Program())
 }

@@ -73,13 +73,15 @@ func (m *Machine) UsesGPU(p *job.Process) bool {
 	if reading == nil || time.Since(reading.at) > readingLife {
 		ctx, cancel := context.WithTimeout(context.Background(), m.host.DriverTimeout)
 		defer cancel()
-		reading = &timedReading{Reading: m.host.ReadDevices(ctx, nil)}
+		reading = &timedReading{Reading: m.host.ReadDevices(ctx, true)}
 		reading.at = time.Now()
 		m.reading.Store(reading)
 	}
 	return slices.ContainsFunc(reading.Devices, func(d job.Device) bool {
-		listed := func(c job.Client) bool { return c.Holder == p.ID }
-		uses := func(h job.Hold) bool { return d.Reaches(h.Node) && (h.Bytes > 0 || d.Accounting == job.ByNode) }
+		listed := func(c job.Client) bool { return c.Holder == p.ID && c.InUse() }
+		uses := func(h job.Hold) bool {
+			return d.Reaches(h.Node) && (h.Bytes >= job.Trace || d.Accounting == job.ByNode)
+		}
 		return slices.ContainsFunc(d.Clients, listed) || slices.ContainsFunc(holds, uses)
 	})
 }

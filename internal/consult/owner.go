@@ -190,7 +190,9 @@ func (o *Owner) attributed(step plan.Step, s plan.Survey) plan.Step {
 
 // here scans for the authority's jobs, with the caller spared.
 func (o *Owner) here(ctx context.Context) ([]plan.Step, plan.Survey, error) {
-	snapshot, err := plan.Scan(ctx, o.host, []plan.Owner{o}, job.Interest{Full: true})
+	// An authority's own cancel may end a job before the stop sees which devices it holds.
+	want := job.Interest{Full: true, Holds: o.host.Devices.Present()}
+	snapshot, err := plan.Scan(ctx, o.host, []plan.Owner{o}, want)
 	if err != nil {
 		return nil, plan.Survey{}, err
 	}

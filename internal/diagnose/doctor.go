@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -70,8 +71,8 @@ func (c *checks) driver(m Machine) {
 		advice := "sudo quench recover --gpu N --up-to reload"
 		if strings.Contains(err.Error(), "version mismatch") {
 			advice = "the library was upgraded under the loaded driver; reboot, or: " + advice
-		} else if strings.Contains(err.Error(), "not on PATH") {
-			advice = "put nvidia-smi on PATH"
+		} else if errors.Is(err, job.ErrCannotAsk) {
+			advice = "put a working nvidia-smi on PATH; this says nothing of the GPUs' health"
 		}
 		c.add(job.StatusAttention, "driver", err.Error(), advice)
 	}
@@ -114,6 +115,9 @@ func parseVersion(version string) (major, minor int) {
 
 func (c *checks) devices(m Machine) {
 	for _, o := range m.Devices {
+		if o.Unasked {
+			continue
+		}
 		name := fmt.Sprint("gpu ", o.Index)
 		advice := fmt.Sprint("sudo quench recover --gpu ", o.Index)
 		if word := m.Driver.Recovery[o.UUID]; o.Problem != "" {
@@ -126,12 +130,13 @@ func (c *checks) devices(m Machine) {
 		}
 		amount := "some memory"
 		status := job.StatusAttention
-		// The driver does not list graphics clients, so a live but unproven holder may well explain the memory.
-		if len(o.Ghosts()) == 0 && slices.ContainsFunc(o.Holders, func(h job.Holder) bool { return !h.Proven }) {
+		// In some containers the driver lists nobody, so a live but unproven holder may well explain the memory.
+		unlisted := func(h job.Holder) bool { return h.Works() && !h.Proven && h.Bytes == nil }
+		if len(o.Ghosts()) == 0 && slices.ContainsFunc(o.Holders, unlisted) {
 			status = job.StatusInfo
 		}
-		if o.Stray != nil {
-			amount = fmt.Sprint(*o.Stray>>20, " MiB")
+		if o.Unexplained != nil {
+			amount = fmt.Sprint(*o.Unexplained>>20, " MiB")
 		}
 		c.add(status, name, amount+" unexplained; likely "+o.Likely, "quench gpu")
 	}

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/quench-run/quench/internal/attribute"
@@ -28,6 +29,7 @@ func (e *Engine) addDevices(v *view, reading job.Reading) {
 		v.driverErrors = append(v.driverErrors, err)
 	}
 	jobs := v.jobsByPID()
+	owned := maps.Clone(jobs)
 	// Proven holders go first, so that a notebook server which has merely opened
 	// the driver does not make one job of all its kernels.
 	for _, proven := range []bool{true, false} {
@@ -39,7 +41,8 @@ func (e *Engine) addDevices(v *view, reading job.Reading) {
 				}
 				h.User = e.Host.Accounts.Name(h.UID)
 				h.Started = e.Host.Processes.Started(h.ID)
-				if h.System {
+				h.Desktop = h.Desktop && owned[h.PID] == nil
+				if !h.Works() {
 					continue
 				}
 				if jobs[h.PID] == nil {
@@ -47,6 +50,19 @@ func (e *Engine) addDevices(v *view, reading job.Reading) {
 				}
 				h.Job = &jobs[h.PID].Job
 				addUse(h.Job, device.Index, *h)
+			}
+		}
+	}
+	e.addDesktop(v, snapshot)
+}
+
+func (e *Engine) addDesktop(v *view, snapshot *job.Snapshot) {
+	listed := map[int]bool{}
+	for _, device := range v.devices {
+		for _, h := range device.Holders {
+			if h.Desktop && !listed[h.PID] {
+				listed[h.PID] = true
+				v.desktop = append(v.desktop, e.ownerless(h.Process, v.began, snapshot))
 			}
 		}
 	}
@@ -74,7 +90,7 @@ func (e *Engine) withClients(snapshot *job.Snapshot, reading job.Reading) (*job.
 func topHolder(h job.Holder, device job.Occupancy, snapshot *job.Snapshot) *job.Process {
 	top := h.Process
 	for slices.ContainsFunc(device.Holders, func(other job.Holder) bool {
-		return other.Process == snapshot.Parent(top) && !other.System && other.Proven == h.Proven
+		return other.Process == snapshot.Parent(top) && other.Works() && other.Proven == h.Proven
 	}) {
 		top = snapshot.Parent(top)
 	}

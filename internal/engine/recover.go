@@ -24,6 +24,7 @@ func (o *Occupants) Look(ctx context.Context) (job.Overview, error) {
 	if err != nil {
 		return job.Overview{}, err
 	}
+	v.steps = append(v.steps, v.desktop...)
 	o.last = v
 	// A job that a failed read has hidden would not be there to block a reset.
 	return v.overview(job.Users{All: true}), v.snapshot.Failure()

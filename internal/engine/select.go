@@ -109,7 +109,7 @@ func (e *Engine) selectAll(ctx context.Context, order plan.Order) (plan.Plan, er
 // selectGPU takes the jobs that provably use a device.
 func (e *Engine) selectGPU(ctx context.Context, name string, order plan.Order) (plan.Plan, error) {
 	// An allocation or a launch is too wide a job to stop for the sake of one GPU.
-	v, err := e.survey(ctx, surveying{owners: e.supervisors(), devices: true})
+	v, err := e.survey(ctx, surveying{owners: e.supervisors(), devices: true, choosing: true})
 	if err != nil {
 		return plan.Plan{}, err
 	}

@@ -191,6 +191,7 @@ type habits struct {
 	deaf, forksDying, sheds, unkillable, unreadable, stuck bool
 	exitTakes, releaseTakes                                time.Duration
 	memory                                                 int64
+	leavesList                                             bool
 }
 
 func (w *world) drawHabits(isRoot bool) habits {
@@ -201,6 +202,7 @@ func (w *world) drawHabits(isRoot bool) habits {
 	h.stuck = !isRoot && w.flaw(0.02)
 	if w.chance(0.4) {
 		h.memory = 1 << 30
+		h.leavesList = w.chance(0.5)
 		h.releaseTakes = time.Duration(w.intN(2)*w.intN(300)) * time.Millisecond
 		if w.flaw(0.1) {
 			h.releaseTakes = forever
@@ -213,7 +215,7 @@ func (w *world) drawHabits(isRoot bool) habits {
 func (w *world) member(parent *sim.Process, j *truth, h habits, setup func(*sim.Process)) *sim.Process {
 	return w.fork(parent, "a process of "+j.id, role{job: j}, func(p *sim.Process) {
 		p.Unkillable, p.Unreadable, p.Stuck = h.unkillable, h.unreadable, h.stuck
-		p.Memory, p.ReleaseTakes = h.memory, h.releaseTakes
+		p.Memory, p.ReleaseTakes, p.LeavesList = h.memory, h.releaseTakes, h.leavesList
 		if h.sheds {
 			p.Env = sim.Environ("", "HOME="+sim.Home(p.UID))
 			leadSession(p)

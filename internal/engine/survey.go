@@ -17,6 +17,8 @@ type surveying struct {
 	// devices asks the drivers even if no process holds a device, and noDevices
 	// does not even if one does.
 	devices, noDevices bool
+	// choosing means that jobs will be stopped for their use of a device.
+	choosing bool
 	// sweep gives the owners all the time that they need, and spares the caller.
 	sweep bool
 }
@@ -30,6 +32,8 @@ type view struct {
 	steps        []*plan.Step
 	devices      []job.Occupancy
 	driverErrors []error
+	// desktop are a desktop's own programs. They are no jobs, but a reset would hit them.
+	desktop []*plan.Step
 	// failures are the owners that could not answer for a job which another owner has too.
 	failures []error
 }
@@ -40,7 +44,7 @@ func (e *Engine) survey(ctx context.Context, what surveying) (*view, error) {
 	brief, cancel := context.WithTimeout(ctx, h.DriverTimeout)
 	defer cancel()
 	reading := make(chan job.Reading, 1)
-	read := sync.OnceFunc(func() { go func() { reading <- h.ReadDevices(brief, nil) }() })
+	read := sync.OnceFunc(func() { go func() { reading <- h.ReadDevices(brief, what.choosing) }() })
 	if what.devices {
 		read()
 	}
@@ -67,7 +71,7 @@ func (e *Engine) survey(ctx context.Context, what surveying) (*view, error) {
 	if devices {
 		e.addDevices(v, <-reading)
 	}
-	for _, step := range v.steps {
+	for _, step := range slices.Concat(v.steps, v.desktop) {
 		step.Job = e.labelled(step.Job)
 	}
 	slices.SortStableFunc(v.steps, func(a, b *plan.Step) int { return a.Started.Compare(b.Started) })

@@ -73,6 +73,10 @@ type Devices interface {
 	Present() bool
 	// Read asks the drivers of these nodes, or with none given, all.
 	Read(ctx context.Context, nodes []string) job.Reading
+	// Confirm replaces whatever a user could have forged in a reading, at the cost of another query.
+	Confirm(context.Context, job.Reading) job.Reading
+	// Nodes returns the paths through which they may be opened.
+	Nodes() []string
 	// Detach has a server that these processes share a device through let go of
 	// them. Ending such a client with work in flight can hang the others.
 	Detach(clients []*job.Process) error

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/control"
 	"github.com/quench-run/quench/internal/job"
 )
@@ -94,38 +93,6 @@ func (h *Host) Await(id job.ID, limit time.Duration) bool {
 		}
 	}
 	return true
-}
-
-// ReadDevices asks the drivers of these nodes, or all, and checks each PID that
-// they name against that process's own descriptors.
-func (h *Host) ReadDevices(ctx context.Context, nodes []string) job.Reading {
-	reading := h.Devices.Read(ctx, nodes)
-	leaders := map[int]int{}
-	var pids []int
-	for _, d := range reading.Devices {
-		for _, client := range d.Clients {
-			leaders[client.PID] = h.Processes.Leader(client.PID)
-			pids = append(pids, leaders[client.PID])
-		}
-	}
-	processes, err := h.Processes.ReadAll(pids, job.Interest{Holds: true})
-	if err != nil {
-		reading.Errors = append(reading.Errors, err)
-	}
-	for n := range reading.Devices {
-		d := &reading.Devices[n]
-		for i, client := range d.Clients {
-			if p := processes[leaders[client.PID]]; attribute.Bears(p, d, reading.Devices) {
-				d.Clients[i].Holder = p.ID
-			}
-		}
-		// A client that could not be read would pass for another container's.
-		if err != nil && d.Problem == "" {
-			d.Problem = err.Error()
-			d.Listed = false
-		}
-	}
-	return reading
 }
 
 // Users resolves the value of --user: a name, a UID, "all", or "" for the caller.

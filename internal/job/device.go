@@ -1,6 +1,7 @@
 package job
 
 import (
+	"errors"
 	"slices"
 	"strconv"
 	"time"
@@ -30,14 +31,36 @@ const (
 	ByNode
 )
 
+// Trace is more than a program gets on a GPU that it has only looked at. ROCm
+// and Vulkan look at every GPU of a machine, and an X server keeps 4 MiB on each.
+const Trace = 16 << 20
+
 // Client is a process as a driver lists it.
 type Client struct {
 	// PID is only a hint: it may be dead, a thread's, or of another namespace.
 	PID   int
 	Bytes *int64
-	// Holder is the process here that bears the hint out, if there is one.
+	// Graphics means that it draws, and Compute that it has a CUDA or ROCm context.
+	Graphics, Compute bool
+	// Descriptor is as Client in Hold, if the figure is a descriptor's.
+	Descriptor string
+
+	// Holder is the process here that bears the hint out, if there is one, and Name is its name.
 	Holder ID
+	Name   string
+	// Hidden means that the PID is alive here, but that /proc hides it from this user.
+	Hidden bool
 }
+
+// Ghost reports whether no process here bears the client out.
+func (c Client) Ghost() bool { return c.Holder.PID == 0 && !c.Hidden }
+
+// InUse reports whether the client has done more than look at the device.
+func (c Client) InUse() bool { return c.Compute || c.Bytes == nil || *c.Bytes >= Trace }
+
+// ErrCannotAsk means that a driver was never reached, as when its tool is missing.
+// That says nothing of the state of its devices.
+var ErrCannotAsk = errors.New("the driver was not asked")
 
 // Device is one accelerator. A nil figure is unknown.
 type Device struct {
@@ -46,15 +69,27 @@ type Device struct {
 	Index, Ordinal int
 	Used, Total    *int64
 	Utilisation    *int
-	// Problem is why the driver could not describe it.
+	// IdleLevel is the most that such a device uses beyond its clients' memory when nothing is wrong.
+	IdleLevel int64
+	// Problem is why the driver could not describe it. With Unasked, that is an ErrCannotAsk.
 	Problem string
+	Unasked bool
 
 	// Nodes name this device alone. Common nodes serve all of its vendor's.
 	Nodes, Common []string
 	Accounting    Accounting
-	Clients       []Client
+	// Descriptors means that its descriptors may account for clients which the driver does not list.
+	Descriptors bool
+	Clients     []Client
 	// Listed means that Clients is the driver's whole answer.
 	Listed bool
+
+	// Hive, if set, is shared by the devices that can only be reset together.
+	Hive string
+	// Tiles is how many parts it has that a program may take for devices, or 0.
+	Tiles int
+	// Tool is the path of its vendor's program, if that is not on PATH.
+	Tool string
 }
 
 // Key identifies the device from one reading to the next.
@@ -70,28 +105,14 @@ func (d *Device) Reaches(node string) bool {
 	return slices.Contains(d.Nodes, node) || slices.Contains(d.Common, node)
 }
 
-// Unexplained is the memory in use beyond that of clients which are visible
-// here. It is nil if the device gives no total.
-func (d *Device) Unexplained() *int64 {
-	if d.Used == nil {
-		return nil
-	}
-	rest := *d.Used
-	for _, c := range d.Clients {
-		if c.Holder.PID != 0 && c.Bytes != nil {
-			rest -= *c.Bytes
-		}
-	}
-	return new(max(rest, 0))
+// Ghosts are the clients that no process here bears out.
+func (d *Device) Ghosts() []Client {
+	return slices.DeleteFunc(slices.Clone(d.Clients), func(c Client) bool { return !c.Ghost() })
 }
 
-// Noise is how much unexplained memory means nothing: an idle device shows
-// some, and each client costs a little more than its own figure.
-func (d *Device) Noise() int64 { return 64<<20 + int64(len(d.Clients))*16<<20 }
-
-// Ghosts are the clients that no visible process bears out.
-func (d *Device) Ghosts() []Client {
-	return slices.DeleteFunc(slices.Clone(d.Clients), func(c Client) bool { return c.Holder.PID != 0 })
+// Lists reports whether the driver names this PID on the device.
+func (d *Device) Lists(pid int) bool {
+	return slices.ContainsFunc(d.Clients, func(c Client) bool { return c.PID == pid })
 }
 
 // Reading is what the drivers said at one time.
@@ -99,6 +120,8 @@ type Reading struct {
 	Devices []Device
 	// Errors are the drivers that failed. Their devices have a Problem.
 	Errors []error
+	// OurPIDs means that the drivers are known to name processes as this PID namespace does.
+	OurPIDs bool
 }
 
 // Holder is a process on a device.
@@ -107,52 +130,27 @@ type Holder struct {
 	User    string
 	Started time.Time
 	Bytes   *int64
-	// Proven means that it uses this device, and has not merely opened it.
-	Proven bool
+	// Listed means that the driver says that it uses this device, and has not merely
+	// opened it. Proven means that its own open files show that too.
+	Listed, Proven bool
 	// How is the evidence, in words.
 	How string
-	// System marks a daemon that is there by design.
-	System bool
+	// System marks a daemon that is there by design, and Desktop one of a desktop's own programs.
+	System, Desktop bool
 	// Job is what it belongs to, if it is no daemon.
 	Job *Job
 }
 
+// Works reports whether the holder may be somebody's job.
+func (h Holder) Works() bool { return !h.System && !h.Desktop }
+
 // Occupancy is a device, and who is on it.
 type Occupancy struct {
 	Device
+	Balance
 	Holders []Holder
-	// Stray is memory that no visible process explains, and Likely the reason.
-	Stray  *int64
+	// Likely is the likely reason for memory that is unexplained, if there is any.
 	Likely string
-}
-
-// Share is what a driver listed for one of a job's processes.
-type Share struct {
-	Device string `json:"device"`
-	PID    int    `json:"pid"`
-	Bytes  *int64 `json:"bytes"`
-}
-
-// Baseline is a device that a job had open, as it stood while the job lived.
-type Baseline struct {
-	Device      string `json:"device"`
-	Unexplained *int64 `json:"unexplained_bytes"`
-	// Ghosts are the clients that were no visible process.
-	Ghosts []Share `json:"ghosts,omitempty"`
-}
-
-// GPUClaim is what a job is known to have held. A stop verifies its release.
-type GPUClaim struct {
-	Holders []ID     `json:"holders"`
-	Nodes   []string `json:"nodes,omitempty"`
-	// Described is the memory of each client that is accounted by descriptor.
-	Described map[string]int64 `json:"described,omitempty"`
-	Shares    []Share          `json:"shares,omitempty"`
-	Baselines []Baseline       `json:"baselines,omitempty"`
-	// Blind means that a member hid its descriptors, so may have had any device open.
-	Blind bool `json:"blind,omitempty"`
-	// Late means that the baselines are from after the job had gone.
-	Late bool `json:"late,omitempty"`
 }
 
 // Use is a job's part of one device.

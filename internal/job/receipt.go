@@ -99,6 +99,7 @@ type Receipt struct {
 	Spared    []Spared     `json:"spared"`
 	Jobs      []Result     `json:"jobs"`
 	Nodes     []NodeResult `json:"nodes,omitempty"`
+	GPUs      []Fall       `json:"gpus,omitempty"`
 	Alarm     *Alarm       `json:"alarm,omitempty"`
 	// Settling are the leftovers that a sweep has left to a later one.
 	Settling []string `json:"settling,omitempty"`

@@ -61,6 +61,9 @@ func OnNode(node job.NodeResult, answered job.Receipt) job.Receipt {
 	for i := range r.Spared {
 		r.Spared[i].Host = cmp.Or(r.Spared[i].Host, node.Host)
 	}
+	for i := range r.GPUs {
+		r.GPUs[i].Host = cmp.Or(r.GPUs[i].Host, node.Host)
+	}
 	for i := range r.Jobs {
 		r.Jobs[i].Host = cmp.Or(r.Jobs[i].Host, node.Host)
 	}

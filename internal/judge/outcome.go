@@ -128,7 +128,7 @@ func ownNotes(id string, f Facts) (notes []string) {
 		notes = append(notes, "the processes are gone, but their GPU memory could not be verified: "+f.GPU.Why+
 			". Check with `quench gpu` and `quench doctor`")
 	}
-	return notes
+	return append(notes, f.GPU.Notes...)
 }
 
 // TeardownGaps returns the gap that a teardown leaves, unless it has gone well.

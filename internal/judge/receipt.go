@@ -18,7 +18,8 @@ func Receipt(id string, f Facts) job.Receipt {
 	outcome := Outcome(f)
 	f.Parts = withoutRepeats(f.Parts)
 	r := job.Receipt{
-		Outcome: outcome, GPUFreed: freed(f), DryRun: f.Preview, Alarm: f.Alarm, Settling: f.Settling,
+		Outcome: outcome, GPUFreed: freed(f), GPUs: slices.Clone(f.GPU.Falls),
+		DryRun: f.Preview, Alarm: f.Alarm, Settling: f.Settling,
 		Stopped: append([]job.Stopped{}, f.Earlier...), Spared: append([]job.Spared{}, f.Left...),
 		Survivors: []job.Survivor{}, Jobs: []job.Result{},
 		Notes: job.Union([]string{}, ownNotes(id, f)), Errors: []string{},
@@ -86,6 +87,9 @@ func listProcesses(r *job.Receipt, id string, f Facts) {
 // include adds the lists of a part.
 func include(r *job.Receipt, part job.Receipt) {
 	r.GPUFreed = job.Sum(r.GPUFreed, part.GPUFreed)
+	for _, fall := range part.GPUs {
+		countFall(r, fall)
+	}
 	r.Stopped = append(r.Stopped, part.Stopped...)
 	r.Survivors = append(r.Survivors, part.Survivors...)
 	r.Spared = append(r.Spared, part.Spared...)
@@ -100,6 +104,26 @@ func include(r *job.Receipt, part job.Receipt) {
 	for _, node := range part.Nodes {
 		countNode(r, node)
 	}
+}
+
+// countFall lists a device once. Jobs that end together may each have seen the
+// other's memory go, so they are not credited with more than the device has lost.
+func countFall(r *job.Receipt, fall job.Fall) {
+	i := slices.IndexFunc(r.GPUs, func(f job.Fall) bool { return f.Host == fall.Host && f.Device == fall.Device })
+	if i < 0 {
+		r.GPUs = append(r.GPUs, fall)
+		return
+	}
+	listed := &r.GPUs[i]
+	least, sum := max(listed.Freed, fall.Freed), listed.Freed+fall.Freed
+	listed.Freed = sum
+	if job.Sum(job.Sum(listed.Before, listed.Used), job.Sum(fall.Before, fall.Used)) == nil {
+		return
+	}
+	listed.Before = new(max(*listed.Before, *fall.Before))
+	listed.Used = new(min(*listed.Used, *fall.Used))
+	listed.Freed = max(min(sum, *listed.Before-*listed.Used), least)
+	r.GPUFreed = job.Sum(r.GPUFreed, new(listed.Freed-sum))
 }
 
 // withoutRepeats drops the receipt of a run that was selected beside the run around it, which tells of it too.

@@ -1,290 +1,313 @@
 package judge
 
 import (
+	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/quench-run/quench/internal/job"
 )
 
-// Claim adds to what a job is known to hold the devices that these members
-// have open. It returns nil while there is nothing. The claim given is not changed.
-func Claim(known *job.GPUClaim, members []job.Member) *job.GPUClaim {
-	var c job.GPUClaim
-	if known != nil {
-		c = *known
-		c.Holders = slices.Clone(c.Holders)
-		c.Nodes = slices.Clone(c.Nodes)
-		c.Described = maps.Clone(c.Described)
-	}
-	for _, m := range members {
-		// A process whose open files cannot be read counts too, because the driver may list it.
-		if (len(m.Holds) > 0 || m.Opaque) && !slices.Contains(c.Holders, m.ID) {
-			c.Holders = append(c.Holders, m.ID)
-		}
-		c.Blind = c.Blind || m.Opaque
-		for _, hold := range m.Holds {
-			if !slices.Contains(c.Nodes, hold.Node) {
-				c.Nodes = append(c.Nodes, hold.Node)
-			}
-			if hold.Client != "" && c.Described == nil {
-				c.Described = map[string]int64{}
-			}
-			if hold.Client != "" {
-				c.Described[hold.Client] = hold.Bytes
-			}
-		}
-	}
-	if len(c.Holders) == 0 {
-		return nil
-	}
-	return &c
-}
-
-// Before adds to a claim what a reading says while the job is still alive.
-func Before(c job.GPUClaim, reading job.Reading) *job.GPUClaim {
-	var shares []job.Share
-	var baselines []job.Baseline
-	for _, d := range reading.Devices {
-		for _, client := range d.Clients {
-			if owns(c, client) {
-				shares = append(shares, job.Share{Device: d.Key(), PID: client.PID, Bytes: client.Bytes})
-			}
-		}
-		if d.Problem == "" && opened(c, reading, &d) {
-			baseline := job.Baseline{Device: d.Key(), Unexplained: d.Unexplained()}
-			for _, ghost := range d.Ghosts() {
-				share := job.Share{Device: d.Key(), PID: ghost.PID, Bytes: ghost.Bytes}
-				baseline.Ghosts = append(baseline.Ghosts, share)
-			}
-			baselines = append(baselines, baseline)
-		}
-	}
-	// A driver that has stopped listing a live job may have lost sight of it, as
-	// when workers keep a dead parent's memory. Its later silence proves nothing.
-	complete := len(baselines) > 0 && !slices.ContainsFunc(reading.Devices, func(d job.Device) bool {
-		return !d.Listed && slices.ContainsFunc(c.Shares, func(s job.Share) bool { return s.Device == d.Key() })
-	})
-	if len(shares) > 0 || complete {
-		c.Shares = shares
-	}
-	if len(baselines) > 0 {
-		c.Baselines = baselines
-		c.Late = false
-	}
-	return &c
-}
-
-// Late fills in, from a reading after the job's death, what no reading before it
-// has told. A late release can then still be measured from here.
-func Late(c job.GPUClaim, reading job.Reading) job.GPUClaim {
-	learnt := Before(c, reading)
-	if len(c.Shares) == 0 {
-		c.Shares = learnt.Shares
-	}
-	if len(c.Baselines) == 0 {
-		c.Baselines = learnt.Baselines
-		c.Late = true
-	}
-	return c
-}
-
-// owns reports whether a driver's row is the job's.
-func owns(c job.GPUClaim, client job.Client) bool {
-	if client.Holder.PID != 0 {
-		return slices.Contains(c.Holders, client.Holder)
-	}
-	return slices.ContainsFunc(c.Holders, func(id job.ID) bool { return id.PID == client.PID }) ||
-		slices.ContainsFunc(c.Shares, func(s job.Share) bool { return s.PID == client.PID })
-}
-
-// opened reports whether the job had d open. A node that serves all of a
-// vendor's devices counts only if the job had none of their own.
-func opened(c job.GPUClaim, reading job.Reading, d *job.Device) bool {
-	own := func(d job.Device) bool {
-		return slices.ContainsFunc(d.Nodes, func(node string) bool { return slices.Contains(c.Nodes, node) })
-	}
-	if c.Blind && d.Accounting == job.ByDriver || own(*d) {
-		return true
-	}
-	ownOfVendor := func(other job.Device) bool { return other.Vendor == d.Vendor && own(other) }
-	return slices.ContainsFunc(c.Nodes, d.Reaches) && !slices.ContainsFunc(reading.Devices, ownOfVendor)
-}
-
 // Release is what one reading says about a claim, after the job has gone.
 type Release struct {
 	// Outcome is Gone, GPUHeld or Unverified.
 	Outcome job.Outcome
-	// Freed is nil if the amount is unknown.
+	// Freed is nil if the amount is unknown. Falls has it for each device.
 	Freed *int64
+	Falls []job.Fall
 	// Why explains any other outcome than Gone, about the device at Index.
 	Why   string
 	Index int
 	// Failed means that the driver gave no answer, so waiting will not help.
 	Failed bool
-	// Settled is false for a Gone that rests on memory that may still be falling.
-	Settled bool
+	// Notes name the neighbours that may have inherited memory.
+	Notes []string
 }
 
-// Final reports whether the memory is back, and has stopped falling since the previous reading.
-func (r Release) Final(previous Release) bool {
-	falling := r.Freed != nil && (previous.Freed == nil || *r.Freed > *previous.Freed)
-	return r.Outcome == job.Gone && (r.Settled || previous.Outcome == job.Gone && !falling)
-}
-
-// Released judges by the job's own share, never by a total of zero or by
-// utilisation: others may be using the same device.
+// Released judges each device by itself, and gives the worst of the verdicts. It goes by
+// the account, never by a total of zero or by utilisation: others may use the same device.
 func Released(c job.GPUClaim, now job.Reading) Release {
-	var aliases []int
-	if len(c.Shares) == 0 {
-		aliases = departed(c, now)
-	}
-	ofJob := func(client job.Client) bool { return owns(c, client) || slices.Contains(aliases, client.PID) }
-	for _, d := range now.Devices {
-		if i := slices.IndexFunc(d.Clients, ofJob); i >= 0 {
-			why := fmt.Sprintf("the driver still lists pid %d on GPU %d", d.Clients[i].PID, d.Index)
-			return Release{Outcome: job.GPUHeld, Index: d.Index, Why: why}
+	result := Release{Outcome: job.Gone, Freed: new(int64)}
+	verdicts := vanished(c, now)
+	for i := range now.Devices {
+		s := newSettlement(c, now, &now.Devices[i])
+		if !s.concernsJob() {
+			continue
+		}
+		verdicts = append(verdicts, s.verdict())
+		freed := s.freed()
+		result.Freed = job.Sum(result.Freed, freed)
+		result.Notes = append(result.Notes, s.heirs()...)
+		if freed != nil {
+			result.Falls = append(result.Falls, job.Fall{
+				Index: s.Index, Device: s.Key(), Freed: *freed, Before: s.usedBefore(), Used: s.Used, Total: s.Total,
+			})
 		}
 	}
-	if len(c.Shares) > 0 {
-		return byShares(c, now)
-	}
-	return byMemory(c, now)
-}
-
-func silent(d *job.Device) Release {
-	why := d.Problem
-	if why == "" {
-		why = "the driver cannot list its processes"
-	}
-	return Release{Outcome: job.Unverified, Failed: true, Index: d.Index, Why: fmt.Sprintf("GPU %d: %s", d.Index, why)}
-}
-
-// byShares is for a job that the driver has listed, and lists no more.
-func byShares(c job.GPUClaim, now job.Reading) Release {
-	freed := new(int64)
-	for _, share := range c.Shares {
-		i := slices.IndexFunc(now.Devices, func(d job.Device) bool { return d.Key() == share.Device })
-		if i < 0 { // a failed driver does not know its devices' names
-			i = slices.IndexFunc(now.Devices, func(d job.Device) bool { return d.Problem != "" })
-		}
-		if i < 0 {
-			why := share.Device + " has vanished from the driver's list"
-			return Release{Outcome: job.Unverified, Failed: true, Why: why}
-		}
-		if !now.Devices[i].Listed {
-			return silent(&now.Devices[i])
-		}
-		freed = job.Sum(freed, share.Bytes)
-	}
-	return Release{Outcome: job.Gone, Freed: freed, Settled: true}
-}
-
-// byMemory is for a job that the driver has never listed, so that its absence from the list proves
-// nothing. The driver may know it by its PIDs on the host, or count its memory as a dead parent's.
-func byMemory(c job.GPUClaim, now job.Reading) Release {
-	result := Release{Outcome: job.Gone, Freed: new(int64), Settled: true}
-	for _, bytes := range c.Described {
-		*result.Freed += bytes
-	}
-	fell := false
-	var doubt *Release
-	claimed := func(node string) bool { return slices.Contains(c.Nodes, node) }
-	for _, d := range now.Devices {
-		described := len(c.Described) > 0 && !slices.ContainsFunc(d.Common, claimed)
-		switch {
-		case !opened(c, now, &d) || d.Accounting == job.ByDescriptor || described:
-		case d.Accounting == job.ByNode:
-			result.Freed = nil
-		case d.Problem != "":
-			return silent(&d)
-		default:
-			if one := compare(c, &d); one.Outcome == job.Gone {
-				fell = fell || !one.Settled || one.Freed != nil && *one.Freed > d.Noise()
-				result.Freed = job.Sum(result.Freed, one.Freed)
-				result.Settled = result.Settled && one.Settled
-			} else if doubt == nil {
-				doubt = &one
-			}
+	for _, v := range verdicts {
+		if result.Outcome.Worse(v.Outcome) != result.Outcome {
+			result.Outcome = v.Outcome
+			result.Why = v.Why
+			result.Index = v.Index
+			result.Failed = v.Failed
 		}
 	}
-	// A job opens every GPU and uses some. Once its memory has been seen to go
-	// from one, what stays on the others is taken to be somebody else's.
-	if doubt != nil && !fell {
-		return *doubt
-	}
-	if doubt != nil {
-		result.Settled = false
-	}
-	if c.Late && len(c.Baselines) > 0 && len(c.Described) == 0 {
-		result.Freed = nil // some may have gone before the first reading
+	if result.Outcome != job.Gone && job.OrZero(result.Freed) == 0 {
+		result.Freed = nil
 	}
 	return result
 }
 
-// compare sets one device against its baseline.
-func compare(c job.GPUClaim, d *job.Device) Release {
-	var before job.Baseline
-	if i := slices.IndexFunc(c.Baselines, func(b job.Baseline) bool { return b.Device == d.Key() }); i >= 0 {
-		before = c.Baselines[i]
+// vanished returns a verdict for each device that had the job's memory, and that the reading lacks.
+func vanished(c job.GPUClaim, now job.Reading) (verdicts []Release) {
+	keys := []string{}
+	for _, share := range c.Shares {
+		keys = append(keys, share.Device)
 	}
-	rest, ghosts := d.Unexplained(), d.Ghosts()
-	var freed *int64
-	if rest != nil && before.Unexplained != nil {
-		// A client that is still listed has not been released, however it has shrunk.
-		fall := *before.Unexplained - *rest
-		for _, ghost := range ghosts {
-			fall += orZero(ghost.Bytes)
+	for _, b := range c.Baselines {
+		if len(c.Shares) == 0 || b.Owed > 0 {
+			keys = append(keys, b.Device)
 		}
-		for _, ghost := range before.Ghosts {
-			if lists(d, ghost.PID) {
-				fall -= orZero(ghost.Bytes)
-			}
-		}
-		freed = new(max(fall, 0))
 	}
-	unlisted := func(ghost job.Share) bool { return !lists(d, ghost.PID) }
-	ghostLeft := d.Listed && slices.ContainsFunc(before.Ghosts, unlisted)
+	for _, key := range keys {
+		if slices.ContainsFunc(now.Devices, func(d job.Device) bool { return d.Key() == key }) {
+			continue
+		}
+		// A driver that has failed does not know its devices' names.
+		if i := slices.IndexFunc(now.Devices, func(d job.Device) bool { return d.Problem != "" }); i >= 0 {
+			verdicts = append(verdicts, unanswered(&now.Devices[i]))
+		} else {
+			why := key + " has vanished from the driver's list"
+			verdicts = append(verdicts, Release{Outcome: job.Unverified, Failed: true, Why: why})
+		}
+	}
+	return verdicts
+}
+
+func unanswered(d *job.Device) Release {
+	why := fmt.Sprintf("GPU %d: %s", d.Index, cmp.Or(d.Problem, "the driver cannot list its processes"))
+	return Release{Outcome: job.Unverified, Failed: true, Index: d.Index, Why: why}
+}
+
+// settlement sets one device, as it is now, against what a claim has of it.
+type settlement struct {
+	*job.Device
+	claim  job.GPUClaim
+	now    job.Reading
+	before earlier
+	// named means that the driver listed all of the job's memory under the job's own PIDs.
+	// Otherwise it may have known the job by its PIDs on the host, or as a dead parent.
+	named bool
+}
+
+func newSettlement(c job.GPUClaim, now job.Reading, d *job.Device) settlement {
+	owed := slices.ContainsFunc(c.Baselines, func(b job.Baseline) bool { return b.Owed > 0 })
+	named := !c.Late && (len(c.Shares) > 0 && !c.Loose || len(c.Shares) == 0 && owed)
+	return settlement{Device: d, claim: c, now: now, before: recall(c, d), named: named}
+}
+
+// listedClient returns a client of the job's that the device still has.
+func (s settlement) listedClient() (pid int, found bool) {
+	i := slices.IndexFunc(s.Clients, func(client job.Client) bool {
+		return owns(s.claim, client) || !s.named && client.Ghost() && s.leftAnotherDevice(client.PID)
+	})
+	if i < 0 {
+		return 0, false
+	}
+	return s.Clients[i].PID, true
+}
+
+// leftAnotherDevice reports whether a ghost has left some list as the job died, and so was the job.
+func (s settlement) leftAnotherDevice(pid int) bool {
+	return slices.ContainsFunc(s.now.Devices, func(d job.Device) bool {
+		wasThere := slices.ContainsFunc(recall(s.claim, &d).Ghosts, func(g job.Share) bool { return g.PID == pid })
+		return wasThere && d.Listed && !d.Lists(pid)
+	})
+}
+
+// concernsJob reports whether the job may have had memory on the device. A job opens every GPU, and uses some.
+func (s settlement) concernsJob() bool {
+	shares := s.before.shares
+	_, listed := s.listedClient()
 	switch {
-	case rest != nil && *rest <= d.Noise() && len(ghosts) == 0:
-		return Release{Outcome: job.Gone, Freed: freed, Settled: true}
-	case freed != nil && *freed > d.Noise() || ghostLeft:
-		return Release{Outcome: job.Gone, Freed: freed}
+	case listed || s.before.Owed > 0:
+		return true
+	case len(shares) > 0:
+		onlyLooked := s.Descriptors && measured(shares) && total(shares) < job.Trace
+		return !onlyLooked
+	}
+	return !s.named && opened(s.claim, s.now, s.Device)
+}
+
+func (s settlement) held(format string, amount int64) Release {
+	return Release{Outcome: job.GPUHeld, Index: s.Index, Why: fmt.Sprintf(format, s.Index, amount)}
+}
+
+func (s settlement) doubt(format string, amount int64) Release {
+	return Release{Outcome: job.Unverified, Index: s.Index, Why: fmt.Sprintf(format, s.Index, amount)}
+}
+
+func (s settlement) verdict() Release {
+	gone := Release{Outcome: job.Gone}
+	if pid, listed := s.listedClient(); listed {
+		return s.held("the driver still lists pid %[2]d on GPU %[1]d", int64(pid))
+	}
+	switch {
+	case s.Problem != "":
+		return unanswered(s.Device)
+	case s.Accounting != job.ByDriver: // The kernel frees such memory with the last descriptor.
+		return gone
+	}
+	if v := s.byUnlisted(); v.Outcome != job.Gone {
+		return v
+	}
+	if ghosts := s.Ghosts(); len(ghosts) > 0 && !s.named {
+		const text = "on GPU %d the driver lists pid %d, which is no process here and may be the job's: " +
+			"its PID on the host, or a dead parent"
+		return s.doubt(text, int64(ghosts[0].PID))
+	}
+	return gone
+}
+
+// byUnlisted judges the memory that no client's figure explains.
+func (s settlement) byUnlisted() Release {
+	gone := Release{Outcome: job.Gone}
+	rest, exact := s.Unlisted()
+	floor, hasFloor := s.before.floor(s.Device)
+	// A driver that listed ghosts was naming processes, if by other PIDs.
+	hasFloor = hasFloor && (s.named || !s.claim.Late && len(s.before.Ghosts) > 0)
+	switch {
+	case exact && hasFloor:
+		return s.byGrowth(*rest - floor)
+	case rest != nil && *rest <= s.Level():
+		return gone
+	case !s.Listed && (rest == nil || s.named):
+		return unanswered(s.Device)
+	case rest == nil && (len(s.before.shares) > 0 || s.now.OurPIDs): // Unified memory has only the list.
+		return gone
 	case rest == nil:
-		why := fmt.Sprintf("the driver never listed the job, and gives no memory figure for GPU %d", d.Index)
-		return Release{Outcome: job.Unverified, Failed: len(ghosts) == 0, Index: d.Index, Why: why}
-	case freed == nil || c.Late:
-		why := fmt.Sprintf("GPU %d has %d MiB that no process explains, "+
-			"and there was no reading before the stop to compare with", d.Index, *rest>>20)
-		return Release{Outcome: job.Unverified, Index: d.Index, Why: why}
+		why := fmt.Sprintf("the driver never listed the job, and gives no memory figure for GPU %d", s.Index)
+		return Release{Outcome: job.Unverified, Failed: true, Index: s.Index, Why: why}
+	case s.named && s.fellByShares():
+		return gone
+	case s.claim.Late:
+		return s.doubt("GPU %d has %d MiB that no process explains, "+
+			"and there was no reading before the stop to compare with", *rest>>20)
 	}
-	why := fmt.Sprintf("GPU %d still has the %d MiB that no process explained while the job had it open",
-		d.Index, *rest>>20)
-	return Release{Outcome: job.GPUHeld, Index: d.Index, Why: why}
+	return s.doubt("GPU %d has %d MiB that no process explains, and that may be the job's or another container's",
+		*rest>>20)
 }
 
-func lists(d *job.Device, pid int) bool {
-	return slices.ContainsFunc(d.Clients, func(client job.Client) bool { return client.PID == pid })
-}
-
-func orZero(n *int64) int64 {
-	if n == nil {
-		return 0
-	}
-	return *n
-}
-
-// departed returns the ghosts that a device has stopped listing. They were the
-// job's, under their PIDs on the host.
-func departed(c job.GPUClaim, now job.Reading) (pids []int) {
-	for _, before := range c.Baselines {
-		i := slices.IndexFunc(now.Devices, func(d job.Device) bool { return d.Key() == before.Device && d.Listed })
-		for _, ghost := range before.Ghosts {
-			if i >= 0 && !lists(&now.Devices[i], ghost.PID) {
-				pids = append(pids, ghost.PID)
-			}
+// byGrowth judges a device whose unlisted memory has grown by so much since the job lived.
+func (s settlement) byGrowth(growth int64) Release {
+	others := s.others()
+	newcomers := 0
+	for _, client := range s.Clients {
+		if !slices.ContainsFunc(others, func(other job.Share) bool { return other.PID == client.PID }) {
+			newcomers++
 		}
 	}
-	return pids
+	departed := total(others) - total(stillListed(others, s.Device))
+	switch slack := s.Slack(newcomers); {
+	case growth <= slack:
+		return Release{Outcome: job.Gone}
+	case growth <= departed+slack:
+		return s.doubt("GPU %d has %d MiB more that no process explains, "+
+			"of the job or of a neighbour that ended with it", growth>>20)
+	}
+	return s.held("GPU %d still has %d MiB of the job's, which the driver no longer lists", growth>>20)
+}
+
+// fellByShares is for a driver that gives some clients no figure, as under WSL2.
+func (s settlement) fellByShares() bool {
+	if s.before.Used == nil {
+		return false
+	}
+	fall := *s.before.Used - *s.Used
+	return fall > s.Slack(0) && fall+s.Slack(0) >= total(s.before.shares)
+}
+
+// others are the clients beside the job that the device had.
+func (s settlement) others() []job.Share {
+	if s.named {
+		return slices.Concat(s.before.Neighbours, s.before.Ghosts)
+	}
+	return s.before.Neighbours
+}
+
+// growthOf returns how much more the driver lists for a PID than it did.
+func (s settlement) growthOf(pid int) (growth int64) {
+	for _, client := range s.Clients {
+		if client.PID == pid {
+			growth += job.OrZero(client.Bytes)
+		}
+	}
+	for _, share := range slices.Concat(s.before.Neighbours, s.before.Ghosts) {
+		if share.PID == pid {
+			growth -= job.OrZero(share.Bytes)
+		}
+	}
+	return growth
+}
+
+// grown returns the neighbours that have more than they had.
+func (s settlement) grown() (clients []job.Client) {
+	if s.claim.Late || s.before.Device == "" || s.before.Used == nil && s.Used != nil {
+		return nil // There is no list of them from before, as in the record of an earlier release.
+	}
+	for _, client := range s.Clients {
+		counted := slices.ContainsFunc(clients, func(other job.Client) bool { return other.PID == client.PID })
+		if !counted && !owns(s.claim, client) && s.growthOf(client.PID) > 0 {
+			clients = append(clients, client)
+		}
+	}
+	return clients
+}
+
+// usedBefore is nil unless the device was read while the job lived.
+func (s settlement) usedBefore() *int64 {
+	if s.claim.Late {
+		return nil
+	}
+	return s.before.Used
+}
+
+// freed is what the device has lost, less what its other clients have given back. It is nil if that is unknown.
+func (s settlement) freed() *int64 {
+	shares := s.before.shares
+	if before := s.usedBefore(); before != nil && s.Used != nil {
+		fall := *before - *s.Used
+		counted := map[int]bool{}
+		for _, other := range s.others() {
+			if !counted[other.PID] {
+				fall += min(s.growthOf(other.PID), 0)
+			}
+			counted[other.PID] = true
+		}
+		return new(max(fall, 0))
+	}
+	if len(s.claim.Shares) == 0 || !measured(shares) || s.verdict().Outcome != job.Gone {
+		return nil
+	}
+	fall := total(shares)
+	for _, client := range s.grown() {
+		fall -= s.growthOf(client.PID)
+	}
+	return new(max(fall, 0))
+}
+
+// heirs names the neighbours that grew as the job went. The driver lists memory
+// that was shared by CUDA IPC under whoever still has it mapped.
+func (s settlement) heirs() (notes []string) {
+	if len(s.before.shares) == 0 {
+		return nil
+	}
+	for _, client := range s.grown() {
+		if growth := s.growthOf(client.PID); growth > s.Slack(0) {
+			heir := job.Process{ID: job.ID{PID: cmp.Or(client.Holder.PID, client.PID)}, Comm: client.Name}
+			const text = "%s has grown by %d MiB on GPU %d, and may have inherited the job's memory"
+			notes = append(notes, fmt.Sprintf(text, heir.Describe(), growth>>20, s.Index))
+		}
+	}
+	return notes
 }

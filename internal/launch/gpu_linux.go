@@ -9,34 +9,7 @@ import (
 	"github.com/quench-run/quench/internal/job"
 )
 
-const (
-	firstSample, lastSample = 250 * time.Millisecond, time.Minute
-	gpuPoll                 = time.Second
-)
-
-// sampleGPU notes what the job holds, ever more rarely, until stop is closed.
-// On a machine with no accelerator it never wakes.
-func (k *keeper) sampleGPU(ctx context.Context, stop <-chan struct{}) {
-	for pause := firstSample; ; pause = min(2*pause, lastSample) {
-		select {
-		case <-stop:
-			return
-		case <-time.After(pause):
-		}
-		if !k.HasGPUs() {
-			return
-		}
-		run := k.current()
-		k.SampleGPU(ctx, run, func(claim *job.GPUClaim) {
-			k.mu.Lock()
-			defer k.mu.Unlock()
-			if k.run.Ending == nil && k.run.Attempt == run.Attempt {
-				k.run.GPU = claim
-				k.publish()
-			}
-		})
-	}
-}
+const gpuPoll = time.Second
 
 // awaitGPUs returns true once the job's devices have no other job on them, and
 // false if the run has ended first. waiting is called if there is a wait.

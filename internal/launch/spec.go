@@ -78,8 +78,10 @@ type Services interface {
 	TakeLease(id job.RunID) (*os.File, error)
 	OpenLog(id job.RunID) (*os.File, error)
 	HasGPUs() bool
-	// SampleGPU calls note with what the run holds, whenever it learns more.
-	SampleGPU(ctx context.Context, run job.Run, note func(*job.GPUClaim))
+	GPUNodes() []string
+	// SampleGPU calls note with what the run holds, whenever it learns more. It reports whether a
+	// member has newly opened a device. It asks the driver only then, or if a reading is due.
+	SampleGPU(ctx context.Context, run job.Run, due bool, note func(*job.GPUClaim)) (opened bool)
 	// Replace cancels the live run of this name, and says why its successor must not start.
 	Replace(ctx context.Context, name string, steering job.Steering) error
 	Suspended(id job.ID) bool

@@ -63,6 +63,9 @@ func (s *Subject) look(ctx context.Context) (state State, err error) {
 	if err != nil {
 		return state, err
 	}
+	if o.Unasked {
+		return state, fmt.Errorf("nothing can be planned for GPU %d: %s", o.Index, o.Problem)
+	}
 	state = State{Device: *s.device, Problem: judge.Occupied(*o), Advice: s.caveats(o), Modules: loadedModules()}
 	word := diagnose.DriverOf(ctx, s.Host, s.overview).Recovery[o.UUID]
 	if diagnose.NeedsReset(word) {
@@ -94,7 +97,13 @@ func loadedModules() (names []string) {
 
 // caveats are what no rung can know or cure.
 func (s *Subject) caveats(o *job.Occupancy) (advice []string) {
-	for _, ghost := range o.Ghosts() {
+	var ghosts []job.Client
+	for _, other := range s.overview.Devices {
+		if resetWith(&other, o) {
+			ghosts = append(ghosts, other.Ghosts()...)
+		}
+	}
+	for _, ghost := range ghosts {
 		advice = append(advice, fmt.Sprintf("the driver lists pid %d, which cannot be seen from here: "+
 			"if it is another container's job, and not a dead one, a reset will hit it", ghost.PID))
 	}
@@ -163,6 +172,11 @@ func (s *Subject) findFirst() (*job.Occupancy, error) {
 	return o, nil
 }
 
+// resetWith reports whether a reset of the target resets o. An AMD reset hits the whole XGMI hive.
+func resetWith(o, target *job.Occupancy) bool {
+	return o.Index == target.Index || o.Hive != "" && o.Hive == target.Hive
+}
+
 // hits returns, for each rung, the processes of a job that it would hit.
 func (s *Subject) hits(j job.Job, target *job.Occupancy) map[job.Rung][]int {
 	hit := map[job.Rung][]int{}
@@ -174,12 +188,14 @@ func (s *Subject) hits(j job.Job, target *job.Occupancy) map[job.Rung][]int {
 				continue
 			}
 			hit[job.RungReload] = append(hit[job.RungReload], m.PID)
-			if o.Index == target.Index {
+			if resetWith(&o, target) {
 				hit[job.RungReset] = append(hit[job.RungReset], m.PID)
+			}
+			if o.Index == target.Index {
+				hit[job.RungStop] = append(hit[job.RungStop], m.PID)
 			}
 		}
 	}
-	hit[job.RungStop] = hit[job.RungReset]
 	hit[job.RungSysRq] = hit[job.RungReboot]
 	return hit
 }

@@ -45,7 +45,7 @@ func height(r job.Rung) int { return slices.Index(job.Rungs(), r) }
 func plan(rung job.Rung, s State) (step job.Step, commands [][]string) {
 	step = job.Step{Rung: rung, Stops: []string{}, Commands: []string{}, BlockedBy: []string{}}
 	for _, o := range s.Occupants {
-		switch reached := height(o.Reach) <= max(height(rung), height(job.RungReset)); {
+		switch reached := height(o.Reach) <= height(rung); {
 		case !reached:
 		case o.Verdict == job.Ended || o.Sacrificed:
 			// A job with KILL pending is waited for at the first rung only. Once is enough.
@@ -81,7 +81,7 @@ func reset(d job.Device, installed func(program string) bool) [][]string {
 		// Only its index is known, and that might by now belong to another GPU.
 		return nil
 	case d.Vendor == "nvidia":
-		return [][]string{{"nvidia-smi", "-r", "-i", cmp.Or(d.UUID, d.Bus)}}
+		return [][]string{{cmp.Or(d.Tool, "nvidia-smi"), "-r", "-i", cmp.Or(d.UUID, d.Bus)}}
 	case d.Vendor == "amd" && !installed("amd-smi") && installed("rocm-smi"):
 		return [][]string{{"rocm-smi", "--gpureset", "-d", strconv.Itoa(d.Ordinal)}}
 	case d.Vendor == "amd":

@@ -31,8 +31,11 @@ type GPURow struct {
 	Utilisation *int        `json:"utilization_percent"`
 	Problem     string      `json:"problem,omitempty"`
 	Holders     []HolderRow `json:"holders"`
-	Unexplained *int64      `json:"unexplained_bytes"`
-	Likely      string      `json:"unexplained_reason,omitempty"`
+	// Used is the sum of these three.
+	Idle        *int64 `json:"idle_bytes"`
+	Explained   int64  `json:"explained_bytes"`
+	Unexplained *int64 `json:"unexplained_bytes"`
+	Likely      string `json:"unexplained_reason,omitempty"`
 }
 
 // HolderRow is one process on a device.
@@ -43,6 +46,7 @@ type HolderRow struct {
 	Verdict  job.Verdict `json:"verdict"`
 	Leftover bool        `json:"leftover"`
 	System   bool        `json:"system"`
+	Desktop  bool        `json:"desktop"`
 	Started  time.Time   `json:"started"`
 	Command  string      `json:"command"`
 	Bytes    *int64      `json:"memory_bytes"`
@@ -60,7 +64,7 @@ func GPUs(host string, devices []job.Occupancy, failures []error) GPUList {
 		row := GPURow{
 			Host: host, Index: o.Index, Vendor: o.Vendor, Name: o.Name, Used: o.Used, Total: o.Total,
 			Utilisation: o.Utilisation, Problem: o.Problem, Holders: []HolderRow{},
-			Unexplained: o.Stray, Likely: o.Likely,
+			Idle: o.Idle, Explained: o.Explained, Unexplained: o.Unexplained, Likely: o.Likely,
 		}
 		if o.UUID != "" {
 			row.UUID = &o.UUID
@@ -97,8 +101,9 @@ func (l GPUList) Failed() bool { return len(l.Errors) > 0 }
 
 func holderRow(h job.Holder) HolderRow {
 	row := HolderRow{
-		PID: h.PID, User: h.User, Verdict: job.Wanted, System: h.System, Started: h.Started,
-		Command: job.EntryOf(h.Process, "").Command, Bytes: h.Bytes, Proven: h.Proven, Evidence: h.How,
+		PID: h.PID, User: h.User, Verdict: job.Wanted, System: !h.Works(), Desktop: h.Desktop,
+		Started: h.Started, Command: job.EntryOf(h.Process, "").Command,
+		Bytes: h.Bytes, Proven: h.Proven, Evidence: h.How,
 	}
 	if h.Job != nil {
 		row.Job = &h.Job.ID
@@ -175,9 +180,12 @@ func (g GPURow) text(w io.Writer) {
 		name := "-"
 		state := JobRow{Verdict: h.Verdict, Leftover: h.Leftover}.State()
 		evidence := h.Evidence
-		if h.System {
+		switch {
+		case h.Desktop:
+			state = "desktop"
+		case h.System:
 			state = "system"
-		} else {
+		default:
 			name = *h.Job
 		}
 		if !h.Proven {
@@ -190,6 +198,10 @@ func (g GPURow) text(w io.Writer) {
 	}
 	if len(g.Holders) > 0 {
 		table(w, "  ", rows)
+	}
+	if g.Idle != nil && job.OrZero(g.Used) > 0 {
+		const sum = "  in use: %s idle + %s of these processes + %s unexplained\n"
+		fmt.Fprintf(w, sum, Bytes(g.Idle), Bytes(&g.Explained), Bytes(g.Unexplained))
 	}
 	if g.Likely != "" {
 		fmt.Fprintf(w, "  %s unexplained; likely %s\n", Bytes(g.Unexplained), Escape(g.Likely))

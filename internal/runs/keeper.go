@@ -35,6 +35,7 @@ func (s services) Self() job.ID                           { return s.host.Self }
 func (s services) IssueTicket(id job.RunID) error         { return s.host.Store.IssueTicket(id) }
 func (s services) OpenLog(id job.RunID) (*os.File, error) { return s.host.Store.OpenLog(id) }
 func (s services) HasGPUs() bool                          { return s.host.Devices.Present() }
+func (s services) GPUNodes() []string                     { return s.host.Devices.Nodes() }
 func (s services) Suspended(id job.ID) bool               { return s.host.Processes.Suspended(id) }
 
 func (s services) Save(run job.Run) error {
@@ -160,25 +161,6 @@ func (s services) BeforeStop(ctx context.Context, run job.Run, output *os.File, 
 	if done.State != job.TeardownDone {
 		s.host.Warn(fmt.Errorf("--before-stop %s", done.State))
 	}
-}
-
-// SampleGPU keeps a main process that exits by itself from taking all knowledge of its devices with it.
-func (s services) SampleGPU(ctx context.Context, run job.Run, note func(*job.GPUClaim)) {
-	members, err := s.members(ctx, run, job.Interest{Holds: true})
-	claim := judge.Claim(nil, members)
-	switch known := run.GPU; {
-	case err != nil || claim == nil || len(claim.Nodes) == 0: // The next sample may work.
-		return
-	case known == nil:
-		note(claim) // The driver may never answer.
-	case len(known.Shares) > 0 && slices.Equal(known.Holders, claim.Holders):
-		return
-	default:
-		claim.Shares = known.Shares
-	}
-	ctx, cancel := context.WithTimeout(ctx, s.host.DriverTimeout)
-	defer cancel()
-	note(judge.Before(*claim, s.host.ReadDevices(ctx, claim.Nodes)))
 }
 
 func (s services) Replace(ctx context.Context, name string, steering job.Steering) error {

@@ -101,7 +101,9 @@ func (p *pursuit) tagsTell() bool { return p.context.AllTagged || len(p.visited)
 func (s *session) stopGaps(p *pursuit, spared []job.Exempt) (gaps []job.Gap) {
 	newcomers := 0
 	for _, process := range spared {
-		holds := (process.Why == job.Shared || process.Why == job.OfCaller) && len(process.Holds) > 0
+		// An MPS server keeps a GPU open for all of its clients, and has next to no memory of its own.
+		holds := len(process.Holds) > 0 && !attribute.ServesGPU(process.Process)
+		holds = holds && (process.Why == job.Shared || process.Why == job.OfCaller)
 		if !holds && process.Why != job.Newcomer || s.Host.Processes.Probe(process.ID) == job.Dead {
 			continue
 		}

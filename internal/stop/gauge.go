@@ -13,7 +13,9 @@ const (
 	firstPoll, lastPoll = 50 * time.Millisecond, time.Second
 	// maxFailures is how many failed queries in a row end a verification.
 	maxFailures = 4
-	cutShort    = "the verification was cut short by Ctrl-C"
+	// doubtWait is how long memory that may not be the job's at all is given to go.
+	doubtWait = 10 * time.Second
+	cutShort  = "the verification was cut short by Ctrl-C"
 )
 
 // Gauge reads the drivers for all jobs of one stop. It has one query in flight
@@ -26,6 +28,8 @@ type Gauge struct {
 	mu      sync.Mutex
 	latest  *query
 	queries int
+	// stoppedAt is when the last job of the stop was done with.
+	stoppedAt time.Time
 }
 
 type query struct {
@@ -52,6 +56,40 @@ func (g *Gauge) Close() {
 		case <-time.After(firstPoll): // That is enough for its KILL to be sent.
 		}
 	}
+}
+
+// AllStopped says that no job of the stop is left that could give memory back later.
+func (g *Gauge) AllStopped() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.stoppedAt = time.Now()
+}
+
+func (g *Gauge) sinceStopped() time.Duration {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.stoppedAt.IsZero() {
+		return 0
+	}
+	return time.Since(g.stoppedAt)
+}
+
+// drain waits, until deadline, for a query that is in flight. It returns how long the answer took to come.
+func (g *Gauge) drain(ctx context.Context, deadline time.Time) time.Duration {
+	began := time.Now()
+	g.mu.Lock()
+	latest := g.latest
+	g.mu.Unlock()
+	if latest == nil {
+		return 0
+	}
+	select {
+	case <-latest.done:
+		return time.Since(began)
+	case <-time.After(time.Until(deadline)):
+	case <-ctx.Done():
+	}
+	return 0
 }
 
 // After returns a reading that is begun after this call, or false at deadline.
@@ -119,6 +157,8 @@ func (g *Gauge) Verify(claim job.GPUClaim, deadline time.Time, steering job.Stee
 	last := judge.Release{Outcome: job.Unverified, Failed: true, Why: "the GPU driver did not answer in time"}
 	ctx, over := steering.Await(g.ctx, job.Progress{Waiting: "the GPU driver to release the memory", Until: deadline})
 	defer over()
+	// A slow driver may still be answering for the time before the stop, which must not use up the time after it.
+	deadline = deadline.Add(g.drain(ctx, deadline))
 	failures := 0
 	for pause := firstPoll; ; pause = min(2*pause, lastPoll) {
 		reading, ok := g.After(ctx, deadline)
@@ -134,7 +174,8 @@ func (g *Gauge) Verify(claim job.GPUClaim, deadline time.Time, steering job.Stee
 		if !next.Failed {
 			failures = 0
 		}
-		if next.Final(last) || failures == maxFailures || time.Until(deadline) < pause {
+		inDoubt := next.Outcome == job.Unverified && !next.Failed && g.sinceStopped() >= doubtWait
+		if next.Outcome == job.Gone || inDoubt || failures == maxFailures || time.Until(deadline) < pause {
 			return next, claim
 		}
 		last = next

@@ -60,9 +60,12 @@ type pursuit struct {
 	// waited means that those parents have had the time to restart the job.
 	waited bool
 
-	claim         *job.GPUClaim
-	detached      map[job.ID]bool
-	awaitsReading bool
+	claim    *job.GPUClaim
+	detached map[job.ID]bool
+	// departed are the holders that had died before the first look.
+	departed []job.Member
+	// measuring are the members that it had when a reading began that is still awaited.
+	measuring []job.Member
 
 	// innerReceipts each give the receipt of one inner run.
 	innerReceipts []chan job.Receipt
@@ -98,6 +101,9 @@ func (s *session) begin() []Job {
 	}
 	if err != nil {
 		sightings = s.blindSightings(err)
+	}
+	for _, p := range s.pursuits {
+		s.claimDeparted(p)
 	}
 	s.readBefore()
 	s.detach()

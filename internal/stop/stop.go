@@ -111,7 +111,10 @@ func (s Stopper) Run(ctx context.Context, targets []Target, steering job.Steerin
 				go func() { results <- finished{i, session.takePretenders(p, session.facts(p, result))} }()
 			}
 		}
-		go All(kernel{s.Host}, jobs, session.look, steering)
+		go func() {
+			All(kernel{s.Host}, jobs, session.look, steering)
+			session.gauge.AllStopped()
+		}()
 		wanted := true
 		for range targets {
 			result := <-results

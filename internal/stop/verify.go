@@ -17,7 +17,13 @@ func (s *session) readClaimed(ctx context.Context) job.Reading {
 	s.mu.Lock()
 	nodes := s.nodes
 	s.mu.Unlock()
-	return s.Host.ReadDevices(ctx, nodes)
+	return s.Host.MeasureDevices(ctx, nodes)
+}
+
+func (s *session) measureToo(nodes []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.nodes = job.Union(s.nodes, nodes)
 }
 
 // noteClaim notes the devices that a job's members hold. It runs before they are
@@ -28,9 +34,7 @@ func (s *session) noteClaim(p *pursuit) {
 		return
 	}
 	s.takeLateReading(p)
-	s.mu.Lock()
-	s.nodes = job.Union(s.nodes, p.claim.Nodes)
-	s.mu.Unlock()
+	s.measureToo(p.claim.Nodes)
 	for _, m := range p.last.Members {
 		if !p.detached[m.ID] && len(m.Holds) > 0 {
 			p.detached[m.ID] = true
@@ -49,6 +53,20 @@ func (s *session) detach() {
 	s.toDetach = nil
 }
 
+// claimDeparted notes the devices of the members that have died since the job was
+// chosen, as they do when their scheduler is told first.
+func (s *session) claimDeparted(p *pursuit) {
+	for _, m := range p.Seen {
+		if len(m.Holds) > 0 && s.Host.Processes.Probe(m.ID) == job.Dead {
+			p.departed = append(p.departed, m)
+		}
+	}
+	p.claim = judge.Claim(p.claim, p.departed)
+	if p.claim != nil {
+		s.measureToo(p.claim.Nodes)
+	}
+}
+
 // readBefore takes the reading that verification compares with. Jobs that
 // hold no device cause none, and a stop that is in a hurry waits for none.
 func (s *session) readBefore() {
@@ -60,22 +78,33 @@ func (s *session) readBefore() {
 	}
 	reading, answered := s.gauge.After(s.ctx, time.Now().Add(readingWait))
 	for _, p := range holding {
-		p.awaitsReading = !answered
+		p.measuring = slices.Concat(p.departed, p.last.Members)
 		if answered {
-			p.claim = judge.Before(*p.claim, reading)
+			s.useReading(p, reading)
 		}
 	}
 }
 
-// takeLateReading uses a slow driver's answer if the job still held its
-// devices when that came.
+// takeLateReading uses a slow driver's answer, once that has come.
 func (s *session) takeLateReading(p *pursuit) {
-	reading, finished := s.gauge.Finished()
-	if !finished || !p.awaitsReading {
-		return
+	if reading, finished := s.gauge.Finished(); finished && p.measuring != nil {
+		s.useReading(p, reading)
 	}
-	p.awaitsReading = false
-	if slices.ContainsFunc(p.claim.Holders, func(id job.ID) bool { return s.Host.Processes.Probe(id) == job.Alive }) {
-		p.claim = judge.Before(*p.claim, reading)
+}
+
+// useReading makes a reading the job's baseline, if the job still held its devices when that came.
+func (s *session) useReading(p *pursuit, reading job.Reading) {
+	members := p.measuring
+	p.measuring = nil
+	var alive []int
+	for _, id := range p.claim.Holders {
+		if s.Host.Processes.Probe(id) == job.Alive {
+			alive = append(alive, id.PID)
+		}
+	}
+	// A supervisor's last sample is from when the job was whole, which it is not after Ctrl-C.
+	died := func(share job.Share) bool { return !slices.Contains(alive, share.PID) }
+	if len(alive) > 0 && !slices.ContainsFunc(p.claim.Shares, died) {
+		p.claim = judge.Before(*p.claim, members, reading)
 	}
 }

@@ -17,6 +17,7 @@ import (
 
 const (
 	deviceNode = "/dev/gpu0"
+	idleMemory = 87 << 20
 	// driverTime is how long the driver takes to answer.
 	driverTime = 20 * time.Millisecond
 )
@@ -145,9 +146,11 @@ func (v *view) TryLock(a control.Address) (release func(), won bool) {
 // gpu is one device whose driver lists its clients by PID.
 type gpu struct{ *view }
 
-func (gpu) Present() bool                                      { return true }
-func (gpu) Detach([]*job.Process) error                        { return nil }
-func (gpu) Driver(context.Context, []job.Occupancy) job.Driver { return job.Driver{} }
+func (gpu) Present() bool                                        { return true }
+func (gpu) Nodes() []string                                      { return []string{deviceNode} }
+func (gpu) Confirm(_ context.Context, r job.Reading) job.Reading { return r }
+func (gpu) Detach([]*job.Process) error                          { return nil }
+func (gpu) Driver(context.Context, []job.Occupancy) job.Driver   { return job.Driver{} }
 
 func (g gpu) Read(context.Context, []string) job.Reading {
 	time.Sleep(driverTime)
@@ -159,11 +162,14 @@ func (g gpu) Read(context.Context, []string) job.Reading {
 		return job.Reading{Devices: []job.Device{d}, Errors: []error{errors.New(d.Problem)}}
 	}
 	d.Listed = true
-	d.Used = new(int64)
+	d.IdleLevel = 2 * idleMemory
+	d.Used = new(int64(idleMemory))
 	for _, p := range g.all {
 		if p.HoldsMemory() {
-			d.Clients = append(d.Clients, job.Client{PID: p.PID, Bytes: new(p.Memory)})
 			*d.Used += p.Memory
+		}
+		if p.HoldsMemory() && (p.Alive() || !p.LeavesList) {
+			d.Clients = append(d.Clients, job.Client{PID: p.PID, Bytes: new(p.Memory), Compute: true})
 		}
 	}
 	return job.Reading{Devices: []job.Device{d}}

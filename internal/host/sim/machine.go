@@ -53,6 +53,8 @@ type Process struct {
 	// Memory is what it has on the GPU, and ReleaseTakes how long the driver keeps that after a signal has ended it.
 	Memory       int64
 	ReleaseTakes time.Duration
+	// LeavesList means that the driver stops listing it at its death, whatever memory it still has.
+	LeavesList bool
 
 	signalled bool
 	died      chan struct{}

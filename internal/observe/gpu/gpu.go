@@ -23,6 +23,8 @@ type Backend interface {
 	Owns(path string) bool
 	// Present reports, without asking a driver, whether the machine has any.
 	Present() bool
+	// Nodes returns, without asking a driver, the paths through which they may be opened.
+	Nodes() []string
 	// Read describes the devices, numbered from 0. When the driver fails, it
 	// still returns those that it knows of, each with its Problem.
 	Read(ctx context.Context) ([]job.Device, error)
@@ -58,6 +60,22 @@ func (s *Set) Hold(path string, fdinfo func() []byte) job.Hold {
 
 // Present reports whether the machine has any accelerator.
 func (s *Set) Present() bool { return slices.ContainsFunc(s.backends, Backend.Present) }
+
+// Nodes returns the paths through which the machine's accelerators may be opened.
+func (s *Set) Nodes() (nodes []string) {
+	for _, b := range s.backends {
+		nodes = append(nodes, b.Nodes()...)
+	}
+	return nodes
+}
+
+// Confirm replaces whatever a user could have forged in a reading, at the cost of another query.
+func (s *Set) Confirm(ctx context.Context, reading job.Reading) job.Reading {
+	if err := s.NVIDIA.Confirm(ctx, reading.Devices); err != nil {
+		reading.Errors = append(reading.Errors, fmt.Errorf("GPU driver: %w", err))
+	}
+	return reading
+}
 
 // Read asks the drivers of these nodes, all at the same time. If nodes is nil, it asks every driver.
 // The first vendor's devices keep their own numbers, and the other vendors' are numbered after them.

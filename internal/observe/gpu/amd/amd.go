@@ -2,6 +2,7 @@
 package amd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/quench-run/quench/internal/bounded"
 	"github.com/quench-run/quench/internal/job"
@@ -20,6 +20,10 @@ import (
 const (
 	kfdNode = "/dev/kfd"
 	kfdDir  = "sys/class/kfd/kfd"
+	// idleLevel covers the largest that is known: an idle MI300X shows 283 MiB.
+	idleLevel = 384 << 20
+	// leastUse is above the 12 KiB that ROCm takes on each GPU that it merely opens.
+	leastUse = 1 << 20
 )
 
 // Backend implements gpu.Backend.
@@ -37,31 +41,23 @@ func (*Backend) Owns(path string) bool { return path == kfdNode || drm.Owns(path
 // Present implements gpu.Backend.
 func (b *Backend) Present() bool { return len(drm.Cards(b.root, "amdgpu")) > 0 }
 
-// Read implements gpu.Backend. Sysfs calls into the driver, so it can hang.
+// Nodes implements gpu.Backend.
+func (b *Backend) Nodes() []string { return append(drm.Nodes(drm.Cards(b.root, "amdgpu")), kfdNode) }
+
+// Read implements gpu.Backend.
 func (b *Backend) Read(ctx context.Context) ([]job.Device, error) {
 	cards := drm.Cards(b.root, "amdgpu")
-	if len(cards) == 0 {
-		return nil, nil
-	}
-	limit := time.Minute
-	if deadline, ok := ctx.Deadline(); ok {
-		limit = min(limit, time.Until(deadline))
-	}
-	devices, err := bounded.Call(&b.gate, limit, func() ([]job.Device, error) { return b.describe(cards), nil })
-	if err == nil {
-		return devices, nil
-	}
+	outlines := make([]job.Device, len(cards))
 	for i, card := range cards {
-		devices = append(devices, outline(i, card))
-		devices[i].Problem = "amdgpu is " + err.Error()
+		outlines[i] = outline(i, card)
 	}
-	return devices, fmt.Errorf("amdgpu: %w", err)
+	return drm.Describe(ctx, &b.gate, "amdgpu", outlines, func() []job.Device { return b.describe(cards) })
 }
 
 func outline(index int, card drm.Card) job.Device {
 	return job.Device{
 		Vendor: "amd", Name: "AMD GPU", Index: index, UUID: "pci-" + card.Bus, Bus: card.Bus,
-		Nodes: card.Nodes, Common: []string{kfdNode},
+		Nodes: card.Nodes, Common: []string{kfdNode}, Descriptors: true, IdleLevel: idleLevel,
 	}
 }
 
@@ -77,6 +73,7 @@ func (b *Backend) describe(cards []drm.Card) (devices []job.Device) {
 		if name := drm.Text(card.Dir, "product_name"); name != "" {
 			d.Name = name
 		}
+		d.Hive = hive(drm.Text(card.Dir, "xgmi_hive_info/xgmi_hive_id"))
 		d.Listed = true
 		// A partitioned GPU has several agents, each with a render node.
 		for _, a := range agents {
@@ -86,6 +83,7 @@ func (b *Backend) describe(cards []drm.Card) (devices []job.Device) {
 			if a.unique != 0 {
 				d.UUID = fmt.Sprintf("GPU-%016x", a.unique)
 			}
+			d.Hive = cmp.Or(a.hive, d.Hive)
 			if !slices.Contains(d.Nodes, a.node) {
 				d.Nodes = append(slices.Clip(d.Nodes), a.node)
 			}
@@ -100,10 +98,18 @@ func (b *Backend) describe(cards []drm.Card) (devices []job.Device) {
 	return devices
 }
 
+// hive names the XGMI hive with this id. A GPU that is in none has the id 0.
+func hive(id string) string {
+	if id == "0" {
+		return ""
+	}
+	return id
+}
+
 // agent is a GPU as KFD's topology knows it.
 type agent struct {
-	id, node, bus string
-	unique        uint64
+	id, node, bus, hive string
+	unique              uint64
 }
 
 func parseAgent(id, properties string) (a agent, isGPU bool) {
@@ -114,7 +120,8 @@ func parseAgent(id, properties string) (a agent, isGPU bool) {
 	location := number("location_id")
 	return agent{
 		id: id, node: fmt.Sprintf("/dev/dri/renderD%d", number("drm_render_minor")), unique: number("unique_id"),
-		bus: fmt.Sprintf("%04x:%02x:%02x.0", number("domain"), location>>8, location>>3&0x1f),
+		bus:  fmt.Sprintf("%04x:%02x:%02x.0", number("domain"), location>>8, location>>3&0x1f),
+		hive: hive(drm.Value(properties, "hive_id ")),
 	}, number("simd_count") > 0
 }
 
@@ -136,8 +143,8 @@ func (b *Backend) clients(agentID string) (clients []job.Client, err error) {
 		pid, _ := strconv.Atoi(entry.Name())
 		// Every KFD process has a file for every GPU; only memory shows use.
 		bytes := drm.Number(filepath.Join(dir, entry.Name()), "vram_"+agentID)
-		if pid > 0 && bytes != nil && *bytes > 0 {
-			clients = append(clients, job.Client{PID: pid, Bytes: bytes})
+		if pid > 0 && bytes != nil && *bytes >= leastUse {
+			clients = append(clients, job.Client{PID: pid, Bytes: bytes, Compute: true})
 		}
 	}
 	if errors.Is(err, fs.ErrNotExist) {

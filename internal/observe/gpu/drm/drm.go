@@ -3,12 +3,18 @@
 package drm
 
 import (
+	"context"
+	"fmt"
 	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
+
+	"github.com/quench-run/quench/internal/bounded"
+	"github.com/quench-run/quench/internal/job"
 )
 
 // Owns reports whether path is a DRM node.
@@ -18,9 +24,9 @@ func Owns(path string) bool {
 
 // Card is one DRM device.
 type Card struct {
-	// Dir is its folder in sysfs, and Bus its PCI address.
-	Dir, Bus string
-	Nodes    []string
+	// Class is its folder in sysfs, Dir that of its PCI device, and Bus the address of that.
+	Class, Dir, Bus string
+	Nodes           []string
 }
 
 // Cards lists, in bus order, the devices that one of these drivers runs.
@@ -41,11 +47,42 @@ func Cards(root string, drivers ...string) (cards []Card) {
 		if i := slices.IndexFunc(cards, func(c Card) bool { return c.Bus == bus }); i >= 0 {
 			cards[i].Nodes = append(cards[i].Nodes, node)
 		} else {
-			cards = append(cards, Card{Dir: dir, Bus: bus, Nodes: []string{node}})
+			cards = append(cards, Card{Class: filepath.Dir(dir), Dir: dir, Bus: bus, Nodes: []string{node}})
 		}
 	}
 	slices.SortFunc(cards, func(a, b Card) int { return strings.Compare(a.Bus, b.Bus) })
 	return cards
+}
+
+// Nodes returns the nodes of all these cards.
+func Nodes(cards []Card) (nodes []string) {
+	for _, card := range cards {
+		nodes = append(nodes, card.Nodes...)
+	}
+	return nodes
+}
+
+// Describe describes cards within a deadline, since sysfs calls into the driver and so can hang.
+// If that fails, it gives each one's outline, with its Problem.
+func Describe(
+	ctx context.Context, gate *bounded.Gate, driver string, outlines []job.Device, describe func() []job.Device,
+) ([]job.Device, error) {
+	if len(outlines) == 0 {
+		return nil, nil
+	}
+	limit := time.Minute
+	if deadline, ok := ctx.Deadline(); ok {
+		limit = min(limit, time.Until(deadline))
+	}
+	devices, err := bounded.Call(gate, limit, func() ([]job.Device, error) { return describe(), nil })
+	if err == nil {
+		return devices, nil
+	}
+	devices = slices.Clone(outlines)
+	for i := range devices {
+		devices[i].Problem = driver + " is " + err.Error()
+	}
+	return devices, fmt.Errorf("%s: %w", driver, err)
 }
 
 // Text reads a sysfs file, or returns "".

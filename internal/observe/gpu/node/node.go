@@ -54,6 +54,14 @@ func (*Backend) Owns(path string) bool {
 // Present implements gpu.Backend.
 func (b *Backend) Present() bool { return len(b.devices()) > 0 }
 
+// Nodes implements gpu.Backend.
+func (b *Backend) Nodes() (nodes []string) {
+	for _, d := range b.devices() {
+		nodes = append(nodes, d.Nodes...)
+	}
+	return nodes
+}
+
 // Read implements gpu.Backend.
 func (b *Backend) Read(context.Context) ([]job.Device, error) { return b.devices(), nil }
 

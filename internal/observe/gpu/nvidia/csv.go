@@ -82,7 +82,7 @@ func parseGPUs(output []byte, fields string) (devices []job.Device) {
 			continue
 		}
 		d := job.Device{
-			Vendor: "nvidia",
+			Vendor: vendor,
 			Index:  int(*index),
 			UUID:   r.text("uuid"),
 			Name:   r.text("name"),
@@ -118,7 +118,7 @@ func addClients(devices []job.Device, output []byte) {
 		case pid == nil: // the driver cannot list this device's clients, which does not mean that it is idle
 			unlisted[i] = true
 		default:
-			client := job.Client{PID: int(*pid), Bytes: r.mebibytes("used_memory")}
+			client := job.Client{PID: int(*pid), Bytes: r.mebibytes("used_memory"), Compute: true}
 			devices[i].Clients = append(devices[i].Clients, client)
 		}
 	}

@@ -102,7 +102,7 @@ func TestNodesFollowMinorsAndWSLIsFoundOffThePath(t *testing.T) {
 		"dev/dxg":                               "",
 		"proc/driver/nvidia/gpus/a/information": "Model: A\nGPU UUID: \t GPU-a\nDevice Minor: \t 2\n",
 		"proc/driver/nvidia/gpus/b/information": "Model: B\nBus Location: \t 0000:0f:00.0\nDevice Minor: \t 0\n",
-		wslTool: "#!/bin/sh\necho 'WARNING: infoROM is corrupted'\ncase $1 in --query-gpu*) for g in '0, GPU-a, 0:07' '1, GPU-b, 00000000:0F:00.0' '2, GPU-c, 0:11'; " +
+		"usr/lib/wsl/lib/nvidia-smi": "#!/bin/sh\necho 'WARNING: infoROM is corrupted'\ncase $1 in --query-gpu*) for g in '0, GPU-a, 0:07' '1, GPU-b, 00000000:0F:00.0' '2, GPU-c, 0:11'; " +
 			"do echo \"$g, 1, 2, 3, X\"; done; esac\n",
 	} {
 		path = filepath.Join(root, path)

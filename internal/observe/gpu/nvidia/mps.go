@@ -1,12 +1,14 @@
 package nvidia
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/quench-run/quench/internal/child"
@@ -16,6 +18,7 @@ import (
 const MPSPipeVar = "CUDA_MPS_PIPE_DIRECTORY"
 
 const (
+	mpsControl  = "nvidia-cuda-mps-control"
 	mpsAskLimit = time.Second
 	// mpsDetachLimit is longer: the server first waits for work in flight.
 	mpsDetachLimit = 10 * time.Second
@@ -25,9 +28,10 @@ const (
 // clients. Ending a client with work in flight can hang or corrupt the others.
 // exists reports whether a PID is one of this namespace.
 func (b *Backend) DetachMPS(pipeDir string, pids []int, exists func(pid int) bool) (err error) {
+	control := cmp.Or(b.offPath(mpsControl), mpsControl)
 	tell := func(limit time.Duration, command string) ([]int, error) {
 		c := child.Command{
-			Args:    []string{"nvidia-cuda-mps-control"},
+			Args:    []string{control},
 			Stdin:   strings.NewReader(command + "\n"),
 			Timeout: limit,
 			Unset:   []string{MPSPipeVar + "="},
@@ -44,6 +48,16 @@ func (b *Backend) DetachMPS(pipeDir string, pids []int, exists func(pid int) boo
 		}
 		return numbers, err
 	}
+	detach := func(server, client int) error {
+		status, err := tell(mpsDetachLimit, fmt.Sprintf("terminate_client %d %d", server, client))
+		if err == nil && len(status) > 0 && status[0] != 0 {
+			err = fmt.Errorf("CUDA error %d", status[0])
+		}
+		if err != nil {
+			return fmt.Errorf("detach pid %d from MPS: %w", client, err)
+		}
+		return nil
+	}
 	servers, _ := tell(mpsAskLimit, "get_server_list") // most machines run no MPS
 	for _, server := range servers {
 		clients, listErr := tell(mpsAskLimit, fmt.Sprintf("get_client_list %d", server))
@@ -54,18 +68,16 @@ func (b *Backend) DetachMPS(pipeDir string, pids []int, exists func(pid int) boo
 			err = errors.Join(err, foreign)
 			continue
 		}
-		for _, client := range clients {
-			if !slices.Contains(pids, client) {
-				continue
-			}
-			status, detachErr := tell(mpsDetachLimit, fmt.Sprintf("terminate_client %d %d", server, client))
-			if detachErr == nil && len(status) > 0 && status[0] != 0 {
-				detachErr = fmt.Errorf("CUDA error %d", status[0])
-			}
-			if detachErr != nil {
-				return errors.Join(err, fmt.Errorf("detach pid %d from MPS: %w", client, detachErr))
+		// The clients are detached at the same time, so that one which hangs does not hold up the rest.
+		failures := make([]error, len(clients))
+		var all sync.WaitGroup
+		for i, client := range clients {
+			if slices.Contains(pids, client) {
+				all.Go(func() { failures[i] = detach(server, client) })
 			}
 		}
+		all.Wait()
+		err = errors.Join(err, errors.Join(failures...))
 	}
 	return err
 }

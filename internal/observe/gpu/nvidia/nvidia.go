@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -23,13 +22,12 @@ import (
 )
 
 const (
+	vendor     = "nvidia"
 	nodePrefix = "/dev/nvidia"
-	wslTool    = "/usr/lib/wsl/lib/nvidia-smi"
 	procLimit  = time.Second
+	// idleLevel covers a card in a server. Most show 0 MiB, and one with seven MIG instances 87.
+	idleLevel = 128 << 20
 )
-
-// errLost is how nvidia-smi answers for all GPUs when one of them is lost.
-var errLost = errors.New("GPU is lost")
 
 // commonNodes reach every GPU: the driver's own, WSL2's and Jetson's.
 func commonNodes() []string {
@@ -81,7 +79,7 @@ func (b *Backend) Present() bool {
 	})
 }
 
-// Read implements gpu.Backend. It costs two queries, run at once.
+// Read implements gpu.Backend. It costs three queries, run at once.
 func (b *Backend) Read(ctx context.Context) ([]job.Device, error) {
 	devices, err := b.query(ctx)
 	if errors.Is(err, errLost) {
@@ -94,7 +92,33 @@ func (b *Backend) Read(ctx context.Context) ([]job.Device, error) {
 		devices = b.outline(err)
 	}
 	b.addNodes(devices)
+	tool := b.offPath(smi)
+	for i := range devices {
+		d := &devices[i]
+		d.Tool = tool
+		d.Unasked = d.Problem != "" && errors.Is(err, job.ErrCannotAsk)
+		d.IdleLevel = idleLevel
+		if forDesks(d.Name) {
+			d.DrivesScreen()
+		}
+	}
 	return devices, err
+}
+
+// forDesks reports whether a model is made to drive a screen. From a container
+// or WSL2, the programs that draw on it cannot be seen.
+func forDesks(name string) bool {
+	has := func(word string) bool { return strings.Contains(name, word) }
+	return slices.ContainsFunc([]string{"GeForce", "RTX", "Quadro", "TITAN"}, has)
+}
+
+// Nodes implements gpu.Backend.
+func (b *Backend) Nodes() []string {
+	nodes := commonNodes()
+	for _, minor := range b.minors() {
+		nodes = append(nodes, nodePrefix+strconv.Itoa(minor))
+	}
+	return nodes
 }
 
 // outline stands in for the devices that the driver would not describe.
@@ -105,18 +129,20 @@ func (b *Backend) outline(cause error) (devices []job.Device) {
 	}
 	for _, minor := range minors {
 		nodes := []string{nodePrefix + strconv.Itoa(minor)}
-		devices = append(devices, job.Device{Vendor: "nvidia", Index: minor, Problem: cause.Error(), Nodes: nodes})
+		devices = append(devices, job.Device{Vendor: vendor, Index: minor, Problem: cause.Error(), Nodes: nodes})
 	}
 	return devices
 }
 
 func (b *Backend) query(ctx context.Context, only ...string) ([]job.Device, error) {
-	var apps []byte
+	var apps, report []byte
 	var appsErr error
-	var both sync.WaitGroup
-	both.Go(func() { apps, appsErr = b.Query(ctx, "--query-compute-apps="+appFields, only...) })
+	var all sync.WaitGroup
+	all.Go(func() { apps, appsErr = b.Query(ctx, "--query-compute-apps="+appFields, only...) })
+	// Without this report, the memory of graphics clients is unexplained.
+	all.Go(func() { report, _ = b.run(ctx, append([]string{"-q", "-d", "PIDS"}, only...)...) })
 	gpus, err := b.Query(ctx, "--query-gpu="+gpuFields, only...)
-	both.Wait()
+	all.Wait()
 	if err != nil {
 		return nil, err
 	}
@@ -126,6 +152,7 @@ func (b *Backend) query(ctx context.Context, only ...string) ([]job.Device, erro
 	}
 	if appsErr == nil {
 		addClients(devices, apps)
+		addGraphics(devices, parseReport(report))
 	}
 	return devices, appsErr
 }
@@ -139,63 +166,12 @@ func (b *Backend) queryEach(ctx context.Context) []job.Device {
 			if one, err := b.query(ctx, "-i", strconv.Itoa(i)); len(one) > 0 {
 				devices[i] = one[0]
 			} else {
-				devices[i] = job.Device{Vendor: "nvidia", Index: i, Problem: err.Error()}
+				devices[i] = job.Device{Vendor: vendor, Index: i, Problem: err.Error()}
 			}
 		})
 	}
 	all.Wait()
 	return devices
-}
-
-// Tool is the path of nvidia-smi.
-func (b *Backend) Tool() string {
-	if _, err := b.runner.LookPath("nvidia-smi"); err != nil {
-		if path, err := exec.LookPath(filepath.Join(b.root, wslTool)); err == nil {
-			return path
-		}
-	}
-	return "nvidia-smi"
-}
-
-// Query runs one CSV query. While an earlier one is stuck in the driver it
-// starts no more: each would be another unkillable process.
-func (b *Backend) Query(ctx context.Context, query string, only ...string) ([]byte, error) {
-	b.mu.Lock()
-	stuck := b.stuck
-	b.mu.Unlock()
-	if stuck != nil {
-		select {
-		case <-stuck:
-		case <-time.After(10 * time.Millisecond): // a KILL that was only just sent needs a moment to work
-			return nil, fmt.Errorf("nvidia-smi: %w, and is still stuck", child.ErrTimeout)
-		}
-	}
-	args := append([]string{b.Tool(), query, "--format=csv,noheader,nounits"}, only...)
-	result, err := b.runner.Run(ctx, child.Command{Args: args})
-	switch {
-	case errors.Is(err, exec.ErrNotFound):
-		return nil, errors.New("nvidia-smi is not on PATH")
-	case errors.Is(err, child.ErrTimeout):
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		b.stuck = result.Exited
-		return nil, err
-	case err != nil:
-		return nil, err
-	}
-	return result.Stdout, failure(result)
-}
-
-func failure(result child.Result) error {
-	err := result.Err("nvidia-smi")
-	if err == nil {
-		return nil
-	}
-	output := slices.Concat(result.Stdout, result.Stderr)
-	if bytes.Contains(output, []byte("Unable to determine the device handle")) {
-		return fmt.Errorf("%w: %w", errLost, err)
-	}
-	return err
 }
 
 // placement is a GPU as the driver's own files describe it.
