@@ -105,7 +105,7 @@ func passesOn(p *job.Process, text string) bool {
 func runsQuench(p *job.Process) bool {
 	words := strings.Fields(p.Command())
 	for i, word := range words[:max(len(words)-1, 0)] {
-		stops := slices.Contains([]string{"cancel", "kill", "sweep", "watch", "recover", "top"}, words[i+1])
+		stops := slices.Contains([]string{"cancel", "kill", "free", "sweep", "watch", "recover", "top"}, words[i+1])
 		if stops && strings.Contains(word, "quench") {
 			return true
 		}

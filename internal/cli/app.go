@@ -148,6 +148,7 @@ func (a *app) root() *cobra.Command {
 	root.PersistentFlags().Var(&a.driverTimeout, "driver-timeout",
 		"how long a listing waits for the GPU driver (default 5s)")
 	root.AddCommand(
+		a.freeCommand(),
 		a.runCommand(), a.cancelCommand(), a.killCommand(), a.lsCommand(), a.showCommand(), a.gpuCommand(),
 		a.sweepCommand(), a.watchCommand(), a.whyCommand(), a.doctorCommand(), a.recoverCommand(), a.topCommand(),
 		a.completionCommand(),

@@ -77,7 +77,7 @@ func (a *app) doctorCommand() *cobra.Command {
 }
 
 func (a *app) checkHealth(e *engine.Engine) (report.Health, error) {
-	survey := func() (job.Overview, error) { return e.Overview(a.ctx, "all", true) }
+	survey := func() (job.Overview, error) { return e.Everything(a.ctx) }
 	checks, err := diagnose.Examine(a.ctx, e.Host, launch.Layers(&a.runner), survey)
 	return report.NewHealth(version(), checks), err
 }

@@ -108,6 +108,40 @@ func (f idFlag) Set(text string) error {
 	return err
 }
 
+// spanFlag is a duration that narrows a selection. Zero would not, so it is refused.
+type spanFlag struct{ value *time.Duration }
+
+func (spanFlag) Type() string   { return "duration" }
+func (spanFlag) String() string { return "" }
+
+func (f spanFlag) Set(text string) error {
+	span, err := config.ParseDuration(text)
+	if err == nil && span <= 0 {
+		return errors.New("it must be above 0")
+	}
+	*f.value = span
+	return err
+}
+
+func addNarrowing(flags *pflag.FlagSet, n *job.Narrowing) {
+	flags.Var(spanFlag{&n.OlderThan}, "older-than", "only what started at least this long ago")
+	flags.Var(spanFlag{&n.Idle}, "idle", "only what has been seen idle for this long")
+}
+
+// listFlag is a selector that takes a list, repeated or separated by commas.
+type listFlag struct{ value **string }
+
+func (listFlag) Type() string   { return "string" }
+func (listFlag) String() string { return "" }
+
+func (f listFlag) Set(text string) error {
+	if *f.value != nil {
+		text = **f.value + "," + text
+	}
+	*f.value = &text
+	return nil
+}
+
 // pidsFlag is PIDs, repeated or separated by commas.
 type pidsFlag struct{ pids *[]int }
 

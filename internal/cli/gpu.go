@@ -32,5 +32,5 @@ what nvidia-smi hides. Exit 1 means that a driver failed or did not answer.`,
 
 func (a *app) listGPUs(e *engine.Engine) (report.GPUList, error) {
 	overview, err := e.Overview(a.ctx, "all", true)
-	return report.GPUs(e.Host.Place.Host, overview.Devices, overview.Errors), err
+	return report.GPUs(e.Host.Place.Host, e.Host.UID, overview.Devices, overview.Errors), err
 }

@@ -63,6 +63,7 @@ Your own shell, editors, pagers, tail and grep are spared. It never asks.`,
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&request.DryRun, "dry-run", false, "list the matches, and stop nothing")
+	addNarrowing(flags, &request.Narrowing)
 	flags.StringVar(&request.User, "user", "", "take the processes of this `user`, or of \"all\" (root)")
 	addJSON(flags, &asJSON)
 	policy.add(flags, killGrace)

@@ -26,6 +26,7 @@ func (a *app) lsCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVarP(&request.Ended, "all", "a", false, "list ended runs too")
+	addNarrowing(cmd.Flags(), &request.Narrowing)
 	cmd.Flags().StringVar(&request.User, "user", "",
 		"list the jobs of this `user`, or of \"all\" (default: mine; for root, all)")
 	addJSON(cmd.Flags(), &asJSON)

@@ -104,6 +104,9 @@ func (a *app) watchCommand() *cobra.Command {
 			if request.Interval == 0 || request.SchedulerInterval == 0 || givenZero {
 				return job.Usage(errors.New("the intervals must be above 0"))
 			}
+			if request.StopIdle && request.Idle == 0 {
+				return job.Usage(errors.New("--stop-idle needs --idle, to say after how long"))
+			}
 			h := e.Host
 			audit := cmp.Or(given.Audit, configured.Audit, filepath.Join(h.Store.Dir(), "audit.jsonl"))
 			s := service.New(service.Options{
@@ -131,6 +134,8 @@ func (a *app) watchCommand() *cobra.Command {
 		"serve /metrics and /healthz on this `address`, such as 127.0.0.1:9477")
 	flags.StringVar(&given.Audit, "audit", "",
 		"append each receipt to this JSON-lines `file` (default: audit.jsonl in the state folder)")
+	flags.Var(spanFlag{&request.Idle}, "idle", "warn of jobs that hold a GPU and have been idle for this long")
+	flags.BoolVar(&request.StopIdle, "stop-idle", false, "stop those jobs too")
 	flags.BoolVar(&request.DryRun, "dry-run", false, "log and audit what would be stopped, and stop nothing")
 	flags.BoolVar(&asJSON, "json", false, "log in JSON")
 	return cmd

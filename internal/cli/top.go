@@ -16,8 +16,8 @@ func (a *app) topCommand() *cobra.Command {
 		Use:     "top",
 		Short:   "Watch GPUs and jobs live, and cancel from there",
 		Example: "  quench top",
-		Long: `Keys: j/k move, space marks, c shows the plan of a cancel and y carries it out,
-w asks why, / filters, q quits. It honours NO_COLOR.`,
+		Long: `Keys: j/k move, space marks, c shows the plan of a cancel, f that of a free, and y
+carries a plan out. w asks why, / filters, ? helps, q quits. It honours NO_COLOR.`,
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			if terminalWidth(os.Stdout) == 0 {
@@ -31,7 +31,7 @@ w asks why, / filters, q quits. It honours NO_COLOR.`,
 		},
 	}
 	cmd.Flags().StringVar(&user, "user", "",
-		"show the jobs of this `user`, or of \"all\" (default: mine; for root, all)")
+		"show the jobs of this `user`, or of \"all\" (default: mine, and all on GPUs)")
 	a.addAuthorities(cmd.Flags())
 	return cmd
 }

@@ -22,6 +22,8 @@ type Machine struct {
 	Log        []job.KernelEvent
 	LogErr     error
 	Jobs       []job.Job
+	// UID is who is asking.
+	UID int
 	// Stuck are the processes that have outlived a KILL.
 	Stuck []job.Diagnosis
 }
@@ -205,6 +207,9 @@ func (c *checks) processes(m Machine) {
 		if j.Leftover() {
 			detail := fmt.Sprintf("%s has ended (%s), and has %d process(es)", j.ID, j.Why, len(j.Members))
 			c.add(job.StatusAttention, "leftover", detail, "quench sweep --settle 0")
+		}
+		if j.Orphan {
+			c.add(job.StatusInfo, "orphan", j.OrphanNote(), j.FreeCommand(m.UID))
 		}
 	}
 	for _, d := range m.Stuck {

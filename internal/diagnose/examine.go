@@ -14,7 +14,7 @@ import (
 func Examine(
 	ctx context.Context, h *host.Host, layers map[job.Layer]error, survey func() (job.Overview, error),
 ) ([]job.Check, error) {
-	m := Machine{Layers: layers}
+	m := Machine{Layers: layers, UID: h.UID}
 	var stuckErr error
 	var all sync.WaitGroup
 	all.Go(func() { m.Log, m.LogErr = h.Log.Read() })

@@ -3,7 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
-	"maps"
+	"iter"
 	"slices"
 
 	"github.com/quench-run/quench/internal/attribute"
@@ -20,40 +20,63 @@ func (e *Engine) holdsDevice(p *job.Process) bool {
 	return len(p.Holds) > 0 && !attribute.GPUDaemon(p) && !e.isHelper(p)
 }
 
-// addDevices says who is on each device, and makes a job of each holder that has none.
-func (e *Engine) addDevices(v *view, reading job.Reading) {
-	snapshot, err := e.withClients(v.snapshot, reading)
+// addDevices says who is on each device, and makes jobs of the holders that have none.
+func (e *Engine) addDevices(ctx context.Context, v *view, reading job.Reading) {
+	snapshot, err := e.withRelatives(v.snapshot, reading)
 	v.devices = attribute.Occupancy(reading, snapshot, e.Host.UID == 0)
 	v.driverErrors = reading.Errors
 	if err != nil {
 		v.driverErrors = append(v.driverErrors, err)
 	}
-	jobs := v.jobsByPID()
-	owned := maps.Clone(jobs)
-	// Proven holders go first, so that a notebook server which has merely opened
-	// the driver does not make one job of all its kernels.
-	for _, proven := range []bool{true, false} {
-		for _, device := range v.devices {
-			for i := range device.Holders {
-				h := &device.Holders[i]
-				if h.Proven != proven {
-					continue
+	owned := v.jobsByPID()
+	var working []job.Holder
+	for h := range v.holders() {
+		h.User = e.Host.Accounts.Name(h.UID)
+		h.Started = e.Host.Processes.Started(h.ID)
+		h.Desktop = h.Desktop && owned[h.PID] == nil
+		if h.Works() {
+			working = append(working, *h)
+		}
+	}
+	e.addFamilies(ctx, v, attribute.Kin{
+		Snapshot: snapshot, Devices: v.devices, OurPIDs: reading.OurPIDs, Identify: e.Host.Processes.Identify,
+		Incomplete: err != nil || v.snapshot.Failure() != nil,
+	}, working)
+	v.addUses()
+	e.addDesktop(v, snapshot)
+}
+
+// holders yields each holder of each device.
+func (v *view) holders() iter.Seq2[*job.Holder, *job.Occupancy] {
+	return func(yield func(*job.Holder, *job.Occupancy) bool) {
+		for n := range v.devices {
+			for i := range v.devices[n].Holders {
+				if !yield(&v.devices[n].Holders[i], &v.devices[n]) {
+					return
 				}
-				h.User = e.Host.Accounts.Name(h.UID)
-				h.Started = e.Host.Processes.Started(h.ID)
-				h.Desktop = h.Desktop && owned[h.PID] == nil
-				if !h.Works() {
-					continue
-				}
-				if jobs[h.PID] == nil {
-					v.addOwnerless(e.ownerless(topHolder(*h, device, snapshot), v.began, snapshot), h.PID, jobs)
-				}
-				h.Job = &jobs[h.PID].Job
-				addUse(h.Job, device.Index, *h)
 			}
 		}
 	}
-	e.addDesktop(v, snapshot)
+}
+
+// addUses ties each holder to its job, and gives each job its part of each device.
+func (v *view) addUses() {
+	jobs := v.jobsByPID()
+	for h, device := range v.holders() {
+		if step := jobs[h.PID]; h.Works() && step != nil {
+			h.Job = &step.Job
+			addUse(h.Job, job.Use{Index: device.Index, Bytes: h.Bytes, Proven: h.Proven})
+		}
+	}
+	for _, device := range v.devices {
+		for _, step := range v.steps {
+			for _, row := range step.Target.Keeps {
+				if row.Device == device.Key() {
+					addUse(&step.Job, job.Use{Index: device.Index, Bytes: row.Bytes, Proven: true})
+				}
+			}
+		}
+	}
 }
 
 func (e *Engine) addDesktop(v *view, snapshot *job.Snapshot) {
@@ -68,52 +91,14 @@ func (e *Engine) addDesktop(v *view, snapshot *job.Snapshot) {
 	}
 }
 
-// withClients adds to a snapshot the processes that the drivers name.
-func (e *Engine) withClients(snapshot *job.Snapshot, reading job.Reading) (*job.Snapshot, error) {
-	var named []int
-	for _, d := range reading.Devices {
-		for _, client := range d.Clients {
-			named = append(named, client.PID, client.Holder.PID)
-		}
-	}
-	processes := slices.DeleteFunc(slices.Clone(snapshot.Processes), e.isHelper)
-	clients, err := e.Host.Processes.ReadAll(named, job.Interest{Full: true, Holds: true})
-	for pid, p := range clients {
-		if snapshot.Get(pid) == nil {
-			processes = append(processes, p)
-		}
-	}
-	return job.NewSnapshot(processes), err
-}
-
-// topHolder returns the furthest ancestor that holds the device as surely as h does.
-func topHolder(h job.Holder, device job.Occupancy, snapshot *job.Snapshot) *job.Process {
-	top := h.Process
-	for slices.ContainsFunc(device.Holders, func(other job.Holder) bool {
-		return other.Process == snapshot.Parent(top) && other.Works() && other.Proven == h.Proven
-	}) {
-		top = snapshot.Parent(top)
-	}
-	return top
-}
-
-func (v *view) addOwnerless(step *plan.Step, holder int, jobs map[int]*plan.Step) {
-	v.steps = append(v.steps, step)
-	jobs[holder] = step
-	for _, m := range step.Members {
-		if jobs[m.PID] == nil {
-			jobs[m.PID] = step
-		}
-	}
-}
-
 // jobsByPID maps each member to its job. Of two jobs that nest, a leftover comes
-// first, and otherwise the one that was found first, which is the inner.
+// first, and otherwise the inner: the one that was found first, or whose root the member is.
 func (v *view) jobsByPID() map[int]*plan.Step {
 	jobs := map[int]*plan.Step{}
 	for _, step := range v.steps {
 		for _, m := range step.Members {
-			if other := jobs[m.PID]; other == nil || step.Leftover() && !other.Leftover() {
+			other := jobs[m.PID]
+			if other == nil || step.Leftover() && !other.Leftover() || other.Root.PID != 0 && step.Root == m.ID {
 				jobs[m.PID] = step
 			}
 		}
@@ -121,18 +106,16 @@ func (v *view) jobsByPID() map[int]*plan.Step {
 	return jobs
 }
 
-func addUse(j *job.Job, index int, h job.Holder) {
-	i := slices.IndexFunc(j.GPUs, func(u job.Use) bool { return u.Index == index })
+func addUse(j *job.Job, part job.Use) {
+	i := slices.IndexFunc(j.GPUs, func(u job.Use) bool { return u.Index == part.Index })
 	if i < 0 {
-		i = len(j.GPUs)
-		j.GPUs = append(j.GPUs, job.Use{Index: index})
+		j.GPUs = append(j.GPUs, part)
+		return
 	}
 	use := &j.GPUs[i]
-	use.Proven = use.Proven || h.Proven
-	if use.Bytes == nil {
-		use.Bytes = h.Bytes
-	} else if h.Bytes != nil {
-		use.Bytes = job.Sum(use.Bytes, h.Bytes)
+	use.Proven = use.Proven || part.Proven
+	if part.Bytes != nil {
+		use.Bytes = new(job.OrZero(use.Bytes) + *part.Bytes)
 	}
 }
 

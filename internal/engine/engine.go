@@ -9,6 +9,7 @@ import (
 	"github.com/quench-run/quench/internal/fleet"
 	"github.com/quench-run/quench/internal/host"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/plan"
 	"github.com/quench-run/quench/internal/stop"
 )
@@ -41,14 +42,22 @@ func (e *Engine) supervisors() []plan.Owner {
 
 // Execute carries out a plan.
 func (e *Engine) Execute(ctx context.Context, p plan.Plan, steering job.Steering) job.Receipt {
-	return plan.Executor{Stopper: e.stopper, Steering: steering}.Execute(ctx, p)
+	r := plan.Executor{Stopper: e.stopper, Steering: steering}.Execute(ctx, e.stillIdle(ctx, p))
+	if p.Searched == nil || len(r.Stopped)+len(r.Survivors) > 0 {
+		return r
+	}
+	return judge.Receipt("", judge.OfParts(false, []job.Receipt{r}, e.findOrphans(ctx, *p.Searched)...))
 }
 
 // ready limits a plan to what the user has agreed to, and looks at it if it is to be shown.
 func (e *Engine) ready(ctx context.Context, p plan.Plan, consent job.Consent, order plan.Order) plan.Plan {
 	p = p.Within(ctx, e.stopper, consent)
-	if order.Shown {
-		return p.Look(ctx, e.stopper)
+	if !order.Shown {
+		return p
+	}
+	p = p.Look(ctx, e.stopper)
+	if p.Searched != nil && order.DryRun && len(p.Shown()) == 0 {
+		p.Gaps = append(p.Gaps, e.findOrphans(ctx, *p.Searched)...)
 	}
 	return p
 }

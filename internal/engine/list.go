@@ -20,13 +20,20 @@ func (e *Engine) List(ctx context.Context, request job.ListRequest) ([]job.Job, 
 	if request.Ended {
 		e.Prune()
 	}
-	v, err := e.survey(ctx, surveying{owners: e.owners, ended: request.Ended})
+	v, err := e.surveyAndObserve(ctx, surveying{owners: e.owners, ended: request.Ended, idleness: request.Idle > 0})
 	if err != nil {
 		return nil, err
 	}
 	e.Host.Warn(errors.Join(slices.Concat(v.driverErrors, v.failures, []error{v.snapshot.Failure()})...))
 	e.describe(v.steps...)
-	return v.overview(users).Jobs, nil
+	var unjudged plan.Plan
+	jobs := slices.DeleteFunc(v.overview(users).Jobs, func(j job.Job) bool {
+		return request.Narrows() && (request.Idle > 0 && j.Empty() || !passes(request.Narrowing, &j, &unjudged))
+	})
+	for _, gap := range unjudged.Gaps {
+		e.Host.Warn(errors.New(gap.Text))
+	}
+	return jobs, nil
 }
 
 // Prune removes the records that are past keeping. Whatever uses the folder next will warn of a failure.
@@ -44,18 +51,35 @@ func (e *Engine) describe(steps ...*plan.Step) {
 	}
 }
 
-// Overview returns the live jobs. With devices it asks the drivers too; without, never.
+// Overview returns the live jobs: this user's, and by default also whoever else's hold a GPU.
+// With devices it asks the drivers too; without, never.
 func (e *Engine) Overview(ctx context.Context, user string, devices bool) (job.Overview, error) {
 	users, err := e.Host.Viewers(user)
 	if err != nil {
 		return job.Overview{}, err
 	}
-	v, err := e.survey(ctx, surveying{owners: e.owners, devices: devices, noDevices: !devices})
+	v, err := e.surveyAndObserve(ctx, surveying{owners: e.owners, devices: devices, noDevices: !devices})
 	if err != nil {
 		return job.Overview{}, err
 	}
 	e.Host.Warn(v.snapshot.Failure())
-	return v.overview(users), nil
+	o := v.overview(users)
+	for _, step := range v.steps {
+		if user == "" && !users.Covers(step.UID) && len(step.GPUs) > 0 {
+			o.Jobs = append(o.Jobs, step.Job)
+		}
+	}
+	return o, nil
+}
+
+// Everything returns every job and device, and stores nothing.
+func (e *Engine) Everything(ctx context.Context) (job.Overview, error) {
+	v, err := e.survey(ctx, surveying{owners: e.owners, devices: true})
+	if err != nil {
+		return job.Overview{}, err
+	}
+	e.Host.Warn(v.snapshot.Failure())
+	return v.overview(job.Users{All: true}), nil
 }
 
 // Show returns one job, by its name or id.
@@ -110,7 +134,11 @@ func (e *Engine) showPast(ctx context.Context, name string, users job.Users) (jo
 func (e *Engine) Why(ctx context.Context, name, user string) ([]job.Diagnosis, error) {
 	if number, err := strconv.ParseUint(name, 10, 31); err == nil {
 		pid := int(number)
-		if found := diagnose.Explain(e.Host, []int{e.Host.Processes.Leader(pid)}, ""); len(found) > 0 {
+		found := diagnose.Explain(e.Host, []int{e.Host.Processes.Leader(pid)}, "")
+		if _, liveness := e.Host.Processes.Identify(pid); liveness == job.Dead {
+			found = e.explainDead(ctx, pid, found)
+		}
+		if len(found) > 0 {
 			return found, nil
 		}
 		if _, err := e.Host.Read(pid); err != nil {
@@ -120,6 +148,7 @@ func (e *Engine) Why(ctx context.Context, name, user string) ([]job.Diagnosis, e
 			return nil, job.NotFoundError{Name: name, Hint: "no process has that PID, so it is gone"}
 		}
 	}
-	j, err := e.show(ctx, name, user, surveying{owners: e.owners, noDevices: true})
+	_, ownerless := job.ParsePIDJob(name)
+	j, err := e.show(ctx, name, user, surveying{owners: e.owners, noDevices: !ownerless})
 	return diagnose.ExplainJob(e.Host, j), err
 }

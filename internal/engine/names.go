@@ -25,12 +25,13 @@ func (e *Engine) selectNamed(ctx context.Context, request job.CancelRequest, ord
 	}
 	var ofPIDs plan.Plan
 	for _, pid := range slices.Compact(slices.Sorted(slices.Values(pids))) {
-		p, err := e.selectPID(pid, anyone(request, order), order)
+		p, err := e.selectPID(ctx, pid, anyone(request, order), order)
 		if err != nil {
 			return plan.Plan{}, err
 		}
 		ofPIDs.Add(p)
 	}
+	e.asListed(ctx, ofPIDs.Steps, request.Jobs)
 	plans, errs := make([]plan.Plan, len(names)), make([]error, len(names))
 	var all sync.WaitGroup
 	for i, name := range names {

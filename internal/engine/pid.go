@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
@@ -10,7 +11,7 @@ import (
 )
 
 // selectPID plans the cancel of a process, and of a group or session that it leads or led.
-func (e *Engine) selectPID(pid int, users job.Users, order plan.Order) (plan.Plan, error) {
+func (e *Engine) selectPID(ctx context.Context, pid int, users job.Users, order plan.Order) (plan.Plan, error) {
 	processes := e.Host.Processes
 	now := processes.Now()
 	p, err := e.Host.Read(pid)
@@ -20,7 +21,8 @@ func (e *Engine) selectPID(pid int, users job.Users, order plan.Order) (plan.Pla
 	case p == nil && processes.Hidden(pid) || p != nil && p.Hidden: // Its descendants cannot be told.
 		return unseen(job.Hidden.Gap(fmt.Sprintf("pid %d exists, but /proc hides it from this user", pid))), nil
 	case p == nil:
-		return e.selectDeadPID(pid, now, users, order)
+		step, err := e.selectDeadPID(ctx, pid, now, users)
+		return plan.Plan{Steps: []plan.Step{step.Under(order)}}, err
 	case p.Kernel:
 		return plan.Plan{}, job.Usage(fmt.Errorf("%s is a kernel thread", p.Describe()))
 	}
@@ -38,21 +40,11 @@ func (e *Engine) selectPID(pid int, users job.Users, order plan.Order) (plan.Pla
 
 func unseen(gap job.Gap) plan.Plan { return plan.Plan{Gaps: []job.Gap{gap}} }
 
-func (e *Engine) selectDeadPID(pid int, now uint64, users job.Users, order plan.Order) (plan.Plan, error) {
-	if leader := e.Host.Processes.Leader(pid); leader != 0 && leader != pid {
-		const text = "%d is a thread; give its process, the Tgid in /proc/%[1]d/status"
-		return plan.Plan{}, job.Usage(fmt.Errorf(text, pid))
-	}
-	step := e.pidStep(attribute.ForDeadPID(pid, now), users)
-	step.Target.Adoption.DeadRoot = pid
-	step.Doubts = []job.Gap{alreadyGone(pid)}
-	return plan.Plan{Steps: []plan.Step{step.Under(order)}}, nil
-}
-
 func alreadyGone(pid int) job.Gap { return job.Remark.Gap(fmt.Sprintf("pid %d is already gone", pid)) }
 
 func (e *Engine) pidStep(rule attribute.PIDRule, users job.Users) plan.Step {
 	step := plan.Selected(e.Host, job.PIDJob(rule.Root.PID), rule, users)
+	step.Root = rule.Root
 	step.Target.Adoption.Selection = fmt.Sprintf("%s/%d", step.ID, rule.Root.Start)
 	return step
 }
@@ -72,8 +64,8 @@ func (e *Engine) SelectListed(ctx context.Context, jobs []job.Job, user string) 
 	}
 	p, err := e.selectNamed(ctx, request, order)
 	for i, step := range p.Steps {
-		if rule, byPID := step.Target.Rule.(attribute.PIDRule); byPID && rule.Root != roots[step.ID] {
-			p.Steps[i] = plan.Step{Job: step.Job, Doubts: []job.Gap{alreadyGone(rule.Root.PID)}}
+		if step.Root.PID != 0 && step.Root != roots[step.ID] {
+			p.Steps[i] = plan.Step{Job: job.Job{ID: step.ID}, Doubts: []job.Gap{alreadyGone(step.Root.PID)}}
 		}
 	}
 	return p.Look(ctx, e.stopper), err
@@ -88,9 +80,33 @@ func (e *Engine) ownerless(root *job.Process, now uint64, snapshot *job.Snapshot
 		Started: e.Host.Processes.Started(root.ID), Command: root.Command(),
 		Verdict: job.Unknown, Why: "not started by anything quench knows",
 	}
-	listing := plan.Survey{Caller: job.Caller{Self: e.Host.Self}}
-	step.Membership = attribute.Members(snapshot, step.Target.Rule, listing.Context(e.Host, everyone))
+	step.Membership = attribute.Members(snapshot, step.Target.Rule, e.listing())
 	return &step
+}
+
+// listing is the context of a look at anyone's processes that stops nothing, and so has no caller to protect.
+func (e *Engine) listing() attribute.Context {
+	return plan.Survey{Caller: job.Caller{Self: e.Host.Self}}.Context(e.Host, job.Users{All: true})
+}
+
+// asListed gives the steps for jobs named pid:N what a listing knows of them: the other
+// workers of an orphan, and the parent that may start a job again.
+func (e *Engine) asListed(ctx context.Context, steps []plan.Step, ids []string) {
+	named := func(step plan.Step) bool { return step.Root.Start != 0 && slices.Contains(ids, step.ID) }
+	if !slices.ContainsFunc(steps, named) || !e.Host.Devices.Present() {
+		return
+	}
+	v, err := e.survey(ctx, surveying{owners: e.supervisors()})
+	if err != nil {
+		return // Each process is then cancelled by itself.
+	}
+	for i, step := range steps {
+		at := slices.IndexFunc(v.steps, func(listed *plan.Step) bool { return listed.Root == step.Root })
+		if named(step) && at >= 0 {
+			steps[i] = fromListing(*v.steps[at]).Under(step.Order)
+			steps[i].Target.Users = step.Target.Users
+		}
+	}
 }
 
 // showPID returns the job of one process.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -27,9 +26,9 @@ func (e *Engine) selectFor(ctx context.Context, request job.CancelRequest, order
 	var p plan.Plan
 	switch {
 	case request.GPU != nil:
-		p, err = e.selectGPU(ctx, *request.GPU, order)
+		p, err = e.selectGPUs(ctx, request, order)
 	case request.All:
-		p, err = e.selectAll(ctx, order)
+		p, err = e.selectAll(ctx, request.Narrowing, order)
 	case request.Ezpz:
 		owner, _, _ := e.claimant(job.Launched, false)
 		p, err = owner.Select(ctx, "", order)
@@ -37,6 +36,13 @@ func (e *Engine) selectFor(ctx context.Context, request job.CancelRequest, order
 		p, err = e.selectByRule(request, order)
 	default:
 		p, err = e.selectNamed(ctx, request, order)
+	}
+	byRule := request.Broad() && request.GPU == nil && !request.All
+	if byRule && request.Narrows() && err == nil {
+		p, err = e.narrowTrees(ctx, p, request.Narrowing)
+	}
+	if request.Broad() {
+		p.Searched = &order.Users
 	}
 	return e.ready(ctx, p, request.Only, order), err
 }
@@ -92,52 +98,16 @@ func (e *Engine) selectByRule(request job.CancelRequest, order plan.Order) (plan
 }
 
 // selectAll takes every job of some users that quench has started, and that is alive or unconcluded here.
-func (e *Engine) selectAll(ctx context.Context, order plan.Order) (plan.Plan, error) {
-	v, err := e.survey(ctx, surveying{owners: e.supervisors(), noDevices: true})
+func (e *Engine) selectAll(ctx context.Context, n job.Narrowing, order plan.Order) (plan.Plan, error) {
+	v, err := e.surveyAndObserve(ctx, surveying{owners: e.supervisors(), noDevices: n.Idle == 0, idleness: n.Idle > 0})
 	if err != nil {
 		return plan.Plan{}, err
 	}
 	p := plan.Plan{Gaps: v.failedReads()}
 	for _, step := range v.steps {
 		if order.Users.Covers(step.UID) && (!step.Empty() || step.Verdict != job.Unknown) {
-			p.Steps = append(p.Steps, step.Under(order))
+			takeNarrowed(&p, step.Under(order), n)
 		}
-	}
-	return p, nil
-}
-
-// selectGPU takes the jobs that provably use a device.
-func (e *Engine) selectGPU(ctx context.Context, name string, order plan.Order) (plan.Plan, error) {
-	// An allocation or a launch is too wide a job to stop for the sake of one GPU.
-	v, err := e.survey(ctx, surveying{owners: e.supervisors(), devices: true, choosing: true})
-	if err != nil {
-		return plan.Plan{}, err
-	}
-	device, err := v.overview(job.Users{}).Device(name)
-	if err != nil {
-		return plan.Plan{}, err
-	}
-	if device.Accounting == job.ByDriver && !device.Listed {
-		err := fmt.Errorf("the driver cannot say who uses GPU %d; pick from `quench gpu` and use --pid", device.Index)
-		return plan.Plan{}, errors.Join(append(v.driverErrors, err)...)
-	}
-	p := plan.Plan{Gaps: v.failedReads()}
-	for _, step := range v.steps {
-		switch i := slices.IndexFunc(step.GPUs, func(u job.Use) bool { return u.Index == device.Index }); {
-		case i < 0:
-		case !order.Users.Covers(step.UID):
-			const text = "%s, which belongs to %s, is also on GPU %d and was left alone"
-			p.Gaps = append(p.Gaps, job.Remark.Gap(fmt.Sprintf(text, step.ID, step.User, device.Index)))
-		case !step.GPUs[i].Proven:
-			const text = "%s has GPU %d open, which does not prove that it uses it; to stop it: quench cancel %[1]s"
-			p.Gaps = append(p.Gaps, job.Remark.Gap(fmt.Sprintf(text, step.ID, device.Index)))
-		default:
-			p.Steps = append(p.Steps, fromListing(*step).Under(order))
-		}
-	}
-	if len(p.Steps) == 0 && device.Likely != "" {
-		const text = "no job provably uses GPU %d, yet memory on it is unexplained; see: quench gpu"
-		p.Gaps = append(p.Gaps, job.Unproven.Gap(fmt.Sprintf(text, device.Index)))
 	}
 	return p, nil
 }

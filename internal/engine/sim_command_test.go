@@ -131,6 +131,7 @@ func (watcher) Passed(string, int, error)     {}
 func (watcher) Paused(string, error)          {}
 func (watcher) Left(job.Job, string)          {}
 func (watcher) Stopping(job.Job)              {}
+func (watcher) Idle(job.Job)                  {}
 
 func (w watcher) Stopped(r job.Receipt) {
 	if w.process.Alive() && !r.DryRun {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/plan"
 )
@@ -17,8 +18,12 @@ type surveying struct {
 	// devices asks the drivers even if no process holds a device, and noDevices
 	// does not even if one does.
 	devices, noDevices bool
-	// choosing means that jobs will be stopped for their use of a device.
-	choosing bool
+	// orphansOf, if set, asks them only if one of these users' processes may be an orphan.
+	orphansOf *job.Users
+	// choosing means that jobs will be stopped for their use of a device, and idleness that they will for their lack of it.
+	choosing, idleness bool
+	// also is what else the snapshot must have.
+	also job.Interest
 	// sweep gives the owners all the time that they need, and spares the caller.
 	sweep bool
 }
@@ -34,6 +39,7 @@ type view struct {
 	driverErrors []error
 	// desktop are a desktop's own programs. They are no jobs, but a reset would hit them.
 	desktop []*plan.Step
+	strays  []stray
 	// failures are the owners that could not answer for a job which another owner has too.
 	failures []error
 }
@@ -44,37 +50,62 @@ func (e *Engine) survey(ctx context.Context, what surveying) (*view, error) {
 	brief, cancel := context.WithTimeout(ctx, h.DriverTimeout)
 	defer cancel()
 	reading := make(chan job.Reading, 1)
-	read := sync.OnceFunc(func() { go func() { reading <- h.ReadDevices(brief, what.choosing) }() })
+	read := sync.OnceFunc(func() { go func() { reading <- e.readDevices(brief, what) }() })
 	if what.devices {
 		read()
 	}
 	v := &view{began: h.Processes.Now()}
-	snapshot, err := plan.Scan(ctx, h, what.owners, job.Interest{Holders: !what.noDevices && h.Devices.Present()})
+	want := what.also.Union(job.Interest{Holders: !what.noDevices && h.Devices.Present()})
+	snapshot, err := plan.Scan(ctx, h, what.owners, want)
 	if err != nil {
 		return nil, err
 	}
 	v.snapshot = snapshot
-	devices := what.devices || !what.noDevices && slices.ContainsFunc(snapshot.Processes, e.holdsDevice)
+	worthAsking := func(p *job.Process) bool {
+		return e.holdsDevice(p) && (what.orphansOf == nil || what.orphansOf.Covers(p.UID) && attribute.MayBeOrphan(p, snapshot))
+	}
+	devices := what.devices || !what.noDevices && slices.ContainsFunc(snapshot.Processes, worthAsking)
 	if devices {
 		read()
 	}
 	s := plan.Survey{Snapshot: snapshot, Caller: job.Caller{Self: h.Self}, Ended: what.ended, Patient: true}
+	asking := brief
 	if what.sweep {
 		s.Caller, err = h.Caller(snapshot.Processes)
-	} else {
-		ctx = brief
+		asking = ctx
 	}
 	if err != nil {
 		return nil, err
 	}
-	v.find(ctx, what.owners, s)
+	v.find(asking, what.owners, s)
 	if devices {
-		e.addDevices(v, <-reading)
+		e.addDevices(ctx, v, <-reading)
 	}
 	for _, step := range slices.Concat(v.steps, v.desktop) {
 		step.Job = e.labelled(step.Job)
 	}
 	slices.SortStableFunc(v.steps, func(a, b *plan.Step) int { return a.Started.Compare(b.Started) })
+	return v, nil
+}
+
+func (e *Engine) readDevices(ctx context.Context, what surveying) job.Reading {
+	reading := e.Host.ReadDevices(ctx, what.choosing)
+	if what.idleness {
+		return e.Host.Devices.Apportion(ctx, reading)
+	}
+	return reading
+}
+
+// surveyAndObserve is a survey that also measures how idle each job is. Only one that
+// is about idleness fails for want of a state folder.
+func (e *Engine) surveyAndObserve(ctx context.Context, what surveying) (*view, error) {
+	v, err := e.survey(ctx, what)
+	if err != nil || what.noDevices {
+		return v, err
+	}
+	if err := e.observe(v, v.jobs()); err != nil && what.idleness {
+		return nil, err
+	}
 	return v, nil
 }
 

@@ -42,7 +42,7 @@ func (e *Engine) Leftovers(ctx context.Context, request job.SweepRequest, shown 
 	if err != nil {
 		return plan.Plan{}, err
 	}
-	v, err := e.survey(ctx, surveying{owners: e.owners, sweep: true, noDevices: true})
+	v, err := e.survey(ctx, surveying{owners: e.owners, sweep: true, orphansOf: &order.Users})
 	if err != nil {
 		return plan.Plan{}, err
 	}
@@ -62,7 +62,7 @@ func (e *Engine) Leftovers(ctx context.Context, request job.SweepRequest, shown 
 	if err != nil {
 		failures = append(failures, err)
 	}
-	p.Gaps = append(p.Gaps, plan.Unseen(v.snapshot, order.Users, all)...)
+	p.Gaps = slices.Concat(p.Gaps, plan.Unseen(v.snapshot, order.Users, all), e.orphanNotes(v, order.Users))
 	for _, err := range failures {
 		p.Gaps = append(p.Gaps, job.OwnerFailed.Gap(err.Error()))
 	}

@@ -21,6 +21,9 @@ type WatchRequest struct {
 	job.SweepRequest
 	// Interval is for the process table and for the owners that are no scheduler.
 	Interval, SchedulerInterval time.Duration
+	// Idle, unless zero, is for how long a job may hold a GPU and do nothing. With StopIdle it is then stopped.
+	Idle     time.Duration
+	StopIdle bool
 }
 
 // Watcher hears what a watch does. Its methods are called from many goroutines.
@@ -35,6 +38,8 @@ type Watcher interface {
 	Paused(owner string, why error)
 	// Left is called once for each ended job that is not being stopped, and why.
 	Left(j job.Job, why string)
+	// Idle is called when a job has become idle for too long.
+	Idle(j job.Job)
 	Stopping(j job.Job)
 	Stopped(r job.Receipt)
 }
@@ -69,6 +74,9 @@ func (e *Engine) Watch(ctx context.Context, request WatchRequest, watcher Watche
 		}
 	}
 	watcher.Ready()
+	if request.Idle > 0 {
+		w.work.Go(func() { w.watchIdle(ctx) })
+	}
 	tick, prune := time.NewTicker(request.Interval), time.NewTicker(pruneEvery)
 	defer tick.Stop()
 	defer prune.Stop()

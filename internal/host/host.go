@@ -75,6 +75,8 @@ type Devices interface {
 	Read(ctx context.Context, nodes []string) job.Reading
 	// Confirm replaces whatever a user could have forged in a reading, at the cost of another query.
 	Confirm(context.Context, job.Reading) job.Reading
+	// Apportion adds each client's share of a busy device's work, where the driver can tell.
+	Apportion(context.Context, job.Reading) job.Reading
 	// Nodes returns the paths through which they may be opened.
 	Nodes() []string
 	// Detach has a server that these processes share a device through let go of

@@ -42,6 +42,8 @@ type Client struct {
 	Bytes *int64
 	// Graphics means that it draws, and Compute that it has a CUDA or ROCm context.
 	Graphics, Compute bool
+	// Utilisation is its share of the device's work, in percent, if that was asked for and the driver can tell.
+	Utilisation int
 	// Descriptor is as Client in Hold, if the figure is a descriptor's.
 	Descriptor string
 

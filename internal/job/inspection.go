@@ -69,6 +69,7 @@ const (
 	CauseExiting         Cause = "exiting"
 	CauseDefunct         Cause = "defunct-with-threads"
 	CauseZombie          Cause = "zombie"
+	CauseMemoryKept      Cause = "memory-kept"
 	CauseNotPermitted    Cause = "not-permitted"
 )
 

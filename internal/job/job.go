@@ -1,6 +1,8 @@
 package job
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 	"time"
 )
@@ -59,6 +61,11 @@ type Job struct {
 
 	Membership
 	GPUs []Use
+	// Orphan means that Why is the evidence that it has been abandoned. Its verdict stays Unknown.
+	Orphan bool
+	Heirs  []Heir
+	// Activity is set by the listings that observe jobs.
+	Activity Activity
 	// Root is set for a job that is one process with its descendants.
 	Root ID
 	// Run is set for a quench run.
@@ -67,6 +74,47 @@ type Job struct {
 
 // Leftover reports whether the job has ended and still has processes.
 func (j *Job) Leftover() bool { return j.Verdict == Ended && !j.Empty() }
+
+// Heir is a process that keeps the GPU memory which a driver lists under a dead PID.
+type Heir struct {
+	ID
+	Of int
+}
+
+// Proven reports whether the job provably uses any device.
+func (j *Job) Proven() bool { return slices.ContainsFunc(j.GPUs, func(u Use) bool { return u.Proven }) }
+
+// Suspended reports whether a signal or a debugger has suspended any of its processes.
+func (j *Job) Suspended() bool {
+	return slices.ContainsFunc(j.Members, func(m Member) bool { return m.Suspended() })
+}
+
+// Label names the job in a sentence.
+func (j *Job) Label() string {
+	if j.Root.PID == 0 || j.Name == "" {
+		return j.ID
+	}
+	return j.ID + " (" + j.Name + ")"
+}
+
+// OrphanNote says that the job is an orphan, and why.
+func (j *Job) OrphanNote() string { return j.Label() + " is an orphan that holds a GPU: " + j.Why }
+
+// IdleNote says for how long the job has been idle.
+func (j *Job) IdleNote() string {
+	if j.Activity.Idle == nil {
+		return j.Label() + " is not known to be idle"
+	}
+	return fmt.Sprintf("%s has been idle for %v", j.Label(), j.Activity.Idle.Round(time.Second))
+}
+
+// FreeCommand is what the user with this UID runs to stop the job, if it is a leftover or an orphan.
+func (j *Job) FreeCommand(uid int) string {
+	if j.UID == uid {
+		return "quench free"
+	}
+	return "quench free --user " + ShellQuote(j.User)
+}
 
 // Called reports whether users may name the job this way. A bare PID names a job that nobody owns.
 func (j *Job) Called(name string) bool {

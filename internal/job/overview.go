@@ -3,6 +3,7 @@ package job
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -13,6 +14,33 @@ type Overview struct {
 	Devices []Occupancy
 	// Errors are the drivers that failed.
 	Errors []error
+}
+
+// Named finds the devices in lists that are separated by commas. With "all", or no list, that is every one.
+func (o Overview) Named(lists []string) (devices []Occupancy, err error) {
+	if len(lists) == 0 {
+		return o.Devices, nil
+	}
+	for name := range strings.SplitSeq(strings.Join(lists, ","), ",") {
+		name = strings.TrimSpace(name)
+		found := o.Devices
+		if name == "" {
+			return nil, Usage(errors.New("a GPU's name is empty; give indexes or UUIDs, as in 0,1"))
+		}
+		if name != "all" {
+			d, err := o.Device(name)
+			if err != nil {
+				return nil, err
+			}
+			found = []Occupancy{*d}
+		}
+		for _, d := range found {
+			if !slices.ContainsFunc(devices, func(other Occupancy) bool { return other.Index == d.Index }) {
+				devices = append(devices, d)
+			}
+		}
+	}
+	return devices, nil
 }
 
 // Device finds a device by its index, its UUID, or the start of that.
@@ -37,7 +65,7 @@ func (o Overview) Device(name string) (*Occupancy, error) {
 		const text = "%w; without the driver's answer a GPU can be named only by its index"
 		return nil, fmt.Errorf(text, errors.Join(o.Errors...))
 	case len(known) == 0:
-		return nil, Usage(errors.New("--gpu: this machine has no GPU"))
+		return nil, Usage(errors.New("this machine has no GPU"))
 	}
-	return nil, Usage(fmt.Errorf("--gpu %s is not exactly one of: %s", name, strings.Join(known, ", ")))
+	return nil, Usage(fmt.Errorf("GPU %s is not exactly one of: %s", name, strings.Join(known, ", ")))
 }

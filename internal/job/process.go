@@ -34,6 +34,12 @@ type Process struct {
 	State   byte
 	Threads int
 	Kernel  bool
+	// Forked means that it has run no program of its own since its parent forked it.
+	Forked bool
+	// CPU is the time that it has used, with the children that it has reaped, in ticks.
+	CPU uint64
+	// InnerPID is its PID in its own namespace, if that is not this one.
+	InnerPID int
 	// Ignored is the mask of ignored signals.
 	Ignored uint64
 	Comm    string
@@ -49,6 +55,8 @@ type Process struct {
 	// Stdin, Stdout and Stderr are the targets of descriptors 0 to 2.
 	Stdin, Stdout, Stderr string
 	Holds                 []Hold
+	// PoolWorker means that it has the files which Python's multiprocessing leaves a forked worker. It is read with Holds.
+	PoolWorker bool
 	// Opaque means that its descriptors may not be read, so Holds says nothing.
 	Opaque bool
 	// Hidden means that /proc does not show it, so that little but its tag is
@@ -138,6 +146,9 @@ func (p *Process) Ignores(sig Signal) bool { return sig.In(p.Ignored) }
 
 // Stopped reports whether a stop signal has suspended the process.
 func (p *Process) Stopped() bool { return p.State == 'T' }
+
+// Suspended reports whether that or a debugger has.
+func (p *Process) Suspended() bool { return p.Stopped() || p.State == 't' }
 
 // Service is whom a process is known to serve.
 type Service int

@@ -23,6 +23,7 @@ type Selection struct {
 	All  bool    `json:"all,omitempty"`
 	// User is whose jobs: a name, a UID, "all", or "" for the caller.
 	User string `json:"user,omitempty"`
+	Narrowing
 }
 
 // Broad reports whether the selection may take jobs that the user did not name.
@@ -48,6 +49,8 @@ func (s Selection) Check() error {
 			"or one of --pid, --env, --gid, --account, --gpu, --all"
 	case s.broadCount() > 1 || named && s.Broad():
 		problem = "give names and PIDs, or exactly one of --env, --gid, --account, --gpu, --all"
+	case named && s.Narrows():
+		problem = "--older-than and --idle narrow a selection such as --gpu or --all, and not names or PIDs"
 	case slices.Contains(s.Jobs, ""):
 		problem = "a job's name is empty"
 	case slices.ContainsFunc(s.PIDs, func(pid int) bool { return pid <= 1 }):
@@ -122,4 +125,5 @@ type ListRequest struct {
 	Ended bool `json:"ended,omitempty"`
 	// User is as in Selection, except that root sees everyone by default.
 	User string `json:"user,omitempty"`
+	Narrowing
 }

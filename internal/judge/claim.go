@@ -35,10 +35,18 @@ func Claim(known *job.GPUClaim, members []job.Member) *job.GPUClaim {
 			}
 		}
 	}
-	if len(c.Holders) == 0 {
+	if len(c.Holders)+len(c.Shares) == 0 {
 		return nil
 	}
 	return &c
+}
+
+// Inherited returns the claim of a job that keeps the memory in these rows of dead PIDs, or nil if there are none.
+func Inherited(rows []job.Share) *job.GPUClaim {
+	if len(rows) == 0 {
+		return nil
+	}
+	return &job.GPUClaim{Shares: rows}
 }
 
 // mayHold counts a process whose open files cannot be read too, because the driver may list it.
@@ -93,7 +101,7 @@ func Before(c job.GPUClaim, members []job.Member, reading job.Reading) *job.GPUC
 		next.Shares = slices.Concat(withoutDevice(next.Shares, d), shares)
 		isIt := func(b job.Baseline) bool { return b.Device == d.Key() }
 		next.Baselines = append(slices.DeleteFunc(slices.Clone(next.Baselines), isIt), baseline)
-		next.Loose = anyLoose(members, reading)
+		next.Loose = anyLoose(members, reading) && !ownsGhost(c, reading)
 		next.Late = false
 	}
 	return &next
@@ -128,6 +136,13 @@ func measure(c job.GPUClaim, d *job.Device, known earlier) (shares []job.Share, 
 		b.Owed = min(*rest-floor, known.Owed+unlisted)
 	}
 	return shares, b
+}
+
+// ownsGhost reports whether the job is known to keep a dead PID's memory, which explains its unlisted holders.
+func ownsGhost(c job.GPUClaim, reading job.Reading) bool {
+	return slices.ContainsFunc(reading.Devices, func(d job.Device) bool {
+		return slices.ContainsFunc(d.Ghosts(), func(ghost job.Client) bool { return owns(c, ghost) })
+	})
 }
 
 // anyLoose is as Loose in job.GPUClaim. A launcher opens the devices that its ranks

@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/host"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
@@ -131,9 +130,9 @@ func Plain(h *host.Host, step Step) Task {
 	}
 	release := func() {}
 	// Of ten cancels of one process, one asks it to end, and the others only wait and kill.
-	if rule, byPID := target.Rule.(attribute.PIDRule); byPID && !target.Policy.Immediate() {
+	if root := step.Root; root.PID != 0 && !target.Policy.Immediate() {
 		// Earlier releases take the same lock, so its name never changes.
-		name := fmt.Sprintf("{%d %d} %v", rule.Root.PID, rule.Root.Start, target.Policy.Signal)
+		name := fmt.Sprintf("{%d %d} %v", root.PID, root.Start, target.Policy.Signal)
 		var leading bool
 		release, leading = h.Locks.TryLock(h.Address(h.UID, job.NameHash(name)))
 		if !leading {

@@ -62,6 +62,8 @@ type Step struct {
 	// Doubts are the gaps that choosing the job has left.
 	Doubts []job.Gap
 
+	// Quiet are the jobs for whose idleness it was chosen. They are measured again before any signal.
+	Quiet []job.Job
 	// NotBefore is when the job has had its time to settle.
 	NotBefore time.Time
 	// Stale means that the owner must be asked again before any signal.
@@ -99,6 +101,8 @@ type Plan struct {
 	// Left and Settling are as in judge.Facts.
 	Left     []job.Spared
 	Settling []string
+	// Searched, if set, are the users whose orphans are worth a word should the plan match nothing.
+	Searched *job.Users
 }
 
 // Add adds the steps and the gaps of another plan.

@@ -51,7 +51,7 @@ func (s *Store) Prune(keep time.Duration) error {
 			id, rest, ok := strings.Cut(strings.Replace(name, openSuffix+"+", "+", 1), "+")
 			return !ok || !job.RunID(id).Valid() || open[id] && !strings.HasSuffix(rest, ".tmp")
 		})
-		for _, dir := range []string{settledDir, owedDir} {
+		for _, dir := range []string{settledDir, owedDir, activityDir} {
 			stops, _ := s.names(filepath.Join(s.Dir(), dir)) // as good as empty
 			for _, name := range stops {
 				names = append(names, filepath.Join(dir, name))

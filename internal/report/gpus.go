@@ -14,7 +14,7 @@ import (
 // GPUList is what `gpu --json` prints.
 type GPUList struct {
 	GPUs []GPURow `json:"gpus"`
-	// Commands would stop each leftover or ownerless holder.
+	// Commands would stop each of the caller's leftovers and orphans.
 	Commands []string `json:"commands"`
 	Errors   []string `json:"errors"`
 }
@@ -40,22 +40,28 @@ type GPURow struct {
 
 // HolderRow is one process on a device.
 type HolderRow struct {
-	PID      int         `json:"pid"`
-	User     string      `json:"user"`
-	Job      *string     `json:"job"`
-	Verdict  job.Verdict `json:"verdict"`
-	Leftover bool        `json:"leftover"`
-	System   bool        `json:"system"`
-	Desktop  bool        `json:"desktop"`
-	Started  time.Time   `json:"started"`
-	Command  string      `json:"command"`
-	Bytes    *int64      `json:"memory_bytes"`
-	Proven   bool        `json:"proven"`
-	Evidence string      `json:"evidence"`
+	PID       int         `json:"pid"`
+	User      string      `json:"user"`
+	Job       *string     `json:"job"`
+	Verdict   job.Verdict `json:"verdict"`
+	Leftover  bool        `json:"leftover"`
+	Orphan    bool        `json:"orphan"`
+	Suspended bool        `json:"suspended"`
+	// Name, Why and Activity are its job's.
+	Name string `json:"name"`
+	Why  string `json:"why"`
+	Activity
+	System   bool      `json:"system"`
+	Desktop  bool      `json:"desktop"`
+	Started  time.Time `json:"started"`
+	Command  string    `json:"command"`
+	Bytes    *int64    `json:"memory_bytes"`
+	Proven   bool      `json:"proven"`
+	Evidence string    `json:"evidence"`
 }
 
-// GPUs describes the devices of one host.
-func GPUs(host string, devices []job.Occupancy, failures []error) GPUList {
+// GPUs describes the devices of one host, to the user with this UID.
+func GPUs(host string, uid int, devices []job.Occupancy, failures []error) GPUList {
 	list := GPUList{GPUs: []GPURow{}, Commands: []string{}, Errors: []string{}}
 	for _, err := range failures {
 		list.Errors = append(list.Errors, err.Error())
@@ -71,7 +77,7 @@ func GPUs(host string, devices []job.Occupancy, failures []error) GPUList {
 		}
 		for _, h := range o.Holders {
 			row.Holders = append(row.Holders, holderRow(h))
-			if command := stopCommand(h.Job); command != "" && !slices.Contains(list.Commands, command) {
+			if command := stopCommand(h.Job, uid); command != "" && !slices.Contains(list.Commands, command) {
 				list.Commands = append(list.Commands, command)
 			}
 		}
@@ -109,17 +115,20 @@ func holderRow(h job.Holder) HolderRow {
 		row.Job = &h.Job.ID
 		row.Verdict = h.Job.Verdict
 		row.Leftover = h.Job.Leftover()
+		row.Orphan = h.Job.Orphan
+		row.Suspended = h.Job.Suspended()
+		row.Name = h.Job.Name
+		row.Why = h.Job.Why
+		row.Activity = activityOf(h.Job)
 	}
 	return row
 }
 
-func stopCommand(j *job.Job) string {
+func stopCommand(j *job.Job, uid int) string {
 	switch {
-	case j == nil:
+	case j == nil || j.UID != uid:
 		return ""
-	case j.Owner.Kind == job.KindNobody:
-		return "quench cancel --pid " + strings.TrimPrefix(j.ID, "pid:")
-	case j.Leftover() && j.Run == nil && j.Owner.Kind != job.KindRun:
+	case j.Orphan || j.Leftover() && j.Run == nil && j.Owner.Kind != job.KindRun:
 		// The command names PIDs, because a cancel by id would also cancel the job
 		// at its scheduler, or would need to be told the job's table.
 		command := "quench cancel"
@@ -157,7 +166,7 @@ func (l GPUList) Text(w io.Writer) {
 		fmt.Fprintf(w, "error: %s\n", Escape(failure))
 	}
 	if len(l.Commands) > 0 {
-		fmt.Fprintln(w, "\nTo stop the leftovers and the holders that have no owner:")
+		fmt.Fprintln(w, "\n`quench free` stops your leftovers and orphans. To stop them one by one:")
 	}
 	for _, command := range l.Commands {
 		fmt.Fprintf(w, "  %s\n", Escape(command))
@@ -175,25 +184,32 @@ func (g GPURow) text(w io.Writer) {
 	heading = append(heading, g.Problem)
 	heading = slices.DeleteFunc(heading, func(s string) bool { return s == "" })
 	fmt.Fprintln(w, Escape(strings.Join(heading, "  ")))
-	rows := [][]string{{"PID", "USER", "JOB", "VERDICT", "AGE", "MEMORY", "EVIDENCE", "COMMAND"}}
+	rows := [][]string{{"PID", "USER", "JOB", "VERDICT", "AGE", "MEMORY", "CPU", "IDLE", "EVIDENCE", "COMMAND"}}
 	for _, h := range g.Holders {
 		name := "-"
-		state := JobRow{Verdict: h.Verdict, Leftover: h.Leftover}.State()
-		evidence := h.Evidence
+		asJob := JobRow{
+			Verdict: h.Verdict, Leftover: h.Leftover, Orphan: h.Orphan, Suspended: h.Suspended,
+			Name: h.Name, Command: h.Command,
+		}
+		state, evidence := asJob.State(), h.Evidence
+		cpu, idle := h.Words()
 		switch {
 		case h.Desktop:
 			state = "desktop"
 		case h.System:
 			state = "system"
-		default:
+		case h.Job != nil:
 			name = *h.Job
+			asJob.ID = name
 		}
-		if !h.Proven {
+		if h.Orphan {
+			evidence = h.Why
+		} else if !h.Proven {
 			evidence = "unproven: " + evidence
 		}
 		rows = append(rows, []string{
 			strconv.Itoa(h.PID), Escape(h.User), Escape(name), state,
-			Age(time.Since(h.Started)), Bytes(h.Bytes), Escape(evidence), Cut(h.Command, 60),
+			Age(time.Since(h.Started)), Bytes(h.Bytes), cpu, idle, Escape(evidence), asJob.Titled(60),
 		})
 	}
 	if len(g.Holders) > 0 {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
@@ -47,19 +48,22 @@ func withNode(all, its []string, node job.NodeResult) []string {
 
 // JobRow is one job in a list.
 type JobRow struct {
-	ID       string      `json:"id"`
-	Name     string      `json:"name"`
-	Owner    string      `json:"owner"`
-	Verdict  job.Verdict `json:"verdict"`
-	Why      string      `json:"why"`
-	Leftover bool        `json:"leftover"`
-	PIDs     []int       `json:"pids"`
-	User     string      `json:"user"`
-	Host     string      `json:"host"`
-	Started  time.Time   `json:"started"`
-	Command  string      `json:"command"`
-	GPUs     []job.Use   `json:"gpus"`
-	GPUBytes *int64      `json:"gpu_memory_bytes"`
+	ID        string      `json:"id"`
+	Name      string      `json:"name"`
+	Owner     string      `json:"owner"`
+	Verdict   job.Verdict `json:"verdict"`
+	Why       string      `json:"why"`
+	Leftover  bool        `json:"leftover"`
+	Orphan    bool        `json:"orphan"`
+	Suspended bool        `json:"suspended"`
+	PIDs      []int       `json:"pids"`
+	User      string      `json:"user"`
+	Host      string      `json:"host"`
+	Started   time.Time   `json:"started"`
+	Command   string      `json:"command"`
+	GPUs      []job.Use   `json:"gpus"`
+	GPUBytes  *int64      `json:"gpu_memory_bytes"`
+	Activity
 	// The rest is known only for quench's own runs.
 	Layers     []job.Layer `json:"layers"`
 	Supervisor *int        `json:"supervisor_pid"`
@@ -70,12 +74,41 @@ type JobRow struct {
 	Log        string      `json:"log,omitempty"`
 }
 
+// Activity is how busy a job has been since it was last listed. A figure is nil if it is unknown.
+type Activity struct {
+	CPU  *int     `json:"cpu_percent"`
+	Idle *float64 `json:"idle_seconds"`
+}
+
+func activityOf(j *job.Job) Activity {
+	a := Activity{CPU: j.Activity.CPU}
+	if idle := j.Activity.Idle; idle != nil {
+		a.Idle = new(idle.Seconds())
+	}
+	return a
+}
+
+// Words writes the share of a core and the idle time.
+func (a Activity) Words() (cpu, idle string) {
+	cpu, idle = "?", "?"
+	if a.CPU != nil {
+		cpu = strconv.Itoa(*a.CPU) + "%"
+	}
+	if a.Idle != nil && *a.Idle == 0 {
+		idle = "busy"
+	} else if a.Idle != nil {
+		idle = Age(time.Duration(*a.Idle * float64(time.Second)))
+	}
+	return cpu, idle
+}
+
 // Row summarises a job.
 func Row(j job.Job) JobRow {
 	row := JobRow{
 		ID: j.ID, Name: j.Name, Owner: j.Owner.String(), Verdict: j.Verdict, Why: j.Why, Leftover: j.Leftover(),
 		PIDs: []int{}, User: j.User, Host: j.Host, Started: j.Started, Command: job.Redact(j.Command),
 		Layers: []job.Layer{}, GPUs: append([]job.Use{}, j.GPUs...), GPUBytes: totalUse(j.GPUs),
+		Orphan: j.Orphan, Suspended: j.Suspended(), Activity: activityOf(&j),
 	}
 	for _, m := range j.Members {
 		row.PIDs = append(row.PIDs, m.PID)
@@ -121,12 +154,26 @@ func (r JobRow) Handle() string {
 	return r.ID
 }
 
-// State returns LEFTOVER for a leftover, and the verdict for any other job.
+// State returns the verdict, unless there is something more to the point to say.
 func (r JobRow) State() string {
-	if r.Leftover {
+	switch {
+	case r.Leftover:
 		return "LEFTOVER"
+	case r.Orphan:
+		return "ORPHAN"
+	case r.Suspended:
+		return "suspended"
 	}
 	return string(r.Verdict)
+}
+
+// Titled returns the command, cut to a width. The name of a job that goes by its PID comes first, unless that shows it.
+func (r JobRow) Titled(width int) string {
+	command := Cut(r.Command, width)
+	if _, byPID := job.ParsePIDJob(r.ID); !byPID || strings.Contains(command, Escape(r.Name)) {
+		return command
+	}
+	return Cut("["+r.Name+"] "+r.Command, width)
 }
 
 // Text writes the list as a table.
@@ -140,7 +187,7 @@ func (l JobList) Text(w io.Writer) {
 		devices, memory := Uses(j.GPUs)
 		rows = append(rows, []string{
 			Escape(j.Handle()), Escape(j.User), j.State(), Cut(j.Why, 40),
-			strconv.Itoa(len(j.PIDs)), devices, memory, Age(time.Since(j.Started)), Cut(j.Command, 60),
+			strconv.Itoa(len(j.PIDs)), devices, memory, Age(time.Since(j.Started)), j.Titled(60),
 		})
 	}
 	table(w, "", rows)

@@ -151,6 +151,11 @@ func (s *Service) Left(j job.Job, why string) {
 	s.log.Info("left alone", "job", j.ID, "processes", len(j.Members), "why", why)
 }
 
+// Idle implements engine.Watcher.
+func (s *Service) Idle(j job.Job) {
+	s.log.Warn("idle, and holding a GPU", "job", j.ID, "name", j.Name, "user", j.User, "why", j.Why)
+}
+
 // Stopping implements engine.Watcher.
 func (s *Service) Stopping(j job.Job) {
 	s.log.Info("stopping", "job", j.ID, "processes", len(j.Members), "why", j.Why)

@@ -59,12 +59,13 @@ func (s *session) tagNewcomers(p *pursuit) {
 // process that a member forked has an adopted tag; a restarted one has not.
 func (s *session) watchParents(p *pursuit) {
 	_, byPID := p.Rule.(attribute.PIDRule)
+	_, byRoots := p.Rule.(attribute.RootsRule)
 	isMember := map[int]bool{}
 	for _, m := range p.last.Members {
 		isMember[m.PID] = true
 		visited := p.visited[m.ID]
 		p.visited[m.ID] = true
-		if visited || p.Run != nil || byPID || isMember[m.PPID] || m.PPID <= 1 {
+		if visited || p.Run != nil || byPID || byRoots || isMember[m.PPID] || m.PPID <= 1 {
 			continue
 		}
 		restarts, known := p.outsiders[m.PPID]

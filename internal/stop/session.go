@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
 )
 
 const (
@@ -86,6 +87,8 @@ func newSession(ctx context.Context, stopper Stopper, targets []Target, steering
 		}
 		if target.Run != nil {
 			p.claim = target.Run.GPU
+		} else {
+			p.claim = judge.Inherited(target.Keeps)
 		}
 		s.pursuits = append(s.pursuits, p)
 	}

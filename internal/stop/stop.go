@@ -57,6 +57,9 @@ type Target struct {
 	Run      *job.Run
 	Adoption attribute.Adoption
 
+	// Keeps are the rows of dead PIDs that its GPU memory is listed in.
+	Keeps []job.Share
+
 	// Hold, if set, is a member to suspend and spare, for the reason given.
 	Hold       job.ID
 	HoldReason string

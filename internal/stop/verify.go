@@ -104,7 +104,8 @@ func (s *session) useReading(p *pursuit, reading job.Reading) {
 	}
 	// A supervisor's last sample is from when the job was whole, which it is not after Ctrl-C.
 	died := func(share job.Share) bool { return !slices.Contains(alive, share.PID) }
-	if len(alive) > 0 && !slices.ContainsFunc(p.claim.Shares, died) {
+	sampled := len(p.claim.Baselines) > 0
+	if len(alive) > 0 && (!sampled || !slices.ContainsFunc(p.claim.Shares, died)) {
 		p.claim = judge.Before(*p.claim, members, reading)
 	}
 }

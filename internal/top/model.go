@@ -84,29 +84,37 @@ func (m *model) Init() tea.Cmd { return tea.Batch(m.refresh(false, 0), m.refresh
 func (m *model) jobs() []job.Job {
 	jobs := slices.Clone(m.quick.Jobs)
 	for _, known := range m.full.Jobs {
-		if i := slices.IndexFunc(jobs, func(j job.Job) bool { return j.ID == known.ID }); i >= 0 {
+		if i := slices.IndexFunc(jobs, func(j job.Job) bool { return j.ID == known.ID && j.UID == known.UID }); i >= 0 {
 			jobs[i].GPUs = known.GPUs
-		} else if known.Owner.Kind == job.KindNobody {
+			jobs[i].Activity = known.Activity
+		} else if known.Owner.Kind == job.KindNobody || m.isOthers(known) {
 			jobs = append(jobs, known)
 		}
 	}
+	filter := strings.ToLower(m.filter)
 	jobs = slices.DeleteFunc(jobs, func(j job.Job) bool {
-		return !strings.Contains(strings.ToLower(j.ID+" "+j.User+" "+j.Command), strings.ToLower(m.filter))
+		return !strings.Contains(strings.ToLower(j.ID+" "+j.Name+" "+j.User+" "+j.Command), filter)
 	})
-	slices.SortStableFunc(jobs, func(a, b job.Job) int { return cmp.Compare(group(a), group(b)) })
+	slices.SortStableFunc(jobs, func(a, b job.Job) int { return cmp.Compare(m.group(a), m.group(b)) })
 	return jobs
 }
 
 // group is a job's heading. Capitals sort first.
-func group(j job.Job) string {
+func (m *model) group(j job.Job) string {
 	switch {
+	case m.isOthers(j):
+		return "without my rights: other users' jobs"
 	case j.Leftover():
 		return "LEFTOVERS"
+	case j.Orphan:
+		return "ORPHANS"
 	case j.Owner.Kind == job.KindNobody:
 		return "with no known owner"
 	}
 	return "owner: " + string(j.Owner.Kind)
 }
+
+func (m *model) isOthers(j job.Job) bool { return m.engine.Host.UID != 0 && j.UID != m.engine.Host.UID }
 
 // markedAmong leaves out a mark that the filter hides, or whose job has gone.
 func (m *model) markedAmong(jobs []job.Job) []job.Job {
@@ -181,6 +189,11 @@ func (m *model) listKey(key string) tea.Cmd {
 	case "esc":
 		m.filter = ""
 		clear(m.marked)
+	case "?":
+		m.page = &page{title: "keys", lines: strings.Split(help, "\n")}
+		m.scroll = 0
+	case "f":
+		return m.previewFree()
 	}
 	if len(jobs) == 0 {
 		return nil
@@ -198,6 +211,7 @@ func (m *model) listKey(key string) tea.Cmd {
 		} else {
 			m.marked[mark] = true
 		}
+		at++
 	case "c":
 		if marked := m.markedAmong(jobs); len(marked) > 0 {
 			return m.preview(marked)
@@ -237,11 +251,32 @@ func (m *model) preview(jobs []job.Job) tea.Cmd {
 		title += " " + j.ID
 	}
 	return m.work(title, func(text *bytes.Buffer) (*plan.Plan, error) {
+		if i := slices.IndexFunc(jobs, m.isOthers); i >= 0 {
+			return nil, fmt.Errorf("%s belongs to %s", jobs[i].ID, jobs[i].User)
+		}
 		p, err := m.engine.SelectListed(m.ctx, jobs, m.user)
 		if len(p.Steps) > 0 || err == nil {
 			report.Receipt(text, p.Preview())
 		}
 		return &p, err
+	})
+}
+
+func (m *model) previewFree() tea.Cmd {
+	return m.work(planTitle+"free", func(text *bytes.Buffer) (*plan.Plan, error) {
+		request := engine.FreeRequest{}
+		if m.engine.Host.UID == 0 {
+			request.User = m.user
+		}
+		p, devices, err := m.engine.Free(m.ctx, request, true)
+		if err != nil {
+			return nil, err
+		}
+		report.NewFreed(p.Preview(), devices).Text(text)
+		if len(p.Steps) == 0 {
+			return nil, nil
+		}
+		return &p, nil
 	})
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -28,12 +27,25 @@ const (
 	minIDWidth = 10
 )
 
+const help = `j, k, arrows  move
+space         mark the job, and move down
+c             show the plan to cancel the marked jobs, or else this one
+f             show the plan to free the GPUs of my leftovers and orphans
+y             carry out the plan that is shown
+w             ask why this job will not die
+/             filter by id, name, user or command
+esc           clear the filter and the marks
+q             quit
+
+An orphan is a worker whose launcher is dead, or keeps a dead PID's memory.
+IDLE is for how long a job has been seen to use neither the CPU nor its GPU.`
+
 type line struct{ style, text string }
 
 // View implements tea.Model.
 func (m *model) View() tea.View {
 	body := m.list()
-	keys := "j/k move  space mark  c cancel  w why  / filter  q quit"
+	keys := "space mark  c cancel  f free  w why  / filter  ? help  q quit"
 	switch {
 	case m.page != nil && m.page.plan != nil:
 		body = m.pageLines()
@@ -83,13 +95,13 @@ func (m *model) list() []line {
 	for _, j := range jobs {
 		idWidth = max(idWidth, min(len(report.Row(j).Handle()), m.width*3/10))
 	}
-	heading := columns(idWidth, "JOB", "USER", "VERDICT", "PROCS", "GPU", "MEMORY", "AGE", "COMMAND")
+	heading := columns(idWidth, "JOB", "USER", "VERDICT", "GPU", "MEMORY", "CPU", "IDLE", "AGE", "COMMAND")
 	lines = append(lines, line{faint, "  " + heading})
 	var rows []line
 	cursorRow := 0
 	for i, j := range jobs {
-		if i == 0 || group(j) != group(jobs[i-1]) {
-			rows = append(rows, line{bold, group(j)})
+		if i == 0 || m.group(j) != m.group(jobs[i-1]) {
+			rows = append(rows, line{bold, m.group(j)})
 		}
 		rows = append(rows, m.row(j, i == at, idWidth))
 		if i == at {
@@ -121,7 +133,7 @@ func (m *model) title(jobs []job.Job) string {
 
 func (m *model) bars() (lines []line) {
 	most := max(m.height/3, 1)
-	for i, g := range report.GPUs("", m.full.Devices, nil).GPUs {
+	for i, g := range report.GPUs("", m.engine.Host.UID, m.full.Devices, nil).GPUs {
 		if i == most-1 && len(m.full.Devices) > most {
 			return append(lines, line{faint, fmt.Sprintf("and %d more GPUs; see quench gpu", len(m.full.Devices)-i)})
 		}
@@ -131,11 +143,14 @@ func (m *model) bars() (lines []line) {
 			bar = strings.Repeat("█", full) + strings.Repeat("░", barWidth-full)
 		}
 		style := green
-		provenLeftover := func(h report.HolderRow) bool { return h.Leftover && h.Proven }
+		provenLeftover := func(h report.HolderRow) bool { return h.Leftover && h.Proven || h.Orphan }
 		if g.Problem != "" || slices.ContainsFunc(g.Holders, provenLeftover) {
 			style = red
 		}
 		label := report.Escape(cmp.Or(g.Problem, g.Name))
+		if g.Utilisation != nil {
+			label = fmt.Sprintf("%3d%% busy  %s", *g.Utilisation, label)
+		}
 		lines = append(lines, line{style, fmt.Sprintf("GPU %-2d %s %-21s %s", g.Index, bar, g.Memory(), label)})
 	}
 	return lines
@@ -145,7 +160,7 @@ func (m *model) row(j job.Job, selected bool, idWidth int) line {
 	r := report.Row(j)
 	cursor, mark := " ", " "
 	style := plain
-	if r.Leftover {
+	if r.Leftover || r.Orphan {
 		style = red
 	}
 	if selected {
@@ -157,14 +172,18 @@ func (m *model) row(j job.Job, selected bool, idWidth int) line {
 	}
 	devices, memory := report.Uses(r.GPUs)
 	id := tail(report.Escape(r.Handle()), idWidth)
-	text := columns(idWidth, id, report.Cut(r.User, 8), r.State(), strconv.Itoa(len(r.PIDs)),
-		report.Cut(devices, 4), memory, report.Age(time.Since(r.Started)), report.Cut(r.Command, m.width))
+	cpu, idle := r.Words()
+	text := columns(idWidth, id, report.Cut(r.User, 8), r.State(), report.Cut(devices, 3), memory, cpu, idle,
+		report.Age(time.Since(r.Started)), r.Titled(max(m.width-idWidth-fixedWidth, minIDWidth)))
 	return line{style, cursor + mark + text}
 }
 
-func columns(idWidth int, id, user, verdict, processes, devices, memory, age, command string) string {
-	const format = "%-*s %-8s %-8s %5s %-4s %8s %6s %s"
-	return fmt.Sprintf(format, idWidth, id, user, verdict, processes, devices, memory, age, command)
+// fixedWidth is that of a row without its id and its command.
+const fixedWidth = 54
+
+func columns(idWidth int, id, user, verdict, devices, memory, cpu, idle, age, command string) string {
+	const format = "%-*s %-8s %-9s %-3s %8s %4s %6s %6s %s"
+	return fmt.Sprintf(format, idWidth, id, user, verdict, devices, memory, cpu, idle, age, command)
 }
 
 // tail shortens an id from the left, since its end is what tells jobs apart.

@@ -146,11 +146,12 @@ func (v *view) TryLock(a control.Address) (release func(), won bool) {
 // gpu is one device whose driver lists its clients by PID.
 type gpu struct{ *view }
 
-func (gpu) Present() bool                                        { return true }
-func (gpu) Nodes() []string                                      { return []string{deviceNode} }
-func (gpu) Confirm(_ context.Context, r job.Reading) job.Reading { return r }
-func (gpu) Detach([]*job.Process) error                          { return nil }
-func (gpu) Driver(context.Context, []job.Occupancy) job.Driver   { return job.Driver{} }
+func (gpu) Present() bool                                          { return true }
+func (gpu) Nodes() []string                                        { return []string{deviceNode} }
+func (gpu) Confirm(_ context.Context, r job.Reading) job.Reading   { return r }
+func (gpu) Apportion(_ context.Context, r job.Reading) job.Reading { return r }
+func (gpu) Detach([]*job.Process) error                            { return nil }
+func (gpu) Driver(context.Context, []job.Occupancy) job.Driver     { return job.Driver{} }
 
 func (g gpu) Read(context.Context, []string) job.Reading {
 	time.Sleep(driverTime)

@@ -77,6 +77,12 @@ func (s *Set) Confirm(ctx context.Context, reading job.Reading) job.Reading {
 	return reading
 }
 
+// Apportion adds each client's share of a busy device's work, where the driver can tell.
+func (s *Set) Apportion(ctx context.Context, reading job.Reading) job.Reading {
+	s.NVIDIA.Apportion(ctx, reading.Devices)
+	return reading
+}
+
 // Read asks the drivers of these nodes, all at the same time. If nodes is nil, it asks every driver.
 // The first vendor's devices keep their own numbers, and the other vendors' are numbered after them.
 func (s *Set) Read(ctx context.Context, nodes []string) (reading job.Reading) {

@@ -55,8 +55,7 @@ func (r *reader) selects(want *job.Interest, pid int, blocked bool) bool {
 	if !want.Holders {
 		return false
 	}
-	holds, _ := r.holds(pid, blocked)
-	return len(holds) > 0
+	return len(r.holds(pid, blocked).holds) > 0
 }
 
 // joined turns a raw command line into one joined by spaces, in place.
@@ -94,7 +93,7 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 	p := &job.Process{
 		ID: job.ID{PID: pid, Start: s.start}, PPID: s.ppid, PGID: s.pgid, SID: s.sid,
 		State: s.state, Threads: s.threads, Kernel: s.flags&flagKernel != 0,
-		Ignored: s.ignored, Comm: string(s.comm), UID: job.NoUID,
+		Ignored: s.ignored, Comm: string(s.comm), UID: job.NoUID, Forked: s.flags&flagForked != 0, CPU: s.cpu,
 	}
 	p.Tag = r.tag(pid)
 	if settledAsKeeper(want, p.Tag) {
@@ -110,7 +109,10 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 		p.Args = splitArgs(r.memory(pid, "cmdline"))
 	}
 	if want.Holds || want.Holders {
-		p.Holds, p.Opaque = r.holds(pid, blocked)
+		files := r.holds(pid, blocked)
+		p.Holds = files.holds
+		p.Opaque = files.opaque
+		p.PoolWorker = files.ofPoolWorker()
 	}
 	if !want.Full && p.Tag != 0 && slices.Contains(want.Tags, p.Tag) && r.isOurs(pid) {
 		return p
@@ -119,6 +121,9 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 	p.UID, p.Groups = parseOwner(status)
 	if p.UID == job.NoUID {
 		return nil // it has just died, and the chase will find its children
+	}
+	if pids := numbers(field(status, "NSpid:")); len(pids) > 1 {
+		p.InnerPID = pids[len(pids)-1]
 	}
 	r.readStreams(p)
 	if len(want.CgroupText) > 0 {

@@ -10,6 +10,7 @@ import (
 // Bits of the flags field of /proc/PID/stat.
 const (
 	flagExiting = 0x4
+	flagForked  = 0x40
 	flagKernel  = 0x200000
 )
 
@@ -21,7 +22,9 @@ type stat struct {
 	flags              uint64
 	threads            int
 	start, kernelTicks uint64
-	ignored            uint64
+	// cpu includes the time of the children that it has reaped.
+	cpu     uint64
+	ignored uint64
 	// hidden means that this comes from hiddenStat.
 	hidden bool
 }
@@ -53,8 +56,11 @@ func parseStat(line []byte) (s stat, ok bool) {
 			s.sid = int(digits(text))
 		case 9:
 			s.flags = digits(text)
+		case 14, 16, 17:
+			s.cpu += digits(text)
 		case 15:
 			s.kernelTicks = digits(text)
+			s.cpu += s.kernelTicks
 		case 20:
 			s.threads = int(digits(text))
 		case 22:

@@ -1,0 +1,166 @@
+package attribute
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// An orphan is a worker whose launcher is provably dead, or a process that keeps a dead PID's memory.
+// Having lost its parent is no evidence by itself: so has every job that was started with nohup.
+
+// orphaning is the evidence that the root of a job is an orphan. The zero value is none.
+type orphaning struct {
+	why string
+	// parent is the same for the workers of one dead parent.
+	parent string
+	keeps  []job.Share
+}
+
+// MayBeOrphan reports whether it is worth asking a driver about p, in a snapshot of the holders.
+func MayBeOrphan(p *job.Process, snapshot *job.Snapshot) bool {
+	if parent := snapshot.Parent(p); parent != nil && len(parent.Holds) > 0 {
+		return false
+	}
+	return p.Forked || table(launchers()).workerOf(p) != nil || p.PPID == 1 && p.SID != p.PID
+}
+
+// orphaned judges the root of a job. roots are those of all jobs.
+func (k Kin) orphaned(p *job.Process, roots []*job.Process) (o orphaning) {
+	suspended := slices.ContainsFunc(k.Snapshot.Beneath([]*job.Process{p}).Processes, (*job.Process).Suspended)
+	if k.Incomplete || suspended || startedBySystemd(p) || SharedDaemon(p, nil) {
+		return o
+	}
+	l := k.table.workerOf(p)
+	if l != nil && l.pidVariable != "" && !p.Forked {
+		return k.byNamedLauncher(l, p)
+	}
+	if !k.reparented(p) {
+		return o
+	}
+	o.keeps = k.keptBy(p)
+	switch {
+	case l != nil && l.variables != nil && l.pidVariable == "" && k.lostLauncher(l, p, roots):
+		o.why = "a worker whose " + l.name + " is dead"
+		o.parent = l.launchOf(p)
+		if l.same == nil {
+			o.parent = fmt.Sprint(p.ID)
+		}
+	case len(o.keeps) > 0:
+		o.why = fmt.Sprintf("keeps the GPU memory of pid %d, which is dead", o.keeps[0].PID)
+		o.parent = fmt.Sprint("pid ", o.keeps[0].PID)
+	case l != nil && l.variables == nil:
+		o.why = "a worker of " + l.name + " whose parent is dead"
+		o.parent = fmt.Sprint(l.name, " in group ", p.PGID)
+	case k.forkedWorker(p, roots):
+		o.why = "a forked worker whose parent is dead"
+		o.parent = fmt.Sprint(p.Args, " in group ", p.PGID)
+	}
+	return o
+}
+
+// reparented reports whether p's parent is known not to be the one that started it.
+func (k Kin) reparented(p *job.Process) bool {
+	parent := k.Snapshot.Parent(p)
+	if parent == nil {
+		return p.PPID == 1 // hidepid hides it.
+	}
+	// A child begins in its parent's session, and can leave that only for one of its own.
+	// A parent that leads a session may have made that later, so then its program must differ too.
+	if p.SID != p.PID && p.SID != parent.SID && (parent.SID != parent.PID || p.Forked && parent.Comm != p.Comm) {
+		return true
+	}
+	reapers := []string{"systemd", "tini", "dumb-init", "docker-init", "catatonit"}
+	adopts := parent.PID == 1 || parent.InnerPID == 1 || slices.Contains(reapers, parent.Comm)
+	// The first process of a container may well be the launcher itself.
+	launches := isPython(parent) || k.table.run(parent) != nil || k.table.workerOf(parent) != nil || forkOf(parent, p)
+	return adopts && !launches
+}
+
+// byNamedLauncher judges a worker whose environment has its launcher's PID.
+func (k Kin) byNamedLauncher(l *launcher, p *job.Process) (o orphaning) {
+	pid, err := strconv.Atoi(p.Env.Get(l.pidVariable))
+	if err != nil || pid <= 0 || pid == p.PPID || !k.reparented(p) && p.InnerPID != 0 {
+		return o
+	}
+	// A wrapper between the two has the variable too, and is the one whose parent counts.
+	if parent := k.Snapshot.Parent(p); parent != nil && parent.Env.Get(l.pidVariable) == p.Env.Get(l.pidVariable) {
+		return o
+	}
+	// From outside its container, the number means nothing.
+	if id, liveness := k.Identify(pid); p.InnerPID != 0 || liveness == job.Dead || id.Start > p.Start {
+		o.why = fmt.Sprintf("a kernel whose %s server, pid %d, is dead", l.name, pid)
+		o.parent = fmt.Sprint(p.ID)
+	}
+	return o
+}
+
+// lostLauncher judges a process that has only a worker's variables. So has whatever a worker sends off on its own.
+func (k Kin) lostLauncher(l *launcher, p *job.Process, roots []*job.Process) bool {
+	isRank := len(p.Args) > 1 && isPython(p) && p.Args[1] == "-u"
+	_, numbered := job.FlagValue(p.Args, "--local_rank")
+	byNohup := p.Ignores(job.Signal(syscall.SIGHUP)) && !numbered
+	bySetsid := p.SID == p.PID && !l.detaches
+	if l.unbuffered && !isRank || byNohup || bySetsid || k.table.run(p) != nil {
+		return false
+	}
+	sameLaunch := func(other *job.Process) bool { return l.marks(other) && l.launchOf(other) == l.launchOf(p) }
+	return !slices.ContainsFunc(roots, func(root *job.Process) bool {
+		mayBeItsLauncher := root.UID == p.UID && root.Start <= p.Start && !sameLaunch(root)
+		return mayBeItsLauncher && slices.ContainsFunc(k.Snapshot.Beneath([]*job.Process{root}).Processes, sameLaunch)
+	})
+}
+
+// forkedWorker reports whether p was forked to work for its parent. A program that puts itself
+// in the background leaves one such process, and none of multiprocessing's pipes.
+func (k Kin) forkedWorker(p *job.Process, roots []*job.Process) bool {
+	twin := func(other *job.Process) bool {
+		return other != p && other.UID == p.UID && other.PGID == p.PGID && other.PPID == p.PPID &&
+			other.Forked && slices.Equal(other.Args, p.Args)
+	}
+	// Twins that have no memory of their own have only inherited the device.
+	inheritedGPU := !k.uses(p) && slices.ContainsFunc(roots, twin)
+	return p.Forked && p.SID != p.PID && !p.IsShell() && (p.PoolWorker && isPython(p) || inheritedGPU)
+}
+
+// keptBy returns the driver's rows for the dead parent whose descriptors p has inherited.
+func (k Kin) keptBy(p *job.Process) (keeps []job.Share) {
+	if p.SID == p.PID {
+		return nil
+	}
+	parent := 0
+	for _, o := range k.Devices {
+		inherited := func(h job.Holder) bool { return h.Process == p && !h.Listed }
+		for _, ghost := range o.Ghosts() {
+			if slices.ContainsFunc(o.Holders, inherited) && k.mayBeParent(ghost.PID, p) {
+				parent = max(parent, ghost.PID)
+			}
+		}
+	}
+	for _, o := range k.Devices {
+		for _, ghost := range o.Ghosts() {
+			if ghost.PID == parent {
+				keeps = append(keeps, job.Share{Device: o.Key(), PID: parent, Bytes: ghost.Bytes})
+			}
+		}
+	}
+	return keeps
+}
+
+// mayBeParent reports whether pid is dead, and was in p's process group before p was. The
+// driver's PID may be the host's, so it is not enough that no process here has that number.
+func (k Kin) mayBeParent(pid int, p *job.Process) bool {
+	if _, liveness := k.Identify(pid); liveness != job.Dead {
+		return false
+	}
+	led := pid == p.PGID || pid == p.SID
+	if !p.Forked { // It may have opened the device by itself.
+		return led && !p.Ignores(job.Signal(syscall.SIGHUP)) && !k.uses(p)
+	}
+	// PIDs are handed out in order. Where they have wrapped around, only the driver's being ours is left to go by.
+	wrapped := p.PID < p.PGID && k.OurPIDs && (pid > p.PGID || pid < p.PID)
+	return led || p.PGID < pid && pid < p.PID || wrapped
+}

@@ -1,0 +1,212 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
+	"github.com/quench-run/quench/internal/plan"
+)
+
+// viewsKept is how many observations one first process may have. Commands draw a job's bounds in different ways.
+const viewsKept = 3
+
+// observe measures some jobs of a view against what earlier listings have stored, and stores what it sees.
+func (e *Engine) observe(v *view, jobs []*job.Job) error {
+	jobs = slices.DeleteFunc(slices.Clone(jobs), func(j *job.Job) bool { return len(j.Members) == 0 })
+	if len(jobs) == 0 {
+		return nil
+	}
+	stored, err := e.Host.Store.Observations(e.Host.Place)
+	before := map[string]*job.Observation{}
+	for i, o := range stored {
+		before[o.Members] = &stored[i]
+	}
+	var kept []job.Observation
+	changed := false
+	for _, j := range jobs {
+		now, work := v.measure(j.Members)
+		var keep job.Observation
+		j.Activity, keep = judge.Idleness(before[now.Members], now, work)
+		changed = changed || before[now.Members] == nil || *before[now.Members] != keep
+		kept = append(kept, keep)
+	}
+	if err == nil && changed {
+		err = e.Host.Store.SaveObservations(e.Host.Place, e.current(append(kept, stored...)))
+	}
+	if err != nil {
+		return fmt.Errorf("idle time cannot be measured: %w", err)
+	}
+	return nil
+}
+
+// current keeps the first of each job's observations, unless that job has ended.
+func (e *Engine) current(observations []job.Observation) []job.Observation {
+	seen, views := map[string]bool{}, map[job.ID]int{}
+	return slices.DeleteFunc(observations, func(o job.Observation) bool {
+		if seen[o.Members] {
+			return true
+		}
+		seen[o.Members] = true
+		views[o.Root]++
+		return views[o.Root] > viewsKept || e.Host.Processes.Probe(o.Root) == job.Dead
+	})
+}
+
+// measure observes the job of these members.
+func (v *view) measure(members []job.Member) (job.Observation, judge.GPUWork) {
+	processes, isMember := make([]*job.Process, len(members)), make(map[job.ID]bool, len(members))
+	for i, m := range members {
+		processes[i] = m.Process
+		isMember[m.ID] = true
+	}
+	ofJob := func(id job.ID) bool { return isMember[id] }
+	// A job that the driver lists on some GPUs has only opened the rest.
+	listed := slices.ContainsFunc(v.devices, func(o job.Occupancy) bool {
+		return slices.ContainsFunc(o.Holders, func(h job.Holder) bool { return h.Listed && ofJob(h.ID) })
+	})
+	var bytes int64
+	work := judge.GPUQuiet
+	for _, o := range v.devices {
+		for _, h := range o.Holders {
+			if ofJob(h.ID) && (h.Listed || !listed) {
+				bytes += job.OrZero(h.Bytes)
+				work = max(work, judge.WorkOn(&o.Device, ofJob))
+			}
+		}
+	}
+	return job.Observe(processes, bytes, v.began), work
+}
+
+func (v *view) jobs() []*job.Job {
+	jobs := make([]*job.Job, len(v.steps))
+	for i, step := range v.steps {
+		jobs[i] = &step.Job
+	}
+	return jobs
+}
+
+// passes reports whether a narrowing keeps a job. If only time can tell, it adds to a plan when to ask again.
+func passes(n job.Narrowing, j *job.Job, p *plan.Plan) bool {
+	ok, later := judge.Passes(n, time.Since(j.Started), j.Activity)
+	if later != "" {
+		p.Gaps = append(p.Gaps, job.Remark.Gap(j.Label()+" "+later))
+	}
+	return ok
+}
+
+// takeNarrowed adds a job of a listing to a plan, if a narrowing keeps it.
+func takeNarrowed(p *plan.Plan, step plan.Step, n job.Narrowing) bool {
+	if !passes(n, &step.Job, p) {
+		return false
+	}
+	if n.Idle > 0 {
+		step.Quiet = []job.Job{step.Job}
+	}
+	p.Steps = append(p.Steps, fromListing(step))
+	return true
+}
+
+// narrowTrees narrows the steps of a selection by rule. It judges each topmost match by its own age, and
+// by the idleness of the whole job that it is a part of. Its descendants go with it, as they always do.
+func (e *Engine) narrowTrees(ctx context.Context, p plan.Plan, n job.Narrowing) (plan.Plan, error) {
+	matches := p.Steps[0]
+	rule := matches.Target.Rule
+	v, err := e.survey(ctx, surveying{
+		owners: e.supervisors(), also: rule.Interest(), noDevices: n.Idle == 0, idleness: n.Idle > 0,
+	})
+	if err != nil {
+		return plan.Plan{}, err
+	}
+	caller, err := e.Host.Caller(v.snapshot.Processes)
+	if err != nil {
+		return plan.Plan{}, err
+	}
+	found := attribute.Members(v.snapshot, rule, plan.Survey{Caller: caller}.Context(e.Host, matches.Target.Users))
+	trees := e.trees(v, found)
+	p = plan.Plan{Gaps: plan.Unseen(v.snapshot, matches.Target.Users, nil)}
+	if n.Idle > 0 {
+		err = e.observe(v, trees)
+	}
+	if err != nil {
+		return plan.Plan{}, err
+	}
+	var roots []job.ID
+	for _, tree := range trees {
+		if passes(n, tree, &p) {
+			roots = append(roots, tree.Root)
+			matches.Quiet = append(matches.Quiet, *tree)
+		}
+	}
+	if n.Idle == 0 {
+		matches.Quiet = nil
+	}
+	matches.Target.Rule = attribute.Narrowed(rule, roots)
+	// Another selection by the same rule must not take what this one has tagged for its own.
+	matches.Target.Adoption.Selection += fmt.Sprint(roots)
+	p.Steps = []plan.Step{matches}
+	return p, nil
+}
+
+// trees returns a job for each topmost match. Its members are those of the listed jobs that it is in, too.
+func (e *Engine) trees(v *view, found job.Membership) (trees []*job.Job) {
+	matched, listed := map[job.ID]bool{}, v.jobsByPID()
+	for _, id := range found.IDs() {
+		matched[id] = true
+	}
+	for _, id := range found.IDs() {
+		top := v.snapshot.Get(id.PID)
+		if parent := v.snapshot.Parent(top); parent != nil && matched[parent.ID] {
+			continue
+		}
+		tree := &job.Job{ID: job.PIDJob(top.PID), Name: top.Comm, Root: id, Started: e.Host.Processes.Started(id)}
+		members, wholes := map[job.ID]job.Member{}, map[*plan.Step]bool{}
+		for _, p := range v.snapshot.Beneath([]*job.Process{top}).Processes {
+			if !p.Tag.Keeper() {
+				members[p.ID] = job.Member{Process: p}
+			}
+			if whole := listed[p.PID]; whole != nil && !wholes[whole] {
+				wholes[whole] = true
+				for _, m := range whole.Members {
+					members[m.ID] = m
+				}
+			}
+		}
+		tree.Members = slices.Collect(maps.Values(members))
+		trees = append(trees, tree)
+	}
+	return trees
+}
+
+// stillIdle leaves out the steps whose jobs have woken since they were chosen, as one may while the question is open.
+func (e *Engine) stillIdle(ctx context.Context, p plan.Plan) plan.Plan {
+	var gaps []job.Gap
+	p.Steps = slices.DeleteFunc(slices.Clone(p.Steps), func(step plan.Step) bool {
+		i := slices.IndexFunc(step.Quiet, func(j job.Job) bool { return e.woken(ctx, j) })
+		if i >= 0 {
+			text := step.Quiet[i].Label() + " is no longer known to be idle, so " + step.ID + " was left alone"
+			gaps = append(gaps, job.NewcomerSpared.Gap(text))
+		}
+		return i >= 0
+	})
+	p.Gaps = slices.Concat(p.Gaps, gaps)
+	return p
+}
+
+func (e *Engine) woken(ctx context.Context, j job.Job) bool {
+	before, now := j.Activity.Now, e.Host.Processes.Now()
+	ids := j.IDs()
+	snapshot, err := e.Host.Processes.Scan(ctx, attribute.RootsRule(ids).Interest())
+	if err != nil || snapshot.Failure() != nil {
+		return true
+	}
+	processes := slices.DeleteFunc(slices.Clone(snapshot.Processes), func(p *job.Process) bool {
+		return p.Tag.Keeper() || p.Start <= before.At && !slices.Contains(ids, p.ID)
+	})
+	return len(processes) > 0 && !judge.Quiet(before, job.Observe(processes, before.GPUBytes, now))
+}

@@ -1,0 +1,103 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/plan"
+)
+
+// selectGPUs takes the jobs that provably use some devices.
+func (e *Engine) selectGPUs(ctx context.Context, request job.CancelRequest, order plan.Order) (plan.Plan, error) {
+	// An allocation or a launch is too wide a job to stop for the sake of one GPU.
+	what := surveying{owners: e.supervisors(), devices: true, choosing: true, idleness: request.Idle > 0}
+	v, err := e.surveyAndObserve(ctx, what)
+	if err != nil {
+		return plan.Plan{}, err
+	}
+	devices, err := v.overview(job.Users{}).Named([]string{*request.GPU})
+	if err != nil {
+		return plan.Plan{}, err
+	}
+	for _, d := range devices {
+		if d.Accounting == job.ByDriver && !d.Listed {
+			err := fmt.Errorf("the driver cannot say who uses GPU %d; pick from `quench gpu` and use --pid", d.Index)
+			return plan.Plan{}, errors.Join(append(v.driverErrors, err)...)
+		}
+	}
+	p := plan.Plan{Gaps: v.failedReads()}
+	for _, step := range v.steps {
+		proven, open := on(&step.Job, devices)
+		dirty := slices.ContainsFunc(open, func(d job.Occupancy) bool { return d.Dirty })
+		switch {
+		case len(proven)+len(open) == 0:
+		case !order.Users.Covers(step.UID):
+			const text = "%s, which belongs to %s, is also on %s and was left alone"
+			p.Gaps = append(p.Gaps, job.Remark.Gap(fmt.Sprintf(text, step.ID, step.User, gpus(append(proven, open...)))))
+		case len(proven) > 0 || step.Orphan && dirty && !step.Proven():
+			takeNarrowed(&p, step.Under(order), request.Narrowing)
+		default:
+			const text = "%s has %s open, which does not prove that it uses it; to stop it: quench cancel %[1]s"
+			p.Gaps = append(p.Gaps, job.Remark.Gap(fmt.Sprintf(text, step.ID, gpus(open))))
+		}
+	}
+	for _, d := range devices {
+		usesIt := func(step plan.Step) bool {
+			return slices.ContainsFunc(step.GPUs, func(u job.Use) bool { return u.Index == d.Index })
+		}
+		if d.Dirty && !request.Narrows() && !slices.ContainsFunc(p.Steps, usesIt) {
+			const text = "no job provably uses GPU %d, yet memory on it is unexplained; see: quench gpu"
+			p.Gaps = append(p.Gaps, job.Unproven.Gap(fmt.Sprintf(text, d.Index)))
+		}
+	}
+	return p, nil
+}
+
+// on returns those of these devices that a job provably uses, and those that it only has open.
+func on(j *job.Job, devices []job.Occupancy) (proven, open []job.Occupancy) {
+	for _, d := range devices {
+		switch i := slices.IndexFunc(j.GPUs, func(u job.Use) bool { return u.Index == d.Index }); {
+		case i < 0:
+		case j.GPUs[i].Proven:
+			proven = append(proven, d)
+		default:
+			open = append(open, d)
+		}
+	}
+	return proven, open
+}
+
+// gpus names devices in a sentence.
+func gpus(devices []job.Occupancy) string {
+	var indexes []string
+	for _, d := range devices {
+		indexes = append(indexes, fmt.Sprint(d.Index))
+	}
+	return "GPU " + strings.Join(indexes, ",")
+}
+
+// orphanNotes name these users' orphans, for a command that does not stop them.
+func (e *Engine) orphanNotes(v *view, users job.Users) (gaps []job.Gap) {
+	for _, step := range v.steps {
+		if step.Orphan && users.Covers(step.UID) {
+			gaps = append(gaps, job.Remark.Gap(step.OrphanNote()+"; to stop it: "+step.FreeCommand(e.Host.UID)))
+		}
+	}
+	return gaps
+}
+
+// findOrphans is orphanNotes for a selection that has matched nothing.
+func (e *Engine) findOrphans(ctx context.Context, users job.Users) []job.Gap {
+	if !e.Host.Devices.Present() {
+		return nil
+	}
+	v, err := e.survey(ctx, surveying{owners: e.owners, orphansOf: &users})
+	if err != nil {
+		return nil // This is only a hint.
+	}
+	return e.orphanNotes(v, users)
+}

@@ -1,0 +1,106 @@
+package judge
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+const (
+	// A job is quiet if it uses under a hundredth of a core, and under mostCPU in all.
+	// Without that bound, a short computation would vanish in a long time between observations.
+	quietShare = 100
+	mostCPU    = uint64(5 * time.Second / job.Tick)
+	// roundingCPU allows for the kernel's counting in whole ticks.
+	roundingCPU = 3
+	// leastSpan keeps frequent listings from each allowing for that anew.
+	leastSpan = uint64(10 * time.Second / job.Tick)
+)
+
+// GPUWork is whether a job is making a GPU work at the moment.
+type GPUWork int
+
+// The answers, of which the greatest counts where a job has several GPUs.
+const (
+	GPUQuiet GPUWork = iota
+	GPUUnknown
+	GPUBusy
+)
+
+// WorkOn says what the processes of a job are making one device do.
+func WorkOn(d *job.Device, ofJob func(job.ID) bool) GPUWork {
+	uses, shared, ownShare, othersShare := false, false, 0, 0
+	for _, client := range d.Clients {
+		if ofJob(client.Holder) {
+			uses = true
+			ownShare += client.Utilisation
+		} else if client.InUse() {
+			shared = true
+			othersShare += client.Utilisation
+		}
+	}
+	switch {
+	case d.Problem != "" || d.Utilisation == nil:
+		return GPUUnknown
+	case ownShare > 0 || *d.Utilisation > 0 && uses && !shared:
+		return GPUBusy
+	// Figures for each process count only if the driver has shown that it has them.
+	case *d.Utilisation == 0 || uses && othersShare > 0:
+		return GPUQuiet
+	}
+	return GPUUnknown
+}
+
+// Quiet reports whether a job has used next to no CPU time from one observation to a later one.
+func Quiet(before, now job.Observation) bool {
+	allowed := roundingCPU + min((now.At-before.At)/quietShare, mostCPU)
+	return now.Members == before.Members && now.CPU >= before.CPU && now.CPU-before.CPU <= allowed
+}
+
+// Idleness sets a job against its last observation, if it has one. It returns the observation to keep too.
+func Idleness(before *job.Observation, now job.Observation, work GPUWork) (a job.Activity, keep job.Observation) {
+	a.Now = now
+	if before == nil || before.At > now.At {
+		a.Unknown = "it has not been observed before"
+		return a, now
+	}
+	if span := now.At - before.At; span > 0 && now.CPU >= before.CPU {
+		a.CPU = new(int((now.CPU - before.CPU) * 100 / span))
+	}
+	if !Quiet(*before, now) || now.GPUBytes != before.GPUBytes || work == GPUBusy {
+		a.Idle = new(time.Duration(0))
+		return a, now
+	}
+	keep = *before
+	if now.At-before.At >= leastSpan {
+		keep.At = now.At
+		keep.CPU = now.CPU
+	}
+	if work == GPUUnknown {
+		a.Unknown = "the driver does not say whether it is using its GPU"
+	} else {
+		a.Idle = new(time.Duration(now.At-before.Since) * job.Tick)
+	}
+	return a, keep
+}
+
+// Passes reports whether a narrowing keeps a job. If only time can tell, it also says when to ask again.
+func Passes(n job.Narrowing, age time.Duration, a job.Activity) (passes bool, later string) {
+	var idle time.Duration
+	if a.Idle != nil {
+		idle = *a.Idle
+	}
+	again := (n.Idle - idle + time.Second - 1).Truncate(time.Second)
+	switch {
+	case age < n.OlderThan:
+		return false, ""
+	case n.Idle == 0 || idle >= n.Idle:
+		return true, ""
+	case a.Idle == nil:
+		return false, fmt.Sprintf("is not known to be idle, since %s; ask again in %v", a.Unknown, again)
+	case idle > 0 || a.CPU == nil:
+		return false, fmt.Sprintf("has been seen idle for only %v; ask again in %v", idle.Round(time.Second), again)
+	}
+	return false, ""
+}
