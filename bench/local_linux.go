@@ -115,6 +115,8 @@ func holders() {
 	start("other", "actor", "hold", "open", "nvidia0")
 	crowd("crowd", 5000)
 	race("`gpu` among 5,000", "`fuser`", 1.2, 7, timing("quench", "gpu"), timing("fuser", "/dev/nvidia0"))
+	race("`free --dry-run` among 5,000", "`fuser`", 1, 7,
+		timing("quench", "free", "--dry-run"), timing("fuser", "/dev/nvidia0"))
 }
 
 // queriesOf counts how often a command runs nvidia-smi.

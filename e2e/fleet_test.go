@@ -157,7 +157,8 @@ func TestGPUsOfAllNodes(t *testing.T) {
 	need(t, "sshd", "ssh")
 	asRoot(t, func(b *box) {
 		b.cluster(1)
-		pid := b.on("n1", "actor hold open neuron0").pid("ready")
+		// Its title is that of a worker, and its parent is dead.
+		pid := b.on("n1", `bash -c "setsid -f bash -c 'exec -a VLLM::Worker actor hold open neuron0'"`).pid("ready")
 		list := decode[report.GPUList](b.quench("gpu", "--json", "--hostfile", "hosts").exits(0))
 		equal(b, "devices", len(list.GPUs), 2)
 		equal(b, "command", list.Commands[0], fmt.Sprintf("ssh n1 'quench cancel --pid %d'", pid))

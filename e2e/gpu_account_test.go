@@ -221,3 +221,27 @@ done`)
 		b.with("LD_LIBRARY_PATH="+bin).run("hardware.test", "-test.v").exits(0).says("--- PASS: TestHardware/memory_shared_by_IPC")
 	}, twoGPUs()...)
 }
+
+func TestATerminalThatDrawsOnAGPUIsNoJob(t *testing.T) {
+	asUser(t, func(b *box) {
+		terminal := b.start("sh", "-c", `exec 9</dev/nvidia0; mkfifo keys; sh <>keys 9<&- & echo $! > shell; exec sleep 1000`)
+		b.until("the shell", func() bool { return b.read(fmt.Sprintf("/proc/%d/cmdline", b.pid("shell"))) == "sh\x00" })
+		b.smi(fmt.Sprintf(`used0=60 apps='GPU-aaaa, %d, 60, C+G\n'`, terminal.pid))
+		b.quench("cancel", "--gpu", "0", "--yes").exits(0).says("desktop")
+		equal(b, "it lives", terminal.running(), true)
+		b.quench("run", "--driver-timeout", "20s", "--wait-gpu", "1s", "--", "true").exits(0)
+	}, twoGPUs()...)
+}
+
+func TestAnEpilogFailsOverALeakThatNoProcessKeeps(t *testing.T) {
+	asRoot(t, func(b *box) {
+		b.must(syscall.Mount(b.in("bin").dir, "/usr/local/bin", "", syscall.MS_BIND, ""))
+		b.program("quench", `exec `+os.Getenv(binVar)+`/quench "$@"`)
+		b.program("logger", "cat >/dev/null")
+		b.holdAs("nvidia-persistenced", "nvidia0", "nvidia1")
+		b.smi("used0=87 used1=30000")
+		epilog := os.Getenv(binVar) + "/packaging/slurm/epilog.sh"
+		b.with("SLURM_JOB_ID=7", "CUDA_VISIBLE_DEVICES=0").run(epilog).exits(0)
+		b.with("SLURM_JOB_ID=7").run(epilog).exits(1).says("GPU 1 has 30000 MiB")
+	}, twoGPUs()...)
+}

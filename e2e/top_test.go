@@ -69,6 +69,39 @@ func TestTop(t *testing.T) {
 	}, twoGPUs()...)
 }
 
+func TestTopShowsOthersHoldersAndFrees(t *testing.T) {
+	need(t, "tmux", "python3")
+	asRoot(t, func(b *box) {
+		script := b.gpuJobs()
+		user, bystanders := b.bystanders(script)
+		colleague := b.in("colleague")
+		colleague.start("python3", script, "alone")
+		colleague.pid("ready0")
+		mine := user.in("mine")
+		trainer := mine.start("python3", script, "loaders")
+		mine.pid("ready0")
+		trainer.kill()
+		s := user.top()
+		s.shows("ORPHANS\n> pid:")
+		s.shows("other users' jobs")
+		s.shows("0% busy")
+		s.press("Space")
+		s.shows("ORPHANS\n *pid:")
+		s.press("?")
+		s.shows("move down")
+		s.press("q", "f")
+		s.shows("3 processes would be stopped")
+		s.press("y")
+		s.shows("3 processes stopped")
+		mine.wantGone()
+		for _, kept := range append(bystanders, colleague) {
+			kept.wantAlive()
+		}
+		s.press("q", "q")
+		b.until("top to quit", func() bool { return b.exists("quit") })
+	}, twoGPUs()...)
+}
+
 func TestTopWithAHungDriverAndNoColour(t *testing.T) {
 	need(t, "tmux")
 	asUser(t, func(b *box) {
@@ -86,7 +119,7 @@ func TestTopWithAHungDriverAndNoColour(t *testing.T) {
 
 func TestHelpOpensWithAnExampleAndNamesComplete(t *testing.T) {
 	asUser(t, func(b *box) {
-		for _, command := range strings.Fields("-h run cancel kill ls show gpu top sweep watch why doctor recover completion help") {
+		for _, command := range strings.Fields("-h free run cancel kill ls show gpu top sweep watch why doctor recover completion help") {
 			equal(b, command, strings.HasPrefix(b.quench(command, "--help").exits(0).out, "Example:\n  "), true)
 		}
 		b.quench("stop", "train").exits(2).says("cancel")

@@ -3,6 +3,7 @@
 //
 //   NVML_USED0, NVML_USED1   MiB in use, "[N/A]", "[GPU is lost]" or "[GPU requires reset]"
 //   NVML_APPS                a line for each process: "UUID, PID, MIB[, C|G|C+G]"
+//   NVML_IDLE                if set, the first GPU is not busy either
 //   NVML_NAME                the name of every process
 //
 // A PID of "[N/A]" makes that GPU's lists fail. nvidia-smi gets handles and lists
@@ -67,7 +68,7 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, struct gpu **to) {
 
 int nvmlDeviceGetUtilizationRates(struct gpu *gpu, unsigned rates[2]) {
 	rates[1] = 0;
-	return put_number(rates, gpu->busy);
+	return put_number(rates, getenv("NVML_IDLE") ? 0 : gpu->busy);
 }
 
 struct pci {

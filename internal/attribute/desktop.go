@@ -7,8 +7,8 @@ import (
 	"github.com/quench-run/quench/internal/job"
 )
 
-// appLimit is the most that a program of no known name may draw with, and still pass for a desktop's.
-const appLimit = 1 << 30
+// These are the most that a desktop's program may have on GPUs, and a well-known one such as a browser.
+const appLimit, knownAppLimit = 1 << 30, 4 << 30
 
 // displayServer reports whether p puts a picture on a screen.
 func displayServer(p *job.Process) bool {
@@ -24,14 +24,14 @@ func desktopShell(p *job.Process) bool {
 	}, p.Program())
 }
 
-// desktopPart reports whether p comes with a desktop, which is then known by its name alone.
+// desktopPart reports whether p is named as the programs that come with a desktop are.
 func desktopPart(p *job.Process) bool {
 	prefixes := []string{
 		"gnome-", "gsd-", "mutter-", "plasma-", "kwin", "ksmserver", "kded", "kscreenlocker", "kaccess", "krunner",
 		"xdg-desktop-portal", "cosmic-", "xfce4-", "cinnamon-", "sddm-", "gdm-", "lightdm", "snapd-desktop",
 	}
 	begins := func(prefix string) bool { return strings.HasPrefix(p.Program(), prefix) }
-	return displayServer(p) || slices.ContainsFunc(prefixes, begins)
+	return slices.ContainsFunc(prefixes, begins)
 }
 
 // desktopApp reports whether p is a program that people keep open all day. Jobs run some of these too.
@@ -39,35 +39,43 @@ func desktopApp(p *job.Process) bool {
 	return slices.Contains([]string{
 		"firefox", "firefox-bin", "firefox-esr", "chrome", "chromium", "chromium-browser", "brave", "msedge",
 		"thunderbird", "code", "cursor", "zed", "slack", "zoom", "Discord", "steam", "steamwebhelper", "nautilus",
+		"kitty", "alacritty", "wezterm-gui", "ghostty", "ptyxis", "kgx", "konsole", "foot", "warp", "obs",
 	}, p.Program())
 }
 
 // drawing is what one process has on all devices.
 type drawing struct {
-	draws, computes bool
-	bytes           int64
+	draws bool
+	bytes int64
 }
 
-// markDesktop marks the holders that are a desktop's own programs.
-func markDesktop(devices []job.Occupancy) {
-	anyScreen, atDesk, all := false, map[int]bool{}, map[job.ID]drawing{}
-	for _, o := range devices {
-		for _, h := range o.Holders {
-			anyScreen = anyScreen || displayServer(h.Process)
-			atDesk[h.UID] = atDesk[h.UID] || desktopShell(h.Process)
-		}
-		for _, c := range o.Clients {
-			d := all[c.Holder]
-			all[c.Holder] = drawing{d.draws || c.Graphics, d.computes || c.Compute, d.bytes + job.OrZero(c.Bytes)}
-		}
-	}
+// markDesktop marks the holders that are a desktop's own programs. Whether one computes too
+// tells nothing, since the driver says that of whatever draws with Vulkan.
+func markDesktop(devices []job.Occupancy, snapshot *job.Snapshot) {
+	anyScreen, all := false, map[job.ID]drawing{}
+	var holders []*job.Holder
 	for _, o := range devices {
 		for i, h := range o.Holders {
-			d := all[h.ID]
-			small := d.bytes < appLimit
-			byName := desktopPart(h.Process) || anyScreen && desktopApp(h.Process)
-			byKind := atDesk[h.UID] && d.draws && !d.computes && small && h.Script() == ""
-			o.Holders[i].Desktop = !h.System && (byName && (d.draws || small) || byKind)
+			anyScreen = anyScreen || displayServer(h.Process)
+			holders = append(holders, &o.Holders[i])
 		}
+		for _, c := range o.Clients {
+			all[c.Holder] = drawing{all[c.Holder].draws || c.Graphics, all[c.Holder].bytes + job.OrZero(c.Bytes)}
+		}
+	}
+	atDesk := map[int]bool{}
+	for _, h := range holders {
+		d := all[h.ID]
+		small := d.bytes < appLimit
+		// All that its user has typed in a terminal descends from that.
+		terminal := d.draws && small && slices.ContainsFunc(snapshot.Children(h.Process), interactive)
+		known := anyScreen && (desktopApp(h.Process) || desktopPart(h.Process))
+		h.Desktop = displayServer(h.Process) || terminal || known && (small || d.draws && d.bytes < knownAppLimit)
+		atDesk[h.UID] = atDesk[h.UID] || desktopShell(h.Process) || terminal
+	}
+	for _, h := range holders {
+		d := all[h.ID]
+		byKind := atDesk[h.UID] && d.draws && d.bytes < appLimit && h.Script() == ""
+		h.Desktop = (h.Desktop || byKind) && !h.System
 	}
 }

@@ -22,7 +22,7 @@ func Occupancy(reading job.Reading, snapshot *job.Snapshot, seesAll bool) []job.
 			}
 		}
 	}
-	markDesktop(all)
+	markDesktop(all, snapshot)
 	for i := range all {
 		all[i].Likely = likely(all[i], snapshot, seesAll)
 	}

@@ -22,7 +22,8 @@ func TestOrdinalsOfMixedGPUsCannotBeTrusted(t *testing.T) {
 	devices := []job.Occupancy{{Device: job.Device{Vendor: "nvidia", Name: "T4", UUID: "GPU-a"}}, {Device: job.Device{Vendor: "nvidia", Name: "H100", UUID: "GPU-b"}}}
 	for env, want := range map[job.Environ]int{
 		"CUDA_VISIBLE_DEVICES=0": 2, "CUDA_VISIBLE_DEVICES=0\x00CUDA_DEVICE_ORDER=PCI_BUS_ID": 1,
-		"CUDA_VISIBLE_DEVICES=GPU-b": 1, "CUDA_VISIBLE_DEVICES=MIG-1": 2, "CUDA_VISIBLE_DEVICES=-1": 0, "": 2,
+		"CUDA_VISIBLE_DEVICES=GPU-b": 1, "CUDA_VISIBLE_DEVICES=MIG-1": 2, "CUDA_VISIBLE_DEVICES=MIG-GPU-b/1/0": 1,
+		"CUDA_VISIBLE_DEVICES=-1": 0, "": 2,
 	} {
 		if got := len(Visible(devices, env.Lookup)); got != want {
 			t.Errorf("%q: got %d devices", env, got)
@@ -81,7 +82,11 @@ func TestWhatIsADesktops(t *testing.T) {
 		{shell, program{"chrome", "CG", 2000, 1}, true},
 		{shell, program{"simulator", "G", 9000, 1}, false},
 		{shell, program{"python3 render.py", "G", 200, 1}, false},
-		{shell, program{"trainer", "CG", 200, 1}, false},
+		{shell, program{"image-viewer", "CG", 200, 1}, true},
+		{shell, program{"trainer", "C", 200, 1}, false},
+		{bareX, program{"kitty", "G", 40, 1}, true},
+		{shell, program{"cosmic-render", "G", 20000, 1}, false},
+		{program{"trainer", "C", 9000, 1}, program{"plasma-sim", "CG", 200, 1}, false},
 		{shell, program{"simulator", "G", 200, 2}, false},
 		{bareX, program{"simulator", "G", 200, 0}, false},
 		{program{"trainer", "C", 9000, 1}, program{"chrome", "G", 200, 1}, false},

@@ -42,7 +42,7 @@ func launchers() []launcher {
 				"jupyter", "jupyter-lab", "jupyter-notebook", "jupyter-server", "jupyterhub-singleuser",
 				"jupyterlab", "notebook", "jupyter_server",
 			},
-			restarts: "restarts a kernel that dies, with an empty memory; shut the kernel down in Jupyter to prevent that",
+			restarts: "restarts a kernel that dies, empty; shut the kernel down in Jupyter to prevent that",
 		},
 		// CPython's multiprocessing/spawn.py and forkserver.py. The workers that it forks are known by their files.
 		{name: "multiprocessing", text: "from multiprocessing.spawn import"},

@@ -21,6 +21,9 @@ func Visible(devices []job.Occupancy, lookup func(string) (string, bool)) []job.
 		"nvidia": {"CUDA_VISIBLE_DEVICES"}, "intel": {"ZE_AFFINITY_MASK"}, "tpu": {"TPU_VISIBLE_CHIPS"},
 		"amd": {"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}, "gaudi": {"HABANA_VISIBLE_DEVICES"},
 	}
+	if _, set := lookup("HIP_VISIBLE_DEVICES"); !set { // HIP takes CUDA's variable in place of its own.
+		keys["amd"][1] = "CUDA_VISIBLE_DEVICES"
+	}
 	order, _ := lookup("CUDA_DEVICE_ORDER")
 	otherModel := func(o job.Occupancy) bool { return o.Name != devices[0].Name }
 	// CUDA numbers the fastest GPU first, unless told otherwise.
@@ -54,6 +57,9 @@ func byTile(devices []job.Occupancy) (tiles []job.Occupancy) {
 func pick(devices []job.Occupancy, list string, numbered bool) (picked []job.Occupancy) {
 	for item := range strings.SplitSeq(list, ",") {
 		item = strings.TrimSpace(item)
+		if instance, named := strings.CutPrefix(item, "MIG-GPU-"); named { // This form names the instance's GPU.
+			item, _, _ = strings.Cut("GPU-"+instance, "/")
+		}
 		i := slices.IndexFunc(devices, func(o job.Occupancy) bool {
 			return strings.HasPrefix(item, "GPU-") && strings.HasPrefix(o.UUID, item)
 		})

@@ -86,6 +86,7 @@ func Main(args []string) int {
 		completeFlags(root)
 	}
 	run, _, _ := root.Find([]string{"run"}) // it is always there
+	run.Flags().AddFlagSet(root.PersistentFlags())
 	root.SetArgs(joinOptionalValues(args, run.Flags()))
 	root.SetOut(a.out)
 	cmd, err := root.ExecuteC()

@@ -70,6 +70,8 @@ Exit 1 means a survivor, a held GPU, or an authority that could not answer.`,
 	a.addSweepFlags(flags, &request, &policy)
 	flags.StringVar(&request.Declared, "declare-ended", "",
 		"sweep only this `job`, such as slurm:123, at once and without asking its scheduler; for epilogs")
+	flags.BoolVar(&request.CheckGPUs, "check-gpus", false,
+		"then say gpu-held if a GPU has memory in use that no process can be keeping; for epilogs")
 	stop.add(flags)
 	nodes.add(flags)
 	return cmd

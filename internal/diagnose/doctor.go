@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
 )
 
 // Machine is all that a check of a machine's health has found.
@@ -133,8 +134,7 @@ func (c *checks) devices(m Machine) {
 		amount := "some memory"
 		status := job.StatusAttention
 		// In some containers the driver lists nobody, so a live but unproven holder may well explain the memory.
-		unlisted := func(h job.Holder) bool { return h.Works() && !h.Proven && h.Bytes == nil }
-		if len(o.Ghosts()) == 0 && slices.ContainsFunc(o.Holders, unlisted) {
+		if len(o.Ghosts()) == 0 && !judge.Leaked(o) {
 			status = job.StatusInfo
 		}
 		if o.Unexplained != nil {

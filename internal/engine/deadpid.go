@@ -8,6 +8,7 @@ import (
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/plan"
 )
 
@@ -15,7 +16,8 @@ import (
 
 // estate is what is known of the GPU memory that is listed under a dead PID.
 type estate struct {
-	rows []job.Share
+	rows    []job.Share
+	reading job.Reading
 	// devices are those that list it, and heirs the jobs that are proven to keep it.
 	devices []job.Occupancy
 	heirs   []*plan.Step
@@ -31,6 +33,7 @@ func (e *Engine) estateOf(ctx context.Context, pid int) (s estate) {
 	if err != nil {
 		return estate{unlisted: true}
 	}
+	s.reading = v.reading()
 	for _, d := range v.devices {
 		s.unlisted = s.unlisted || d.Accounting == job.ByDriver && !d.Listed && len(d.Holders) > 0
 		if i := slices.IndexFunc(d.Clients, func(c job.Client) bool { return c.PID == pid && c.Ghost() }); i >= 0 {
@@ -68,10 +71,11 @@ func (e *Engine) selectDeadPID(ctx context.Context, pid int, now uint64, users j
 	step.Target.Adoption.DeadRoot = pid
 	switch s := e.estateOf(ctx, pid); {
 	case len(s.rows) > 0:
-		step.Target.Keeps = s.rows
+		step.Target.Claim = judge.Listed(nil, s.rows, s.reading)
 		for _, id := range s.heirIDs(pid) {
 			if p, _ := e.Host.Read(id.PID); p != nil && p.ID == id && users.Covers(p.UID) {
-				step.Target.Seen = append(step.Target.Seen, job.Member{Process: p, Evidence: []job.Evidence{job.ByDevice}})
+				heir := job.Member{Process: p, Evidence: []job.Evidence{job.ByDevice}}
+				step.Target.Seen = append(step.Target.Seen, heir)
 			}
 		}
 		step.Doubts = []job.Gap{job.Remark.Gap(fmt.Sprintf("pid %d %s", pid, s.summary(pid)))}

@@ -2,9 +2,11 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
+	"time"
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
@@ -68,15 +70,28 @@ func (v *view) addUses() {
 			addUse(h.Job, job.Use{Index: device.Index, Bytes: h.Bytes, Proven: h.Proven})
 		}
 	}
+	for _, step := range v.steps {
+		slices.SortFunc(step.GPUs, func(a, b job.Use) int { return a.Index - b.Index })
+	}
+}
+
+// addKept gives a job the memory that it keeps under dead PIDs.
+func (v *view) addKept(j *job.Job, rows []job.Share) {
 	for _, device := range v.devices {
-		for _, step := range v.steps {
-			for _, row := range step.Target.Keeps {
-				if row.Device == device.Key() {
-					addUse(&step.Job, job.Use{Index: device.Index, Bytes: row.Bytes, Proven: true})
-				}
+		for _, row := range rows {
+			if row.Device == device.Key() {
+				addUse(j, job.Use{Index: device.Index, Bytes: row.Bytes, Proven: true})
 			}
 		}
 	}
+}
+
+// reading returns the devices as verification compares them.
+func (v *view) reading() (r job.Reading) {
+	for _, o := range v.devices {
+		r.Devices = append(r.Devices, o.Device)
+	}
+	return r
 }
 
 func (e *Engine) addDesktop(v *view, snapshot *job.Snapshot) {
@@ -134,4 +149,33 @@ func (e *Engine) GPUsBusy(ctx context.Context, lookup func(string) (string, bool
 		}
 	}
 	return ""
+}
+
+// leaks waits for the driver to release what it still can, and returns a gap for each visible GPU that has leaked.
+func (e *Engine) leaks(ctx context.Context) (gaps []job.Gap) {
+	const releaseWait, pause = 10 * time.Second, time.Second
+	if !e.Host.Devices.Present() {
+		return nil
+	}
+	lookup := func(key string) (string, bool) { return e.Host.Getenv(key), e.Host.Getenv(key) != "" }
+	for deadline := time.Now().Add(releaseWait); ; time.Sleep(pause) {
+		v, err := e.survey(ctx, surveying{devices: true})
+		if err == nil {
+			err = errors.Join(append(v.driverErrors, v.snapshot.Failure())...)
+		}
+		if err != nil {
+			return []job.Gap{job.NotAsked.Gap("the GPUs could not be checked: " + err.Error())}
+		}
+		gaps = nil
+		for _, device := range attribute.Visible(v.devices, lookup) {
+			if judge.Leaked(device) {
+				const text = "GPU %d has %d MiB that no process explains; see: quench gpu"
+				leaked := job.OrZero(device.Unexplained) >> 20
+				gaps = append(gaps, job.MemoryLeaked.Gap(fmt.Sprintf(text, device.Index, leaked)))
+			}
+		}
+		if len(gaps) == 0 || time.Until(deadline) < pause {
+			return gaps
+		}
+	}
 }

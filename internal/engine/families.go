@@ -7,6 +7,7 @@ import (
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/plan"
 )
 
@@ -68,7 +69,11 @@ func (e *Engine) addFamilies(ctx context.Context, v *view, kin attribute.Kin, ho
 	families := kin.Families(ownerless)
 	snapshot := e.withDescendants(ctx, v, kin.Snapshot, families)
 	for _, f := range families {
-		v.steps = append(v.steps, e.familyStep(f, v.began, snapshot))
+		step := e.familyStep(f, v.began, snapshot)
+		// A stop that is in a hurry takes no reading of its own.
+		step.Target.Claim = judge.Listed(step.Members, f.Keeps, v.reading())
+		v.addKept(&step.Job, f.Keeps)
+		v.steps = append(v.steps, step)
 	}
 }
 
@@ -118,7 +123,6 @@ func (e *Engine) familyStep(f attribute.Family, now uint64, snapshot *job.Snapsh
 	step.Why = f.Orphan
 	step.Target.Rule = roots
 	step.Heirs = f.Heirs
-	step.Target.Keeps = f.Keeps
 	step.Membership = attribute.Members(snapshot.Beneath(f.Roots), roots, e.listing())
 	return step
 }

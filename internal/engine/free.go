@@ -46,7 +46,11 @@ func (e *Engine) Free(ctx context.Context, request FreeRequest, shown bool) (pla
 	if err != nil {
 		return plan.Plan{}, nil, err
 	}
-	v, err := e.surveyAndObserve(ctx, surveying{owners: e.owners, sweep: true, devices: true, choosing: true})
+	survey := e.surveyAndObserve
+	if request.Idle > 0 { // The look for idle jobs observes them.
+		survey = e.survey
+	}
+	v, err := survey(ctx, surveying{owners: e.owners, sweep: true, devices: true, choosing: true})
 	if err != nil {
 		return plan.Plan{}, nil, err
 	}
@@ -139,6 +143,7 @@ func (f *freeing) explainRest(v *view) {
 			f.Left = append(f.Left, job.Spared{Entry: job.EntryOf(step.Members[0].Process, step.ID), Reason: reason})
 		}
 	}
+	f.Gaps = append(f.Gaps, desktopNotes(f.devices, f.order.Users)...)
 	for _, s := range v.strays {
 		if f.mine(&s.within.Job) && !f.isTaken(&s.within.Job) {
 			const text = "%s is left to %s, but looks abandoned (%s); to stop it: quench cancel --pid %d"

@@ -37,14 +37,20 @@ func (e *Engine) selectGPUs(ctx context.Context, request job.CancelRequest, orde
 		case len(proven)+len(open) == 0:
 		case !order.Users.Covers(step.UID):
 			const text = "%s, which belongs to %s, is also on %s and was left alone"
-			p.Gaps = append(p.Gaps, job.Remark.Gap(fmt.Sprintf(text, step.ID, step.User, gpus(append(proven, open...)))))
+			note := fmt.Sprintf(text, step.ID, step.User, gpus(slices.Concat(proven, open)))
+			p.Gaps = append(p.Gaps, job.Remark.Gap(note))
 		case len(proven) > 0 || step.Orphan && dirty && !step.Proven():
 			takeNarrowed(&p, step.Under(order), request.Narrowing)
 		default:
 			const text = "%s has %s open, which does not prove that it uses it; to stop it: quench cancel %[1]s"
-			p.Gaps = append(p.Gaps, job.Remark.Gap(fmt.Sprintf(text, step.ID, gpus(open))))
+			kind := job.Remark
+			if slices.ContainsFunc(open, func(d job.Occupancy) bool { return unaccounted(d, &step.Job) }) {
+				kind = job.Unproven
+			}
+			p.Gaps = append(p.Gaps, kind.Gap(fmt.Sprintf(text, step.ID, gpus(open))))
 		}
 	}
+	p.Gaps = append(p.Gaps, desktopNotes(devices, order.Users)...)
 	for _, d := range devices {
 		usesIt := func(step plan.Step) bool {
 			return slices.ContainsFunc(step.GPUs, func(u job.Use) bool { return u.Index == d.Index })
@@ -55,6 +61,29 @@ func (e *Engine) selectGPUs(ctx context.Context, request job.CancelRequest, orde
 		}
 	}
 	return p, nil
+}
+
+// unaccounted reports whether a job has a device open through a driver that has no accounting at all.
+func unaccounted(d job.Occupancy, j *job.Job) bool {
+	unmeasured := func(h job.Holder) bool { return h.Job == j && h.Bytes == nil }
+	return d.Accounting == job.ByDescriptor && slices.ContainsFunc(d.Holders, unmeasured)
+}
+
+// desktopNotes name the programs of these users that use some devices, and were taken for a desktop's.
+func desktopNotes(devices []job.Occupancy, users job.Users) []job.Gap {
+	var names []string
+	for _, d := range devices {
+		for _, h := range d.Holders {
+			if h.Desktop && h.Proven && users.Covers(h.UID) {
+				names = job.Union(names, []string{h.Describe()})
+			}
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	text := "left alone as a desktop's own, unless named with --pid: " + strings.Join(names, ", ")
+	return []job.Gap{job.Remark.Gap(text)}
 }
 
 // on returns those of these devices that a job provably uses, and those that it only has open.

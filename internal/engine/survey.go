@@ -20,7 +20,7 @@ type surveying struct {
 	devices, noDevices bool
 	// orphansOf, if set, asks them only if one of these users' processes may be an orphan.
 	orphansOf *job.Users
-	// choosing means that jobs will be stopped for their use of a device, and idleness that they will for their lack of it.
+	// choosing means that jobs will be stopped for their use of a device, and idleness for their lack of it.
 	choosing, idleness bool
 	// also is what else the snapshot must have.
 	also job.Interest
@@ -62,7 +62,8 @@ func (e *Engine) survey(ctx context.Context, what surveying) (*view, error) {
 	}
 	v.snapshot = snapshot
 	worthAsking := func(p *job.Process) bool {
-		return e.holdsDevice(p) && (what.orphansOf == nil || what.orphansOf.Covers(p.UID) && attribute.MayBeOrphan(p, snapshot))
+		users := what.orphansOf
+		return e.holdsDevice(p) && (users == nil || users.Covers(p.UID) && attribute.MayBeOrphan(p, snapshot))
 	}
 	devices := what.devices || !what.noDevices && slices.ContainsFunc(snapshot.Processes, worthAsking)
 	if devices {

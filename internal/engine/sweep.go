@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/plan"
 )
 
@@ -36,6 +37,7 @@ func (e *Engine) Leftovers(ctx context.Context, request job.SweepRequest, shown 
 	}
 	if request.Declared != "" {
 		p, err := e.declared(ctx, request.Declared, order)
+		p.CheckGPUs = request.CheckGPUs
 		return e.ready(ctx, p, request.Only, order), err
 	}
 	down, err := e.Check(ctx, !request.DryRun)
@@ -46,7 +48,7 @@ func (e *Engine) Leftovers(ctx context.Context, request job.SweepRequest, shown 
 	if err != nil {
 		return plan.Plan{}, err
 	}
-	var p plan.Plan
+	p := plan.Plan{CheckGPUs: request.CheckGPUs}
 	var all []plan.Step
 	failures := slices.Concat(down, v.failures)
 	for _, owner := range e.swept() {
@@ -133,6 +135,9 @@ func (e *Engine) declared(ctx context.Context, name string, order plan.Order) (p
 // Sweep carries out the plan of a sweep, and then clears away what killed quenches have left.
 func (e *Engine) Sweep(ctx context.Context, p plan.Plan, steering job.Steering) job.Receipt {
 	receipt := e.Execute(ctx, p, steering)
+	if p.CheckGPUs && receipt.Outcome.Worse(job.Unverified) == job.Unverified {
+		receipt = judge.Receipt("", judge.OfParts(false, []job.Receipt{receipt}, e.leaks(ctx)...))
+	}
 	e.Prune()
 	for _, owner := range e.owners {
 		if tidier, tidies := owner.(plan.Tidier); tidies {

@@ -60,7 +60,8 @@ func (d *Device) Balance() (b Balance) {
 	unlisted, exact := d.Unlisted()
 	rest := max(OrZero(unlisted), 0)
 	// From inside a container, the programs of the desktop outside are ghosts that only draw.
-	onlyDraw := ghostsMeasured && !slices.ContainsFunc(ghosts, func(c Client) bool { return c.Compute || !c.Graphics })
+	works := func(c Client) bool { return c.InUse() && (c.Compute || !c.Graphics) }
+	onlyDraw := ghostsMeasured && !slices.ContainsFunc(ghosts, works)
 	switch {
 	case unlisted != nil && onlyDraw && rest+ofGhosts <= d.Level():
 		b.Idle = new(rest + ofGhosts)

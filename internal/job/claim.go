@@ -15,6 +15,8 @@ type Baseline struct {
 	Unexplained *int64 `json:"unexplained_bytes"`
 	// Owed is the part of that which was the job's, and which the driver had stopped listing.
 	Owed int64 `json:"owed_bytes,omitempty"`
+	// Doubted is the part that came, unlisted, while the job used the device. It may be another container's.
+	Doubted int64 `json:"doubted_bytes,omitempty"`
 	// Ghosts are the clients that were no process here, and Neighbours the other jobs' that were.
 	Ghosts     []Share `json:"ghosts,omitempty"`
 	Neighbours []Share `json:"neighbours,omitempty"`

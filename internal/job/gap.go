@@ -54,6 +54,8 @@ const (
 	Restarted
 	// HolderSpared is a spared process that has a GPU open.
 	HolderSpared
+	// MemoryLeaked is a GPU with memory in use that no process can be keeping.
+	MemoryLeaked
 	// StepFailed is a step beside the stop, such as a teardown, that failed.
 	StepFailed
 	// Remark is something that the user should know, and that casts no doubt.

@@ -55,7 +55,8 @@ type Process struct {
 	// Stdin, Stdout and Stderr are the targets of descriptors 0 to 2.
 	Stdin, Stdout, Stderr string
 	Holds                 []Hold
-	// PoolWorker means that it has the files which Python's multiprocessing leaves a forked worker. It is read with Holds.
+	// PoolWorker means that it has the files which Python's multiprocessing leaves a forked worker.
+	// It is read with Holds.
 	PoolWorker bool
 	// Opaque means that its descriptors may not be read, so Holds says nothing.
 	Opaque bool

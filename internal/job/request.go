@@ -115,6 +115,8 @@ type SweepRequest struct {
 	Only Consent `json:"only"`
 	// Declared, if set, is the one job to sweep, on the caller's word that it has ended.
 	Declared string `json:"declared,omitempty"`
+	// CheckGPUs also fails the sweep over GPU memory that has leaked, whoever's it was.
+	CheckGPUs bool `json:"check_gpus,omitempty"`
 	// MaxStops, unless zero, is how many jobs are too many to be a coincidence.
 	MaxStops int `json:"max_stops,omitempty"`
 }

@@ -41,12 +41,14 @@ func Claim(known *job.GPUClaim, members []job.Member) *job.GPUClaim {
 	return &c
 }
 
-// Inherited returns the claim of a job that keeps the memory in these rows of dead PIDs, or nil if there are none.
-func Inherited(rows []job.Share) *job.GPUClaim {
-	if len(rows) == 0 {
+// Listed returns the claim of a job as a listing has seen it, or nil if it holds nothing.
+// keeps are the rows of dead PIDs that its memory is listed in.
+func Listed(members []job.Member, keeps []job.Share, reading job.Reading) *job.GPUClaim {
+	c := Claim(&job.GPUClaim{Shares: keeps}, members)
+	if c == nil {
 		return nil
 	}
-	return &job.GPUClaim{Shares: rows}
+	return Before(*c, members, reading)
 }
 
 // mayHold counts a process whose open files cannot be read too, because the driver may list it.
@@ -134,6 +136,11 @@ func measure(c job.GPUClaim, d *job.Device, known earlier) (shares []job.Share, 
 	if floor, sure := known.floor(d); sure && *rest-floor > d.Slack(0) {
 		unlisted := total(known.shares) - total(stillListed(known.shares, d))
 		b.Owed = min(*rest-floor, known.Owed+unlisted)
+		others := slices.Concat(known.Neighbours, known.Ghosts)
+		departed := total(others) - total(stillListed(others, d))
+		if len(shares) > 0 && floor <= d.Level() {
+			b.Doubted = max(*rest-floor-b.Owed-departed, 0)
+		}
 	}
 	return shares, b
 }
@@ -252,7 +259,7 @@ func (e earlier) floor(d *job.Device) (floor int64, measured bool) {
 	if e.Unexplained == nil {
 		return 0, false
 	}
-	floor = *e.Unexplained - total(e.Ghosts) - e.Owed
+	floor = *e.Unexplained - total(e.Ghosts) - e.Owed - e.Doubted
 	if floor < 0 { // The clients' figures overlapped, so they have hidden the device's own.
 		floor = d.IdleLevel
 	}

@@ -2,6 +2,7 @@ package judge
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -26,8 +27,12 @@ func Occupied(o job.Occupancy) string {
 		return o.Problem
 	case o.Dirty:
 		return "memory in use by no visible process"
-	case unknown:
-		return "the driver cannot tell who uses it"
 	}
 	return ""
+}
+
+// Leaked reports whether a device has memory in use that no process can be keeping.
+func Leaked(o job.Occupancy) bool {
+	mayKeepIt := func(h job.Holder) bool { return h.Works() && !h.Listed && h.Bytes == nil }
+	return o.Dirty && !slices.ContainsFunc(o.Holders, mayKeepIt)
 }

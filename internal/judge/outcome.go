@@ -38,7 +38,7 @@ func weigh(kind job.GapKind) weight {
 		return weight{best: job.Unverified, inPlan: true, failure: true}
 	case job.ReadStuck, job.OwnWorkSpared, job.NewcomerSpared:
 		return weight{best: job.Unverified, open: true}
-	case job.HolderSpared:
+	case job.HolderSpared, job.MemoryLeaked:
 		return weight{best: job.GPUHeld}
 	case job.Restarted:
 		return weight{best: job.Survivors, open: true}

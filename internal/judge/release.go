@@ -32,6 +32,7 @@ func Released(c job.GPUClaim, now job.Reading) Release {
 	for i := range now.Devices {
 		s := newSettlement(c, now, &now.Devices[i])
 		if !s.concernsJob() {
+			verdicts = append(verdicts, s.byFirstUse())
 			continue
 		}
 		verdicts = append(verdicts, s.verdict())
@@ -130,7 +131,7 @@ func (s settlement) concernsJob() bool {
 	shares := s.before.shares
 	_, listed := s.listedClient()
 	switch {
-	case listed || s.before.Owed > 0:
+	case listed || s.before.Owed+s.before.Doubted > 0:
 		return true
 	case len(shares) > 0:
 		onlyLooked := s.Descriptors && measured(shares) && total(shares) < job.Trace
@@ -138,6 +139,19 @@ func (s settlement) concernsJob() bool {
 	}
 	return !s.named && opened(s.claim, s.now, s.Device)
 }
+
+// byFirstUse judges a device that the job had only opened when it was last read. It may have used it since.
+// Where other containers were at work already, a change is taken to be theirs.
+func (s settlement) byFirstUse() Release {
+	floor, measured := s.before.floor(s.Device)
+	rest, exact := s.Unlisted()
+	if measured && exact && floor <= s.Level() && *rest > s.Level() && s.byGrowth(*rest-floor).Outcome == job.GPUHeld {
+		return s.doubt(unexplained, *rest>>20)
+	}
+	return Release{Outcome: job.Gone}
+}
+
+const unexplained = "GPU %d has %d MiB that no process explains, and that may be the job's or another container's"
 
 func (s settlement) held(format string, amount int64) Release {
 	return Release{Outcome: job.GPUHeld, Index: s.Index, Why: fmt.Sprintf(format, s.Index, amount)}
@@ -161,12 +175,25 @@ func (s settlement) verdict() Release {
 	if v := s.byUnlisted(); v.Outcome != job.Gone {
 		return v
 	}
-	if ghosts := s.Ghosts(); len(ghosts) > 0 && !s.named {
+	if i := slices.IndexFunc(s.Clients, s.mayBeTheJobs); i >= 0 {
 		const text = "on GPU %d the driver lists pid %d, which is no process here and may be the job's: " +
 			"its PID on the host, or a dead parent"
-		return s.doubt(text, int64(ghosts[0].PID))
+		return s.doubt(text, int64(s.Clients[i].PID))
 	}
 	return gone
+}
+
+// mayBeTheJobs reports whether a client may be the job under another PID.
+func (s settlement) mayBeTheJobs(client job.Client) bool {
+	switch {
+	case !client.Ghost():
+		return false
+	case s.named: // It may be a child that came and died after the last reading.
+		return s.growthOf(client.PID) > s.Slack(0)
+	}
+	// Once the job's own row has gone, the programs of a desktop outside its container are nobody's leak.
+	someLeft := len(stillListed(s.before.Ghosts, s.Device)) < len(s.before.Ghosts)
+	return !someLeft || s.Balance().Dirty
 }
 
 // byUnlisted judges the memory that no client's figure explains.
@@ -194,8 +221,7 @@ func (s settlement) byUnlisted() Release {
 		return s.doubt("GPU %d has %d MiB that no process explains, "+
 			"and there was no reading before the stop to compare with", *rest>>20)
 	}
-	return s.doubt("GPU %d has %d MiB that no process explains, and that may be the job's or another container's",
-		*rest>>20)
+	return s.doubt(unexplained, *rest>>20)
 }
 
 // byGrowth judges a device whose unlisted memory has grown by so much since the job lived.
@@ -214,8 +240,16 @@ func (s settlement) byGrowth(growth int64) Release {
 	case growth <= departed+slack:
 		return s.doubt("GPU %d has %d MiB more that no process explains, "+
 			"of the job or of a neighbour that ended with it", growth>>20)
+	case growth <= s.before.Doubted+slack || s.amongContainers() && growth+slack < total(s.before.shares):
+		return s.doubt(unexplained, growth>>20)
 	}
 	return s.held("GPU %d still has %d MiB of the job's, which the driver no longer lists", growth>>20)
+}
+
+// amongContainers reports whether the device had users that no list showed, who may grow at any time.
+func (s settlement) amongContainers() bool {
+	floor, _ := s.before.floor(s.Device)
+	return floor > s.Level()
 }
 
 // fellByShares is for a driver that gives some clients no figure, as under WSL2.
@@ -303,7 +337,7 @@ func (s settlement) heirs() (notes []string) {
 		return nil
 	}
 	for _, client := range s.grown() {
-		if growth := s.growthOf(client.PID); growth > s.Slack(0) {
+		if growth := s.growthOf(client.PID); growth > s.Slack(0) && !client.Ghost() {
 			heir := job.Process{ID: job.ID{PID: cmp.Or(client.Holder.PID, client.PID)}, Comm: client.Name}
 			const text = "%s has grown by %d MiB on GPU %d, and may have inherited the job's memory"
 			notes = append(notes, fmt.Sprintf(text, heir.Describe(), growth>>20, s.Index))

@@ -92,7 +92,14 @@ func TestReleases(t *testing.T) {
 		"figures that overlap":                  {one, "9000 2:9000 10:500", "600 10:500", "gone 8400"},
 		"a rank's memory left the list earlier": {family, "9500 2:500 3:9000>9500 2:500>9500 2:500", "9000", "gpu-held 500"},
 		"and was released at the end":           {family, "9500 2:500 3:9000>9500 2:500", "0", "gone 9500"},
-		"a container came while it ran":         {one, "9000 2:9000>14000 2:9000", "5000", "gone 9000"},
+		"a container came while it ran":         {one, "9000 2:9000>14000 2:9000>14000 2:9000", "5000", "unverified 9000"},
+		"and went again":                        {one, "9000 2:9000>14000 2:9000", "0", "gone 14000"},
+		"a container came to another GPU":       {one, "9000 2:9000|0>9000 2:9000|5000", "0|5000", "gone 9000"},
+		"a container that was there grew":       {one, "14000 2:9000", "7000", "unverified 7000"},
+		"all stays beside a container":          {one, "14000 2:9000", "14000", "gpu-held ?"},
+		"it used another GPU only at the end":   {one, "500 2:500|0", "0|40000", "unverified 500"},
+		"a PID that is new and dead has it":     {one, "9000 2:9000", "9000 500:9000", "unverified ?"},
+		"a neighbour has died":                  {one, "9500 2:9000 10:500", "500 10:500", "gone 9000"},
 		"its GPU has vanished":                  {one, "0|9000 2:9000", "0", "unverified ?"},
 	} {
 		claim := Claim(nil, c.members)

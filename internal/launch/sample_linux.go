@@ -31,7 +31,8 @@ func (k *keeper) sampleGPU(ctx context.Context, stop <-chan struct{}) {
 			return false
 		}
 	}
-	if sleep(firstSample) || !k.HasGPUs() {
+	// A run that is over at once is spared the watch, which takes longer to close than that.
+	if sleep(leastRest) || !k.HasGPUs() {
 		return
 	}
 	opens, end := watchOpens(k.GPUNodes())

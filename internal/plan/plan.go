@@ -101,6 +101,8 @@ type Plan struct {
 	// Left and Settling are as in judge.Facts.
 	Left     []job.Spared
 	Settling []string
+	// CheckGPUs is as in job.SweepRequest.
+	CheckGPUs bool
 	// Searched, if set, are the users whose orphans are worth a word should the plan match nothing.
 	Searched *job.Users
 }

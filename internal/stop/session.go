@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
-	"github.com/quench-run/quench/internal/judge"
 )
 
 const (
@@ -82,13 +81,11 @@ func newSession(ctx context.Context, stopper Stopper, targets []Target, steering
 	s.gauge = NewGauge(ctx, s.readClaimed)
 	for _, target := range targets {
 		p := &pursuit{
-			tracker: newTracker(s.Host, target),
+			tracker: newTracker(s.Host, target), claim: target.Claim,
 			visited: map[job.ID]bool{}, outsiders: map[int]int{}, detached: map[job.ID]bool{},
 		}
 		if target.Run != nil {
 			p.claim = target.Run.GPU
-		} else {
-			p.claim = judge.Inherited(target.Keeps)
 		}
 		s.pursuits = append(s.pursuits, p)
 	}

@@ -57,8 +57,8 @@ type Target struct {
 	Run      *job.Run
 	Adoption attribute.Adoption
 
-	// Keeps are the rows of dead PIDs that its GPU memory is listed in.
-	Keeps []job.Share
+	// Claim, if set, is what it had on GPUs when it was chosen. A run's is in its record.
+	Claim *job.GPUClaim
 
 	// Hold, if set, is a member to suspend and spare, for the reason given.
 	Hold       job.ID

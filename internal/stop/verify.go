@@ -96,16 +96,15 @@ func (s *session) takeLateReading(p *pursuit) {
 func (s *session) useReading(p *pursuit, reading job.Reading) {
 	members := p.measuring
 	p.measuring = nil
-	var alive []int
+	anyAlive, listedHasDied := false, false
 	for _, id := range p.claim.Holders {
-		if s.Host.Processes.Probe(id) == job.Alive {
-			alive = append(alive, id.PID)
-		}
+		alive := s.Host.Processes.Probe(id) == job.Alive
+		listed := slices.ContainsFunc(p.claim.Shares, func(share job.Share) bool { return share.PID == id.PID })
+		anyAlive = anyAlive || alive
+		listedHasDied = listedHasDied || listed && !alive
 	}
-	// A supervisor's last sample is from when the job was whole, which it is not after Ctrl-C.
-	died := func(share job.Share) bool { return !slices.Contains(alive, share.PID) }
-	sampled := len(p.claim.Baselines) > 0
-	if len(alive) > 0 && (!sampled || !slices.ContainsFunc(p.claim.Shares, died)) {
+	// An earlier reading is from when the job was whole, which it is not after Ctrl-C.
+	if anyAlive && !listedHasDied {
 		p.claim = judge.Before(*p.claim, members, reading)
 	}
 }

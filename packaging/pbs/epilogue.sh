@@ -7,7 +7,7 @@
 export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/pbs/bin
 
 # These fit within the 30 s that OpenPBS allows an epilogue.
-receipt=$(quench sweep --declare-ended "pbs:$1" --grace 5s --timeout 20s --yes 2>&1)
+receipt=$(quench sweep --declare-ended "pbs:$1" --check-gpus --grace 5s --timeout 12s --yes 2>&1)
 case $receipt in
 "gone: no process to stop") exit 0 ;;
 esac

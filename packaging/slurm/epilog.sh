@@ -7,7 +7,7 @@
 # Slurm gives an epilog no PATH.
 export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
-receipt=$(quench sweep --declare-ended "slurm:$SLURM_JOB_ID" --grace 5s --timeout 30s --yes 2>&1)
+receipt=$(quench sweep --declare-ended "slurm:$SLURM_JOB_ID" --check-gpus --grace 5s --timeout 30s --yes 2>&1)
 case $receipt in
 "gone: no process to stop") exit 0 ;;
 esac

@@ -56,6 +56,8 @@ type Process struct {
 	// LeavesList means that the driver stops listing it at its death, whatever memory it still has.
 	LeavesList bool
 
+	// heirs are the forks that keep its memory.
+	heirs     []*Process
 	signalled bool
 	died      chan struct{}
 	diedAt    time.Time
@@ -76,7 +78,16 @@ func (p *Process) Alive() bool {
 
 // HoldsMemory reports whether the driver still counts its memory.
 func (p *Process) HoldsMemory() bool {
-	return p.Memory > 0 && (p.Alive() || p.signalled && time.Since(p.diedAt) < p.ReleaseTakes)
+	releasing := p.signalled && time.Since(p.diedAt) < p.ReleaseTakes
+	return p.Memory > 0 && (p.Alive() || releasing || slices.ContainsFunc(p.heirs, (*Process).Alive))
+}
+
+// Inherit makes a child that is being set up a copy of its parent, which shares its GPU.
+func (p *Process) Inherit(parent *Process) {
+	p.Forked = true
+	p.Args = parent.Args
+	p.Holds = parent.Holds
+	parent.heirs = append(parent.heirs, p)
 }
 
 // Machine is the fake machine.

@@ -144,7 +144,7 @@ func (b *Backend) clients(agentID string) (clients []job.Client, err error) {
 		// Every KFD process has a file for every GPU; only memory shows use.
 		bytes := drm.Number(filepath.Join(dir, entry.Name()), "vram_"+agentID)
 		if pid > 0 && bytes != nil && *bytes >= leastUse {
-			clients = append(clients, job.Client{PID: pid, Bytes: bytes, Compute: true})
+			clients = append(clients, job.Client{PID: pid, Bytes: bytes, Compute: *bytes >= job.Trace})
 		}
 	}
 	if errors.Is(err, fs.ErrNotExist) {

@@ -78,3 +78,24 @@ func FuzzReport(f *testing.F) {
 		}
 	})
 }
+
+const pmonText = `# gpu         pid   type     sm    mem    enc    dec    jpg    ofa    command
+# Idx           #    C/G      %      %      %      %      %      %    name
+    0         12     C     97     50      -      -      -      -    python
+    0         13     C      -      -      -      -      -      -    42
+    0         14     C      0      0     30      -      -      -    ffmpeg
+    1          -     -      -      -      -      -      -      -    -
+`
+
+func FuzzPmon(f *testing.F) {
+	f.Add([]byte(pmonText))
+	f.Fuzz(func(t *testing.T, output []byte) {
+		devices := []job.Device{{Vendor: vendor, Clients: []job.Client{{PID: 12}, {PID: 13}, {PID: 14}}}}
+		addUtilisation(devices, output)
+		c := devices[0].Clients
+		got := [3]int{c[0].Utilisation, c[1].Utilisation, c[2].Utilisation}
+		if string(output) == pmonText && got != [3]int{97, 0, 30} || min(got[0], got[1], got[2]) < 0 {
+			t.Errorf("got %v", got)
+		}
+	})
+}

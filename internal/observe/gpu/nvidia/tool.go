@@ -84,7 +84,7 @@ func (b *Backend) run(ctx context.Context, args ...string) ([]byte, error) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.stuck = result.Exited
-		return nil, err
+		return nil, fmt.Errorf("%w; a slow driver needs a longer --driver-timeout", err)
 	case err != nil:
 		return nil, err
 	}

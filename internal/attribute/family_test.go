@@ -1,0 +1,128 @@
+package attribute
+
+import (
+	"fmt"
+	"path"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// kinOf reads processes, a line each, as "PID PPID PGID SID FLAGS: [KEY=VALUE...] COMMAND". The flags are
+// u (uses the GPU), o (has it open), f (forked), p (multiprocessing's pipes), h (ignores HUP), t (suspended),
+// b (is another user's) and n (is in a container). A line "ghost PID" is a row of the driver's.
+func kinOf(text string) (k Kin, holders []job.Holder) {
+	processes := []*job.Process{{ID: job.ID{PID: 1}, PGID: 1, SID: 1, Comm: "init", Args: []string{"init"}}}
+	var o job.Occupancy
+	for line := range strings.Lines(strings.TrimSpace(text)) {
+		head, command, _ := strings.Cut(strings.TrimSpace(line), ": ")
+		if number, isGhost := strings.CutPrefix(head, "ghost "); isGhost {
+			pid, _ := strconv.Atoi(number)
+			o.Clients = append(o.Clients, job.Client{PID: pid})
+			continue
+		}
+		p, flags := &job.Process{State: 'S'}, ""
+		_, _ = fmt.Sscan(head, &p.PID, &p.PPID, &p.PGID, &p.SID, &flags)
+		has := func(flag string) bool { return strings.Contains(flags, flag) }
+		words := strings.Fields(command)
+		for ; strings.Contains(words[0], "="); words = words[1:] {
+			p.Env += job.Environ(words[0] + "\x00")
+		}
+		if i := strings.Index(command, " -c "); i > 0 {
+			words = []string{words[0], "-c", command[i+4:]}
+		}
+		p.Args, p.Comm, p.Start, p.Forked, p.PoolWorker = words, path.Base(words[0]), uint64(p.PID), has("f"), has("p")
+		p.Cgroups = "0::/system.slice/train.service\n"
+		if has("h") {
+			p.Ignored = 1 << (syscall.SIGHUP - 1)
+		}
+		if has("t") {
+			p.State = 'T'
+		}
+		if has("b") {
+			p.UID = 2
+		}
+		if has("n") {
+			p.InnerPID = 7
+		}
+		if has("u") || has("o") {
+			o.Holders = append(o.Holders, job.Holder{Process: p, Listed: has("u"), Proven: has("u")})
+		}
+		processes = append(processes, p)
+	}
+	k = Kin{Snapshot: job.NewSnapshot(processes), Devices: []job.Occupancy{o}}
+	k.Identify = func(pid int) (job.ID, job.Liveness) {
+		if p := k.Snapshot.Get(pid); p != nil {
+			return p.ID, job.Alive
+		}
+		return job.ID{}, job.Dead
+	}
+	return k, o.Holders
+}
+
+func TestFamilies(t *testing.T) {
+	const (
+		rank    = "TORCHELASTIC_RUN_ID=none LOCAL_RANK=0 MASTER_PORT=29500 "
+		spawned = "python -c from multiprocessing.spawn import spawn_main"
+		kernel  = "JPY_PARENT_PID=10 JPY_SESSION_NAME=/w/demo.ipynb python -m ipykernel_launcher"
+		ranks   = "11 10 11 11 u: " + rank + "python -u train.py\n12 10 12 12 u: " + rank + "python -u train.py\n"
+		lost    = "11 1 11 11 u: " + rank + "python -u train.py\n12 1 12 12 u: " + rank + "python -u train.py\n"
+	)
+	// Each family is its roots, its name, "!" for an orphan, and the start of what names its starter.
+	for name, c := range map[string]struct{ processes, want string }{
+		"torchrun":                   {"10 1 10 5: python /bin/torchrun train.py\n" + ranks, "[10] train.py"},
+		"torchrun, seen by another":  {"10 1 10 5 b: python /bin/torchrun x\n11 10 11 11 ub: python -u train.py", "[10] train.py"},
+		"torchrun has died":          {lost, "[11 12] train.py!"},
+		"and was started again":      {lost + "20 1 20 5: python /bin/torchrun x\n21 20 21 21 u: " + rank + "python -u train.py", "[11 12] train.py!, [20] train.py"},
+		"two users' ranks":           {strings.Replace(lost, "12 u", "12 ub", 1), "[11] train.py!, [12] train.py!"},
+		"a suspended rank":           {"11 1 11 11 ut: " + rank + "python -u train.py", "[11] train.py"},
+		"a rank's nohup job":         {"13 1 11 11 uh: " + rank + "python -u eval.py", "[13] eval.py"},
+		"a rank's setsid job":        {"13 1 13 13 u: " + rank + "python eval.py", "[13] eval.py"},
+		"the same, just like a rank": {"10 1 10 5: python /bin/torchrun x\n" + ranks + "13 1 13 13 u: " + rank + "python -u eval.py", "[10] train.py, [13] eval.py"},
+		"a rank's tmux window":       {"13 1 13 13: " + rank + "sshd\n14 13 14 14 u: " + rank + "python -u eval.py", "[14] eval.py"},
+		"a rank by hand":             {"5 1 5 5: -bash\n11 5 11 5 u: " + rank + "python -u train.py", "[11] train.py"},
+		"DeepSpeed": {"9 1 9 5: python /bin/deepspeed x\n10 9 9 5: python -u -m deepspeed.launcher.launch\n" +
+			"11 10 9 5 u: CROSS_RANK=0 LOCAL_RANK=0 python -u train.py", "[9] train.py"},
+		"DeepSpeed has died, under nohup": {"11 1 9 5 uh: CROSS_RANK=0 LOCAL_RANK=0 python -u train.py --local_rank=0", "[11] train.py!"},
+		"accelerate":                      {"10 1 10 5: python /bin/accelerate launch x\n11 10 10 5 u: python train.py", "[10] train.py"},
+		"mpirun, through a script":        {"10 1 10 5: mpirun x\n11 10 11 5: bash wrap.sh\n12 11 11 5 u: ./solver", "[10] solver"},
+		"vLLM":                            {"10 1 10 5: python /bin/vllm serve org/model\n11 10 10 5 u: VLLM::EngineCore\n12 11 10 5 u: VLLM::Worker", "[10] org/model"},
+		"vLLM has died":                   {"11 1 10 5 h: VLLM::EngineCore\n12 11 10 5 uh: VLLM::Worker", "[11] VLLM::Worker!"},
+		"SGLang":                          {"10 1 10 5: python -m sglang.launch_server --model-path m\n11 10 10 5 u: sglang::scheduler", "[10] m"},
+		"a mention of a title":            {"11 1 10 5 u: python plot.py VLLM::EngineCore", "[11] plot.py"},
+		"spawned workers":                 {"10 1 10 5: python train.py\n11 10 10 5 u: " + spawned + "\n12 10 10 5 u: " + spawned, "[10] train.py"},
+		"their parent has died":           {"11 1 10 5 u: " + spawned + "\n12 1 10 5 u: " + spawned, "[11 12] python!"},
+		"forked workers":                  {"10 1 10 5: python train.py\n11 10 10 5 ufp: python train.py", "[10] train.py"},
+		"the parent of those has died":    {"11 1 10 5 ufp: python train.py", "[11] train.py!"},
+		"a daemon":                        {"11 1 10 10 uf: python serve.py", "[11] serve.py"},
+		"the heirs of two trainers":       {"ghost 10\nghost 20\n11 1 5 5 of: python a.py\n12 1 5 5 of: python a.py\n21 1 5 5 of: python b.py", "[11 12] a.py!, [21] b.py!"},
+		"a nohup job among host PIDs":     {"ghost 31999\nghost 7\n11 1 5 5 oh: python train.py\n12 11 5 5 ofph: python train.py", "[11] train.py"},
+		"a daemon among host PIDs":        {"ghost 31999\n11 1 10 10 of: python serve.py", "[11] serve.py"},
+		"Jupyter's kernels": {"10 1 10 5 o: python /bin/jupyter-lab\n11 10 11 11 u: " + kernel + "\n12 10 12 12 u: " + kernel,
+			"[10] jupyter-lab, [11] demo.ipynb its parent, pid 10, [12] demo.ipynb its parent, pid 10"},
+		"Jupyter has died":        {"11 1 11 11 u: " + kernel, "[11] demo.ipynb!"},
+		"a kernel in a container": {"40 1 40 40 n: python run.py\n41 40 41 41 un: " + kernel, "[41] demo.ipynb its parent, pid 40"},
+		"a kernel's own job":      {"13 1 11 11 u: JPY_PARENT_PID=10 python train.py", "[13] train.py"},
+		"a shell's loop":          {"10 1 10 5: sh -c while :; do x; done\n11 10 10 5: timeout 9 x\n12 11 11 5 u: python train.py", "[12] train.py its parent, pid 10"},
+		"a shell's one command":   {"10 1 10 5: sh -c x; true\n11 10 10 5 u: python train.py", "[11] train.py"},
+		"a sweep agent":           {"10 1 10 5: python /bin/wandb agent\n11 10 10 5 u: " + spawned, "[11] python its parent, pid 10"},
+		"a service":               {"5 1 5 5: systemd\n11 5 11 11 u: INVOCATION_ID=1 " + rank + "python -u train.py", "[11] train.py systemd may start it again; to stop its unit: systemctl --user stop train.service"},
+	} {
+		k, holders := kinOf(c.processes)
+		var all []string
+		for _, f := range k.Families(holders) {
+			var pids []int
+			for _, p := range f.Roots {
+				pids = append(pids, p.PID)
+			}
+			starter, _, _ := strings.Cut(f.Starter, " (")
+			all = append(all, strings.TrimSpace(fmt.Sprint(pids, " ", f.Name, map[bool]string{true: "!"}[f.Orphan != ""], " ", starter)))
+		}
+		if got := strings.Join(all, ", "); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
