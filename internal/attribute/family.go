@@ -33,6 +33,8 @@ type Family struct {
 	// Keeps are the rows of dead PIDs that its memory is listed in, and Heirs the roots that keep those.
 	Keeps []job.Share
 	Heirs []job.Heir
+	// SentOff are the jobs that it has started in sessions of their own.
+	SentOff []job.ID
 	// Starter, if set, says which live parent may start it again, and how to stop that.
 	Starter string
 }
@@ -59,6 +61,11 @@ func (k Kin) Families(holders []job.Holder) (families []Family) {
 		}
 		f := &families[at]
 		f.Roots = append(f.Roots, root)
+		for _, p := range k.Snapshot.Beneath([]*job.Process{root}).Processes {
+			if p != root && k.sentOff(p) {
+				f.SentOff = append(f.SentOff, p.ID)
+			}
+		}
 		f.Keeps = job.Union(f.Keeps, w.keeps)
 		if len(w.keeps) > 0 {
 			f.Heirs = append(f.Heirs, job.Heir{ID: root.ID, Of: w.keeps[0].PID})
@@ -91,7 +98,20 @@ func (k Kin) parentInJob(p *job.Process) *job.Process {
 	if l := k.table.run(parent); l != nil && l.restarts != "" || SharedDaemon(parent, nil) || interactive(parent) {
 		return nil
 	}
+	if k.sentOff(p) {
+		return nil
+	}
 	return parent
+}
+
+// sentOff reports whether a rank or a kernel has started p as a job of its own: in a new session, and using a GPU.
+func (k Kin) sentOff(p *job.Process) bool {
+	parent := k.Snapshot.Parent(p)
+	if parent == nil || p.SID != p.PID || p.Forked || k.table.run(parent) != nil {
+		return false
+	}
+	above, own := k.table.workerOf(parent), k.table.workerOf(p)
+	return above != nil && above.variables != nil && (own == nil || own.text == "") && k.uses(p)
 }
 
 // launcherAbove returns the launcher that runs p, directly or through wrappers and scripts.
@@ -134,7 +154,8 @@ func forkOf(parent, child *job.Process) bool {
 // spawnedBy reports whether child is a worker that its parent has started through a library.
 func (k Kin) spawnedBy(parent, child *job.Process) bool {
 	l := k.table.workerOf(child)
-	return l != nil && l.restarts == "" && (l.marks(parent) || l.variables == nil && isPython(parent))
+	python := isPython(parent) || parent.Comm == child.Comm
+	return l != nil && l.restarts == "" && (l.marks(parent) || l.variables == nil && python)
 }
 
 // interactive reports whether p is a shell that somebody types in.

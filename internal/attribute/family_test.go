@@ -13,7 +13,8 @@ import (
 
 // kinOf reads processes, a line each, as "PID PPID PGID SID FLAGS: [KEY=VALUE...] COMMAND". The flags are
 // u (uses the GPU), o (has it open), f (forked), p (multiprocessing's pipes), h (ignores HUP), t (suspended),
-// b (is another user's) and n (is in a container). A line "ghost PID" is a row of the driver's.
+// b (is another user's), n (is in a container) and N (is its first process).
+// A line "ghost PID" is a row of the driver's.
 func kinOf(text string) (k Kin, holders []job.Holder) {
 	processes := []*job.Process{{ID: job.ID{PID: 1}, PGID: 1, SID: 1, Comm: "init", Args: []string{"init"}}}
 	var o job.Occupancy
@@ -48,6 +49,9 @@ func kinOf(text string) (k Kin, holders []job.Holder) {
 		if has("n") {
 			p.InnerPID = 7
 		}
+		if has("N") {
+			p.InnerPID = 1
+		}
 		if has("u") || has("o") {
 			o.Holders = append(o.Holders, job.Holder{Process: p, Listed: has("u"), Proven: has("u")})
 		}
@@ -68,25 +72,25 @@ func TestFamilies(t *testing.T) {
 		rank    = "TORCHELASTIC_RUN_ID=none LOCAL_RANK=0 MASTER_PORT=29500 "
 		spawned = "python -c from multiprocessing.spawn import spawn_main"
 		kernel  = "JPY_PARENT_PID=10 JPY_SESSION_NAME=/w/demo.ipynb python -m ipykernel_launcher"
-		ranks   = "11 10 11 11 u: " + rank + "python -u train.py\n12 10 12 12 u: " + rank + "python -u train.py\n"
-		lost    = "11 1 11 11 u: " + rank + "python -u train.py\n12 1 12 12 u: " + rank + "python -u train.py\n"
+		ranks   = "11 10 11 11 u: " + rank + "/bin/python -u train.py\n12 10 12 12 u: " + rank + "/bin/python -u train.py\n"
+		lost    = "11 1 11 11 u: " + rank + "/bin/python -u train.py\n12 1 12 12 u: " + rank + "/bin/python -u train.py\n"
 	)
 	// Each family is its roots, its name, "!" for an orphan, and the start of what names its starter.
 	for name, c := range map[string]struct{ processes, want string }{
 		"torchrun":                   {"10 1 10 5: python /bin/torchrun train.py\n" + ranks, "[10] train.py"},
-		"torchrun, seen by another":  {"10 1 10 5 b: python /bin/torchrun x\n11 10 11 11 ub: python -u train.py", "[10] train.py"},
+		"torchrun, seen by another":  {"10 1 10 5 b: python /bin/torchrun x\n11 10 11 11 ub: /bin/python -u train.py", "[10] train.py"},
 		"torchrun has died":          {lost, "[11 12] train.py!"},
-		"and was started again":      {lost + "20 1 20 5: python /bin/torchrun x\n21 20 21 21 u: " + rank + "python -u train.py", "[11 12] train.py!, [20] train.py"},
+		"and was started again":      {lost + "20 1 20 5: python /bin/torchrun x\n21 20 21 21 u: " + rank + "/bin/python -u train.py", "[11 12] train.py!, [20] train.py"},
 		"two users' ranks":           {strings.Replace(lost, "12 u", "12 ub", 1), "[11] train.py!, [12] train.py!"},
-		"a suspended rank":           {"11 1 11 11 ut: " + rank + "python -u train.py", "[11] train.py"},
-		"a rank's nohup job":         {"13 1 11 11 uh: " + rank + "python -u eval.py", "[13] eval.py"},
+		"a suspended rank":           {"11 1 11 11 ut: " + rank + "/bin/python -u train.py", "[11] train.py"},
+		"a rank's nohup job":         {"13 1 11 11 uh: " + rank + "/bin/python -u eval.py", "[13] eval.py"},
 		"a rank's setsid job":        {"13 1 13 13 u: " + rank + "python eval.py", "[13] eval.py"},
-		"the same, just like a rank": {"10 1 10 5: python /bin/torchrun x\n" + ranks + "13 1 13 13 u: " + rank + "python -u eval.py", "[10] train.py, [13] eval.py"},
-		"a rank's tmux window":       {"13 1 13 13: " + rank + "sshd\n14 13 14 14 u: " + rank + "python -u eval.py", "[14] eval.py"},
-		"a rank by hand":             {"5 1 5 5: -bash\n11 5 11 5 u: " + rank + "python -u train.py", "[11] train.py"},
-		"DeepSpeed": {"9 1 9 5: python /bin/deepspeed x\n10 9 9 5: python -u -m deepspeed.launcher.launch\n" +
-			"11 10 9 5 u: CROSS_RANK=0 LOCAL_RANK=0 python -u train.py", "[9] train.py"},
-		"DeepSpeed has died, under nohup": {"11 1 9 5 uh: CROSS_RANK=0 LOCAL_RANK=0 python -u train.py --local_rank=0", "[11] train.py!"},
+		"the same, just like a rank": {"10 1 10 5: python /bin/torchrun x\n" + ranks + "13 1 13 13 u: " + rank + "/bin/python -u eval.py", "[10] train.py, [13] eval.py"},
+		"a rank's tmux window":       {"13 1 13 13: " + rank + "sshd\n14 13 14 14 u: " + rank + "/bin/python -u eval.py", "[14] eval.py"},
+		"a rank by hand":             {"5 1 5 5: -bash\n11 5 11 5 u: " + rank + "/bin/python -u train.py", "[11] train.py"},
+		"DeepSpeed": {"9 1 9 5: python /bin/deepspeed x\n10 9 9 5: /bin/python -u -m deepspeed.launcher.launch\n" +
+			"11 10 9 5 u: CROSS_RANK=0 LOCAL_RANK=0 /bin/python -u train.py", "[9] train.py"},
+		"DeepSpeed has died, under nohup": {"11 1 9 5 uh: CROSS_RANK=0 LOCAL_RANK=0 /bin/python -u train.py --local_rank=0", "[11] train.py!"},
 		"accelerate":                      {"10 1 10 5: python /bin/accelerate launch x\n11 10 10 5 u: python train.py", "[10] train.py"},
 		"mpirun, through a script":        {"10 1 10 5: mpirun x\n11 10 11 5: bash wrap.sh\n12 11 11 5 u: ./solver", "[10] solver"},
 		"vLLM":                            {"10 1 10 5: python /bin/vllm serve org/model\n11 10 10 5 u: VLLM::EngineCore\n12 11 10 5 u: VLLM::Worker", "[10] org/model"},
@@ -97,6 +101,12 @@ func TestFamilies(t *testing.T) {
 		"their parent has died":           {"11 1 10 5 u: " + spawned + "\n12 1 10 5 u: " + spawned, "[11 12] python!"},
 		"forked workers":                  {"10 1 10 5: python train.py\n11 10 10 5 ufp: python train.py", "[10] train.py"},
 		"the parent of those has died":    {"11 1 10 5 ufp: python train.py", "[11] train.py!"},
+		"a daemon with a helper":          {"11 1 10 10 ufp: python serve.py\n12 11 10 10: cat", "[11] serve.py"},
+		"a daemon beside a dead trainer":  {"ghost 10\n11 1 5 5 of: python a.py\n12 1 5 5 of: python b.py\n13 1 5 5 uf: python a.py", "[11] a.py!, [12] b.py, [13] a.py"},
+		"a retitled first process":        {"40 1 40 40 N: trainer\n41 40 40 40 un: " + spawned, "[41] python its parent, pid 40"},
+		"a container that only waits":     {"40 1 40 40 N: sleep infinity\n41 40 40 40 un: " + spawned, "[41] python!"},
+		"a rank's job in the background":  {"13 1 13 13 u: " + rank + "python -u eval.py", "[13] eval.py"},
+		"a lost rank's live job":          {lost + "13 11 13 13 u: " + rank + "python eval.py", "[11 12] train.py!, [13] eval.py its parent, pid 11"},
 		"a daemon":                        {"11 1 10 10 uf: python serve.py", "[11] serve.py"},
 		"the heirs of two trainers":       {"ghost 10\nghost 20\n11 1 5 5 of: python a.py\n12 1 5 5 of: python a.py\n21 1 5 5 of: python b.py", "[11 12] a.py!, [21] b.py!"},
 		"a nohup job among host PIDs":     {"ghost 31999\nghost 7\n11 1 5 5 oh: python train.py\n12 11 5 5 ofph: python train.py", "[11] train.py"},
@@ -109,7 +119,7 @@ func TestFamilies(t *testing.T) {
 		"a shell's loop":          {"10 1 10 5: sh -c while :; do x; done\n11 10 10 5: timeout 9 x\n12 11 11 5 u: python train.py", "[12] train.py its parent, pid 10"},
 		"a shell's one command":   {"10 1 10 5: sh -c x; true\n11 10 10 5 u: python train.py", "[11] train.py"},
 		"a sweep agent":           {"10 1 10 5: python /bin/wandb agent\n11 10 10 5 u: " + spawned, "[11] python its parent, pid 10"},
-		"a service":               {"5 1 5 5: systemd\n11 5 11 11 u: INVOCATION_ID=1 " + rank + "python -u train.py", "[11] train.py systemd may start it again; to stop its unit: systemctl --user stop train.service"},
+		"a service":               {"5 1 5 5: systemd\n11 5 11 11 u: INVOCATION_ID=1 " + rank + "/bin/python -u train.py", "[11] train.py systemd may start it again; to stop its unit: systemctl --user stop train.service"},
 	} {
 		k, holders := kinOf(c.processes)
 		var all []string

@@ -25,6 +25,21 @@ func (r RootsRule) Test(p *job.Process) Finding {
 	return Finding{}
 }
 
+// Except returns a rule that leaves these other jobs alone, with their descendants.
+func Except(rule Rule, others []job.ID) Rule { return except{rule, others} }
+
+type except struct {
+	Rule
+	others []job.ID
+}
+
+func (r except) Test(p *job.Process) Finding {
+	if slices.Contains(r.others, p.ID) {
+		return Finding{Standing: Foreign, Reason: "was started as a job of its own"}
+	}
+	return r.Rule.Test(p)
+}
+
 // Narrowed returns a rule that claims only these of the processes that the one given claims, with their descendants.
 func Narrowed(rule Rule, roots []job.ID) Rule { return narrowed{rule, roots} }
 

@@ -2,6 +2,7 @@ package attribute
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strconv"
 	"syscall"
@@ -73,11 +74,18 @@ func (k Kin) reparented(p *job.Process) bool {
 	if p.SID != p.PID && p.SID != parent.SID && (parent.SID != parent.PID || p.Forked && parent.Comm != p.Comm) {
 		return true
 	}
-	reapers := []string{"systemd", "tini", "dumb-init", "docker-init", "catatonit"}
-	adopts := parent.PID == 1 || parent.InnerPID == 1 || slices.Contains(reapers, parent.Comm)
-	// The first process of a container may well be the launcher itself.
+	if isInit(parent) {
+		return true
+	}
+	// The first process of a container may well be the launcher itself, under any title.
 	launches := isPython(parent) || k.table.run(parent) != nil || k.table.workerOf(parent) != nil || forkOf(parent, p)
-	return adopts && !launches
+	onlyWaits := parent.IsShell() || slices.Contains([]string{"init", "sleep", "tail"}, parent.Comm)
+	return (parent.PID == 1 || parent.InnerPID == 1) && !launches && (onlyWaits || parent.PGID != p.PGID)
+}
+
+// isInit reports whether p is a program whose work is to adopt orphans.
+func isInit(p *job.Process) bool {
+	return slices.Contains([]string{"systemd", "tini", "dumb-init", "docker-init", "catatonit"}, p.Comm)
 }
 
 // byNamedLauncher judges a worker whose environment has its launcher's PID.
@@ -100,11 +108,10 @@ func (k Kin) byNamedLauncher(l *launcher, p *job.Process) (o orphaning) {
 
 // lostLauncher judges a process that has only a worker's variables. So has whatever a worker sends off on its own.
 func (k Kin) lostLauncher(l *launcher, p *job.Process, roots []*job.Process) bool {
-	isRank := len(p.Args) > 1 && isPython(p) && p.Args[1] == "-u"
 	_, numbered := job.FlagValue(p.Args, "--local_rank")
 	byNohup := p.Ignores(job.Signal(syscall.SIGHUP)) && !numbered
 	bySetsid := p.SID == p.PID && !l.detaches
-	if l.unbuffered && !isRank || byNohup || bySetsid || k.table.run(p) != nil {
+	if l.unbuffered && !startedAsRank(p) || byNohup || bySetsid || k.table.run(p) != nil {
 		return false
 	}
 	sameLaunch := func(other *job.Process) bool { return l.marks(other) && l.launchOf(other) == l.launchOf(p) }
@@ -112,6 +119,12 @@ func (k Kin) lostLauncher(l *launcher, p *job.Process, roots []*job.Process) boo
 		mayBeItsLauncher := root.UID == p.UID && root.Start <= p.Start && !sameLaunch(root)
 		return mayBeItsLauncher && slices.ContainsFunc(k.Snapshot.Beneath([]*job.Process{root}).Processes, sameLaunch)
 	})
+}
+
+// startedAsRank reports whether p was started as launchers do it: with their own interpreter, by its path, and -u.
+func startedAsRank(p *job.Process) bool {
+	byPath := isPython(p) && (path.IsAbs(p.Args[0]) || p.Args[0] == p.Env.Get("PYTHON_EXEC"))
+	return byPath && len(p.Args) > 1 && p.Args[1] == "-u"
 }
 
 // forkedWorker reports whether p was forked to work for its parent. A program that puts itself
@@ -123,12 +136,15 @@ func (k Kin) forkedWorker(p *job.Process, roots []*job.Process) bool {
 	}
 	// Twins that have no memory of their own have only inherited the device.
 	inheritedGPU := !k.uses(p) && slices.ContainsFunc(roots, twin)
-	return p.Forked && p.SID != p.PID && !p.IsShell() && (p.PoolWorker && isPython(p) || inheritedGPU)
+	// The pipes of one that has children may lead to those.
+	ofPool := p.PoolWorker && isPython(p) && len(k.Snapshot.Children(p)) == 0
+	return p.Forked && p.SID != p.PID && !p.IsShell() && (ofPool || inheritedGPU)
 }
 
 // keptBy returns the driver's rows for the dead parent whose descriptors p has inherited.
 func (k Kin) keptBy(p *job.Process) (keeps []job.Share) {
-	if p.SID == p.PID {
+	// One with memory of its own has opened the driver by itself.
+	if p.SID == p.PID || k.uses(p) {
 		return nil
 	}
 	parent := 0
@@ -158,9 +174,21 @@ func (k Kin) mayBeParent(pid int, p *job.Process) bool {
 	}
 	led := pid == p.PGID || pid == p.SID
 	if !p.Forked { // It may have opened the device by itself.
-		return led && !p.Ignores(job.Signal(syscall.SIGHUP)) && !k.uses(p)
+		return led && !p.Ignores(job.Signal(syscall.SIGHUP))
+	}
+	if k.otherScriptBetween(pid, p) {
+		return false
 	}
 	// PIDs are handed out in order. Where they have wrapped around, only the driver's being ours is left to go by.
 	wrapped := p.PID < p.PGID && k.OurPIDs && (pid > p.PGID || pid < p.PID)
 	return led || p.PGID < pid && pid < p.PID || wrapped
+}
+
+// otherScriptBetween reports whether pid was followed in p's group by a fork of another script than p's.
+func (k Kin) otherScriptBetween(pid int, p *job.Process) bool {
+	return slices.ContainsFunc(k.Snapshot.Processes, func(other *job.Process) bool {
+		between := other.PGID == p.PGID && other.PPID == p.PPID && pid < other.PID && other.PID < p.PID
+		return between && other.Forked && !other.IsShell() && other.Script() != "" && p.Script() != "" &&
+			other.Script() != p.Script()
+	})
 }

@@ -121,8 +121,8 @@ func (e *Engine) familyStep(f attribute.Family, now uint64, snapshot *job.Snapsh
 	}
 	step.Orphan = true
 	step.Why = f.Orphan
-	step.Target.Rule = roots
+	step.Target.Rule = attribute.Except(roots, f.SentOff)
 	step.Heirs = f.Heirs
-	step.Membership = attribute.Members(snapshot.Beneath(f.Roots), roots, e.listing())
+	step.Membership = attribute.Members(snapshot.Beneath(f.Roots), step.Target.Rule, e.listing())
 	return step
 }

@@ -154,8 +154,8 @@ func (f *freeing) explainRest(v *view) {
 		}
 	}
 	for _, d := range f.devices {
-		explained := slices.ContainsFunc(d.Holders, func(h job.Holder) bool { return f.taken[h.ID] && !h.Listed })
-		if d.Dirty && !explained {
+		keeps := func(h job.Holder) bool { return !h.Listed && (f.taken[h.ID] || h.Job != nil && h.Job.Orphan) }
+		if d.Dirty && !slices.ContainsFunc(d.Holders, keeps) {
 			const text = "GPU %d has memory that no visible process explains; likely %s"
 			f.Gaps = append(f.Gaps, job.Remark.Gap(fmt.Sprintf(text, d.Index, d.Likely)))
 		}
@@ -174,6 +174,8 @@ func (f *freeing) whyLeft(step *plan.Step) string {
 		return "has ended, and is given time to shut down"
 	case step.Verdict == job.Wanted:
 		return "is wanted: " + step.Why
+	case !step.Proven() && slices.ContainsFunc(f.devices, func(d job.Occupancy) bool { return len(d.Ghosts()) > 0 }):
+		return "may keep a dead PID's memory, but nothing proves it; to stop it: quench cancel " + step.ID
 	}
 	return "shows no sign of having been abandoned"
 }

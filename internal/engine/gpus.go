@@ -50,7 +50,7 @@ func (e *Engine) selectGPUs(ctx context.Context, request job.CancelRequest, orde
 			p.Gaps = append(p.Gaps, kind.Gap(fmt.Sprintf(text, step.ID, gpus(open))))
 		}
 	}
-	p.Gaps = append(p.Gaps, desktopNotes(devices, order.Users)...)
+	p.Gaps = slices.Concat(p.Gaps, takenAlong(v, p.Steps), desktopNotes(devices, order.Users))
 	for _, d := range devices {
 		usesIt := func(step plan.Step) bool {
 			return slices.ContainsFunc(step.GPUs, func(u job.Use) bool { return u.Index == d.Index })
@@ -61,6 +61,20 @@ func (e *Engine) selectGPUs(ctx context.Context, request job.CancelRequest, orde
 		}
 	}
 	return p, nil
+}
+
+// takenAlong names the listed jobs that were not chosen, but were started by one that was.
+func takenAlong(v *view, chosen []plan.Step) (gaps []job.Gap) {
+	for _, other := range v.steps {
+		has := func(step plan.Step) bool { return slices.Contains(step.IDs(), other.Root) }
+		is := func(step plan.Step) bool { return step.ID == other.ID }
+		if i := slices.IndexFunc(chosen, has); i >= 0 && other.Proven() && !slices.ContainsFunc(chosen, is) {
+			proven, _ := on(&other.Job, v.devices)
+			const text = "%s, which uses %s, was started by %s and goes with it"
+			gaps = append(gaps, job.Remark.Gap(fmt.Sprintf(text, other.Label(), gpus(proven), chosen[i].ID)))
+		}
+	}
+	return gaps
 }
 
 // unaccounted reports whether a job has a device open through a driver that has no accounting at all.

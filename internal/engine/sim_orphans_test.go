@@ -70,7 +70,7 @@ func (w *world) torchrun(j *truth) (launcher *sim.Process, ranks []*sim.Process)
 	})
 	for range 2 {
 		ranks = append(ranks, w.worker(launcher, j, func(p *sim.Process) {
-			p.Args, p.Memory = []string{"python", "-u", "train.py"}, 1<<30
+			p.Args, p.Memory = []string{"/bin/python", "-u", "train.py"}, 1<<30
 			rankEnv(p, j.id)
 			leadSession(p)
 		}))
@@ -113,7 +113,7 @@ func (w *world) healthyTwins() {
 	w.stranger(w.shells[alice], "a job in the background", leadGroup)
 	w.stranger(w.shells[alice], "a daemon", func(p *sim.Process) { p.Forked = true })
 	w.stranger(w.shells[alice], "a service that sets a rank's variables", func(p *sim.Process) {
-		p.Args = []string{"python", "-u", "serve.py"}
+		p.Args = []string{"/bin/python", "-u", "serve.py"}
 		p.Env = sim.Environ(p.Env, "INVOCATION_ID=1")
 		rankEnv(p, "service")
 		leadSession(p)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"slices"
+	"syscall"
 	"time"
 )
 
@@ -21,6 +22,10 @@ type Observation struct {
 	GPUBytes int64  `json:"gpu_bytes"`
 	// Since is the first of the observations between which it has done nothing.
 	Since uint64 `json:"quiet_since_ticks"`
+	// AtWork means that its GPU was not known to be quiet, so that no idle time begins here.
+	AtWork bool `json:"gpu_at_work,omitempty"`
+	// Uncounted means that it has the kernel reap its children, which throws their CPU time away.
+	Uncounted bool `json:"-"`
 }
 
 // Observe returns the first observation of a job with these processes.
@@ -31,6 +36,7 @@ func Observe(processes []*Process, gpuBytes int64, now uint64) Observation {
 	for _, p := range processes {
 		fmt.Fprint(hash, p.PID, ".", p.Start, " ")
 		o.CPU += p.CPU
+		o.Uncounted = o.Uncounted || p.Ignores(Signal(syscall.SIGCHLD))
 		if o.Root.PID == 0 || p.Start < o.Root.Start {
 			o.Root = p.ID
 		}

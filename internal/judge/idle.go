@@ -60,6 +60,7 @@ func Quiet(before, now job.Observation) bool {
 
 // Idleness sets a job against its last observation, if it has one. It returns the observation to keep too.
 func Idleness(before *job.Observation, now job.Observation, work GPUWork) (a job.Activity, keep job.Observation) {
+	now.AtWork = work != GPUQuiet
 	a.Now = now
 	if before == nil || before.At > now.At {
 		a.Unknown = "it has not been observed before"
@@ -68,21 +69,25 @@ func Idleness(before *job.Observation, now job.Observation, work GPUWork) (a job
 	if span := now.At - before.At; span > 0 && now.CPU >= before.CPU {
 		a.CPU = new(int((now.CPU - before.CPU) * 100 / span))
 	}
-	if !Quiet(*before, now) || now.GPUBytes != before.GPUBytes || work == GPUBusy {
+	switch {
+	case !Quiet(*before, now) || now.GPUBytes != before.GPUBytes || work == GPUBusy:
 		a.Idle = new(time.Duration(0))
-		return a, now
-	}
-	keep = *before
-	if now.At-before.At >= leastSpan {
-		keep.At = now.At
-		keep.CPU = now.CPU
-	}
-	if work == GPUUnknown {
+	case work == GPUUnknown:
 		a.Unknown = "the driver does not say whether it is using its GPU"
-	} else {
+	case now.Uncounted:
+		a.Unknown = "it ignores CHLD, which hides the CPU time of its children"
+	case before.AtWork:
+		a.Unknown = "its GPU was at work when it was last observed"
+	default:
 		a.Idle = new(time.Duration(now.At-before.Since) * job.Tick)
+		keep = *before
+		if now.At-before.At >= leastSpan {
+			keep.At = now.At
+			keep.CPU = now.CPU
+		}
+		return a, keep
 	}
-	return a, keep
+	return a, now
 }
 
 // Passes reports whether a narrowing keeps a job. If only time can tell, it also says when to ask again.

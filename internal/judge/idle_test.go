@@ -32,7 +32,8 @@ func TestIdleness(t *testing.T) {
 		"busy, and then quiet":              {[]look{{}, {at: hour, cpu: minute}, {at: 90 * minute, cpu: minute}}, "ask again in 30m0s"},
 		"a light load, often looked at":     {often, "ask again in 59m59s"},
 		"only the GPU works":                {[]look{{}, {at: hour, work: GPUBusy}}, "busy"},
-		"the GPU worked in between":         {[]look{{}, {at: minute, work: GPUBusy}, {at: hour}}, "ask again in 1m0s"},
+		"the GPU worked in between":         {[]look{{}, {at: minute, work: GPUBusy}, {at: hour}}, "ask again in 1h0m0s"},
+		"idle time begins at a quiet look":  {[]look{{work: GPUUnknown}, {at: hour}, {at: 90 * minute}}, "only 30m0s"},
 		"its memory has changed":            {[]look{{}, {at: hour, bytes: 1}}, "busy"},
 		"the driver cannot tell":            {[]look{{}, {at: hour, work: GPUUnknown}}, "the driver does not say"},
 	} {

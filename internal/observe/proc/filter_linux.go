@@ -112,7 +112,7 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 		files := r.holds(pid, blocked)
 		p.Holds = files.holds
 		p.Opaque = files.opaque
-		p.PoolWorker = files.ofPoolWorker()
+		p.PoolWorker = p.Forked && r.ofPoolWorker(files)
 	}
 	if !want.Full && p.Tag != 0 && slices.Contains(want.Tags, p.Tag) && r.isOurs(pid) {
 		return p

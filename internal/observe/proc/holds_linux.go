@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/quench-run/quench/internal/job"
 )
 
@@ -16,21 +18,30 @@ import (
 type descriptors struct {
 	holds  []job.Hold
 	opaque bool
-	// pipes and nulls count the descriptors beyond the standard three that are pipes, and /dev/null.
-	pipes, nulls int
+	// ends are the pipes of which it has only one end, and nulls the descriptors of /dev/null.
+	// Neither counts the standard three.
+	ends  []string
+	nulls []string
 }
 
-// ofPoolWorker reports whether these are as multiprocessing leaves a forked worker's. It
-// opens /dev/null to be the worker's input, and gives it a pipe from its parent and one to it.
-func (f descriptors) ofPoolWorker() bool { return f.pipes >= 2 && f.nulls >= 1 }
+// ofPoolWorker reports whether these are as multiprocessing leaves a forked worker's. It gives it an end
+// of a pipe from its parent and of one to it, and opens /dev/null to read. A daemon opens that to write too.
+func (r *reader) ofPoolWorker(f descriptors) bool {
+	writable := func(path string) bool {
+		var link unix.Stat_t
+		return unix.Fstatat(r.table.root, path, &link, unix.AT_SYMLINK_NOFOLLOW) != nil || link.Mode&unix.S_IWUSR != 0
+	}
+	return len(f.ends) >= 2 && len(f.nulls) > 0 && !slices.ContainsFunc(f.nulls, writable)
+}
 
-func (f *descriptors) count(fd int, target string) {
-	switch {
-	case fd <= 2:
+func (f *descriptors) count(path, target string) {
+	switch other := slices.Index(f.ends, target); {
+	case other >= 0:
+		f.ends = slices.Delete(f.ends, other, other+1)
 	case job.IsPipe(target):
-		f.pipes++
+		f.ends = append(f.ends, target)
 	case target == os.DevNull:
-		f.nulls++
+		f.nulls = append(f.nulls, path)
 	}
 }
 
@@ -52,8 +63,11 @@ func (r *reader) holds(pid int, blocked bool) (f descriptors) {
 		}
 	}
 	for _, fd := range fds {
-		node := strings.TrimSuffix(r.link(dir+"fd/"+strconv.Itoa(fd)), " (deleted)")
-		f.count(fd, node)
+		path := dir + "fd/" + strconv.Itoa(fd)
+		node := strings.TrimSuffix(r.link(path), " (deleted)")
+		if fd > 2 {
+			f.count(path, node)
+		}
 		if !r.table.devices.IsDevice(node) {
 			continue
 		}
