@@ -77,6 +77,7 @@ func enter(ctx context.Context, o sandbox.Options, name, dir string) ([]byte, er
 		"QUENCH_STATE_DIR=" + dir + "/state", "QUENCH_TEST_PROGRAMS=" + os.Getenv("QUENCH_TEST_PROGRAMS"),
 		"QUENCH_TEST_PYTHON=" + os.Getenv("QUENCH_TEST_PYTHON"), "GORACE=atexit_sleep_ms=0 log_path=" + dir + "/race",
 	}
+	o.Keep = []string{dir, os.Getenv(binVar), os.Getenv("QUENCH_TEST_PROGRAMS")}
 	err := sandbox.Run(o, cmd)
 	return out.Bytes(), err
 }

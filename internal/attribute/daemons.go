@@ -21,7 +21,7 @@ func SharedDaemon(p *job.Process, extra []string) bool {
 	case "ssh":
 		return sshMaster(p.Args)
 	default:
-		return GPUDaemon(p) || slices.Contains(extra, program) || slices.ContainsFunc(extra, p.Runs)
+		return GPUDaemon(p) || pauses(p) || slices.Contains(extra, program) || slices.ContainsFunc(extra, p.Runs)
 	}
 }
 

@@ -34,7 +34,8 @@ type Context struct {
 	// TakeKeepers makes plain members of the processes that have a keeper's tag.
 	TakeKeepers bool
 	// Services says whom the members serve, as far as that has been asked.
-	Services map[job.ID]job.Service
+	Services  map[job.ID]job.Service
+	Contained Contained
 }
 
 // Why a process is spared that may well be a run's. Records keep these texts, so they never change.
@@ -138,7 +139,7 @@ func (w *walk) test(p *job.Process, from heritage) Finding {
 	f := w.rule.Test(p)
 	known, isKnown := w.Known[p.ID]
 	isKnown = isKnown && (w.IncludeShared || !slices.Contains(w.Handover.Sheltered, p.ID))
-	if f.Standing == Claimed && p.UID != job.NoUID && !w.Users.Covers(p.UID) {
+	if f.Standing == Claimed && p.UID != job.NoUID && !w.Users.Take(p) {
 		f = Finding{}
 		w.found.Others = append(w.found.Others, p)
 	}
@@ -175,6 +176,9 @@ func (w *walk) doubt(p *job.Process, f Finding, from heritage) Finding {
 
 // place files one process, and says what its children inherit.
 func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool) {
+	if next, placed := w.placeContained(p, from); placed {
+		return next, true
+	}
 	f := w.test(p, from)
 	switch {
 	case f.Standing == Reaper || f.Standing == Overseer:

@@ -19,7 +19,7 @@ func (w *walk) oldestLabelled() (oldest *job.Process) {
 		return nil
 	}
 	consider := func(p *job.Process, evidence []job.Evidence) {
-		labelled := slices.Contains(evidence, job.ByMarker) && w.Users.Covers(p.UID)
+		labelled := slices.Contains(evidence, job.ByMarker) && w.Users.Take(p)
 		if labelled && (oldest == nil || p.Start < oldest.Start || p.Start == oldest.Start && p.PID < oldest.PID) {
 			oldest = p
 		}

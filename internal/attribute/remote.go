@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -37,4 +38,36 @@ func HandedOff(p *job.Process) (advice string, ok bool) {
 		return fmt.Sprintf("%s stop %s", program, name), true
 	}
 	return fmt.Sprintf("%s stop CONTAINER (find it with: %[1]s ps)", program), true
+}
+
+// Attached reports whether p is an engine's client that passes signals on to a container, and ends with that.
+func Attached(p *job.Process) bool {
+	_, isClient := HandedOff(p)
+	return isClient && p.Program() != "kubectl" && !slices.Contains(p.Args, "exec")
+}
+
+// Followed reports whether a run knows of all that a client of its job has started. A local Podman's
+// containers stay in the run. Docker's are known if the client has gone through the relay.
+func Followed(client *job.Process, run *job.Run) bool {
+	if run == nil {
+		return false
+	}
+	// An engine's own options come before its command.
+	command := slices.IndexFunc(client.Args, func(arg string) bool {
+		return slices.Contains([]string{"run", "exec", "start", "up"}, arg)
+	})
+	has := func(options ...string) bool {
+		return slices.ContainsFunc(client.Args[:max(command, 0)], func(arg string) bool {
+			return slices.ContainsFunc(options, func(option string) bool { return strings.HasPrefix(arg, option) })
+		})
+	}
+	switch client.Program() {
+	case "podman":
+		remote := client.Env.Get("CONTAINER_HOST") != "" || has("-r", "--remote", "--url", "-c", "--connection")
+		return !remote && !client.Hidden
+	case "docker", "docker-compose":
+		relayed := client.Unread() || client.Env.Get("DOCKER_HOST") == "unix://"+run.Relay.Path
+		return run.Relay.Path != "" && relayed && !has("-H", "--host", "-c", "--context")
+	}
+	return false
 }

@@ -14,7 +14,9 @@ type EnvRule struct {
 }
 
 // Interest implements Rule.
-func (r EnvRule) Interest() job.Interest { return job.Interest{Env: []string{r.Key + "=" + r.Value}} }
+func (r EnvRule) Interest() job.Interest {
+	return job.Interest{Env: []string{r.Key + "=" + r.Value}, ContainerEnv: true}
+}
 
 // Test implements Rule.
 func (r EnvRule) Test(p *job.Process) Finding {

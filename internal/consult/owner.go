@@ -116,7 +116,7 @@ func (o *Owner) subjects(snapshot *job.Snapshot, found map[int]job.Recognition) 
 	index := map[job.Key]int{}
 	for _, p := range snapshot.Processes {
 		r := found[p.PID]
-		if len(r.Evidence) == 0 || !o.terms.Users.Covers(p.UID) {
+		if len(r.Evidence) == 0 || !o.terms.Users.Take(p) {
 			continue
 		}
 		if _, seen := index[r.Key]; !seen {

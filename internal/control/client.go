@@ -74,7 +74,7 @@ func Send(a Address, request Request) (*Call, error) {
 }
 
 // Supervisor is the PID that opened the socket, which may have died since.
-func (c *Call) Supervisor() int { return peerPID(c.conn) }
+func (c *Call) Supervisor() int { return PeerPID(c.conn) }
 
 // Close ends the call. A stop that it began goes on.
 func (c *Call) Close() { _ = c.conn.Close() }

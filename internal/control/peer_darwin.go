@@ -7,4 +7,5 @@ import (
 
 func peerUID(*net.UnixConn) (int, error) { return 0, errors.ErrUnsupported }
 
-func peerPID(*net.UnixConn) int { return 0 }
+// PeerPID returns the process that has made a connection, or 0.
+func PeerPID(*net.UnixConn) int { return 0 }

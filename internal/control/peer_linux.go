@@ -27,7 +27,8 @@ func peerUID(conn *net.UnixConn) (int, error) {
 	return int(cred.Uid), nil
 }
 
-func peerPID(conn *net.UnixConn) int {
+// PeerPID returns the process that has made a connection, or 0.
+func PeerPID(conn *net.UnixConn) int {
 	cred, err := peer(conn)
 	if err != nil {
 		return 0

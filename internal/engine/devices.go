@@ -113,7 +113,8 @@ func (v *view) jobsByPID() map[int]*plan.Step {
 	for _, step := range v.steps {
 		for _, m := range step.Members {
 			other := jobs[m.PID]
-			if other == nil || step.Leftover() && !other.Leftover() || other.Root.PID != 0 && step.Root == m.ID {
+			first := other == nil || step.Leftover() && !other.Leftover() || step.Orphan && other.Houses
+			if first || other.Root.PID != 0 && step.Root == m.ID {
 				jobs[m.PID] = step
 			}
 		}

@@ -61,12 +61,16 @@ func (e *Engine) addFamilies(ctx context.Context, v *view, kin attribute.Kin, ho
 			owned = append(owned, h)
 		}
 	}
+	families := kin.Families(ownerless)
 	for _, f := range kin.Families(owned) {
-		if step := jobs[f.Roots[0].PID]; f.Orphan != "" && step != nil {
+		switch step := jobs[f.Roots[0].PID]; {
+		case f.Orphan == "" || step == nil:
+		case step.Houses:
+			families = append(families, f)
+		default:
 			v.strays = append(v.strays, stray{f, step})
 		}
 	}
-	families := kin.Families(ownerless)
 	snapshot := e.withDescendants(ctx, v, kin.Snapshot, families)
 	for _, f := range families {
 		step := e.familyStep(f, v.began, snapshot)

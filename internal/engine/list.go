@@ -65,7 +65,7 @@ func (e *Engine) Overview(ctx context.Context, user string, devices bool) (job.O
 	e.Host.Warn(v.snapshot.Failure())
 	o := v.overview(users)
 	for _, step := range v.steps {
-		if user == "" && !users.Covers(step.UID) && len(step.GPUs) > 0 {
+		if user == "" && !users.Covers(step.UID) && !step.Common && len(step.GPUs) > 0 {
 			o.Jobs = append(o.Jobs, step.Job)
 		}
 	}
@@ -139,7 +139,7 @@ func (e *Engine) Why(ctx context.Context, name, user string) ([]job.Diagnosis, e
 			found = e.explainDead(ctx, pid, found)
 		}
 		if len(found) > 0 {
-			return found, nil
+			return e.withContainer(ctx, found), nil
 		}
 		if _, err := e.Host.Read(pid); err != nil {
 			return nil, err
@@ -151,4 +151,21 @@ func (e *Engine) Why(ctx context.Context, name, user string) ([]job.Diagnosis, e
 	_, ownerless := job.ParsePIDJob(name)
 	j, err := e.show(ctx, name, user, surveying{owners: e.owners, noDevices: !ownerless})
 	return diagnose.ExplainJob(e.Host, j), err
+}
+
+// withContainer adds to the diagnosis of one process which container it is in.
+func (e *Engine) withContainer(ctx context.Context, found []job.Diagnosis) []job.Diagnosis {
+	d := &found[0]
+	snapshot, err := e.Host.Processes.Scan(ctx, job.Interest{PIDs: []int{d.PID}, Full: true})
+	if err != nil || snapshot.Get(d.PID) == nil {
+		return found
+	}
+	engine := snapshot.Get(d.PID).Container.Engine
+	for _, owner := range having(e.owners, func(t job.Traits) bool { return t.Kind == engine }) {
+		for _, step := range owner.Find(ctx, plan.Survey{Snapshot: snapshot}) {
+			d.Evidence = append(d.Evidence, "it runs in "+step.ID)
+			d.NextSteps = append(d.NextSteps, "quench show "+job.ShellQuote(step.ID))
+		}
+	}
+	return found
 }

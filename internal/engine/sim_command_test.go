@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/consult"
+	"github.com/quench-run/quench/internal/containers"
 	"github.com/quench-run/quench/internal/engine"
 	"github.com/quench-run/quench/internal/fleet"
 	"github.com/quench-run/quench/internal/host"
@@ -55,6 +56,7 @@ func (w *world) command(uid int, what string, dryRun, asks bool) *command {
 	terms := job.Terms{Users: job.Users{UID: alice}, Teardown: &job.Teardown{Command: "teardown", Timeout: time.Second}}
 	owners := []plan.Owner{
 		named, consult.New(shared, w.table(c.process), terms), consult.New(shared, w.scheduler(c.process), terms),
+		&containers.Owner{Host: h, Engine: job.Docker},
 	}
 	c.Engine = engine.New(named.Stopper(), named.Fleet, owners)
 	return c

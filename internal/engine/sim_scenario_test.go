@@ -11,7 +11,7 @@ import (
 func scenarios() []func(*world) func(*command) {
 	return []func(*world) func(*command){
 		aProcess, aRowByItsVariable, aRow, aBatchJob, aRun, aRunBesideSweeps, aHostileUser, aRowBesideRootsWatch, anOutage,
-		someOrphans,
+		someOrphans, aContainer,
 	}
 }
 

@@ -279,6 +279,8 @@ func (w *world) labelled(p *sim.Process, j *truth) bool {
 	switch {
 	case j == nil || p.Stuck:
 		return false
+	case p.Container.ID != "":
+		return true
 	case j.name == rowID:
 		return p.Env.Get(rowVar) != ""
 	case j.name == batchID:

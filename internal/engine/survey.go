@@ -33,6 +33,8 @@ type view struct {
 	snapshot *job.Snapshot
 	// began is when the scan did, in ticks since boot.
 	began uint64
+	// uid is the caller's.
+	uid int
 	// steps has the jobs, oldest first. The holders of devices point into them.
 	steps        []*plan.Step
 	devices      []job.Occupancy
@@ -54,7 +56,7 @@ func (e *Engine) survey(ctx context.Context, what surveying) (*view, error) {
 	if what.devices {
 		read()
 	}
-	v := &view{began: h.Processes.Now()}
+	v := &view{began: h.Processes.Now(), uid: h.UID}
 	want := what.also.Union(job.Interest{Holders: !what.noDevices && h.Devices.Present()})
 	snapshot, err := plan.Scan(ctx, h, what.owners, want)
 	if err != nil {
@@ -157,7 +159,8 @@ func (v *view) of(owner plan.Owner) (steps []plan.Step) {
 func (v *view) overview(users job.Users) job.Overview {
 	o := job.Overview{Devices: v.devices, Errors: v.driverErrors, Jobs: make([]job.Job, 0, len(v.steps))}
 	for _, step := range v.steps {
-		if users.Covers(step.UID) {
+		covered := users.Covers(step.UID) || step.Common && users.Covers(v.uid)
+		if covered && (!step.Background || len(step.GPUs) > 0) {
 			o.Jobs = append(o.Jobs, step.Job)
 		}
 	}

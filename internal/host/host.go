@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/control"
+	"github.com/quench-run/quench/internal/engines"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/records"
 )
@@ -143,6 +144,16 @@ type Cgroups interface {
 	RemoveEmpty(dir string)
 }
 
+// Engines run containers. Package engines has the meaning of each call. Only package stop may have one stop anything.
+type Engines interface {
+	Interest(engine job.Kind) job.Interest
+	Usable(engine job.Kind) bool
+	Inspect(context.Context, []job.Container) []job.ContainerState
+	Stop(ctx context.Context, c job.Container, state job.ContainerState, grace time.Duration) error
+	CancelInside(ctx context.Context, c job.Container, grace time.Duration, args ...string) error
+	Relay(w engines.Witness, account *job.Account) (*engines.Relay, error)
+}
+
 // KernelLog is what the kernel has logged about GPUs and tasks.
 type KernelLog interface {
 	Read() ([]job.KernelEvent, error)
@@ -175,6 +186,7 @@ type Host struct {
 	Keepers   Keepers
 	Hooks     Hooks
 	Cgroups   Cgroups
+	Engines   Engines
 	Log       KernelLog
 	Disk      records.Disk
 	// Store holds the caller's own records.

@@ -11,6 +11,7 @@ import (
 	"github.com/quench-run/quench/internal/cgroup"
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/control"
+	"github.com/quench-run/quench/internal/engines"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/observe/account"
 	"github.com/quench-run/quench/internal/observe/gpu"
@@ -38,22 +39,31 @@ func Open(settings Settings, runner *child.Runner) (*Host, error) {
 	k := kernel{probe: table.Probe, runner: runner}
 	h := &Host{
 		Settings: settings, Place: place, Self: self, Began: table.Now(), UID: os.Geteuid(), Getenv: os.Getenv,
-		Processes: &processes{Table: table}, Signals: k, Exits: k, Devices: devices{gpus, table},
+		Signals: k, Exits: k, Devices: devices{gpus, table},
 		Accounts: account.New(runner), Locks: sockets{}, Keepers: sockets{}, Hooks: shell{runner},
 		Cgroups: cgroups{}, Log: kernelLog{runner}, Disk: records.Files{Probe: runner.Reachable},
 		Hardware: sync.OnceValue(readHardware),
 	}
+	h.Engines = engines.New(runner, forEngines{h})
+	h.Processes = &processes{Table: table, lender: lender{host: h}}
 	h.openStore()
 	return h, nil
 }
 
 type processes struct {
 	*proc.Table
-	memo proc.Memo
+	memo   proc.Memo
+	lender lender
+}
+
+func (p *processes) Scan(ctx context.Context, want job.Interest) (*job.Snapshot, error) {
+	return p.lender.scan(ctx, want, p.Table.Scan)
 }
 
 func (p *processes) Rescan(ctx context.Context, want job.Interest) (*job.Snapshot, error) {
-	return p.Table.Rescan(ctx, want, &p.memo)
+	return p.lender.scan(ctx, want, func(ctx context.Context, want job.Interest) (*job.Snapshot, error) {
+		return p.Table.Rescan(ctx, want, &p.memo)
+	})
 }
 
 type devices struct {

@@ -35,6 +35,8 @@ type GPUClaim struct {
 	// Loose means that a holder was neither listed nor related to one that was, and
 	// so may have kept the memory of a dead parent.
 	Loose bool `json:"loose,omitempty"`
+	// Contained means that all of its holders are in containers.
+	Contained bool `json:"contained,omitempty"`
 	// Late means that the baselines are from after the job had gone.
 	Late bool `json:"late,omitempty"`
 }

@@ -75,7 +75,9 @@ type Device struct {
 	IdleLevel int64
 	// Problem is why the driver could not describe it. With Unasked, that is an ErrCannotAsk.
 	Problem string
-	Unasked bool
+	// Driverless means that it is only a node, with no driver behind it in the kernel.
+	Driverless bool
+	Unasked    bool
 
 	// Nodes name this device alone. Common nodes serve all of its vendor's.
 	Nodes, Common []string

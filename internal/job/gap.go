@@ -52,6 +52,10 @@ const (
 	OwnerFailed
 	// Restarted means that something outside the job keeps starting it again.
 	Restarted
+	// EngineFailed is a container that its engine has not been seen to stop.
+	EngineFailed
+	// ContainerSpared is a container of the job that was left running, since another job is in it.
+	ContainerSpared
 	// HolderSpared is a spared process that has a GPU open.
 	HolderSpared
 	// MemoryLeaked is a GPU with memory in use that no process can be keeping.

@@ -64,6 +64,9 @@ type Job struct {
 	// Orphan means that Why is the evidence that it has been abandoned. Its verdict stays Unknown.
 	Orphan bool
 	Heirs  []Heir
+	// Houses means that it is a container, in which unrelated jobs may live. Common means that the
+	// caller can stop it whoever's it is, and Background that it is of interest only while it holds a GPU.
+	Houses, Common, Background bool
 	// Activity is set by the listings that observe jobs.
 	Activity Activity
 	// Root is set for a job that is one process with its descendants.

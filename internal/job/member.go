@@ -7,18 +7,20 @@ type Evidence string
 
 // The kinds of evidence.
 const (
-	ByCgroup   Evidence = "cgroup"
-	ByLineage  Evidence = "lineage"
-	ByTag      Evidence = "tag"
-	ByMarker   Evidence = "marker"
-	ByGroup    Evidence = "group"
-	BySession  Evidence = "session"
-	ByGID      Evidence = "gid"
-	ByAccount  Evidence = "account"
-	ByArgument Evidence = "argument"
-	ByPID      Evidence = "pid"
-	ByDevice   Evidence = "device"
-	ByLogFile  Evidence = "log-file"
+	ByCgroup    Evidence = "cgroup"
+	ByLineage   Evidence = "lineage"
+	ByTag       Evidence = "tag"
+	ByMarker    Evidence = "marker"
+	ByGroup     Evidence = "group"
+	BySession   Evidence = "session"
+	ByGID       Evidence = "gid"
+	ByAccount   Evidence = "account"
+	ByArgument  Evidence = "argument"
+	ByPID       Evidence = "pid"
+	ByDevice    Evidence = "device"
+	ByContainer Evidence = "container"
+	ByExec      Evidence = "exec"
+	ByLogFile   Evidence = "log-file"
 )
 
 // Member is a process with the evidence that ties it to a job.
@@ -105,3 +107,8 @@ type Users struct {
 
 // Covers reports whether processes of uid are included.
 func (u Users) Covers(uid int) bool { return u.All || u.UID == uid }
+
+// Take reports whether a process is included.
+func (u Users) Take(p *Process) bool {
+	return u.Covers(p.UID) || p.LentTo != nil && u.Covers(*p.LentTo)
+}

@@ -50,6 +50,11 @@ type Process struct {
 	Env     Environ
 	// Cgroups is the text of /proc/PID/cgroup, if it was asked for.
 	Cgroups string
+	// Container is the one that it runs in. First means that it is the first process there, by a monitor's word.
+	Container Container
+	First     bool
+	// LentTo, if set, is a user who can stop it through its engine, whoever's it is.
+	LentTo *int
 	// RunCgroups lists which of the cgroup folders asked about contain it.
 	RunCgroups []string
 	// Stdin, Stdout and Stderr are the targets of descriptors 0 to 2.

@@ -140,6 +140,10 @@ type Run struct {
 	// GPU is what the job was last seen to hold, until that is verified free.
 	GPU *GPUClaim `json:"gpu,omitempty"`
 
+	// Containers and Execs are what its Relay has seen it start, until that is verified gone.
+	Relay      Relay     `json:"relay,omitzero"`
+	Containers []Started `json:"containers,omitempty"`
+	Execs      []Exec    `json:"execs,omitempty"`
 	// Ending is set as soon as the run is meant to stop.
 	Ending   *Ending   `json:"ending,omitempty"`
 	Teardown *Teardown `json:"teardown,omitempty"`

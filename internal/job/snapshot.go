@@ -2,6 +2,7 @@ package job
 
 import (
 	"errors"
+	"maps"
 	"slices"
 )
 
@@ -23,6 +24,8 @@ type Interest struct {
 	Adopted bool
 	// Env selects by how an environment entry starts, such as "RUN_ID=".
 	Env []string
+	// ContainerEnv adds the containers that the caller can ask about, each with its variables.
+	ContainerEnv bool
 	// Text selects by a substring of the command line.
 	Text       []string
 	UIDs, GIDs []int
@@ -41,21 +44,22 @@ type Interest struct {
 // Union returns an interest in everything that a or b selects.
 func (a Interest) Union(b Interest) Interest {
 	return Interest{
-		PIDs:       slices.Concat(a.PIDs, b.PIDs),
-		Leaders:    Union(a.Leaders, b.Leaders),
-		Cgroups:    Union(a.Cgroups, b.Cgroups),
-		CgroupText: Union(a.CgroupText, b.CgroupText),
-		Tags:       Union(a.Tags, b.Tags),
-		AnyTag:     a.AnyTag || b.AnyTag,
-		Adopted:    a.Adopted || b.Adopted,
-		Env:        Union(a.Env, b.Env),
-		Text:       Union(a.Text, b.Text),
-		UIDs:       Union(a.UIDs, b.UIDs),
-		GIDs:       Union(a.GIDs, b.GIDs),
-		Killed:     a.Killed || b.Killed,
-		Holders:    a.Holders || b.Holders,
-		Holds:      a.Holds || b.Holds,
-		Full:       a.Full || b.Full,
+		PIDs:         slices.Concat(a.PIDs, b.PIDs),
+		Leaders:      Union(a.Leaders, b.Leaders),
+		Cgroups:      Union(a.Cgroups, b.Cgroups),
+		CgroupText:   Union(a.CgroupText, b.CgroupText),
+		Tags:         Union(a.Tags, b.Tags),
+		AnyTag:       a.AnyTag || b.AnyTag,
+		Adopted:      a.Adopted || b.Adopted,
+		Env:          Union(a.Env, b.Env),
+		ContainerEnv: a.ContainerEnv || b.ContainerEnv,
+		Text:         Union(a.Text, b.Text),
+		UIDs:         Union(a.UIDs, b.UIDs),
+		GIDs:         Union(a.GIDs, b.GIDs),
+		Killed:       a.Killed || b.Killed,
+		Holders:      a.Holders || b.Holders,
+		Holds:        a.Holds || b.Holds,
+		Full:         a.Full || b.Full,
 	}
 }
 
@@ -170,7 +174,22 @@ func (s *Snapshot) Beneath(seeds []*Process) *Snapshot {
 			queue = append(queue, s.children[p.PID]...)
 		}
 	}
-	part := NewSnapshot(all)
+	return s.having(all)
+}
+
+// With returns the snapshot with other versions of some of its processes, and more gaps.
+func (s *Snapshot) With(changed []*Process, gaps []Gap) *Snapshot {
+	byPID := maps.Clone(s.byPID)
+	for _, p := range changed {
+		byPID[p.PID] = p
+	}
+	next := s.having(slices.Collect(maps.Values(byPID)))
+	next.Gaps = slices.Concat(s.Gaps, gaps)
+	return next
+}
+
+func (s *Snapshot) having(processes []*Process) *Snapshot {
+	part := NewSnapshot(processes)
 	part.Unsettled = s.Unsettled
 	part.Gaps = s.Gaps
 	part.First = s.First

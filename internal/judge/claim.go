@@ -20,6 +20,7 @@ func Claim(known *job.GPUClaim, members []job.Member) *job.GPUClaim {
 	}
 	for _, m := range members {
 		if mayHold(m) && !slices.Contains(c.Holders, m.ID) {
+			c.Contained = m.Container.ID != "" && (c.Contained || len(c.Holders) == 0)
 			c.Holders = append(c.Holders, m.ID)
 		}
 		c.Blind = c.Blind || m.Opaque

@@ -28,7 +28,7 @@ func weigh(kind job.GapKind) weight {
 		return weight{best: job.Gone, failure: true}
 	case job.Requeued: // The attempt that was cancelled is gone, but hooks would hit the next.
 		return weight{best: job.Gone, open: true}
-	case job.Unproven, job.HandedOff, job.NotAsked:
+	case job.Unproven, job.HandedOff, job.NotAsked, job.EngineFailed:
 		return weight{best: job.Unverified}
 	case job.Hidden:
 		return weight{best: job.Unverified, inPlan: true}
@@ -36,7 +36,7 @@ func weigh(kind job.GapKind) weight {
 		return weight{best: job.Unverified, failure: true}
 	case job.NodeFailed:
 		return weight{best: job.Unverified, inPlan: true, failure: true}
-	case job.ReadStuck, job.OwnWorkSpared, job.NewcomerSpared:
+	case job.ReadStuck, job.OwnWorkSpared, job.NewcomerSpared, job.ContainerSpared:
 		return weight{best: job.Unverified, open: true}
 	case job.HolderSpared, job.MemoryLeaked:
 		return weight{best: job.GPUHeld}

@@ -49,6 +49,7 @@ func TestWhatEachGapMeans(t *testing.T) {
 	harmless := []job.GapKind{job.Remark, job.ReadRefused, job.OverSSH, job.StepFailed, job.Requeued}
 	holdsTeardown := []job.GapKind{
 		job.ReadFailed, job.ReadStuck, job.OwnWorkSpared, job.NewcomerSpared, job.Requeued, job.Restarted, unknownKind,
+		job.ContainerSpared,
 	}
 	kinds := []job.GapKind{unknownKind}
 	for kind := job.ReadFailed; kind <= job.Remark; kind++ {

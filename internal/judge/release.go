@@ -167,6 +167,9 @@ func (s settlement) verdict() Release {
 		return s.held("the driver still lists pid %[2]d on GPU %[1]d", int64(pid))
 	}
 	switch {
+	// An engine passes a node into a container by its number, whether or not a driver is behind it.
+	case s.Driverless && s.claim.Contained && len(s.claim.Shares) == 0:
+		return gone
 	case s.Problem != "":
 		return unanswered(s.Device)
 	case s.Accounting != job.ByDriver: // The kernel frees such memory with the last descriptor.

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/quench-run/quench/internal/engines"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/launch/watchdog"
@@ -77,6 +78,9 @@ func (s *supervisor) begin(number int) <-chan struct{} {
 		return s.ended
 	}
 	s.enter(job.Starting)
+	if s.relay != nil {
+		s.relay.Allow()
+	}
 	run := &s.run
 	run.Ending = nil
 	run.Receipt = nil
@@ -120,6 +124,7 @@ func (s *supervisor) pause(run job.Run, backoff time.Duration) (_ job.Run, again
 	}
 	s.announce(run)
 	if run.Closed {
+		engines.Retire(run.Relay, len(run.Handover.Daemons) > 0)
 		s.mu.Lock()
 		s.enter(job.Closed)
 		s.mu.Unlock()

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/control"
+	"github.com/quench-run/quench/internal/engines"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 )
@@ -25,6 +26,8 @@ type keeper struct {
 	server *control.Server
 	saver  *saver
 	waits  waits
+	// relay is nil unless this is a supervisor whose job can reach Docker.
+	relay *engines.Relay
 	// over is closed when the run has been told to end, and must not restart.
 	over chan struct{}
 	// stopped, if set, is called when the job's processes have been dealt with.
@@ -188,6 +191,12 @@ func (k *keeper) finish(ctx context.Context, output *os.File, again bool) job.Ru
 	hurried := policy.Immediate() && !run.Policy.Immediate()
 	if run.BeforeStop != nil && run.Receipt == nil && policy.Signal != 0 && !hurried {
 		k.BeforeStop(ctx, run, output, steering)
+	}
+	if k.relay != nil {
+		k.relay.Refuse()
+		now := k.current()
+		run.Containers = now.Containers
+		run.Execs = now.Execs
 	}
 	facts := k.Stop(ctx, run, policy, steering)
 	facts.Alarm = alarm

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/child"
+	"github.com/quench-run/quench/internal/engines"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/launch/watchdog"
@@ -33,7 +34,7 @@ type Spec struct {
 	// WaitGPU, unless nil, is how long to wait for the job's GPUs to be free.
 	WaitGPU *time.Duration
 
-	Interactive, Detach, DieWithParent, Replace bool
+	Interactive, Detach, DieWithParent, Replace, NoContainers bool
 
 	Watch      watchdog.Spec
 	BeforeStop *job.Teardown
@@ -86,6 +87,11 @@ type Services interface {
 	Replace(ctx context.Context, name string, steering job.Steering) error
 	Suspended(id job.ID) bool
 	IsShell(pid int) bool
+	// IsMember reports whether a process is the run's, and Now is the present on the scale of start times.
+	IsMember(run job.Run, pid int) (bool, error)
+	Now() uint64
+	// Relay is as in package engines.
+	Relay(engines.Witness, *job.Account) (*engines.Relay, error)
 	// Sleepers says where each process of the run is waiting.
 	Sleepers(ctx context.Context, run job.Run) []job.Sleeper
 	BeforeStop(ctx context.Context, run job.Run, output *os.File, steering job.Steering)

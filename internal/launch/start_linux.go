@@ -77,6 +77,9 @@ func (s *supervisor) jobSpec(id job.RunID, cgroupDir string) (child.Spec, error)
 	env := child.SetEnv(os.Environ(), job.HookVar, job.MarkerVar+"="+string(id), job.MPIMarkerVar+"="+string(id),
 		job.OriginVar+"="+string(s.current().Origin), job.AttemptVar+"="+strconv.Itoa(s.current().Attempt))
 	env = child.SetEnv(env, defaults(s.spec, os.LookupEnv)...)
+	if s.relay != nil {
+		env = child.SetEnv(env, s.relay.Env()...)
+	}
 	if s.spec.As != nil {
 		env = child.SetEnv(env, child.AccountEnv(s.spec.As)...)
 	}

@@ -121,6 +121,7 @@ func (s *supervisor) prepare(ctx context.Context) (err error) {
 	layer(job.LayerMarker, true)
 	layer(job.LayerGID, s.spec.TrackGID != nil)
 	layer(job.LayerAccount, s.spec.As != nil)
+	s.startRelay()
 	s.saver.lease = newLease()
 	s.guard.lease = s.saver.lease
 	s.changed = s.guard.tell

@@ -52,6 +52,7 @@ func (o *Owner) conclude(ctx context.Context, store *records.Store, given launch
 	var claimant job.ID
 	if run.Closed {
 		c.releaseLayers()
+		c.releaseContainers()
 		claimant = c.teardown(ctx)
 	} else if run.Teardown != nil {
 		text := "the teardown of " + run.ID.Name() + " will run when its survivors have gone"

@@ -112,11 +112,13 @@ func (o *Owner) clearNodes(run job.Run, policy job.Policy, steering job.Steering
 // members looks once for a run's processes.
 func (s services) members(ctx context.Context, run job.Run, want job.Interest) ([]job.Member, error) {
 	target := s.target(&run, run.ID.Tag(), run.Policy)
-	snapshot, err := s.host.Processes.Scan(ctx, target.Rule.Interest().Union(want))
+	snapshot, err := s.host.Processes.Scan(ctx, target.Rule.Interest().Union(want).Union(containerInterest(run)))
 	if err != nil {
 		return nil, err
 	}
-	return attribute.Members(snapshot, target.Rule, s.listing(target)).Members, snapshot.Failure()
+	c := s.listing(target)
+	c.Contained = s.contained(&run, snapshot)
+	return attribute.Members(snapshot, target.Rule, c).Members, snapshot.Failure()
 }
 
 func (s services) Sleepers(ctx context.Context, run job.Run) (sleepers []job.Sleeper) {

@@ -83,7 +83,7 @@ func (o *Owner) sanitised(run job.Run) job.Run {
 	if run.Place != here || !cgroup.Of(run.ID, run.Cgroup) {
 		run.Cgroup = ""
 	}
-	return o.limited(run)
+	return o.limited(o.withOwnContainers(run))
 }
 
 // limited is a run as this quench's user is prepared to wait for it.

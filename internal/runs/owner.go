@@ -62,7 +62,7 @@ func interest(recorded []job.Run) job.Interest {
 			its := attribute.RunRule{Run: run}.Interest()
 			its.Tags = nil
 			its.Env = nil
-			want = want.Union(its)
+			want = want.Union(its).Union(containerInterest(run))
 		}
 	}
 	return want

@@ -27,7 +27,7 @@ func (o *Owner) target(run *job.Run, tag job.Tag, policy job.Policy) stop.Target
 	}
 	return stop.Target{
 		ID: string(id), Users: users, Policy: policy, Grant: stop.Named, Run: run, Handover: run.Handover,
-		Seen: o.survivors(*run, users), UID: run.UID, Unfinished: unfinished,
+		Seen: o.survivors(*run, users), UID: run.UID, Unfinished: unfinished, Containers: run.Containers,
 		Rule: attribute.RunRule{Run: *run, Tag: tag, Launchers: o.Launchers, MarkerOnly: o.markerOnly(*run)},
 	}
 }
@@ -93,14 +93,16 @@ func (o *Owner) step(v *sighting, snapshot *job.Snapshot) plan.Step {
 	if run.Closed && len(v.marked) == 0 {
 		return step
 	}
-	seeds := slices.Clone(v.marked)
+	seeds, c := slices.Clone(v.marked), o.listing(step.Target)
+	c.Contained = o.contained(run, snapshot)
 	for _, p := range snapshot.Processes {
 		named := p.ID == run.Main || p.ID == run.Supervisor || slices.Contains(p.RunCgroups, run.Cgroup)
-		if named || run.TrackGID != nil || run.AccountUID != nil {
+		contained := p.Container.ID != "" && len(run.Containers)+len(run.Execs) > 0
+		if named || contained || run.TrackGID != nil || run.AccountUID != nil {
 			seeds = append(seeds, p)
 		}
 	}
-	step.Membership = attribute.Members(snapshot.Beneath(seeds), step.Target.Rule, o.listing(step.Target))
+	step.Membership = attribute.Members(snapshot.Beneath(seeds), step.Target.Rule, c)
 	return step
 }
 
@@ -154,7 +156,7 @@ func (o *Owner) ladderGaps(target stop.Target, f judge.Facts) (gaps []job.Gap) {
 	run := *target.Run
 	if e := run.Ending; e != nil && e.Reason == job.ReasonExited && e.ExitCode > 128 && len(run.Command) > 0 {
 		// Its main process was killed before the stop began.
-		gaps = stop.HandOffs(&job.Process{Comm: path.Base(run.Command[0]), Args: run.Command})
+		gaps = stop.HandOffs(&job.Process{Comm: path.Base(run.Command[0]), Args: run.Command}, &run)
 	}
 	if run.Place == o.host.Place && o.markerOnly(run) {
 		gaps = append(gaps, job.Remark.Gap("only the marker was left to find "+target.ID+

@@ -205,12 +205,15 @@ func (t *takeover) withoutConcluding(f judge.Facts) judge.Facts {
 func (t *takeover) afterItsEnd(f judge.Facts) judge.Facts {
 	run, inFleet := t.run, t.step.Order.InFleet
 	f.Teardown = run.Teardown
-	lookedAgain := run.GPU != nil || run.Place == t.host.Place && t.sparedOnSuspicion()
+	hadContainers := len(run.Containers)+len(run.Execs) > 0
+	lookedAgain := run.GPU != nil || hadContainers || run.Place == t.host.Place && t.sparedOnSuspicion()
 	switch store := t.store(run); {
 	case lookedAgain && judge.Outcome(f) == job.Gone && store != nil:
 		verified := f
 		verified.Earlier = run.Receipt.Stopped
 		run.GPU = nil
+		run.Containers = nil
+		run.Execs = nil
 		run.Receipt = new(judge.Receipt(t.step.ID, verified))
 		t.host.Warn(store.Save(run))
 	case !lookedAgain && !inFleet && run.Place == t.host.Place && run.Receipt.Outcome == job.Unverified:

@@ -35,15 +35,28 @@ type Options struct {
 	Ordinary bool
 	// Devices, if set, get nodes in a private /dev. Each acts like /dev/zero.
 	Devices []string
-	// Cgroup is filled in by Run.
-	Cgroup string
+	// Engines, if set, is a folder in which container engines are unpacked. It needs root, and Devices.
+	Engines string
+	// Keep are the folders that such a sandbox still has of /tmp.
+	Keep []string
+	// Cgroup and Cgroups are filled in by Run.
+	Cgroup  string
+	Cgroups []string
 }
 
 // Run runs this same program with cmd's arguments, inside a sandbox. That
 // program must call Enter first. All that it leaves behind dies with the sandbox.
 func Run(o Options, cmd *exec.Cmd) error {
 	// Whatever cgroups quench makes land beneath this one, and go with it.
-	if dir, err := cgroup.Make(job.RunID(fmt.Sprintf("sandbox@%p-%d", cmd, os.Getpid()))); err == nil {
+	name := fmt.Sprintf("sandbox@%p-%d", cmd, os.Getpid())
+	if o.Engines != "" {
+		var err error
+		o.Cgroups, err = makeCgroups(name)
+		defer removeCgroups(o.Cgroups)
+		if err != nil {
+			return err
+		}
+	} else if dir, err := cgroup.Make(job.RunID(name)); err == nil {
 		o.Cgroup = dir
 		defer cgroup.Remove(dir)
 	}
@@ -80,6 +93,11 @@ func Enter() {
 	err := errors.Join(os.Unsetenv(optionsVar), json.Unmarshal([]byte(encoded), &o))
 	if err == nil {
 		err = furnish(o)
+	}
+	// Capabilities and a cgroup namespace belong to a thread, and this one does the fork.
+	runtime.LockOSThread()
+	if err == nil && o.Engines != "" {
+		err = furnishForEngines(o)
 	}
 	if err == nil {
 		code, err = reapUntilDone(o)
@@ -185,8 +203,6 @@ func reapUntilDone(o Options) (int, error) {
 	// They are caught here, because a caught signal goes back to its default in the child.
 	caught := make(chan os.Signal, 1)
 	signal.Notify(caught, syscall.SIGHUP, syscall.SIGINT, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
-	// Capabilities belong to a thread, and this one does the fork.
-	runtime.LockOSThread()
 	if err := unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0); err != nil {
 		return 1, fmt.Errorf("drop capabilities: %w", err)
 	}

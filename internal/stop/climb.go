@@ -48,6 +48,7 @@ type Sighting struct {
 	// InnerAtWork means that a run inside the job needs them too.
 	FileServers []job.ID
 	InnerAtWork bool
+	Delegation  Delegation
 }
 
 // Job is one job to stop.
@@ -59,6 +60,8 @@ type Job struct {
 	First Sighting
 	// Refused, if set, hears at once of each member that cannot be signalled.
 	Refused func(job.Member)
+	// GraceOver, if set, is called once, when only KILL is left.
+	GraceOver func()
 	// Done is called as soon as this job's ladder has ended, while others go on.
 	Done func(Result)
 }
@@ -147,6 +150,7 @@ func (c *climb) see(s Sighting, now time.Time) {
 	}
 	c.observe(s.Members)
 	c.keepLast(s.FileServers, s.InnerAtWork)
+	c.delegate(s.Delegation, now)
 	c.last = s
 	c.looked(s.Err, now)
 	if s.Unsettled && s.Err == nil {
@@ -178,7 +182,7 @@ func (c *climb) needsLook(now time.Time) bool {
 // members have all exited may have made new ones.
 func (c *climb) finished(now time.Time) bool {
 	blind := !c.blindSince.IsZero() && now.Sub(c.blindSince) >= maxBlind
-	nothingToDo := len(c.awaited()) == 0 && (c.err == nil || blind)
+	nothingToDo := len(c.awaited()) == 0 && (c.err == nil || blind) && !c.last.Delegation.AtWork
 	if !c.fresh || !nothingToDo && !c.last.Abandon && now.Before(c.giveUpAt()) {
 		return false
 	}
@@ -192,9 +196,14 @@ func (c *climb) finished(now time.Time) bool {
 
 // signal sends what is due. sent spans all jobs, as a process may be in two.
 func (c *climb) signal(kernel Kernel, sent map[job.ID]job.Signal, now time.Time) {
+	if c.killing(now) && c.GraceOver != nil {
+		c.GraceOver()
+		c.GraceOver = nil
+	}
 	orders := c.due(now)
 	killsAll := slices.ContainsFunc(orders, func(o order) bool { return o.signal == job.Kill }) &&
-		!slices.ContainsFunc(c.awaited(), func(t *Tracked) bool { return t.Signal != job.Kill })
+		!slices.ContainsFunc(c.awaited(), func(t *Tracked) bool { return t.Signal != job.Kill }) &&
+		len(c.last.Delegation.Untouchable) == 0
 	if killsAll && c.fresh && c.last.Cgroup != "" && kernel.KillCgroup(c.last.Cgroup) == nil {
 		orders = slices.DeleteFunc(orders, func(o order) bool { return slices.Contains(o.to.Evidence, job.ByCgroup) })
 	}
@@ -240,7 +249,7 @@ func wait(kernel Kernel, climbs []*climb, now time.Time) bool {
 	for _, c := range climbs {
 		members := c.awaited()
 		switch {
-		case len(members) == 0 && !c.blindSince.IsZero():
+		case len(members) == 0 && (!c.blindSince.IsZero() || c.last.Delegation.AtWork):
 		case len(members) == 0 && (c.err != nil || len(c.all) > 0 && c.churning() && !c.killing(now)):
 			limit = min(limit, breather)
 		case len(members) == 0:

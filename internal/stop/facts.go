@@ -24,7 +24,7 @@ func (s *session) facts(p *pursuit, result Result) judge.Facts {
 	s.diagnose(f.Members)
 	f.Spared = p.sparedInOrder()
 	f.Gaps = slices.Concat(p.gaps(f.Members), p.incidents, s.hiddenChildren(p, f.Members), s.stopGaps(p, f.Spared))
-	f.Gaps = slices.Concat(f.Gaps, s.blindKills(f.Members), s.untaggedBystanders(p, f.Spared))
+	f.Gaps = slices.Concat(f.Gaps, s.blindKills(f.Members), s.untaggedBystanders(p, f.Spared), p.containerGaps(s.ctx))
 	// A job that was all in a window has not ended, and so has handed nothing over.
 	if len(f.Members) > 0 || !job.OwnWorkSpared.In(f.Gaps) {
 		f.Handover = attribute.HandoverOf(f.Spared, p.context.Daemons, s.Host.Processes.Now())
@@ -57,6 +57,10 @@ func (s *session) members(p *pursuit, tracked []*Tracked) (members []judge.Membe
 		}
 		if p.released[t.ID] && m.Liveness != job.Dead {
 			continue
+		}
+		// Only its engine could have stopped it, and has not said that it has.
+		if t.untouchable && m.Liveness == job.Alive && (!t.delegated || p.enginesAtWork()) {
+			m.Liveness = job.Uncertain
 		}
 		if t.Refused {
 			m.Reason = s.refusal(t.PID)

@@ -17,6 +17,7 @@ func (t *tracker) gaps(members []judge.Member) (gaps []job.Gap) {
 			gaps = append(gaps, gap)
 		}
 	}
+	gaps = append(gaps, t.engineGaps...)
 	byPID := func(a, b job.Gap) int { return a.Process.PID - b.Process.PID }
 	for _, gap := range slices.SortedFunc(maps.Values(t.doubts), byPID) {
 		if t.host.Processes.Probe(gap.Process.ID) != job.Dead {
@@ -25,7 +26,7 @@ func (t *tracker) gaps(members []judge.Member) (gaps []job.Gap) {
 	}
 	enclosing := job.RunID(t.host.Getenv(job.MarkerVar))
 	for _, m := range members {
-		gaps = append(gaps, HandOffs(m.Process)...)
+		gaps = append(gaps, HandOffs(m.Process, t.Run)...)
 		if id := m.Marker(); t.Run == nil && m.Tag.OfRun() && id.Tag() == m.Tag && id != enclosing {
 			const text = "a part of the run %s was taken, which may restart it; to end the run: quench cancel %[1]s"
 			gaps = append(gaps, job.Remark.Gap(fmt.Sprintf(text, id.Name())))
@@ -42,12 +43,12 @@ func (t *tracker) gaps(members []judge.Member) (gaps []job.Gap) {
 	return gaps
 }
 
-// HandOffs returns the gaps that a member leaves if its work runs somewhere else.
-func HandOffs(p *job.Process) (gaps []job.Gap) {
+// HandOffs returns the gaps that a member leaves if its work runs somewhere else. run is its job, or nil.
+func HandOffs(p *job.Process, run *job.Run) (gaps []job.Gap) {
 	if p.Comm == "ssh" && !slices.Contains(p.Args, "-N") {
 		gaps = append(gaps, job.OverSSH.Gap(judge.OverSSH))
 	}
-	if advice, ok := attribute.HandedOff(p); ok {
+	if advice, ok := attribute.HandedOff(p); ok && !attribute.Followed(p, run) {
 		const text = "%s is only a client: its container runs under a daemon, out of reach. Stop it with: %s"
 		gaps = append(gaps, job.HandedOff.Gap(fmt.Sprintf(text, p.Comm, advice)))
 	}

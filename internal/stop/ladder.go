@@ -15,6 +15,9 @@ const (
 	drainTime = 500 * time.Millisecond
 	// minVerify is the least time in which KILL is expected to take effect.
 	minVerify = time.Second
+	// engineTime is how long after the grace an engine gets before its members have a KILL
+	// from quench too, and engineVerify the least time in which it is expected to finish.
+	engineTime, engineVerify = 3 * time.Second, 15 * time.Second
 )
 
 // Tracked is a member, and what the ladder did to it.
@@ -34,6 +37,9 @@ type Tracked struct {
 	serves  bool
 	drainBy time.Time
 	feeders []*Tracked
+	// delegated and untouchable are as in Delegation. killFrom is the earliest time for its KILL.
+	delegated, untouchable bool
+	killFrom               time.Time
 }
 
 // order is one signal to send.
@@ -58,6 +64,8 @@ type ladder struct {
 	janitorsBy time.Time
 	// innerAtWork is as in Sighting, and cutShort as in Result.
 	innerAtWork, cutShort bool
+	// delegates means that an engine has had a part in the stop.
+	delegates bool
 
 	all  []*Tracked // in order of discovery, parents first
 	live map[int]*Tracked
@@ -87,6 +95,11 @@ func (l *ladder) observe(members []job.Member) {
 			if len(m.Args) == 0 {
 				m.Args = t.Args // an exiting process has lost its command line
 			}
+			if m.Env == "" && t.Env != "" {
+				exiting := *m.Process
+				exiting.Env = t.Env
+				m.Process = &exiting
+			}
 			t.Member = m
 		} else {
 			t = l.track(m)
@@ -108,6 +121,29 @@ func (l *ladder) keepLast(servers []job.ID, innerAtWork bool) {
 	for _, id := range servers {
 		l.live[id.PID].serves = true
 	}
+}
+
+// delegate notes the members that are left to engines.
+func (l *ladder) delegate(d Delegation, now time.Time) {
+	l.delegates = l.delegates || d.AtWork || len(d.Members) > 0
+	for _, t := range l.live {
+		if t.untouchable && t.delegated { // A monitor needs a moment after the death of what it watches.
+			t.killFrom = now.Add(engineTime)
+		}
+		t.delegated = false
+		t.untouchable = false
+	}
+	for _, id := range slices.Concat(d.Members, d.Clients) {
+		l.live[id.PID].delegated = true
+	}
+	for _, id := range d.Untouchable {
+		l.live[id.PID].untouchable = true
+	}
+}
+
+// mayKill reports whether t's engine, if it has one, has had its time.
+func (l *ladder) mayKill(t *Tracked, now time.Time) bool {
+	return !t.untouchable && (!t.delegated || !now.Before(l.killAt.Add(engineTime)) && !now.Before(t.killFrom))
 }
 
 func (l *ladder) track(m job.Member) *Tracked {
@@ -174,17 +210,22 @@ func (l *ladder) giveUpAt() time.Time {
 	if l.janitorsBy.After(from) {
 		from = l.janitorsBy
 	}
+	if l.delegates {
+		return from.Add(max(l.policy.Timeout, engineVerify))
+	}
 	return from.Add(max(l.policy.Timeout, minVerify))
 }
 
-// awaited lists the living members that can be signalled.
+// awaited lists the living members that can be signalled, or that an engine is stopping.
 func (l *ladder) awaited() []*Tracked {
-	return slices.DeleteFunc(slices.Clone(l.all), func(t *Tracked) bool { return t.Gone || t.Refused })
+	return slices.DeleteFunc(slices.Clone(l.all), func(t *Tracked) bool {
+		return t.Gone || t.Refused || t.untouchable && !t.delegated
+	})
 }
 
 // due returns the signals to send now, and counts them as sent.
 func (l *ladder) due(now time.Time) (orders []order) {
-	wake := l.wake
+	wake := slices.DeleteFunc(l.wake, func(o order) bool { return o.to.untouchable })
 	l.wake = nil
 	members := l.awaited()
 	workers := slices.DeleteFunc(slices.Clone(members), func(t *Tracked) bool { return t.janitor })
@@ -199,7 +240,7 @@ func (l *ladder) due(now time.Time) (orders []order) {
 		doomed = members
 	}
 	for _, t := range doomed {
-		if t.Signal != job.Kill {
+		if t.Signal != job.Kill && l.mayKill(t, now) {
 			orders = append(orders, order{t, job.Kill, t.Signal})
 			t.Signal = job.Kill
 		}
@@ -221,7 +262,7 @@ func (l *ladder) ask(workers []*Tracked, now time.Time) (orders []order) {
 	filesNeeded := l.innerAtWork || slices.ContainsFunc(workers, func(t *Tracked) bool { return !t.serves })
 	for _, t := range workers {
 		t.released = t.released || shells[t.PPID]
-		if t.asked || t.serves && filesNeeded || !everyone && !l.top(t, now) {
+		if t.asked || t.delegated || t.serves && filesNeeded || !everyone && !l.top(t, now) {
 			continue
 		}
 		t.asked = true
@@ -240,7 +281,7 @@ func (l *ladder) ask(workers []*Tracked, now time.Time) (orders []order) {
 // top reports whether t has nobody left in the job to wait for.
 func (l *ladder) top(t *Tracked, now time.Time) bool {
 	holds := func(other *Tracked) bool {
-		lives := other != nil && other != t && !other.Gone && !other.Refused
+		lives := other != nil && other != t && !other.Gone && !other.Refused && !other.delegated && !other.untouchable
 		return lives && !other.janitor && (!other.serves || t.serves)
 	}
 	if !t.released && holds(l.live[t.PPID]) || slices.ContainsFunc(t.feeders, holds) {

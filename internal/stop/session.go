@@ -71,6 +71,13 @@ type pursuit struct {
 	innerReceipts []chan job.Receipt
 	// keepers are the processes by which those runs were found.
 	keepers []job.ID
+
+	// snapshot is the latest. wasAtWork means that an engine had not answered when that was begun.
+	snapshot  *job.Snapshot
+	wasAtWork bool
+	// inside are the containers in which an engine has been asked to stop what the job has executed.
+	inside    []*box
+	graceOver bool
 }
 
 func newSession(ctx context.Context, stopper Stopper, targets []Target, steering job.Steering) *session {
@@ -109,9 +116,13 @@ func (s *session) begin() []Job {
 	s.detach()
 	jobs := make([]Job, len(s.pursuits))
 	for i, p := range s.pursuits {
-		jobs[i] = Job{Name: p.ID, Policy: p.Policy, Asked: p.Asked, First: sightings[i], Refused: func(m job.Member) {
-			s.steering.Report(job.Progress{Job: p.ID, Warning: m.Describe() + " " + s.refusal(m.PID)})
-		}}
+		sightings[i].Delegation = s.delegate(p)
+		jobs[i] = Job{
+			Name: p.ID, Policy: p.Policy, Asked: p.Asked, First: sightings[i], GraceOver: func() { s.endGrace(p) },
+			Refused: func(m job.Member) {
+				s.steering.Report(job.Progress{Job: p.ID, Warning: m.Describe() + " " + s.refusal(m.PID)})
+			},
+		}
 	}
 	return jobs
 }
@@ -136,12 +147,16 @@ func (s *session) look(indexes []int) ([]Sighting, error) {
 	pursuits := make([]*pursuit, len(indexes))
 	for n, i := range indexes {
 		pursuits[n] = s.pursuits[i]
+		pursuits[n].wasAtWork = pursuits[n].enginesAtWork()
 	}
 	sightings, err := s.observe(pursuits)
 	if err == nil && s.awaitRestarts(pursuits) {
 		sightings, err = s.observe(pursuits)
 	}
 	s.detach()
+	for i := range sightings {
+		sightings[i].Delegation = s.delegate(pursuits[i])
+	}
 	return sightings, err
 }
 
@@ -190,6 +205,7 @@ func (s *session) absorb(p *pursuit, snapshot *job.Snapshot) Sighting {
 	s.watchParents(p)
 	s.noteClaim(p)
 	p.looks++
+	p.snapshot = snapshot
 	p.wasBlind = p.wasBlind || p.failure != nil
 	return Sighting{
 		Members: p.members, Unsettled: snapshot.Unsettled, Err: p.failure, Abandon: p.restarter != 0,

@@ -57,6 +57,9 @@ type Target struct {
 	Run      *job.Run
 	Adoption attribute.Adoption
 
+	// Containers go with the job, if they still run by the start that is given.
+	Containers []job.Started
+
 	// Claim, if set, is what it had on GPUs when it was chosen. A run's is in its record.
 	Claim *job.GPUClaim
 

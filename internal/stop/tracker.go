@@ -38,16 +38,22 @@ type tracker struct {
 	sawAll bool
 	// held means that Hold has been suspended.
 	held bool
+
+	// boxes are the containers that go with the job, and houses those that its other members live in.
+	boxes, houses []*box
+	// asked holds the containers that are known to go with it or not, and engineGaps what has come of that.
+	asked      map[string]bool
+	engineGaps []job.Gap
 }
 
 func newTracker(h *host.Host, target Target) *tracker {
 	t := &tracker{
-		Target: target, host: h,
+		Target: target, host: h, asked: map[string]bool{},
 		released: map[job.ID]bool{}, spared: map[job.ID]job.Exempt{}, doubts: map[job.ID]job.Gap{},
 	}
 	t.context = attribute.Context{
 		Users: t.Users, Handover: t.Handover, Adoption: t.Adoption, Known: map[job.ID]job.Member{},
-		Services: map[job.ID]job.Service{}, TakeKeepers: t.takeKeepers,
+		Services: map[job.ID]job.Service{}, TakeKeepers: t.takeKeepers, Contained: attribute.ContainedIn(t.Run),
 		Daemons: slices.Concat(h.Policy.Daemons, t.Policy.Daemons), IncludeShared: t.Policy.IncludeShared,
 	}
 	for _, m := range t.Seen {
@@ -64,7 +70,7 @@ func newTracker(h *host.Host, target Target) *tracker {
 }
 
 func (t *tracker) interest() job.Interest {
-	want := t.Rule.Interest()
+	want := t.Rule.Interest().Union(t.containerInterest())
 	want.PIDs = slices.Clip(want.PIDs)
 	for _, m := range t.members {
 		want.PIDs = append(want.PIDs, m.PID)
@@ -75,13 +81,31 @@ func (t *tracker) interest() job.Interest {
 		}
 	}
 	want.Adopted = t.Run == nil
-	// Only the caller's own run can do without knowing whose each process is.
-	want.Full = t.Run == nil || t.Run.UID != t.host.UID
+	// Only the caller's own run can do without knowing whose each process is, and which engine it talks to.
+	want.Full = t.Run == nil || t.Run.UID != t.host.UID || t.Run.Relay.Path != ""
 	return want
 }
 
 // scan takes one snapshot for all of these trackers, and attributes it to each.
 func scan(ctx context.Context, h *host.Host, trackers []*tracker, want job.Interest) (*job.Snapshot, error) {
+	inParallel(trackers, func(t *tracker) bool { return len(t.Containers) > 0 }, func(t *tracker) { t.askStarted(ctx) })
+	snapshot, err := scanOnce(ctx, h, trackers, want)
+	if err != nil {
+		return nil, err
+	}
+	inParallel(trackers, (*tracker).entersContainer, func(t *tracker) { t.askEntered(ctx, snapshot) })
+	if slices.ContainsFunc(trackers, (*tracker).hasUnscannedBox) {
+		snapshot, err = scanOnce(ctx, h, trackers, want)
+	}
+	if err != nil {
+		return nil, err
+	}
+	judgeShared(trackers, snapshot)
+	findServices(h, trackers, snapshot)
+	return snapshot, nil
+}
+
+func scanOnce(ctx context.Context, h *host.Host, trackers []*tracker, want job.Interest) (*job.Snapshot, error) {
 	for _, t := range trackers {
 		want = want.Union(t.interest())
 	}
@@ -106,7 +130,6 @@ func scan(ctx context.Context, h *host.Host, trackers []*tracker, want job.Inter
 		t.Rule = rules[i]
 		t.attribute(snapshot, t.context)
 	}
-	findServices(h, trackers, snapshot)
 	return snapshot, nil
 }
 

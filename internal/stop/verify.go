@@ -36,7 +36,7 @@ func (s *session) noteClaim(p *pursuit) {
 	s.takeLateReading(p)
 	s.measureToo(p.claim.Nodes)
 	for _, m := range p.last.Members {
-		if !p.detached[m.ID] && len(m.Holds) > 0 {
+		if !p.detached[m.ID] && len(m.Holds) > 0 && !p.onUsersWord(m) {
 			p.detached[m.ID] = true
 			s.toDetach = append(s.toDetach, m.Process)
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/quench-run/quench/internal/authority/slurm"
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/consult"
+	"github.com/quench-run/quench/internal/containers"
 	"github.com/quench-run/quench/internal/ezpz"
 	"github.com/quench-run/quench/internal/fleet"
 	"github.com/quench-run/quench/internal/host"
@@ -40,7 +41,7 @@ func Kinds() []string {
 	for _, s := range slices.Backward(schedulers(job.Authorities{}, nil, nil)) {
 		kinds = append(kinds, string(s.Traits().Kind))
 	}
-	return kinds
+	return append(kinds, string(job.Pod))
 }
 
 func launchers() (all []job.Launcher) {
@@ -71,6 +72,9 @@ func Open(h *host.Host, runner *child.Runner) *Owners {
 		LeaveGuard: func(run job.Run) error { return launch.LeaveGuard(runner, run) },
 	})
 	o.List = []plan.Owner{o.Runs, ezpz.Owner{Host: h}}
+	for _, engine := range []job.Kind{job.Docker, job.Podman, job.Pod} {
+		o.List = append(o.List, &containers.Owner{Host: h, Engine: engine})
+	}
 	return o
 }
 

@@ -156,7 +156,7 @@ func (t *Table) Traits() job.Traits {
 func (t *Table) Interest() job.Interest {
 	switch {
 	case t.envKey != "":
-		return job.Interest{Env: []string{t.envKey + "="}}
+		return job.Interest{Env: []string{t.envKey + "="}, ContainerEnv: true}
 	case t.argFlag != "":
 		return job.Interest{Text: []string{t.argFlag}}
 	}

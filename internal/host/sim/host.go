@@ -37,7 +37,7 @@ func (m *Machine) Host(self *Process, settings host.Settings) *host.Host {
 		Settings: settings, Place: job.Place{Host: "node", Boot: "boot", PIDNamespace: 1},
 		Self: self.ID, UID: self.UID, Getenv: env.Get,
 		Processes: v, Signals: v, Exits: v, Devices: gpu{v}, Accounts: accounts{}, Locks: v, Keepers: sockets{v},
-		Hooks: hooks{v}, Cgroups: noCgroups{}, Log: emptyLog{}, Disk: disk{v},
+		Hooks: hooks{v}, Cgroups: noCgroups{}, Engines: engine{v}, Log: emptyLog{}, Disk: disk{v},
 		Hardware: func() job.Hardware { return job.Hardware{} },
 	}
 	h.Store = records.New(h.Disk, h.UID, records.DefaultRoot(env.Get), h.Place.Host)
@@ -105,7 +105,13 @@ func (v *view) Adopt(id job.ID, tag job.Tag) (adopted bool, err error) {
 }
 
 func (*view) KillCgroup(string) error { return errors.ErrUnsupported }
-func (*view) Permitted(int) bool      { return true }
+
+func (v *view) Permitted(pid int) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	p := v.live[pid]
+	return p == nil || p.Container.ID == "" || v.self.UID == 0 || v.self.UID == p.UID
+}
 
 func (v *view) Wait(ids []job.ID, limit time.Duration) []job.ID {
 	timer := time.NewTimer(limit)

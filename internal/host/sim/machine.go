@@ -34,6 +34,7 @@ type Faults struct {
 	Slow, Unsettled Window
 	DriverFails     Window
 	DiskFails       Window
+	EngineHangs     Window
 	// NoTags means that the hard limit on file locks is finite.
 	NoTags bool
 }
@@ -108,11 +109,12 @@ type Machine struct {
 	lastPID int
 	forks   uint64
 	// exit is closed, and replaced, whenever a process dies.
-	exit      chan struct{}
-	locks     map[control.Address]*Process
-	listeners map[control.Address]*Listener
-	files     map[string]file
-	history   []string
+	exit       chan struct{}
+	locks      map[control.Address]*Process
+	listeners  map[control.Address]*Listener
+	files      map[string]file
+	history    []string
+	containers []*Container
 }
 
 // New returns a machine that runs only init.
@@ -171,7 +173,7 @@ func (m *Machine) Fork(parent *Process, name string, setup func(*Process)) *Proc
 	p.Process = job.Process{
 		ID: job.ID{PID: m.lastPID, Start: m.ticks()}, PPID: parent.PID, PGID: parent.PGID, SID: parent.SID,
 		State: 'S', Threads: 1, Comm: "python", Args: []string{"python", name},
-		Tag: parent.Tag, UID: parent.UID, Env: parent.Env,
+		Tag: parent.Tag, UID: parent.UID, Env: parent.Env, Container: parent.Container,
 	}
 	setup(p)
 	if p.Memory > 0 {
@@ -235,8 +237,18 @@ func (m *Machine) liveInOrder() []*Process {
 func (m *Machine) Exit(p *Process) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.exitLocked(p)
+}
+
+func (m *Machine) exitLocked(p *Process) {
 	if !p.Alive() {
 		return
+	}
+	// A PID namespace dies with its first process.
+	for _, other := range m.liveInOrder() {
+		if p.InnerPID == 1 && other != p && other.Container == p.Container {
+			m.exitLocked(other)
+		}
 	}
 	m.log(fmt.Sprintf("%v dies", p))
 	reaper := m.live[p.PPID]

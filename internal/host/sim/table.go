@@ -20,12 +20,16 @@ func (v *view) selects(want job.Interest, p *Process) bool {
 	seen := v.read(p)
 	hasEntry := func(prefix string) bool { _, has := seen.Env.After(prefix); return has }
 	hasText := func(text string) bool { return strings.Contains(strings.Join(seen.Args, " "), text) }
+	inCgroup := func(text string) bool {
+		return p.Container.ID != "" && (text == p.Container.ID || text == string(p.Container.Engine))
+	}
 	mayTag := v.self.UID == 0 || v.self.UID == p.UID
 	return slices.Contains(want.PIDs, p.PID) || slices.Contains(want.UIDs, p.UID) ||
 		slices.Contains(want.Leaders, p.PGID) || slices.Contains(want.Leaders, p.SID) ||
 		want.AnyTag && p.Tag.OfRun() || want.Adopted && p.Tag.Adopted() && mayTag ||
 		p.Tag != 0 && slices.Contains(want.Tags, p.Tag.Run()) || want.Holders && len(seen.Holds) > 0 ||
-		slices.ContainsFunc(want.Env, hasEntry) || slices.ContainsFunc(want.Text, hasText)
+		slices.ContainsFunc(want.Env, hasEntry) || slices.ContainsFunc(want.Text, hasText) ||
+		slices.ContainsFunc(want.CgroupText, inCgroup)
 }
 
 // read is what this quench can see of a process.

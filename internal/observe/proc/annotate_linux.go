@@ -28,6 +28,7 @@ func (s *scan) annotate() {
 		}
 	}
 	s.completeTagged()
+	s.markMonitored()
 }
 
 // completeTagged reads more of the processes that their tag alone has settled.

@@ -122,14 +122,13 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 	if p.UID == job.NoUID {
 		return nil // it has just died, and the chase will find its children
 	}
-	if pids := numbers(field(status, "NSpid:")); len(pids) > 1 {
-		p.InnerPID = pids[len(pids)-1]
-	}
+	p.InnerPID = innerPID(status)
 	r.readStreams(p)
+	cgroups, _ := r.whole(at(pid, "cgroup"))
 	if len(want.CgroupText) > 0 {
-		text, _ := r.whole(at(pid, "cgroup"))
-		p.Cgroups = string(text)
+		p.Cgroups = string(cgroups)
 	}
+	p.Container = r.containerOf(cgroups)
 	if !blocked {
 		p.Env = job.Environ(r.memory(pid, "environ"))
 	}

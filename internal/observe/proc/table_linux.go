@@ -31,8 +31,9 @@ type Table struct {
 	// hides is whether hidepid applies to this user.
 	hides bool
 	// blocked holds the PIDs with an abandoned read still outstanding.
-	blocked sync.Map
-	readers sync.Pool
+	blocked      sync.Map
+	readers      sync.Pool
+	ownContainer func() job.Container
 }
 
 // Open opens the process table mounted at root.
@@ -42,6 +43,7 @@ func Open(root string, devices Devices) (*Table, error) {
 		return nil, fmt.Errorf("open %s: %w", root, err)
 	}
 	t := &Table{root: fd, uid: os.Geteuid(), devices: devices}
+	t.ownContainer = sync.OnceValue(t.readOwnContainer)
 	r := t.reader()
 	defer r.release()
 	// PIDs read from another namespace's /proc would name strangers in ours.

@@ -3,8 +3,12 @@ package nvidia
 import (
 	"cmp"
 	"context"
+	"errors"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"sync"
 
 	"github.com/quench-run/quench/internal/bounded"
@@ -48,6 +52,16 @@ func (b *Backend) LoadedVersion() string {
 		return drm.Text(filepath.Join(b.root, "proc/driver/nvidia"), "version"), nil
 	})
 	return parseVersion(text)
+}
+
+// hasNoModule reports whether there are numbered nodes, and positively no sign of the module that would serve them.
+func (b *Backend) hasNoModule() bool {
+	present := func(path string) bool {
+		_, err := os.Lstat(filepath.Join(b.root, path))
+		return !errors.Is(err, fs.ErrNotExist)
+	}
+	signs := []string{"proc/driver/nvidia", "sys/module/nvidia", "sys/module/nvgpu", "dev/dxg"}
+	return len(b.minors()) > 0 && present("sys/module") && !slices.ContainsFunc(signs, present)
 }
 
 func parseVersion(text string) string {

@@ -97,6 +97,7 @@ func (b *Backend) Read(ctx context.Context) ([]job.Device, error) {
 		d := &devices[i]
 		d.Tool = tool
 		d.Unasked = d.Problem != "" && errors.Is(err, job.ErrCannotAsk)
+		d.Driverless = d.Unasked && b.hasNoModule()
 		d.IdleLevel = idleLevel
 		if forDesks(d.Name) {
 			d.DrivesScreen()

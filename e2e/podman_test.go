@@ -1,0 +1,107 @@
+//go:build linux
+
+package e2e
+
+import (
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/sandbox"
+)
+
+// withPodman runs body as root and without root, beside a twin that must stay alive.
+func withPodman(t *testing.T, body func(*box)) {
+	t.Helper()
+	t.Parallel()
+	for _, who := range []string{"root", "user"} {
+		t.Run(who, func(t *testing.T) {
+			withEngines(t, func(b *box) {
+				b.must(sandbox.Podman())
+				if who == "user" {
+					b = b.ordinary()
+				}
+				// Without root, this first use makes the pause process, inside a run.
+				b.quench(append([]string{"run", "--"}, sandbox.ImportIntoPodman()...)...).exits(0)
+				pause := named("catatonit -P")
+				twin := b.begin("podman", "twin", deaf)
+				body(b)
+				equal(b, "the twin lives", alive(twin), true)
+				equal(b, "the pause process lives", who == "root" || len(pause) == 1 && alive(pause[0]), true)
+			})
+		})
+	}
+}
+
+func TestPodmansContainersGoWithTheirRun(t *testing.T) {
+	withPodman(t, func(b *box) {
+		for _, script := range []string{
+			"podman run --name ours --rm " + deaf,
+			"podman run --name ours --rm " + polite,
+			"podman run --name ours --detach --restart always --user 4711 " + deaf + "; sleep 1000",
+		} {
+			b.Log(script)
+			run := b.supervise("job", "sh", "-c", script)
+			first := b.first("podman", "ours")
+			b.quench("cancel", "--json", "job").exits(0).receipt(job.Gone)
+			run.wait().exits(job.ExitCancelled)
+			b.wantStopped("podman", "ours", first)
+			if strings.Contains(script, "--rm") {
+				equal(b, "what --rm has left", b.inspect("podman", "ours", "Id"), "")
+			}
+			b.run("podman", "rm", "--force", "ours")
+		}
+
+		run := b.supervise("killed", "sh", "-c", "podman run --name ours --detach "+deaf+"; sleep 1000")
+		first := b.first("podman", "ours")
+		run.signal(syscall.SIGKILL)
+		b.untilHas("teardown", "killed")
+		b.wantStopped("podman", "ours", first)
+
+		// An exec has a conmon too, which names a container that is not the job's.
+		b.supervise("job", "podman", "exec", "twin", "sleep", "1001")
+		work := b.await("sleep 1001")
+		b.quench("cancel", "--json", "job").exits(0).receipt(job.Gone)
+		equal(b, "the exec lives", alive(work), false)
+	})
+}
+
+func TestPodmansContainersAreJobs(t *testing.T) {
+	withPodman(t, func(b *box) {
+		for _, selection := range []string{"podman:ours", "--env=RUN_ID=7", "--pid"} {
+			first := b.begin("podman", "ours", "--restart always --user 4711 --env RUN_ID=7 "+deaf)
+			b.quench("ls").exits(0).says("podman:ours", "podman:twin")
+			b.quench("why", strconv.Itoa(first)).says("podman:ours")
+			if selection == "--pid" {
+				selection += "=" + strconv.Itoa(first)
+			}
+			b.quench("cancel", "--json", "--yes", "--grace", "300ms", selection).exits(0).receipt(job.Gone)
+			b.wantStopped("podman", "ours", first)
+			b.run("podman", "rm", "ours").exits(0)
+		}
+	})
+}
+
+func TestApptainerStaysInItsRun(t *testing.T) {
+	need(t, "apptainer/bin/apptainer")
+	withEngines(t, func(b *box) {
+		user := b.ordinary().with("PATH=" + os.Getenv("PATH") + ":" + installed("apptainer/bin"))
+		user.start("apptainer", "exec", sandbox.Rootfs, "sleep", "2000")
+		twin := user.await("/bin/sleep 2000")
+		for _, script := range []string{
+			"apptainer exec " + sandbox.Rootfs + " sleep 1001",
+			"apptainer exec --pid " + sandbox.Rootfs + " sleep 1001",
+			"apptainer instance start " + sandbox.Rootfs + " i; apptainer exec instance://i sleep 1001",
+		} {
+			user.supervise("job", "sh", "-c", script)
+			work := user.await("/bin/sleep 1001")
+			user.quench("cancel", "--json", "job").exits(0).receipt(job.Gone)
+			equal(b, "alive after "+script, alive(work), false)
+		}
+		user.run("apptainer", "instance", "list").exits(0).omits(sandbox.Rootfs)
+		equal(b, "the twin lives", alive(twin), true)
+	})
+}

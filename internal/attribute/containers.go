@@ -1,0 +1,117 @@
+package attribute
+
+import (
+	"slices"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// Contained is what a job has in containers.
+type Contained struct {
+	// Whole holds the ids of the containers that go with the job, whoever their processes' users are.
+	Whole map[string]bool
+	// Refused holds why some of those must be left running.
+	Refused map[string]string
+	// Execs are the commands that a run has had executed in other containers, and Run is its id.
+	Execs []job.Exec
+	Run   job.RunID
+}
+
+// ContainedIn begins with the execs in a run's record, if there is one. Only an engine can say which containers count.
+func ContainedIn(run *job.Run) Contained {
+	c := Contained{Whole: map[string]bool{}, Refused: map[string]string{}}
+	if run != nil {
+		c.Execs = run.Execs
+		c.Run = run.ID
+	}
+	return c
+}
+
+// placeContained files a process that is the job's by its container. It reports false for any other.
+func (w *walk) placeContained(p *job.Process, from heritage) (next heritage, placed bool) {
+	id := p.Container.ID
+	switch {
+	case id == "" || w.Caller.Protects(p.ID) != "":
+		return next, false
+	case w.Contained.Refused[id] != "":
+		if _, known := w.Known[p.ID]; known || from.member || w.rule.Test(p).Standing == Claimed || w.Contained.Whole[id] {
+			w.spare(p, job.Separate, w.Contained.Refused[id])
+		}
+		return heritage{}, true
+	case w.Contained.Whole[id]:
+		evidence := job.Union(w.rule.Test(p).Evidence, []job.Evidence{job.ByContainer})
+		w.found.Members = append(w.found.Members, job.Member{Process: p, Evidence: evidence})
+		return heritage{member: true, parent: p}, true
+	case w.executed(p) && !SharedDaemon(p, w.Daemons) && from.shelter == nil:
+		w.found.Members = append(w.found.Members, job.Member{Process: p, Evidence: []job.Evidence{job.ByExec}})
+		return heritage{member: true, parent: p}, true
+	case w.executed(p) && from.shelter == nil:
+		w.spare(p, job.Shared, "shared daemon")
+		return beneathDaemon(p), true
+	}
+	return next, false
+}
+
+// executed reports whether p has come of one of the run's execs: it has the variable, or is in the exec's session.
+func (w *walk) executed(p *job.Process) bool {
+	return slices.ContainsFunc(w.Contained.Execs, func(e job.Exec) bool {
+		if e.ID != p.Container.ID || p.Start < e.From {
+			return false
+		}
+		leader := w.snapshot.Get(e.PID)
+		reused := leader != nil && leader.Start > e.To
+		return p.Env.Get(job.ExecVar) == string(w.Contained.Run) || e.PID != 0 && p.SID == e.PID && !reused
+	})
+}
+
+// MayBeFirst reports whether p may be the first process of a container. Only its engine can tell that from an exec.
+func MayBeFirst(p *job.Process, snapshot *job.Snapshot) bool {
+	if c := p.Container; c.ID == "" || c.Monitor != 0 {
+		return p.First
+	}
+	parent := snapshot.Parent(p)
+	sharesOurPIDs := p.InnerPID == 0 && (parent == nil || parent.Container.ID == "")
+	return p.InnerPID == 1 || sharesOurPIDs && p.Container.Engine != job.Pod
+}
+
+// OtherJobIn returns a process of another job that would die with a container, or nil. Such a job has
+// come in by an exec, and is a quench run, or is another's by the rule, or unless named is set holds a GPU.
+func OtherJobIn(
+	id string, first int, snapshot *job.Snapshot, rule Rule, named bool, taken func(*job.Process) bool,
+) *job.Process {
+	for _, p := range snapshot.Processes {
+		if p.Container.ID != id || taken(p) || descends(p, first, snapshot) {
+			continue
+		}
+		run, isRun := rule.(RunRule)
+		ofRun := p.Tag.OfRun() && (!isRun || p.Tag.Run() != run.Tag)
+		if ofRun || !named && (rule.Test(p).Standing == Foreign || len(p.Holds) > 0) {
+			return p
+		}
+	}
+	return nil
+}
+
+// descends reports whether p is the work of a container's first process. That also adopts
+// the orphans of an exec, which are in another session and do not lead it.
+func descends(p *job.Process, first int, snapshot *job.Snapshot) bool {
+	for ; p != nil && p.PID != first; p = snapshot.Parent(p) {
+		if parent := snapshot.Parent(p); parent != nil && parent.PID == first {
+			return p.SID == parent.SID || p.SID == p.PID && p.Tag.Run() == parent.Tag.Run()
+		}
+	}
+	return p != nil
+}
+
+// ServesContainer reports whether p is a helper of Podman's that ends by itself after its container.
+// If conmon is killed first, Podman goes on thinking that the container runs.
+func ServesContainer(p *job.Process) bool {
+	cleansUp := p.Comm == "podman" && slices.Contains(p.Args, "cleanup")
+	helpers := []string{"conmon", "slirp4netns", "rootlessport", "pasta"}
+	return cleansUp || slices.Contains(helpers, p.Comm) && p.Container.ID == ""
+}
+
+// pauses reports whether p is the process that keeps the user namespace of all of a user's Podman.
+func pauses(p *job.Process) bool {
+	return p.Comm == "podman pause" || p.Comm == "catatonit" && slices.Equal(p.Args[min(1, len(p.Args)):], []string{"-P"})
+}

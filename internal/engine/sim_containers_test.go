@@ -1,0 +1,56 @@
+package engine_test
+
+import (
+	"strings"
+
+	"github.com/quench-run/quench/internal/host/sim"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// aContainer is cancelled by its name or its first process, beside a twin. It may be restarted by its policy, and its engine may hang.
+func aContainer(w *world) func(*command) {
+	j := w.newJob(truth{uid: alice, id: "docker:ours"})
+	ours := w.container("ours", "a", j)
+	w.container("twin", "b", nil)
+	if w.lively {
+		w.Faults.EngineHangs = w.window(w.flaw(0.3))
+	}
+	w.locked(func() { w.mayAskTwice = true }) // The engine does not know of a signal that was sent without it.
+	byName := w.chance(0.5)
+	return func(c *command) {
+		var first int
+		w.Look(func(live []*sim.Process) {
+			for _, p := range live {
+				if p.Container == ours && p.InnerPID == 1 && p.UID == alice {
+					first = p.PID
+				}
+			}
+		})
+		if byName || first == 0 {
+			c.cancel(job.Selection{Jobs: []string{"docker:ours"}}, j)
+			return
+		}
+		c.cancel(job.Selection{PIDs: []int{first}}, j)
+	}
+}
+
+// container starts one whose processes are alice's or root's. Those of a nil job are strangers.
+func (w *world) container(name, digit string, j *truth) job.Container {
+	c := &sim.Container{Name: name, Always: w.chance(0.5)}
+	c.Container = job.Container{Engine: job.Docker, ID: strings.Repeat(digit, 64)}
+	uid, deaf := []int{alice, 0}[w.intN(2)], w.chance(0.5)
+	c.Start = func() *sim.Process {
+		first := w.fork(w.Init, "the first process of "+name, role{job: j}, func(p *sim.Process) {
+			p.Container, p.InnerPID, p.UID = c.Container, 1, uid
+			if uid == alice { // The fake driver lists another user's process as no process at all.
+				p.Memory = 1 << 30
+			}
+			p.OnSignal = func(job.Signal) { w.onTerm(p, j, habits{deaf: deaf}) }
+			leadSession(p)
+		})
+		w.fork(first, "a worker in "+name, role{job: j}, func(p *sim.Process) { p.InnerPID = 2 })
+		return first
+	}
+	w.events.Go(w.Run(c, w.halted))
+	return c.Container
+}

@@ -1,0 +1,222 @@
+package stop
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
+)
+
+// This file finds the containers that go with a job. It only reads.
+
+// lateStart is how long a start that Docker never answered is given to take effect.
+const lateStart = 3 * time.Second
+
+// box is a container that goes with a job.
+type box struct {
+	job.Container
+	state job.ContainerState
+	// named means that the job is the container, and not just its first process.
+	named bool
+	// scanned means that a scan has looked for all of its processes, and judged that it has been held against other jobs.
+	scanned, judged bool
+	// seen means that that scan has shown any, and hidden that it has shown none of a container that ran on.
+	seen, hidden bool
+	// first is the first process of one that only houses members.
+	first job.ID
+	call  *call
+}
+
+func (b *box) describe() string {
+	if b.state.Name == "" {
+		return b.String()
+	}
+	return string(b.Engine) + ":" + b.state.Name
+}
+
+// managed reports whether the box's engine can stop it. A pod that Kubernetes has given up has none.
+func (b *box) managed() bool { return b.state.Err == nil && !b.state.Missing }
+
+func (t *tracker) add(b *box) {
+	t.boxes = append(t.boxes, b)
+	t.context.Contained.Whole[b.ID] = true
+}
+
+// inParallel has those trackers that need to ask their engines, all at once.
+func inParallel(trackers []*tracker, needs func(*tracker) bool, ask func(*tracker)) {
+	var all sync.WaitGroup
+	for _, t := range trackers {
+		if needs(t) {
+			all.Go(func() { ask(t) })
+		}
+	}
+	all.Wait()
+}
+
+func (t *tracker) hasUnscannedBox() bool {
+	return slices.ContainsFunc(t.boxes, func(b *box) bool { return !b.scanned })
+}
+
+// askStarted finds out which of the containers that the job has started still run by that start.
+func (t *tracker) askStarted(ctx context.Context) {
+	starts := t.Containers
+	t.Containers = nil
+	for deadline := time.Now().Add(lateStart); len(starts) > 0; {
+		containers := make([]job.Container, len(starts))
+		for i, start := range starts {
+			containers[i] = start.Container
+		}
+		var unanswered []job.Started
+		for i, state := range t.host.Engines.Inspect(ctx, containers) {
+			start := starts[i]
+			t.asked[start.ID] = true
+			switch {
+			case judge.Unanswered(start, state) && time.Now().Before(deadline):
+				unanswered = append(unanswered, start)
+			case state.Err != nil || judge.StillStarted(start, state):
+				t.add(&box{Container: start.Container, state: state, named: true})
+			// Whatever still runs in a container that its engine has lost is the job's too.
+			case state.Missing:
+				t.add(&box{Container: start.Container, state: state, named: true})
+			// One that has ended may be anyone's next, so only what it has now counts.
+			default:
+				delete(t.asked, start.ID)
+			}
+		}
+		if starts = unanswered; len(starts) > 0 {
+			time.Sleep(4 * slice)
+		}
+	}
+}
+
+func (t *tracker) isUnasked(m job.Member) bool {
+	return m.Container.ID != "" && !t.asked[m.Container.ID]
+}
+
+func (t *tracker) entersContainer() bool { return slices.ContainsFunc(t.last.Members, t.isUnasked) }
+
+// askEntered asks about the containers that members are in. Those whose first processes are members go with the job.
+func (t *tracker) askEntered(ctx context.Context, snapshot *job.Snapshot) {
+	var containers []job.Container
+	firsts := map[string][]*job.Process{}
+	for _, m := range t.last.Members {
+		if !t.isUnasked(m) {
+			continue
+		}
+		isIt := func(c job.Container) bool { return c.ID == m.Container.ID }
+		if attribute.MayBeFirst(m.Process, snapshot) {
+			firsts[m.Container.ID] = append(firsts[m.Container.ID], m.Process)
+			containers = append(slices.DeleteFunc(containers, isIt), t.asUser(m.Container))
+		} else if !slices.ContainsFunc(containers, isIt) {
+			containers = append(containers, t.asUser(m.Container))
+		}
+	}
+	for i, state := range t.host.Engines.Inspect(ctx, containers) {
+		b, candidates := &box{Container: containers[i], state: state}, firsts[containers[i].ID]
+		t.asked[b.ID] = true
+		isFirst := func(p *job.Process) bool { return state.PID == p.PID || p.First || b.Engine == job.Pod }
+		switch first := slices.IndexFunc(candidates, isFirst); {
+		case len(candidates) > 0 && (state.Err != nil || state.Parts > 1 || state.Missing && b.Engine != job.Pod):
+			t.unmanaged(b, candidates[0]) // The name of a cgroup is no proof, so only the members are stopped.
+		case first >= 0 && !state.Missing:
+			b.state.PID = candidates[first].PID
+			t.add(b)
+		case state.Revives && state.PID != 0:
+			b.first, _ = t.host.Processes.Identify(state.PID)
+			t.houses = append(t.houses, b)
+		}
+	}
+}
+
+// asUser has root ask about a container in another user's run with that user's rights.
+func (t *tracker) asUser(c job.Container) job.Container {
+	if t.Run != nil && t.Run.UID != t.host.UID {
+		c.For = t.Run.UID
+	}
+	return c
+}
+
+// unmanaged notes that a container's first process will be signalled behind its engine's back.
+func (t *tracker) unmanaged(b *box, first *job.Process) {
+	why := b.state.Err
+	switch {
+	case first.InnerPID != 1 && !first.First:
+		return
+	case first.First && b.state.Missing || errors.Is(why, fs.ErrNotExist): // It has ended meanwhile.
+		return
+	case b.state.Parts > 1:
+		why = fmt.Errorf("the pod has other containers; to stop them all: quench cancel %s", b.describe())
+	case why == nil:
+		why = errors.New("the engine that this user reaches does not have it")
+	}
+	const text = "%s is the first process of %s, which may be restarted, since it was not stopped through its engine: %v"
+	t.engineGaps = append(t.engineGaps, job.HandedOff.Gap(fmt.Sprintf(text, first.Describe(), b.describe(), why)))
+}
+
+// spareShared refuses the containers that another job would die with. taken says which processes any target has.
+func (t *tracker) spareShared(snapshot *job.Snapshot, taken func(*job.Process) bool) (refused bool) {
+	for _, b := range t.boxes {
+		if b.judged || !b.scanned {
+			continue
+		}
+		b.judged = true
+		b.seen = slices.ContainsFunc(snapshot.Processes, func(p *job.Process) bool { return p.Container.ID == b.ID })
+		other := attribute.OtherJobIn(b.ID, b.state.PID, snapshot, t.Rule, b.named, taken)
+		if other == nil || t.Policy.IncludeShared || b.Engine == job.Pod && b.named {
+			continue
+		}
+		refused = true
+		t.context.Contained.Refused[b.ID] = "is in " + b.describe() + ", with another job"
+		const text = "%s was left running, since %s in it is another job's; stop that first, or add --include-shared"
+		t.engineGaps = append(t.engineGaps, job.ContainerSpared.Gap(fmt.Sprintf(text, b.describe(), other.Describe())))
+	}
+	return refused
+}
+
+// judgeShared is spareShared for all targets of one stop.
+func judgeShared(trackers []*tracker, snapshot *job.Snapshot) {
+	unjudged := func(t *tracker) bool {
+		return slices.ContainsFunc(t.boxes, func(b *box) bool { return !b.judged })
+	}
+	if !slices.ContainsFunc(trackers, unjudged) {
+		return
+	}
+	// What a target has only by its container says nothing of whose it is.
+	own := map[job.ID]bool{}
+	for _, t := range trackers {
+		c := t.context
+		c.Contained = attribute.Contained{}
+		c.Known = nil
+		c.SpareNewcomers = ""
+		found := attribute.Members(snapshot, t.Rule, c)
+		for _, id := range found.IDs() {
+			own[id] = true
+		}
+		for _, p := range snapshot.Beneath(found.Keepers).Processes {
+			own[p.ID] = true
+		}
+	}
+	for _, t := range trackers {
+		if t.spareShared(snapshot, func(p *job.Process) bool { return own[p.ID] }) {
+			t.attribute(snapshot, t.context)
+		}
+	}
+}
+
+func (t *tracker) containerInterest() (want job.Interest) {
+	for _, b := range t.boxes {
+		want = want.Union(b.Interest())
+		b.scanned = true
+	}
+	for _, exec := range t.context.Contained.Execs {
+		want = want.Union(exec.Interest())
+	}
+	return want
+}
