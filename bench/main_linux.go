@@ -27,6 +27,7 @@ type section struct {
 	needs   []string
 	root    bool
 	devices []string
+	engines string
 }
 
 func sections() []section {
@@ -39,6 +40,10 @@ func sections() []section {
 		{name: "schedulers", run: schedulers},
 		{name: "database", run: database, needs: []string{sandbox.PostgresBin() + "/postgres"}},
 		{name: "nodes", run: nodes, needs: []string{"/usr/sbin/sshd", "pdsh"}, root: true},
+		{
+			name: "containers", run: containers, needs: []string{engines() + "/usr/bin/docker"}, root: true,
+			devices: []string{}, engines: engines(),
+		},
 		{name: "escapes", run: escapes, needs: []string{"tini", "dumb-init"}},
 		{name: "soak", run: soak},
 	}
@@ -115,6 +120,10 @@ func (s section) enter(bin string) error {
 	cmd.Env = []string{
 		sectionVar + "=" + s.name, "HOME=" + dir, "TMPDIR=" + dir, "QUENCH_STATE_DIR=" + dir + "/state",
 		"PATH=" + dir + ":" + bin + ":/usr/sbin:/usr/bin:/sbin:/bin",
+		"QUENCH_TEST_PROGRAMS=" + os.Getenv("QUENCH_TEST_PROGRAMS"),
 	}
-	return sandbox.Run(sandbox.Options{Devices: s.devices}, cmd)
+	return sandbox.Run(
+		sandbox.Options{Devices: s.devices, Engines: s.engines, Keep: []string{dir, bin, s.engines}},
+		cmd,
+	)
 }

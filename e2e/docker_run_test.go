@@ -45,7 +45,7 @@ func TestARunsContainersGoWithIt(t *testing.T) {
 			d.Log(script)
 			run, first := d.script("job", script)
 			d.quench("cancel", "--json", "job").exits(0).receipt(job.Gone)
-			d.wantStopped("docker", "ours", first)
+			d.wantStopped("docker", first)
 			run.wait().exits(job.ExitCancelled)
 			d.until("--rm to act", func() bool { return !strings.Contains(script, "--rm") || d.inspect("docker", "ours", "Id") == "" })
 			d.clear()
@@ -76,7 +76,7 @@ func TestEveryEndingStopsTheContainers(t *testing.T) {
 			d.until("the start", func() bool { return d.exists("up." + name) })
 			end(run)
 			d.untilHas("teardown", name+" ")
-			d.wantStopped("docker", "ours", first)
+			d.wantStopped("docker", first)
 			run.wait()
 			d.clear()
 		}
@@ -185,6 +185,6 @@ func TestAFrozenEngineGivesUnverified(t *testing.T) {
 		// Root has killed the first process by itself, which the engine then restarts.
 		d.until("the engine to catch up", func() bool { return alive(first) || d.inspect("docker", "ours", "RestartCount") != "0" })
 		d.quench("cancel", "--json", "job").exits(0).receipt(job.Gone)
-		d.wantStopped("docker", "ours", first)
+		d.wantStopped("docker", first)
 	})
 }

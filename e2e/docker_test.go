@@ -32,7 +32,7 @@ func TestAContainerIsAJob(t *testing.T) {
 
 		r := d.quench("cancel", "--json", "--grace", "300ms", "docker:ours").exits(0).receipt(job.Gone)
 		equal(d.box, "freed", job.OrZero(r.GPUFreed), 4000*mib)
-		d.wantStopped("docker", "ours", first)
+		d.wantStopped("docker", first)
 		equal(d.box, "its policy", d.inspect("docker", "ours", "HostConfig.RestartPolicy.Name"), "no")
 		d.quench("cancel", "docker:ours").exits(0)
 	}, twoGPUs()...)
@@ -47,7 +47,7 @@ func TestAFirstProcessIsStoppedThroughItsEngine(t *testing.T) {
 			d.until("its trap", func() bool { return d.read(fmt.Sprintf("/proc/%d/task/%[1]d/children", first)) != "" })
 			value := map[string]string{"--pid": strconv.Itoa(first), "--env": "RUN_ID=7"}[selection]
 			d.quench("cancel", "--json", "--yes", selection, value).exits(0).receipt(job.Gone)
-			d.wantStopped("docker", "ours", first)
+			d.wantStopped("docker", first)
 			d.run("docker", "logs", "ours").says("saved")
 			d.clear()
 		}
@@ -59,7 +59,7 @@ func TestAFirstProcessIsStoppedThroughItsEngine(t *testing.T) {
 			"--settle", "0s").endAfter(func() {
 			d.until("the row's container to stop", func() bool { return d.inspect("docker", "ours", "State.Running") == "false" })
 		})
-		d.wantStopped("docker", "ours", first)
+		d.wantStopped("docker", first)
 		equal(d.box, "the wanted row's container lives", alive(other), true)
 	})
 }
@@ -81,7 +81,7 @@ func TestAContainerWithAnotherJobInItIsRefused(t *testing.T) {
 			equal(d.box, "both live", alive(first) && alive(guest), true)
 		}
 		d.quench("cancel", "--grace", "300ms", "--include-shared", "docker:ours").exits(0)
-		d.wantStopped("docker", "ours", first)
+		d.wantStopped("docker", first)
 	})
 }
 

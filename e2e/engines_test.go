@@ -101,8 +101,9 @@ func (b *box) first(engine, name string) (pid int) {
 	return pid
 }
 
-// wantStopped fails unless a container's first process is dead, and its engine has no plan to restart it.
-func (b *box) wantStopped(engine, name string, first int) {
+// wantStopped fails unless the first process of the container "ours" is dead, and its engine has no plan to restart it.
+func (b *box) wantStopped(engine string, first int) {
+	const name = "ours"
 	b.Helper()
 	if alive(first) || b.inspect(engine, name, "State.Running") == "true" {
 		b.Fatalf("the container %s runs on\n%s", name, b.run("ps", "axf").out)

@@ -48,7 +48,7 @@ func TestPodmansContainersGoWithTheirRun(t *testing.T) {
 			first := b.first("podman", "ours")
 			b.quench("cancel", "--json", "job").exits(0).receipt(job.Gone)
 			run.wait().exits(job.ExitCancelled)
-			b.wantStopped("podman", "ours", first)
+			b.wantStopped("podman", first)
 			if strings.Contains(script, "--rm") {
 				equal(b, "what --rm has left", b.inspect("podman", "ours", "Id"), "")
 			}
@@ -59,7 +59,7 @@ func TestPodmansContainersGoWithTheirRun(t *testing.T) {
 		first := b.first("podman", "ours")
 		run.signal(syscall.SIGKILL)
 		b.untilHas("teardown", "killed")
-		b.wantStopped("podman", "ours", first)
+		b.wantStopped("podman", first)
 
 		// An exec has a conmon too, which names a container that is not the job's.
 		b.supervise("job", "podman", "exec", "twin", "sleep", "1001")
@@ -79,7 +79,7 @@ func TestPodmansContainersAreJobs(t *testing.T) {
 				selection += "=" + strconv.Itoa(first)
 			}
 			b.quench("cancel", "--json", "--yes", "--grace", "300ms", selection).exits(0).receipt(job.Gone)
-			b.wantStopped("podman", "ours", first)
+			b.wantStopped("podman", first)
 			b.run("podman", "rm", "ours").exits(0)
 		}
 	})
@@ -94,14 +94,14 @@ func TestApptainerStaysInItsRun(t *testing.T) {
 		for _, script := range []string{
 			"apptainer exec " + sandbox.Rootfs + " sleep 1001",
 			"apptainer exec --pid " + sandbox.Rootfs + " sleep 1001",
-			"apptainer instance start " + sandbox.Rootfs + " i; apptainer exec instance://i sleep 1001",
+			"apptainer build --sandbox built " + sandbox.Rootfs + "; apptainer instance start built i; apptainer exec instance://i sleep 1001",
 		} {
 			user.supervise("job", "sh", "-c", script)
 			work := user.await("/bin/sleep 1001")
 			user.quench("cancel", "--json", "job").exits(0).receipt(job.Gone)
 			equal(b, "alive after "+script, alive(work), false)
 		}
-		user.run("apptainer", "instance", "list").exits(0).omits(sandbox.Rootfs)
+		user.run("apptainer", "instance", "list").exits(0).omits("built")
 		equal(b, "the twin lives", alive(twin), true)
 	})
 }

@@ -34,7 +34,8 @@ func (w *walk) placeContained(p *job.Process, from heritage) (next heritage, pla
 	case id == "" || w.Caller.Protects(p.ID) != "":
 		return next, false
 	case w.Contained.Refused[id] != "":
-		if _, known := w.Known[p.ID]; known || from.member || w.rule.Test(p).Standing == Claimed || w.Contained.Whole[id] {
+		_, known := w.Known[p.ID]
+		if known || from.member || w.rule.Test(p).Standing == Claimed || w.Contained.Whole[id] {
 			w.spare(p, job.Separate, w.Contained.Refused[id])
 		}
 		return heritage{}, true
@@ -113,5 +114,6 @@ func ServesContainer(p *job.Process) bool {
 
 // pauses reports whether p is the process that keeps the user namespace of all of a user's Podman.
 func pauses(p *job.Process) bool {
-	return p.Comm == "podman pause" || p.Comm == "catatonit" && slices.Equal(p.Args[min(1, len(p.Args)):], []string{"-P"})
+	return p.Comm == "podman pause" ||
+		p.Comm == "catatonit" && slices.Equal(p.Args[min(1, len(p.Args)):], []string{"-P"})
 }

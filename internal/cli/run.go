@@ -58,7 +58,12 @@ failed, or a job that exited 0 left something behind; 126 cannot execute;
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
-	flags.BoolVar(&o.spec.NoContainers, "no-containers", false, "do not follow the Docker containers that the job starts")
+	flags.BoolVar(
+		&o.spec.NoContainers,
+		"no-containers",
+		false,
+		"do not follow the Docker containers that the job starts",
+	)
 	flags.StringVar(&o.spec.Name, "name", "",
 		"`name` for cancel and show: letters, digits and ._- (default: generated)")
 	o.policy.add(flags, job.DefaultPolicy().Grace)

@@ -170,14 +170,27 @@ func (e *Engines) CancelInside(ctx context.Context, c job.Container, grace time.
 		CapAdd               []string
 		Mounts               []mount
 	}
-	command := []string{"/.quench", "cancel", "--config", "/dev/null", "--yes", "--user", "all", "--grace", grace.String()}
+	command := []string{
+		"/.quench",
+		"cancel",
+		"--config",
+		"/dev/null",
+		"--yes",
+		"--user",
+		"all",
+		"--grace",
+		grace.String(),
+	}
 	// It holds only plain values, so it always encodes.
 	body, _ := json.Marshal(struct {
 		Image, User     string
 		Entrypoint, Env []string
 		HostConfig      hostConfig
 	}{
-		Image: state.Image, User: "0", Entrypoint: slices.Concat(command, args), Env: []string{"NVIDIA_VISIBLE_DEVICES=void"},
+		Image:      state.Image,
+		User:       "0",
+		Entrypoint: slices.Concat(command, args),
+		Env:        []string{"NVIDIA_VISIBLE_DEVICES=void"},
 		HostConfig: hostConfig{
 			PidMode: "container:" + c.ID, NetworkMode: "none", CapAdd: []string{"SYS_PTRACE"},
 			Mounts: []mount{{Type: "bind", Source: self, Target: "/.quench", ReadOnly: true}},

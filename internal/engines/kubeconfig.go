@@ -44,7 +44,8 @@ type kubeFields struct {
 	Exec          yaml.Node `yaml:"exec"`
 }
 
-// kubernetes returns the API that KUBECONFIG names, or else that of the pod which quench is in, or else ~/.kube/config's.
+// kubernetes returns the API that KUBECONFIG names, or else that of the pod which
+// quench is in, or else ~/.kube/config's.
 func (e *Engines) kubernetes() (api, error) {
 	paths := filepath.SplitList(os.Getenv("KUBECONFIG"))
 	if host := os.Getenv("KUBERNETES_SERVICE_HOST"); len(paths) == 0 && host != "" {

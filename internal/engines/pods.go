@@ -49,7 +49,7 @@ func listPods(ctx context.Context, a api, nodeName, boot string) (list podList) 
 	// A wrong name would give a list with no pods in it, and no error.
 	n, err := ask[node](ctx, a, http.MethodGet, "/api/v1/nodes/"+url.PathEscape(nodeName), "")
 	if errors.Is(err, errNotFound) || err == nil && n.Status.NodeInfo.BootID != boot {
-		err = fmt.Errorf("Kubernetes has no node %q that is this machine; set NODE_NAME", nodeName) //nolint:staticcheck // It is a name.
+		err = fmt.Errorf("the cluster has no node %q that is this machine; set NODE_NAME", nodeName)
 	}
 	type page struct {
 		Kind     string

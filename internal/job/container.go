@@ -15,8 +15,10 @@ const (
 const (
 	// ExecVar marks what a run has executed inside a container that is not its own.
 	ExecVar = "QUENCH_EXEC"
-	// RealDockerVar has the address that DOCKER_HOST would have without a run's relay, and RelayVar the relay's.
-	RealDockerVar, RelayVar = "QUENCH_DOCKER_HOST", "QUENCH_DOCKER_RELAY"
+	// RealDockerVar has the address that DOCKER_HOST would have without a run's relay.
+	RealDockerVar = "QUENCH_DOCKER_HOST"
+	// RelayVar has the relay's.
+	RelayVar = "QUENCH_DOCKER_RELAY"
 )
 
 // ErrNotMine means that the caller has no access to a container's engine.
@@ -83,7 +85,8 @@ type ContainerState struct {
 	Missing bool
 
 	ID, Name, Image string
-	// Running covers one that is paused, or about to be restarted. PID is that of its first process, if the engine tells.
+	// Running covers one that is paused, or about to be restarted. PID is that of
+	// its first process, if the engine tells.
 	Running bool
 	PID     int
 	// StartedAt is as in Started. Restarts counts those of its policy since it was last started by hand.

@@ -124,7 +124,7 @@ func (s *supervisor) pause(run job.Run, backoff time.Duration) (_ job.Run, again
 	}
 	s.announce(run)
 	if run.Closed {
-		engines.Retire(run.Relay, len(run.Handover.Daemons) > 0)
+		engines.Retire(run.Relay, len(run.Daemons) > 0)
 		s.mu.Lock()
 		s.enter(job.Closed)
 		s.mu.Unlock()

@@ -14,9 +14,11 @@ import (
 // The functions here need a sandbox with Options.Engines.
 
 const (
-	// Image is the one image that each engine is given, and Rootfs has its files: busybox, and those asked for.
-	Image, Rootfs = "test.invalid/box", "/run/rootfs"
-	rootfsTar     = Rootfs + ".tar"
+	// Image is the one image that each engine is given.
+	Image = "test.invalid/box"
+	// Rootfs has its files: busybox, and the programs asked for.
+	Rootfs    = "/run/rootfs"
+	rootfsTar = Rootfs + ".tar"
 	// DockerGroup may use Docker's socket.
 	DockerGroup = 4242
 )
@@ -89,7 +91,8 @@ func Docker() (*Daemon, error) {
 	d := &Daemon{ready: []string{"docker", "version"}, command: strings.Fields(
 		"dockerd --storage-driver=vfs --bridge=none --iptables=false --ip-forward=false --ip-masq=false " +
 			"--exec-opt=native.cgroupdriver=cgroupfs --oom-score-adjust=0")}
-	if err := errors.Join(appendLine("/etc/group", fmt.Sprintf("docker:x:%d:nobody", DockerGroup)), d.Start()); err != nil {
+	group := fmt.Sprintf("docker:x:%d:nobody", DockerGroup)
+	if err := errors.Join(appendLine("/etc/group", group), d.Start()); err != nil {
 		return nil, err
 	}
 	return d, run("/", "docker", "import", "--change", "ENV PATH=/bin", rootfsTar, Image)

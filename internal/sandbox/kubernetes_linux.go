@@ -36,7 +36,10 @@ func Kubernetes(bin string) (*KubernetesNode, error) {
 		return nil, err
 	}
 	daemon := func(command, ready string) *Daemon {
-		return &Daemon{command: strings.Fields(strings.ReplaceAll(command, "@", kubeDir+"/")), ready: strings.Fields(ready)}
+		return &Daemon{
+			command: strings.Fields(strings.ReplaceAll(command, "@", kubeDir+"/")),
+			ready:   strings.Fields(ready),
+		}
 	}
 	etcd := daemon("etcd --data-dir=/var/lib/etcd --listen-peer-urls=http://127.0.0.1:2380 "+
 		"--listen-client-urls=http://127.0.0.1:2379 --advertise-client-urls=http://127.0.0.1:2379", "true")
@@ -66,14 +69,24 @@ func Kubernetes(bin string) (*KubernetesNode, error) {
 func Namespace(name string) error {
 	return errors.Join(
 		eventually("kubectl", "-n", name, "create", "serviceaccount", "default"),
-		run("/", "kubectl", "-n", name, "create", "configmap", "kube-root-ca.crt", "--from-file=ca.crt="+kubeDir+"/tls.crt"),
+		run(
+			"/",
+			"kubectl",
+			"-n",
+			name,
+			"create",
+			"configmap",
+			"kube-root-ca.crt",
+			"--from-file=ca.crt="+kubeDir+"/tls.crt",
+		),
 	)
 }
 
 // feignKernel shows the kubelet the sysctls that it would otherwise set for the whole machine, and a silent kernel log.
 func feignKernel() error {
 	err := errors.Join(unix.Mkfifo("/dev/kmsg", 0o600), run("/", "ip", "address", "add", nodeAddress, "dev", "lo"))
-	_, openErr := unix.Open("/dev/kmsg", unix.O_RDWR|unix.O_CLOEXEC, 0) // It stays open, so that a reader does not wait.
+	// It stays open, so that a reader does not wait.
+	_, openErr := unix.Open("/dev/kmsg", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	for name, value := range map[string]string{
 		"kernel/panic": "10", "kernel/panic_on_oops": "1", "vm/overcommit_memory": "1", "vm/panic_on_oom": "0",
 		"kernel/keys/root_maxbytes": "25000000", "kernel/keys/root_maxkeys": "1000000",
@@ -132,7 +145,8 @@ evictionHard: {memory.available: 1Mi}`
 	return errors.Join(appendLine(kubeDir+"/containerd.toml", containerd), appendLine(kubeDir+"/kubelet.yaml", kubelet))
 }
 
-// importIntoContainerd writes the image as `docker save` would. By default it sleeps, so it serves as a pod's pause too.
+// importIntoContainerd writes the image as `docker save` would. By default it
+// sleeps, so it serves as a pod's pause too.
 func importIntoContainerd() error {
 	layer, err := os.ReadFile(rootfsTar)
 	if err != nil {

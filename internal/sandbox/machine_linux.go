@@ -115,7 +115,11 @@ func readOnly(dir string) error {
 func scratchOver(dir string, below ...string) error {
 	upper, work := "/run/scratch"+dir+"/upper", "/run/scratch"+dir+"/work"
 	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s", strings.Join(append(below, dir), ":"), upper, work)
-	return errors.Join(os.MkdirAll(upper, 0o755), os.MkdirAll(work, 0o755), unix.Mount("overlay", dir, "overlay", 0, options))
+	return errors.Join(
+		os.MkdirAll(upper, 0o755),
+		os.MkdirAll(work, 0o755),
+		unix.Mount("overlay", dir, "overlay", 0, options),
+	)
 }
 
 // privateTmp empties /tmp, but for these folders. Relays and rootless Podman keep files there.

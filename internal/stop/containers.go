@@ -25,7 +25,8 @@ type box struct {
 	state job.ContainerState
 	// named means that the job is the container, and not just its first process.
 	named bool
-	// scanned means that a scan has looked for all of its processes, and judged that it has been held against other jobs.
+	// scanned means that a scan has looked for all of its processes, and judged
+	// that it has been held against other jobs.
 	scanned, judged bool
 	// seen means that that scan has shown any, and hidden that it has shown none of a container that ran on.
 	seen, hidden bool
@@ -156,7 +157,8 @@ func (t *tracker) unmanaged(b *box, first *job.Process) {
 	case why == nil:
 		why = errors.New("the engine that this user reaches does not have it")
 	}
-	const text = "%s is the first process of %s, which may be restarted, since it was not stopped through its engine: %v"
+	const text = "%s is the first process of %s, which may be restarted, since it was " +
+		"not stopped through its engine: %v"
 	t.engineGaps = append(t.engineGaps, job.HandedOff.Gap(fmt.Sprintf(text, first.Describe(), b.describe(), why)))
 }
 

@@ -79,7 +79,8 @@ func (s *session) stopBox(b *box, grace time.Duration) error {
 	if !b.seen && b.state.PID != 0 {
 		b.hidden = s.Host.Engines.Inspect(s.ctx, []job.Container{b.Container})[0].PID == b.state.PID
 	}
-	if err := s.Host.Engines.Stop(s.ctx, b.Container, b.state, grace); !errors.Is(err, fs.ErrNotExist) || b.Monitor == 0 {
+	err := s.Host.Engines.Stop(s.ctx, b.Container, b.state, grace)
+	if !errors.Is(err, fs.ErrNotExist) || b.Monitor == 0 {
 		return err
 	}
 	return nil // It has ended meanwhile, and its conmon with it.

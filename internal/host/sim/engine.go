@@ -17,7 +17,8 @@ const engineTime, engineLimit = 30 * time.Millisecond, 5 * time.Second
 type Container struct {
 	job.Container
 	Name string
-	// Start starts its first process. With Always, that is done again whenever that dies, unless the engine has stopped it.
+	// Start starts its first process. With Always, that is done again whenever that
+	// dies, unless the engine has stopped it.
 	Start  func() *Process
 	Always bool
 

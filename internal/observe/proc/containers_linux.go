@@ -75,7 +75,13 @@ func (r *reader) ancestor(pid int) *job.Process {
 	if !ok {
 		return nil
 	}
-	p := &job.Process{ID: job.ID{PID: pid, Start: s.start}, PPID: s.ppid, SID: s.sid, Comm: string(s.comm), UID: job.NoUID}
+	p := &job.Process{
+		ID:   job.ID{PID: pid, Start: s.start},
+		PPID: s.ppid,
+		SID:  s.sid,
+		Comm: string(s.comm),
+		UID:  job.NoUID,
+	}
 	status, _ := r.whole(at(pid, "status"))
 	p.InnerPID = innerPID(status)
 	if p.Comm == "conmon" {
