@@ -39,6 +39,7 @@ func sections() []section {
 		{name: "rest", run: atRest},
 		{name: "schedulers", run: schedulers},
 		{name: "database", run: database, needs: []string{sandbox.PostgresBin() + "/postgres"}},
+		{name: "board", run: board, needs: []string{sandbox.PostgresBin() + "/postgres", "pgbouncer"}, root: true},
 		{name: "nodes", run: nodes, needs: []string{"/usr/sbin/sshd", "pdsh"}, root: true},
 		{
 			name: "containers", run: containers, needs: []string{engines() + "/usr/bin/docker"}, root: true,

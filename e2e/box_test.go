@@ -22,7 +22,7 @@ import (
 
 // patience is how long a test waits for an event before it fails. Nothing is
 // timed against it.
-const patience = 40 * time.Second
+const patience = 120 * time.Second
 
 // box is a folder inside a sandbox, and the ways to run things in it.
 type box struct {

@@ -127,7 +127,7 @@ func TestSelectionsThatAreRefused(t *testing.T) {
 			{}, {""}, {"--pid", "1"}, {"--pid", "0"}, {"--pid", "-1"}, {"--pid", strconv.Itoa(os.Getpid())}, {"--env", ""}, {"--env", "=x"},
 			{"--env", "A="}, {"--gid", "0"}, {"--account", "root"}, {"--account", "0"}, {"--account", ""}, {"--account", "no-such-user"},
 			{"--all", "name"}, {"--all", "--env", "A"}, {"--grace", "x", "name"},
-			{"--env", "A=1", "--env", "B=2"}, {"--pid", "4294967297"}, {"--account", "4294967296"}, {"--env", "A", "--user", "all"},
+			{"--env", "A=1", "--env", "B="}, {"--pid", "4294967297"}, {"--account", "4294967296"}, {"--env", "A", "--user", "all"},
 		} {
 			b.quench(append([]string{"cancel", "--yes"}, args...)...).exits(2)
 		}
@@ -252,8 +252,12 @@ func TestAUsersRecordCannotTurnRootOnOthers(t *testing.T) {
 		theirs = theirs.with("QUENCH_STATE_DIR=" + theirs.path("state"))
 		theirs.start(asNobody("quench", "run", "--name", "t", "actor", "launch", "plain")...)
 		theirs.pid("ready")
+		var files []string
+		b.until("its record", func() bool {
+			files, _ = filepath.Glob(theirs.path("state/box/*.json"))
+			return len(files) > 0
+		})
 		b.killKeepers("t")
-		files, _ := filepath.Glob(theirs.path("state/box/*.json"))
 		stat := strings.Fields(b.read("/proc/" + victim.read("main") + "/stat"))
 		forged := strings.TrimSuffix(b.read(files[0]), "}\n") +
 			`,"uid":0,"track_gid":700,"account_uid":0,"supervisor":{"pid":` + stat[0] + `,"start_ticks":` + stat[21] + `}}`

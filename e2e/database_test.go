@@ -37,11 +37,14 @@ func onDatabase(t *testing.T, kind string, body func(*database)) {
 		skips.Because(t, "PostgreSQL does not run as a user with no name")
 	case kind == "mariadb":
 		need(t, "mariadbd", "mariadb-install-db")
+	case kind == "mysql":
+		need(t, "mysql/bin/mysqld")
 	}
 	asUser(t, func(b *box) {
 		d := &database{box: b, kind: kind, Server: &sandbox.Server{Driver: "sqlite", DSN: b.path("my runs.db") + "?_pragma=busy_timeout(9000)", URL: "sqlite:///" + b.path("my runs.db")}}
 		var err error
-		if start := map[string]func(string) (*sandbox.Server, error){"postgres": sandbox.Postgres, "mariadb": sandbox.MariaDB}[kind]; start != nil {
+		mysql := func(dir string) (*sandbox.Server, error) { return sandbox.MySQL(dir, installed("mysql/bin")) }
+		if start := map[string]func(string) (*sandbox.Server, error){"postgres": sandbox.Postgres, "mariadb": sandbox.MariaDB, "mysql": mysql}[kind]; start != nil {
 			d.Server, err = start(b.dir)
 			b.must(err)
 		}
@@ -181,9 +184,9 @@ func cancelDoesBothHalves(d *database) {
 	cancel("2").exits(0).says("Completed")
 	cancel("3").exits(1).says("not updated")
 	cancel("4").exits(3)
-	for was, now := range map[string]string{"timedout": "timedout", "FINISHED_OK": "FINISHED_OK", "RUNNING": "CANCELLED", "Queued": "Cancelled"} {
+	for was, now := range map[string]string{"timedout": "timedout", "FINISHED_OK": "FINISHED_OK", "RUNNING": "cancelled", "Queued": "cancelled"} {
 		d.set(5, "'"+was+"'")
-		cancel("5").exits(0).says(was)
+		cancel("5").exits(map[string]int{"RUNNING": 1}[was]).says(was) // A live row may run elsewhere.
 		equal(d.box, was, d.cell("SELECT status FROM runs WHERE id = 5"), now)
 	}
 	for _, sim := range sims {
@@ -201,7 +204,7 @@ func idsOfOtherTypes(d *database) {
 	}[d.kind]...)
 	d.exec("INSERT INTO jobs VALUES ('" + uuid + "', 'RUNNING')")
 	names := []string{"--table", "jobs", "--id-column", "uid", "--status-column", "state"}
-	d.quench(d.args("cancel", append(names, uuid)...)...).exits(0).says("CANCELED")
+	d.quench(d.args("cancel", append(names, uuid)...)...).exits(1).says("CANCELED")
 	sim, malformed := d.simulator(uuid), d.simulator("not-a-uuid-😀")
 	d.sweep(names...).exits(0)
 	sim.wantGone()

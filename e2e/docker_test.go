@@ -87,7 +87,7 @@ func TestAContainerWithAnotherJobInItIsRefused(t *testing.T) {
 
 func TestAContainerThatIsRestartedWithItsWorkIsNotGone(t *testing.T) {
 	withDocker(t, func(d docker) {
-		d.begin("docker", "ours", "--restart always --user 65534:65534 "+sandbox.Image+" sh -c 'sleep 1001; true'")
+		d.begin("docker", "ours", "--restart always --user 65534:65534 "+sandbox.Image+" sh -c 'sleep 1001; sleep 5'")
 		work := strconv.Itoa(d.await("sleep 1001"))
 		d.quench("cancel", "--json", "--pid", work).exits(1).says("quench cancel docker:ours").receipt(job.Unverified)
 	})

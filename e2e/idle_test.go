@@ -43,6 +43,8 @@ func TestIdleIsMeasured(t *testing.T) {
 		b.quench("cancel", "--gpu", "0", "--idle", "2s", "--yes").exits(0).says("the driver does not say")
 		idle.wantAlive()
 		b.must(os.Remove(b.path("gpu-busy")))
+		b.quench("free", "--idle", "2s", "--yes").exits(0).says("at work when it was last observed")
+		b.untilIdle("2s")
 
 		b.quench("free", "--idle", "2s", "--yes").exits(0).says("has been idle for", "8.8 GiB")
 		idle.wantGone()

@@ -42,6 +42,7 @@ func TestPodmansContainersGoWithTheirRun(t *testing.T) {
 			"podman run --name ours --rm " + deaf,
 			"podman run --name ours --rm " + polite,
 			"podman run --name ours --detach --restart always --user 4711 " + deaf + "; sleep 1000",
+			"podman pod create --name p --network none; podman run --name ours --pod p " + deaf,
 		} {
 			b.Log(script)
 			run := b.supervise("job", "sh", "-c", script)

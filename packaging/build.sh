@@ -19,7 +19,7 @@ nfpm=$(command -v nfpm) || {
 mkdir -p "$dist" "$work/common"
 go run ./packaging/manual "$work/common"
 gzip -9n "$work"/common/man/*
-cp -r README.md LICENSE docs examples packaging/{systemd,slurm,pbs,htcondor} "$work/common"
+cp -r README.md LICENSE docs examples packaging/{systemd,slurm,pbs,htcondor,prometheus} "$work/common"
 
 for target; do
 	export ARCH=${target#*/}

@@ -18,6 +18,7 @@ contents:
   - {src: slurm/epilog.sh, dst: /usr/share/quench/slurm/epilog.sh}
   - {src: pbs/epilogue.sh, dst: /usr/share/quench/pbs/epilogue.sh}
   - {src: htcondor/job-wrapper.sh, dst: /usr/share/quench/htcondor/job-wrapper.sh}
+  - {src: prometheus/alerts.yml, dst: /usr/share/quench/prometheus/alerts.yml}
   - {src: examples, dst: /usr/share/quench/examples, type: tree}
   - {src: docs, dst: /usr/share/doc/quench/docs, type: tree}
   - {src: README.md, dst: /usr/share/doc/quench/README.md}

@@ -76,7 +76,8 @@ func MayBeFirst(p *job.Process, snapshot *job.Snapshot) bool {
 }
 
 // OtherJobIn returns a process of another job that would die with a container, or nil. Such a job has
-// come in by an exec, and is a quench run, or is another's by the rule, or unless named is set holds a GPU.
+// come in by an exec, and is a quench run, or a run's exec.
+// Unless named is set, so is one that is another's by the rule, holds a GPU, or cannot be read.
 func OtherJobIn(
 	id string, first int, snapshot *job.Snapshot, rule Rule, named bool, taken func(*job.Process) bool,
 ) *job.Process {
@@ -86,7 +87,10 @@ func OtherJobIn(
 		}
 		run, isRun := rule.(RunRule)
 		ofRun := p.Tag.OfRun() && (!isRun || p.Tag.Run() != run.Tag)
-		if ofRun || !named && (rule.Test(p).Standing == Foreign || len(p.Holds) > 0) {
+		executedBy := job.RunID(p.Env.Get(job.ExecVar))
+		ofRun = ofRun || executedBy != "" && (!isRun || executedBy != run.Run.ID)
+		unreadable := p.Env == "" && len(p.Args) > 0
+		if ofRun || !named && (rule.Test(p).Standing == Foreign || len(p.Holds) > 0 || unreadable) {
 			return p
 		}
 	}
@@ -114,6 +118,6 @@ func ServesContainer(p *job.Process) bool {
 
 // pauses reports whether p is the process that keeps the user namespace of all of a user's Podman.
 func pauses(p *job.Process) bool {
-	return p.Comm == "podman pause" ||
-		p.Comm == "catatonit" && slices.Equal(p.Args[min(1, len(p.Args)):], []string{"-P"})
+	waits := p.Comm == "catatonit" && slices.Equal(p.Args[min(1, len(p.Args)):], []string{"-P"})
+	return p.Comm == "podman pause" || waits && p.Container.ID == "" // A pod's infra container runs the same.
 }

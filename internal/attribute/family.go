@@ -179,6 +179,9 @@ func (k Kin) starter(root *job.Process) string {
 		}
 		return "systemd may start it again; to stop its unit: " + command + job.ShellQuote(unit)
 	}
+	if p.Container.ID != "" { // Its engine says whether it is started again.
+		return ""
+	}
 	if parent == nil || k.reparented(p) || interactive(parent) || SharedDaemon(parent, nil) || parent.Tag.Keeper() {
 		return ""
 	}

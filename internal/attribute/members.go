@@ -59,6 +59,8 @@ type heritage struct {
 	service bool
 	// borrowed is why the labels of a process above it prove nothing, if they do not.
 	borrowed string
+	// apart is set beneath another job's process, which may have had this job's tag before it moved on.
+	apart bool
 }
 
 type walk struct {
@@ -151,7 +153,7 @@ func (w *walk) test(p *job.Process, from heritage) Finding {
 		return f
 	case isKnown:
 		return Finding{Standing: Claimed, Evidence: known.Evidence, Main: f.Main}
-	case w.adopted[p.ID]:
+	case w.adopted[p.ID] && !from.apart:
 		return w.byAdoptedTag(p)
 	}
 	return f
@@ -197,7 +199,7 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 		if (from.member || f.Standing == Kept) && f.Reason != "" {
 			w.spare(p, job.Separate, f.Reason)
 		}
-		return heritage{shelter: from.shelter}, true
+		return heritage{shelter: from.shelter, apart: f.Standing == Foreign}, true
 	case from.service && len(p.Holds) > 0:
 		return w.admit(p, f, heritage{member: true})
 	// A daemon passes on tags and variables, but not its command line.
@@ -205,7 +207,7 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 		w.spare(p, from.shelter.Why, from.shelter.Reason)
 		return from, true
 	case f.Standing == Unrelated && !from.member:
-		return heritage{borrowed: from.borrowed}, true
+		return heritage{borrowed: from.borrowed, apart: from.apart}, true
 	}
 	if why, reason := w.window(p, f, from); reason != "" {
 		w.spare(p, why, reason)

@@ -43,7 +43,16 @@ func HandedOff(p *job.Process) (advice string, ok bool) {
 // Attached reports whether p is an engine's client that passes signals on to a container, and ends with that.
 func Attached(p *job.Process) bool {
 	_, isClient := HandedOff(p)
-	return isClient && p.Program() != "kubectl" && !slices.Contains(p.Args, "exec")
+	return isClient && p.Program() != "kubectl" && !slices.Contains(p.Args, "exec") || Joins(p)
+}
+
+// Joins reports whether p is a client that may be attached to a container which it has not started.
+func Joins(p *job.Process) bool {
+	i := slices.IndexFunc(p.Args, func(arg string) bool {
+		return slices.Contains([]string{"attach", "start", "up", "run", "exec"}, arg)
+	})
+	isClient := slices.Contains([]string{"docker", "docker-compose", "podman"}, p.Program())
+	return isClient && i > 0 && p.Args[i] != "run" && p.Args[i] != "exec"
 }
 
 // Followed reports whether a run knows of all that a client of its job has started. A local Podman's

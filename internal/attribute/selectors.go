@@ -2,6 +2,7 @@ package attribute
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -11,6 +12,8 @@ type EnvRule struct {
 	Key      string
 	Value    string
 	AnyValue bool
+	// Also are the other variables that a process must have.
+	Also []EnvRule
 }
 
 // Interest implements Rule.
@@ -20,13 +23,26 @@ func (r EnvRule) Interest() job.Interest {
 
 // Test implements Rule.
 func (r EnvRule) Test(p *job.Process) Finding {
-	switch value, ok := p.Env.Lookup(r.Key); {
-	case !ok:
-		return Finding{}
-	case r.AnyValue || value == r.Value:
-		return claimed(job.ByMarker)
+	f := claimed(job.ByMarker)
+	for _, wanted := range append([]EnvRule{r}, r.Also...) {
+		switch value, ok := p.Env.Lookup(wanted.Key); {
+		case !ok:
+			f = Finding{}
+		case !wanted.AnyValue && value != wanted.Value:
+			return Finding{Standing: Foreign, Reason: "has another " + wanted.Key}
+		}
 	}
-	return Finding{Standing: Foreign, Reason: "has another " + r.Key}
+	return f
+}
+
+// ForEnv returns the rule for all of these together, each KEY or KEY=VALUE.
+func ForEnv(first string, others ...string) EnvRule {
+	key, value, hasValue := strings.Cut(first, "=")
+	rule := EnvRule{Key: key, Value: value, AnyValue: !hasValue}
+	for _, other := range others {
+		rule.Also = append(rule.Also, ForEnv(other))
+	}
+	return rule
 }
 
 // GIDRule selects the processes that have a group.

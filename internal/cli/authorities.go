@@ -20,11 +20,11 @@ import (
 // authorityFlags say whom a command asks about jobs. Each command that judges
 // jobs has one set, which open reads.
 type authorityFlags struct {
-	flags           *pflag.FlagSet
-	table           config.Table
-	ray             string
-	only            []string
-	teardownTimeout config.Duration
+	flags                      *pflag.FlagSet
+	table                      config.Table
+	ray                        string
+	only, matches              []string
+	teardownTimeout, lostAfter config.Duration
 }
 
 func (a *app) addAuthorities(flags *pflag.FlagSet) *authorityFlags {
@@ -32,8 +32,13 @@ func (a *app) addAuthorities(flags *pflag.FlagSet) *authorityFlags {
 	t := &f.table
 	flags.StringVar(&t.DB, "db", "", "the runs database: a PostgreSQL or MySQL `URL`, or a SQLite path")
 	flags.StringVar(&t.Table, "table", "", "the runs `table`")
-	flags.StringVar(&t.Match, "match", "",
-		"`how` a process names its row: name (of its run; the default), env:KEY or arg:FLAG")
+	flags.StringVar(&t.Preset, "preset", "", "the table of this `application`: "+strings.Join(rows.Presets(), ", "))
+	flags.StringArrayVar(
+		&f.matches,
+		"match",
+		nil,
+		"`how` a process names its row: name (of its run; the default), env:KEY (repeatable), arg:FLAG or claim",
+	)
 	flags.StringVar(&t.Program, "program", "", "base `name` of the job's executable or script; arg: needs it")
 	flags.StringVar(&t.IDColumn, "id-column", "", "the `column` of ids (default id)")
 	flags.StringVar(&t.StatusColumn, "status-column", "", "the `column` of statuses (default status)")
@@ -63,12 +68,29 @@ func (f *authorityFlags) addSweeping() *authorityFlags {
 	f.flags.StringSliceVar(&f.only, "only", nil, "sweep only these `kinds` of job: "+strings.Join(all.Kinds(), ", "))
 	f.flags.Var(&f.table.Settle, "settle",
 		"leave an ended job this long to shut down by itself (default 0 for a table, 1m for a scheduler)")
+	f.flags.Var(spanFlag{&f.table.ReapFinished.Duration}, "reap-finished",
+		"also stop a finished or failed row's job that has gone on holding a GPU for this long")
 	return f
+}
+
+// addWatching adds the flags of watch.
+func (f *authorityFlags) addWatching() {
+	t := &f.table
+	f.flags.StringVar(&t.Notify, "notify", "", "also wake on this PostgreSQL LISTEN `channel`")
+	f.flags.BoolVar(
+		&t.Announce,
+		"announce",
+		false,
+		"keep a heartbeat, the ids held here and the receipts in quench_ tables",
+	)
+	f.flags.StringVar(&t.OnLost, "on-lost", "",
+		"`SQL` to run once for a row that stays live after its processes have ended, with :id, :host and :exit_code")
+	f.flags.Var(&f.lostAfter, "lost-after", "how long such a row gets to be updated (default 30s)")
 }
 
 // namesTable reports whether the command line itself names a table.
 func (f *authorityFlags) namesTable() bool {
-	return slices.ContainsFunc([]string{"db", "table", "query", "status-command"}, f.flags.Changed)
+	return slices.ContainsFunc([]string{"db", "table", "query", "status-command", "preset"}, f.flags.Changed)
 }
 
 func (f *authorityFlags) sweeps() bool { return f.flags.Lookup("settle") != nil }
@@ -82,8 +104,9 @@ func (f *authorityFlags) authorities(c config.Config) (job.Authorities, error) {
 	if err := config.CheckEnded(given.Ended); err != nil && f.flags.Changed("ended") {
 		return job.Authorities{}, fmt.Errorf("--%w", err)
 	}
+	given.Table = tableOf(given)
 	if given.Table != "" {
-		tables = slices.DeleteFunc(slices.Clone(tables), func(t config.Table) bool { return t.Table != given.Table })
+		tables = slices.DeleteFunc(slices.Clone(tables), func(t config.Table) bool { return tableOf(t) != given.Table })
 	}
 	if given.DB != "" && given.Table != "" && len(tables) > 1 {
 		// One table's processes must never be judged by another's rows.
@@ -97,7 +120,10 @@ func (f *authorityFlags) authorities(c config.Config) (job.Authorities, error) {
 	if onlyDB && len(tables) != 1 || given.StatusCommand != "" || len(tables) == 0 && f.namesTable() {
 		tables = []config.Table{{}}
 	}
-	needTable := []string{"match", "program", "id-column", "status-column", "ended", "finished", "on-stopped", "notify"}
+	needTable := []string{
+		"match", "program", "id-column", "status-column", "ended", "finished", "on-stopped", "notify",
+		"announce", "on-lost", "lost-after", "reap-finished",
+	}
 	if i := slices.IndexFunc(needTable, f.flags.Changed); len(tables) == 0 && i >= 0 {
 		stray := "--" + needTable[i]
 		return job.Authorities{}, errors.New(stray + " needs a table: give --db and --table, or --status-command")
@@ -128,20 +154,39 @@ func (f *authorityFlags) authorities(c config.Config) (job.Authorities, error) {
 			t.DB = cmp.Or(os.Getenv("QUENCH_DB"), t.DB)
 		}
 		t = f.over(t)
+		t.Table = tableOf(t)
+		t.Announce = t.Announce && f.flags.Lookup("announce") != nil // Only a watch writes.
 		a.Tables = append(a.Tables, t.Spec(teardown(t.Teardown)))
 	}
 	return a, nil
+}
+
+// tableOf returns the name of a table, which its preset may give. Opening it reports a preset that is wrong.
+func tableOf(t config.Table) string {
+	spec, _ := rows.WithPreset(job.Table{Table: t.Table, Preset: t.Preset})
+	return spec.Table
 }
 
 func (f *authorityFlags) over(t config.Table) config.Table {
 	given := f.table
 	for field, value := range map[*string]string{
 		&t.DB: given.DB, &t.StatusCommand: given.StatusCommand, &t.Table: given.Table, &t.IDColumn: given.IDColumn,
-		&t.StatusColumn: given.StatusColumn, &t.Query: given.Query, &t.Match: given.Match, &t.Program: given.Program,
-		&t.OnStopped: given.OnStopped, &t.Notify: given.Notify,
+		&t.StatusColumn: given.StatusColumn, &t.Query: given.Query, &t.Preset: given.Preset, &t.Program: given.Program,
+		&t.OnStopped: given.OnStopped, &t.Notify: given.Notify, &t.OnLost: given.OnLost,
 	} {
 		*field = cmp.Or(value, *field)
 	}
+	if len(f.matches) > 0 {
+		t.Match = f.matches[0]
+		t.AlsoMatch = f.matches[1:]
+	}
+	if f.flags.Changed("announce") {
+		t.Announce = given.Announce
+	}
+	if f.flags.Changed("lost-after") {
+		t.LostAfter = &f.lostAfter
+	}
+	t.ReapFinished = cmp.Or(given.ReapFinished, t.ReapFinished)
 	if given.Ended != nil {
 		t.Ended = given.Ended
 	}

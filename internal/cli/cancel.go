@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"errors"
+
 	"github.com/spf13/cobra"
 
 	"github.com/quench-run/quench/internal/job"
@@ -8,11 +10,12 @@ import (
 
 func (a *app) cancelCommand() *cobra.Command {
 	var (
-		request job.CancelRequest
-		policy  policyFlags
-		tables  *authorityFlags
-		nodes   nodeFlags
-		stop    stopFlags
+		request   job.CancelRequest
+		policy    policyFlags
+		tables    *authorityFlags
+		nodes     nodeFlags
+		stop      stopFlags
+		variables []string
 	)
 	cmd := &cobra.Command{
 		Use:        "cancel [flags] [JOB...]",
@@ -34,12 +37,21 @@ Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 			request.Rows = tables.namesTable()
 			request.DryRun = stop.dryRun
 			nodes.jobs = args
+			if len(variables) > 0 {
+				request.Env = &variables[0]
+				request.AlsoEnv = variables[1:]
+			}
 			if err := request.Check(); err != nil {
 				return err
 			}
 			e, others, err := a.openFleet(nodes)
 			if err != nil {
 				return err
+			}
+			if request.Wait > 0 && (others != nil || len(args) == 0 || len(a.owners.Fleet.Authorities.Tables) == 0) {
+				return job.Usage(
+					errors.New("--wait is for a row, with --db and --table, and takes the place of --all-nodes"),
+				)
 			}
 			stop.ask = request.Broad() && !stop.dryRun && !stop.yes
 			if others == nil {
@@ -55,8 +67,13 @@ Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 	}
 	flags := cmd.Flags()
 	flags.Var(pidsFlag{&request.PIDs}, "pid", "this `process`, its descendants, and a group or session that it leads")
-	flags.Var(textFlag{&request.Env}, "env",
-		"processes with this `KEY[=VALUE]` in their environment, and their descendants")
+	flags.StringArrayVar(&variables, "env", nil,
+		"processes with this `KEY[=VALUE]` in their environment, and their descendants; repeated, all of them")
+	flags.Var(
+		spanFlag{&request.Wait},
+		"wait",
+		"wait this long for each node that has announced a row's job to verify it",
+	)
 	flags.Var(idFlag{&request.GID}, "gid", "processes that have this `group`")
 	flags.Var(textFlag{&request.Account}, "account", "processes of this `user`")
 	flags.Var(listFlag{&request.GPU}, "gpu", "my jobs that provably use these `GPUs`: indexes, UUIDs, or all")

@@ -79,7 +79,7 @@ func (a *app) doctorCommand() *cobra.Command {
 func (a *app) checkHealth(e *engine.Engine) (report.Health, error) {
 	survey := func() (job.Overview, error) { return e.Everything(a.ctx) }
 	checks, err := diagnose.Examine(a.ctx, e.Host, launch.Layers(&a.runner), survey)
-	return report.NewHealth(version(), checks), err
+	return report.NewHealth(version(), append(checks, e.CheckConfigured(a.ctx)...)), err
 }
 
 func (a *app) recoverCommand() *cobra.Command {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -8,12 +9,15 @@ import (
 	"os/signal"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/config"
 	"github.com/quench-run/quench/internal/engine"
+	"github.com/quench-run/quench/internal/host"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/service"
 )
@@ -33,6 +37,7 @@ func (a *app) sweepCommand() *cobra.Command {
 		policy  policyFlags
 		nodes   nodeFlags
 		stop    stopFlags
+		audit   string
 	)
 	cmd := &cobra.Command{
 		Use:   "sweep",
@@ -55,6 +60,10 @@ Exit 1 means a survivor, a held GPU, or an authority that could not answer.`,
 				return err
 			}
 			stop.ask = !stop.dryRun && !stop.yes
+			if audit != "" || request.Declared != "" {
+				write := a.auditTo(e.Host, audit)
+				e.Audit = func(j job.Job, r job.Receipt) { write(service.AuditLine(e.Host.Place.Host, j, r)) }
+			}
 			if others == nil {
 				p, err := e.Leftovers(a.ctx, request, stop.ask)
 				return a.stopHere(stop, p, err, e.Sweep)
@@ -72,6 +81,7 @@ Exit 1 means a survivor, a held GPU, or an authority that could not answer.`,
 		"sweep only this `job`, such as slurm:123, at once and without asking its scheduler; for epilogs")
 	flags.BoolVar(&request.CheckGPUs, "check-gpus", false,
 		"then say gpu-held if a GPU has memory in use that no process can be keeping; for epilogs")
+	flags.StringVar(&audit, "audit", "", "append each receipt of this node to this JSON-lines `file`, as watch does")
 	stop.add(flags)
 	nodes.add(flags)
 	return cmd
@@ -110,11 +120,11 @@ func (a *app) watchCommand() *cobra.Command {
 				return job.Usage(errors.New("--stop-idle needs --idle, to say after how long"))
 			}
 			h := e.Host
-			audit := cmp.Or(given.Audit, configured.Audit, filepath.Join(h.Store.Dir(), "audit.jsonl"))
 			s := service.New(service.Options{
 				Log: a.console, JSON: asJSON, Host: h.Place.Host, Interval: request.Interval,
-				Audit: func(line []byte) { h.Warn(h.Store.Append(audit, line, false)) },
+				Audit: a.auditTo(h, given.Audit), Alert: a.alertTo(cmp.Or(given.OnAlert, configured.OnAlert)),
 			})
+			defer s.Close()
 			h.OnWarning = s.Warn
 			if err := s.Serve(cmp.Or(given.Metrics, configured.Metrics)); err != nil {
 				return err
@@ -127,8 +137,8 @@ func (a *app) watchCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	table := &a.addSweepFlags(flags, &request.SweepRequest, &policy).table
-	flags.StringVar(&table.Notify, "notify", "", "also wake on this PostgreSQL LISTEN `channel`")
+	a.addSweepFlags(flags, &request.SweepRequest, &policy).addWatching()
+	flags.StringVar(&given.OnAlert, "on-alert", "", "shell `command` that gets JSON on stdin for each new problem")
 	flags.Var(&given.Interval, "interval", "how often to look at processes and tables (default 1s)")
 	flags.Var(&given.SchedulerInterval, "scheduler-interval",
 		"the least time between two questions to a scheduler (default 30s)")
@@ -141,4 +151,24 @@ func (a *app) watchCommand() *cobra.Command {
 	flags.BoolVar(&request.DryRun, "dry-run", false, "log and audit what would be stopped, and stop nothing")
 	flags.BoolVar(&asJSON, "json", false, "log in JSON")
 	return cmd
+}
+
+// auditTo returns what appends a line to this file, or else to the usual one.
+func (a *app) auditTo(h *host.Host, path string) func(line []byte) {
+	path = cmp.Or(path, a.config.Watch.Audit, filepath.Join(h.Store.Dir(), "audit.jsonl"))
+	return func(line []byte) { h.Warn(h.Store.Append(path, line, false)) }
+}
+
+// alertTo returns what runs a command with an alert on its input, or nil if there is no command.
+func (a *app) alertTo(command string) func(line []byte) error {
+	const limit = 30 * time.Second
+	if command == "" {
+		return nil
+	}
+	return func(line []byte) error {
+		result, err := a.runner.Run(a.ctx, child.Command{
+			Args: []string{"/bin/sh", "-c", command}, Stdin: bytes.NewReader(line), Timeout: limit,
+		})
+		return cmp.Or(err, result.Err("the command"))
+	}
 }

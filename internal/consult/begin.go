@@ -29,7 +29,8 @@ func (o *Owner) Begin(ctx context.Context, steps []plan.Step, steering job.Steer
 			entry = o.Ledger.Begin(o.record(step), step.Members)
 			entries = append(entries, entry)
 		}
-		tasks = append(tasks, o.task(ctx, step, entry, o.hooks(told), steering))
+		task := o.task(ctx, step, entry, o.hooks(told), steering)
+		tasks = append(tasks, o.proven(ctx, task, told, steering))
 	}
 	ledger.AwaitIntents(entries)
 	return tasks

@@ -23,10 +23,8 @@ func (o *Owner) doubts(r *plan.Request, all []plan.Step, s plan.Survey, found bo
 	if o.traits.ByName {
 		gaps = append(gaps, s.Snapshot.Gaps...)
 	}
-	if matcher, ok := o.authority.(job.Matcher); ok && !found {
-		for _, advice := range matcher.Unmatched(r.ID) {
-			gaps = append(gaps, job.Remark.Gap(advice))
-		}
+	if _, hasBoard := o.authority.(job.Board); !found && (!hasBoard || order.DryRun || order.InFleet) {
+		gaps = append(gaps, o.unmatched(r.ID)...)
 	}
 	others := slices.DeleteFunc(o.Fleet.Others(r.Resolution.Nodes), func(node string) bool {
 		return slices.Contains(r.Resolution.Local, node)

@@ -24,11 +24,27 @@ func (o *Owner) Leftovers(_ context.Context, found []plan.Step, sweep plan.Sweep
 			o.triage(&t, step, sweep)
 		case step.Verdict == job.Unknown:
 			t.Unknown = append(t.Unknown, step)
-		case !sweep.DryRun:
-			o.Ledger.Forget(o.record(step))
+		default:
+			o.keep(&t, step, sweep)
 		}
 	}
 	return t
+}
+
+// keep files one wanted job. It is worth a word if it looks as though it were not.
+func (o *Owner) keep(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
+	if !sweep.DryRun {
+		o.Ledger.Forget(o.record(step))
+	}
+	switch {
+	case step.Answer.Hint != "":
+		step.Why += "; it " + step.Answer.Hint
+	case step.Answer.Finished && o.traits.Configured && o.usesGPU(step):
+		step.Why += "; it has finished and still holds a GPU; to stop such jobs, add --reap-finished 10m"
+	default:
+		return
+	}
+	t.Left = append(t.Left, step)
 }
 
 // triage files one ended job.
@@ -57,6 +73,7 @@ func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 		return
 	}
 	taken.NotBefore = at
+	taken.EndedAt = at.Add(-leftover.Settle)
 	// A watch acts on a scheduler's answer at once, and must not ask it twice as often.
 	taken.Stale = !sweep.Standing || !o.traits.Scheduler
 	// The rule of an earlier attempt tells its processes from the next one's by itself.
@@ -68,6 +85,9 @@ func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 
 func (o *Owner) leftover(step plan.Step) judge.Leftover {
 	l := judge.Leftover{Answer: step.Answer, Settle: o.terms.Settle, Record: o.Ledger.Load(o.record(step))}
+	if step.Answer.Finished {
+		l.Settle = max(l.Settle, o.terms.ReapFinished)
+	}
 	// An id may be used again, and what was seen of its last job does not count.
 	if seen := l.Record.EndSeen; seen.IsZero() || step.Started.After(seen) && step.Answer.EndedAt.IsZero() {
 		l.Record.EndSeen = time.Now()

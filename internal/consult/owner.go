@@ -255,6 +255,10 @@ func subjectsOf(steps []plan.Step) []job.Subject {
 // answered returns a job with its verdict: two jobs, if an earlier attempt has
 // left processes beside the current one's.
 func (o *Owner) answered(step plan.Step, a job.Answer, s plan.Survey) []plan.Step {
+	// A finished job is stopped only for the sake of its GPU.
+	if a.Finished && a.Verdict == job.Ended && !o.usesGPU(step) {
+		a.Verdict = job.Wanted
+	}
 	step.Answer = a
 	step.Verdict = a.Verdict
 	step.Why = a.Why
@@ -278,4 +282,8 @@ func (o *Owner) answered(step plan.Step, a job.Answer, s plan.Survey) []plan.Ste
 		parts = []plan.Step{part(func(p *job.Process) bool { return !a.Earlier(p) }), o.own(earlier)}
 	}
 	return slices.DeleteFunc(parts, nothingLeft)
+}
+
+func (o *Owner) usesGPU(step plan.Step) bool {
+	return slices.ContainsFunc(step.Members, func(m job.Member) bool { return o.Machine.UsesGPU(m.Process) })
 }

@@ -25,13 +25,19 @@ type told struct {
 	plan.Step
 	// ended means that the authority has ended the job, and may yet take that back.
 	ended bool
+	// proves marks the one step of a cancel that asks what other nodes hold.
+	proves bool
+	// was is how the job stood before it was told, at this time. unreachable means that it could not be.
+	was         job.Standing
+	at          time.Time
+	unreachable bool
 }
 
 // tell deals with the request that these steps share, if they have one.
 func (o *Owner) tell(ctx context.Context, steps []plan.Step) []told {
 	request, order := steps[0].Request, steps[0].Order
 	anchored, isAnchored := o.authority.(job.Anchored)
-	ended := false
+	var result told
 	switch {
 	case request == nil:
 	case o.traits.Scheduler && errors.Is(request.Err, job.ErrNoSuchJob):
@@ -40,17 +46,19 @@ func (o *Owner) tell(ctx context.Context, steps []plan.Step) []told {
 	case order.Follower && o.traits.Scheduler:
 		steps = o.awaitCancel(ctx, steps)
 	case !order.Follower:
-		steps, ended = o.cancel(ctx, steps)
+		steps, result = o.cancel(ctx, steps)
 	}
 	if request != nil && o.traits.Residents {
 		o.spareResidents(ctx, steps)
 	}
 	all := make([]told, len(steps))
 	for i, step := range steps {
-		if ended && step.Target.Grant == stop.Named && step.Target.Run == nil {
+		if result.ended && step.Target.Grant == stop.Named && step.Target.Run == nil {
 			step.Target.Grant = stop.Ended
 		}
-		all[i] = told{step, ended}
+		all[i] = result
+		all[i].Step = step
+		all[i].proves = result.proves && i == 0
 	}
 	return all
 }
@@ -62,13 +70,14 @@ func withDoubts(steps []plan.Step, gaps ...job.Gap) []plan.Step {
 	return steps
 }
 
-// cancel makes the authority's own cancel. It reports whether that has ended a job whose id may be used again.
-func (o *Owner) cancel(ctx context.Context, steps []plan.Step) (_ []plan.Step, ended bool) {
+// cancel makes the authority's own cancel. It returns what the steps have in common after that too.
+func (o *Owner) cancel(ctx context.Context, steps []plan.Step) ([]plan.Step, told) {
 	request, order := steps[0].Request, steps[0].Order
 	if order.Reached != nil && o.traits.Scheduler {
 		<-order.Reached
 	}
 	seen := slices.DeleteFunc(subjectsOf(steps), func(s job.Subject) bool { return len(s.Processes) == 0 })
+	at := time.Now()
 	cancellation, err := o.cancelWithin(ctx, request, seen)
 	var gaps []job.Gap
 	if cancellation.Note != "" {
@@ -90,7 +99,14 @@ func (o *Owner) cancel(ctx context.Context, steps []plan.Step) (_ []plan.Step, e
 		step.Owner = o
 		steps = append(steps, step.Under(order))
 	}
-	return withDoubts(steps, gaps...), cancellation.Ended && o.traits.ReusesIDs
+	return withDoubts(steps, gaps...), told{
+		ended: cancellation.Ended &&
+			o.traits.ReusesIDs,
+		proves:      true,
+		was:         cancellation.Was,
+		at:          at,
+		unreachable: err != nil,
+	}
 }
 
 func (o *Owner) cancelWithin(ctx context.Context, r *plan.Request, here []job.Subject) (job.Cancellation, error) {

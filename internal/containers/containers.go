@@ -164,7 +164,11 @@ func (o *Owner) selectIdle(
 		return plan.Plan{}, job.NotFoundError{Name: id, Hint: "no pod NAMESPACE/NAME has a process on this node"}
 	// Docker also answers to the first digits of an id, which a mistyped name may happen to be.
 	case state.Missing || state.Name != name && len(name) < shortID:
-		return plan.Plan{}, job.NotFoundError{Name: id, Hint: "its engine has no container of that name"}
+		hint := "its engine has no container of that name"
+		if o.Engine == job.Podman && o.Host.UID == 0 {
+			hint += "; for a user's Podman, add --user"
+		}
+		return plan.Plan{}, job.NotFoundError{Name: id, Hint: hint}
 	}
 	c.ID = state.ID
 	return plan.Plan{Steps: []plan.Step{o.step(c, state).Under(order)}}, nil

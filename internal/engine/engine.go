@@ -3,8 +3,10 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/quench-run/quench/internal/fleet"
 	"github.com/quench-run/quench/internal/host"
@@ -17,6 +19,8 @@ import (
 // Engine is quench on one machine.
 type Engine struct {
 	Host *host.Host
+	// Audit, if set, gets each job that a command has stopped. It is called from many goroutines.
+	Audit func(job.Job, job.Receipt)
 
 	stopper stop.Stopper
 	fleet   *fleet.Client
@@ -42,7 +46,14 @@ func (e *Engine) supervisors() []plan.Owner {
 
 // Execute carries out a plan.
 func (e *Engine) Execute(ctx context.Context, p plan.Plan, steering job.Steering) job.Receipt {
-	r := plan.Executor{Stopper: e.stopper, Steering: steering}.Execute(ctx, e.stillIdle(ctx, p))
+	x, began := plan.Executor{Stopper: e.stopper, Steering: steering}, time.Now()
+	x.Finished = func(step plan.Step, r job.Receipt) {
+		if e.Audit != nil {
+			step.EndedAt = cmp.Or(step.EndedAt, began)
+			e.Audit(e.labelled(step.Job), r)
+		}
+	}
+	r := x.Execute(ctx, e.stillIdle(ctx, p))
 	if p.Searched == nil || len(r.Stopped)+len(r.Survivors) > 0 {
 		return r
 	}
@@ -77,4 +88,25 @@ func (e *Engine) Check(ctx context.Context, hooks bool) (down []error, err error
 		}
 	}
 	return down, nil
+}
+
+// CheckConfigured says how each owner that the user has described answers.
+func (e *Engine) CheckConfigured(ctx context.Context) (checks []job.Check) {
+	for _, owner := range having(e.owners, func(t job.Traits) bool { return t.Configured }) {
+		check := job.Check{Host: e.Host.Place.Host, Name: "table " + owner.Traits().Label, Status: job.StatusOK}
+		check.Detail = "answers; its jobs are known by --match " + owner.Traits().Match
+		checker, _ := owner.(job.Checker)
+		if err := checker.Check(ctx, false); err != nil {
+			check.Status = job.StatusAttention
+			check.Detail = err.Error()
+		}
+		checks = append(checks, check)
+	}
+	for _, owner := range having(e.all, func(t job.Traits) bool { return t.Broken != "" }) {
+		t := owner.Traits()
+		checks = append(checks, job.Check{
+			Host: e.Host.Place.Host, Name: "table " + t.Label, Status: job.StatusAttention, Detail: t.Broken,
+		})
+	}
+	return checks
 }

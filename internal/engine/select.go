@@ -64,6 +64,7 @@ func (e *Engine) order(request job.CancelRequest, order plan.Order) (plan.Order,
 	return plan.Order{
 		Users: users, Override: request.Override, Shown: order.Shown || request.DryRun, DryRun: request.DryRun,
 		InFleet: request.InFleet, RanksOnly: request.RanksOnly, Follower: request.Follower, Reached: order.Reached,
+		Wait: request.Wait,
 	}, nil
 }
 
@@ -76,9 +77,8 @@ func (e *Engine) selectByRule(request job.CancelRequest, order plan.Order) (plan
 	var step plan.Step
 	switch {
 	case request.Env != nil:
-		key, value, hasValue := strings.Cut(*request.Env, "=")
-		rule := attribute.EnvRule{Key: key, Value: value, AnyValue: !hasValue}
-		step = plan.Selected(e.Host, "env:"+*request.Env, rule, order.Users)
+		id := "env:" + strings.Join(append([]string{*request.Env}, request.AlsoEnv...), ",")
+		step = plan.Selected(e.Host, id, attribute.ForEnv(*request.Env, request.AlsoEnv...), order.Users)
 	case request.Text != nil:
 		step = plan.Selected(e.Host, "text:"+*request.Text, attribute.TextRule(*request.Text), order.Users)
 	case request.GID != nil:

@@ -135,7 +135,11 @@ func (watcher) Left(job.Job, string)          {}
 func (watcher) Stopping(job.Job)              {}
 func (watcher) Idle(job.Job)                  {}
 
-func (w watcher) Stopped(r job.Receipt) {
+func (watcher) Lost(job.Loss) {}
+
+func (watcher) Measuring(func(context.Context) ([]job.Tally, error)) {}
+
+func (w watcher) Stopped(_ job.Job, r job.Receipt) {
 	if w.process.Alive() && !r.DryRun {
 		w.checkReceipt(w.process.String(), r, nil)
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
@@ -21,6 +22,10 @@ type track struct {
 	*watch
 	owner  plan.Owner
 	traits job.Traits
+	// follower is nil unless the owner keeps track of its jobs.
+	follower plan.Follower
+	// leftovers are the processes of the ended jobs in the latest pass.
+	leftovers atomic.Pointer[[]job.ID]
 	// busy is held during a pass, and guards the rest.
 	busy chan struct{}
 
@@ -32,7 +37,11 @@ type track struct {
 }
 
 func newTrack(w *watch, owner plan.Owner) *track {
-	return &track{watch: w, owner: owner, traits: owner.Traits(), busy: make(chan struct{}, 1)}
+	t := &track{watch: w, owner: owner, traits: owner.Traits(), busy: make(chan struct{}, 1)}
+	if followed, follows := owner.(plan.Followed); follows {
+		t.follower = followed.Follower(w.Interval, w.DryRun)
+	}
+	return t
 }
 
 func keyOf(step plan.Step) string { return step.ID + " " + step.Subject.Scope + step.Subject.Share }
@@ -45,10 +54,7 @@ func (t *track) pass(ctx context.Context, s plan.Survey) {
 		t.announced = true
 		t.watcher.Following(t.traits.Label, t.traits.Match, len(found))
 	}
-	idle := slices.DeleteFunc(slices.Clone(found), func(step plan.Step) bool {
-		_, busy := t.stopping.Load(keyOf(step))
-		return busy
-	})
+	idle := slices.DeleteFunc(slices.Clone(found), t.isStopping)
 	triage := t.owner.Leftovers(ctx, idle, plan.Sweep{Order: t.order, Standing: true})
 	if !t.DryRun {
 		var failures []error
@@ -60,6 +66,7 @@ func (t *track) pass(ctx context.Context, s plan.Survey) {
 	if checker, checks := t.owner.(job.Checker); checks && len(found) == 0 {
 		err = checker.Check(ctx, false)
 	}
+	err = cmp.Or(err, t.follow(ctx, s.Snapshot, found, triage))
 	if recovered := t.backOff > 0 && err == nil; s.Chores || recovered {
 		t.chores(context.WithoutCancel(ctx), s.Snapshot, found)
 	}
@@ -67,6 +74,46 @@ func (t *track) pass(ctx context.Context, s plan.Survey) {
 		t.watcher.Passed(t.traits.Label, len(found), cmp.Or(err, s.Snapshot.Failure()))
 	}
 	t.schedule(len(found) > 0, err)
+}
+
+func (t *track) isStopping(step plan.Step) bool {
+	_, busy := t.stopping.Load(keyOf(step))
+	return busy
+}
+
+// follow notes what a pass has found, for those that ask later.
+func (t *track) follow(ctx context.Context, snapshot *job.Snapshot, found []plan.Step, triage plan.Triage) error {
+	var leftovers []job.ID
+	for _, step := range found {
+		if step.Verdict == job.Ended || step.Answer.Finished {
+			leftovers = append(leftovers, step.IDs()...)
+		}
+	}
+	t.leftovers.Store(&leftovers)
+	if t.follower == nil {
+		return nil
+	}
+	owed := func(step plan.Step) bool {
+		isIt := func(due plan.Step) bool { return due.ID == step.ID }
+		return slices.Contains(triage.Settling, step.ID) || slices.ContainsFunc(triage.Due, isIt)
+	}
+	losses, err := t.follower.Passed(
+		ctx,
+		plan.Pass{Snapshot: snapshot, Found: found, Stopping: t.isStopping, Owed: owed},
+	)
+	for _, loss := range losses {
+		loss.Job = t.labelled(loss.Job)
+		t.watcher.Lost(loss)
+	}
+	return err
+}
+
+// finished passes on the receipt of one job.
+func (t *track) finished(ctx context.Context, step plan.Step, r job.Receipt) {
+	if t.follower != nil {
+		t.follower.Stopped(ctx, step, r)
+	}
+	t.watcher.Stopped(t.labelled(step.Job), r)
 }
 
 func (t *track) schedule(asked bool, err error) {
@@ -88,11 +135,14 @@ func (t *track) chores(ctx context.Context, snapshot *job.Snapshot, found []plan
 	if t.DryRun {
 		return
 	}
-	x := plan.Executor{Stopper: t.stopper, Finished: func(_ plan.Step, r job.Receipt) {
-		if len(r.Errors) > 0 && r.Jobs[0].Teardown == nil && len(r.Stopped) == 0 {
+	x := plan.Executor{Stopper: t.stopper, Finished: func(step plan.Step, r job.Receipt) {
+		switch {
+		case len(r.Errors) > 0 && r.Jobs[0].Teardown == nil && len(r.Stopped) == 0:
 			t.Host.Warn(errors.New(r.Errors[0]))
-		} else {
-			t.watcher.Stopped(r)
+		case len(r.Stopped)+len(r.Survivors) == 0 && r.Outcome == job.Gone: // Only its hooks were left.
+			t.watcher.Stopped(t.labelled(step.Job), r)
+		default:
+			t.finished(ctx, step, r)
 		}
 	}}
 	t.work.Go(func() { x.Execute(ctx, plan.Plan{Steps: unfinished(ctx, t.owner, snapshot, found, t.order)}) })
@@ -122,7 +172,8 @@ func (t *track) act(ctx context.Context, triage plan.Triage) {
 	}
 	for _, step := range triage.Due {
 		if isNews("planned " + keyOf(step)) {
-			t.watcher.Stopped(plan.Plan{Steps: []plan.Step{step}}.Look(ctx, t.stopper).Preview())
+			preview := plan.Plan{Steps: []plan.Step{step}}.Look(ctx, t.stopper).Preview()
+			t.watcher.Stopped(t.labelled(step.Job), preview)
 		}
 	}
 }
@@ -131,12 +182,16 @@ func (t *track) stop(ctx context.Context, due []plan.Step) {
 	if len(due) == 0 {
 		return
 	}
-	for _, step := range due {
+	for i, step := range due {
+		due[i].EndedAt = cmp.Or(step.EndedAt, time.Now())
 		t.stopping.Store(keyOf(step), true)
+		if t.follower != nil {
+			t.follower.Stopping(step)
+		}
 		t.watcher.Stopping(step.Job)
 	}
 	x := plan.Executor{Stopper: t.stopper, Finished: func(step plan.Step, r job.Receipt) {
-		t.watcher.Stopped(r)
+		t.finished(ctx, step, r)
 		// A pass that began during the stop has a snapshot with this job still in it.
 		time.AfterFunc(t.Interval, func() { t.stopping.Delete(keyOf(step)) })
 	}}

@@ -41,7 +41,11 @@ type Watcher interface {
 	// Idle is called when a job has become idle for too long.
 	Idle(j job.Job)
 	Stopping(j job.Job)
-	Stopped(r job.Receipt)
+	Stopped(j job.Job, r job.Receipt)
+	// Lost is called when a wanted job's processes have ended, and again when that is confirmed.
+	Lost(job.Loss)
+	// Measuring is called once, with the means to measure the GPUs.
+	Measuring(tally func(context.Context) ([]job.Tally, error))
 }
 
 type watch struct {
@@ -73,6 +77,7 @@ func (e *Engine) Watch(ctx context.Context, request WatchRequest, watcher Watche
 			go w.listen(ctx, notifier)
 		}
 	}
+	watcher.Measuring(w.tally)
 	watcher.Ready()
 	if request.Idle > 0 {
 		w.work.Go(func() { w.watchIdle(ctx) })

@@ -61,10 +61,11 @@ func (w *watch) stopIdle(ctx context.Context, steps []plan.Step, told map[string
 	steps, paused := withinLimit(steps, w.MaxStops, w.Host.UID)
 	w.watcher.Paused(idleTrack, paused)
 	for _, step := range steps {
+		step.EndedAt = time.Now().Add(-job.OrZero(step.Activity.Idle))
 		p := plan.Plan{Steps: []plan.Step{step}}
 		key := idleTrack + step.Activity.Now.Members
 		if w.DryRun && !told[step.Activity.Now.Members] {
-			w.watcher.Stopped(p.Look(ctx, w.stopper).Preview())
+			w.watcher.Stopped(step.Job, p.Look(ctx, w.stopper).Preview())
 		}
 		if _, busy := w.stopping.LoadOrStore(key, true); w.DryRun || busy {
 			continue
@@ -72,7 +73,7 @@ func (w *watch) stopIdle(ctx context.Context, steps []plan.Step, told map[string
 		w.watcher.Stopping(step.Job)
 		w.work.Go(func() {
 			defer w.stopping.Delete(key)
-			w.watcher.Stopped(w.Execute(ctx, p, job.Steering{}))
+			w.watcher.Stopped(step.Job, w.Execute(ctx, p, job.Steering{}))
 		})
 	}
 }

@@ -128,7 +128,7 @@ func (d docker) inspect(ctx context.Context, id string) job.ContainerState {
 	switch {
 	case errors.Is(err, errNotFound):
 		return job.ContainerState{Missing: true}
-	case errors.Is(err, fs.ErrPermission):
+	case errors.Is(err, fs.ErrPermission) || errors.Is(err, job.ErrNotMine):
 		return job.ContainerState{Err: job.ErrNotMine}
 	case err != nil:
 		return job.ContainerState{Err: err}

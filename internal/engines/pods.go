@@ -23,7 +23,11 @@ type pod struct {
 		// DeletionTimestamp is the end of the grace, and not its beginning.
 		DeletionTimestamp time.Time
 	}
-	Spec struct{ Containers []struct{ Name string } }
+	Spec struct {
+		Containers, InitContainers     []struct{ RestartPolicy string }
+		RestartPolicy                  string
+		HostPID, ShareProcessNamespace bool
+	}
 }
 
 // podList is all pods of this node, unless it has an error.
@@ -89,7 +93,15 @@ func (l podList) state(uid string, now time.Time) job.ContainerState {
 	default:
 		about := l.pods[i].Metadata
 		s.Name = about.Namespace + "/" + about.Name
-		s.Parts = len(l.pods[i].Spec.Containers)
+		spec := l.pods[i].Spec
+		s.Parts = len(spec.Containers)
+		for _, c := range spec.InitContainers {
+			if c.RestartPolicy == "Always" { // It is a sidecar.
+				s.Parts++
+			}
+		}
+		s.Revives = spec.RestartPolicy != "Never"
+		s.SharesPIDs = spec.HostPID || spec.ShareProcessNamespace
 		s.Answer = job.Answer{Verdict: job.Wanted, Why: "Kubernetes has it"}
 		if end := about.DeletionTimestamp; !end.IsZero() && now.After(end) {
 			s.Missing = true

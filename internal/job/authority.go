@@ -42,8 +42,13 @@ type Answer struct {
 	Absent bool
 	// Failed means that Unknown is a fault to report, not a job to leave be.
 	Failed bool
-	// Finished means that a job which is not Ended has run its course, and so has not been requeued.
+	// Finished means that a job has run its course, and so has not been requeued. It is
+	// Ended only if the user has asked for that.
 	Finished bool
+	// Waiting means that a job which is Wanted is not to be running yet.
+	Waiting bool
+	// Hint, if set, says why a job that is Wanted looks cancelled, and how to have it taken for that.
+	Hint string
 	// Closing means that an Ended job is still being cleaned up by its scheduler.
 	Closing bool
 	// Earlier, if set, picks out the leftovers of an earlier attempt at a job
@@ -85,12 +90,24 @@ type Resolution struct {
 	Local []string
 }
 
+// Standing is how a row stood before a cancel.
+type Standing int
+
+// The standings. The zero value assumes the most.
+const (
+	RowLive Standing = iota
+	RowWaiting
+	RowEnded
+	RowFinished
+)
+
 // Cancellation is what came of an authority's own cancel.
 type Cancellation struct {
 	// Note tells the user what has changed.
 	Note string
 	// Ended means that the authority now answers Ended for the job.
 	Ended bool
+	Was   Standing
 	// Drivers are processes here that have to be stopped for the cancel to take
 	// effect. Apart picks out those of their descendants that are not the job.
 	Drivers []*Process

@@ -80,9 +80,9 @@ func (d *Device) Balance() (b Balance) {
 }
 
 // OrZero returns a figure, or 0 if it is unknown.
-func OrZero(n *int64) int64 {
-	if n == nil {
-		return 0
+func OrZero[T any](known *T) (value T) {
+	if known != nil {
+		value = *known
 	}
-	return *n
+	return value
 }

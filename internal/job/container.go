@@ -98,6 +98,8 @@ type ContainerState struct {
 	// Answer is whether a pod is wanted, and Parts how many containers it has.
 	Answer Answer
 	Parts  int
+	// SharesPIDs means that the first processes of a pod's containers do not have PID 1.
+	SharesPIDs bool
 }
 
 // ContainerIn returns the container that the text of /proc/PID/cgroup names. It goes by whole

@@ -55,6 +55,8 @@ type Job struct {
 	// Why is the ground for the verdict, in words.
 	Why string
 
+	// EndedAt is when it was first known to have ended, if a stop has been planned for that.
+	EndedAt time.Time
 	// Subject and Answer are set where an authority has a say in the job.
 	Subject Subject
 	Answer  Answer

@@ -19,6 +19,7 @@ const (
 	ByPID       Evidence = "pid"
 	ByDevice    Evidence = "device"
 	ByContainer Evidence = "container"
+	ByClaim     Evidence = "claim"
 	ByExec      Evidence = "exec"
 	ByLogFile   Evidence = "log-file"
 )

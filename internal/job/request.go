@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Selection says which jobs a command is about.
@@ -12,11 +13,12 @@ type Selection struct {
 	// Jobs are names and ids.
 	Jobs []string `json:"jobs,omitempty"`
 	PIDs []int    `json:"pids,omitempty"`
-	// Env is KEY or KEY=VALUE.
-	Env     *string `json:"env,omitempty"`
-	GID     *int    `json:"gid,omitempty"`
-	Account *string `json:"account,omitempty"`
-	GPU     *string `json:"gpu,omitempty"`
+	// Env is KEY or KEY=VALUE. A process must have each of AlsoEnv too.
+	Env     *string  `json:"env,omitempty"`
+	AlsoEnv []string `json:"also_env,omitempty"`
+	GID     *int     `json:"gid,omitempty"`
+	Account *string  `json:"account,omitempty"`
+	GPU     *string  `json:"gpu,omitempty"`
 	// Text is a substring of the command line, and Ezpz all that ezpz launched.
 	Text *string `json:"text,omitempty"`
 	Ezpz bool    `json:"ezpz,omitempty"`
@@ -55,7 +57,7 @@ func (s Selection) Check() error {
 		problem = "a job's name is empty"
 	case slices.ContainsFunc(s.PIDs, func(pid int) bool { return pid <= 1 }):
 		problem = "--pid must be above 1"
-	case s.Env != nil && hasEmptyPart(*s.Env):
+	case s.Env != nil && hasEmptyPart(*s.Env) || slices.ContainsFunc(s.AlsoEnv, hasEmptyPart):
 		problem = "--env takes KEY or KEY=VALUE, and neither may be empty"
 	case s.Text != nil && strings.TrimSpace(*s.Text) == "":
 		problem = "STRING is empty, and would match everything; " +
@@ -103,6 +105,8 @@ type CancelRequest struct {
 	Rows bool `json:"rows,omitempty"`
 	// Follower means that another node updates the row, or tells the scheduler.
 	Follower bool `json:"follower,omitempty"`
+	// Wait is how long to wait for the nodes that have announced a row's job.
+	Wait time.Duration `json:"-"`
 }
 
 // SweepRequest is a sweep, as typed or as sent to another node.

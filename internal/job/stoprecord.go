@@ -31,6 +31,10 @@ type StopRecord struct {
 	Runs []RunID `json:"runs,omitempty"`
 	// Adopted is the tag that an earlier release gave them.
 	Adopted Tag `json:"adopted_tag,omitempty"`
+	// Unstarted means that it was cancelled before it had begun.
+	Unstarted bool `json:"unstarted,omitempty"`
+	// UnprovenSince is when it was cancelled while live, if nothing has proven it gone since. No older proof counts.
+	UnprovenSince time.Time `json:"unproven_since,omitzero"`
 	// Reported means that the on-stopped statement has run.
 	Reported bool `json:"reported,omitempty"`
 	Handover

@@ -20,16 +20,26 @@ type Table struct {
 	Ended    []string `json:"ended,omitempty"`
 	Finished []string `json:"finished,omitempty"`
 
-	// Match is name, env:KEY or arg:FLAG.
-	Match   string `json:"match,omitempty"`
-	Program string `json:"program,omitempty"`
-	User    string `json:"user,omitempty"`
+	// Preset names the application whose defaults apply.
+	Preset string `json:"preset,omitempty"`
+	// Match is name, claim, env:KEY or arg:FLAG. AlsoMatch are further variables.
+	Match     string   `json:"match,omitempty"`
+	AlsoMatch []string `json:"also_match,omitempty"`
+	Program   string   `json:"program,omitempty"`
+	User      string   `json:"user,omitempty"`
 
 	Settle    time.Duration `json:"settle_ns,omitempty"`
 	Timeout   time.Duration `json:"timeout_ns,omitempty"`
 	OnStopped string        `json:"on_stopped,omitempty"`
 	Teardown  *Teardown     `json:"teardown,omitempty"`
 	Notify    string        `json:"notify,omitempty"`
+	// ReapFinished, unless zero, is how long a finished job may go on holding a GPU.
+	ReapFinished time.Duration `json:"reap_finished_ns,omitempty"`
+
+	// The rest is only for a watch, which asks no other node.
+	Announce  bool          `json:"-"`
+	OnLost    string        `json:"-"`
+	LostAfter time.Duration `json:"-"`
 }
 
 // Authorities is whom a command asks about jobs, beyond quench's own records.

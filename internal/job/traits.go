@@ -26,6 +26,8 @@ type Traits struct {
 	Unjudged bool
 	// Absent means that it stands in for an owner that cannot be used, only to say why.
 	Absent bool
+	// Broken is why, if that is a fault in its settings.
+	Broken string
 
 	// Scheduler means that it runs its jobs too. It is shared by a whole cluster,
 	// so it is asked sparingly; and it is asked only about processes that it recognises.
@@ -60,4 +62,7 @@ type Terms struct {
 	// Settle is how long an ended job is left to shut down by itself.
 	Settle   time.Duration
 	Teardown *Teardown
+	// These are as in Table.
+	Announce                bool
+	ReapFinished, LostAfter time.Duration
 }

@@ -43,6 +43,9 @@ func (l *Ledger) Begin(blank job.StopRecord, members []job.Member) *Entry {
 		e.stopWaiting, _ = l.tryWaiting(blank, partner.uid) // If another has it, that shows as much.
 	}
 	r := l.Load(blank)
+	if r.Unstarted { // It has started after all.
+		r = blank
+	}
 	// Processes from before a verified stop belong to that stop. A later one makes this a new stop.
 	later := func(m job.Member) bool { return m.Start >= r.VerifiedAt && l.host.Processes.Probe(m.ID) != job.Dead }
 	if r.VerifiedAt != 0 && slices.ContainsFunc(members, later) {
@@ -162,6 +165,8 @@ func concluded(r job.StopRecord, f judge.Facts, now uint64) job.StopRecord {
 		r.Outcome = outcome
 		r.Reported = false
 	}
+	r.Unstarted = false
+	r.UnprovenSince = time.Time{}
 	r.Handover = r.With(f.Handover)
 	r.Runs = judge.Receipt("", f).OpenInside("")
 	if judge.Cleared(f) {

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/quench-run/quench/internal/host"
 	"github.com/quench-run/quench/internal/job"
@@ -85,9 +86,26 @@ func (l *Ledger) noteOwed(stored job.StopRecord) {
 	}
 }
 
+// NoteUnstarted lets a second cancel know what the job's owner no longer says: that it had not begun.
+func (l *Ledger) NoteUnstarted(blank job.StopRecord) {
+	blank.Unstarted = true
+	l.Save(blank)
+}
+
+// NoteUnproven replaces what is remembered of a job's earlier attempts, unless a stop is unfinished.
+func (l *Ledger) NoteUnproven(blank job.StopRecord, since time.Time) {
+	if !l.Load(blank).Owed {
+		blank.UnprovenSince = since
+		l.Save(blank)
+	}
+}
+
 // Forget drops the record of a job that is wanted again, unless its stop is unfinished.
 func (l *Ledger) Forget(blank job.StopRecord) {
-	if r := l.Load(blank); !r.Owed && (r.Outcome != "" || !r.EndSeen.IsZero()) {
+	if r := l.Load(
+		blank,
+	); !r.Owed &&
+		(r.Outcome != "" || r.Unstarted || !r.UnprovenSince.IsZero() || !r.EndSeen.IsZero()) {
 		l.Drop(r)
 	}
 }

@@ -86,6 +86,28 @@ type Resumer interface {
 	Unfinished(ctx context.Context, found []Step, order Order) []Step
 }
 
+// Followed is an owner that may keep track of its jobs from one pass of a watch to the next.
+type Followed interface {
+	// Follower returns nil if it does not.
+	Follower(interval time.Duration, dryRun bool) Follower
+}
+
+// Follower hears what a watch sees and does of one owner's jobs.
+type Follower interface {
+	// Passed returns the jobs that have turned out to be lost.
+	Passed(context.Context, Pass) ([]job.Loss, error)
+	Stopping(Step)
+	Stopped(context.Context, Step, job.Receipt)
+}
+
+// Pass is what one look of a watch has found.
+type Pass struct {
+	Snapshot *job.Snapshot
+	Found    []Step
+	// Stopping reports whether a job's stop was under way during the look, and Owed whether one is still to come.
+	Stopping, Owed func(Step) bool
+}
+
 // Tidier is an owner that has things to clear away after a sweep.
 type Tidier interface {
 	Tidy(context.Context)

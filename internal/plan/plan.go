@@ -37,6 +37,8 @@ type Order struct {
 	LiveOnly bool
 	// InFleet, RanksOnly and Follower are as in job.CancelRequest.
 	InFleet, RanksOnly, Follower bool
+	// Wait is as in job.CancelRequest.
+	Wait time.Duration
 	// Reached, if set, is closed when every other node has been reached. A
 	// scheduler's own cancel waits for that, as it may close them.
 	Reached <-chan struct{}

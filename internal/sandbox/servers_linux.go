@@ -93,6 +93,9 @@ func (s *Server) Start() error {
 	return AwaitPort("127.0.0.1:" + s.port)
 }
 
+// Signal signals the server.
+func (s *Server) Signal(signal os.Signal) error { return s.process.Process.Signal(signal) }
+
 // Crash ends the server without letting it say goodbye to its clients.
 func (s *Server) Crash() error {
 	// PostgreSQL's backends would outlive a KILL, so it gets QUIT, on which it stops as if it had crashed.

@@ -2,6 +2,7 @@ package service
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"net"
@@ -23,9 +24,9 @@ func (s *Service) Serve(address string) error {
 		return fmt.Errorf("--metrics: %w", err)
 	}
 	routes := http.NewServeMux()
-	routes.HandleFunc("GET /metrics", func(w http.ResponseWriter, _ *http.Request) {
+	routes.HandleFunc("GET /metrics", func(w http.ResponseWriter, request *http.Request) {
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-		fmt.Fprint(w, s.metrics())
+		fmt.Fprint(w, s.metrics(), s.gpuMetrics(request.Context()))
 	})
 	health := func(w http.ResponseWriter, _ *http.Request) {
 		if problem := s.problem(); problem != "" {
@@ -71,15 +72,11 @@ func (s *Service) problem() string {
 func (s *Service) metrics() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var out strings.Builder
-	family := func(name, kind, help string) string {
-		fmt.Fprintf(&out, "# HELP quench_%s %s\n# TYPE quench_%[1]s %[3]s\n", name, help, kind)
-		return "quench_" + name
-	}
+	var out exposition
+	family := out.family
 	each := func(name string, value func(*authority) int64) {
-		escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 		for _, label := range slices.Sorted(maps.Keys(s.authorities)) {
-			fmt.Fprintf(&out, "%s{authority=\"%s\"} %d\n", name, escape.Replace(label), value(s.authorities[label]))
+			fmt.Fprintf(&out, "%s{authority=\"%s\"} %d\n", name, escape(label), value(s.authorities[label]))
 		}
 	}
 	passes := family("passes_total", "counter", "Passes over an authority's jobs.")
@@ -98,5 +95,47 @@ func (s *Service) metrics() string {
 	}
 	fmt.Fprintln(&out, family("processes_stopped_total", "counter", "Processes stopped."), s.processes)
 	fmt.Fprintln(&out, family("gpu_freed_bytes_total", "counter", "GPU memory verified free."), s.freed)
+	fmt.Fprintln(
+		&out,
+		family("lost_total", "counter", "Rows that stayed live after their processes had ended."),
+		s.lost,
+	)
 	return out.String()
+}
+
+// gpuMetrics asks the driver, so a watch that nobody scrapes never does.
+func (s *Service) gpuMetrics(ctx context.Context) string {
+	tally := s.tally.Load()
+	if tally == nil {
+		return ""
+	}
+	s.measuring.Lock()
+	defer s.measuring.Unlock()
+	tallies, err := (*tally)(ctx)
+	var out exposition
+	each := func(name, help string, value func(job.Tally) int64) {
+		name = out.family(name, "gauge", help)
+		for _, t := range tallies {
+			fmt.Fprintf(&out, "%s{gpu=\"%d\",user=\"%s\"} %d\n", name, t.GPU, escape(t.User), value(t))
+		}
+	}
+	each("gpu_held_bytes", "GPU memory that jobs hold.", func(t job.Tally) int64 { return t.Held })
+	each("gpu_leftover_bytes", "The part of ended and orphaned jobs.", func(t job.Tally) int64 { return t.Leftover })
+	each("gpu_idle_bytes", "The part of idle jobs.", func(t job.Tally) int64 { return t.Idle })
+	failing := out.family("gpu_driver_failing", "gauge", "1 while the GPUs cannot be measured.")
+	fmt.Fprintln(&out, failing, min(len(text(err)), 1))
+	return out.String()
+}
+
+// exposition is text in Prometheus's format.
+type exposition struct{ strings.Builder }
+
+// family begins a metric, and returns its full name.
+func (e *exposition) family(name, kind, help string) string {
+	fmt.Fprintf(e, "# HELP quench_%s %s\n# TYPE quench_%[1]s %[3]s\n", name, help, kind)
+	return "quench_" + name
+}
+
+func escape(label string) string {
+	return strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(label)
 }

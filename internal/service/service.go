@@ -3,12 +3,14 @@
 package service
 
 import (
-	"bytes"
-	"encoding/json"
+	"context"
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -27,6 +29,8 @@ type Options struct {
 	// Interval is how often a healthy watch makes a pass.
 	Interval time.Duration
 	Audit    func(line []byte)
+	// Alert, if set, runs the user's command with this input.
+	Alert func(line []byte) error
 }
 
 // authority is what is known of one authority's passes.
@@ -39,14 +43,21 @@ type authority struct {
 // Service implements engine.Watcher.
 type Service struct {
 	Options
-	log *slog.Logger
+	log       *slog.Logger
+	alerts    chan alert
+	delivered chan struct{}
+	tally     atomic.Pointer[func(context.Context) ([]job.Tally, error)]
+	// measuring keeps scrapes from asking the driver at the same time.
+	measuring sync.Mutex
 
 	mu          sync.Mutex
 	authorities map[string]*authority
 	stops       map[job.Outcome]int
 	processes   int
 	freed       int64
+	lost        int
 	warned      map[string]time.Time
+	raised      map[alert]time.Time
 }
 
 // New returns a service.
@@ -55,13 +66,18 @@ func New(o Options) *Service {
 	if o.JSON {
 		handler = slog.NewJSONHandler(o.Log, nil)
 	}
-	return &Service{
+	s := &Service{
 		Options:     o,
 		log:         slog.New(handler),
 		authorities: map[string]*authority{},
 		stops:       map[job.Outcome]int{},
 		warned:      map[string]time.Time{},
+		raised:      map[alert]time.Time{},
+		alerts:      make(chan alert, maxWaiting),
+		delivered:   make(chan struct{}),
 	}
+	go s.deliver()
+	return s
 }
 
 func (s *Service) authority(name string) *authority {
@@ -124,6 +140,7 @@ func (s *Service) Passed(name string, jobs int, err error) {
 	}
 	if err != nil && a.failure == "" {
 		s.log.Error("cannot judge some jobs, so they are left alone", "authority", name, "error", err)
+		s.raiseOnce(alert{Kind: "authority-failing", Authority: name, Message: err.Error()})
 	} else if err == nil && a.failure != "" {
 		s.log.Info("answering again", "authority", name)
 	}
@@ -140,7 +157,9 @@ func (s *Service) Paused(name string, why error) {
 	a := s.authority(name)
 	if why != nil && a.paused != text(why) {
 		s.log.Error("paused", "authority", name, "error", why)
+		s.raise(alert{Kind: "paused", Authority: name, Message: why.Error()})
 	} else if why == nil && a.paused != "" {
+		s.resolve(alert{Authority: name}, "paused")
 		s.log.Info("resumed", "authority", name)
 	}
 	a.paused = text(why)
@@ -154,6 +173,9 @@ func (s *Service) Left(j job.Job, why string) {
 // Idle implements engine.Watcher.
 func (s *Service) Idle(j job.Job) {
 	s.log.Warn("idle, and holding a GPU", "job", j.ID, "name", j.Name, "user", j.User, "why", j.Why)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.raiseOnce(alert{Kind: "idle", Job: j.ID, User: j.User, Message: j.Why})
 }
 
 // Stopping implements engine.Watcher.
@@ -161,20 +183,28 @@ func (s *Service) Stopping(j job.Job) {
 	s.log.Info("stopping", "job", j.ID, "processes", len(j.Members), "why", j.Why)
 }
 
-// auditLine is one line of the audit file: a receipt, with when and where.
-type auditLine struct {
-	Time time.Time `json:"time"`
-	Host string    `json:"host"`
-	job.Receipt
+// Lost implements engine.Watcher.
+func (s *Service) Lost(loss job.Loss) {
+	j := loss.Job
+	if !loss.Confirmed {
+		s.log.Warn("its processes have ended, but its row has not", "job", j.ID, "user", j.User, "why", j.Why)
+		return
+	}
+	s.log.Error("lost", "job", j.ID, "user", j.User, "why", j.Why)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lost++
+	s.raiseOnce(
+		alert{Kind: "lost", Job: j.ID, User: j.User, Message: j.ID + " has no process, and still has the " + j.Why},
+	)
 }
 
+// Measuring implements engine.Watcher.
+func (s *Service) Measuring(tally func(context.Context) ([]job.Tally, error)) { s.tally.Store(&tally) }
+
 // Stopped implements engine.Watcher.
-func (s *Service) Stopped(r job.Receipt) {
-	var line bytes.Buffer
-	if err := json.NewEncoder(&line).Encode(auditLine{time.Now(), s.Host, r}); err != nil {
-		s.Warn(err)
-	}
-	s.Audit(line.Bytes())
+func (s *Service) Stopped(j job.Job, r job.Receipt) {
+	s.Audit(AuditLine(s.Host, j, r))
 	log := s.log.With("outcome", r.Outcome, "processes", len(r.Stopped))
 	if len(r.Jobs) > 0 {
 		log = log.With("job", r.Jobs[0].ID)
@@ -196,6 +226,14 @@ func (s *Service) Stopped(r job.Receipt) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.stops[r.Outcome]++
+	switch {
+	case r.DryRun:
+	case r.Outcome == job.Gone:
+		s.resolve(alert{Job: j.ID}, string(job.Survivors), string(job.GPUHeld), string(job.Unverified))
+	default:
+		message := strings.Join(slices.Concat([]string{j.ID + ": " + string(r.Outcome)}, r.Notes, r.Errors), "; ")
+		s.raise(alert{Kind: string(r.Outcome), Job: j.ID, User: j.User, Message: message, Receipt: &r})
+	}
 	if !r.DryRun {
 		s.processes += len(r.Stopped)
 	}

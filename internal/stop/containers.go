@@ -32,7 +32,9 @@ type box struct {
 	seen, hidden bool
 	// first is the first process of one that only houses members.
 	first job.ID
-	call  *call
+	// mainWork means that one of those members is what its first process runs.
+	mainWork bool
+	call     *call
 }
 
 func (b *box) describe() string {
@@ -129,11 +131,29 @@ func (t *tracker) askEntered(ctx context.Context, snapshot *job.Snapshot) {
 		case first >= 0 && !state.Missing:
 			b.state.PID = candidates[first].PID
 			t.add(b)
-		case state.Revives && state.PID != 0:
+		case state.Revives && !state.Missing:
 			b.first, _ = t.host.Processes.Identify(state.PID)
+			b.mainWork = slices.ContainsFunc(t.last.Members, func(m job.Member) bool { return t.isMainWork(m, b) })
 			t.houses = append(t.houses, b)
 		}
 	}
+}
+
+// isMainWork reports whether a member descends from a container's first process, within its session.
+// Where a pod shares its PIDs, that cannot be told from an exec.
+func (t *tracker) isMainWork(m job.Member, b *box) bool {
+	if m.Container.ID != b.ID || m.Forked {
+		return false
+	}
+	leader, _ := t.host.Read(m.SID)
+	if leader == nil {
+		return false
+	}
+	if b.Engine != job.Pod {
+		return leader.PID == b.state.PID
+	}
+	parent, _ := t.host.Read(leader.PPID)
+	return leader.InnerPID == 1 || b.state.SharesPIDs && (parent == nil || parent.Container.ID != b.ID)
 }
 
 // asUser has root ask about a container in another user's run with that user's rights.

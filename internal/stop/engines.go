@@ -51,6 +51,8 @@ type Delegation struct {
 	// Members get no polite signal, and KILL only some time after the grace. Clients get none
 	// either, since they pass it on to their container, and end with that.
 	Members, Clients []job.ID
+	// Mute would pass a polite signal on to a container that is not the job's, so they get KILL at once.
+	Mute []job.ID
 	// Untouchable are never signalled. Those that are not among Members are not waited for.
 	Untouchable []job.ID
 	// AtWork means that an engine had not answered when the look began.
@@ -123,6 +125,8 @@ func (s *session) delegate(p *pursuit) (d Delegation) {
 			d.Members = append(d.Members, m.ID)
 		case len(p.boxes) > 0 && attribute.Attached(m.Process):
 			d.Clients = append(d.Clients, m.ID)
+		case attribute.Joins(m.Process) && (p.Run != nil || slices.Contains(m.Args, "attach")):
+			d.Mute = append(d.Mute, m.ID)
 		}
 		inIt := func(other *job.Process) bool { return other.Container.ID == watched.ID }
 		if isMonitor && slices.ContainsFunc(snapshot.Processes, inIt) || p.hasBox(id) && !s.maySignal(p, m) {
@@ -198,6 +202,7 @@ func (p *pursuit) containerGaps(ctx context.Context) (gaps []job.Gap) {
 		case err != nil && slices.Contains(p.inside, b):
 			const text = "what the job ran with exec in %s could not be stopped: %v"
 			gaps = append(gaps, job.EngineFailed.Gap(fmt.Sprintf(text, b.describe(), err)))
+		case slices.Contains(p.inside, b):
 		case err != nil:
 			const text = "%s was not stopped by its engine, and may run on or be restarted: %v"
 			gaps = append(gaps, job.EngineFailed.Gap(fmt.Sprintf(text, b.describe(), err)))
@@ -211,8 +216,8 @@ func (p *pursuit) containerGaps(ctx context.Context) (gaps []job.Gap) {
 		}
 	}
 	for _, b := range p.houses {
-		if p.host.Await(b.first, followTime) {
-			const text = "%s has ended with the job, and its policy starts it again; to stop it: quench cancel %[1]s"
+		if b.mainWork || b.first.PID != 0 && p.host.Await(b.first, followTime) {
+			const text = "the job is the work of %s, whose policy starts it again; to stop that: quench cancel %[1]s"
 			gaps = append(gaps, job.HandedOff.Gap(fmt.Sprintf(text, b.describe())))
 		}
 	}

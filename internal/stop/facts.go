@@ -59,7 +59,7 @@ func (s *session) members(p *pursuit, tracked []*Tracked) (members []judge.Membe
 			continue
 		}
 		// Only its engine could have stopped it, and has not said that it has.
-		if t.untouchable && m.Liveness == job.Alive && (!t.delegated || p.enginesAtWork()) {
+		if t.untouchable && m.Liveness == job.Alive && (!t.delegated || p.enginesAtWork() || m.Container.ID == "") {
 			m.Liveness = job.Uncertain
 		}
 		if t.Refused {

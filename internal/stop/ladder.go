@@ -37,9 +37,9 @@ type Tracked struct {
 	serves  bool
 	drainBy time.Time
 	feeders []*Tracked
-	// delegated and untouchable are as in Delegation. killFrom is the earliest time for its KILL.
-	delegated, untouchable bool
-	killFrom               time.Time
+	// delegated, untouchable and mute are as in Delegation. killFrom is the earliest time for its KILL.
+	delegated, untouchable, mute bool
+	killFrom                     time.Time
 }
 
 // order is one signal to send.
@@ -135,6 +135,9 @@ func (l *ladder) delegate(d Delegation, now time.Time) {
 	}
 	for _, id := range slices.Concat(d.Members, d.Clients) {
 		l.live[id.PID].delegated = true
+	}
+	for _, id := range d.Mute {
+		l.live[id.PID].mute = true
 	}
 	for _, id := range d.Untouchable {
 		l.live[id.PID].untouchable = true
@@ -269,6 +272,9 @@ func (l *ladder) ask(workers []*Tracked, now time.Time) (orders []order) {
 		t.Signal = l.policy.Signal
 		if l.forward != 0 && !t.Ignores(l.forward) {
 			t.Signal = l.forward
+		}
+		if t.mute {
+			t.Signal = job.Kill
 		}
 		orders = append(orders, order{t, t.Signal, 0})
 		if t.IsShell() {

@@ -54,7 +54,7 @@ func layer(pkg string) int {
 	layers := [][]string{
 		{"job", "bounded", "paths", "skips", "structure"},
 		{"child", "cgroup", "control", "textfile"},
-		{"records"},
+		{"records", "claims"},
 		{"attribute", "judge", "observe", "engines", "config", "report", "service", "authority", "sandbox", "actor"},
 		{"host"},
 		{"diagnose", "fleet", "launch", "ledger"},

@@ -112,7 +112,7 @@ func (o *Owners) Consult(a job.Authorities, user string) error {
 func (o *Owners) tables(a job.Authorities, user string, shared consult.Shared) (owners []plan.Owner, err error) {
 	if len(a.Tables) == 0 {
 		const hint = "a row's job is found only with its --db, --table and --match, or with them in config.toml"
-		return []plan.Owner{consult.New(shared, absent{string(rows.Kind) + ":", hint}, job.Terms{})}, nil
+		return []plan.Owner{consult.New(shared, absent{prefix: string(rows.Kind) + ":", hint: hint}, job.Terms{})}, nil
 	}
 	for i, spec := range a.Tables {
 		table, err := rows.Open(spec, o.runner)
@@ -121,27 +121,31 @@ func (o *Owners) tables(a job.Authorities, user string, shared consult.Shared) (
 		}
 		if err != nil {
 			o.host.Warn(fmt.Errorf("going on without the configured table %s: %w", spec.Table, err))
-			hint := "its table could not be opened"
-			owners = append(owners, consult.New(shared, absent{rows.Prefix(spec), hint}, job.Terms{}))
+			broken := absent{rows.Prefix(spec), "its table could not be opened", spec.Table, err.Error()}
+			owners = append(owners, consult.New(shared, broken, job.Terms{}))
 			continue
 		}
 		users, err := o.host.Users(cmp.Or(user, spec.User))
 		if err != nil {
 			return nil, err
 		}
+		table.Place = o.host.Place
 		table.Sole = len(a.Tables) == 1
 		a.Tables[i].DB = table.DB
-		terms := job.Terms{Users: users, Settle: spec.Settle, Teardown: spec.Teardown}
+		terms := job.Terms{
+			Users: users, Settle: spec.Settle, Teardown: spec.Teardown,
+			Announce: spec.Announce, ReapFinished: spec.ReapFinished, LostAfter: spec.LostAfter,
+		}
 		owners = append(owners, consult.New(shared, table, terms))
 	}
 	return owners, nil
 }
 
 // absent stands in for a table that is not there, so that an id of its form gets the reason.
-type absent struct{ prefix, hint string }
+type absent struct{ prefix, hint, label, broken string }
 
 func (a absent) Traits() job.Traits {
-	return job.Traits{Kind: rows.Kind, Prefix: a.prefix, Absent: true}
+	return job.Traits{Kind: rows.Kind, Prefix: a.prefix, Absent: true, Label: a.label, Broken: a.broken}
 }
 
 func (absent) Interest() job.Interest                          { return job.Interest{} }

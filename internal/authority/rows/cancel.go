@@ -15,10 +15,19 @@ func (t *Table) Check(ctx context.Context, hooks bool) error {
 	if t.db == nil {
 		return nil
 	}
-	if err := t.with(ctx, t.db.check); err != nil || !hooks || t.OnStopped == "" {
+	if err := t.with(ctx, t.db.check); err != nil || !hooks {
 		return err
 	}
-	return t.with(ctx, t.db.explainOnStopped)
+	return t.with(ctx, func(ctx context.Context) error {
+		err := errors.Join(
+			t.db.explainHook(ctx, "--on-stopped", t.OnStopped, "id", "host", "outcome"),
+			t.db.explainHook(ctx, "--on-lost", t.OnLost, "id", "host", "exit_code"),
+		)
+		if err != nil || !t.Table.Announce {
+			return err
+		}
+		return t.db.makeBoard(ctx)
+	})
 }
 
 func (t *Table) updatable() bool { return t.db != nil && t.Table.Table != "" }
@@ -26,7 +35,7 @@ func (t *Table) updatable() bool { return t.db != nil && t.Table.Table != "" }
 // Resolve implements job.Authority. An id stands for its own row, if there is one.
 func (t *Table) Resolve(ctx context.Context, id string, _ []job.Subject) (job.Resolution, error) {
 	if !t.updatable() {
-		return job.Resolution{}, t.Check(ctx, false)
+		return job.Resolution{IDs: spellings(id)}, t.Check(ctx, false)
 	}
 	var statuses map[string][]string
 	err := t.with(ctx, func(ctx context.Context) (err error) {
@@ -37,7 +46,7 @@ func (t *Table) Resolve(ctx context.Context, id string, _ []job.Subject) (job.Re
 	if err == nil && len(statuses[id]) == 0 && t.Query == "" {
 		err = job.ErrNoSuchJob
 	}
-	return job.Resolution{}, err
+	return job.Resolution{IDs: spellings(id)}, err
 }
 
 // missingRow is a job.ErrNoSuchJob with words of its own.
@@ -67,8 +76,15 @@ func (t *Table) Cancel(ctx context.Context, id string, _ []job.Subject) (job.Can
 		Note:  fmt.Sprintf("%s has the status %s; it was %s", row, status.now, cmp.Or(status.was, "NULL")),
 		Ended: slices.Contains(t.Ended, normal(status.now)) && t.Query == "",
 	}
-	if status.was == status.now {
+	switch {
+	case status.was == status.now:
 		done.Note = fmt.Sprintf("%s keeps its status, %s", row, status.now)
+		done.Was = job.RowFinished
+		if slices.Contains(t.Ended, normal(status.was)) {
+			done.Was = job.RowEnded
+		}
+	case waiting(status.was):
+		done.Was = job.RowWaiting
 	}
 	return done, nil
 }
@@ -76,7 +92,7 @@ func (t *Table) Cancel(ctx context.Context, id string, _ []job.Subject) (job.Can
 // Unmatched implements job.Matcher.
 func (t *Table) Unmatched(id string) []string {
 	const none = "no process here matches %s by --match %s; a watch on its node, or --all-nodes, stops it there"
-	advice := []string{fmt.Sprintf(none, id, cmp.Or(t.Match, "name"))}
+	advice := []string{fmt.Sprintf(none, id, t.describeMatch())}
 	if t.Match == "" {
 		advice = append(advice, "if the job was not started with `quench run --name "+id+
 			"`, cancel it again with --match env:KEY or --match arg:FLAG")
@@ -88,4 +104,16 @@ func (t *Table) Unmatched(id string) []string {
 func (t *Table) Report(ctx context.Context, id, host string, outcome job.Outcome) error {
 	values := map[string][]string{"id": {id}, "host": {host}, "outcome": {string(outcome)}}
 	return t.with(ctx, func(ctx context.Context) error { return t.db.execute(ctx, t.OnStopped, values) })
+}
+
+// ReportLost implements job.Board. It runs the on-lost statement, if there is one.
+func (t *Table) ReportLost(ctx context.Context, id, host string, exitCode *int) error {
+	if t.OnLost == "" {
+		return nil
+	}
+	values := map[string][]string{"id": {id}, "host": {host}, "exit_code": nil}
+	if exitCode != nil {
+		values["exit_code"] = []string{fmt.Sprint(*exitCode)}
+	}
+	return t.with(ctx, func(ctx context.Context) error { return t.db.execute(ctx, t.OnLost, values) })
 }

@@ -45,6 +45,8 @@ type connection struct {
 	// where names the database, without the password.
 	where, password string
 	postgres        *pgx.ConnConfig
+	// schema, if set, has the tables, and is not on the connection's search path.
+	schema string
 }
 
 func (c *connection) redact(text string) string {
@@ -61,6 +63,7 @@ var errBadURL = errors.New("--db is not a valid URL; " +
 // connect reads the URLs that people already have. It opens no connection.
 func connect(address string, timeout time.Duration, reachable func(string) error) (*connection, error) {
 	address = strings.TrimPrefix(strings.TrimSpace(address), "jdbc:")
+	address = strings.TrimPrefix(address, "db+") // Celery names its result back end so.
 	scheme, rest, _ := strings.Cut(address, ":")
 	firstPair, _, semicolon := strings.Cut(address, ";")
 	hasKeywords := strings.Contains(address, "host=") || strings.Contains(address, "dbname=") ||
@@ -146,8 +149,14 @@ func connectPostgres(address string) (*connection, error) {
 	if config.RuntimeParams["gssencmode"] == "require" {
 		return nil, errors.New("--db: GSSAPI encryption is not supported; use sslmode=require")
 	}
-	if schema := cmp.Or(config.RuntimeParams["schema"], config.RuntimeParams["currentSchema"]); schema != "" {
+	if err := chooseServer(config); err != nil {
+		return nil, err
+	}
+	// PgBouncer refuses a search path, so behind that the tables' names say the schema.
+	schema := cmp.Or(config.RuntimeParams["schema"], config.RuntimeParams["currentSchema"])
+	if schema != "" && schema != "public" && config.RuntimeParams["pgbouncer"] != "true" {
 		config.RuntimeParams["search_path"] = schema
+		schema = ""
 	}
 	maps.DeleteFunc(config.RuntimeParams, clientOption)
 	config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], "quench")
@@ -155,9 +164,36 @@ func connectPostgres(address string) (*connection, error) {
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec
 	db := stdlib.OpenDB(*config)
 	return &connection{
-		dialect: postgres, reader: db, writer: db, postgres: config, password: config.Password,
+		dialect: postgres, reader: db, writer: db, postgres: config, password: config.Password, schema: schema,
 		where: "postgresql://" + net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port))) + "/" + config.Database,
 	}, nil
+}
+
+// chooseServer honours the parameters with which other clients name a server.
+func chooseServer(config *pgx.ConnConfig) error {
+	for key, value := range config.RuntimeParams {
+		switch squash(key) {
+		case "unixsock", "unixsocket", "socket":
+			dir, port, named := strings.Cut(value, "/.s.PGSQL.")
+			number, err := strconv.ParseUint(port, 10, 16)
+			if named && err != nil || !strings.HasPrefix(dir, "/") {
+				return fmt.Errorf("--db: %s must be the full path of PostgreSQL's socket, or of its folder", key)
+			}
+			config.Host = dir
+			config.Port = cmp.Or(uint16(number), config.Port)
+			config.TLSConfig = nil
+			config.Fallbacks = nil
+		case "hostaddr":
+			config.Host = value
+			for _, fallback := range config.Fallbacks {
+				fallback.Host = value
+			}
+		default:
+			continue
+		}
+		delete(config.RuntimeParams, key)
+	}
+	return nil
 }
 
 // sqlitePath reads what follows "sqlite:". To SQLAlchemy three slashes start a

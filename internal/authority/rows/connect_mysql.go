@@ -29,17 +29,27 @@ func connectMySQL(address string, timeout time.Duration) (*connection, error) {
 	for key, values := range u.Query() {
 		options[squash(key)] = values[0]
 	}
+	for _, key := range []string{"readdefaultfile", "optionfiles", "defaultsfile", "server", "protocol", "dnssrv"} {
+		if options[key] != "" && options[key] != "tcp" {
+			return nil, fmt.Errorf("--db: quench cannot follow the parameter %s; put the server in the URL itself", key)
+		}
+	}
 	config := mysql.NewConfig()
 	password, _ := u.User.Password()
 	config.User = cmp.Or(u.User.Username(), options["user"])
 	config.Passwd = cmp.Or(password, options["password"], os.Getenv("MYSQL_PWD"))
 	config.Net = "tcp"
-	config.Addr = net.JoinHostPort(cmp.Or(u.Hostname(), "localhost"), cmp.Or(u.Port(), "3306"))
-	if socket := cmp.Or(options["unixsocket"], options["socket"]); socket != "" {
+	config.Addr = net.JoinHostPort(
+		cmp.Or(options["host"], u.Hostname(), "localhost"), cmp.Or(options["port"], u.Port(), "3306"))
+	socket := cmp.Or(options["unixsocket"], options["unixsock"], options["socket"], options["socketpath"])
+	if strings.HasPrefix(options["host"], "/") {
+		socket = options["host"]
+	}
+	if socket != "" {
 		config.Net = "unix"
 		config.Addr = socket
 	}
-	config.DBName = strings.TrimPrefix(u.Path, "/")
+	config.DBName = cmp.Or(options["database"], options["db"], strings.TrimPrefix(u.Path, "/"))
 	config.Timeout = timeout
 	config.Logger = &mysql.NopLogger{}
 	// The server would go on waiting for a lock after the client has given up.
@@ -62,6 +72,7 @@ func secureMySQL(config *mysql.Config, options map[string]string) error {
 	const maxCertificates = 4 << 20
 	mode := squash(cmp.Or(options["sslmode"], options["requiressl"], options["usessl"], options["ssl"]))
 	verifies := squash(options["sslverifycert"]) == "true" || squash(options["sslverifyidentity"]) == "true"
+	onlyChain := mode == "verifyca" && squash(options["sslverifyidentity"]) != "true"
 	if options["sslca"] != "" && mode != "disabled" || verifies {
 		mode = "verifyfull"
 	}
@@ -77,11 +88,18 @@ func secureMySQL(config *mysql.Config, options map[string]string) error {
 	default:
 		return fmt.Errorf("the TLS mode %.20q is none of disabled, preferred, required and verify_identity", mode)
 	}
-	if options["sslca"] == "" || mode != "verifyfull" {
+	if config.TLSConfig != "true" {
+		return nil
+	}
+	config.TLS = &tls.Config{MinVersion: tls.VersionTLS12}
+	if onlyChain {
+		trustAnyName(config.TLS)
+	}
+	if options["sslca"] == "" {
 		return nil
 	}
 	pem, err := textfile.Read(options["sslca"], maxCertificates)
-	config.TLS = &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
+	config.TLS.RootCAs = x509.NewCertPool()
 	if err == nil && !config.TLS.RootCAs.AppendCertsFromPEM(pem) {
 		err = errors.New("it holds no certificate")
 	}
@@ -89,4 +107,18 @@ func secureMySQL(config *mysql.Config, options map[string]string) error {
 		return fmt.Errorf("ssl_ca %s: %w", options["sslca"], err)
 	}
 	return nil
+}
+
+// trustAnyName verifies who has signed the server's certificate, and not whom it
+// names. Those that MySQL makes name no host.
+func trustAnyName(config *tls.Config) {
+	config.InsecureSkipVerify = true
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		options := x509.VerifyOptions{Roots: config.RootCAs, Intermediates: x509.NewCertPool()}
+		for _, certificate := range state.PeerCertificates[1:] {
+			options.Intermediates.AddCert(certificate)
+		}
+		_, err := state.PeerCertificates[0].Verify(options)
+		return err
+	}
 }

@@ -5,11 +5,13 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/go-sql-driver/mysql"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -26,6 +28,10 @@ const batch = 400
 type database struct {
 	*connection
 	spec job.Table
+	// anyEnded means that the user has not said which status a cancel is to write.
+	anyEnded bool
+	// boardSeen means that the tables of the board have been found.
+	boardSeen atomic.Bool
 	// These are for SQLite, whose file may be on a dead mount.
 	gate, whole bounded.Gate
 	reachable   func(path string) error
@@ -33,14 +39,6 @@ type database struct {
 	mu sync.Mutex
 	// lookup is nil until the table has been checked.
 	lookup *lookup
-}
-
-// lookup is the query from ids to statuses, and what ids it can take.
-type lookup struct {
-	text string
-	// each means that it takes one id at a time.
-	each   bool
-	idType string
 }
 
 func openDatabase(spec job.Table, reachable func(string) error) (*database, error) {
@@ -168,12 +166,12 @@ func (d *database) prepared(ctx context.Context) (*lookup, error) {
 
 func (d *database) prepareTable(ctx context.Context) (*lookup, error) {
 	probe := func(columns string) (answer, error) {
-		text := "SELECT " + columns + " FROM " + d.dialect.quote(d.spec.Table) + " WHERE 1 = 0"
+		text := "SELECT " + columns + " FROM " + d.table() + " WHERE 1 = 0"
 		return d.query(ctx, d.reader, statement{text: text})
 	}
 	// A role may be allowed to read only these two columns. All columns are asked for
 	// only when that fails, so that the error can name them.
-	a, err := probe(d.dialect.quote(d.spec.IDColumn) + ", " + d.dialect.quote(d.spec.StatusColumn))
+	a, err := probe(d.columns())
 	if classify(err) == statementFault {
 		a, err = probe("*")
 	}
@@ -187,19 +185,33 @@ func (d *database) prepareTable(ctx context.Context) (*lookup, error) {
 			return c == name || d.dialect != postgres && strings.EqualFold(c, name)
 		})
 	}
-	for _, name := range []string{d.spec.IDColumn, d.spec.StatusColumn} {
+	for _, name := range append(idColumns(d.spec), d.spec.StatusColumn) {
 		if column(name) < 0 {
 			return nil, job.Usage(fmt.Errorf("no column %q; the columns are: %s", name, strings.Join(a.columns, ", ")))
 		}
 	}
-	return &lookup{text: d.tableQuery(), idType: a.types[column(d.spec.IDColumn)]}, nil
+	l := &lookup{text: "SELECT " + d.columns() + " FROM " + d.table() + " WHERE " + d.whereIDs()}
+	for _, name := range idColumns(d.spec) {
+		l.idTypes = append(l.idTypes, a.types[column(name)])
+	}
+	return l, nil
 }
 
-func (d *database) tableQuery() string {
-	id := d.dialect.quote(d.spec.IDColumn)
-	status := d.dialect.quote(d.spec.StatusColumn)
-	table := d.dialect.quote(d.spec.Table)
-	return fmt.Sprintf("SELECT %s, %s FROM %s WHERE %[1]s IN (:ids)", id, status, table)
+// table is the user's, quoted.
+func (d *database) table() string {
+	if d.schema != "" && !strings.Contains(d.spec.Table, ".") {
+		return d.dialect.quote(d.schema + "." + d.spec.Table)
+	}
+	return d.dialect.quote(d.spec.Table)
+}
+
+// columns are those of the id, and then the status.
+func (d *database) columns() string {
+	columns := append(idColumns(d.spec), d.spec.StatusColumn)
+	for i, column := range columns {
+		columns[i] = d.dialect.quote(column)
+	}
+	return strings.Join(columns, ", ")
 }
 
 func (d *database) tables(ctx context.Context) string {
@@ -235,21 +247,7 @@ func (d *database) prepareQuery(ctx context.Context) (*lookup, error) {
 	if len(probe.used) == 0 {
 		text = fmt.Sprintf("SELECT * FROM (%s\n) AS q WHERE %s IN (:ids)", text, d.dialect.quote(a.columns[0]))
 	}
-	return &lookup{text: text, each: probe.uses("id"), idType: a.types[0]}, nil
-}
-
-// stored returns an id as the database would return it, or false if the column
-// cannot hold it. That keeps most malformed ids out of the server's error log.
-func (l *lookup) stored(id string) (string, bool) {
-	switch {
-	case strings.HasPrefix(l.idType, "INT") || strings.HasSuffix(l.idType, "INT"):
-		_, ok := integer(id)
-		return id, ok
-	case l.idType == "UUID":
-		ok, _ := regexp.MatchString(`^[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`, id)
-		return strings.ToLower(id), ok
-	}
-	return id, true
+	return &lookup{text: text, each: probe.uses("id"), idTypes: a.types[:1]}, nil
 }
 
 func (d *database) statuses(ctx context.Context, ids []string) (map[string][]string, error) {
@@ -261,11 +259,22 @@ func (d *database) statuses(ctx context.Context, ids []string) (map[string][]str
 }
 
 func (d *database) read(ctx context.Context, q querier, l *lookup, ids []string) (map[string][]string, error) {
+	byStored, err := d.readStored(ctx, q, l, ids)
+	// Comparing as text undoes the server's own leniency: 07 is not 7.
+	statuses := map[string][]string{}
+	for _, id := range ids {
+		for _, stored := range l.stored(id) {
+			statuses[id] = append(statuses[id], byStored[stored]...)
+		}
+	}
+	return statuses, err
+}
+
+// readStored returns the statuses by each id as the database has it.
+func (d *database) readStored(ctx context.Context, q querier, l *lookup, ids []string) (map[string][]string, error) {
 	var fit []string
 	for _, id := range ids {
-		if stored, ok := l.stored(id); ok {
-			fit = append(fit, stored)
-		}
+		fit = append(fit, l.stored(id)...)
 	}
 	size := batch
 	if l.each {
@@ -277,20 +286,27 @@ func (d *database) read(ctx context.Context, q querier, l *lookup, ids []string)
 			return nil, err
 		}
 	}
-	// Comparing as text undoes the server's own leniency: 07 is not 7.
-	statuses := map[string][]string{}
-	for _, id := range ids {
-		if stored, ok := l.stored(id); ok {
-			statuses[id] = byStored[stored]
+	return byStored, nil
+}
+
+// spelling returns an id as its row has it.
+func (d *database) spelling(ctx context.Context, q querier, l *lookup, id string) (string, error) {
+	if uuidForms(id) == nil {
+		return id, nil
+	}
+	byStored, err := d.readStored(ctx, q, l, []string{id})
+	for _, stored := range l.stored(id) {
+		if len(byStored[stored]) > 0 {
+			return stored, nil
 		}
 	}
-	return statuses, nil
+	return id, err
 }
 
 // readBatch halves a batch that has a value which the server refuses, so that
 // one malformed id spoils nothing else.
 func (d *database) readBatch(ctx context.Context, q querier, l *lookup, ids []string, into map[string][]string) error {
-	a, err := d.query(ctx, q, d.dialect.bind(l.text, map[string][]string{"ids": ids, "id": ids}))
+	a, err := d.query(ctx, q, d.dialect.bind(l.text, l.values(ids)))
 	if classify(err) == valueFault {
 		if len(ids) == 1 {
 			return nil
@@ -298,11 +314,17 @@ func (d *database) readBatch(ctx context.Context, q querier, l *lookup, ids []st
 		half := len(ids) / 2
 		return errors.Join(d.readBatch(ctx, q, l, ids[:half], into), d.readBatch(ctx, q, l, ids[half:], into))
 	}
+	// A server that ignores letter case returns one row for several spellings, which may be in several batches.
+	found := map[string][]string{}
 	for _, row := range a.rows {
-		if l.idType == "BPCHAR" {
-			row[0] = strings.TrimRight(row[0], " ")
+		for i, kind := range l.idTypes {
+			if kind == "BPCHAR" {
+				row[i] = strings.TrimRight(row[i], " ")
+			}
 		}
-		into[row[0]] = append(into[row[0]], row[1])
+		id := strings.Join(row[:len(l.idTypes)], idSeparator)
+		found[id] = append(found[id], row[len(l.idTypes)])
 	}
+	maps.Copy(into, found)
 	return err
 }

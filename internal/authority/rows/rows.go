@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -34,7 +33,7 @@ func DefaultFinished() []string {
 	return []string{
 		"completed", "complete", "succeeded", "success", "successful", "done", "finished", "passed",
 		"failed", "failure", "error", "errored", "crashed", "timeout", "timed_out", "expired",
-		"stopped", "terminated", "skipped", "archived",
+		"stopped", "terminated", "skipped", "archived", "fail", "pruned", "revoked",
 	}
 }
 
@@ -50,28 +49,33 @@ type Table struct {
 	source source
 	// db is nil for a status command.
 	db *database
-	// envKey or argFlag is set, unless jobs are matched by their run's name.
-	envKey, argFlag string
+	matcher
+	// Place is where the claims that count were made.
+	Place job.Place
 	// Sole means that no other table is configured, so that an id alone can name a row.
 	Sole bool
 }
 
 // Open checks a table's settings. It does not connect.
 func Open(spec job.Table, runner *child.Runner) (*Table, error) {
+	spec, err := WithPreset(spec)
+	if err != nil {
+		return nil, job.Usage(err)
+	}
 	t := &Table{Table: spec}
 	t.IDColumn = cmp.Or(t.IDColumn, "id")
 	t.StatusColumn = cmp.Or(t.StatusColumn, "status")
 	t.Timeout = cmp.Or(t.Timeout, defaultTimeout)
 	t.Ended = normalAll(t.Ended, DefaultEnded())
 	t.Finished = normalAll(t.Finished, DefaultFinished())
-	err := t.parseMatch()
+	err = t.parseMatch()
 	switch {
 	case err != nil:
 	case slices.Contains(t.Ended, ""):
 		err = errors.New("--ended has an empty status")
-	case t.StatusCommand != "" && (t.DB != "" || t.Query != "" || t.OnStopped != "" || t.Notify != ""):
+	case t.StatusCommand != "" && (t.DB != "" || t.Query != "" || t.OnStopped+t.Notify+t.OnLost != "" || spec.Announce):
 		err = errors.New("--status-command takes the place of a database, " +
-			"so it cannot go with --db, --query, --on-stopped or --notify")
+			"so it cannot go with --db, --query, --on-stopped, --on-lost, --announce or --notify")
 	case t.StatusCommand != "":
 		t.source = command{runner, t.StatusCommand}
 	case t.Table.Table == "" && t.Query == "":
@@ -79,6 +83,9 @@ func Open(spec job.Table, runner *child.Runner) (*Table, error) {
 	default:
 		t.db, err = openDatabase(t.Table, runner.Reachable)
 		t.source = t.db
+		if err == nil {
+			t.db.anyEnded = spec.Ended == nil
+		}
 		if err == nil && t.db.dialect == sqlite {
 			// The path is kept in full, because another node works in another folder.
 			t.DB = t.db.where
@@ -107,27 +114,6 @@ func normalAll(statuses, otherwise []string) (all []string) {
 	return all
 }
 
-func (t *Table) parseMatch() error {
-	switch kind, value, _ := strings.Cut(cmp.Or(t.Match, "name"), ":"); {
-	case kind == "name" && value == "":
-	case kind == "env" && value != "" && !strings.Contains(value, "="):
-		t.envKey = value
-	case kind == "arg" && value != "" && t.Program == "":
-		return errors.New("--match arg: needs --program, or it would also stop a plot of the same run")
-	case kind == "arg" && value != "":
-		t.argFlag = value
-	default:
-		return fmt.Errorf("--match %q is none of: name, env:KEY, arg:FLAG", t.Match)
-	}
-	if t.Program != "" {
-		t.Program = path.Base(t.Program)
-	}
-	return nil
-}
-
-// byName reports whether the jobs are quench runs that are named after their rows.
-func (t *Table) byName() bool { return t.envKey == "" && t.argFlag == "" }
-
 // label is the table's name in a job's id.
 func label(spec job.Table) string {
 	if spec.StatusCommand != "" {
@@ -147,45 +133,9 @@ func (t *Table) Traits() job.Traits {
 	}
 	return job.Traits{
 		Kind: Kind, Label: label(t.Table), Identity: identity, Prefix: Prefix(t.Table),
-		Configured: true, BareIDs: t.Sole && t.Table.Table != "", Match: cmp.Or(t.Match, "name"), ByName: t.byName(),
+		Configured: true, BareIDs: t.Sole && t.Table.Table != "", Match: t.describeMatch(), ByName: t.byName(),
 		ReusesIDs: true, Reports: t.OnStopped != "", Notifies: t.Notify != "",
 	}
-}
-
-// Interest implements job.Authority.
-func (t *Table) Interest() job.Interest {
-	switch {
-	case t.envKey != "":
-		return job.Interest{Env: []string{t.envKey + "="}, ContainerEnv: true}
-	case t.argFlag != "":
-		return job.Interest{Text: []string{t.argFlag}}
-	}
-	return job.Interest{}
-}
-
-// Recognise implements job.Authority.
-func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
-	found, traits := map[int]job.Recognition{}, t.Traits()
-	for _, p := range snapshot.Processes {
-		id, evidence := p.Env.Get(t.envKey), job.ByMarker
-		if t.argFlag != "" {
-			id, _ = job.FlagValue(p.Args, t.argFlag)
-			evidence = job.ByArgument
-		}
-		switch {
-		case id == "" || t.byName():
-		case t.Program == "" || t.Runs(p):
-			found[p.PID] = job.Recognition{Key: traits.KeyOf(id), Evidence: []job.Evidence{evidence}}
-		default: // not enough to be the job, but enough to be no other's
-			found[p.PID] = job.Recognition{Key: traits.KeyOf(id)}
-		}
-	}
-	return found
-}
-
-// Runs implements job.Matcher. It reports whether p's executable, or the script that it interprets, is the program.
-func (t *Table) Runs(p *job.Process) bool {
-	return t.Program != "" && p.Runs(t.Program)
 }
 
 // Ask implements job.Authority. Only a positive answer ends a job.
@@ -195,14 +145,21 @@ func (t *Table) Ask(ctx context.Context, subjects []job.Subject) []job.Answer {
 	for _, s := range subjects {
 		// An id comes from another person's process, so it is checked before it is used.
 		id := traits.IDOf(s.Key)
-		if len(id) <= maxIDLength && strings.ToValidUTF8(id, "") == id && !strings.ContainsAny(id, "\n\r") {
+		if len(id) <= maxIDLength && plainID(id) {
 			ids = append(ids, id)
 		}
 	}
 	slices.Sort(ids)
 	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
-	statuses, err := t.source.statuses(ctx, slices.Compact(ids))
+	var statuses map[string][]string
+	var err error
+	if t.db != nil {
+		err = t.db.current(ctx)
+	}
+	if err == nil {
+		statuses, err = t.source.statuses(ctx, slices.Compact(ids))
+	}
 	if err != nil {
 		return authority.AllFail(subjects, t.explain(ctx, err))
 	}
@@ -211,6 +168,10 @@ func (t *Table) Ask(ctx context.Context, subjects []job.Subject) []job.Answer {
 		answers[i] = t.judge(statuses[traits.IDOf(s.Key)])
 	}
 	return answers
+}
+
+func plainID(id string) bool {
+	return strings.ToValidUTF8(id, "") == id && !strings.ContainsAny(id, "\n\r")
 }
 
 func (t *Table) judge(statuses []string) job.Answer {
@@ -225,13 +186,44 @@ func (t *Table) judge(statuses []string) job.Answer {
 		if !slices.Contains(t.Ended, normal(status)) {
 			answer := job.Answer{Verdict: job.Wanted, Why: "status " + strings.TrimSpace(status)}
 			answer.Finished = !slices.ContainsFunc(statuses, func(status string) bool { return !over(t.Table, status) })
-			if slices.Contains(t.Finished, normal(status)) {
-				answer.Why += ", not in --ended"
-			}
-			return answer
+			answer.Waiting = !slices.ContainsFunc(statuses, func(status string) bool { return !waiting(status) })
+			return t.qualified(answer, normal(status))
 		}
 	}
 	return job.Answer{Verdict: job.Ended, Why: "status " + strings.TrimSpace(statuses[0])}
+}
+
+// qualified completes the answer for a status that is not in --ended.
+func (t *Table) qualified(answer job.Answer, status string) job.Answer {
+	if answer.Finished && t.ReapFinished > 0 {
+		answer.Verdict = job.Ended
+		return answer
+	}
+	if slices.Contains(t.Finished, status) {
+		answer.Why += ", not in --ended"
+	}
+	stems := []string{"cancel", "revok", "abort", "kill", "terminat", "stopp"}
+	if slices.ContainsFunc(stems, func(stem string) bool { return strings.Contains(status, stem) }) {
+		ended := job.ShellQuote(strings.Join(append(slices.Clone(t.Ended), status), ","))
+		answer.Hint = "looks cancelled; to stop such jobs, add --ended " + ended
+	}
+	return answer
+}
+
+// waiting reports whether a status says that a job has not started.
+func waiting(status string) bool {
+	words := []string{
+		"pending",
+		"queued",
+		"enqueued",
+		"scheduled",
+		"waiting",
+		"created",
+		"new",
+		"submitted",
+		"notstarted",
+	}
+	return slices.Contains(words, squash(status))
 }
 
 // over reports whether a status says that a job has ended or finished. FINISHED_OK and timedout count too.

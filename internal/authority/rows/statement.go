@@ -1,6 +1,7 @@
 package rows
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -30,7 +31,7 @@ type statement struct {
 }
 
 // bind replaces each :name outside strings and comments by placeholders for
-// that name's values. No value ever becomes a part of the text.
+// that name's values, or by NULL if it has none. No value ever becomes a part of the text.
 func (d dialect) bind(text string, named map[string][]string) (s statement) {
 	var out strings.Builder
 	for len(text) > 0 {
@@ -42,7 +43,9 @@ func (d dialect) bind(text string, named map[string][]string) (s statement) {
 			out.WriteString(token)
 			continue
 		}
-		s.used = append(s.used, token[1:])
+		if len(values) > 0 {
+			s.used = append(s.used, token[1:])
+		}
 		var marks []string
 		add := func(value any) {
 			s.values = append(s.values, value)
@@ -55,12 +58,12 @@ func (d dialect) bind(text string, named map[string][]string) (s statement) {
 		for _, value := range values {
 			// A SQLite column with no type holds 7 and '7' as different things.
 			n, isInteger := integer(value)
-			if d == sqlite && isInteger && token == ":ids" {
+			if d == sqlite && isInteger && strings.HasPrefix(token, ":ids") {
 				add(n)
 			}
 			add(value)
 		}
-		out.WriteString(strings.Join(marks, ", "))
+		out.WriteString(cmp.Or(strings.Join(marks, ", "), "NULL"))
 	}
 	s.text = out.String()
 	return s

@@ -20,7 +20,19 @@ var errUnfit = errors.New("the status column takes none of the --ended statuses"
 // change is a row's status before and after a cancel. now is "" if there is no row.
 type change struct{ was, now string }
 
-// cancel ends a row. An enum may spell the status in any way, so each is tried in turn.
+// writing is one way to end a row.
+type writing struct {
+	// spell returns the status to write in place of another.
+	spell func(was string) string
+	// app is the table's, or nil. columns are those that it is known to have.
+	app     *app
+	columns []string
+}
+
+// sampled is how many rows are read to learn which statuses a column has.
+const sampled = 100_000
+
+// cancel ends a row.
 func (d *database) cancel(ctx context.Context, id string) (status change, err error) {
 	l, err := d.prepareTable(ctx)
 	if classify(err) == statementFault {
@@ -28,19 +40,67 @@ func (d *database) cancel(ctx context.Context, id string) (status change, err er
 	} else if err != nil {
 		return change{}, err
 	}
-	for _, word := range d.spec.Ended {
-		for _, like := range []string{"", "a", "A", "Aa"} {
-			spell := func(was string) string { return spelledLike(word, cmp.Or(like, was)) }
-			status, err = d.cancelAs(ctx, l, id, spell)
-			if !errors.Is(err, errUnfit) && classify(err) != valueFault {
-				return status, err
-			}
+	ways, err := d.writings(ctx)
+	if err != nil {
+		return change{}, err
+	}
+	for _, w := range ways {
+		status, err = d.cancelAs(ctx, l, id, w)
+		if !errors.Is(err, errUnfit) && classify(err) != valueFault {
+			return status, err
 		}
 	}
 	return change{}, fmt.Errorf("%w: %w", errUnfit, err)
 }
 
-func (d *database) cancelAs(ctx context.Context, l *lookup, id string, spell func(was string) string) (change, error) {
+// writings returns the ways to try, in turn: an application's own word, and no other; or
+// else one that the column has already, and then each spelling that an enum might take.
+func (d *database) writings(ctx context.Context) (ways []writing, err error) {
+	exactly := func(status string) func(string) string { return func(string) string { return status } }
+	all, err := d.query(ctx, d.reader, statement{text: "SELECT * FROM " + d.table() + " WHERE 1 = 0"})
+	if classify(err) == statementFault { // The role may read only some columns.
+		all.columns = append(idColumns(d.spec), d.spec.StatusColumn)
+	} else if err != nil {
+		return nil, err
+	}
+	if a := appOf(d.spec, all.columns); a != nil {
+		return []writing{{spell: exactly(a.word(d.spec.Ended)), app: a, columns: all.columns}}, nil
+	}
+	text := fmt.Sprintf("SELECT DISTINCT s FROM (SELECT %s AS s FROM %s LIMIT %d) AS sample",
+		d.dialect.quote(d.spec.StatusColumn), d.table(), sampled)
+	present, err := d.query(ctx, d.reader, statement{text: text})
+	if err != nil && classify(err) == passing {
+		return nil, err
+	}
+	var guesses []writing
+	for i, word := range d.spec.Ended {
+		for _, row := range present.rows {
+			if strings.ToLower(row[0]) == word && (i == 0 || d.anyEnded) {
+				ways = append(ways, writing{spell: exactly(row[0])})
+			}
+		}
+		for _, like := range []string{"", "a", "A", "Aa"} {
+			guesses = append(
+				guesses,
+				writing{spell: func(was string) string { return spelledLike(word, cmp.Or(like, was)) }},
+			)
+		}
+	}
+	return append(ways, guesses...), nil
+}
+
+// assignments are those of the update.
+func (d *database) assignments(w writing) string {
+	text := d.dialect.quote(d.spec.StatusColumn) + " = :status"
+	for _, column := range w.columns {
+		if value, needed := w.app.also[column]; needed {
+			text += ", " + d.dialect.quote(column) + " = " + value
+		}
+	}
+	return text
+}
+
+func (d *database) cancelAs(ctx context.Context, l *lookup, id string, w writing) (change, error) {
 	tx, err := d.writer.BeginTx(ctx, nil)
 	if err != nil {
 		return change{}, err
@@ -59,13 +119,16 @@ func (d *database) cancelAs(ctx context.Context, l *lookup, id string, spell fun
 		return change{}, err
 	}
 	was := before[id][0]
-	if over(d.spec, was) {
+	if over(d.spec, was) || w.app != nil && w.app.isFinal(was) {
 		return change{was, was}, nil
 	}
-	q := d.dialect.quote
-	text := fmt.Sprintf("UPDATE %s SET %s = :status WHERE %s IN (:ids)",
-		q(d.spec.Table), q(d.spec.StatusColumn), q(d.spec.IDColumn))
-	update := d.dialect.bind(text, map[string][]string{"status": {spell(was)}, "ids": {id}})
+	stored, err := d.spelling(ctx, tx, l, id)
+	if err != nil {
+		return change{}, err
+	}
+	values := l.values([]string{stored})
+	values["status"] = []string{w.spell(was)}
+	update := d.dialect.bind("UPDATE "+d.table()+" SET "+d.assignments(w)+" WHERE "+d.whereIDs(), values)
 	result, err := tx.ExecContext(ctx, update.text, update.values...)
 	if err != nil {
 		return change{}, err
@@ -75,7 +138,7 @@ func (d *database) cancelAs(ctx context.Context, l *lookup, id string, spell fun
 	}
 	// A lenient MySQL stores '' for a word that its enum lacks.
 	after, err := d.read(ctx, tx, l, []string{id})
-	if err == nil && (len(after[id]) != 1 || !slices.Contains(d.spec.Ended, normal(after[id][0]))) {
+	if err == nil && (len(after[id]) != 1 || normal(after[id][0]) != normal(w.spell(was))) {
 		err = errUnfit
 	}
 	if err != nil {
@@ -95,22 +158,32 @@ func spelledLike(word, like string) string {
 	return strings.ToUpper(word[:1]) + word[1:]
 }
 
-// explainOnStopped has the server check the statement, where it can without running it.
-func (d *database) explainOnStopped(ctx context.Context) error {
-	text := strings.Trim(d.spec.OnStopped, "; \t\r\n")
+// explainHook has the server check the statement of a flag, where it can without running it.
+func (d *database) explainHook(ctx context.Context, flag, text string, names ...string) error {
+	text = strings.Trim(text, "; \t\r\n")
 	verb, _, _ := strings.Cut(strings.ToUpper(text), " ")
 	if strings.Contains(text, ";") || !slices.Contains([]string{"UPDATE", "INSERT", "DELETE"}, verb) {
 		return nil
 	}
-	probe := d.dialect.bind("EXPLAIN "+text, map[string][]string{"id": {""}, "host": {""}, "outcome": {""}})
-	clear(probe.values) // NULL suits every type
+	nulls := map[string][]string{}
+	for _, name := range names {
+		nulls[name] = nil
+	}
+	probe := d.dialect.bind("EXPLAIN "+text, nulls)
 	if _, err := d.query(ctx, d.reader, probe); classify(err) == statementFault {
-		return job.Usage(fmt.Errorf("--on-stopped: %w", err))
+		return job.Usage(fmt.Errorf("%s: %w", flag, err))
 	}
 	return nil
 }
 
 func (d *database) execute(ctx context.Context, text string, named map[string][]string) error {
+	l, err := d.prepared(ctx)
+	if err == nil {
+		named["id"][0], err = d.spelling(ctx, d.reader, l, named["id"][0])
+	}
+	if err != nil {
+		return err
+	}
 	s := d.dialect.bind(text, named)
 	conn, err := d.writer.Conn(ctx)
 	if err != nil {

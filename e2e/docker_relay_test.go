@@ -105,6 +105,22 @@ func TestOnlyAStartThatTheRelaySawIsProof(t *testing.T) {
 	})
 }
 
+func TestAnAttachedClientPassesNoSignalOn(t *testing.T) {
+	withDocker(t, func(d docker) {
+		first := d.begin("docker", "ours", polite)
+		for _, command := range []string{"attach --no-stdin ours", "start --attach ours"} {
+			d.supervise("job", "sh", "-c", "docker "+command)
+			d.await(installed("docker/bin/docker") + " " + command)
+			d.quench("cancel", "job").exits(0)
+			equal(d.box, "it lives after "+command, alive(first), true)
+		}
+		d.supervise("guest", "docker", "exec", "ours", "sleep", "1001")
+		d.await("sleep 1001")
+		d.quench("cancel", "--pid", fmt.Sprint(first)).exits(1).says("another job")
+		d.quench("cancel", "guest").exits(0).omits("through its engine")
+	})
+}
+
 func TestAnExecIsStoppedAndItsContainerIsNot(t *testing.T) {
 	withDocker(t, func(d docker) {
 		shared := d.begin("docker", "shared", deaf)

@@ -1,0 +1,195 @@
+//go:build linux
+
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/report"
+)
+
+// node starts a machine with a process table and a name of its own, and returns the box of its commands.
+func (d *database) node(name string) *database {
+	dir := d.in(name)
+	machine := dir.start("unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc", "--uts",
+		"sh", "-c", "hostname "+name+"; echo 1 > up; while :; do sleep 1000; done")
+	dir.pid("up")
+	first := strings.TrimSpace(d.read(fmt.Sprintf("/proc/%d/task/%[1]d/children", machine.pid)))
+	on := *d
+	on.box = dir.with("QUENCH_STATE_DIR=" + dir.dir + "/state")
+	on.prefix = []string{"nsenter", "--target", first, "--user", "--preserve-credentials", "--pid", "--mount", "--uts", "--wd=."}
+	return &on
+}
+
+// signalInside signals what a command of a node has started there.
+func (p *proc) signalInside(sig syscall.Signal) {
+	var pid int
+	_, err := fmt.Sscan(p.b.read(fmt.Sprintf("/proc/%d/task/%[1]d/children", p.pid)), &pid)
+	p.b.must(err)
+	p.b.must(syscall.Kill(pid, sig))
+}
+
+func (d *database) fleet() []report.FleetRow {
+	return decode[report.Fleet](d.quench("fleet", "--json", "--db", d.URL).exits(0)).Nodes
+}
+
+func (d *database) untilHeld(id string, nodes int) {
+	d.until("the announcement of "+id, func() bool {
+		return len(slices.DeleteFunc(d.fleet(), func(n report.FleetRow) bool { return !slices.Contains(n.Jobs, id) })) == nodes
+	})
+}
+
+func TestACancelIsProvenFromAnyNode(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{"sqlite", "postgres", "mariadb", "mysql"} {
+		t.Run(kind, func(t *testing.T) {
+			onDatabase(t, kind, func(d *database) {
+				head, n1, n2 := d.node("head"), d.node("n1"), d.node("n2")
+				cancel := func(id string, more ...string) result {
+					return head.quench(d.args("cancel", append(more, "--json", id)...)...)
+				}
+				for id, status := range []string{"'queued'", "'running'", "'running'", "'running'", "'running'", "'running'"} {
+					d.set(id, status)
+				}
+				cancel("0").exits(0).receipt(job.Gone)
+				cancel("0").exits(0).receipt(job.Gone)
+				cancel("1").exits(1).says("--announce").receipt(job.Unverified)
+				cancel("1").exits(1).receipt(job.Unverified)
+				equal(d.box, "tables made without --announce", d.cell("SELECT COUNT(*) FROM quench_nodes"), "")
+
+				flags := []string{"--announce", "--grace", "300ms", "--lost-after", "1s",
+					"--on-lost", "UPDATE runs SET outcome = CASE WHEN outcome IS NULL THEN :host ELSE 'twice' END WHERE id = :id"}
+				w1, w2 := n1.watch(flags...), n2.watch(flags...)
+				ranks := []*box{n1.simulator("2"), n2.simulator("2")}
+				d.untilHeld("2", 2)
+				r := cancel("2", "--wait", "1m").exits(0).receipt(job.Gone)
+				equal(d.box, "nodes and processes", fmt.Sprint(len(r.Nodes), r.Nodes[0].Host, len(r.Stopped)), fmt.Sprint(2, "n1", 2))
+				ranks[0].wantGone()
+				ranks[1].wantGone()
+				cancel("2").exits(0).receipt(job.Gone)
+
+				// Once the row is requeued, the last attempt's receipts prove nothing, however often it is cancelled.
+				d.set(2, "'running'")
+				cancel("2").exits(1).receipt(job.Unverified)
+				cancel("2").exits(1).receipt(job.Unverified)
+
+				// The row is lost only when its last node has seen it end.
+				first, last := n1.with("RUN_ID=3").start("sleep", "1000"), n2.with("RUN_ID=3").start("sleep", "1000")
+				d.untilHeld("3", 2)
+				first.signalInside(syscall.SIGKILL)
+				d.untilHas(w1.err, "row:runs/3")
+				last.signalInside(syscall.SIGKILL)
+				d.untilHas(w2.err, "msg=lost")
+				equal(d.box, "who has reported it", d.cell("SELECT outcome FROM runs WHERE id = 3"), "n2")
+				equal(d.box, "a row that was never seen", d.cell("SELECT outcome FROM runs WHERE id = 5"), "")
+
+				// A watch is killed, and its successor finishes the cancel.
+				sim := n2.simulator("4")
+				d.untilHeld("4", 1)
+				w2.signalInside(syscall.SIGKILL)
+				d.until("its silence", func() bool { return d.fleet()[0].Stale })
+				equal(d.box, "the silent node", d.fleet()[0].Host, "n2")
+				cancel("4", "--wait", "1s").exits(1).says("n2", "silent").receipt(job.Unverified)
+				sim.wantAlive()
+				w2 = n2.watch(flags...)
+				cancel("4", "--wait", "1m").exits(0).receipt(job.Gone)
+				sim.wantGone()
+				w1.signalInside(syscall.SIGTERM)
+				w2.signalInside(syscall.SIGTERM)
+			})
+		})
+	}
+}
+
+func TestANetworkCutInMidCancelIsUnverifiedUntilItHeals(t *testing.T) {
+	need(t, "pgbouncer")
+	onDatabase(t, "postgres", func(d *database) {
+		pooler := d.pooler()
+		head, n1 := d.node("head"), d.node("n1")
+		n1.Server = pooler // Only this node's way to the database is cut.
+		w := n1.watch("--announce", "--grace", "2s", "--db-timeout", "1s")
+		d.set(1, "'running'")
+		sim := n1.simulator("1")
+		d.untilHeld("1", 1)
+		waiting := head.start(append([]string{"quench"}, d.args("cancel", "--json", "--wait", "4s", "1")...)...)
+		sim.untilHas("got", "TERM")
+		d.must(pooler.Signal(syscall.SIGSTOP))
+		waiting.wait().exits(1).says("n1").receipt(job.Unverified)
+		d.must(pooler.Signal(syscall.SIGCONT))
+		head.quench(d.args("cancel", "--json", "--wait", "1m", "1")...).exits(0).receipt(job.Gone)
+		sim.wantGone()
+		w.signalInside(syscall.SIGTERM)
+	})
+}
+
+func TestAWatchTellsOfWhatIsWrong(t *testing.T) {
+	const promtool = "prometheus/promtool"
+	need(t, promtool)
+	asRoot(t, func(b *box) {
+		b.sqlite("runs.db", "INSERT INTO runs VALUES (1, 'failed', NULL), (2, 'running', NULL), (3, 'REVOKED', NULL)")
+		table := []string{"--db", "runs.db", "--table", "runs", "--match", "env:RUN_ID"}
+		finished := b.with("RUN_ID=1").hold("finished", "open", "nvidia0")
+		b.smi(fmt.Sprintf(`used0=4000; ! lives finished || apps='GPU-aaaa, %d, 4000\n'`, finished))
+		b.simulator("3")
+		b.with("RUN_ID=9").start("setpriv", "--reuid=nobody", "sleep", "1000")
+		b.quench(append([]string{"sweep", "--yes"}, table...)...).exits(0).says("--reap-finished", "killed,revoked")
+		b.quench(append([]string{"doctor"}, table...)...).says("table runs")
+
+		watch := func(more ...string) *proc {
+			return b.start(slices.Concat([]string{"quench", "watch", "--interval", "100ms", "--audit", "audit", "--timeout", "1s",
+				"--on-alert", "cat >> alerts", "--lost-after", "0s"}, table, more)...)
+		}
+		w := watch("--metrics", "127.0.0.1:9477")
+		b.untilHas(w.err, "--user nobody")
+		b.untilHas(w.err, "--reap-finished")
+		response, err := http.Get("http://127.0.0.1:9477/metrics")
+		b.must(err)
+		metrics, _ := io.ReadAll(response.Body)
+		b.must(response.Body.Close())
+		b.write("metrics", string(metrics))
+		b.sh("cat metrics; " + installed(promtool) + " check metrics < metrics").exits(0).says(`quench_gpu_leftover_bytes{gpu="0",user="root"} 4194304000`)
+		b.run(installed(promtool), "check", "rules", os.Getenv(binVar)+"/packaging/prometheus/alerts.yml").exits(0)
+		w.stop()
+		b.in("finished").wantAlive()
+
+		w = watch("--reap-finished", "1s")
+		b.untilHas("alerts", `"kind":"gpu-held"`)
+		b.must(os.Rename(b.path("runs.db"), b.path("away.db")))
+		b.untilHas("alerts", `"kind":"authority-failing"`)
+		b.must(os.Rename(b.path("away.db"), b.path("runs.db")))
+		b.untilHas(w.err, "answering again")
+		w.stop()
+		equal(b, "alerts", strings.Count(b.read("alerts"), "\n"), 2)
+		var line struct {
+			User     string
+			GPUs     int     `json:"gpu_count"`
+			Duration float64 `json:"duration_seconds"`
+		}
+		b.must(json.NewDecoder(strings.NewReader(b.read("audit"))).Decode(&line))
+		equal(b, "the audit line", fmt.Sprint(line.User, line.GPUs, line.Duration >= 1), fmt.Sprint("root", 1, true))
+	}, twoGPUs()...)
+}
+
+func TestALostRunReportsItsExitCode(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.sqlite("runs.db", "INSERT INTO runs VALUES (7, 'running', NULL)")
+		b.start("quench", "run", "--name", "7", "--", "sh", "-c", "touch up; until [ -e end ]; do sleep 0.05; done; exit 9")
+		b.until("the run", func() bool { return b.exists("up") })
+		w := b.start("quench", "watch", "--db", "runs.db", "--table", "runs", "--interval", "100ms", "--lost-after", "500ms",
+			"--on-lost", "UPDATE runs SET status = 'exit ' || :exit_code WHERE id = :id", "--on-alert", "cat >> alerts")
+		b.untilHas(w.err, "jobs=1")
+		b.write("end", "")
+		b.untilHas("alerts", `"kind":"lost"`)
+		w.stop()
+		b.quench("cancel", "--db", "runs.db", "--table", "runs", "7").exits(1).says("it was exit 9")
+	})
+}

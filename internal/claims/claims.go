@@ -1,0 +1,99 @@
+// Package claims ties processes to ids that exist only inside them.
+//
+// A claim is a symbolic link whose name has the process, and whose target is the id. That
+// is made in one step, and has an owner. It is in a folder of the machine's, so that a watch
+// finds it whatever the worker's home is. Its name ends at random, so nobody can take that first.
+package claims
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+const (
+	dir = "/var/tmp"
+	// prefix has the version of the format.
+	prefix      = "quench-claim1-"
+	maxIDLength = 255
+)
+
+// Claim is one process's id.
+type Claim struct {
+	Process job.ID
+	ID      string
+	// UID has made it. It counts only for that user's process, unless that is root.
+	UID  int
+	path string
+}
+
+// Covers reports whether the claim is p's.
+func (c Claim) Covers(p *job.Process) bool {
+	return c.Process == p.ID && (c.UID == p.UID || c.UID == 0)
+}
+
+// stem starts the names of the claims whose PIDs mean something at a place.
+func stem(place job.Place) string {
+	return fmt.Sprintf("%s%.6x-", prefix, sha256.Sum256(fmt.Append(nil, place.Boot, place.PIDNamespace)))
+}
+
+// All returns the claims at a place. Of one process's, the latest comes last.
+func All(place job.Place) (all []Claim) {
+	entries, _ := os.ReadDir(dir) // Without the folder, no claim can have been made.
+	for _, entry := range entries {
+		rest, isClaim := strings.CutPrefix(entry.Name(), stem(place))
+		if !isClaim {
+			continue
+		}
+		c := Claim{path: filepath.Join(dir, entry.Name())}
+		_, nameErr := fmt.Sscanf(rest, "%d-%d-", &c.Process.PID, &c.Process.Start)
+		var stat syscall.Stat_t
+		statErr := syscall.Lstat(c.path, &stat)
+		id, linkErr := os.Readlink(c.path)
+		if errors.Join(nameErr, statErr, linkErr) == nil {
+			c.ID = id
+			c.UID = int(stat.Uid)
+			all = append(all, c)
+		}
+	}
+	return all
+}
+
+// Make gives a process an id, in place of any that it had.
+func Make(place job.Place, process job.ID, id string) error {
+	if strings.TrimSpace(id) == "" || len(id) > maxIDLength || !utf8.ValidString(id) ||
+		strings.ContainsFunc(id, unicode.IsControl) {
+		return job.Usage(fmt.Errorf("an id is 1 to %d bytes of text on one line", maxIDLength))
+	}
+	if _, err := Drop(place, func(c Claim) bool { return c.Process == process }); err != nil {
+		return err
+	}
+	name := fmt.Sprintf("%s%d-%d-%d-%s", stem(place), process.PID, process.Start, time.Now().UnixNano(), rand.Text())
+	return os.Symlink(id, filepath.Join(dir, name))
+}
+
+// Drop removes some of the claims that the caller may remove, and returns how many.
+func Drop(place job.Place, chosen func(Claim) bool) (dropped int, err error) {
+	self := os.Geteuid()
+	for _, c := range All(place) {
+		if c.UID != self && self != 0 || !chosen(c) {
+			continue
+		}
+		dropped++
+		if failure := os.Remove(c.path); !errors.Is(failure, fs.ErrNotExist) {
+			err = errors.Join(err, failure)
+		}
+	}
+	return dropped, err
+}

@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quench-run/quench/internal/claims"
+	"github.com/quench-run/quench/internal/host"
+	"github.com/quench-run/quench/internal/job"
+)
+
+func (a *app) claimCommand() *cobra.Command {
+	var (
+		pid     *int
+		release bool
+	)
+	cmd := &cobra.Command{
+		Use:     "claim [flags] ID",
+		Short:   "Say which row a process works for, where its id exists only inside it",
+		Example: "  subprocess.run([\"quench\", \"claim\", run_id], check=True)\n  quench claim --release",
+		Long: `With --match claim, that process and its descendants are then the row's job.
+A claim lasts until the process ends, makes another, or releases it.`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			if len(args) == 0 && !release {
+				return job.Usage(errors.New("give the id to claim, or --release"))
+			}
+			e, err := a.open()
+			if err != nil {
+				return err
+			}
+			h := e.Host
+			p, err := claimant(h, pid)
+			if err != nil {
+				return err
+			}
+			_, err = claims.Drop(h.Place, func(c claims.Claim) bool {
+				released := release && c.Process == p.ID && (len(args) == 0 || c.ID == args[0])
+				return released || h.Processes.Probe(c.Process) == job.Dead
+			})
+			if err != nil || release {
+				return err
+			}
+			return claims.Make(h.Place, p.ID, args[0])
+		},
+	}
+	cmd.Flags().Var(
+		idFlag{&pid},
+		"pid",
+		"the `process` that works for the row (default: the one that runs this command)",
+	)
+	cmd.Flags().BoolVar(&release, "release", false, "end the claim, as a pooled worker does after each task")
+	return cmd
+}
+
+// claimant returns the process with this PID, or else the caller.
+func claimant(h *host.Host, given *int) (*job.Process, error) {
+	pid := os.Getppid()
+	if given != nil {
+		pid = *given
+	}
+	p, err := h.Read(pid)
+	if p != nil && given == nil && onlyRunsQuench(p) {
+		pid = p.PPID
+		p, err = h.Read(pid)
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case p == nil:
+		return nil, job.NotFoundError{Name: job.PIDJob(pid), Hint: "that process is gone"}
+	case pid <= 1 || p.Kernel:
+		return nil, job.Usage(fmt.Errorf("%s cannot be a row's job; give --pid", p.Describe()))
+	case p.UID != h.UID && h.UID != 0:
+		return nil, job.Usage(fmt.Errorf("%s is another user's", p.Describe()))
+	}
+	return p, nil
+}
+
+// onlyRunsQuench reports whether p is the shell of a call such as os.system, which ends with this command.
+func onlyRunsQuench(p *job.Process) bool {
+	command, _ := job.FlagValue(p.Args, "-c")
+	program, _, _ := strings.Cut(strings.TrimSpace(command), " ")
+	return p.IsShell() && path.Base(program) == path.Base(os.Args[0]) && !strings.ContainsAny(command, ";&|\n")
+}

@@ -1,0 +1,260 @@
+package consult
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
+	"github.com/quench-run/quench/internal/plan"
+)
+
+const (
+	leastBeat  = time.Second
+	pruneEvery = time.Hour
+)
+
+// followed is a job that a watch has seen on this node.
+type followed struct {
+	job.Holding
+	// step is the job as it was last found. Only its id is known of one from before a restart.
+	step plan.Step
+	// unsent means that the board has not heard of its stage.
+	unsent bool
+	// leftAt is when it was seen to have ended by itself, and suspected means that its row was still live then.
+	leftAt    time.Time
+	suspected bool
+}
+
+// follower implements plan.Follower.
+type follower struct {
+	*Owner
+	board  job.Board
+	post   job.Post
+	dryRun bool
+
+	mu   sync.Mutex
+	jobs map[string]*followed
+	// stops counts those under way for each id, which several users or spellings may share. receipts are of the rest.
+	stops    map[string]int
+	receipts map[string][]job.Receipt
+
+	// sending is held while the board is written, and guards the rest.
+	sending             sync.Mutex
+	recalled            bool
+	nextBeat, nextPrune time.Time
+}
+
+// Follower implements plan.Followed.
+func (o *Owner) Follower(interval time.Duration, dryRun bool) plan.Follower {
+	board, hasBoard := o.authority.(job.Board)
+	if !hasBoard {
+		return nil
+	}
+	return &follower{
+		Owner: o, board: board, dryRun: dryRun, jobs: map[string]*followed{},
+		stops: map[string]int{}, receipts: map[string][]job.Receipt{},
+		nextPrune: time.Now().Add(rand.N(pruneEvery)),
+		post: job.Post{
+			Key:   digest(o.place(), fmt.Sprint(o.host.UID, o.terms.Users), o.traits.Label, o.traits.Match),
+			Place: o.place(), Host: o.host.Place.Host, User: o.host.Accounts.Name(o.host.UID),
+			Beat: max(interval, leastBeat),
+		},
+	}
+}
+
+func (f *follower) idOf(step plan.Step) string {
+	return f.board.Canonical(f.traits.IDOf(step.Subject.Key))
+}
+
+// reach moves a job to a stage. The caller holds the lock.
+func (f *follower) reach(step plan.Step, stage job.Stage, receipt *job.Receipt) {
+	id := f.idOf(step)
+	j := f.jobs[id]
+	if j == nil {
+		j = &followed{}
+		f.jobs[id] = j
+	}
+	changed := j.Stage != stage || receipt != nil
+	*j = followed{Holding: job.Holding{ID: id, Stage: stage, Receipt: receipt}, step: step, unsent: j.unsent || changed}
+}
+
+// Stopping implements plan.Follower. A stop that has failed stays on the board while it is tried again.
+func (f *follower) Stopping(step plan.Step) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.stops[f.idOf(step)]++
+	if j := f.jobs[f.idOf(step)]; j == nil || j.Receipt == nil || !j.Holds() {
+		f.reach(step, job.StopBegun, nil)
+	}
+}
+
+// Stopped implements plan.Follower.
+func (f *follower) Stopped(ctx context.Context, step plan.Step, r job.Receipt) {
+	f.mu.Lock()
+	id := f.idOf(step)
+	f.stops[id]--
+	f.receipts[id] = append(f.receipts[id], r)
+	if f.stops[id] <= 0 {
+		f.reach(step, job.StopEnded, new(judge.Receipt("", judge.OfParts(false, f.receipts[id]))))
+		delete(f.stops, id)
+		delete(f.receipts, id)
+	}
+	f.mu.Unlock()
+	_ = f.send(ctx) // The next pass tries again, and reports a failure.
+}
+
+// Passed implements plan.Follower.
+func (f *follower) Passed(ctx context.Context, pass plan.Pass) ([]job.Loss, error) {
+	f.warnOfUncovered(pass.Snapshot)
+	if err := f.recall(ctx); err != nil {
+		return nil, err
+	}
+	f.note(pass)
+	err := f.send(ctx)
+	losses, lossErr := f.losses(ctx)
+	return losses, errors.Join(err, lossErr)
+}
+
+// warnOfUncovered tells root of the users whose jobs its watch sees, and does not look after.
+func (f *follower) warnOfUncovered(snapshot *job.Snapshot) {
+	if f.host.UID != 0 || f.terms.Users.All {
+		return
+	}
+	found, _ := f.recognition.Recognise(snapshot) // The pass has reported a failure.
+	warned := map[int]bool{}
+	for _, p := range snapshot.Processes {
+		matches := len(found[p.PID].Evidence) > 0 || f.traits.ByName && p.Tag.Keeper()
+		if matches && !f.terms.Users.Take(p) && !warned[p.UID] {
+			warned[p.UID] = true
+			const text = "%s has jobs that match %s, which this watch does not cover; add --user all, or --user %[1]s"
+			f.host.Warn(fmt.Errorf(text, f.host.Accounts.Name(p.UID), f.traits.Label))
+		}
+	}
+}
+
+// recall takes over what this watch had announced before a restart.
+func (f *follower) recall(ctx context.Context) error {
+	f.sending.Lock()
+	defer f.sending.Unlock()
+	if f.recalled || !f.terms.Announce {
+		return nil
+	}
+	notice, err := f.board.Own(ctx, f.post)
+	f.recalled = err == nil
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, h := range notice.Holdings {
+		if f.jobs[h.ID] == nil {
+			f.jobs[h.ID] = &followed{Holding: h, step: f.step(job.Subject{Key: f.traits.KeyOf(h.ID)}, nil)}
+		}
+	}
+	return err
+}
+
+// note sets what is known against what a pass has found.
+func (f *follower) note(pass plan.Pass) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	present := map[string]bool{}
+	for _, step := range pass.Found {
+		j := f.jobs[f.idOf(step)]
+		present[f.idOf(step)] = true
+		switch {
+		case pass.Stopping(step) || f.stops[f.idOf(step)] > 0:
+		// What has an ended job's id after its stop, such as a plot, is not the job.
+		case step.Verdict != job.Wanted && j != nil && j.Receipt != nil:
+		case step.Verdict == job.Ended && j == nil && !pass.Owed(step):
+		default:
+			f.reach(step, job.Held, nil)
+		}
+	}
+	for id, j := range f.jobs {
+		switch {
+		case present[id] || f.stops[id] > 0 || pass.Stopping(j.step) || !pass.Snapshot.Complete():
+		case j.Stage == job.StopBegun:
+			const text = "its watch was restarted during the stop, so its GPU memory was not verified"
+			facts := judge.OfParts(false, nil)
+			if f.host.Devices.Present() {
+				facts = facts.With(job.NotAsked.Gap(text))
+			}
+			f.reach(j.step, job.StopEnded, new(judge.Receipt(j.step.ID, facts)))
+		case j.Stage == job.Held && !f.mayLive(j.step):
+			f.reach(j.step, job.Left, nil)
+			j.leftAt = time.Now()
+		case j.Stage != job.Held && j.leftAt.IsZero() && !j.unsent:
+			delete(f.jobs, id)
+		}
+	}
+}
+
+// mayLive reports whether a job that is no longer recognised has a member left, and warns of that.
+// A pooled worker that lives has only moved on.
+func (f *follower) mayLive(step plan.Step) bool {
+	left := slices.DeleteFunc(slices.Clone(step.Members), func(m job.Member) bool {
+		return f.host.Processes.Probe(m.ID) == job.Dead
+	})
+	claimed := func(m job.Member) bool { return slices.Contains(m.Evidence, job.ByClaim) }
+	if len(left) == 0 || slices.ContainsFunc(left, claimed) {
+		return false
+	}
+	const text = "%s has left %s, which no longer matches, so no cancel of its row finds " +
+		"it; to stop it: quench cancel --pid %d"
+	f.host.Warn(fmt.Errorf(text, step.ID, left[0].Describe(), left[0].PID))
+	return true
+}
+
+// send writes the changes, or a heartbeat if that is due.
+func (f *follower) send(ctx context.Context) error {
+	f.sending.Lock()
+	defer f.sending.Unlock()
+	changes := f.takeUnsent()
+	if !f.terms.Announce || len(changes) == 0 && time.Now().Before(f.nextBeat) {
+		return nil
+	}
+	// Passes come once a beat, so one that is a little early must count too.
+	f.nextBeat = time.Now().Add(f.post.Beat * 3 / 4)
+	err := f.board.Announce(ctx, f.post, changes)
+	if err != nil {
+		f.resend(changes)
+		return fmt.Errorf("--announce: %w", err)
+	}
+	if time.Now().After(f.nextPrune) {
+		f.nextPrune = time.Now().Add(pruneEvery)
+		f.host.Warn(f.board.Prune(ctx))
+	}
+	return nil
+}
+
+func (f *follower) takeUnsent() (changes []job.Holding) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, j := range f.jobs {
+		if j.unsent {
+			j.unsent = false
+			changes = append(changes, j.Holding)
+		}
+	}
+	return changes
+}
+
+// resend has these changes sent again, with all that is held. The board may have lost that meanwhile.
+func (f *follower) resend(changes []job.Holding) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, h := range changes {
+		if f.jobs[h.ID] == nil {
+			f.jobs[h.ID] = &followed{Holding: h}
+		}
+		f.jobs[h.ID].unsent = true
+	}
+	for j := range maps.Values(f.jobs) {
+		j.unsent = j.unsent || j.Stage == job.Held
+	}
+}

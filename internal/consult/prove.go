@@ -1,0 +1,119 @@
+package consult
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
+	"github.com/quench-run/quench/internal/ledger"
+	"github.com/quench-run/quench/internal/plan"
+)
+
+// proofPoll is how often a cancel that waits reads the board. It needs no LISTEN, so it works through a pooler.
+const proofPoll = 40 * time.Millisecond
+
+func digest(parts ...string) string {
+	return fmt.Sprintf("%.12x", sha256.Sum256(fmt.Appendf(nil, "%q", parts)))
+}
+
+func (o *Owner) place() string {
+	return digest(o.host.Place.Boot, fmt.Sprint(o.host.Place.PIDNamespace))
+}
+
+// proven adds to the task of a named cancel what other nodes say of the job. It begins just after the row has changed.
+func (o *Owner) proven(ctx context.Context, task plan.Task, t told, steering job.Steering) plan.Task {
+	board, hasBoard := o.authority.(job.Board)
+	if !hasBoard || !t.proves || t.Order.InFleet {
+		return task
+	}
+	c := judge.RowCancel{Name: o.traits.Prefix + t.Request.ID, Was: t.was, Place: o.place(), Waited: t.Order.Wait > 0}
+	began := time.Now()
+	finish := task.Finish
+	task.Finish = func(f judge.Facts) job.Receipt {
+		own := finish(f)
+		c.SeenHere = len(own.Stopped)+len(own.Survivors)+len(t.Subject.Processes) > 0 || t.Target.Run != nil
+		if !c.SeenHere {
+			t = o.sinceFirstCancel(t)
+			c.Was = t.was
+			c.SeenHere = t.was == job.RowEnded && o.stoppedHere(t)
+		}
+		proof := o.awaitProof(ctx, board, t, c, began, steering)
+		if !c.SeenHere && len(proof.Gaps) == 0 && len(proof.Parts) == 0 && t.was == job.RowWaiting {
+			o.Ledger.NoteUnstarted(o.record(t.Step))
+		}
+		if !c.SeenHere && len(proof.Parts) == 0 {
+			proof.Gaps = append(o.unmatched(t.Request.ID), proof.Gaps...)
+		}
+		return judge.Receipt("", judge.OfParts(false, append([]job.Receipt{own}, proof.Parts...), proof.Gaps...))
+	}
+	return task
+}
+
+func (o *Owner) unmatched(id string) (gaps []job.Gap) {
+	if matcher, matches := o.authority.(job.Matcher); matches {
+		for _, advice := range matcher.Unmatched(id) {
+			gaps = append(gaps, job.Remark.Gap(advice))
+		}
+	}
+	return gaps
+}
+
+// sinceFirstCancel makes a cancel that is repeated the same as the first, which has found the row live.
+func (o *Owner) sinceFirstCancel(t told) told {
+	switch since := o.Ledger.Load(o.record(t.Step)).UnprovenSince; {
+	case t.was == job.RowLive && !t.unreachable:
+		o.Ledger.NoteUnproven(o.record(t.Step), t.at)
+	case t.was == job.RowEnded && !since.IsZero():
+		t.was = job.RowLive
+		t.at = since
+	}
+	return t
+}
+
+// stoppedHere reports whether this machine has seen the end of a cancelled job that has no process now.
+func (o *Owner) stoppedHere(t told) bool {
+	if o.traits.ByName && slices.Contains(o.Named.Names(nil, true), t.Request.ID) {
+		return true
+	}
+	return slices.ContainsFunc(t.Request.Resolution.IDs, func(id string) bool {
+		step := t.Step
+		step.Subject.Key = o.traits.KeyOf(id)
+		r := o.Ledger.Load(o.record(step))
+		return r.Unstarted || ledger.Cleared(r) && r.Outcome == job.Gone
+	})
+}
+
+func (o *Owner) awaitProof(
+	ctx context.Context, board job.Board, t told, c judge.RowCancel, began time.Time, steering job.Steering,
+) judge.Proof {
+	deadline := began.Add(t.Order.Wait)
+	if c.Waited {
+		var over func()
+		ctx, over = steering.Await(ctx, job.Progress{Job: c.Name, Waiting: "the nodes that hold it", Until: deadline})
+		defer over()
+	}
+	if t.unreachable && !c.Waited {
+		return judge.Prove(c, job.Notice{})
+	}
+	for last := judge.Prove(c, job.Notice{}); ; time.Sleep(proofPoll) {
+		notice, err := board.Holders(ctx, t.Request.ID)
+		if err == nil && c.At.IsZero() && !notice.Now.IsZero() {
+			// The board has read its clock before now, so no answer to this cancel can seem older than it.
+			c.At = notice.Now.Add(-time.Since(t.at))
+		}
+		if err == nil {
+			last = judge.Prove(c, notice)
+		}
+		late := time.Now().After(deadline) || ctx.Err() != nil
+		if err != nil && late && ctx.Err() == nil {
+			last.Gaps = append(last.Gaps, job.NotAsked.Gap("what other nodes hold could not be read: "+err.Error()))
+		}
+		if late || err == nil && last.Final {
+			return last
+		}
+	}
+}

@@ -1,0 +1,110 @@
+package judge
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// RowCancel is what is known here of the cancel of a row whose job may be on any node.
+type RowCancel struct {
+	// Name is the job's, and Was how its row stood before.
+	Name string
+	Was  job.Standing
+	// At is when the row had been changed, by the board's clock.
+	At time.Time
+	// SeenHere means that this machine, which is Place, has had the job, and has a receipt of its own.
+	SeenHere bool
+	Place    string
+	// Waited means that the user has asked to wait for other nodes.
+	Waited bool
+}
+
+// Proof is what other nodes have shown of a cancel.
+type Proof struct {
+	Parts []job.Receipt
+	Gaps  []job.Gap
+	// Final means that waiting would not change it.
+	Final bool
+}
+
+// Prove says what a board's notice proves. A job is gone if some node has held it, and each that has says so.
+func Prove(c RowCancel, n job.Notice) Proof {
+	p := Proof{Final: true}
+	for _, h := range n.Holdings {
+		node := job.NodeResult{Host: h.By.Host}
+		// What a live row's last attempt came to says nothing of this one.
+		earlier := c.Was != job.RowEnded && h.Updated.Before(c.At)
+		switch {
+		// This machine's watch has mostly had the very processes that this cancel has.
+		case c.SeenHere && h.By.Place == c.Place && (!c.Waited || !h.Holds()):
+		case earlier && !h.Holds() && (h.Receipt != nil || c.Was != job.RowLive):
+		case h.Receipt != nil && !earlier:
+			p.Parts = append(p.Parts, OnNode(node, Answered(node, h.Receipt, false)))
+		case h.Holds():
+			p.Final = false
+			node.Error = pending(c, h, n.Now)
+			p.Parts = append(p.Parts, OnNode(node, Answered(node, nil, false)))
+		// Another node may have taken the row up a moment before the cancel, and be about to say so.
+		case earlier && n.Now.Sub(c.At) < 2*h.By.Beat:
+			p.Final = false
+		case earlier && !c.SeenHere && len(n.Posts) > 0:
+			p.Final = false
+			silent := job.NodeResult{
+				Host:  n.Posts[0].Host,
+				Error: "its watch is silent, and it may have taken up " + c.Name,
+			}
+			p.Parts = append(p.Parts, OnNode(silent, Answered(silent, nil, false)))
+		default:
+			left := OfParts(false, nil, job.Remark.Gap("the processes of "+c.Name+" have ended by themselves"))
+			p.Parts = append(p.Parts, OnNode(node, Receipt(c.Name, left)))
+		}
+	}
+	if len(p.Parts) == 0 && !c.SeenHere && c.Was != job.RowWaiting && c.Was != job.RowFinished {
+		p.Final = false
+		p.Gaps = []job.Gap{job.NotAsked.Gap(unproven(c))}
+	}
+	return p
+}
+
+func pending(c RowCancel, h job.Holding, now time.Time) string {
+	switch {
+	case h.By.Silent(now):
+		const text = "it held %s, and its watch has been silent for %v"
+		return fmt.Sprintf(text, c.Name, now.Sub(h.By.LastSeen).Round(time.Second))
+	case c.Was == job.RowFinished:
+		return "it holds " + c.Name + ", whose row has finished; cancel it there, or give its watch --reap-finished"
+	case !c.Waited:
+		return "it holds " + c.Name + "; to wait for its receipt, cancel again with --wait 1m"
+	case h.Stage == job.StopBegun:
+		return "it is still stopping " + c.Name + "; cancel again with a longer --wait"
+	}
+	return "it holds " + c.Name + ", and has not begun to stop it; see the log of its watch"
+}
+
+func unproven(c RowCancel) string {
+	if c.Waited {
+		return "no node has announced " + c.Name + ", so it may still run; `quench fleet` lists the watches"
+	}
+	return "no process of " + c.Name + " was ever seen here, so it may still run. Run `quench watch --announce` " +
+		"on each node and cancel with --wait 1m, or add --hostfile. If its id exists only inside the process, " +
+		"see: quench claim --help"
+}
+
+// ReportsLoss says whether the watch with this key is the one to report a lost job: no node holds
+// it, none has reported this loss, and none has seen it end later.
+func ReportsLoss(key string, n job.Notice) bool {
+	var last *job.Holding
+	own := false
+	for i, h := range n.Holdings {
+		own = own || h.By.Key == key
+		if h.Holds() && h.By.Key != key {
+			return false
+		}
+		if last == nil || h.Updated.After(last.Updated) || h.Updated.Equal(last.Updated) && h.By.Key > last.By.Key {
+			last = &n.Holdings[i]
+		}
+	}
+	return !own || last.By.Key == key
+}

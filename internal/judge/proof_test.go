@@ -1,0 +1,49 @@
+package judge
+
+import (
+	"testing"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+func TestProve(t *testing.T) {
+	cancelled := time.Unix(1000, 0)
+	now := cancelled.Add(time.Minute)
+	on := func(host string, stage job.Stage, outcome job.Outcome, since time.Duration) job.Holding {
+		h := job.Holding{By: job.Post{Key: host, Host: host, Beat: time.Second, LastSeen: now}, Stage: stage, Updated: cancelled.Add(since)}
+		if outcome != "" {
+			h.Receipt = &job.Receipt{Outcome: outcome}
+		}
+		return h
+	}
+	gone, old := on("a", job.StopEnded, job.Gone, time.Second), on("a", job.StopEnded, job.Gone, -time.Hour)
+	for name, c := range map[string]struct {
+		was      job.Standing
+		holdings []job.Holding
+		want     job.Outcome
+	}{
+		"never seen":                 {job.RowLive, nil, job.Unverified},
+		"cancelled, and never seen":  {job.RowEnded, nil, job.Unverified},
+		"not started":                {job.RowWaiting, nil, job.Gone},
+		"not started, yet held":      {job.RowWaiting, []job.Holding{on("a", job.Held, "", -1)}, job.Unverified},
+		"verified":                   {job.RowLive, []job.Holding{gone}, job.Gone},
+		"verified on one of two":     {job.RowLive, []job.Holding{gone, on("b", job.Held, "", -1)}, job.Unverified},
+		"failed on one of two":       {job.RowLive, []job.Holding{gone, on("b", job.StopEnded, job.GPUHeld, 1)}, job.GPUHeld},
+		"verified earlier":           {job.RowEnded, []job.Holding{old}, job.Gone},
+		"an earlier attempt's proof": {job.RowLive, []job.Holding{old}, job.Unverified},
+		"ended by itself":            {job.RowLive, []job.Holding{on("a", job.Left, "", 1)}, job.Gone},
+		"a newer quench's stage":     {job.RowLive, []job.Holding{on("a", "draining", "", 1)}, job.Unverified},
+	} {
+		p := Prove(RowCancel{Name: "row:runs/7", Was: c.was, At: cancelled}, job.Notice{Now: now, Holdings: c.holdings})
+		if got := Outcome(OfParts(false, p.Parts, p.Gaps...)); got != c.want || p.Final == (got == job.Unverified) {
+			t.Errorf("%s: got %s, final %v", name, got, p.Final)
+		}
+	}
+	first, last := on("a", job.Left, "", 1), on("b", job.Left, "", 2)
+	both := job.Notice{Holdings: []job.Holding{first, last}}
+	held := job.Notice{Holdings: []job.Holding{last, on("c", job.Held, "", 1)}}
+	if ReportsLoss("a", both) || !ReportsLoss("b", both) || ReportsLoss("b", held) || !ReportsLoss("a", job.Notice{}) {
+		t.Error("a loss is reported by the node that saw it last, once no node holds the job")
+	}
+}
