@@ -23,7 +23,7 @@ func containers() {
 	const count, grace = 20, 10 * time.Second
 	script := strings.Repeat("docker run --detach --network none "+sandbox.Image+" sleep 1000; ", count)
 	run := start(".", "quench", "run", "--name", "job", "--grace", grace.String(), "--",
-		"sh", "-c", "{ "+script+"} > /dev/null; echo $$ > up; sleep 1000")
+		"sh", "-c", "{ "+script+"} > /dev/null; printf $$ > up; sleep 1000")
 	defer func() { _ = run.Wait() }() // A cancelled run exits with 143.
 	await("up")
 	ratio(fmt.Sprint(count, " containers that ignore TERM"), timed("quench", "cancel", "job"), "one grace", grace, 1.5)
