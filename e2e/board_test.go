@@ -179,6 +179,14 @@ func TestAWatchTellsOfWhatIsWrong(t *testing.T) {
 	}, twoGPUs()...)
 }
 
+func TestAnEpilogIsAudited(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.with("PBS_JOBID=5.srv", "PBS_JOBCOOKIE=1").hold("job", "open")
+		b.quench("sweep", "--declare-ended", "pbs:5.srv", "--yes").exits(0)
+		b.sh("cat state/*/audit.jsonl").says(`"user":"`, `"id":"pbs:5`, `"duration_seconds":`)
+	})
+}
+
 func TestALostRunReportsItsExitCode(t *testing.T) {
 	asUser(t, func(b *box) {
 		b.sqlite("runs.db", "INSERT INTO runs VALUES (7, 'running', NULL)")

@@ -145,8 +145,10 @@ func TestTheRelayIsTransparentAndPrivate(t *testing.T) {
 		through("script -qec '" + once + "-it " + sandbox.Image + " tty' /dev/null").exits(0).says("/dev/")
 		through("echo carried > f; docker cp f twin:/f; docker cp twin:/f g; cat g; docker exec twin cat /f").exits(0).says("carried\ncarried")
 		d.write("context/quench", d.read(os.Getenv(binVar)+"/quench"))
-		through("/usr/bin/docker build --build-arg BASE=" + sandbox.Image + " --tag built --file " + os.Getenv(binVar) +
-			"/packaging/kubernetes/Dockerfile context").exits(0)
+		for _, builder := range []string{"DOCKER_BUILDKIT=0", "DOCKER_BUILDKIT=1"} {
+			through(builder + " /usr/bin/docker build --build-arg BASE=" + sandbox.Image + " --file " + os.Getenv(binVar) +
+				"/packaging/kubernetes/Dockerfile context").exits(0)
+		}
 		through(`stat -c %a "$(dirname "${DOCKER_HOST#unix://}")"`).says("700")
 		d.quench("run", "--no-containers", "--", "sh", "-c", `echo "[$DOCKER_HOST]"`).says("[]")
 		d.with("DOCKER_HOST=tcp://127.0.0.1:1").quench("run", "--", "printenv", "DOCKER_HOST").says("tcp://127.0.0.1:1")

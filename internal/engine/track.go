@@ -139,7 +139,7 @@ func (t *track) chores(ctx context.Context, snapshot *job.Snapshot, found []plan
 		switch {
 		case len(r.Errors) > 0 && r.Jobs[0].Teardown == nil && len(r.Stopped) == 0:
 			t.Host.Warn(errors.New(r.Errors[0]))
-		case len(r.Stopped)+len(r.Survivors) == 0 && r.Outcome == job.Gone: // Only its hooks were left.
+		case step.Target.Rule == nil: // Only its hooks were left.
 			t.watcher.Stopped(t.labelled(step.Job), r)
 		default:
 			t.finished(ctx, step, r)

@@ -83,10 +83,8 @@ func (t *tracker) askStarted(ctx context.Context) {
 			switch {
 			case judge.Unanswered(start, state) && time.Now().Before(deadline):
 				unanswered = append(unanswered, start)
-			case state.Err != nil || judge.StillStarted(start, state):
-				t.add(&box{Container: start.Container, state: state, named: true})
 			// Whatever still runs in a container that its engine has lost is the job's too.
-			case state.Missing:
+			case state.Err != nil || state.Missing || judge.StillStarted(start, state):
 				t.add(&box{Container: start.Container, state: state, named: true})
 			// One that has ended may be anyone's next, so only what it has now counts.
 			default:
