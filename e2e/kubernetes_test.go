@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -63,6 +64,18 @@ func TestKubernetes(t *testing.T) {
 		b.quench("cancel", "--json", "--grace", "1s", "--pid", strconv.Itoa(pods["by-pid"])).exits(0).receipt(job.Gone)
 		b.until("their deletion", func() bool { return b.sh("kubectl get pod named || kubectl get pod by-pid").code != 0 })
 		living("forced", "graceful")
+
+		// A sidecar does not take its pod along, and work that its pod will start again is not gone.
+		sidecar := `"initContainers": [{"name": "side", "image": "` + sandbox.Image + `", "imagePullPolicy": "Never",
+			"restartPolicy": "Always", "command": ["sleep", "3001"]}], "containers"`
+		parts := strings.NewReplacer(`"containers"`, sidecar, `["sleep", "3000"]`, `["sh", "-c", "sleep 3000; sleep 9000"]`)
+		b.run("kubectl", "apply", "--filename", b.write("parts.json", parts.Replace(podOf("parts", 3000)))).exits(0)
+		work := b.await("sleep 3000")
+		b.quench("cancel", "--now", "--pid", strconv.Itoa(b.await("sleep 3001"))).exits(1).says("other containers")
+		equal(b, "the main container lives", alive(work), true)
+		b.quench("cancel", "--now", "--pid", strconv.Itoa(work)).exits(1).says("quench cancel pod:default/parts")
+		b.quench("cancel", "--now", "pod:default/parts").exits(0)
+		b.until("its deletion", func() bool { return b.sh("kubectl get pod parts").code != 0 })
 
 		b.run("kubectl", "apply", "--filename", os.Getenv(binVar)+"/packaging/kubernetes/quench.yaml").exits(0)
 		b.must(sandbox.Namespace("kube-system"))

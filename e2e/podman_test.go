@@ -86,6 +86,19 @@ func TestPodmansContainersAreJobs(t *testing.T) {
 	})
 }
 
+func TestRootTakesAUsersPodmanOnlyWhenTold(t *testing.T) {
+	withEngines(t, func(b *box) {
+		b.must(sandbox.Podman())
+		user := b.ordinary()
+		user.run(sandbox.ImportIntoPodman()...).exits(0)
+		first := user.begin("podman", "ours", "--user 4711 --env RUN_ID=7 "+deaf)
+		b.quench("cancel", "--yes", "--now", "--env", "RUN_ID=7").exits(0)
+		equal(b, "it lives", alive(first), true)
+		b.quench("cancel", "--yes", "--now", "--env", "RUN_ID=7", "--user", "nobody").exits(0).says("podman:ours")
+		user.wantStopped("podman", first)
+	})
+}
+
 func TestApptainerStaysInItsRun(t *testing.T) {
 	need(t, "apptainer/bin/apptainer")
 	withEngines(t, func(b *box) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -62,18 +61,23 @@ func (l *lender) scan(ctx context.Context, want job.Interest, scan scanner) (*jo
 
 // lend gives the first process of each container its variables, and makes it the caller's to select.
 func (l *lender) lend(ctx context.Context, snapshot *job.Snapshot) *job.Snapshot {
-	firsts := slices.DeleteFunc(slices.Clone(snapshot.Processes), func(p *job.Process) bool {
-		ownAlready := p.UID == l.host.UID && p.Env != ""
-		monitor := snapshot.Get(p.Container.Monitor)
-		othersPodman := monitor != nil && monitor.UID != l.host.UID
-		usable := attribute.MayBeFirst(p, snapshot) && l.host.Engines.Usable(p.Container.Engine)
-		return ownAlready || othersPodman || !usable
-	})
-	if len(firsts) == 0 {
+	var firsts, changed []*job.Process
+	for _, p := range snapshot.Processes {
+		switch monitor := snapshot.Get(p.Container.Monitor); {
+		case !attribute.MayBeFirst(p, snapshot) || p.UID == l.host.UID && p.Env != "":
+		// Another user's Podman is not asked. Its containers are that user's, whichever UID they run as.
+		case monitor != nil && monitor.UID != l.host.UID:
+			first := *p
+			first.LentTo = &monitor.UID
+			changed = append(changed, &first)
+		case l.host.Engines.Usable(p.Container.Engine):
+			firsts = append(firsts, p)
+		}
+	}
+	if len(firsts)+len(changed) == 0 {
 		return snapshot
 	}
 	states := l.ask(ctx, firsts)
-	var changed []*job.Process
 	var gaps []job.Gap
 	for _, p := range firsts {
 		switch state := states[p.ID]; {
