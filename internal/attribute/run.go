@@ -25,7 +25,7 @@ func (r RunRule) Interest() job.Interest {
 		Tags: []job.Tag{r.Tag},
 	}
 	if r.Run.ID != "" {
-		for _, variable := range []string{job.MarkerVar, job.MPIMarkerVar, job.OriginVar} {
+		for _, variable := range append(job.MarkerVars(), job.OriginVar) {
 			want.Env = append(want.Env, variable+"="+string(r.Run.ID))
 		}
 	}

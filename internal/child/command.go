@@ -154,7 +154,7 @@ func (r *Runner) spec(path string, c Command) Spec {
 	}
 	if c.HookOf != "" {
 		spec.Tag = c.HookOf.Tag().As(job.RoleHook)
-		env = SetEnv(env, job.HookVar+"="+string(c.HookOf), job.MarkerVar, job.MPIMarkerVar)
+		env = SetEnv(env, append(job.MarkerVars(), job.HookVar+"="+string(c.HookOf))...)
 	}
 	spec.Env = SetEnv(env, c.Env...)
 	return spec

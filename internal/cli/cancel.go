@@ -16,6 +16,7 @@ func (a *app) cancelCommand() *cobra.Command {
 		nodes     nodeFlags
 		stop      stopFlags
 		variables []string
+		local     bool
 	)
 	cmd := &cobra.Command{
 		Use:        "cancel [flags] [JOB...]",
@@ -44,7 +45,16 @@ Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 			if err := request.Check(); err != nil {
 				return err
 			}
+			if local && nodes.wanted() {
+				return job.Usage(errors.New("--local cannot go with --all-nodes or --hostfile"))
+			}
 			e, others, err := a.openFleet(nodes)
+			if err != nil {
+				return err
+			}
+			if others == nil && !local && len(request.PIDs) == 0 && !request.Rows {
+				others, err = a.ownNodes(e, nodes)
+			}
 			if err != nil {
 				return err
 			}
@@ -84,6 +94,7 @@ Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 	policy.addNow()
 	stop.add(flags)
 	nodes.add(flags)
+	flags.BoolVar(&local, "local", false, "stay on this node, though a scheduler's job has others")
 	tables = a.addAuthorities(flags).addHooks()
 	flags.StringSliceVar(&tables.table.Finished, "finished", nil,
 		"`statuses` never to overwrite (default: completed, failed and the like)")

@@ -71,6 +71,15 @@ func (a *app) openFleet(n nodeFlags) (*engine.Engine, *job.Nodes, error) {
 	return e, nodes, err
 }
 
+// ownNodes returns the other nodes that a scheduler has given to the jobs that were named, or nil.
+func (a *app) ownNodes(e *engine.Engine, n nodeFlags) (*job.Nodes, error) {
+	o, err := n.options()
+	if err != nil {
+		return nil, err
+	}
+	return e.OwnNodes(a.ctx, o)
+}
+
 // asNodesArrive returns what prints each node's receipt, or nil for JSON.
 func (a *app) asNodesArrive(asJSON bool, body func(job.Receipt)) func(job.NodeResult, job.Receipt) {
 	if asJSON {

@@ -15,7 +15,7 @@ import (
 // Begin implements plan.Owner.
 func (o *Owner) Begin(ctx context.Context, steps []plan.Step, steering job.Steering) (tasks []plan.Task) {
 	var entries []*ledger.Entry
-	for _, told := range o.tellAll(ctx, steps) {
+	for _, told := range o.tellAll(ctx, steps, steering) {
 		step := told.Step
 		var entry *ledger.Entry
 		switch {
@@ -37,7 +37,7 @@ func (o *Owner) Begin(ctx context.Context, steps []plan.Step, steering job.Steer
 }
 
 // tellAll passes on each request once, and all at the same time.
-func (o *Owner) tellAll(ctx context.Context, steps []plan.Step) []told {
+func (o *Owner) tellAll(ctx context.Context, steps []plan.Step, steering job.Steering) []told {
 	var groups [][]plan.Step
 	for _, step := range steps {
 		i := slices.IndexFunc(groups, func(group []plan.Step) bool { return group[0].Request == step.Request })
@@ -50,7 +50,7 @@ func (o *Owner) tellAll(ctx context.Context, steps []plan.Step) []told {
 	results := make([][]told, len(groups))
 	var all sync.WaitGroup
 	for i, group := range groups {
-		all.Go(func() { results[i] = o.tell(ctx, group) })
+		all.Go(func() { results[i] = o.tell(ctx, group, steering) })
 	}
 	all.Wait()
 	return slices.Concat(results...)

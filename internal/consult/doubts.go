@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/plan"
 )
 
@@ -13,10 +14,9 @@ import (
 // the authority's jobs here, and found is whether any of them is the one named.
 func (o *Owner) doubts(r *plan.Request, all []plan.Step, s plan.Survey, found bool, order plan.Order) []job.Gap {
 	// A process that may be the job's makes a cancel unverified only if nothing else of the job was found.
-	unproven, elsewhere := job.Unproven, job.NotAsked
+	unproven := job.Unproven
 	if found {
 		unproven = job.Remark
-		elsewhere = job.Remark
 	}
 	name := o.traits.Prefix + r.ID
 	gaps := slices.Concat(o.nameless(all, s, unproven), o.excluded(r.ID, s, unproven))
@@ -26,12 +26,13 @@ func (o *Owner) doubts(r *plan.Request, all []plan.Step, s plan.Survey, found bo
 	if _, hasBoard := o.authority.(job.Board); !found && (!hasBoard || order.DryRun || order.InFleet) {
 		gaps = append(gaps, o.unmatched(r.ID)...)
 	}
-	others := slices.DeleteFunc(o.Fleet.Others(r.Resolution.Nodes), func(node string) bool {
-		return slices.Contains(r.Resolution.Local, node)
-	})
-	if len(others) > 0 && !order.InFleet {
+	switch others := o.otherNodes(r.Resolution); {
+	case order.InFleet:
+	case len(others) > 0:
 		const text = "%s also has %d other node(s), such as %s, where nothing was verified; --all-nodes covers them"
-		gaps = append(gaps, elsewhere.Gap(fmt.Sprintf(text, name, len(others), others[0])))
+		gaps = append(gaps, job.NotAsked.Gap(fmt.Sprintf(text, name, len(others), others[0])))
+	case r.Resolution.Occupied && !found && o.host.UID != 0:
+		gaps = append(gaps, judge.OutOfSight(name))
 	}
 	switch {
 	case r.Err == nil || errors.Is(r.Err, job.ErrNoSuchJob):
@@ -43,15 +44,21 @@ func (o *Owner) doubts(r *plan.Request, all []plan.Step, s plan.Survey, found bo
 	return gaps
 }
 
+// otherNodes returns a job's nodes without this one, by whichever name.
+func (o *Owner) otherNodes(r job.Resolution) []string {
+	return slices.DeleteFunc(o.Fleet.Others(r.Nodes), func(node string) bool { return slices.Contains(r.Local, node) })
+}
+
 // nameless points out the jobs that have lost their id, as HTCondor's do with
 // their scratch folder. Any of them may be the one that was meant.
 func (o *Owner) nameless(all []plan.Step, s plan.Survey, kind job.GapKind) (gaps []job.Gap) {
 	found, _ := o.recognition.Recognise(s.Snapshot) // A failure has ended the selection already.
 	for _, step := range all {
 		if processes := step.Subject.Processes; len(processes) > 0 && found[processes[0].PID].Nameless {
-			const text = "%s, with %s, has lost its job's id and may be of this one; see: quench show %[1]s"
+			const text = "%s, with %s, has lost its job's id and may be of this one; see: quench show %s"
 			p := processes[0]
-			gaps = append(gaps, job.Gap{Kind: kind, Process: p, Text: fmt.Sprintf(text, step.ID, p.Describe())})
+			said := fmt.Sprintf(text, step.ID, p.Describe(), job.ShellQuote(step.ID))
+			gaps = append(gaps, job.Gap{Kind: kind, Process: p, Text: said})
 		}
 	}
 	return gaps

@@ -15,7 +15,7 @@ import (
 )
 
 // Leftovers implements plan.Owner.
-func (o *Owner) Leftovers(_ context.Context, found []plan.Step, sweep plan.Sweep) (t plan.Triage) {
+func (o *Owner) Leftovers(ctx context.Context, found []plan.Step, sweep plan.Sweep) (t plan.Triage) {
 	for _, step := range found {
 		switch {
 		case step.Answer.Failed:
@@ -27,6 +27,9 @@ func (o *Owner) Leftovers(_ context.Context, found []plan.Step, sweep plan.Sweep
 		default:
 			o.keep(&t, step, sweep)
 		}
+	}
+	if len(t.Due) > 0 || !sweep.Standing {
+		t.Gaps = inquiry{Owner: o, ended: t.Due, all: found}.run(ctx)
 	}
 	return t
 }
@@ -50,11 +53,15 @@ func (o *Owner) keep(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 // triage files one ended job.
 func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 	leftover := o.leftover(step)
-	switch spared := step.Empty() && step.Target.Run == nil; {
-	case spared && len(leftover.Record.Daemons) > 0 && !leftover.Record.Owed: // Its stop has dealt with those daemons.
+	takesDaemons := sweep.Override.IncludeShared && o.traits.Scheduler
+	switch spared := step.Empty() && step.Target.Run == nil && !takesDaemons; {
+	case spared && dealtWith(step, leftover.Record, sweep):
 		return
 	case spared && sweep.Standing:
-		step.Why = step.Gaps[len(step.Gaps)-1].Text
+		step.Why = "only a shared daemon is left of it; --include-shared stops that"
+		if len(step.Gaps) > 0 {
+			step.Why = step.Gaps[len(step.Gaps)-1].Text
+		}
 		t.Left = append(t.Left, step)
 		return
 	}
@@ -81,6 +88,14 @@ func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 		taken.Target.Grant = stop.Ended
 	}
 	t.Due = append(t.Due, taken.Under(sweep.Order))
+}
+
+// dealtWith reports whether an earlier stop has spared the daemons that are all that is left of a job.
+// A sweep looks again at those that have held a GPU, so as not to call it free.
+func dealtWith(step plan.Step, r job.StopRecord, sweep plan.Sweep) bool {
+	holds := func(p job.Exempt) bool { return len(p.Holds) > 0 }
+	heldGPU := r.Outcome == job.GPUHeld || slices.ContainsFunc(step.Spared, holds)
+	return len(r.Daemons) > 0 && !r.Owed && (sweep.Standing || !heldGPU)
 }
 
 func (o *Owner) leftover(step plan.Step) judge.Leftover {

@@ -25,6 +25,8 @@ func (o *Owner) Span(ctx context.Context, id string) (plan.Span, error) {
 	}
 	request := o.resolve(ctx, id, here, plan.Order{})
 	span := plan.Span{Nodes: o.Fleet.Others(request.Resolution.Nodes), Placed: len(request.Resolution.Nodes) > 0}
+	span.Elsewhere = len(o.otherNodes(request.Resolution)) > 0
+	span.Occupied = request.Resolution.Occupied
 	for _, id := range request.Resolution.IDs {
 		span.Names = append(span.Names, o.traits.Prefix+id)
 	}
@@ -55,7 +57,7 @@ func (o *Owner) RecentNodes(ctx context.Context) []string {
 // Close implements plan.Closer. It cancels an anchored job whose nodes have been
 // cleared, and waits for its scheduler to have ended the anchors.
 func (o *Owner) Close(
-	ctx context.Context, id string, order plan.Order, steering job.Steering, whole judge.Facts,
+	ctx context.Context, id string, order plan.Order, steering job.Steering, whole judge.Facts, kill plan.Killer,
 ) (judge.Facts, bool) {
 	anchored, isAnchored := o.authority.(job.Anchored)
 	if !isAnchored || strings.HasSuffix(id, earlierSuffix) {
@@ -70,10 +72,15 @@ func (o *Owner) Close(
 	}
 	const text = " has not ended the job; check with: "
 	unended := job.NotAsked.Gap(anchored.Scheduler() + text + anchored.Inquiry(id))
+	held := o.held(whole, anchored.HoldReason())
 	if _, err := o.cancelWithin(ctx, request, nil); err != nil {
+		// An anchor that was let go would find its work gone, and might exit as if all were well.
+		for _, subject := range held {
+			whole.Parts = append(whole.Parts, kill(subject.Owner.String()))
+		}
+		whole.Withdrawn = anchored.HoldReason()
 		return whole.With(job.StepFailed.Gap(err.Error()), unended), true
 	}
-	held := o.held(whole, anchored.HoldReason())
 	deadline := time.Now().Add(o.host.Policy.With(order.Override).Timeout)
 	unfinished := func(a job.Answer) bool { return a.Verdict != job.Ended || a.Closing }
 	for slices.ContainsFunc(o.asker.Ask(ctx, held), unfinished) {

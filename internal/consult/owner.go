@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sync"
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/fleet"
@@ -41,6 +40,7 @@ type Owner struct {
 	asker     *asker
 	// recognition holds what the authority made of the latest snapshot.
 	recognition *recognition
+	history     history
 }
 
 // New returns the owner of an authority's jobs.
@@ -48,7 +48,7 @@ func New(shared Shared, authority job.Authority, terms job.Terms) *Owner {
 	return &Owner{
 		Shared: shared, host: shared.Stopper.Host, authority: authority, traits: authority.Traits(), terms: terms,
 		asker:       newAsker(authority, shared.Machine),
-		recognition: &recognition{authority: authority, machine: shared.Machine},
+		recognition: newRecognition(authority, shared.Machine),
 	}
 }
 
@@ -56,7 +56,7 @@ func New(shared Shared, authority job.Authority, terms job.Terms) *Owner {
 func (o *Owner) Traits() job.Traits { return o.traits }
 
 // Interest implements plan.Owner.
-func (o *Owner) Interest(bool) job.Interest { return o.authority.Interest() }
+func (o *Owner) Interest(bool) job.Interest { return o.recognition.interest() }
 
 // Learn implements plan.Learner.
 func (o *Owner) Learn(snapshot *job.Snapshot) { _, _ = o.recognition.Recognise(snapshot) } // Find reports a failure.
@@ -73,30 +73,6 @@ func (o *Owner) Check(ctx context.Context, hooks bool) error {
 func (o *Owner) Listen(ctx context.Context, wake func()) error {
 	notifier, _ := o.authority.(job.Notifier)
 	return notifier.Listen(ctx, wake)
-}
-
-// recognition is Recognise, once for each snapshot however many jobs ask.
-type recognition struct {
-	authority job.Authority
-	machine   *Machine
-
-	mu       sync.Mutex
-	snapshot *job.Snapshot
-	found    map[int]job.Recognition
-	err      error
-}
-
-// Recognise implements attribute.Recogniser.
-func (r *recognition) Recognise(snapshot *job.Snapshot) (map[int]job.Recognition, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.snapshot != snapshot {
-		before := r.machine.failure()
-		r.snapshot = snapshot
-		r.found = r.authority.Recognise(snapshot)
-		r.err = r.machine.failedSince(before)
-	}
-	return r.found, r.err
 }
 
 // Names implements plan.Owner.
@@ -123,14 +99,14 @@ func (o *Owner) subjects(snapshot *job.Snapshot, found map[int]job.Recognition) 
 			index[r.Key] = len(all)
 			all = append(all, job.Subject{Key: r.Key})
 		}
-		all[index[r.Key]].Processes = append(all[index[r.Key]].Processes, p)
+		all[index[r.Key]].Processes = append(all[index[r.Key]].Processes, o.recognition.relabelled(p))
 	}
 	return all
 }
 
 // step returns the step for a subject, with no members yet.
 func (o *Owner) step(subject job.Subject, found map[int]job.Recognition) plan.Step {
-	rule := attribute.OwnerRule{Key: subject.Key, Want: o.authority.Interest(), Recogniser: o.recognition}
+	rule := attribute.OwnerRule{Key: subject.Key, Want: o.recognition.interest(), Recogniser: o.recognition}
 	if !o.traits.Scheduler {
 		rule.Launchers = o.Machine.Launchers()
 	}
@@ -201,6 +177,7 @@ func (o *Owner) here(ctx context.Context) ([]plan.Step, plan.Survey, error) {
 		return nil, plan.Survey{}, err
 	}
 	s := plan.Survey{Snapshot: snapshot, Caller: caller, Patient: true}
+	o.askHistory(ctx, snapshot)
 	steps, err := o.recognised(s)
 	return steps, s, err
 }
@@ -208,12 +185,13 @@ func (o *Owner) here(ctx context.Context) ([]plan.Step, plan.Survey, error) {
 // Find implements plan.Owner. For an authority that goes by names, it returns the
 // jobs of their real owner with this one's verdict.
 func (o *Owner) Find(ctx context.Context, s plan.Survey) (judged []plan.Step) {
+	o.askHistory(ctx, s.Snapshot)
 	whole, err := o.recognised(s)
 	var steps []plan.Step
 	for _, step := range whole {
 		steps = append(steps, o.byUser(step, s)...)
 	}
-	steps = slices.DeleteFunc(steps, nothingLeft)
+	steps = slices.DeleteFunc(steps, o.nothingLeft)
 	if o.traits.ByName {
 		steps = o.namesakes(ctx, s)
 	}
@@ -228,7 +206,12 @@ func (o *Owner) Find(ctx context.Context, s plan.Survey) (judged []plan.Step) {
 }
 
 // nothingLeft reports whether a job has no process, not even own work that is spared.
-func nothingLeft(step plan.Step) bool { return step.Empty() && !job.OwnWorkSpared.In(step.Gaps) }
+// A scheduler's job lasts for as long as a daemon that it has started.
+func (o *Owner) nothingLeft(step plan.Step) bool {
+	shared := func(p job.Exempt) bool { return p.Why == job.Shared }
+	hasDaemon := o.traits.Scheduler && slices.ContainsFunc(step.Spared, shared)
+	return step.Empty() && !job.OwnWorkSpared.In(step.Gaps) && !hasDaemon
+}
 
 func (o *Owner) namesakes(ctx context.Context, s plan.Survey) (steps []plan.Step) {
 	s.Ended = false
@@ -259,6 +242,9 @@ func (o *Owner) answered(step plan.Step, a job.Answer, s plan.Survey) []plan.Ste
 	if a.Finished && a.Verdict == job.Ended && !o.usesGPU(step) {
 		a.Verdict = job.Wanted
 	}
+	if earlier := a.Earlier; earlier != nil {
+		a.Earlier = func(p *job.Process) bool { return earlier(o.recognition.relabelled(p)) }
+	}
 	step.Answer = a
 	step.Verdict = a.Verdict
 	step.Why = a.Why
@@ -281,7 +267,7 @@ func (o *Owner) answered(step plan.Step, a job.Answer, s plan.Survey) []plan.Ste
 		earlier.Why = "an earlier attempt; the job is " + a.Why
 		parts = []plan.Step{part(func(p *job.Process) bool { return !a.Earlier(p) }), o.own(earlier)}
 	}
-	return slices.DeleteFunc(parts, nothingLeft)
+	return slices.DeleteFunc(parts, o.nothingLeft)
 }
 
 func (o *Owner) usesGPU(step plan.Step) bool {

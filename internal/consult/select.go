@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/plan"
 )
@@ -43,6 +44,7 @@ func (o *Owner) Select(ctx context.Context, id string, order plan.Order) (plan.P
 		steps = []plan.Step{o.unseen(id)}
 	}
 	doubts := o.doubts(request, all, s, found, order)
+	doubts = append(doubts, inquiry{Owner: o, ended: steps, all: all, id: id}.run(ctx)...)
 	for i, step := range steps {
 		step.Request = request
 		step.Doubts = append(step.Doubts, doubts...)
@@ -140,8 +142,32 @@ func (o *Owner) Declared(ctx context.Context, id string, order plan.Order) (plan
 	p := plan.Plan{Gaps: plan.Unseen(s.Snapshot, o.terms.Users, all)}
 	for _, step := range all {
 		if step.Job.Owner.ID == id || strings.HasPrefix(step.Job.Owner.ID, id+".") {
-			p.Steps = append(p.Steps, step.Under(order))
+			step = step.Under(order)
+			step.Target.Policy.IncludeShared = step.Target.Policy.IncludeShared || o.ownsItsDaemons(step, all)
+			p.Steps = append(p.Steps, step)
 		}
 	}
+	p.Gaps = append(p.Gaps, inquiry{Owner: o, ended: p.Steps, all: all, id: id}.run(ctx)...)
 	return p, nil
+}
+
+// ownsItsDaemons reports whether nobody but a job that is ending can be using the tmux that it has started:
+// its user has no other job here, and no client is attached from outside.
+func (o *Owner) ownsItsDaemons(step plan.Step, all []plan.Step) bool {
+	servers, only := attribute.OwnTerminals(step.Spared, o.host.Policy.Daemons)
+	sameUser := func(other plan.Step) bool { return other.UID == step.UID && other.ID != step.ID && !other.Empty() }
+	if !only || slices.ContainsFunc(all, sameUser) {
+		return false
+	}
+	inside := func() (pids []int) {
+		for _, m := range step.Members {
+			pids = append(pids, m.PID)
+		}
+		for _, p := range step.Spared {
+			pids = append(pids, p.PID)
+		}
+		return pids
+	}
+	services := o.host.Processes.Serving(servers, inside)
+	return !slices.ContainsFunc(servers, func(pid int) bool { return services[pid] == job.ServesOutsiders })
 }

@@ -34,7 +34,7 @@ type told struct {
 }
 
 // tell deals with the request that these steps share, if they have one.
-func (o *Owner) tell(ctx context.Context, steps []plan.Step) []told {
+func (o *Owner) tell(ctx context.Context, steps []plan.Step, steering job.Steering) []told {
 	request, order := steps[0].Request, steps[0].Order
 	anchored, isAnchored := o.authority.(job.Anchored)
 	var result told
@@ -47,6 +47,9 @@ func (o *Owner) tell(ctx context.Context, steps []plan.Step) []told {
 		steps = o.awaitCancel(ctx, steps)
 	case !order.Follower:
 		steps, result = o.cancel(ctx, steps)
+	}
+	if request != nil && o.traits.Lingers && !result.unreachable {
+		steps = o.awaitShutdown(ctx, steps, steering)
 	}
 	if request != nil && o.traits.Residents {
 		o.spareResidents(ctx, steps)
@@ -89,6 +92,11 @@ func (o *Owner) cancel(ctx context.Context, steps []plan.Step) ([]plan.Step, tol
 	if err != nil && o.traits.Scheduler && len(seen)+len(cancellation.Drivers) == 0 {
 		text := o.traits.Prefix + request.ID + " was not cancelled, and none of your processes here is of it"
 		gaps = append(gaps, job.NotAsked.Gap(text))
+	}
+	for i := range steps {
+		if err != nil {
+			steps[i].Target.KillFirst = o.launched(steps[i].Subject)
+		}
 	}
 	if len(seen) == 0 && len(cancellation.Drivers) > 0 {
 		steps = nil

@@ -42,12 +42,12 @@ func (e *Engine) selectGPUs(ctx context.Context, request job.CancelRequest, orde
 		case len(proven) > 0 || step.Orphan && dirty && !step.Proven():
 			takeNarrowed(&p, step.Under(order), request.Narrowing)
 		default:
-			const text = "%s has %s open, which does not prove that it uses it; to stop it: quench cancel %[1]s"
+			const text = "%s has %s open, which does not prove that it uses it; to stop it: quench cancel %s"
 			kind := job.Remark
 			if slices.ContainsFunc(open, func(d job.Occupancy) bool { return unaccounted(d, &step.Job) }) {
 				kind = job.Unproven
 			}
-			p.Gaps = append(p.Gaps, kind.Gap(fmt.Sprintf(text, step.ID, gpus(open))))
+			p.Gaps = append(p.Gaps, kind.Gap(fmt.Sprintf(text, step.ID, gpus(open), job.ShellQuote(step.ID))))
 		}
 	}
 	p.Gaps = slices.Concat(p.Gaps, takenAlong(v, p.Steps), desktopNotes(devices, order.Users))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/quench-run/quench/internal/fleet"
 	"github.com/quench-run/quench/internal/job"
@@ -52,16 +53,47 @@ func (e *Engine) Nodes(ctx context.Context, o NodeOptions) (*job.Nodes, error) {
 	return e.fleet.Find(o.Nodes, o.Hostfile, known)
 }
 
+// OwnNodes returns the other nodes of a cancel that names only jobs whose owners place them, or nil if it has none.
+func (e *Engine) OwnNodes(ctx context.Context, o NodeOptions) (*job.Nodes, error) {
+	known, elsewhere := fleet.Known{Complete: true}, false
+	for _, name := range o.Jobs {
+		owner, id, _ := e.claimant(name, false)
+		spanner, spans := owner.(plan.Spanner)
+		if !spans || !owner.Traits().Scheduler {
+			return nil, nil
+		}
+		span, _ := spanner.Span(ctx, id) // The cancel itself reports a failure.
+		elsewhere = elsewhere || span.Elsewhere
+		known.Hosts = append(known.Hosts, span.Nodes...)
+		if owner.Traits().Via != "" {
+			known.Allocation = id
+		}
+	}
+	if !elsewhere {
+		return nil, nil
+	}
+	return e.fleet.Find(o.Nodes, "", known)
+}
+
 // Arrived gets each node's own receipt, as it arrives.
 type Arrived func(job.NodeResult, job.Receipt)
 
 // Answer answers a cancel or a sweep for this node.
 func (e *Engine) Answer(ctx context.Context, request fleet.Request, steering job.Steering) fleet.Reply {
 	if request.Cancel != nil {
-		return e.answerCancel(ctx, *request.Cancel, plan.Order{}, steering)
+		reply := e.answerCancel(ctx, *request.Cancel, plan.Order{}, steering)
+		reply.Unmarked = e.fleet.Unmarked(ctx, request, e.launchers())
+		return reply
 	}
 	p, err := e.Leftovers(ctx, *request.Sweep, false)
 	return e.reply(p, err, request.Sweep.DryRun, func() job.Receipt { return e.Sweep(ctx, p, steering) })
+}
+
+func (e *Engine) launchers() (all []job.Launcher) {
+	for _, owner := range e.owners {
+		all = append(all, owner.Traits().Launchers()...)
+	}
+	return all
 }
 
 func (e *Engine) answerCancel(
@@ -99,18 +131,25 @@ func (e *Engine) CancelOnNodes(
 	}
 	request.InFleet = true
 	reached := make(chan struct{})
+	forOthers, spans := e.forOthers(ctx, request)
 	all := e.fleet.Stop(fleet.Round{
-		Nodes: nodes, Request: fleet.Request{Cancel: new(e.forOthers(ctx, request))}, Steering: steering,
+		Nodes: nodes, Request: fleet.Request{Cancel: &forOthers}, Steering: steering,
 		Local:   func() fleet.Reply { return e.answerCancel(ctx, request, plan.Order{Reached: reached}, steering) },
 		Reached: func() { close(reached) },
 	}, request.DryRun, arrived)
 	whole := all.Facts(request.DryRun)
+	kill := func(name string) job.Receipt {
+		sweep := job.SweepRequest{User: request.User, Declared: name, Override: job.Override{Grace: new(time.Duration)}}
+		receipt, _, _ := e.SweepOnNodes(ctx, nodes, sweep, steering, arrived) // An empty receipt is unverified.
+		return receipt
+	}
 	var errs []error
-	for _, name := range request.Jobs {
+	for i, name := range request.Jobs {
+		whole = whole.With(e.unseenOnNodes(name, spans[i], all)...)
 		owner, id, _ := e.claimant(name, request.Rows)
 		closed := false
 		if closer, closes := owner.(plan.Closer); closes {
-			whole, closed = closer.Close(ctx, id, order, steering, whole)
+			whole, closed = closer.Close(ctx, id, order, steering, whole, kill)
 		}
 		if !closed && all.NotFound[name] >= len(all.Receipts) {
 			errs = append(errs, job.NotFoundError{Name: name, Hint: "no node has it; " + e.suggest(ctx, name)})
@@ -119,9 +158,20 @@ func (e *Engine) CancelOnNodes(
 	return judge.Receipt("", whole), all.Consent, errors.Join(errs...)
 }
 
+// unseenOnNodes returns the gaps about those parts of a job that no node could tie to it.
+func (e *Engine) unseenOnNodes(name string, span plan.Span, all fleet.Stopped) (gaps []job.Gap) {
+	if span.Occupied && e.Host.UID != 0 && !all.Found(span.Names) {
+		gaps = append(gaps, judge.OutOfSight(name))
+	}
+	if span.Launch != nil {
+		gaps = append(gaps, all.Suspects(*span.Launch)...)
+	}
+	return gaps
+}
+
 // forOthers returns a cancel as the other nodes get it: with the names that they
-// know its jobs by, and with this node left to tell the owners.
-func (e *Engine) forOthers(ctx context.Context, request job.CancelRequest) job.CancelRequest {
+// know its jobs by, and with this node left to tell the owners. It returns the span of each job too.
+func (e *Engine) forOthers(ctx context.Context, request job.CancelRequest) (_ job.CancelRequest, spans []plan.Span) {
 	names := request.Jobs
 	request.Jobs = nil
 	request.Follower = true
@@ -131,18 +181,19 @@ func (e *Engine) forOthers(ctx context.Context, request job.CancelRequest) job.C
 			owner = supervisors[0]
 		}
 		var span plan.Span
-		if spanner, spans := owner.(plan.Spanner); spans {
+		if spanner, ok := owner.(plan.Spanner); ok {
 			span, _ = spanner.Span(ctx, id) // This node's own cancel reports a failure.
 		}
 		if len(span.Names) == 0 {
 			span.Names = []string{name}
 		}
+		spans = append(spans, span)
 		request.Jobs = append(request.Jobs, span.Names...)
 		if span.Policy != nil && len(names) == 1 {
 			request.Override = span.Policy.With(request.Override).Override()
 		}
 	}
-	return request
+	return request, spans
 }
 
 // SweepOnNodes is as CancelOnNodes, for a sweep.

@@ -82,6 +82,7 @@ func unfinished(ctx context.Context, owner plan.Owner, s *job.Snapshot, found []
 
 func noteUnswept(p *plan.Plan, t plan.Triage) {
 	p.Settling = append(p.Settling, t.Settling...)
+	p.Gaps = append(p.Gaps, t.Gaps...)
 	for _, step := range t.Left {
 		for _, m := range step.Members {
 			reason := step.ID + ": " + step.Why

@@ -128,6 +128,9 @@ func (w *watch) look(ctx context.Context, notified bool) {
 			w.watcher.Passed(t.traits.Label, 0, err)
 			continue
 		}
+		if witness, remembers := t.owner.(plan.Witness); remembers {
+			witness.Saw(s)
+		}
 		called := notified && t.traits.Notifies
 		select {
 		case t.busy <- struct{}{}:

@@ -125,6 +125,8 @@ type Stopped struct {
 	Consent job.Consent
 	// NotFound counts, for each name, the nodes that have no such job.
 	NotFound map[string]int
+	// Unmarked are as in Reply, by node.
+	Unmarked map[string][]job.Unmarked
 }
 
 // Facts are those of the whole command.
@@ -142,7 +144,7 @@ func (s Stopped) Facts(preview bool) judge.Facts {
 
 // Stop is Ask for a cancel or a sweep. arrived, if set, gets each node's own receipt.
 func (c *Client) Stop(round Round, preview bool, arrived func(job.NodeResult, job.Receipt)) Stopped {
-	all := Stopped{Consent: job.Consent{}, NotFound: map[string]int{}}
+	all := Stopped{Consent: job.Consent{}, NotFound: map[string]int{}, Unmarked: map[string][]job.Unmarked{}}
 	// names holds the name by which each machine is listed, since it may answer to several.
 	names := map[job.Place]string{c.Host.Place: c.Host.Place.Host}
 	c.Ask(round, func(node job.NodeResult, reply Reply) {
@@ -156,6 +158,10 @@ func (c *Client) Stop(round Round, preview bool, arrived func(job.NodeResult, jo
 			node.Host = names[reply.Place]
 		}
 		all.Receipts = append(all.Receipts, judge.OnNode(node, receipt))
+		for i, holder := range reply.Unmarked {
+			reply.Unmarked[i].Started = time.Now().Add(-holder.Age)
+		}
+		all.Unmarked[node.Host] = reply.Unmarked
 		all.Hosts = append(all.Hosts, reply.Place.Host)
 		for _, result := range receipt.Jobs {
 			all.Consent = job.Union(all.Consent, []string{result.ID})

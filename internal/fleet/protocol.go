@@ -74,6 +74,8 @@ type Reply struct {
 	Error  string          `json:"error,omitempty"`
 	// NotFound are the names that no job of this node has.
 	NotFound []string `json:"not_found,omitempty"`
+	// Unmarked are the caller's GPU holders that are left after the cancel of a run, and that may be its ranks.
+	Unmarked []job.Unmarked `json:"unmarked,omitempty"`
 }
 
 // NewReply returns the empty reply of this node.

@@ -36,8 +36,12 @@ type Subject struct {
 type Answer struct {
 	Verdict Verdict
 	Why     string
-	// EndedAt is zero where the end is not known.
-	EndedAt time.Time
+	// Began and EndedAt are zero where they are not known.
+	Began, EndedAt time.Time
+	// ShutdownBy, if set, is until when the scheduler lets an Ended job shut down by itself.
+	ShutdownBy time.Time
+	// Finishing means that a job is Wanted after its cancel, for last steps that have no time limit.
+	Finishing bool
 	// Absent means that Ended rests on the job's absence, which has to be seen twice.
 	Absent bool
 	// Failed means that Unknown is a fault to report, not a job to leave be.
@@ -88,6 +92,8 @@ type Resolution struct {
 	IDs, Nodes []string
 	// Local are the authority's own names for this node, which need not be its host name.
 	Local []string
+	// Occupied means that the job has processes on its nodes now, though perhaps under another account.
+	Occupied bool
 }
 
 // Standing is how a row stood before a cancel.

@@ -22,6 +22,8 @@ const (
 	ByClaim     Evidence = "claim"
 	ByExec      Evidence = "exec"
 	ByLogFile   Evidence = "log-file"
+	BySighting  Evidence = "seen-earlier"
+	ByFolder    Evidence = "folder"
 )
 
 // Member is a process with the evidence that ties it to a job.

@@ -34,6 +34,8 @@ type Process struct {
 	State   byte
 	Threads int
 	Kernel  bool
+	// Terminal means that it has a controlling terminal.
+	Terminal bool
 	// Forked means that it has run no program of its own since its parent forked it.
 	Forked bool
 	// CPU is the time that it has used, with the children that it has reaped, in ticks.
@@ -59,7 +61,12 @@ type Process struct {
 	RunCgroups []string
 	// Stdin, Stdout and Stderr are the targets of descriptors 0 to 2.
 	Stdin, Stdout, Stderr string
-	Holds                 []Hold
+	// OpenFiles number the open files behind Stdout and Stderr, or are 0. Processes have
+	// one in common only by inheritance. They are read for an interest in the Anonymous.
+	OpenFiles [2]int
+	// Folders are its working folder and the sources of its mounts, as far as they were asked for.
+	Folders []string
+	Holds   []Hold
 	// PoolWorker means that it has the files which Python's multiprocessing leaves a forked worker.
 	// It is read with Holds.
 	PoolWorker bool

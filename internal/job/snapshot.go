@@ -29,6 +29,10 @@ type Interest struct {
 	// Text selects by a substring of the command line.
 	Text       []string
 	UIDs, GIDs []int
+	// Anonymous selects such processes if they write to a file, and Folders if
+	// their working folder or the source of a mount contains one of these texts.
+	Anonymous bool
+	Folders   []string
 	// Killed selects the processes with KILL pending.
 	Killed bool
 	// Holders selects whatever has an accelerator open or mapped.
@@ -56,6 +60,8 @@ func (a Interest) Union(b Interest) Interest {
 		Text:         Union(a.Text, b.Text),
 		UIDs:         Union(a.UIDs, b.UIDs),
 		GIDs:         Union(a.GIDs, b.GIDs),
+		Anonymous:    a.Anonymous || b.Anonymous,
+		Folders:      Union(a.Folders, b.Folders),
 		Killed:       a.Killed || b.Killed,
 		Holders:      a.Holders || b.Holders,
 		Holds:        a.Holds || b.Holds,

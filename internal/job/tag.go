@@ -14,6 +14,8 @@ const (
 	MarkerVar = "QUENCH_RUN"
 	// MPIMarkerVar mirrors it: Open MPI forwards only OMPI_* to other nodes.
 	MPIMarkerVar = "OMPI_QUENCH_RUN"
+	// DeepSpeedMarkerVar mirrors it too: of the few prefixes that DeepSpeed forwards, PYTHON is one.
+	DeepSpeedMarkerVar = "PYTHON_QUENCH_RUN"
 	// OriginVar carries the run's Origin.
 	OriginVar = "QUENCH_RUN_FROM"
 	// HookVar marks the helpers of a run, which are not part of its job.
@@ -64,9 +66,20 @@ func (id RunID) Valid() bool {
 	return ok && CheckName(name) == nil && CheckName(token) == nil
 }
 
+// MarkerVars returns the marker and its mirrors.
+func MarkerVars() []string { return []string{MarkerVar, MPIMarkerVar, DeepSpeedMarkerVar} }
+
+// Markers returns those variables as they are set for a run. With no id, they are how each entry starts.
+func Markers(id RunID) (entries []string) {
+	for _, key := range MarkerVars() {
+		entries = append(entries, key+"="+string(id))
+	}
+	return entries
+}
+
 // Marker returns the id of the run that p says it belongs to, or "".
 func (p *Process) Marker() RunID {
-	for _, key := range []string{MarkerVar, MPIMarkerVar} {
+	for _, key := range MarkerVars() {
 		if value := p.Env.Get(key); value != "" {
 			return RunID(value)
 		}

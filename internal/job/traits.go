@@ -32,8 +32,16 @@ type Traits struct {
 	// Scheduler means that it runs its jobs too. It is shared by a whole cluster,
 	// so it is asked sparingly; and it is asked only about processes that it recognises.
 	Scheduler bool
-	// Launcher, if set, is the daemon that starts its jobs.
-	Launcher Launcher
+	// Launcher, if set, is the daemon that starts its jobs. OtherLaunchers start some kinds of them.
+	Launcher       Launcher
+	OtherLaunchers []Launcher
+	// Labels are how the variables start that say which job and attempt a process is of.
+	// A process that has shed them is given them back, if another mark ties it to the job.
+	Labels []string
+	// NodeDaemon is the name of the process that shows a machine to be one of a Historian's nodes.
+	NodeDaemon string
+	// Lingers means that a job which it has cancelled may be given time to shut down.
+	Lingers bool
 	// ValidID, if set, reports whether one of its jobs could have this id.
 	ValidID func(id string) bool
 	// Via, if set, is a way to reach the nodes of one of its jobs.
@@ -46,6 +54,14 @@ type Traits struct {
 	Residents bool
 	// Reports and Notifies mean that it has been set up as a Reporter and as a Notifier.
 	Reports, Notifies bool
+}
+
+// Launchers returns all daemons that start its jobs.
+func (t Traits) Launchers() []Launcher {
+	if t.Launcher.Daemon == "" {
+		return nil
+	}
+	return append([]Launcher{t.Launcher}, t.OtherLaunchers...)
 }
 
 // KeyOf returns the key of the job with this id, as users type it after the prefix.

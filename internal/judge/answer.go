@@ -65,5 +65,8 @@ func Due(l Leftover) (at time.Time, reason string) {
 	if known := l.Answer.EndedAt; !known.IsZero() && known.Before(ended) {
 		ended = known
 	}
+	if by := l.Answer.ShutdownBy; by.After(ended.Add(l.Settle)) {
+		return by, "its scheduler lets it shut down until " + by.Format(time.TimeOnly)
+	}
 	return ended.Add(l.Settle), fmt.Sprintf("settling until %s", ended.Add(l.Settle).Format(time.TimeOnly))
 }

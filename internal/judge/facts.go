@@ -58,6 +58,8 @@ type Facts struct {
 	Host  string
 	// Released, if set, is the reason for which Parts spare the processes that their owner has since ended.
 	Released string
+	// Withdrawn, if set, is a reason for which Parts spare processes that a later part has dealt with.
+	Withdrawn string
 
 	// Earlier are the processes that an earlier stop of the job has ended.
 	Earlier  []job.Stopped

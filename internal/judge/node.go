@@ -2,8 +2,10 @@ package judge
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -82,4 +84,31 @@ func OnNode(node job.NodeResult, answered job.Receipt) job.Receipt {
 	}
 	countNode(&r, node)
 	return r
+}
+
+// OutOfSight is the gap of a cancel that has found no process of a job which its scheduler was running.
+func OutOfSight(name string) job.Gap {
+	const text = "%s was running, but none of its processes could be seen, as when it has a slot's account; " +
+		"root can verify it with: quench sweep"
+	return job.NotAsked.Gap(fmt.Sprintf(text, name))
+}
+
+// Launch is how a run may have reached other nodes.
+type Launch struct {
+	Began time.Time
+	// OverSSH means that it is known to have run ssh or pdsh.
+	OverSSH bool
+}
+
+// Suspects returns the gaps that one node's unmarked holders leave in the outcome of a run.
+func (l Launch) Suspects(host string, holders []job.Unmarked) (gaps []job.Gap) {
+	const text = "%s: pid %d (%s) holds a GPU, started during the run and has no marker, so it may be a rank; " +
+		"to stop it: %s"
+	for _, h := range holders {
+		if !h.Started.Before(l.Began) && (l.OverSSH || h.FromCaller) {
+			command := job.CommandOn(host, fmt.Sprint("quench cancel --pid ", h.PID))
+			gaps = append(gaps, job.Unproven.Gap(fmt.Sprintf(text, host, h.PID, h.Comm, command)))
+		}
+	}
+	return gaps
 }

@@ -46,6 +46,9 @@ func Receipt(id string, f Facts) job.Receipt {
 	if f.Released != "" {
 		release(&r, f.Released)
 	}
+	if f.Withdrawn != "" {
+		r.Spared = slices.DeleteFunc(r.Spared, func(p job.Spared) bool { return p.Reason == f.Withdrawn })
+	}
 	if id == "" {
 		capResults(&r, f)
 	}

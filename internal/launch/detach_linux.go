@@ -49,8 +49,8 @@ func detach(env Env, id job.RunID) (int, error) {
 	if err == nil {
 		defer null.Close()
 		self, _ := os.Executable() // unlike /proc/self/exe, it keeps the program's name
-		environ := child.SetEnv(os.Environ(),
-			detachedVar+"="+string(id), job.MarkerVar+"="+string(id), job.MPIMarkerVar, job.HookVar, job.OriginVar)
+		environ := child.SetEnv(os.Environ(), append(job.MarkerVars(), job.HookVar, job.OriginVar)...)
+		environ = child.SetEnv(environ, detachedVar+"="+string(id), job.MarkerVar+"="+string(id))
 		_, err = env.Runner.Start(child.Spec{
 			Path: self, Args: os.Args, Env: environ, Files: []*os.File{null, null, null, write}, Session: true,
 			Tag: id.Tag().As(job.RoleDetached), Keeper: true,

@@ -70,7 +70,7 @@ func (g *guardLink) start(runner *child.Runner, id job.RunID, server *control.Se
 	}
 	process, err := runner.Start(child.Spec{
 		Path: "/proc/self/exe", Args: []string{os.Args[0], job.GuardCommand}, Files: files, Session: true,
-		Env: child.SetEnv(os.Environ(), job.HookVar+"="+string(id), job.MarkerVar, job.MPIMarkerVar),
+		Env: child.SetEnv(os.Environ(), append(job.MarkerVars(), job.HookVar+"="+string(id))...),
 		Tag: id.Tag().As(job.RoleGuard), Keeper: true,
 	})
 	if err != nil {

@@ -74,7 +74,8 @@ func (s *supervisor) jobSpec(id job.RunID, cgroupDir string) (child.Spec, error)
 	if err != nil {
 		return child.Spec{}, err
 	}
-	env := child.SetEnv(os.Environ(), job.HookVar, job.MarkerVar+"="+string(id), job.MPIMarkerVar+"="+string(id),
+	env := child.SetEnv(os.Environ(), job.Markers(id)...)
+	env = child.SetEnv(env, job.HookVar,
 		job.OriginVar+"="+string(s.current().Origin), job.AttemptVar+"="+strconv.Itoa(s.current().Attempt))
 	env = child.SetEnv(env, defaults(s.spec, os.LookupEnv)...)
 	if s.relay != nil {

@@ -64,6 +64,8 @@ type Triage struct {
 	// Unknown are the jobs that nobody can answer for, and Failures why some could not be asked about.
 	Unknown  []Step
 	Failures []error
+	// Gaps are about ended jobs of which no process is in sight.
+	Gaps []job.Gap
 }
 
 // Task is a job whose stop has begun.
@@ -78,6 +80,11 @@ type Task struct {
 // Learner is an owner whose interest may grow with what it sees.
 type Learner interface {
 	Learn(*job.Snapshot)
+}
+
+// Witness is an owner that remembers what each look of a watch shows, however seldom it is asked about its jobs.
+type Witness interface {
+	Saw(Survey)
 }
 
 // Resumer is an owner whose stops can be left unfinished.
@@ -131,8 +138,12 @@ type Span struct {
 	// Nodes are the other nodes that it is on, and Placed means that its owner has said where it is.
 	Nodes  []string
 	Placed bool
+	// Elsewhere means that one of Nodes is not known to be this one. Occupied is as in job.Resolution.
+	Elsewhere, Occupied bool
 	// Policy, if set, is its own.
 	Policy *job.Policy
+	// Launch, if set, says that it may have started ranks which have no marker.
+	Launch *judge.Launch
 }
 
 // Spanner is an owner whose jobs may have processes on other nodes.
@@ -146,8 +157,13 @@ type Spanner interface {
 type Closer interface {
 	// Close adds what came of that to the facts of the whole command. It reports
 	// false if it has done nothing.
-	Close(ctx context.Context, id string, order Order, steering job.Steering, whole judge.Facts) (judge.Facts, bool)
+	Close(
+		ctx context.Context, id string, order Order, steering job.Steering, whole judge.Facts, kill Killer,
+	) (judge.Facts, bool)
 }
+
+// Killer kills what is left of a job on all nodes of a command, without asking its owner.
+type Killer func(name string) job.Receipt
 
 // Scan takes a snapshot for these owners. It scans again if what they have seen
 // widens their interest, as the sight of HTCondor does to its tracking groups.

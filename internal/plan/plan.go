@@ -91,8 +91,8 @@ func (s Step) Failure(answer job.Answer) error {
 		return errors.New(answer.Why) // It names the table, and is the same for every row.
 	}
 	const text = "%s is unknown, and was left alone: %s. " +
-		"If you know that it has ended: quench sweep --declare-ended %[1]s"
-	return fmt.Errorf(text, s.ID, strings.TrimSuffix(answer.Why, "."))
+		"If you know that it has ended: quench sweep --declare-ended %s"
+	return fmt.Errorf(text, s.ID, strings.TrimSuffix(answer.Why, "."), job.ShellQuote(s.ID))
 }
 
 // Plan is what a command is going to stop.

@@ -56,7 +56,7 @@ func (o *Owner) Interest(standing bool) job.Interest {
 
 // interest covers every process that can be tied to a run.
 func interest(recorded []job.Run) job.Interest {
-	want := job.Interest{AnyTag: true, Full: true, Env: []string{job.MarkerVar + "=", job.MPIMarkerVar + "="}}
+	want := job.Interest{AnyTag: true, Full: true, Env: job.Markers("")}
 	for _, run := range recorded {
 		if !run.Closed {
 			its := attribute.RunRule{Run: run}.Interest()

@@ -51,7 +51,7 @@ type Delegation struct {
 	// Members get no polite signal, and KILL only some time after the grace. Clients get none
 	// either, since they pass it on to their container, and end with that.
 	Members, Clients []job.ID
-	// Mute would pass a polite signal on to a container that is not the job's, so they get KILL at once.
+	// Mute get KILL at once: those in KillFirst, and any that would pass a polite signal on to a stranger's container.
 	Mute []job.ID
 	// Untouchable are never signalled. Those that are not among Members are not waited for.
 	Untouchable []job.ID
@@ -121,6 +121,8 @@ func (s *session) delegate(p *pursuit) (d Delegation) {
 		id := m.Container.ID
 		watched, isMonitor := m.Monitored()
 		switch {
+		case slices.Contains(p.KillFirst, m.ID):
+			d.Mute = append(d.Mute, m.ID)
 		case byEngine[id] || attribute.ServesContainer(m.Process) && p.context.Contained.Refused[watched.ID] == "":
 			d.Members = append(d.Members, m.ID)
 		case len(p.boxes) > 0 && attribute.Attached(m.Process):

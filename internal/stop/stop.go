@@ -67,6 +67,9 @@ type Target struct {
 	Hold       job.ID
 	HoldReason string
 
+	// KillFirst are members that get KILL in place of a polite signal, so that they cannot exit as if all were well.
+	KillFirst []job.ID
+
 	// takeKeepers is as in attribute.Context.
 	takeKeepers bool
 }

@@ -46,9 +46,7 @@ func Kinds() []string {
 
 func launchers() (all []job.Launcher) {
 	for _, s := range schedulers(job.Authorities{}, nil, nil) {
-		if l := s.Traits().Launcher; l.Daemon != "" {
-			all = append(all, l)
-		}
+		all = append(all, s.Traits().Launchers()...)
 	}
 	return all
 }

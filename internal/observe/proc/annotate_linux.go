@@ -29,6 +29,7 @@ func (s *scan) annotate() {
 	}
 	s.completeTagged()
 	s.markMonitored()
+	s.numberOpenFiles()
 }
 
 // completeTagged reads more of the processes that their tag alone has settled.

@@ -44,8 +44,11 @@ func (r *reader) selects(want *job.Interest, pid int, blocked bool) bool {
 	if !blocked && len(want.Text) > 0 && containsAny(joined(r.memory(pid, "cmdline")), want.Text) {
 		return true
 	}
-	if !blocked && len(want.Env) > 0 && hasEntry(r.memory(pid, "environ"), want.Env) {
-		return true
+	if !blocked && len(want.Env) > 0 {
+		environ := r.memory(pid, "environ")
+		if hasEntry(environ, want.Env) || r.hasMark(want, pid, environ) {
+			return true
+		}
 	}
 	if len(want.CgroupText) > 0 {
 		if text, _ := r.whole(at(pid, "cgroup")); containsAny(text, want.CgroupText) {
@@ -94,6 +97,7 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 		ID: job.ID{PID: pid, Start: s.start}, PPID: s.ppid, PGID: s.pgid, SID: s.sid,
 		State: s.state, Threads: s.threads, Kernel: s.flags&flagKernel != 0,
 		Ignored: s.ignored, Comm: string(s.comm), UID: job.NoUID, Forked: s.flags&flagForked != 0, CPU: s.cpu,
+		Terminal: s.terminal,
 	}
 	p.Tag = r.tag(pid)
 	if settledAsKeeper(want, p.Tag) {
@@ -131,6 +135,9 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 	p.Container = r.containerOf(cgroups)
 	if !blocked {
 		p.Env = job.Environ(r.memory(pid, "environ"))
+	}
+	if len(want.Folders) > 0 && p.Anonymous() {
+		p.Folders = r.folders(pid, want.Folders)
 	}
 	return p
 }

@@ -60,6 +60,7 @@ func cpuTime(pid int) (nanoseconds int64, ok bool) {
 func (t *Table) Rescan(ctx context.Context, want job.Interest, memo *Memo) (*job.Snapshot, error) {
 	s := newScan(t, want)
 	now := time.Now()
+	want.PIDs = nil // Those are read whatever the memo says.
 	next := &memory{want: want, began: now, listed: now, at: now}
 	last := memo.last.Load()
 	if last != nil && reflect.DeepEqual(last.want, want) && time.Since(last.began) < memoLife {

@@ -19,6 +19,7 @@ type stat struct {
 	comm               []byte
 	state              byte
 	ppid, pgid, sid    int
+	terminal           bool
 	flags              uint64
 	threads            int
 	start, kernelTicks uint64
@@ -54,6 +55,8 @@ func parseStat(line []byte) (s stat, ok bool) {
 			s.pgid = int(digits(text))
 		case 6:
 			s.sid = int(digits(text))
+		case 7:
+			s.terminal = string(text) != "0"
 		case 9:
 			s.flags = digits(text)
 		case 14, 16, 17:

@@ -1,0 +1,90 @@
+package attribute
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// A suspect is a holder of a job's GPU that may be the job's, though no mark says so. It is named, and never stopped.
+
+// Unmarked reports whether no run, scheduler, container, terminal or shared daemon lays a claim to p.
+func Unmarked(p *job.Process, launchers []job.Launcher) bool {
+	inJob := slices.ContainsFunc(launchers, func(l job.Launcher) bool { return p.Env.Get(l.Variable) != "" })
+	inRun := p.Tag.OfRun() || p.Marker() != ""
+	return !inJob && !inRun && !p.Terminal && p.Container.ID == "" && !SharedDaemon(p, nil) && !startedBySystemd(p)
+}
+
+// Ownerless reports whether p and all above it are unmarked, up to one that has lost its parent.
+func Ownerless(p *job.Process, launchers []job.Launcher, parentOf func(*job.Process) *job.Process) bool {
+	for uid := p.UID; p != nil && p.UID == uid && Unmarked(p, launchers); {
+		parent := parentOf(p)
+		if Reparented(p, parent) {
+			return true
+		}
+		p = parent
+	}
+	return false
+}
+
+// Suspicion is what is known when an ownerless holder is set against a job that has ended.
+type Suspicion struct {
+	Holder  *job.Process
+	Started time.Time
+	Devices []job.Occupancy
+	// Live are the other jobs on the machine.
+	Live []job.Stint
+}
+
+// Of returns the gap that the holder leaves in the outcome of a job, if it does.
+func (s Suspicion) Of(name string, ended job.Stint) (job.Gap, bool) {
+	for _, device := range s.devicesOf(ended) {
+		mayOwnIt := func(live job.Stint) bool {
+			return slices.ContainsFunc(s.devicesOf(live), func(d job.Occupancy) bool { return d.Index == device.Index })
+		}
+		if !slices.ContainsFunc(s.Live, mayOwnIt) {
+			const text = "holds GPU %d, started during %s and has no owner, but no mark ties it to that job; " +
+				"to stop it: quench cancel --pid %d"
+			return job.HolderSpared.About(s.Holder, fmt.Sprintf(text, device.Index, name, s.Holder.PID)), true
+		}
+	}
+	return job.Gap{}, false
+}
+
+// devicesOf returns those of a job's devices that the holder is on, if it could be of that job.
+func (s Suspicion) devicesOf(stint job.Stint) (held []job.Occupancy) {
+	if !stint.Covers(s.Holder.UID, s.Started) {
+		return nil
+	}
+	opened := func(h job.Holder) bool { return h.ID == s.Holder.ID && h.Works() }
+	uses := func(h job.Holder) bool { return opened(h) && (h.Proven || h.Listed) }
+	// A program opens every GPU, so an open one counts only if the driver does not say which it uses.
+	onIt := opened
+	if slices.ContainsFunc(s.Devices, func(d job.Occupancy) bool { return slices.ContainsFunc(d.Holders, uses) }) {
+		onIt = uses
+	}
+	for _, device := range Visible(s.Devices, stint.Env.Lookup) {
+		if slices.ContainsFunc(device.Holders, onIt) {
+			held = append(held, device)
+		}
+	}
+	return held
+}
+
+// OwnTerminals reports whether all daemons that a job has left are its terminal multiplexers and
+// agents. Those serve one user, so that they are the job's own if that user has nothing else here.
+func OwnTerminals(spared []job.Exempt, daemons []string) (servers []int, only bool) {
+	personal := []string{"tmux: server", "tmux", "screen", "SCREEN", "ssh-agent", "gpg-agent"}
+	for _, p := range spared {
+		switch {
+		case p.Why != job.Shared || !SharedDaemon(p.Process, daemons):
+		case slices.Contains(personal, p.Program()) && !slices.ContainsFunc(daemons, p.Runs):
+			servers = append(servers, p.PID)
+		default:
+			return nil, false
+		}
+	}
+	return servers, len(servers) > 0
+}

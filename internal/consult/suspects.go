@@ -1,0 +1,132 @@
+package consult
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/fleet"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/plan"
+)
+
+// inquiry looks for the GPU holders that may be of a scheduler's ended jobs, though no mark says so.
+type inquiry struct {
+	*Owner
+	// ended are the jobs that are being stopped, and all are those and the rest that are here.
+	ended, all []plan.Step
+	// id is the job that the user has named, or "" in a sweep.
+	id string
+}
+
+// run adds the gaps to the ended jobs, and returns those of the jobs that have no process left.
+func (q inquiry) run(ctx context.Context) (gaps []job.Gap) {
+	if !q.recognition.usesMarks() || !q.host.Devices.Present() {
+		return nil
+	}
+	snapshot, err := q.host.Processes.Scan(ctx, job.Interest{Holders: true, Full: true})
+	if err != nil {
+		return []job.Gap{job.NotAsked.Gap("the holders of the GPUs could not be listed: " + err.Error())}
+	}
+	holders := slices.DeleteFunc(slices.Clone(snapshot.Processes), func(p *job.Process) bool { return !q.isLoose(p) })
+	if len(holders) == 0 {
+		return nil
+	}
+	ended, live := q.stints(ctx, holders)
+	if len(ended) == 0 {
+		return nil
+	}
+	brief, cancel := context.WithTimeout(ctx, q.host.DriverTimeout)
+	defer cancel()
+	devices := attribute.Occupancy(q.host.ReadDevices(brief, false), snapshot, q.host.UID == 0)
+	for _, p := range holders {
+		s := attribute.Suspicion{Holder: p, Started: q.Machine.Started(p.ID), Devices: devices, Live: live}
+		for _, stint := range ended {
+			if gap, suspect := s.Of(q.traits.Prefix+stint.ID, stint); suspect && !q.addTo(stint.ID, gap) {
+				gaps = append(gaps, gap)
+			}
+		}
+	}
+	return gaps
+}
+
+// isLoose reports whether p holds a GPU, and is of no job that is known.
+func (q inquiry) isLoose(p *job.Process) bool {
+	has := func(step plan.Step) bool {
+		spared := slices.ContainsFunc(step.Spared, func(e job.Exempt) bool { return e.ID == p.ID })
+		return spared || slices.Contains(step.IDs(), p.ID)
+	}
+	return len(p.Holds) > 0 && q.terms.Users.Take(p) && p.PPID != q.host.Self.PID && !slices.ContainsFunc(q.all, has) &&
+		attribute.Ownerless(p, q.Machine.Launchers(), q.recognition.marks.Parent)
+}
+
+func (q inquiry) addTo(id string, gap job.Gap) (added bool) {
+	i := slices.IndexFunc(q.ended, func(step plan.Step) bool { return step.Subject.Owner.ID == id })
+	if i >= 0 {
+		q.ended[i].Doubts = append(slices.Clip(q.ended[i].Doubts), gap)
+	}
+	return i >= 0
+}
+
+// stints describes the jobs by their processes, and by their scheduler's word where that is to be had.
+func (q inquiry) stints(ctx context.Context, holders []*job.Process) (ended, live []job.Stint) {
+	for _, step := range q.all {
+		isIt := func(other plan.Step) bool { return other.ID == step.ID }
+		switch {
+		case len(step.Subject.Processes) == 0:
+		case slices.ContainsFunc(q.ended, isIt):
+			ended = append(ended, stintOf(step))
+		default:
+			live = append(live, stintOf(step))
+		}
+	}
+	for _, told := range q.told(ctx, holders) {
+		sameJob := func(s job.Stint) bool { return s.ID == told.ID }
+		switch i := slices.IndexFunc(ended, sameJob); {
+		case i >= 0 && !told.From.IsZero() && told.From.Before(ended[i].From):
+			ended[i].From = told.From
+		case i < 0 && !slices.ContainsFunc(live, sameJob) && (q.id != "" || !told.To.IsZero()):
+			ended = append(ended, told)
+		}
+	}
+	return ended, live
+}
+
+// told returns what the scheduler says of the job that was named, or of the jobs that were here lately.
+func (q inquiry) told(ctx context.Context, holders []*job.Process) (stints []job.Stint) {
+	historian, remembers := q.authority.(job.Historian)
+	switch {
+	case !remembers:
+	case q.id == "":
+		stints, _ = q.recentStints(ctx, holders) // The jobs in sight are judged all the same.
+	default:
+		ctx, cancel := context.WithTimeout(ctx, answerLimit)
+		defer cancel()
+		stints, _ = historian.Stints(ctx, q.id, nil)
+	}
+	return slices.DeleteFunc(stints, func(s job.Stint) bool { return s.Nodes != "" && !q.includesThisNode(s.Nodes) })
+}
+
+// includesThisNode reports whether any of a scheduler's lists of nodes has this one.
+func (o *Owner) includesThisNode(lists ...string) bool {
+	for _, list := range lists {
+		hosts, _ := fleet.Expand(list) // What cannot be read names no node.
+		if slices.ContainsFunc(hosts, func(host string) bool { return len(o.Fleet.Others([]string{host})) == 0 }) {
+			return true
+		}
+	}
+	return false
+}
+
+func stintOf(step plan.Step) job.Stint {
+	s := job.Stint{ID: step.Subject.Owner.ID, UID: step.UID, From: step.Started, Env: step.Subject.Processes[0].Env}
+	if began := step.Answer.Began; !began.IsZero() && began.Before(s.From) {
+		s.From = began
+	}
+	if step.Verdict == job.Ended && !step.Answer.Closing && !step.Answer.EndedAt.IsZero() {
+		const shutdown = time.Minute // A job may start a process on its way out.
+		s.To = step.Answer.EndedAt.Add(shutdown)
+	}
+	return s
+}
