@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/child"
+	"github.com/quench-run/quench/internal/job"
 )
 
 const schedulerLimit = 20 * time.Second
@@ -30,7 +31,7 @@ type Discovery struct {
 }
 
 // Nodes returns the nodes from the first source that has any: the hostfile;
-// PBS_NODEFILE or HOSTFILE; PBS's spool; qstat; Slurm; this host alone.
+// PBS_NODEFILE or HOSTFILE; PBS's spool; qstat; Slurm; LSF; Grid Engine; this host alone.
 func (d Discovery) Nodes(hostfile string) ([]string, error) {
 	if hostfile != "" {
 		hosts, err := d.read(hostfile)
@@ -49,17 +50,26 @@ func (d Discovery) Nodes(hostfile string) ([]string, error) {
 			return orNoNodes(hosts, err)
 		}
 	}
-	for _, source := range []func() ([]string, error){d.fromQstat, d.fromSlurm} {
+	for _, source := range []func() ([]string, error){d.fromQstat, d.fromSlurm, d.fromLSF, d.fromGridEngine} {
 		if hosts, err := source(); len(hosts) > 0 || err != nil {
 			return hosts, err
 		}
 	}
-	if cmp.Or(append(paths, os.Getenv("SLURM_JOB_ID"))...) != "" {
+	if cmp.Or(paths...) != "" || inAllocation() {
 		return nil, fmt.Errorf("%w: this looks like a scheduler's job, but its list of nodes cannot be read; "+
 			"give --hostfile", ErrNoNodes)
 	}
 	d.Warn(errors.New("no hostfile or allocation found, so only this node is covered; give --hostfile for more"))
 	return []string{d.Host}, nil
+}
+
+// inAllocation reports whether a scheduler's variables say that there may be more nodes than this one.
+func inAllocation() bool {
+	isSet := func(name string) bool { return os.Getenv(name) != "" }
+	// Only the first task of a parallel Grid Engine job has PE_HOSTFILE, but all have NHOSTS.
+	severalHosts := isSet("SGE_JOB_SPOOL_DIR") && isSet("NHOSTS") && os.Getenv("NHOSTS") != "1"
+	names := []string{"SLURM_JOB_ID", "LSB_JOBID", "LSB_DJOB_HOSTFILE", "PE_HOSTFILE"}
+	return severalHosts || slices.ContainsFunc(names, isSet)
 }
 
 func (d Discovery) read(hostfile string) ([]string, error) {
@@ -85,24 +95,31 @@ func (d Discovery) ask(args ...string) string {
 
 // fromQstat finds the running PBS job that includes this host.
 func (d Discovery) fromQstat() ([]string, error) {
-	var mine []pbsJob
-	isThisHost := func(host string) bool { return SameNode(host, d.Host) }
-	id, _, _ := strings.Cut(os.Getenv("PBS_JOBID"), ".")
-	for _, j := range parseQstat(d.ask("qstat", "-fn1wru", cmp.Or(os.Getenv("USER"), d.User))) {
-		// Ids in the table are cut short, so only the number is compared.
+	// Without -t, qstat prints nothing for a running array.
+	table := d.ask("qstat", "-t", "-fn1wru", cmp.Or(os.Getenv("USER"), d.User))
+	return pbsHosts(parseQstat(table), os.Getenv("PBS_JOBID"), d.Host)
+}
+
+// pbsHosts returns the hosts of the job with this id, or without an id of the one job that includes this host.
+func pbsHosts(jobs []pbsJob, id, thisHost string) ([]string, error) {
+	var mine, hosts []string
+	isThisHost := func(host string) bool { return SameNode(host, thisHost) }
+	// Ids in the table are cut short, so only the number is compared.
+	wanted, _, _ := strings.Cut(id, ".")
+	wholeArray := strings.HasSuffix(wanted, "[]")
+	for _, j := range jobs {
 		number, _, _ := strings.Cut(j.id, ".")
-		if number == id || id == "" && slices.ContainsFunc(j.hosts, isThisHost) {
-			mine = append(mine, j)
+		inArray := wholeArray && strings.HasPrefix(number, strings.TrimSuffix(wanted, "]"))
+		if number == wanted || inArray || id == "" && slices.ContainsFunc(j.hosts, isThisHost) {
+			mine = append(mine, j.id)
+			hosts = append(hosts, j.hosts...)
 		}
 	}
-	switch len(mine) {
-	case 0:
-		return nil, nil
-	case 1:
-		return parseHostfile(strings.Join(mine[0].hosts, "\n"))
+	if len(mine) > 1 && !wholeArray {
+		return nil, fmt.Errorf("the PBS jobs %s and %s both run here; set PBS_JOBID=%s, or give --hostfile",
+			mine[0], mine[1], job.ShellQuote(mine[0]))
 	}
-	return nil, fmt.Errorf("the PBS jobs %s and %s both run here; set PBS_JOBID, or give --hostfile",
-		mine[0].id, mine[1].id)
+	return parseHostfile(strings.Join(hosts, "\n"))
 }
 
 type pbsJob struct {
@@ -110,15 +127,15 @@ type pbsJob struct {
 	hosts []string
 }
 
-// parseQstat reads the running jobs from either form of answer: the table of
-// older versions, or the attributes that current OpenPBS prints.
+// parseQstat reads the running jobs from either form of answer: a table, or attributes.
 func parseQstat(text string) (jobs []pbsJob) {
 	var id, state string
 	add := func(execHost string) {
 		j := pbsJob{id: id}
 		for chunk := range strings.SplitSeq(execHost, "+") {
 			host, _, _ := strings.Cut(chunk, "/")
-			j.hosts = append(j.hosts, withoutSlots(host))
+			host, _, _ = strings.Cut(host, ":") // This port is pbs_mom's, not sshd's.
+			j.hosts = append(j.hosts, host)
 		}
 		if state == "R" {
 			jobs = append(jobs, j)
@@ -159,6 +176,32 @@ func (d Discovery) fromSlurm() ([]string, error) {
 	return hosts, nil
 }
 
+func (d Discovery) fromLSF() ([]string, error) {
+	// Where the file is not shared, it is on the job's first node only.
+	if hosts, err := d.read(os.Getenv("LSB_DJOB_HOSTFILE")); !errors.Is(err, fs.ErrNotExist) {
+		return orNoNodes(hosts, err)
+	}
+	for _, name := range []string{"LSB_MCPU_HOSTS", "LSB_HOSTS"} {
+		names := slices.DeleteFunc(strings.Fields(os.Getenv(name)), isNumber)
+		hosts, err := parseHostfile(strings.Join(names, "\n"))
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+		if len(hosts) > 0 {
+			return hosts, nil
+		}
+	}
+	return nil, nil
+}
+
+func (d Discovery) fromGridEngine() ([]string, error) {
+	hosts, err := d.read(os.Getenv("PE_HOSTFILE"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return orNoNodes(hosts, err)
+}
+
 // Remote returns the hosts that are not this machine.
 func (d Discovery) Remote(hosts []string) []string {
 	own := []string{d.Host, "localhost", "127.0.0.1", "::1"}
@@ -175,8 +218,9 @@ func (d Discovery) Remote(hosts []string) []string {
 		own = own[1:]
 	}
 	return slices.DeleteFunc(set.hosts, func(host string) bool {
-		user, _ := splitUser(host)
-		if user != "" && user != d.User {
+		// Another port of this machine may lead into a container or a virtual machine.
+		a := parseAddress(host)
+		if a.user != "" && a.user != d.User || a.port != "" && a.port != "22" {
 			return false
 		}
 		return slices.ContainsFunc(own, func(name string) bool { return SameNode(host, name) })

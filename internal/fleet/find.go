@@ -3,6 +3,8 @@ package fleet
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -38,6 +40,9 @@ func (c *Client) Find(nodes job.Nodes, hostfile string, known Known) (*job.Nodes
 	if nodes.Via == job.ViaSrun && nodes.SlurmJob == "" {
 		err := errors.New("--via srun works only inside a Slurm allocation, and SLURM_JOB_ID is not set")
 		return nil, job.Usage(err)
+	}
+	if i := slices.IndexFunc(nodes.Hosts, needsSSH); i >= 0 && nodes.Via == job.ViaSrun {
+		return nil, job.Usage(fmt.Errorf("srun cannot use the user or port of %s; use --via ssh", nodes.Hosts[i]))
 	}
 	return &nodes, nil
 }

@@ -147,7 +147,7 @@ func (c *Call) reach(host string, started func()) {
 		o = c.attempt(hosts, transport(hosts, findScript), c.findInput(), 0, started)
 	}
 	refused := o.code == exitSSHFailed || o.code == exitNotFound
-	if refused && c.Via == "" && c.SlurmJob != "" && !o.nodes[host].started {
+	if refused && c.Via == "" && c.SlurmJob != "" && !needsSSH(host) && !o.nodes[host].started {
 		transport = c.srun
 		sshErr := o.err
 		o = c.attempt(hosts, transport(hosts, findScript), c.findInput(), 0, started)
@@ -165,7 +165,7 @@ func (c *Call) reach(host string, started func()) {
 		}
 	}
 	if o.code == exitSSHFailed && c.Via != job.ViaSrun && !o.nodes[host].started {
-		o.err = fmt.Errorf("%w (`ssh %s true` must work without a prompt)", o.err, host)
+		o.err = fmt.Errorf("%w (`ssh %s true` must work without a prompt)", o.err, job.ShellQuote(host))
 	}
 	if !o.nodes[host].ended {
 		err := cmp.Or(o.err, errors.New("the connection ended without an answer"))
@@ -176,7 +176,8 @@ func (c *Call) reach(host string, started func()) {
 func (c *Call) ssh(hosts []string, script string) []string {
 	seconds := strconv.Itoa(int(max(c.ConnectTimeout.Round(time.Second).Seconds(), 1)))
 	remote := "sh -c '" + script + "'"
-	return []string{"ssh", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=" + seconds, "--", hosts[0], remote}
+	options := []string{"ssh", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=" + seconds}
+	return slices.Concat(options, parseAddress(hosts[0]).sshArgs(), []string{remote})
 }
 
 func (c *Call) srun(hosts []string, script string) []string {

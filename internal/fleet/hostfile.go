@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 	"strings"
@@ -54,63 +53,20 @@ func parseHostfile(text string) ([]string, error) {
 	return set.hosts, nil
 }
 
-// parseLine reads hosts up to the first word that describes them, such as
-// Open MPI's slots=4 or Grid Engine's bare count.
-func parseLine(line string) (hosts []string, err error) {
-	if rest, ok := strings.CutPrefix(line, "rank "); ok && strings.Contains(rest, "=") { // Open MPI's rank 0=n1 slot=0
-		_, line, _ = strings.Cut(rest, "=")
-		line = strings.TrimSpace(line)
-	}
-	for _, word := range splitOutsideBrackets(strings.ReplaceAll(line, " =", "=")) {
-		word = withoutSlots(word)
-		if len(hosts) > 0 && (strings.Contains(word, "=") || isNumber(word)) {
-			break
-		}
-		more, err := Expand(word)
-		if err == nil && len(hosts)+len(more) > MaxHosts {
-			err = errTooMany
-		}
-		if err == nil && len(more) == 0 {
-			err = errors.New("a host name is missing")
-		}
-		if err != nil {
-			return nil, err
-		}
-		hosts = append(hosts, more...)
-	}
-	return hosts, nil
-}
-
-// withoutSlots drops MPICH's :8 and PBS's /0*4, and the brackets of an IPv6 address.
-func withoutSlots(word string) string {
-	user, name := splitUser(word)
-	if user != "" {
-		user += "@"
-	}
-	inner, _, _ := strings.Cut(strings.TrimPrefix(name, "["), "]")
-	if _, err := netip.ParseAddr(inner); err == nil {
-		return user + inner
-	}
-	if i := strings.IndexAny(word, ":/"); i >= 0 && i+1 < len(word) && isNumber(word[i+1:i+2]) {
-		return word[:i]
-	}
-	return word
-}
-
 func isNumber(word string) bool { return word != "" && strings.Trim(word, "0123456789") == "" }
 
 // identity holds only the parts of a host's name that tell nodes apart.
-type identity struct{ user, short, domain string }
+type identity struct{ user, short, domain, port string }
 
 func identify(host string) identity {
-	user, name := splitUser(host)
-	name = strings.TrimSuffix(strings.ToLower(name), ".")
+	a := parseAddress(host)
+	name := strings.TrimSuffix(strings.ToLower(a.name), ".")
 	if _, err := netip.ParseAddr(name); err == nil {
-		return identity{user: user, short: name}
+		return identity{user: a.user, short: name, port: a.port}
 	}
 	short, domain, _ := strings.Cut(name, ".")
 	// HOST-hsn0 is the same node, by its high-speed network.
-	return identity{user, strings.TrimSuffix(short, "-hsn0"), domain}
+	return identity{a.user, strings.TrimSuffix(short, "-hsn0"), domain, a.port}
 }
 
 // SameNode reports whether two names are for one machine, as far as names tell.
@@ -132,7 +88,7 @@ func (s *hostSet) add(hosts ...string) {
 	}
 	for _, host := range hosts {
 		id := identify(host)
-		key := identity{user: id.user, short: id.short}
+		key := identity{user: id.user, short: id.short, port: id.port}
 		seen := s.domains[key]
 		if seen == nil {
 			seen = map[string]bool{}

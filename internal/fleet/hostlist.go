@@ -18,7 +18,7 @@ var errTooMany = fmt.Errorf("more than %d hosts", MaxHosts)
 // Expand expands a list such as "n[01-03,7],login". It counts before it
 // expands, so a list past the limit costs nothing.
 func Expand(list string) (hosts []string, err error) {
-	for _, pattern := range splitOutsideBrackets(list) {
+	for _, pattern := range splitOutsideBrackets(list, ", \t") {
 		parts, count, err := parsePattern(pattern)
 		if err != nil {
 			return nil, err
@@ -38,11 +38,11 @@ func Expand(list string) (hosts []string, err error) {
 	return hosts, nil
 }
 
-func splitOutsideBrackets(list string) []string {
+func splitOutsideBrackets(list, separators string) []string {
 	inside := false
 	return strings.FieldsFunc(list, func(r rune) bool {
 		inside = inside && r != ']' || r == '['
-		return !inside && (r == ',' || r == ' ' || r == '\t')
+		return !inside && strings.ContainsRune(separators, r)
 	})
 }
 
