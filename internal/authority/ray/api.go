@@ -23,7 +23,9 @@ const (
 
 // dashboard is a cluster's HTTP API.
 type dashboard struct {
-	base, token string
+	base string
+	// secret is where its token is, should it ask for one.
+	secret secret
 	// user is whose raylet has named it, or 0 if the caller has.
 	user int
 }
@@ -53,13 +55,13 @@ type node struct {
 	State   string `json:"state"`
 }
 
-func call[T any](ctx context.Context, d dashboard, method, path string) (value T, err error) {
+func (d dashboard) send(ctx context.Context, method, path, token string) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, d.base+path, nil)
 	if err != nil {
-		return value, fmt.Errorf("the Ray dashboard's address: %w", err)
+		return nil, fmt.Errorf("the Ray dashboard's address: %w", err)
 	}
-	if d.token != "" {
-		request.Header.Set("Authorization", "Bearer "+d.token)
+	if token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
 	}
 	// The dashboard is inside the cluster, so the client uses no proxy and follows no redirect out of it.
 	client := http.Client{
@@ -68,7 +70,30 @@ func call[T any](ctx context.Context, d dashboard, method, path string) (value T
 	}
 	response, err := client.Do(request)
 	if err != nil {
-		return value, fmt.Errorf("the Ray dashboard: %w", err)
+		return nil, fmt.Errorf("the Ray dashboard: %w", err)
+	}
+	return response, nil
+}
+
+// sendAuthorised sends a token from a file only when it is asked for one. The file
+// outlives its cluster, and newer dashboards refuse a token that they do not need.
+func (d dashboard) sendAuthorised(ctx context.Context, method, path string) (*http.Response, error) {
+	response, err := d.send(ctx, method, path, d.secret.token)
+	if err != nil || response.StatusCode != http.StatusUnauthorized || d.secret.token != "" {
+		return response, err
+	}
+	_ = response.Body.Close()
+	token, err := d.secret.read()
+	if err != nil {
+		return nil, fmt.Errorf("the Ray dashboard answered %s, and there is no token for it: %w", response.Status, err)
+	}
+	return d.send(ctx, method, path, token)
+}
+
+func call[T any](ctx context.Context, d dashboard, method, path string) (value T, err error) {
+	response, err := d.sendAuthorised(ctx, method, path)
+	if err != nil {
+		return value, err
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
@@ -125,8 +150,19 @@ func (d dashboard) jobs(ctx context.Context) ([]rayJob, error) {
 	return call[[]rayJob](ctx, d, http.MethodGet, "/api/jobs/")
 }
 
-func (d dashboard) liveActors(ctx context.Context) ([]actor, error) {
-	return list[actor](ctx, d, "actors", "&detail=1&filter_keys=state&filter_predicates=%21%3D&filter_values=DEAD")
+// liveActors asks for one state at a time, because Ray applies only an = filter before its limit
+// on rows, which the dead actors would fill. An actor may be listed more than once.
+func (d dashboard) liveActors(ctx context.Context) (all []actor, err error) {
+	// These are in the order of an actor's life, so that one which moves on meanwhile is still seen.
+	for _, state := range []string{"DEPENDENCIES_UNREADY", "PENDING_CREATION", "ALIVE", "RESTARTING", "ALIVE"} {
+		query := "&detail=1&filter_keys=state&filter_predicates=%3D&filter_values=" + state
+		some, err := list[actor](ctx, d, "actors", query)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, some...)
+	}
+	return all, nil
 }
 
 // session is the name of the cluster's session, or "" if it does not say.
@@ -137,17 +173,17 @@ func (d dashboard) session(ctx context.Context) string {
 	return version.Session
 }
 
-// given returns the dashboard that the user named. Only that one gets the token.
+// given returns the dashboard that the user named. Only that one gets the caller's token.
 func (r *Ray) given() dashboard {
 	base := strings.TrimSuffix(r.address, "/")
 	if !strings.Contains(base, "://") {
 		base = "http://" + base
 	}
-	return dashboard{base: base, token: os.Getenv("RAY_AUTH_TOKEN")}
+	return dashboard{base: base, secret: secretIn(os.Getenv)}
 }
 
 // dashboardOf finds the dashboard in a raylet's command line.
-func dashboardOf(raylet *job.Process) (dashboard, error) {
+func (r *Ray) dashboardOf(raylet *job.Process) (dashboard, error) {
 	flag := func(name string) string {
 		_, rest, _ := strings.Cut(raylet.Command(), " "+name+"=")
 		value, _, _ := strings.Cut(rest, " ")
@@ -164,5 +200,6 @@ func dashboardOf(raylet *job.Process) (dashboard, error) {
 	if err == nil && head != flag("--node_ip_address") && localOnly {
 		host = head
 	}
-	return dashboard{base: "http://" + net.JoinHostPort(host, port), user: raylet.UID}, nil
+	base := "http://" + net.JoinHostPort(host, port)
+	return dashboard{base: base, user: raylet.UID, secret: r.secretOf(raylet)}, nil
 }

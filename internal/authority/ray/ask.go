@@ -94,7 +94,7 @@ func (r *Ray) answer(subject job.Subject, read func(dashboard) *cluster) job.Ans
 		return job.Failure(errors.New("its raylet is not to be seen, " +
 			"and may be hidden from this user or on another machine; give --ray URL"))
 	}
-	d, err := dashboardOf(raylet)
+	d, err := r.dashboardOf(raylet)
 	if err != nil {
 		return job.Failure(err)
 	}
@@ -230,7 +230,7 @@ func (r *Ray) reachable(id string, here []job.Subject) (dashboard, error) {
 	case len(raylets) == 0 || raylets[0] == nil:
 		return dashboard{}, fmt.Errorf("%w: no raylet runs here; give --ray URL", job.ErrNoSuchJob)
 	}
-	return dashboardOf(raylets[0])
+	return r.dashboardOf(raylets[0])
 }
 
 func (r *Ray) find(ctx context.Context, id string, here []job.Subject) (dashboard, rayJob, error) {
@@ -277,7 +277,7 @@ func (r *Ray) Cancel(ctx context.Context, id string, here []job.Subject) (job.Ca
 	}
 	return job.Cancellation{}, fmt.Errorf(
 		"only its driver can end it, and that is not here: on %s, run quench cancel --pid %s",
-		j.Driver.Node, j.Driver.PID)
+		j.Driver.Node, job.ShellQuote(j.Driver.PID))
 }
 
 func isLocal(address string) bool {
