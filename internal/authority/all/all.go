@@ -11,6 +11,7 @@ import (
 	"github.com/quench-run/quench/internal/authority/pbs"
 	"github.com/quench-run/quench/internal/authority/ray"
 	"github.com/quench-run/quench/internal/authority/rows"
+	"github.com/quench-run/quench/internal/authority/sge"
 	"github.com/quench-run/quench/internal/authority/slurm"
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/consult"
@@ -31,6 +32,7 @@ func schedulers(a job.Authorities, runner *child.Runner, m job.Machine) []job.Au
 		ray.New(a.Ray, m),
 		condor.New(runner, m),
 		pbs.New(runner, m),
+		sge.New(runner, m),
 		slurm.New(runner, m),
 	}
 }
