@@ -9,10 +9,10 @@ import "github.com/quench-run/quench/internal/job"
 // Anchor implements job.Anchored.
 func (s *Slurm) Anchor(subject job.Subject) *job.Process {
 	for _, p := range subject.Processes {
-		if _, inStep := p.Env.Lookup("SLURM_STEP_ID"); inStep || p.Env.Get("SLURM_JOB_ID") == "" {
+		if _, inStep := p.Env.Lookup(stepVar); inStep || p.Env.Get(idVar) == "" {
 			continue
 		}
-		if parent := s.machine.Read(p.PPID); parent != nil && parent.Comm == s.Traits().Launcher.Daemon {
+		if parent := s.machine.Read(p.PPID); parent != nil && parent.Comm == stepDaemon {
 			return p
 		}
 	}
@@ -31,4 +31,4 @@ func (*Slurm) HoldReason() string {
 }
 
 // Inquiry implements job.Anchored.
-func (*Slurm) Inquiry(id string) string { return "squeue -j " + id }
+func (*Slurm) Inquiry(id string) string { return "squeue -j " + job.ShellQuote(id) }

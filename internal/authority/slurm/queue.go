@@ -36,29 +36,41 @@ func (s *Slurm) run(ctx context.Context, args ...string) (child.Result, error) {
 	return result, err
 }
 
-func (s *Slurm) queue(ctx context.Context, ids []string) ([]row, error) {
-	jobs := strings.Join(ids, ",")
+var errUnknownID = errors.New("squeue: Invalid job id specified")
+
+// squeue returns a list of jobs in any state, with no header.
+func (s *Slurm) squeue(ctx context.Context, args ...string) (string, error) {
 	// Without --all, jobs in hidden partitions are left out.
-	result, err := s.run(ctx, "squeue", "--noheader", "--all", "--states=all", "--jobs="+jobs, "--Format="+format)
-	if len(ids) == 1 && strings.Contains(string(result.Stderr), "Invalid job id specified") {
-		return nil, nil // of several unknown ids it says nothing
+	result, err := s.run(ctx, append([]string{"squeue", "--noheader", "--all", "--states=all"}, args...)...)
+	switch said := string(result.Stderr); {
+	case strings.Contains(said, "Invalid job id specified"):
+		err = errUnknownID
+	case err == nil && strings.Contains(said, "error"):
+		err = fmt.Errorf("squeue: %.200s", result.Stderr)
+	}
+	return string(result.Stdout), err
+}
+
+func (s *Slurm) queue(ctx context.Context, ids []string) ([]row, error) {
+	out, err := s.squeue(ctx, "--jobs="+strings.Join(ids, ","), "--Format="+format)
+	if len(ids) == 1 && errors.Is(err, errUnknownID) {
+		return nil, nil // Of several unknown ids it says nothing.
 	}
 	if err != nil {
 		return nil, err
 	}
-	if strings.Contains(string(result.Stderr), "error") {
-		return nil, fmt.Errorf("squeue: %.200s", result.Stderr)
+	return parseQueue(out, time.Now())
+}
+
+// past reads a time, which is zero unless it has come.
+func past(cell string, now time.Time) time.Time {
+	if seconds, err := strconv.ParseInt(cell, 10, 64); err == nil && seconds > 0 && seconds <= now.Unix() {
+		return time.Unix(seconds, 0)
 	}
-	return parseQueue(string(result.Stdout), time.Now())
+	return time.Time{}
 }
 
 func parseQueue(text string, now time.Time) (rows []row, err error) {
-	past := func(cell string) time.Time {
-		if seconds, err := strconv.ParseInt(cell, 10, 64); err == nil && seconds > 0 && seconds <= now.Unix() {
-			return time.Unix(seconds, 0)
-		}
-		return time.Time{}
-	}
 	for line := range strings.Lines(text) {
 		cells := strings.Split(strings.Join(strings.Fields(line), ""), "|")
 		if len(cells) != 9 || !authority.IsNumber(cells[0]) {
@@ -67,9 +79,9 @@ func parseQueue(text string, now time.Time) (rows []row, err error) {
 		r := row{
 			id:        cells[0],
 			state:     cells[1],
-			submitted: past(cells[2]),
-			started:   past(cells[3]),
-			ended:     past(cells[4]),
+			submitted: past(cells[2], now),
+			started:   past(cells[3], now),
+			ended:     past(cells[4], now),
 			uid:       cells[6],
 			nodes:     cells[7],
 		}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/quench-run/quench/internal/authority"
 	"github.com/quench-run/quench/internal/child"
@@ -18,52 +19,49 @@ import (
 // Kind is how Slurm's jobs are written: slurm:123.
 const Kind job.Kind = "slurm"
 
-// Slurm implements job.Authority.
+// The variables that Slurm gives a job.
+const (
+	idVar      = "SLURM_JOB_ID"
+	nodeVar    = "SLURMD_NODENAME"
+	clusterVar = "SLURM_CLUSTER_NAME"
+	restartVar = "SLURM_RESTART_COUNT"
+	userVar    = "SLURM_JOB_UID"
+	stepVar    = "SLURM_STEP_ID"
+	sluidVar   = "SLURM_JOB_SLUID"
+	gpusVar    = "CUDA_VISIBLE_DEVICES"
+)
+
+const stepDaemon = "slurmstepd"
+
+// Slurm implements job.Authority and job.Historian.
 type Slurm struct {
 	runner  *child.Runner
 	machine job.Machine
+	// installed reports whether this machine has Slurm's commands.
+	installed func() bool
+	folders   folders
 }
 
 // New returns the authority.
-func New(runner *child.Runner, machine job.Machine) *Slurm { return &Slurm{runner, machine} }
+func New(runner *child.Runner, machine job.Machine) *Slurm {
+	installed := func() bool {
+		_, err := runner.LookPath("squeue")
+		return err == nil
+	}
+	return &Slurm{runner: runner, machine: machine, installed: sync.OnceValue(installed)}
+}
 
 // Traits implements job.Authority.
 func (*Slurm) Traits() job.Traits {
 	traits := authority.Scheduler(Kind)
-	traits.Launcher = job.Launcher{Kind: Kind, Daemon: "slurmstepd", Variable: "SLURM_JOB_ID"}
+	traits.Launcher = job.Launcher{Kind: Kind, Daemon: stepDaemon, Variable: idVar}
+	for _, name := range []string{idVar, nodeVar, clusterVar, restartVar, userVar, stepVar, sluidVar, gpusVar} {
+		traits.Labels = append(traits.Labels, name+"=")
+	}
+	traits.NodeDaemon = "slurmd"
 	traits.ValidID = ValidID
 	traits.Via = job.ViaSrun
 	return traits
-}
-
-// Interest implements job.Authority.
-func (*Slurm) Interest() job.Interest {
-	return job.Interest{Env: []string{"SLURMD_NODENAME="}, CgroupText: []string{"/job_"}}
-}
-
-// Recognise implements job.Authority.
-func (s *Slurm) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
-	return authority.Each(snapshot, s.machine, recognise)
-}
-
-func recognise(p *job.Process) (job.Recognition, bool) {
-	script := p.Env.Get("SLURM_SCRIPT_CONTEXT")
-	daemons := []string{"slurmd", "slurmstepd", "slurmctld", "slurmscriptd", "slurmdbd", "munged"}
-	daemonScript := strings.HasSuffix(script, "_slurmd") || strings.HasSuffix(script, "_slurmctld")
-	if slices.Contains(daemons, p.Comm) || daemonScript || p.Env.Get(job.StepVar) != "" {
-		return job.Recognition{}, true
-	}
-	// The shell that salloc starts on a login node has the id, but no node name.
-	id := p.Env.Get("SLURM_JOB_ID")
-	marked := ValidID(id) && p.Env.Get("SLURMD_NODENAME") != ""
-	// A part of a heterogeneous job has its own id in its cgroup only.
-	switch own := cgroupJob(p.Cgroups); {
-	case own != "" && marked:
-		return authority.Recognised(Kind, own, job.ByCgroup, job.ByMarker), true
-	case own != "":
-		return authority.Recognised(Kind, own, job.ByCgroup), true
-	}
-	return authority.Recognised(Kind, id, job.ByMarker), marked
 }
 
 // ValidID reports whether Slurm could have given a job this id. Anyone can put
@@ -73,18 +71,18 @@ func ValidID(id string) bool {
 	return err == nil && n > 0 && strconv.FormatInt(n, 10) == id
 }
 
-func cgroupJob(cgroups string) string {
-	for line := range strings.Lines(cgroups) {
-		above, rest, _ := strings.Cut(strings.TrimSpace(line), "/job_")
-		if id, _, _ := strings.Cut(rest, "/"); strings.Contains(above, "slurm") && ValidID(id) {
-			return id
-		}
-	}
-	return ""
-}
-
 // Ask implements job.Authority.
 func (s *Slurm) Ask(ctx context.Context, subjects []job.Subject) []job.Answer {
+	form := func(subject job.Subject) string { return strconv.FormatBool(isSLUID(subject.Owner.ID)) }
+	return authority.Apart(subjects, form, func(some []job.Subject) []job.Answer {
+		if isSLUID(some[0].Owner.ID) {
+			return s.askBySLUID(ctx, some)
+		}
+		return s.askByID(ctx, some)
+	})
+}
+
+func (s *Slurm) askByID(ctx context.Context, subjects []job.Subject) []job.Answer {
 	rows, err := s.queue(ctx, authority.IDs(subjects))
 	if err != nil {
 		return authority.AllFail(subjects, err)
@@ -111,11 +109,11 @@ func (s *Slurm) Ask(ctx context.Context, subjects []job.Subject) []job.Answer {
 func (c cluster) covers(subject job.Subject, listed bool, caller int) error {
 	placed := false
 	for _, p := range subject.Processes {
-		name := p.Env.Get("SLURM_CLUSTER_NAME")
+		name := p.Env.Get(clusterVar)
 		if name != "" && !strings.EqualFold(name, c.name) {
 			return fmt.Errorf("it is of the cluster %s, and squeue answers for %s", name, c.name)
 		}
-		placed = placed || name != "" || cgroupJob(p.Cgroups) != ""
+		placed = placed || name != "" || jobFolder(p.Cgroups) != ""
 		if !listed && c.private && caller != 0 && p.UID != caller {
 			return errors.New("it is not listed, but PrivateData hides other users' jobs")
 		}
@@ -126,24 +124,37 @@ func (c cluster) covers(subject job.Subject, listed bool, caller int) error {
 	return nil
 }
 
-func (s *Slurm) judge(r row, subject job.Subject) job.Answer {
-	switch r.state {
+// verdictOf is what a job's state says by itself.
+func verdictOf(state string) job.Answer {
+	switch state {
 	case "CANCELLED", "COMPLETED", "COMPLETING", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL",
 		"DEADLINE", "OUT_OF_MEMORY":
-		return job.Answer{Verdict: job.Ended, Why: r.state, EndedAt: r.ended, Closing: r.state == "COMPLETING"}
+		return job.Answer{Verdict: job.Ended, Why: state, Closing: state == "COMPLETING"}
 	case "RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING", "SIGNALING", "STAGE_OUT", "RESIZING",
-		"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT":
-	default:
-		return job.Failure(fmt.Errorf("its state %s is not one that quench knows", r.state))
+		"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT", "EXPEDITING":
+		return job.Answer{Verdict: job.Wanted, Why: state}
+	case "REVOKED":
+		return job.Answer{Verdict: job.Unknown, Why: "REVOKED: another cluster of the federation has the job"}
 	}
-	answer := job.Answer{Verdict: job.Wanted, Why: r.state}
+	return job.Failure(fmt.Errorf("its state %s is not one that quench knows", state))
+}
+
+func (s *Slurm) judge(r row, subject job.Subject) job.Answer {
+	answer := verdictOf(r.state)
+	answer.Began = r.started
+	if answer.Verdict == job.Ended {
+		answer.EndedAt = r.ended
+	}
+	if answer.Verdict != job.Wanted {
+		return answer
+	}
 	earlier := func(p *job.Process) bool {
 		started := s.machine.Started(p.ID)
-		restarts, _ := strconv.Atoi(p.Env.Get("SLURM_RESTART_COUNT")) // absent at first
-		owner := p.Env.Get("SLURM_JOB_UID")
+		restarts, _ := strconv.Atoi(p.Env.Get(restartVar)) // absent at first
+		owner := p.Env.Get(userVar)
 		// A step that was started from outside the job has no restart count, so its start time must agree too.
 		beforeThisRun := r.started.IsZero() || started.Before(r.started)
-		requeued := p.Env.Get("SLURM_JOB_ID") != "" && restarts < r.restarts && beforeThisRun
+		requeued := p.Env.Get(idVar) != "" && restarts < r.restarts && beforeThisRun
 		beforeSubmission := !r.submitted.IsZero() && started.Before(r.submitted.Add(-authority.ClockSkew))
 		reused := owner != "" && owner != r.uid || beforeSubmission
 		return requeued || reused && r.state != "RESIZING"
@@ -165,6 +176,9 @@ func checkID(id string) error {
 
 // Resolve implements job.Authority.
 func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r job.Resolution, err error) {
+	if isSLUID(id) {
+		return r, job.Usage(errors.New("that is a job's SLUID; `squeue -O JobID,Sluid` gives its id"))
+	}
 	if err := checkID(id); err != nil {
 		return r, err
 	}
@@ -176,7 +190,9 @@ func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r j
 		}
 	}
 	for _, subject := range here {
-		r.Local = job.Union(r.Local, []string{subject.Processes[0].Env.Get("SLURMD_NODENAME")})
+		for _, p := range subject.Processes {
+			r.Local = job.Union(r.Local, []string{p.Env.Get(nodeVar)})
+		}
 	}
 	if err == nil {
 		c, clusterErr := s.cluster(ctx)

@@ -9,13 +9,14 @@ import (
 
 func TestAJobIsKnownByItsCgroup(t *testing.T) {
 	for cgroups, want := range map[string]string{
-		"0::/system.slice/slurmstepd.scope/job_4/step_0/user/task_0\n": "4",
-		"7:cpu:/\n6:freezer:/slurm_n1/uid_1000/job_4/step_batch\n":     "4",
-		"0::/system.slice/slurmstepd.scope/system\n":                   "",
+		"0::/system.slice/slurmstepd.scope/job_4/step_0/user/task_0\n":   "4",
+		"7:cpu:/\n6:freezer:/slurm_n1/uid_1000/job_4/step_batch\n":       "4",
+		"0::/system.slice/slurmstepd.scope/system\n":                     "",
+		"0::/system.slice/slurmstepd.scope/sEKNKTV3WPV500/step_0/user\n": "sEKNKTV3WPV500",
 		"0::/ci/job_4\n": "",
 	} {
 		// A part of a heterogeneous job has its leader's id in its environment.
-		if got, ok := recognise(&job.Process{Cgroups: cgroups, Env: "SLURM_JOB_ID=3"}); ok != (want != "") || want != "" && got.Owner.ID != want {
+		if got, ok := recognise(&job.Process{Cgroups: cgroups, Env: "SLURM_JOB_ID=3"}, nil); ok != (want != "") || want != "" && got.Owner.ID != want {
 			t.Errorf("%q: got %+v", cgroups, got)
 		}
 	}
@@ -36,5 +37,53 @@ func TestAnAnswerThatIsNoQueueIsRefused(t *testing.T) {
 		if rows, err := parseQueue(text, time.Now()); err == nil {
 			t.Errorf("%q: got %v", text, rows)
 		}
+	}
+}
+
+func TestASLUIDIsNamedOnlyByVariablesThatAgree(t *testing.T) {
+	const sluid = "sEKNKTV3WPV500"
+	inside := func(pid int, env job.Environ) *job.Process {
+		return &job.Process{ID: job.ID{PID: pid}, Cgroups: "0::/" + scope + sluid + "/step_0\n", Env: env}
+	}
+	bare := inside(1, "")
+	own := inside(2, "SLURM_JOB_ID=8\x00SLURM_JOB_SLUID="+sluid+"\x00")
+	inherited := inside(3, "SLURM_JOB_ID=5\x00SLURM_JOB_SLUID=sEKNKTV3WPV400\x00")
+	forged := inside(4, "SLURM_JOB_ID=9\x00SLURM_JOB_SLUID="+sluid+"\x00")
+	var known folders
+	for _, step := range []struct {
+		beside []*job.Process
+		want   string
+	}{{[]*job.Process{inherited}, sluid}, {[]*job.Process{own}, "8"}, {nil, "8"}, {[]*job.Process{forged, own}, sluid}} {
+		got, _ := recognise(bare, known.learn(job.NewSnapshot(append(step.beside, bare))))
+		if got.Owner.ID != step.want || got.Nameless != (step.want == sluid) {
+			t.Errorf("want %s, got %+v", step.want, got)
+		}
+	}
+}
+
+func TestOutputNamesAreExpandedAsSlurmDoes(t *testing.T) {
+	plain := record{"JobID": "12", "ArrayTaskID": "N/A", "WorkDir": "/w[1]", "Name": "a*", "UserName": "andy"}
+	task := record{"JobID": "14", "ArrayJobID": "12", "ArrayTaskID": "0", "WorkDir": "/w"}
+	for want, got := range map[string]string{
+		`/w\[1]/slurm-12.out`:  plain.pattern("(null)"),
+		`/w\[1]/a\*-andy.%.12`: plain.pattern("./%x-%u.%%.%j"),
+		"/logs/*/00012.%q":     plain.pattern("/logs/%N/%5j.%q"),
+		"/w/slurm-12_0.out":    task.pattern(""),
+		"/w/14-0000":           task.pattern("%j-%4a"),
+	} {
+		if got != want {
+			t.Errorf("want %s, got %s", want, got)
+		}
+	}
+}
+
+func TestAJobsNameCannotAddAJobToTheList(t *testing.T) {
+	row := "7|FAILED|100|200|1000|0|n1|t|7|N/A|1|andy|/w|/w/out|(null)|x\n8;FAILED|\n"
+	stints, err := parseStints(row, "|", time.Unix(300, 0))
+	if err != nil || len(stints) != 1 || stints[0].To.Unix() != 200 || stints[0].Env.Get(clusterVar) != "t" {
+		t.Errorf("got %+v, %v", stints, err)
+	}
+	if stints, err := parseStints("1|RUNNING|\n", "|", time.Now()); err == nil {
+		t.Errorf("a short row gave %+v", stints)
 	}
 }

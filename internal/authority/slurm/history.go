@@ -1,0 +1,148 @@
+package slurm
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// record is what squeue says of one job, by the names of its columns.
+type record map[string]string
+
+func recordColumns() []string {
+	return []string{
+		"JobID", "State", "StartTime", "EndTime", "UserID", "RestartCnt", "NodeList", "Cluster", "ArrayJobID",
+		"ArrayTaskID", "BatchFlag", "UserName", "WorkDir", "STDOUT", "STDERR", "Name",
+	}
+}
+
+// Stints implements job.Historian. The controller remembers an ended job for MinJobAge, five minutes by default.
+func (s *Slurm) Stints(ctx context.Context, id string, uids []int) ([]job.Stint, error) {
+	filter := "--jobs=" + id
+	if id == "" {
+		var users []string
+		for _, uid := range uids {
+			users = append(users, strconv.Itoa(uid))
+		}
+		filter = "--user=" + strings.Join(users, ",")
+	} else if err := checkID(id); err != nil {
+		return nil, err
+	}
+	// A job's name and paths may contain any character, but their user cannot guess this one's text.
+	separator := "|" + rand.Text() + "|"
+	out, err := s.squeue(ctx, filter, "--Format="+strings.Join(recordColumns(), ":"+separator+",")+":"+separator)
+	var stints []job.Stint
+	if err == nil {
+		stints, err = parseStints(out, separator, time.Now())
+	}
+	if own, inEpilog := epilogsStint(os.Getenv); inEpilog && own.ID == id {
+		return withEpilogs(stints, own), nil
+	}
+	return stints, err
+}
+
+func parseStints(text, separator string, now time.Time) (stints []job.Stint, err error) {
+	columns := recordColumns()
+	cells := strings.Split(text, separator)
+	if len(cells)%len(columns) != 1 || strings.TrimSpace(cells[len(cells)-1]) != "" {
+		return nil, fmt.Errorf("squeue printed %.100q, which is no list of jobs", text)
+	}
+	for row := range slices.Chunk(cells[:len(cells)-1], len(columns)) {
+		r := record{}
+		for i, column := range columns {
+			r[column] = strings.TrimSpace(row[i])
+		}
+		if stint, ran := r.stint(now); ran {
+			stints = append(stints, stint)
+		}
+	}
+	return stints, nil
+}
+
+// stint describes the job's latest attempt, if it has had one.
+func (r record) stint(now time.Time) (job.Stint, bool) {
+	uid, err := strconv.Atoi(r["UserID"])
+	s := job.Stint{ID: r["JobID"], UID: uid, From: past(r["StartTime"], now), Nodes: r["NodeList"]}
+	s.Env = job.Environ(strings.Join([]string{
+		idVar + "=" + s.ID, nodeVar + "=" + unknownNode, clusterVar + "=" + r["Cluster"],
+		restartVar + "=" + r["RestartCnt"], userVar + "=" + r["UserID"], "",
+	}, "\x00"))
+	if answer := verdictOf(r["State"]); answer.Verdict == job.Ended && !answer.Closing {
+		s.To = past(r["EndTime"], now)
+	}
+	if r["BatchFlag"] != "0" { // Any other job writes to its srun.
+		s.Outputs = job.Union(nil, []string{r.pattern(r["STDOUT"]), r.pattern(r["STDERR"])})
+	}
+	return s, err == nil && ValidID(s.ID) && !s.From.IsZero()
+}
+
+// unknownNode stands for this node's name, in the labels of a job that is known from the controller alone.
+const unknownNode = "(this node)"
+
+// placeholder matches what Slurm replaces in the name of an output file, such as %j and %4a.
+var placeholder = regexp.MustCompile(`%(\d*)(.)`)
+
+// pattern turns the name of an output file into a pattern for path.Match.
+func (r record) pattern(name string) string {
+	inArray := ValidID(r["ArrayTaskID"]) || r["ArrayTaskID"] == "0"
+	if name == "" || name == "(null)" {
+		name = "slurm-%j.out"
+		if inArray {
+			name = "slurm-%A_%a.out"
+		}
+	}
+	escape := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`).Replace
+	numbers := map[string]string{"j": r["JobID"], "J": r["JobID"], "A": r["JobID"], "n": "0", "t": "0", "a": "4294967294"}
+	if inArray {
+		numbers["A"] = r["ArrayJobID"]
+		numbers["a"] = r["ArrayTaskID"]
+	}
+	texts := map[string]string{"%": "%", "s": "batch", "u": escape(r["UserName"]), "x": escape(r["Name"]), "N": "*"}
+	expanded := placeholder.ReplaceAllStringFunc(escape(name), func(found string) string {
+		parts := placeholder.FindStringSubmatch(found)
+		if number, numeric := numbers[parts[2]]; numeric {
+			const maxWidth = 10
+			width, _ := strconv.Atoi(parts[1]) // No width is none.
+			return strings.Repeat("0", max(0, min(width, maxWidth)-len(number))) + number
+		}
+		return cmp.Or(texts[parts[2]], found)
+	})
+	if path.IsAbs(name) {
+		return path.Clean(expanded)
+	}
+	return path.Join(escape(r["WorkDir"]), expanded)
+}
+
+// epilogsStint describes the job whose epilog this is. Only the epilog is told which GPUs that job had here.
+func epilogsStint(getenv func(string) string) (job.Stint, bool) {
+	uid, err := strconv.Atoi(getenv(userVar))
+	s := job.Stint{ID: getenv(idVar), UID: uid, From: past(getenv("SLURM_JOB_START_TIME"), time.Now())}
+	// Where Slurm hands out no GPUs, a job may use any.
+	if gpus := cmp.Or(getenv(gpusVar), getenv("SLURM_JOB_GPUS")); gpus != "" {
+		s.Env = job.Environ(gpusVar + "=" + gpus + "\x00")
+	}
+	return s, err == nil
+}
+
+// withEpilogs adds what the epilog knows to the controller's word. It leaves out an array's other tasks.
+func withEpilogs(stints []job.Stint, own job.Stint) []job.Stint {
+	if i := slices.IndexFunc(stints, func(s job.Stint) bool { return s.ID == own.ID }); i >= 0 {
+		own.From = cmp.Or(own.From, stints[i].From)
+		own.Outputs = stints[i].Outputs
+		own.Env += stints[i].Env
+	}
+	if own.From.IsZero() {
+		return nil
+	}
+	return []job.Stint{own}
+}

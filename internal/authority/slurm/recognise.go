@@ -1,0 +1,71 @@
+package slurm
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/quench-run/quench/internal/authority"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// Interest implements job.Authority.
+func (s *Slurm) Interest() job.Interest {
+	return job.Interest{
+		Env: []string{nodeVar + "="}, CgroupText: []string{"/job_", scope + "s"},
+		Anonymous: s.installed(), // Elsewhere, reading every process's output would be wasted.
+	}
+}
+
+// Recognise implements job.Authority.
+func (s *Slurm) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
+	ids := s.folders.learn(snapshot)
+	return authority.Each(snapshot, s.machine, func(p *job.Process) (job.Recognition, bool) { return recognise(p, ids) })
+}
+
+// recognise takes the id of each job whose cgroup is named by its SLUID, as far as those are known.
+func recognise(p *job.Process, ids map[string]string) (job.Recognition, bool) {
+	if isSlurmsOwn(p) {
+		return job.Recognition{}, true
+	}
+	// The shell that salloc starts on a login node has the id, but no node name.
+	id := p.Env.Get(idVar)
+	marked := ValidID(id) && p.Env.Get(nodeVar) != ""
+	// A part of a heterogeneous job has its own id in its cgroup only.
+	own := jobFolder(p.Cgroups)
+	if ids[own] != "" {
+		own = ids[own]
+	}
+	switch {
+	case ValidID(own) && marked:
+		return authority.Recognised(Kind, own, job.ByCgroup, job.ByMarker), true
+	case own != "" && !marked:
+		found := authority.Recognised(Kind, own, job.ByCgroup)
+		found.Nameless = isSLUID(own)
+		return found, true
+	}
+	return authority.Recognised(Kind, id, job.ByMarker), marked
+}
+
+// isSlurmsOwn reports whether p is one of Slurm's daemons, a prolog or epilog, or a step that quench has started.
+func isSlurmsOwn(p *job.Process) bool {
+	daemons := []string{"slurmd", stepDaemon, "slurmctld", "slurmscriptd", "slurmdbd", "munged"}
+	script := p.Env.Get("SLURM_SCRIPT_CONTEXT")
+	daemonScript := strings.HasSuffix(script, "_slurmd") || strings.HasSuffix(script, "_slurmctld")
+	return slices.Contains(daemons, p.Comm) || daemonScript || p.Env.Get(job.StepVar) != ""
+}
+
+// jobFolder returns the id or the SLUID after which a process's cgroup is named, or "".
+func jobFolder(cgroups string) string {
+	for line := range strings.Lines(cgroups) {
+		line = strings.TrimSpace(line)
+		above, rest, _ := strings.Cut(line, "/job_")
+		if id, _, _ := strings.Cut(rest, "/"); strings.Contains(above, "slurm") && ValidID(id) {
+			return id
+		}
+		_, rest, _ = strings.Cut(line, scope)
+		if sluid, _, _ := strings.Cut(rest, "/"); isSLUID(sluid) {
+			return sluid
+		}
+	}
+	return ""
+}
