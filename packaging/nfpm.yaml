@@ -16,6 +16,7 @@ contents:
   - {src: systemd/quench-watch.service, dst: /usr/lib/systemd/system/quench-watch.service}
   - {src: systemd/user/quench-watch.service, dst: /usr/lib/systemd/user/quench-watch.service}
   - {src: slurm/epilog.sh, dst: /usr/share/quench/slurm/epilog.sh}
+  - {src: slurm/healthcheck.sh, dst: /usr/share/quench/slurm/healthcheck.sh}
   - {src: pbs/epilogue.sh, dst: /usr/share/quench/pbs/epilogue.sh}
   - {src: htcondor/job-wrapper.sh, dst: /usr/share/quench/htcondor/job-wrapper.sh}
   - {src: prometheus/alerts.yml, dst: /usr/share/quench/prometheus/alerts.yml}

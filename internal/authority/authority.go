@@ -46,3 +46,8 @@ func IDs(subjects []job.Subject) []string {
 func IsNumber(text string) bool {
 	return text != "" && len(text) < 19 && strings.Trim(text, "0123456789") == ""
 }
+
+// Literal returns the pattern for path.Match that matches just this text.
+func Literal(text string) string {
+	return strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`).Replace(text)
+}

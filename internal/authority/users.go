@@ -1,9 +1,12 @@
 package authority
 
 import (
+	"context"
 	"strconv"
+	"strings"
 	"sync"
 
+	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/job"
 )
 
@@ -74,4 +77,14 @@ func turnOf(turns map[string]chan struct{}, subjects []job.Subject) chan struct{
 		turns[user] = make(chan struct{}, inFlight)
 	}
 	return turns[user]
+}
+
+// UIDOf returns a user's number, or job.NoUID. It asks id, because a static binary cannot ask LDAP.
+func UIDOf(ctx context.Context, runner *child.Runner, name string) int {
+	out, _ := runner.Output(ctx, child.Command{Args: []string{"id", "-u", "--", name}}) // A failure prints no number.
+	uid, err := strconv.Atoi(strings.TrimSpace(string(out)))
+	if err != nil {
+		return job.NoUID
+	}
+	return uid
 }

@@ -57,8 +57,8 @@ func (a *app) whyCommand() *cobra.Command {
 
 func (a *app) doctorCommand() *cobra.Command {
 	var (
-		nodes  nodeFlags
-		asJSON bool
+		nodes          nodeFlags
+		asJSON, strays bool
 	)
 	cmd := &cobra.Command{
 		Use:     "doctor",
@@ -67,19 +67,25 @@ func (a *app) doctorCommand() *cobra.Command {
 		Long:    "It changes nothing. Exit 0 is healthy and 1 needs attention, so it serves as a node health check.",
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return gather(a, nodes, fleet.Request{Doctor: true}, asJSON, a.checkHealth)
+			return gather(a, nodes, fleet.Request{Doctor: true, Strays: strays}, asJSON, a.checkHealth(strays))
 		},
 	}
+	cmd.Flags().BoolVar(&strays, "strays", false, "also report what uses a GPU outside any scheduler's job")
 	addJSON(cmd.Flags(), &asJSON)
 	nodes.add(cmd.Flags())
 	a.addAuthorities(cmd.Flags())
 	return cmd
 }
 
-func (a *app) checkHealth(e *engine.Engine) (report.Health, error) {
-	survey := func() (job.Overview, error) { return e.Everything(a.ctx) }
-	checks, err := diagnose.Examine(a.ctx, e.Host, launch.Layers(&a.runner), survey)
-	return report.NewHealth(version(), append(checks, e.CheckConfigured(a.ctx)...)), err
+func (a *app) checkHealth(strays bool) func(*engine.Engine) (report.Health, error) {
+	return func(e *engine.Engine) (report.Health, error) {
+		m := diagnose.Machine{Layers: launch.Layers(&a.runner)}
+		if strays {
+			m.Schedulers = e.Schedulers()
+		}
+		checks, err := diagnose.Examine(a.ctx, e.Host, m, func() (job.Overview, error) { return e.Everything(a.ctx) })
+		return report.NewHealth(version(), append(checks, e.CheckConfigured(a.ctx)...)), err
+	}
 }
 
 func (a *app) recoverCommand() *cobra.Command {

@@ -201,7 +201,7 @@ func (a *app) serveNode(data []byte) fleet.Reply {
 	case request.List != nil:
 		return reply(e, a.listJobs(*request.List))
 	case request.Doctor:
-		return reply(e, a.checkHealth)
+		return reply(e, a.checkHealth(request.Strays))
 	case request.GPUs:
 		return reply(e, a.listGPUs)
 	}

@@ -78,6 +78,8 @@ failed, or a job that exited 0 left something behind; 126 cannot execute;
 		"run in the background with output to a log file, and print the name")
 	flags.BoolVar(&o.spec.DieWithParent, "die-with-parent", false,
 		"stop the job when the process that started quench exits")
+	flags.BoolVar(&o.spec.Transparent, "transparent", false,
+		"pass every signal on to the job, and end just as it does; for a scheduler's job wrapper")
 	flags.Var(idFlag{&o.spec.TrackGID}, "track-gid", "give the job this unused `group`, which it cannot drop (root)")
 	flags.StringVar(&o.as, "as", "", "run the job as this otherwise idle `account`, and stop all that it runs (root)")
 	o.watch.add(flags, &o.spec)
@@ -99,6 +101,8 @@ func (o *runOptions) complete(flags *pflag.FlagSet, args []string, e *engine.Eng
 		return errors.New("no command; write it after --, as in: quench run -- python train.py")
 	case spec.Detach && (spec.DieWithParent || spec.Interactive):
 		return errors.New("--detach cannot go with --die-with-parent or --interactive")
+	case spec.Transparent && (spec.Detach || flags.Changed("restart")):
+		return errors.New("--transparent cannot go with --detach or --restart")
 	case (flags.Changed("as") || spec.TrackGID != nil) && os.Geteuid() != 0:
 		return errors.New("--as and --track-gid need root")
 	case spec.TrackGID != nil && *spec.TrackGID == 0:

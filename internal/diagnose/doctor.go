@@ -27,6 +27,8 @@ type Machine struct {
 	UID int
 	// Stuck are the processes that have outlived a KILL.
 	Stuck []job.Diagnosis
+	// Schedulers, if set, are all that may hand out this machine's GPUs.
+	Schedulers []job.Traits
 }
 
 type checks []job.Check
@@ -43,6 +45,7 @@ func Doctor(m Machine) []job.Check {
 	c.devices(m)
 	c.log(m)
 	c.processes(m)
+	c.strays(m)
 	return c
 }
 

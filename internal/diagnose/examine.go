@@ -10,11 +10,11 @@ import (
 	"github.com/quench-run/quench/internal/records"
 )
 
-// Examine checks a machine's health. layers is as in Machine, and survey lists its jobs and devices.
+// Examine checks a machine's health. m has what the caller alone knows, and survey lists its jobs and devices.
 func Examine(
-	ctx context.Context, h *host.Host, layers map[job.Layer]error, survey func() (job.Overview, error),
+	ctx context.Context, h *host.Host, m Machine, survey func() (job.Overview, error),
 ) ([]job.Check, error) {
-	m := Machine{Layers: layers, UID: h.UID}
+	m.UID = h.UID
 	var stuckErr error
 	var all sync.WaitGroup
 	all.Go(func() { m.Log, m.LogErr = h.Log.Read() })

@@ -44,6 +44,14 @@ func (e *Engine) supervisors() []plan.Owner {
 	return having(e.owners, func(t job.Traits) bool { return t.Supervises })
 }
 
+// Schedulers returns the traits of the owners that run their jobs too.
+func (e *Engine) Schedulers() (all []job.Traits) {
+	for _, owner := range having(e.owners, func(t job.Traits) bool { return t.Scheduler }) {
+		all = append(all, owner.Traits())
+	}
+	return all
+}
+
 // Execute carries out a plan.
 func (e *Engine) Execute(ctx context.Context, p plan.Plan, steering job.Steering) job.Receipt {
 	x, began := plan.Executor{Stopper: e.stopper, Steering: steering}, time.Now()

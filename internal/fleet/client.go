@@ -127,6 +127,8 @@ type Stopped struct {
 	NotFound map[string]int
 	// Unmarked are as in Reply, by node.
 	Unmarked map[string][]job.Unmarked
+	// OverSSH means that some node has seen the job run ssh.
+	OverSSH bool
 }
 
 // Facts are those of the whole command.
@@ -162,6 +164,7 @@ func (c *Client) Stop(round Round, preview bool, arrived func(job.NodeResult, jo
 			reply.Unmarked[i].Started = time.Now().Add(-holder.Age)
 		}
 		all.Unmarked[node.Host] = reply.Unmarked
+		all.OverSSH = all.OverSSH || reply.Receipt != nil && slices.Contains(reply.Receipt.Notes, judge.OverSSH)
 		all.Hosts = append(all.Hosts, reply.Place.Host)
 		for _, result := range receipt.Jobs {
 			all.Consent = job.Union(all.Consent, []string{result.ID})

@@ -23,6 +23,8 @@ type Request struct {
 	Sweep   *job.SweepRequest  `json:"sweep,omitempty"`
 	Doctor  bool               `json:"doctor,omitempty"`
 	GPUs    bool               `json:"gpus,omitempty"`
+	// Strays goes with Doctor.
+	Strays bool `json:"strays,omitempty"`
 	// Authorities are those of the asking node.
 	Authorities job.Authorities `json:"authorities"`
 	// From is where the asking quench is, and Caller that quench with all that it

@@ -47,6 +47,7 @@ func sshClient(connection string) string {
 
 // Suspects returns the gaps that the nodes' unmarked holders leave in the outcome of a run.
 func (s Stopped) Suspects(launch judge.Launch) (gaps []job.Gap) {
+	launch.OverSSH = launch.OverSSH || s.OverSSH
 	for _, host := range slices.Sorted(maps.Keys(s.Unmarked)) {
 		gaps = append(gaps, launch.Suspects(host, s.Unmarked[host])...)
 	}

@@ -3,6 +3,7 @@ package judge
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -100,14 +101,21 @@ type Launch struct {
 	OverSSH bool
 }
 
+// LaunchOf describes a run, given the gaps that its stop has left on its own node.
+func LaunchOf(run job.Run, gaps []job.Gap) Launch {
+	words := strings.Fields(strings.Join(run.Command, " "))
+	isSSH := func(word string) bool { return path.Base(word) == "ssh" || path.Base(word) == "pdsh" }
+	return Launch{Began: run.Started, OverSSH: job.OverSSH.In(gaps) || slices.ContainsFunc(words, isSSH)}
+}
+
 // Suspects returns the gaps that one node's unmarked holders leave in the outcome of a run.
 func (l Launch) Suspects(host string, holders []job.Unmarked) (gaps []job.Gap) {
-	const text = "%s: pid %d (%s) holds a GPU, started during the run and has no marker, so it may be a rank; " +
+	const text = "pid %d (%s) on %s holds a GPU, started during the run and has no marker, so it may be a rank; " +
 		"to stop it: %s"
 	for _, h := range holders {
 		if !h.Started.Before(l.Began) && (l.OverSSH || h.FromCaller) {
 			command := job.CommandOn(host, fmt.Sprint("quench cancel --pid ", h.PID))
-			gaps = append(gaps, job.Unproven.Gap(fmt.Sprintf(text, host, h.PID, h.Comm, command)))
+			gaps = append(gaps, job.Unproven.Gap(fmt.Sprintf(text, h.PID, h.Comm, host, command)))
 		}
 	}
 	return gaps

@@ -5,6 +5,7 @@ import (
 	"os/signal"
 	"syscall"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -58,6 +59,9 @@ func (s *supervisor) catchSignals() <-chan os.Signal {
 	if s.spec.Watch.Wanted() {
 		wanted = append(wanted, syscall.SIGWINCH)
 	}
+	if s.spec.Transparent {
+		wanted = append(wanted, syscall.SIGWINCH, syscall.SIGXFSZ, syscall.SIGVTALRM, syscall.SIGIO, syscall.SIGPWR)
+	}
 	signals := make(chan os.Signal, len(wanted))
 	signal.Notify(signals, wanted...)
 	return signals
@@ -74,13 +78,17 @@ func (s *supervisor) handleSignals(signals <-chan os.Signal) {
 		}
 		switch {
 		case sig == syscall.SIGPIPE:
+		case sig == syscall.Signal(job.Cancelled):
+			s.end(takenOver())
+		case s.spec.Transparent && s.hasMain():
+			if !typed || sig != syscall.SIGINT && sig != syscall.SIGQUIT {
+				s.forward(sig)
+			}
 		case sig == syscall.SIGWINCH:
 			// The job has had it too, but before its own terminal had the new size.
 			if dog := s.dog.Load(); dog != nil && dog.Resize() {
 				s.forward(sig)
 			}
-		case sig == syscall.Signal(job.Cancelled):
-			s.end(takenOver())
 		case sig == syscall.SIGTERM || sig == syscall.SIGHUP:
 			s.end(stop)
 		case sig == syscall.SIGINT && (!s.spec.Interactive || s.current().Ending != nil):
@@ -105,6 +113,13 @@ func (s *supervisor) handleSignals(signals <-chan os.Signal) {
 	}
 }
 
+// hasMain reports whether the job has been started, after waiting for a start that is in progress.
+func (s *supervisor) hasMain() bool {
+	s.starting.Lock()
+	defer s.starting.Unlock()
+	return s.main.Load() != nil
+}
+
 func (s *supervisor) forward(sig syscall.Signal) {
 	s.starting.Lock()
 	defer s.starting.Unlock()
@@ -117,12 +132,18 @@ func (s *supervisor) forward(sig syscall.Signal) {
 	}
 }
 
-// dieOfInterrupt ends quench as Ctrl-C has ended its job. A shell reports 130
-// either way, but goes on with its loop or script after a command that merely exits.
-func (s *supervisor) dieOfInterrupt() {
+// dieOf ends quench by the signal that has ended its job, so that its parent sees what it would have without quench.
+func (s *supervisor) dieOf(sig syscall.Signal) {
 	s.Console.Flush()
-	signal.Reset(syscall.SIGINT)
-	if !signal.Ignored(syscall.SIGINT) && syscall.Kill(os.Getpid(), syscall.SIGINT) == nil {
-		time.Sleep(time.Second) // it may be delivered to another thread
+	// Neither fails, and they only keep quench's core from replacing the job's.
+	_ = unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{})
+	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
+	// Go's own handler would ignore some signals, and print a trace for others. KILL has none, and refuses this call.
+	const maskBytes = 8
+	var byDefault [4]uint64
+	_, _, _ = unix.RawSyscall6(
+		unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&byDefault)), 0, maskBytes, 0, 0)
+	if syscall.Kill(os.Getpid(), sig) == nil {
+		time.Sleep(time.Second) // It may be delivered to another thread.
 	}
 }

@@ -35,6 +35,8 @@ type Spec struct {
 	WaitGPU *time.Duration
 
 	Interactive, Detach, DieWithParent, Replace, NoContainers bool
+	// Transparent leaves every signal to the job, and has quench end just as the job's main process did.
+	Transparent bool
 
 	Watch      watchdog.Spec
 	BeforeStop *job.Teardown

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -192,9 +193,14 @@ func (s *supervisor) supervise(ctx context.Context) int {
 		}
 	}
 	code := exitCode(run)
-	main := s.main.Load()
-	if code == job.Int.ExitCode() && main != nil && main.DiedOf(syscall.SIGINT) && s.IsShell(os.Getppid()) {
-		s.dieOfInterrupt()
+	if s.spec.Transparent {
+		code = run.Ending.ExitCode
+	}
+	sig := syscall.Signal(code - job.Signal(0).ExitCode())
+	// After Ctrl-C a shell reports 130 either way, but goes on with its loop or script if a command merely exits.
+	forShell := func() bool { return sig == syscall.SIGINT && !signal.Ignored(sig) && s.IsShell(os.Getppid()) }
+	if main := s.main.Load(); main != nil && main.DiedOf(sig) && (s.spec.Transparent || forShell()) {
+		s.dieOf(sig)
 	}
 	return code
 }

@@ -24,12 +24,14 @@ func Receipt(w io.Writer, r job.Receipt) {
 
 // Overall ends a receipt whose nodes have been written one by one.
 func Overall(w io.Writer, r job.Receipt) {
-	for _, failure := range r.Errors {
-		isFrom := func(node job.NodeResult) bool { return strings.HasPrefix(failure, node.Host+": ") }
-		if !slices.ContainsFunc(r.Nodes, isFrom) {
-			fmt.Fprintf(w, "  error: %s\n", Escape(failure))
-		}
+	written := func(text string) bool {
+		isFrom := func(node job.NodeResult) bool { return strings.HasPrefix(text, node.Host+": ") }
+		return slices.ContainsFunc(r.Nodes, isFrom)
 	}
+	remarks(w, job.Receipt{
+		Notes:  slices.DeleteFunc(slices.Clone(r.Notes), written),
+		Errors: slices.DeleteFunc(slices.Clone(r.Errors), written),
+	})
 	FailedNodes(w, r.Nodes)
 	fmt.Fprintln(w, Summary(r))
 }

@@ -86,16 +86,21 @@ func (s services) Stop(ctx context.Context, run job.Run, policy job.Policy, stee
 		f = facts.With(s.ladderGaps(target, facts)...)
 	}
 	f.Host = s.host.Place.Host
-	f.Ranks = <-ranks
-	return f
+	return withRanks(f, run, <-ranks)
 }
 
-// clearNodes stops a run on the other nodes that it was given, and gives their receipts.
-func (o *Owner) clearNodes(run job.Run, policy job.Policy, steering job.Steering) <-chan []job.Receipt {
-	receipts := make(chan []job.Receipt, 1)
+// withRanks adds what a run's other nodes have said.
+func withRanks(f judge.Facts, run job.Run, nodes fleet.Stopped) judge.Facts {
+	f.Ranks = nodes.Receipts
+	return f.With(nodes.Suspects(judge.LaunchOf(run, f.Gaps))...)
+}
+
+// clearNodes stops a run on the other nodes that it was given, and gives their answers.
+func (o *Owner) clearNodes(run job.Run, policy job.Policy, steering job.Steering) <-chan fleet.Stopped {
+	answers := make(chan fleet.Stopped, 1)
 	if run.Nodes == nil || len(run.Nodes.Hosts) == 0 {
-		close(receipts)
-		return receipts
+		close(answers)
+		return answers
 	}
 	override := policy.Override()
 	if policy.Signal == 0 { // The quench that has taken over signals only this node's processes.
@@ -105,8 +110,8 @@ func (o *Owner) clearNodes(run job.Run, policy job.Policy, steering job.Steering
 		Selection: job.Selection{Jobs: []string{string(run.ID)}}, Override: override, InFleet: true, RanksOnly: true,
 	}
 	round := fleet.Round{Nodes: *run.Nodes, Request: fleet.Request{Cancel: &request}, Steering: steering}
-	go func() { receipts <- o.Fleet.Stop(round, false, nil).Receipts }()
-	return receipts
+	go func() { answers <- o.Fleet.Stop(round, false, nil) }()
+	return answers
 }
 
 // members looks once for a run's processes.

@@ -136,7 +136,8 @@ func (o *Owner) Span(_ context.Context, name string) (plan.Span, error) {
 	if len(live) != 1 {
 		return plan.Span{}, nil
 	}
-	return plan.Span{Names: []string{string(live[0].ID)}, Policy: &live[0].Policy}, nil
+	run := live[0]
+	return plan.Span{Names: []string{string(run.ID)}, Policy: &run.Policy, Launch: new(judge.LaunchOf(run, nil))}, nil
 }
 
 // RecentNodes implements plan.Spanner. A run's nodes are those of its allocation.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/control"
+	"github.com/quench-run/quench/internal/fleet"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/launch"
@@ -39,8 +40,8 @@ type takeover struct {
 	// ours means that the run is open, and this machine's to conclude.
 	ours   bool
 	intent sync.WaitGroup
-	// ranks gives the receipts of the run's other nodes, if this quench clears those.
-	ranks <-chan []job.Receipt
+	// ranks gives the answers of the run's other nodes, if this quench clears those.
+	ranks <-chan fleet.Stopped
 }
 
 // takeOver records the intent to stop a run, and returns the rest.
@@ -101,7 +102,7 @@ func (t *takeover) finish(ctx context.Context, f judge.Facts) job.Receipt {
 	f = f.With(t.ladderGaps(t.target, f)...)
 	f.Host = t.host.Place.Host
 	if t.ranks != nil {
-		f.Ranks = <-t.ranks
+		f = withRanks(f, t.run, <-t.ranks)
 	} else if t.ours && t.leading && t.run.Nodes != nil {
 		text := " were not cleared, since only its owner logs in to them; add --hostfile"
 		f = f.With(job.NotAsked.Gap("the other nodes of " + t.step.ID + text))

@@ -45,7 +45,7 @@ func (t *tracker) gaps(members []judge.Member) (gaps []job.Gap) {
 
 // HandOffs returns the gaps that a member leaves if its work runs somewhere else. run is its job, or nil.
 func HandOffs(p *job.Process, run *job.Run) (gaps []job.Gap) {
-	if p.Comm == "ssh" && !slices.Contains(p.Args, "-N") {
+	if p.Comm == "ssh" && !slices.Contains(p.Args, "-N") || p.Comm == "pdsh" {
 		gaps = append(gaps, job.OverSSH.Gap(judge.OverSSH))
 	}
 	if advice, ok := attribute.HandedOff(p); ok && !attribute.Followed(p, run) {

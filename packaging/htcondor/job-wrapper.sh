@@ -1,6 +1,7 @@
 #!/bin/sh
 # HTCondor USER_JOB_WRAPPER: puts each job under `quench run`, so that nothing of
-# it outlives its removal, or the death of its starter.
+# it outlives its removal, or the death of its starter. The job still gets
+# every signal and all its time to shut down, and is recorded as it has ended.
 #
 #     USER_JOB_WRAPPER = /usr/share/quench/htcondor/job-wrapper.sh
 
@@ -19,4 +20,4 @@ done <"${_CONDOR_JOB_AD:-/dev/null}"
 export QUENCH_STATE_DIR="${QUENCH_STATE_DIR:-${_CONDOR_SCRATCH_DIR:-/tmp}/.quench}"
 # Nor may a fault in quench's configuration fail every job on the node.
 "$quench" run -- /bin/sh -c : || exec "$@"
-exec "$quench" run --die-with-parent -- "$@"
+exec "$quench" run --transparent --die-with-parent -- "$@"

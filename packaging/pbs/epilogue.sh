@@ -13,8 +13,13 @@ case $receipt in
 esac
 printf '%s\n' "$receipt" | logger -t quench-epilogue
 printf '%s\n' "$receipt"
-if printf '%s\n' "$receipt" | grep -Eq '^(survivors|gpu-held): '; then
-	# PBS only logs a failed epilogue.
-	pbsnodes -o "$(hostname -s)"
-	exit 1
-fi
+printf '%s\n' "$receipt" | grep -Eq '^(survivors|gpu-held): ' || exit 0
+
+# The reason is the first line that names a process, or else the outcome.
+reason=$(printf '%s\n' "$receipt" | grep -E -m 1 '^ +(SURVIVED|spared|note:.* pid) [0-9]') ||
+	reason=$(printf '%s\n' "$receipt" | tail -n 1)
+reason=$(printf 'quench: %s' "${reason#  }" | tr -d "\"'" | cut -c 1-250)
+# PBS only logs a failed epilogue. OpenPBS takes a comment with -C, and Torque with -N.
+node=$(hostname -s)
+pbsnodes -o -C "$reason" "$node" || pbsnodes -o -N "$reason" "$node"
+exit 1

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Slurm Epilog: stops whatever the job has left on this node. It fails, so that
-# Slurm drains the node, only if a process survives or a GPU stays held.
+# Slurm Epilog: stops whatever the job has left on this node. It drains the
+# node, and fails, only if a process survives or a GPU stays held.
 #
 #     Epilog=/usr/share/quench/slurm/epilog.sh
 
@@ -13,4 +13,12 @@ case $receipt in
 esac
 printf '%s\n' "$receipt" | logger -t quench-epilog
 printf '%s\n' "$receipt"
-! printf '%s\n' "$receipt" | grep -Eq '^(survivors|gpu-held): '
+printf '%s\n' "$receipt" | grep -Eq '^(survivors|gpu-held): ' || exit 0
+
+# The reason is the first line that names a process, or else the outcome.
+reason=$(printf '%s\n' "$receipt" | grep -E -m 1 '^ +(SURVIVED|spared|note:.* pid) [0-9]') ||
+	reason=$(printf '%s\n' "$receipt" | tail -n 1)
+reason=$(printf 'quench: %s' "${reason#  }" | tr -d "\"'" | cut -c 1-250)
+# Slurm keeps the first reason, which would otherwise be "Epilog error".
+timeout 20 scontrol update NodeName="$SLURMD_NODENAME" State=DRAIN Reason="$reason"
+exit 1

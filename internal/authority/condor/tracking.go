@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/user"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,26 +14,26 @@ import (
 	"github.com/quench-run/quench/internal/job"
 )
 
-// byTracking gives the processes with a tracking group or a slot account to the
-// one job that has it. When two have, as after reuse, it proves nothing.
-func (r *pass) byTracking(kind job.Evidence, ids []int, has func(*job.Process, int) bool) {
-	for _, id := range ids {
-		var scopes []string
-		var loose []*job.Process
-		for _, p := range r.snapshot.Processes {
-			if scope := r.scopes[p.PID]; has(p, id) && scope != "" {
-				scopes = job.Union(scopes, []string{scope})
-			} else if has(p, id) && !isDaemon(p) {
-				loose = append(loose, p)
-			}
+// byTracking gives the processes with a slot's cgroup, a tracking group or a slot account to the one job that
+// has it. When two have, as after reuse, it proves nothing. markOf returns which one a process has, or "".
+func (r *pass) byTracking(kind job.Evidence, markOf func(*job.Process) string) {
+	scopes := map[string][]string{}
+	var loose []*job.Process
+	for _, p := range r.snapshot.Processes {
+		switch mark, scope := markOf(p), r.scopes[p.PID]; {
+		case mark == "" || isDaemon(p):
+		case scope != "":
+			scopes[mark] = job.Union(scopes[mark], []string{scope})
+		default:
+			loose = append(loose, p)
 		}
-		if len(scopes) == 0 {
-			scopes = []string{"0 " + string(kind) + "-" + strconv.Itoa(id)}
-		}
-		for _, p := range loose {
-			if len(scopes) == 1 {
-				r.place(p, scopes[0], 0, kind)
-			}
+	}
+	for _, p := range loose {
+		switch mark := markOf(p); len(scopes[mark]) {
+		case 0:
+			r.place(p, "0 "+string(kind)+"-"+mark, 0, kind).by = kind
+		case 1:
+			r.place(p, scopes[mark][0], 0, kind)
 		}
 	}
 }
@@ -40,24 +41,40 @@ func (r *pass) byTracking(kind job.Evidence, ids []int, has func(*job.Process, i
 // tracking is the groups and accounts that the admin has set aside for jobs.
 type tracking struct{ gids, uids []int }
 
+func (t *tracking) groupOf(p *job.Process) string {
+	if i := slices.IndexFunc(p.Groups, func(gid int) bool { return slices.Contains(t.gids, gid) }); i >= 0 {
+		return strconv.Itoa(p.Groups[i])
+	}
+	return ""
+}
+
+func (t *tracking) accountOf(p *job.Process) string {
+	if slices.Contains(t.uids, p.UID) {
+		return strconv.Itoa(p.UID)
+	}
+	return ""
+}
+
+// setting returns a value of this machine's configuration, or "" if it is not defined.
+func (c *Condor) setting(key string) string {
+	command := child.Command{Args: []string{"condor_config_val", key}, Timeout: 5 * time.Second}
+	out, err := c.runner.Output(context.Background(), command)
+	if err != nil {
+		return ""
+	}
+	return strings.TrimSpace(string(out))
+}
+
 func (c *Condor) readTracking() *tracking {
 	const maxGIDs = 10000
-	value := func(key string) string {
-		command := child.Command{Args: []string{"condor_config_val", key}, Timeout: 5 * time.Second}
-		out, err := c.runner.Output(context.Background(), command)
-		if err != nil { // not defined
-			return ""
-		}
-		return strings.TrimSpace(string(out))
-	}
 	t := &tracking{}
-	if strings.EqualFold(value("USE_GID_PROCESS_TRACKING"), "true") {
-		low, high := number(value("MIN_TRACKING_GID")), number(value("MAX_TRACKING_GID"))
+	if strings.EqualFold(c.setting("USE_GID_PROCESS_TRACKING"), "true") {
+		low, high := number(c.setting("MIN_TRACKING_GID")), number(c.setting("MAX_TRACKING_GID"))
 		for gid := low; low > 0 && gid <= min(high, low+maxGIDs); gid++ {
 			t.gids = append(t.gids, gid)
 		}
 	}
-	pattern := value("DEDICATED_EXECUTE_ACCOUNT_REGEXP")
+	pattern := c.setting("DEDICATED_EXECUTE_ACCOUNT_REGEXP")
 	dedicated, err := regexp.Compile("^(?:" + pattern + ")$")
 	if pattern == "" || err != nil {
 		return t

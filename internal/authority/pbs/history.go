@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/quench-run/quench/internal/authority"
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/job"
 )
@@ -25,7 +26,7 @@ func (p *PBS) Stints(ctx context.Context, id string, uids []int) ([]job.Stint, e
 	uidOf := map[string]int{}
 	for _, a := range s.jobs {
 		if _, known := uidOf[a.user()]; !known {
-			uidOf[a.user()] = p.uid(ctx, a.user())
+			uidOf[a.user()] = authority.UIDOf(ctx, p.runner, a.user())
 		}
 		if stint, ran := a.stint(uidOf[a.user()]); ran {
 			stints = append(stints, stint)
@@ -87,15 +88,6 @@ func (p *PBS) words(ctx context.Context, args ...string) []string {
 	return strings.Fields(string(out))
 }
 
-// uid asks id, because a static binary cannot ask LDAP.
-func (p *PBS) uid(ctx context.Context, name string) int {
-	uid, err := strconv.Atoi(strings.Join(p.words(ctx, "id", "-u", "--", name), " "))
-	if err != nil {
-		return job.NoUID
-	}
-	return uid
-}
-
 // user is the account under which the job runs.
 func (a attributes) user() string {
 	owner, _, _ := strings.Cut(a["Job_Owner"], "@")
@@ -122,15 +114,14 @@ func (a attributes) outputs(stream, key string) (patterns []string) {
 	number, _, _ := strings.Cut(a["id"], ".")
 	// The default name ends in .o45, and in .o45.2 for a subjob.
 	suffix := "." + stream + strings.NewReplacer("[", ".", "]", "").Replace(number)
-	escape := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`).Replace
 	// Without direct write, PBS only copies to a name that the user has chosen, and anything may have that open.
 	_, final, _ := strings.Cut(a[key], ":")
 	direct := strings.Contains(kept, stream) && strings.Contains(kept, "d")
 	if path.IsAbs(final) && (direct || strings.HasSuffix(final, suffix)) {
-		patterns = append(patterns, escape(final))
+		patterns = append(patterns, authority.Literal(final))
 	}
 	if strings.Contains(kept, stream) && path.IsAbs(a["jobdir"]) {
-		patterns = append(patterns, escape(path.Join(a["jobdir"], a["Job_Name"]+suffix)))
+		patterns = append(patterns, authority.Literal(path.Join(a["jobdir"], a["Job_Name"]+suffix)))
 	}
 	return patterns
 }

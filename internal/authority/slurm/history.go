@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/quench-run/quench/internal/authority"
 	"github.com/quench-run/quench/internal/job"
 )
 
@@ -101,14 +102,13 @@ func (r record) pattern(name string) string {
 			name = "slurm-%A_%a.out"
 		}
 	}
-	escape := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`).Replace
 	numbers := map[string]string{"j": r["JobID"], "J": r["JobID"], "A": r["JobID"], "n": "0", "t": "0", "a": "4294967294"}
 	if inArray {
 		numbers["A"] = r["ArrayJobID"]
 		numbers["a"] = r["ArrayTaskID"]
 	}
-	texts := map[string]string{"%": "%", "s": "batch", "u": escape(r["UserName"]), "x": escape(r["Name"]), "N": "*"}
-	expanded := placeholder.ReplaceAllStringFunc(escape(name), func(found string) string {
+	texts := map[string]string{"%": "%", "s": "batch", "u": authority.Literal(r["UserName"]), "x": authority.Literal(r["Name"]), "N": "*"}
+	expanded := placeholder.ReplaceAllStringFunc(authority.Literal(name), func(found string) string {
 		parts := placeholder.FindStringSubmatch(found)
 		if number, numeric := numbers[parts[2]]; numeric {
 			const maxWidth = 10
@@ -120,7 +120,7 @@ func (r record) pattern(name string) string {
 	if path.IsAbs(name) {
 		return path.Clean(expanded)
 	}
-	return path.Join(escape(r["WorkDir"]), expanded)
+	return path.Join(authority.Literal(r["WorkDir"]), expanded)
 }
 
 // epilogsStint describes the job whose epilog this is. Only the epilog is told which GPUs that job had here.
