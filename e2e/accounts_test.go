@@ -272,29 +272,6 @@ func TestAKeepersTagIsNoWayOutOfAnAccount(t *testing.T) {
 	})
 }
 
-func TestAForgedCondorAdEndsOnlyItsForgersJob(t *testing.T) {
-	need(t, condorQ)
-	asRoot(t, func(b *box) {
-		newPool(b)
-		b.write("sub.ads", jobAd("sub", "1.0", 2)+jobAd("sub", "2.0", 3))
-		scratch := b.in("dir_1").dir
-		b.write(scratch+"/secret.ad", jobAd("sub", "2.0", 3))
-		b.must(os.Chmod(scratch+"/secret.ad", 0o600))
-		start := func(user *box, ad string) *box {
-			user.with("_CONDOR_SCRATCH_DIR="+scratch, "_CONDOR_JOB_AD="+ad).hold(".", "open")
-			return user
-		}
-		alice := start(b.user(aliceUID), b.write(scratch+"/forged.ad", jobAd("sub", "2.0", 3)))
-		bob := start(b.user(bobUID), b.write(scratch+"/.job.ad", jobAd("sub", "1.0", 2)))
-		// Root does not read on her behalf what she could not.
-		prying := start(b.user(aliceUID+100), scratch+"/secret.ad")
-		b.sweepNow()
-		alice.wantGone()
-		bob.wantAlive()
-		prying.wantAlive()
-	})
-}
-
 func TestAStrangersVariablesDoNotHideASchedulersLeftover(t *testing.T) {
 	asRoot(t, func(b *box) {
 		b.program("squeue", `echo '7|CANCELLED|1|1|1|0|61002|n1|'`)

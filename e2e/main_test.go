@@ -69,15 +69,21 @@ func enter(ctx context.Context, o sandbox.Options, name, dir string) ([]byte, er
 	cmd := exec.CommandContext(ctx, os.Args[0], "-test.v", "-test.run", strings.Join(parts, "/"))
 	var out bytes.Buffer
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, &out, &out
+	home, bin, programs := dir, os.Getenv(binVar), os.Getenv("QUENCH_TEST_PROGRAMS")
+	o.Keep = []string{home, bin, programs}
+	if o.Root != "" {
+		// HTCondor gives each job a /tmp of its own, so these folders must be elsewhere.
+		o.Binds = map[string]string{"/home/test": home, "/opt/quench": bin, "/opt/programs": programs}
+		home, bin, programs = "/home/test", "/opt/quench", "/opt/programs"
+	}
 	// Nothing else is inherited: a scheduler's or a database's variables would
 	// point quench at the real thing.
 	cmd.Env = []string{
-		insideVar + "=" + name, binVar + "=" + os.Getenv(binVar), "HOME=" + dir, "TMPDIR=" + dir, "LANG=C.UTF-8",
-		"PATH=" + dir + "/bin:" + os.Getenv(binVar) + ":/usr/sbin:/usr/bin:/sbin:/bin",
-		"QUENCH_STATE_DIR=" + dir + "/state", "QUENCH_TEST_PROGRAMS=" + os.Getenv("QUENCH_TEST_PROGRAMS"),
-		"QUENCH_TEST_PYTHON=" + os.Getenv("QUENCH_TEST_PYTHON"), "GORACE=atexit_sleep_ms=0 log_path=" + dir + "/race",
+		insideVar + "=" + name, binVar + "=" + bin, "HOME=" + home, "TMPDIR=" + home, "LANG=C.UTF-8",
+		"PATH=" + home + "/bin:" + bin + ":/usr/sbin:/usr/bin:/sbin:/bin",
+		"QUENCH_STATE_DIR=" + home + "/state", "QUENCH_TEST_PROGRAMS=" + programs,
+		"QUENCH_TEST_PYTHON=" + os.Getenv("QUENCH_TEST_PYTHON"), "GORACE=atexit_sleep_ms=0 log_path=" + home + "/race",
 	}
-	o.Keep = []string{dir, os.Getenv(binVar), os.Getenv("QUENCH_TEST_PROGRAMS")}
 	err := sandbox.Run(o, cmd)
 	return out.Bytes(), err
 }
@@ -101,6 +107,16 @@ func asRoot(t *testing.T, body func(*box), devices ...string) {
 func asUser(t *testing.T, body func(*box), devices ...string) {
 	t.Helper()
 	isolate(t, sandbox.Options{Ordinary: true, Devices: devices}, body)
+}
+
+// onTrixie runs body as root in Debian 13, which has HTCondor, Slurm 24.11 and Grid Engine.
+func onTrixie(t *testing.T, body func(*box), devices ...string) {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		skips.Because(t, "needs root")
+	}
+	need(t, "trixie/usr")
+	isolate(t, sandbox.Options{Root: filepath.Dir(installed("trixie/usr")), Devices: devices}, body)
 }
 
 func isolate(t *testing.T, o sandbox.Options, body func(*box)) {

@@ -3,29 +3,110 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/quench-run/quench/internal/skips"
 )
 
-// qstat stands in for PBS, which cannot be installed, with the answers that its
-// source gives. A job is a file of attributes in the folder "pbs".
+// qstat stands in for PBS, which cannot be installed. A job is a file of attributes in the folder "pbs".
+// Its qdel does what PBS does without a cgroup hook: it kills the job's session.
 func (b *box) qstat() {
-	b.program("qdel", `echo "$@" >> "$HOME/deleted"`)
-	b.program("qstat", `cd "$HOME/pbs" 2>&- || { echo "qstat: cannot connect to server srv (errno=15010)" >&2; exit 255; }
-[ "$1" = -f ] || exit 2; shift
-for id; do
-	[ -e "$id.srv" ] && id=$id.srv
+	const connect = `cd "$HOME/pbs" 2>&- || { printf 'Connection refused\n%s: cannot connect to server srv (errno=15010)\n' "${0##*/}" >&2; exit 255; }
+`
+	b.program("qdel", `echo "$@" >> "$HOME/deleted"; `+connect+`
+id=${1%%.*}.srv
+[ -e "$id" ] || { echo "qdel: Unknown Job Id $id" >&2; exit 153; }
+[ ! -e "$id.session" ] || { kill -KILL $(ps -o pid= -s "$(cat "$id.session")") 2>&-; echo finished > "$id.new"; mv "$id.new" "$id"; }`)
+	b.program("qstat", connect+`[ "$1" = -f ] || exit 2; shift
+for asked; do
+	case $asked in *.*) ;; *) asked=$asked.srv ;; esac
+	id=${asked%.test}
 	case $(cat "$id" 2>/dev/null) in
-	"") echo "qstat: Unknown Job Id $id" >&2; code=153 ;;
+	"") echo "qstat: Unknown Job Id $asked" >&2; code=153 ;;
 	finished) echo "qstat: $id Job has finished, use -x or -H to obtain historical job information" >&2; code=35 ;;
 	private) echo "qstat: Unauthorized Request  $id" >&2; code=159 ;;
 	silent) ;;
-	*) echo "Job Id: $id"; sed 's/^/    /' "$id"; echo ;;
+	*) echo "Job Id: $id"; sed '/^\t/!s/^/    /' "$id"; echo ;;
 	esac
 done
 exit ${code:-0}`)
+}
+
+func TestThePBSStandInAnswersAsOpenPBSDid(t *testing.T) {
+	// Each transcript is a command, its output and its exit code, with the server's name as the stand-in has it.
+	transcripts := map[string]string{}
+	for _, name := range []string{"running", "rerun", "subjobs", "finished", "unknown", "server-down"} {
+		capture := skips.Capture(t, "schedulers/pbs-qstat-"+name+".txt")
+		transcripts[name] = strings.ReplaceAll(string(capture), "node0", "srv")
+	}
+	asRoot(t, func(b *box) {
+		b.qstat()
+		replay := func(name, command string) {
+			_, rest, found := strings.Cut(transcripts[name], "$ "+command+"\n")
+			equal(b, name+" has "+command, found, true)
+			answer := b.run("sh", "-fc", command+` 2>&1; echo "exit $?"`).out
+			equal(b, command, answer, rest[:min(len(answer), len(rest))])
+		}
+		replay("server-down", "qstat -f 1.srv")
+		b.write("pbs/6.srv", "finished\n")
+		for _, name := range []string{"running", "rerun", "subjobs"} {
+			for _, listing := range strings.Split(transcripts[name], "Job Id: ")[1:] {
+				listing, _, _ = strings.Cut(listing, "\n\n")
+				id, attributes, _ := strings.Cut(strings.ReplaceAll(listing, "\n    ", "\n"), "\n")
+				b.write("pbs/"+id, attributes+"\n")
+			}
+		}
+		replay("running", "qstat -f 1.srv")
+		replay("rerun", "qstat -f 4.srv")
+		replay("subjobs", "qstat -f 3[1].srv.test 3[2].srv.test")
+		replay("finished", "qstat -f 6.srv")
+		for _, command := range []string{"qstat -f 0.srv", "qstat -f 99", "qdel 99"} {
+			replay("unknown", command)
+		}
+		b.run("qstat", "-f", "0.srv", "1.srv", "99.srv.test").exits(153).says("Job Id: 1.srv\n", "Unknown Job Id 99.srv.test\n")
+	})
+}
+
+// pbsServer starts jobs for the stand-in, with the variables, attributes and output files that OpenPBS gives them.
+type pbsServer struct {
+	root *box
+	jobs *int
+}
+
+func (p pbsServer) submit(folder *box) string {
+	*p.jobs++
+	id := fmt.Sprint(*p.jobs, ".srv")
+	output, errors := folder.path(fmt.Sprint("job.sh.o", *p.jobs)), folder.path(fmt.Sprint("job.sh.e", *p.jobs))
+	now, user := time.Now().UTC().Format(time.ANSIC), strings.TrimSpace(folder.run("id", "-un").out)
+	p.root.write("pbs/"+id, strings.Join([]string{
+		"Job_Name = job.sh", "Job_Owner = " + user + "@box", "job_state = R", "server = srv", "ctime = " + now, "Error_Path = box:" + errors,
+		"exec_host = box/0", "Keep_Files = oe", "Output_Path = box:" + output, "stime = " + now, "euser = " + user, "run_count = 1\n",
+	}, "\n"))
+	// Only the job has its variables, and not the daemon above it.
+	launch := fmt.Sprintf("PBS_JOBID=%s PBS_JOBCOOKIE=%032X PBS_JOBNAME=job.sh PBS_ENVIRONMENT=PBS_BATCH PBS_O_WORKDIR=$PWD "+
+		"setsid ./job.sh >%s 2>%s & echo $! >$HOME/pbs/%[1]s.session; wait", id, *p.jobs, output, errors)
+	folder.start("pbs_mom", "-c", launch)
+	p.root.pid("pbs/" + id + ".session")
+	return id
+}
+
+func (p pbsServer) remove(id string) { p.root.run("qdel", id).exits(0) }
+
+func (p pbsServer) cancelled(id string) bool { return p.root.run("qstat", "-f", id).code == 35 }
+
+func (p pbsServer) crash() { p.root.must(os.RemoveAll(p.root.path("pbs"))) }
+
+func pbsOwner(t *testing.T, body func(owner)) {
+	asUser(t, func(b *box) {
+		b.qstat()
+		b.alias("pbs_mom", "sh")
+		body(owner{box: b, scheduler: pbsServer{b, new(int)}, kind: "pbs", escape: "open"})
+	})
 }
 
 func (b *box) pbsJob(id string, command ...string) *box {
@@ -55,7 +136,7 @@ func TestPBSVerdicts(t *testing.T) {
 		exported.with("PBS_JOBID=1.srv").start("actor", "launch", "plain")
 		exported.pid("ready")
 
-		b.sweepNow().exits(1).says("cannot connect")
+		b.sweepNow().exits(1).says("Connection refused")
 		b.quench("cancel", "pbs:11").exits(2).says("pbs:11.srv")
 		b.quench("cancel", "pbs:99.srv").exits(1).says("unverified")
 		b.write("deleted", "")

@@ -4,7 +4,9 @@ package e2e
 
 import (
 	_ "embed"
+	"encoding/json"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -45,66 +47,114 @@ func (b *box) drive(actors ...string) (*proc, string) {
 	return driver, "ray:" + b.read(actors[0]+".job")
 }
 
-func TestRayLeavesGrandchildrenAndSweepTakesOnlyThose(t *testing.T) {
+// rayCluster is a real Ray, on which a job is a driver with one actor that runs the script.
+type rayCluster struct {
+	root    *box
+	head    *proc
+	drivers map[string]*proc
+}
+
+func (r rayCluster) submit(folder *box) string {
+	r.root.write(folder.path("driver.py"), rayDriver)
+	driver, name := folder.drive("script")
+	id := strings.TrimPrefix(name, "ray:")
+	r.drivers[id] = driver
+	return id
+}
+
+func (r rayCluster) remove(id string) {
+	r.drivers[id].signal(syscall.SIGINT)
+	r.drivers[id].wait()
+}
+
+// cancelled is whether the job has ended, since Ray has no other record of a driver's interruption.
+func (r rayCluster) cancelled(id string) bool {
+	response, err := http.Get("http://127.0.0.1:8265/api/jobs/" + id)
+	r.root.must(err)
+	defer response.Body.Close()
+	var details struct{ Status string }
+	r.root.must(json.NewDecoder(response.Body).Decode(&details))
+	return details.Status != "RUNNING"
+}
+
+func (r rayCluster) crash() {
+	// The head would end the whole cluster with its dashboard.
+	r.head.signal(syscall.SIGSTOP)
+	dashboard := r.root.write("dashboard", r.root.run("pgrep", "-o", "-f", "ray/dashboard/dashboard.py").exits(0).out)
+	r.root.crashServer(r.root.pid(dashboard))
+}
+
+func rayOwner(t *testing.T, body func(owner)) {
 	need(t, rayCommand)
 	asRoot(t, func(b *box) {
 		b, head := b.rayHead()
-		interrupted, id := b.drive("plain", "detached")
-		other, otherID := b.drive("other", "spawn")
-		b.untilHas("second.job", "000000")
-		plain, detached, kept := b.in("plain"), b.in("detached"), b.in("other")
-		interrupted.signal(syscall.SIGINT)
-		interrupted.wait()
-		b.until("Ray to end the actor", func() bool { return !alive(plain.pid("worker")) && b.verdicts()[id] == job.Ended })
-		plain.wantAlive()
-		equal(b, "the other job", b.verdicts()[otherID], job.Wanted)
-
-		b.sweepNow("--ray", "127.0.0.1:9").exits(1).says("dashboard")
-		plain.wantAlive()
-		idle := b.run("pgrep", "-f", "^ray::IDLE").out
-		b.sweepNow().exits(0).says(id)
-		plain.wantGone()
-		for _, pid := range strings.Fields(idle) {
-			b.run("kill", "-0", pid).exits(0)
-		}
-		detached.wantAlive()
-		kept.wantAlive()
-		equal(b, "the detached actor lives", alive(detached.pid("worker")), true)
-
-		b.quench("cancel", "--grace", "2s", otherID).exits(0)
-		kept.wantGone()
-		other.wait()
-		equal(b, "the driver's child lives", alive(b.pid("other.child")), false)
-		equal(b, "the driver of another job that it started lives", alive(b.pid("second.pid")), true)
-		b.quench("cancel", "--grace", "2s", "ray:"+b.read("second.job")).exits(0)
-
-		submitted := b.in("submitted")
-		b.run(installed(rayCommand), "job", "submit", "--address", "http://127.0.0.1:8265", "--no-wait", "--submission-id", "sim", "--",
-			"sh", "-c", "cd "+submitted.dir+"; setsid -f actor launch plain; sleep 1000").exits(0)
-		submitted.pid("ready")
-		equal(b, "a submitted job", b.verdicts()["ray:sim"], job.Wanted)
-		b.quench("cancel", "--grace", "2s", "ray:sim").exits(0)
-		submitted.wantGone()
-		// It runs under a job that Ray does not list, and leaves a `sleep 1`.
-		b.until("Ray's supervisor of the submission to go", func() bool { return b.run("pgrep", "-f", "ray::JobSupervisor|sleep 1($|;)").code == 1 })
-
-		// Nothing says whose a prestarted worker's daemon is, once it has redirected its output.
-		raylet := b.pid(b.write("raylet", b.run("pgrep", "-x", "raylet").out))
-		mute := b.in("mute")
-		mute.with(fmt.Sprint("RAY_RAYLET_PID=", raylet), "RAY_JOB_ID=ffffffff").start("actor", "launch", "plain")
-		mute.pid("ready")
-		b.sweepNow().exits(0).says("nothing says for which job")
-		mute.wantAlive()
-		b.quench("cancel", id).exits(0).says("has lost its job's id")
-		detached.wantAlive()
-		equal(b, "the head lives", head.running(), true)
-
-		// A local cluster dies with its driver, and leaves nobody to ask.
-		b.must(syscall.Kill(raylet, syscall.SIGKILL))
-		b.until("the raylet to go", func() bool { return state(raylet) == "" })
-		detached.wantAlive()
-		b.sweepNow().exits(0)
-		detached.wantGone()
-		mute.wantGone()
+		body(owner{
+			box: b, scheduler: rayCluster{b, head, map[string]*proc{}}, kind: "ray", escape: "open", needsVariables: true,
+			own: []behaviour{{"the cluster's own processes and other jobs stay", func(o owner) {
+				raysResidentsStay(o.box)
+				equal(o.box, "the head lives", head.running(), true)
+			}}},
+			last: []behaviour{{"a dead raylet leaves nobody to ask", aDeadRayletEndsItsJobs}},
+		})
 	})
+}
+
+func raysResidentsStay(b *box) {
+	interrupted, id := b.drive("plain", "detached")
+	other, otherID := b.drive("other", "spawn")
+	b.untilHas("second.job", "000000")
+	plain, detached, kept := b.in("plain"), b.in("detached"), b.in("other")
+	interrupted.signal(syscall.SIGINT)
+	interrupted.wait()
+	b.until("Ray to end the actor", func() bool { return !alive(plain.pid("worker")) && b.verdicts()[id] == job.Ended })
+	plain.wantAlive()
+	equal(b, "the other job", b.verdicts()[otherID], job.Wanted)
+
+	b.sweepNow("--ray", "127.0.0.1:9").exits(1).says("dashboard")
+	plain.wantAlive()
+	idle := b.run("pgrep", "-f", "^ray::IDLE").out
+	b.sweepNow().exits(0).says(id)
+	plain.wantGone()
+	for _, pid := range strings.Fields(idle) {
+		b.run("kill", "-0", pid).exits(0)
+	}
+	detached.wantAlive()
+	kept.wantAlive()
+	equal(b, "the detached actor lives", alive(detached.pid("worker")), true)
+
+	b.quench("cancel", "--grace", "2s", otherID).exits(0)
+	kept.wantGone()
+	other.wait()
+	equal(b, "the driver's child lives", alive(b.pid("other.child")), false)
+	equal(b, "the driver of another job that it started lives", alive(b.pid("second.pid")), true)
+	b.quench("cancel", "--grace", "2s", "ray:"+b.read("second.job")).exits(0)
+
+	submitted := b.in("submitted")
+	b.run(installed(rayCommand), "job", "submit", "--address", "http://127.0.0.1:8265", "--no-wait", "--submission-id", "sim", "--",
+		"sh", "-c", "cd "+submitted.dir+"; setsid -f actor launch plain; sleep 1000").exits(0)
+	submitted.pid("ready")
+	equal(b, "a submitted job", b.verdicts()["ray:sim"], job.Wanted)
+	b.quench("cancel", "--grace", "2s", "ray:sim").exits(0)
+	submitted.wantGone()
+	// It runs under a job that Ray does not list, and leaves a `sleep 1`.
+	b.until("Ray's supervisor of the submission to go", func() bool { return b.run("pgrep", "-f", "ray::JobSupervisor|sleep 1($|;)").code == 1 })
+
+	// Nothing says whose a prestarted worker's daemon is, once it has redirected its output.
+	mute := b.in("mute")
+	mute.with(fmt.Sprint("RAY_RAYLET_PID=", b.pidOf("raylet")), "RAY_JOB_ID=ffffffff").start("actor", "launch", "plain")
+	mute.pid("ready")
+	b.sweepNow().exits(0).says("nothing says for which job")
+	mute.wantAlive()
+	b.quench("cancel", id).exits(0).says("has lost its job's id")
+	detached.wantAlive()
+}
+
+// aDeadRayletEndsItsJobs takes what raysResidentsStay has left. A local cluster dies like this with its driver.
+func aDeadRayletEndsItsJobs(o owner) {
+	raylet := o.pidOf("raylet")
+	o.crashServer(raylet)
+	o.in("detached").wantAlive()
+	o.sweepNow().exits(0)
+	o.in("detached").wantGone()
+	o.in("mute").wantGone()
 }

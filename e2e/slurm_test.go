@@ -24,6 +24,51 @@ func onSlurm(t *testing.T, nodes int, conf func(*box) []string, body func(*box),
 	}, devices...)
 }
 
+// onNewSlurm is onSlurm with version 24.11 in place of 22.05.
+func onNewSlurm(t *testing.T, nodes int, conf func(*box) []string, body func(*box), devices ...string) {
+	onTrixie(t, func(b *box) {
+		b.must(sandbox.Slurm(b.dir, nodes, conf(b)...))
+		body(b)
+	}, devices...)
+}
+
+type slurmVersion func(t *testing.T, nodes int, conf func(*box) []string, body func(*box), devices ...string)
+
+func onBothSlurms(t *testing.T, nodes int, conf func(*box) []string, body func(*box), devices ...string) {
+	t.Parallel()
+	t.Run("22.05", func(t *testing.T) { onSlurm(t, nodes, conf, body, devices...) })
+	t.Run("24.11", func(t *testing.T) { onNewSlurm(t, nodes, conf, body, devices...) })
+}
+
+// slurmCluster is a real Slurm.
+type slurmCluster struct{ root *box }
+
+func (slurmCluster) submit(folder *box) string {
+	return strings.TrimSpace(folder.run("sbatch", "--parsable", "job.sh").exits(0).out)
+}
+
+func (s slurmCluster) remove(id string) { s.root.run("scancel", id).exits(0) }
+
+func (s slurmCluster) cancelled(id string) bool { return s.root.slurmState(id) == "CANCELLED" }
+
+func (s slurmCluster) crash() { s.root.crashServer(s.root.pid("/run/slurmctld.pid")) }
+
+func asSlurmUser(root *box) owner {
+	return owner{box: root.nobody(), scheduler: slurmCluster{root}, kind: "slurm", escape: "open"}
+}
+
+func slurmOwner(on slurmVersion) func(*testing.T, func(owner)) {
+	return func(t *testing.T, body func(owner)) {
+		on(t, 1, slurmConf("PrivateData=jobs"), func(root *box) {
+			o := asSlurmUser(root)
+			o.own = []behaviour{{"sweep spares what only looks like a leftover", func(o owner) {
+				sweepSparesWhatOnlyLooksLikeALeftover(&box{T: o.T, dir: root.dir})
+			}}}
+			body(o)
+		})
+	}
+}
+
 func slurmConf(lines ...string) func(*box) []string { return func(*box) []string { return lines } }
 
 // leak is a job whose child leaves Slurm's process group.
@@ -38,11 +83,14 @@ func (b *box) sbatch(args ...string) (string, *box) {
 	return id, &box{T: b.T, dir: b.path(id + ".0"), env: b.env}
 }
 
+func (b *box) slurmState(id string) string {
+	state, _, _ := strings.Cut(b.run("squeue", "-h", "-a", "-t", "all", "-j", id, "-o", "%T").out, "\n")
+	return state
+}
+
 func (b *box) untilSlurmSays(id, state string) {
 	b.Helper()
-	b.until(id+" to be "+state, func() bool {
-		return strings.HasPrefix(b.run("squeue", "-h", "-a", "-t", "all", "-j", id, "-o", "%T").out, state)
-	})
+	b.until(id+" to be "+state, func() bool { return b.slurmState(id) == state })
 }
 
 func (b *box) nobody() *box {
@@ -62,37 +110,36 @@ func (b *box) verdicts() map[string]job.Verdict {
 	return verdicts
 }
 
-func TestSlurmLeavesAProcessAndSweepTakesOnlyThat(t *testing.T) {
-	onSlurm(t, 1, slurmConf("PrivateData=jobs"), func(root *box) {
-		b := root.nobody()
-		id, cancelled := b.sbatch()
-		_, hidden := b.sbatch("-p", "secret")
-		suspendedID, suspended := b.sbatch()
-		rootsID, roots := root.sbatch()
-		root.run("scontrol", "suspend", suspendedID).exits(0)
-		root.run("scancel", id, rootsID).exits(0)
-		root.untilSlurmSays(id, "CANCELLED")
-		cancelled.wantAlive()
+func sweepSparesWhatOnlyLooksLikeALeftover(root *box) {
+	b := root.nobody()
+	id, cancelled := b.sbatch()
+	_, hidden := b.sbatch("-p", "secret")
+	suspendedID, suspended := b.sbatch()
+	rootsID, roots := root.sbatch()
+	root.run("scontrol", "suspend", suspendedID).exits(0)
+	root.run("scancel", id, rootsID).exits(0)
+	root.untilSlurmSays(id, "CANCELLED")
+	root.untilSlurmSays(rootsID, "CANCELLED")
+	cancelled.wantAlive()
 
-		// These only look like the job's: a shell from salloc, and a login shell.
-		salloc, login := b.in("salloc"), b.in("login")
-		salloc.with("SLURM_JOB_ID="+id, "SLURM_CLUSTER_NAME=t").start("actor", "launch", "plain")
-		login.with("SLURM_JOB_ID="+id, "SLURM_CLUSTER_NAME=t", "SLURMD_NODENAME=n1").terminal("sh", "-il").press(os.Getenv(binVar) + "/actor launch plain\n")
-		salloc.pid("ready")
-		login.pid("ready")
+	// These only look like the job's: a shell from salloc, and a login shell.
+	salloc, login := b.in("salloc"), b.in("login")
+	salloc.with("SLURM_JOB_ID="+id, "SLURM_CLUSTER_NAME=t").start("actor", "launch", "plain")
+	login.with("SLURM_JOB_ID="+id, "SLURM_CLUSTER_NAME=t", "SLURMD_NODENAME=n1").terminal("sh", "-il").press(os.Getenv(binVar) + "/actor launch plain\n")
+	salloc.pid("ready")
+	login.pid("ready")
 
-		equal(b, "verdict", b.verdicts()["slurm:"+id], job.Ended)
-		b.quench("sweep", "--yes").exits(0).says("settling")
-		cancelled.wantAlive()
-		b.with("SQUEUE_PARTITION=main", "SQUEUE_USERS=root", "SQUEUE_STATES=PD", "SQUEUE_NAMES=x").sweepNow().exits(0).says("slurm:" + id)
-		cancelled.wantGone()
-		root.sweepNow("--user", "nobody").exits(0)
-		for _, kept := range []*box{hidden, suspended, roots, salloc, login} {
-			kept.wantAlive()
-		}
-		root.sweepNow().exits(0)
-		roots.wantGone()
-	})
+	equal(b, "verdict", b.verdicts()["slurm:"+id], job.Ended)
+	b.quench("sweep", "--yes").exits(0).says("settling")
+	cancelled.wantAlive()
+	b.with("SQUEUE_PARTITION=main", "SQUEUE_USERS=root", "SQUEUE_STATES=PD", "SQUEUE_NAMES=x").sweepNow().exits(0).says("slurm:" + id)
+	cancelled.wantGone()
+	root.sweepNow("--user", "nobody").exits(0)
+	for _, kept := range []*box{hidden, suspended, roots, salloc, login} {
+		kept.wantAlive()
+	}
+	root.sweepNow().exits(0)
+	roots.wantGone()
 }
 
 func TestWhenSlurmHiccupsNothingIsStopped(t *testing.T) {

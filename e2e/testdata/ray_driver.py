@@ -16,6 +16,10 @@ class Trainer:
         subprocess.run(["setsid", "-f", "actor", "launch", "plain"], cwd=folder, check=True)
         Path(folder, "worker").write_text(str(os.getpid()))
 
+    def run_script(self, folder):
+        # The script ends with this worker, however Ray ends that.
+        self.script = subprocess.Popen(["setpriv", "--pdeathsig", "KILL", "./job.sh"], cwd=folder)
+
     def fail(self):
         print("RuntimeError: CUDA error: unspecified launch failure", file=sys.stderr, flush=True)
 
@@ -26,6 +30,10 @@ for name in sys.argv[1:]:
     if name == "fail":
         actors.append(Trainer.options(resources={"gpu-node": 1}).remote())
         actors[-1].fail.remote()
+        continue
+    if name == "script":
+        actors.append(Trainer.remote())
+        ray.get(actors[-1].run_script.remote(os.getcwd()))
         continue
     if name == "spawn":
         second = subprocess.Popen([sys.executable, sys.argv[0], "second"], start_new_session=True)

@@ -19,16 +19,25 @@ func Address(i int) string { return fmt.Sprintf("127.0.1.%d", i) }
 // Private gives the sandbox its own /run, /root and hosts file, with nodes n1
 // to nN in it. It must be called as root, inside a sandbox.
 func Private(dir string, nodes int) error {
-	if host, _ := os.Hostname(); host != Host {
-		return errors.New("not inside a sandbox")
+	if err := inSandbox(); err != nil {
+		return err
 	}
 	return errors.Join(
 		unix.Mount("tmpfs", "/run", "tmpfs", 0, "mode=755"), unix.Mount("tmpfs", "/root", "tmpfs", 0, "mode=700"),
 		ownHosts(nodes),
-		// With only 127.0.0.1, the C library takes the machine to have no IPv4.
-		run(dir, "ip", "address", "add", "127.0.0.2/8", "dev", "lo"),
+		secondAddress(),
 	)
 }
+
+func inSandbox() error {
+	if host, _ := os.Hostname(); host != Host {
+		return errors.New("not inside a sandbox")
+	}
+	return nil
+}
+
+// secondAddress is needed because the C library takes a machine with only 127.0.0.1 to have no IPv4.
+func secondAddress() error { return run("/", "ip", "address", "replace", "127.0.0.2/8", "dev", "lo") }
 
 func run(dir string, args ...string) error {
 	cmd := exec.Command(args[0], args[1:]...)

@@ -39,6 +39,11 @@ type Options struct {
 	Engines string
 	// Keep are the folders that such a sandbox still has of /tmp.
 	Keep []string
+	// Root, if set, is a Debian 13 tree with the schedulers in it. The sandbox's root is then an overlay
+	// on that tree, with a private /dev. It needs root.
+	Root string
+	// Binds maps folders in that root to the machine's folders that they show.
+	Binds map[string]string
 	// Cgroup and Cgroups are filled in by Run.
 	Cgroup  string
 	Cgroups []string
@@ -99,6 +104,9 @@ func Enter() {
 	if err == nil && o.Engines != "" {
 		err = furnishForEngines(o)
 	}
+	if err == nil && o.Root != "" {
+		err = changeRoot(o)
+	}
 	if err == nil {
 		code, err = reapUntilDone(o)
 	}
@@ -126,10 +134,10 @@ func furnish(o Options) error {
 		unix.Sethostname([]byte(Host)),
 		loopbackUp(),
 	)
-	if err == nil {
+	if err == nil && o.Root == "" {
 		err = ownHosts(0)
 	}
-	if err != nil || o.Devices == nil {
+	if err != nil || o.Devices == nil && o.Root == "" {
 		return err
 	}
 	return privateDev(o.Devices)
@@ -141,6 +149,10 @@ func ownHosts(nodes int) error {
 	for i := 1; i <= nodes; i++ {
 		hosts += fmt.Sprintf("%s n%d\n", Address(i), i)
 	}
+	return setHosts(hosts)
+}
+
+func setHosts(hosts string) error {
 	file, err := os.CreateTemp("", "hosts")
 	if err != nil {
 		return err

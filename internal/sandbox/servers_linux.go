@@ -7,9 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
-	"time"
 )
 
 // Password is that of the user "app" on the database servers.
@@ -102,49 +100,5 @@ func (s *Server) Crash() error {
 	signal := map[string]syscall.Signal{"pgx": syscall.SIGQUIT, "mysql": syscall.SIGKILL}[s.Driver]
 	err := s.process.Process.Signal(signal)
 	_ = s.process.Wait() // it reports the signal
-	return err
-}
-
-// Slurm starts a cluster "t" of nodes n1 to nN, which all run in this sandbox,
-// and sets SLURM_CONF. extra are further lines of slurm.conf.
-func Slurm(dir string, nodes int, extra ...string) error {
-	conf := filepath.Join(dir, "slurm.conf")
-	lines := append([]string{
-		"ClusterName=t", "SlurmctldHost=" + Host + "(127.0.0.1)", "SlurmUser=root",
-		"StateSaveLocation=/run/state", "SlurmdSpoolDir=/run/spool-%n", "SlurmdPidFile=/run/slurmd-%n.pid",
-		"MailProg=/bin/true", "ProctrackType=proctrack/pgid", "SelectType=select/cons_tres",
-		"SelectTypeParameters=CR_CPU", "SlurmdParameters=config_overrides",
-		"ReturnToService=2", "MessageTimeout=3", "AuthInfo=cred_expire=5",
-		"SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1",
-		"PartitionName=main Nodes=ALL Default=YES", "PartitionName=secret Nodes=ALL Hidden=YES",
-	}, extra...)
-	for i := 1; i <= nodes; i++ {
-		node := fmt.Sprintf("NodeName=n%d NodeHostname=n%[1]d NodeAddr=127.0.0.1 Port=%d CPUs=64", i, 7000+i)
-		lines = append(lines, node)
-	}
-	err := errors.Join(
-		Private(dir, nodes),
-		syscall.Mount("tmpfs", "/sys/fs/cgroup", "tmpfs", 0, ""),
-		os.Setenv("SLURM_CONF", conf),
-		os.WriteFile(conf, []byte(strings.Join(lines, "\n")+"\n"), 0o644),
-		os.WriteFile(filepath.Join(dir, "cgroup.conf"), []byte("CgroupPlugin=cgroup/v1\n"), 0o644),
-		os.Mkdir("/run/munge", 0o755),
-		run(dir, "mungekey", "--keyfile=/run/munge/key"),
-		run(dir, "munged", "--force",
-			"--key-file=/run/munge/key", "--log-file=/run/munge/log", "--seed-file=/run/munge/seed"),
-		run(dir, "slurmctld", "-c", "-L", "/run/slurmctld.log"),
-	)
-	for i := 1; i <= nodes && err == nil; i++ {
-		err = run(dir, "slurmd", "-N", fmt.Sprint("n", i), "-L", "/run/slurmd.log")
-	}
-	for deadline := time.Now().Add(time.Minute); err == nil; time.Sleep(100 * time.Millisecond) {
-		idle, _ := exec.Command("sinfo", "-h", "-N", "-p", "main", "-t", "idle", "-o", "%T").Output()
-		if strings.Count(string(idle), "idle\n") == nodes {
-			break
-		}
-		if time.Now().After(deadline) {
-			err = errors.New("the Slurm nodes did not come up")
-		}
-	}
 	return err
 }

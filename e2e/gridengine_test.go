@@ -1,0 +1,48 @@
+//go:build linux
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/quench-run/quench/internal/sandbox"
+)
+
+// cell is a real Grid Engine.
+type cell struct{ root *box }
+
+func (cell) submit(folder *box) string {
+	return strings.TrimSpace(folder.run("qsub", "-terse", "-cwd", "job.sh").exits(0).out)
+}
+
+func (c cell) remove(id string) { c.root.run("qdel", id).exits(0) }
+
+func (c cell) cancelled(id string) bool {
+	return strings.Contains(c.root.run("qstat", "-j", id).err, "do not exist")
+}
+
+func (c cell) crash() { c.root.crashServer(c.root.pidOf("sge_qmaster")) }
+
+func gridEngineOwner(t *testing.T, body func(owner)) {
+	onTrixie(t, func(b *box) {
+		b.must(sandbox.GridEngine())
+		// It takes privilege to leave the job's extra group. This copy exists only in the sandbox's overlay.
+		leaveGroups := b.write("/usr/local/bin/leave-groups", b.read(installed("setpriv")))
+		b.must(os.Chmod(leaveGroups, 0o755|os.ModeSetuid))
+		body(owner{
+			box: b.user(sandbox.Andy), scheduler: cell{b}, kind: "sge", escape: "open",
+			unmark: fmt.Sprintf("%s --reuid %d --clear-groups ", leaveGroups, sandbox.Andy),
+			own:    []behaviour{{"sweep knows a process by its extra group alone", sweepKnowsAProcessByItsGroupAlone}},
+		})
+	})
+}
+
+func sweepKnowsAProcessByItsGroupAlone(o owner) {
+	j := o.launchJob("grouped", survivor{"bare", cleared() + silenced})
+	o.end(j)
+	o.sweepNow().exits(0)
+	j.wantSurvivors((*box).wantGone)
+}

@@ -1,0 +1,260 @@
+//go:build linux
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/sandbox"
+	"github.com/quench-run/quench/internal/skips"
+)
+
+// spread submits a job that leaves a daemon on both nodes, each in the subfolder of that node's name.
+// Its script ends well as soon as its step has ended.
+func (b *box) spread(folder string) (id string, n1, n2 *box) {
+	b = b.in(folder)
+	n1, n2 = b.in("n1"), b.in("n2")
+	step := `cd $SLURMD_NODENAME; setsid -f actor hold open` + silenced + `; exec sleep 1000`
+	b.write("job.sh", "#!/bin/sh\nsrun sh -c '"+step+"'\nexit 0\n")
+	id = strings.TrimSpace(b.run("sbatch", "--parsable", "-N2", "job.sh").exits(0).out)
+	n1.pid("ready")
+	n2.pid("ready")
+	return id, n1, n2
+}
+
+// wantNothingSuspended fails if any process in the sandbox is stopped.
+func (b *box) wantNothingSuspended() {
+	b.Helper()
+	everywhere := &box{T: b.T, dir: b.dir}
+	equal(b, "suspended processes", everywhere.run("pgrep", "-a", "-r", "T").out, "")
+}
+
+// wantNotCompleted checks a job that Slurm could not cancel. If its work was stopped, it must not pass for a success.
+func (b *box) wantNotCompleted(id string, work *box) {
+	b.Helper()
+	if !work.locked() {
+		b.until("the end of the job", func() bool { return b.slurmState(id) != "RUNNING" && b.slurmState(id) != "COMPLETING" })
+	}
+	equal(b, "recorded as completed", b.slurmState(id) == "COMPLETED", false)
+}
+
+const failingScancel = "echo 'scancel: error: Unable to contact slurm controller' >&2; exit 1"
+
+func TestCancelGoesToASlurmJobsNodes(t *testing.T) {
+	need(t, "slurmctld", "slurmd", "munged", "sbatch", "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		head, err := sandbox.SlurmCluster(b.dir, 2)
+		b.must(err)
+		b.prefix = head
+		_, live1, live2 := b.spread("live")
+		for name, test := range map[string]func(b *box, id string, n1, n2 *box){
+			"by default": func(b *box, id string, n1, n2 *box) {
+				b.quench("cancel", "--json", "--grace", "200ms", "slurm:"+id).exits(0).receipt(job.Gone)
+				n1.wantGone()
+				n2.wantGone()
+				b.untilSlurmSays(id, "CANCELLED")
+			},
+			"not with local on the login node": func(b *box, id string, n1, n2 *box) {
+				b.quench("cancel", "--local", "--json", "--grace", "200ms", "slurm:"+id).exits(1).receipt(job.Unverified)
+				n1.wantAlive()
+				n2.wantAlive()
+			},
+			"not with local on one of them": func(b *box, id string, n1, n2 *box) {
+				b.run("ssh", "n2", "quench cancel --local --json --grace 200ms slurm:"+id).exits(1).says("n1").receipt(job.Unverified)
+				n1.wantAlive()
+				n2.wantGone()
+			},
+			"a node that is not reached is unverified": func(b *box, id string, n1, n2 *box) {
+				b.program("ssh", `case " $* " in *" n2 "*) exit 255 ;; esac; exec /usr/bin/ssh "$@"`)
+				defer os.Remove(b.path("bin/ssh"))
+				b.quench("cancel", "--via", "ssh", "--json", "--grace", "200ms", "slurm:"+id).exits(1).says("n2").receipt(job.Unverified)
+				n1.wantGone()
+				n2.wantAlive()
+			},
+			"scancel fails": func(b *box, id string, n1, _ *box) {
+				b.program("scancel", failingScancel)
+				defer os.Remove(b.path("bin/scancel"))
+				b.quench("cancel", "--grace", "200ms", "--timeout", "2s", "slurm:"+id).exits(1).says("Unable to contact")
+				b.wantNothingSuspended()
+				b.wantNotCompleted(id, n1)
+			},
+		} {
+			b.Run(name, func(t *testing.T) {
+				b := &box{T: t, dir: b.dir, prefix: head}
+				id, n1, n2 := b.spread(strings.ReplaceAll(name, " ", "-"))
+				test(b, id, n1, n2)
+			})
+		}
+		live1.wantAlive()
+		live2.wantAlive()
+	})
+}
+
+func TestAFailedScancelLeavesNothingSuspendedOrCompleted(t *testing.T) {
+	onBothSlurms(t, 1, slurmConf(), func(b *box) {
+		o := asSlurmUser(b)
+		j := o.prepareJob("job", "actor hold open; exit 0")
+		id := o.submit(j.box)
+		j.awaitStart()
+		b.program("scancel", failingScancel)
+		o.quench("cancel", "--grace", "200ms", "--timeout", "2s", "slurm:"+id).exits(1).says("Unable to contact")
+		b.wantNothingSuspended()
+		b.wantNotCompleted(id, j.in("main"))
+	})
+}
+
+// installOnNode puts quench and the test's own programs where Slurm's scripts look for them.
+func (b *box) installOnNode() {
+	b.must(syscall.Mount(b.in("bin").dir, "/usr/local/bin", "", syscall.MS_BIND, ""))
+	b.must(os.Symlink(os.Getenv(binVar)+"/quench", b.path("bin/quench")))
+	b.program("logger", "cat >>"+b.path("syslog"))
+}
+
+// withEpilog configures the shipped epilog, and two GPUs for jobs to ask for.
+// While the file "no-epilog" exists, Slurm is on its own.
+func withEpilog(b *box) []string {
+	b.installOnNode()
+	b.write("gres.conf", "Name=gpu File=/dev/nvidia[0-1]\n")
+	shipped := os.Getenv(binVar) + "/packaging/slurm/epilog.sh"
+	epilog := b.write("epilog", fmt.Sprintf("#!/bin/sh\n[ -e %s ] || exec %s\n", b.path("no-epilog"), shipped))
+	return []string{"Epilog=" + epilog, "GresTypes=gpu", "NodeName=DEFAULT Gres=gpu:2"}
+}
+
+// drainReason is why the node is drained, or "" if it is not.
+func (b *box) drainReason() string {
+	b.Helper()
+	state, reason, _ := strings.Cut(b.run("sinfo", "-h", "-N", "-p", "main", "-o", "%T %E").exits(0).out, " ")
+	if !strings.HasPrefix(state, "drain") {
+		return ""
+	}
+	return reason
+}
+
+func (b *box) wantDrainedFor(texts ...string) {
+	b.Helper()
+	for _, text := range texts {
+		if reason := b.drainReason(); !strings.Contains(reason, text) {
+			b.Fatalf("the node is drained for %q, which does not say %q\n%s", reason, text, b.read("syslog"))
+		}
+	}
+}
+
+func (b *box) wantNotDrained() {
+	b.Helper()
+	equal(b, "the reason for a drain\n"+b.read("syslog"), b.drainReason(), "")
+}
+
+func TestTheSlurmEpilogTakesTheJobsOwnTmux(t *testing.T) {
+	need(t, "tmux")
+	onBothSlurms(t, 1, withEpilog, func(b *box) {
+		b.smi(`lives job/window && used0=4000 apps="GPU-aaaa, $(cat job/window/ready), 4000\n"`)
+		o := asSlurmUser(b)
+		o.box = o.with("SHELL=/bin/sh")
+		const tmux = "tmux -S socket new-session -d 'exec actor hold open"
+		mine := o.in("mine")
+		mine.sh(tmux + "'").exits(0)
+		mine.pid("ready")
+
+		b.write("no-epilog", "")
+		left := o.launchJob("left", survivor{"window", tmux + "'"})
+		o.end(left)
+		b.must(os.Remove(b.path("no-epilog")))
+
+		j := o.launchJob("job", survivor{"window", tmux + " nvidia0'"})
+		server := b.parentOf(j.in("window").pid("ready"))
+
+		o.remove(j.id)
+		b.untilSlurmSays(j.id, "CANCELLED")
+		b.wantNotDrained()
+		j.wantAll((*box).wantGone)
+		equal(b, "the job's tmux lives", alive(server), false)
+		b.quench("show", j.name).exits(0).says(j.name)
+
+		// The tmux of any other job stays until it is asked for.
+		left.wantSurvivors((*box).wantAlive)
+		o.quench("show", left.name).exits(0).says("tmux")
+		o.sweepNow("--include-shared").exits(0).says(left.name)
+		left.wantSurvivors((*box).wantGone)
+		mine.wantAlive()
+	}, twoGPUs()...)
+}
+
+func TestTheSlurmEpilogDrainsForAnUnmarkedHolderOfTheJobsGPU(t *testing.T) {
+	onBothSlurms(t, 1, withEpilog, func(b *box) {
+		b.smi(`[ -e other/holder/ready ] && used1=4000 apps="GPU-bbbb, $(cat other/holder/ready), 4000\n"
+[ -e own/holder/ready ] && used0=4000 apps="${apps}GPU-aaaa, $(cat own/holder/ready), 4000\n"`)
+		o := asSlurmUser(b)
+		o.box = o.with("SBATCH_GRES=gpu:1")
+		// Each job is alone on the node, and so is given the first GPU.
+		end := func(folder, node string) int {
+			j := o.launchJob(folder, survivor{"holder", cleared() + " " + node + silenced})
+			o.end(j)
+			return j.in("holder").pid("ready")
+		}
+		end("other", "nvidia1")
+		b.wantNotDrained()
+		holder := end("own", "nvidia0")
+		b.wantDrainedFor(fmt.Sprint(holder), "actor")
+	}, twoGPUs()...)
+}
+
+// checkHealth runs the shipped health check as slurmd does.
+func (b *box) checkHealth(env ...string) {
+	b.Helper()
+	b.with(append(env, "SLURMD_NODENAME=n1")...).run(os.Getenv(binVar) + "/packaging/slurm/healthcheck.sh")
+}
+
+func withHealthCheck(b *box) []string {
+	b.installOnNode()
+	return nil
+}
+
+func TestTheSlurmHealthCheckDrainsForAnUnkillableProcess(t *testing.T) {
+	if _, err := os.Stat("/dev/fuse"); err != nil {
+		skips.Because(t, "there is no /dev/fuse")
+	}
+	onSlurm(t, 1, withHealthCheck, func(b *box) {
+		b.checkHealth()
+		b.wantNotDrained()
+		server, mount := b.hungMount("stuck")
+		defer server.kill()
+		stuck := b.start("cat", mount+"/f")
+		b.pid("stuck/asked")
+		stuck.signal(syscall.SIGKILL)
+		b.why(stuck.pid, job.CauseUninterruptible)
+		b.checkHealth()
+		b.wantDrainedFor(fmt.Sprint(stuck.pid), "cat")
+	})
+}
+
+func TestTheSlurmHealthCheckDrainsForASickGPUOrAStray(t *testing.T) {
+	onBothSlurms(t, 1, withHealthCheck, func(b *box) {
+		const strays = "QUENCH_DRAIN_STRAYS=1"
+		b.smi(`[ -e job/holder/ready ] && used0=4000 apps="GPU-aaaa, $(cat job/holder/ready), 4000\n"
+[ -e stray/ready ] && used1=4000 apps="${apps}GPU-bbbb, $(cat stray/ready), 4000\n"
+[ -e lost ] && { echo "Unable to determine the device handle for GPU0000:0F:00.0: Unknown Error"; exit 15; }`)
+		o := asSlurmUser(b)
+		j := o.launchJob("job", survivor{"holder", "setsid -f actor hold open nvidia0"})
+		b.checkHealth(strays)
+		b.wantNotDrained()
+
+		stray := o.hold("stray", "open", "nvidia1")
+		b.checkHealth()
+		b.wantNotDrained()
+		b.checkHealth(strays)
+		b.wantDrainedFor(fmt.Sprint(stray), "actor")
+
+		b.run("scontrol", "update", "NodeName=n1", "State=RESUME").exits(0)
+		b.wantNotDrained()
+		b.write("lost", "")
+		b.checkHealth()
+		b.wantDrainedFor("GPU")
+		b.in("stray").wantAlive()
+		j.wantAll((*box).wantAlive)
+	}, twoGPUs()...)
+}
