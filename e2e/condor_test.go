@@ -33,7 +33,7 @@ type pool struct{ root *box }
 // startPool returns the pool as andy sees it. A job gets its own /tmp and /var/tmp, as is
 // the default, unless it has NoMounts.
 func startPool(root *box, host string, conf ...string) owner {
-	mounts := `MOUNT_UNDER_SCRATCH = ifThenElse(TARGET.NoMounts =?= true, "", "/tmp,/var/tmp")`
+	mounts := `MOUNT_UNDER_SCRATCH = ifThenElse(MY.NoMounts =?= true, "", "/tmp,/var/tmp")`
 	root.must(sandbox.Condor(host, append(conf, mounts)...))
 	// HTCondor loses sight of a process whose main thread has exited.
 	return owner{box: root.user(sandbox.Andy), scheduler: pool{root}, kind: "condor", escape: "defunct", judgesAlone: true}
@@ -138,8 +138,7 @@ func sweepKnowsAProcessByItsDeletedMounts(o owner) {
 
 func sweepKnowsAProcessByItsDeletedFolder(o owner) {
 	stay := `sh -c 'exec 3>lock; flock -s 3; here=$PWD; cd "$0"; echo $$ >"$here/ready"; exec sleep 1000' "$_CONDOR_SCRATCH_DIR"`
-	j := o.prepareJob("transferred", idles, survivor{"inside", "env -i setsid -f " + stay + silenced}).
-		execute("should_transfer_files = yes", "+NoMounts = true")
+	j := o.prepareJob("in-scratch", idles, survivor{"inside", "env -i setsid -f " + stay + silenced}).execute("+NoMounts = true")
 	o.end(j)
 	o.sweepNow().exits(0)
 	j.wantSurvivors((*box).wantGone)
@@ -246,13 +245,17 @@ func TestARemovedCondorJobMayFinishShuttingDown(t *testing.T) {
 			equal(o.box, "saved", j.exists("main/saved"), true)
 		})
 		o.subtest("cancel", func(o owner) {
-			// The save takes ten times quench's grace.
+			// The save takes ten times the configured grace.
 			slow := strings.Replace(savesOnTerm, "until [ -e finish ]; do sleep 0.1; done", "sleep 2", 1)
 			j := o.prepareJob("cancelled", slow).execute()
-			cancel := o.quench("cancel", "--grace", "200ms", j.name)
-			equal(o.box, "gone is said while it runs", cancel.code == 0 && j.in("main").locked(), false)
-			o.untilCondorSays(j.id, condorAbsent)
+			cancel := o.with("QUENCH_CONFIG="+o.write("quench.toml", `grace = "200ms"`)).quench("cancel", j.name).exits(0)
+			j.wantAll((*box).wantGone)
 			equal(o.box, "saved\n"+cancel.out+cancel.err, j.exists("main/saved"), true)
+		})
+		o.subtest("cancel with a grace of its own", func(o owner) {
+			j := o.prepareJob("hurried", savesOnTerm).execute()
+			o.quench("cancel", "--grace", "200ms", j.name).exits(0)
+			j.wantAll((*box).wantGone)
 		})
 	})
 }

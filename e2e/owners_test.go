@@ -109,9 +109,13 @@ func sweepTakesWhatTheSchedulerLeaves(o owner) {
 	reader := j.follow()
 	o.end(j)
 
-	o.sweepNow("--dry-run").exits(0).says(j.name)
+	name := j.name
+	if o.judgesAlone { // The id has gone with the job.
+		name = "actor hold " + o.escape
+	}
+	o.sweepNow("--dry-run").exits(0).says(name)
 	j.wantSurvivors((*box).wantAlive)
-	o.sweepNow().exits(0).says(j.name)
+	o.sweepNow().exits(0).says(name)
 	j.wantSurvivors((*box).wantGone)
 	equal(o.box, "the reader of its output lives", reader.running(), true)
 	o.sweepNow().exits(0).says("no process to stop")

@@ -81,11 +81,12 @@ type pbsServer struct {
 func (p pbsServer) submit(folder *box) string {
 	*p.jobs++
 	id := fmt.Sprint(*p.jobs, ".srv")
-	output, errors := folder.path(fmt.Sprint("job.sh.o", *p.jobs)), folder.path(fmt.Sprint("job.sh.e", *p.jobs))
+	// Until a job ends, its output is in the spool.
+	output, errors := p.root.in("spool").path(id+".OU"), p.root.in("spool").path(id+".ER")
 	now, user := time.Now().UTC().Format(time.ANSIC), strings.TrimSpace(folder.run("id", "-un").out)
 	p.root.write("pbs/"+id, strings.Join([]string{
-		"Job_Name = job.sh", "Job_Owner = " + user + "@box", "job_state = R", "server = srv", "ctime = " + now, "Error_Path = box:" + errors,
-		"exec_host = box/0", "Keep_Files = oe", "Output_Path = box:" + output, "stime = " + now, "euser = " + user, "run_count = 1\n",
+		"Job_Name = job.sh", "Job_Owner = " + user + "@box", "job_state = R", "server = srv", "ctime = " + now,
+		"exec_host = box/0", "stime = " + now, "euser = " + user, "run_count = 1\n",
 	}, "\n"))
 	// Only the job has its variables, and not the daemon above it.
 	launch := fmt.Sprintf("PBS_JOBID=%s PBS_JOBCOOKIE=%032X PBS_JOBNAME=job.sh PBS_ENVIRONMENT=PBS_BATCH PBS_O_WORKDIR=$PWD "+
@@ -105,6 +106,7 @@ func pbsOwner(t *testing.T, body func(owner)) {
 	asUser(t, func(b *box) {
 		b.qstat()
 		b.alias("pbs_mom", "sh")
+		b.program("pbsnodes", "")
 		body(owner{box: b, scheduler: pbsServer{b, new(int)}, kind: "pbs", escape: "open"})
 	})
 }
@@ -171,7 +173,7 @@ func TestThePBSEpilogue(t *testing.T) {
 
 		b.smi(`used0=4000 apps="GPU-aaaa, $(cat 11.srv/ready), 4000\n"`)
 		b.run(epilogue, "11.srv").exits(1)
-		equal(b, "offline", b.read("offline"), "-o box\n")
+		b.run("cat", "offline").says("-o -C quench: ", fmt.Sprint("pid ", live.pid("ready")), " box\n")
 	}, twoGPUs()...)
 }
 

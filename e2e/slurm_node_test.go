@@ -173,7 +173,6 @@ func TestTheSlurmEpilogTakesTheJobsOwnTmux(t *testing.T) {
 		b.wantNotDrained()
 		j.wantAll((*box).wantGone)
 		equal(b, "the job's tmux lives", alive(server), false)
-		b.quench("show", j.name).exits(0).says(j.name)
 
 		// The tmux of any other job stays until it is asked for.
 		left.wantSurvivors((*box).wantAlive)

@@ -24,8 +24,13 @@ func (o *Owner) Span(ctx context.Context, id string) (plan.Span, error) {
 		return plan.Span{}, err
 	}
 	request := o.resolve(ctx, id, here, plan.Order{})
-	span := plan.Span{Nodes: o.Fleet.Others(request.Resolution.Nodes), Placed: len(request.Resolution.Nodes) > 0}
-	span.Elsewhere = len(o.otherNodes(request.Resolution)) > 0
+	span := plan.Span{Nodes: o.otherNodes(request.Resolution), Placed: len(request.Resolution.Nodes) > 0}
+	span.Allocations = map[string]string{}
+	for list, allocation := range request.Resolution.Allocations {
+		for _, node := range o.Fleet.Others([]string{list}) {
+			span.Allocations[node] = allocation
+		}
+	}
 	span.Occupied = request.Resolution.Occupied
 	for _, id := range request.Resolution.IDs {
 		span.Names = append(span.Names, o.traits.Prefix+id)
@@ -72,7 +77,7 @@ func (o *Owner) Close(
 	}
 	const text = " has not ended the job; check with: "
 	unended := job.NotAsked.Gap(anchored.Scheduler() + text + anchored.Inquiry(id))
-	held := o.held(whole, anchored.HoldReason())
+	held := o.held(whole, anchored.HoldReason(), request.Resolution.IDs)
 	if _, err := o.cancelWithin(ctx, request, nil); err != nil {
 		// An anchor that was let go would find its work gone, and might exit as if all were well.
 		for _, subject := range held {
@@ -95,11 +100,12 @@ func (o *Owner) Close(
 	return whole, true
 }
 
-// held returns the jobs whose anchors the nodes have suspended.
-func (o *Owner) held(whole judge.Facts, reason string) (subjects []job.Subject) {
+// held returns those of these jobs whose anchors the nodes have suspended.
+func (o *Owner) held(whole judge.Facts, reason string, ids []string) (subjects []job.Subject) {
 	for _, part := range whole.Parts {
 		for _, p := range part.Spared {
-			if id, ours := strings.CutPrefix(p.Job, o.traits.Prefix); ours && p.Reason == reason {
+			id, ours := strings.CutPrefix(p.Job, o.traits.Prefix)
+			if ours && p.Reason == reason && slices.Contains(ids, id) {
 				subjects = append(subjects, job.Subject{Key: o.traits.KeyOf(id)})
 			}
 		}

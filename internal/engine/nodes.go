@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -25,7 +26,7 @@ type NodeOptions struct {
 
 // Nodes finds the other nodes that a command covers.
 func (e *Engine) Nodes(ctx context.Context, o NodeOptions) (*job.Nodes, error) {
-	var known fleet.Known
+	known := fleet.Known{Allocations: map[string]string{}}
 	for _, name := range o.Jobs {
 		owner, id, _ := e.claimant(name, false)
 		spanner, spans := owner.(plan.Spanner)
@@ -43,6 +44,7 @@ func (e *Engine) Nodes(ctx context.Context, o NodeOptions) (*job.Nodes, error) {
 			return nil, fmt.Errorf("find the nodes of %s: %w; give --hostfile", name, err)
 		}
 		known.Hosts = append(known.Hosts, span.Nodes...)
+		maps.Copy(known.Allocations, span.Allocations)
 		known.Complete = known.Complete || span.Placed
 	}
 	for _, owner := range e.owners {
@@ -55,7 +57,7 @@ func (e *Engine) Nodes(ctx context.Context, o NodeOptions) (*job.Nodes, error) {
 
 // OwnNodes returns the other nodes of a cancel that names only jobs whose owners place them, or nil if it has none.
 func (e *Engine) OwnNodes(ctx context.Context, o NodeOptions) (*job.Nodes, error) {
-	known, elsewhere := fleet.Known{Complete: true}, false
+	known := fleet.Known{Complete: true, Allocations: map[string]string{}}
 	for _, name := range o.Jobs {
 		owner, id, _ := e.claimant(name, false)
 		spanner, spans := owner.(plan.Spanner)
@@ -63,13 +65,13 @@ func (e *Engine) OwnNodes(ctx context.Context, o NodeOptions) (*job.Nodes, error
 			return nil, nil
 		}
 		span, _ := spanner.Span(ctx, id) // The cancel itself reports a failure.
-		elsewhere = elsewhere || span.Elsewhere
+		maps.Copy(known.Allocations, span.Allocations)
 		known.Hosts = append(known.Hosts, span.Nodes...)
 		if owner.Traits().Via != "" {
 			known.Allocation = id
 		}
 	}
-	if !elsewhere {
+	if len(known.Hosts) == 0 {
 		return nil, nil
 	}
 	return e.fleet.Find(o.Nodes, "", known)

@@ -3,6 +3,7 @@ package engine_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/quench-run/quench/internal/authority"
@@ -38,7 +39,11 @@ func (w *world) table(quench *sim.Process) *fakeOwner {
 }
 
 func (w *world) scheduler(quench *sim.Process) *fakeOwner {
-	return &fakeOwner{w, quench, authority.Scheduler("batch"), batchVar, batchID, &w.batchStatus}
+	traits := authority.Scheduler("batch")
+	traits.Launcher = launchers()[0]
+	traits.Labels = []string{batchVar + "="}
+	traits.Lingers = true
+	return &fakeOwner{w, quench, traits, batchVar, batchID, &w.batchStatus}
 }
 
 func (o *fakeOwner) Traits() job.Traits     { return o.traits }
@@ -62,17 +67,21 @@ func (o *fakeOwner) reach() error {
 	return nil
 }
 
-func (o *fakeOwner) Ask(_ context.Context, subjects []job.Subject) (answers []job.Answer) {
+func (o *fakeOwner) Ask(_ context.Context, subjects []job.Subject) []job.Answer {
 	if err := o.reach(); err != nil {
 		return authority.AllFail(subjects, err)
 	}
-	var verdict job.Verdict
-	o.locked(func() { verdict = *o.status })
-	o.Log(o.quench.String() + " hears that " + o.id + " is " + string(verdict))
-	for range subjects {
-		answers = append(answers, job.Answer{Verdict: verdict, Why: string(verdict)})
-	}
-	return answers
+	var answer job.Answer
+	o.locked(func() {
+		answer = job.Answer{Verdict: *o.status, Why: string(*o.status)}
+		for _, j := range o.jobs {
+			if j.name == o.id && j.ended && time.Now().Before(j.savesUntil) {
+				answer.ShutdownBy = j.savesUntil
+			}
+		}
+	})
+	o.Log(o.quench.String() + " hears that " + o.id + " is " + answer.Why)
+	return slices.Repeat([]job.Answer{answer}, len(subjects))
 }
 
 func (o *fakeOwner) Resolve(context.Context, string, []job.Subject) (job.Resolution, error) {
@@ -130,6 +139,9 @@ func (w *world) setStatus(id string, status job.Verdict) {
 		for _, j := range w.jobs {
 			if j.name == id && j.ended {
 				j.endedUntil = time.Now()
+			}
+			if j.name == id && !j.ended && status == job.Ended {
+				j.savesUntil = time.Now().Add(j.saveTakes)
 			}
 			if j.name == id {
 				j.ended = status == job.Ended

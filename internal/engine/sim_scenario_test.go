@@ -154,6 +154,12 @@ func (w *world) restartAttempt() {
 
 func aBatchJob(w *world) func(*command) {
 	j := w.startBatch(w.shells[alice].Env)
+	if w.flaw(0.3) { // A sweep rightly leaves such a job for later.
+		w.locked(func() { j.saveTakes = 2 * time.Second })
+	}
+	if w.chance(0.3) {
+		w.shareOutput(j)
+	}
 	named := w.chance(0.5)
 	if !named {
 		w.sometime(0.8, func() { w.setStatus(batchID, job.Ended) })
@@ -169,6 +175,21 @@ func aBatchJob(w *world) func(*command) {
 			c.sweep()
 		}
 	}
+}
+
+// shareOutput leaves two orphans without labels that write to a job's output file. One has
+// inherited it from the job, and the other is a stranger who has opened it.
+func (w *world) shareOutput(j *truth) {
+	writer := func(opening int) func(*sim.Process) {
+		return func(p *sim.Process) {
+			p.UID, p.Env, p.Tag = alice, "", 0
+			p.Stdout, p.OpenFiles = "/job.out", [2]int{opening}
+			leadSession(p)
+		}
+	}
+	w.Change(j.root, "writes to its output file", func(p *sim.Process) { p.Stdout, p.OpenFiles = "/job.out", [2]int{1} })
+	w.fork(w.Init, "an orphan with the output of "+j.id, role{job: j, lost: true}, writer(1))
+	w.fork(w.Init, "a stranger who writes to that file", role{}, writer(2))
 }
 
 // populate gives a run what may be found around and inside it, once its job has started.

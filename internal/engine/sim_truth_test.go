@@ -33,6 +33,10 @@ type truth struct {
 	ended      bool
 	endedUntil time.Time
 
+	// saveTakes is how long its scheduler lets it shut down, and savesUntil is when that time ends.
+	saveTakes  time.Duration
+	savesUntil time.Time
+
 	hasTeardown bool
 	teardowns   int
 }
@@ -94,6 +98,8 @@ func (w *world) judgeAct(by, on *sim.Process, signal job.Signal) (problem string
 		return "a part of its caller"
 	case !r.job.doomed():
 		return "whose job is wanted"
+	case time.Now().Before(r.job.savesUntil) && w.ownersFail == sim.Window{} && !w.policy.Immediate():
+		return "whose job is still shutting down"
 	}
 	r.job.condemned = true
 	if signal == job.Term {
@@ -185,7 +191,20 @@ func (w *world) checkReceipt(who string, r job.Receipt, meant []*truth) {
 	if worst.Worse(r.Outcome) != r.Outcome {
 		w.fail(fmt.Sprintf("%s reports %s, though one of its jobs is %s", who, r.Outcome, worst))
 	}
-	if w.flawless() && !r.OK() {
+	if w.flawless() && !r.OK() && (r.Outcome != job.GPUHeld || !w.hasLostHolder()) {
 		w.fail(fmt.Sprintf("%s reports %s, though nothing is wrong", who, r.Outcome))
 	}
+}
+
+// hasLostHolder reports whether the scheduler's job has left a process on the GPU that nothing ties to it.
+func (w *world) hasLostHolder() (has bool) {
+	w.Look(func(live []*sim.Process) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		has = slices.ContainsFunc(live, func(p *sim.Process) bool {
+			r := w.roles[p]
+			return r != nil && r.lost && r.job.name == batchID && p.Memory > 0
+		})
+	})
+	return has
 }

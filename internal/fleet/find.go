@@ -16,6 +16,8 @@ type Known struct {
 	Complete bool
 	// Allocation, if set, is the Slurm job in which srun is to reach them, instead of the caller's own.
 	Allocation string
+	// Allocations are for the hosts that have their own, as those of an array's tasks do.
+	Allocations map[string]string
 }
 
 // Find returns nodes with its hosts filled in: those that are known, and those of
@@ -37,6 +39,7 @@ func (c *Client) Find(nodes job.Nodes, hostfile string, known Known) (*job.Nodes
 	}
 	nodes.Hosts = d.Remote(hosts)
 	nodes.SlurmJob = cmp.Or(known.Allocation, c.Host.Getenv("SLURM_JOB_ID"), c.Host.Getenv("SLURM_JOBID"))
+	nodes.SlurmJobs = known.Allocations
 	if nodes.Via == job.ViaSrun && nodes.SlurmJob == "" {
 		err := errors.New("--via srun works only inside a Slurm allocation, and SLURM_JOB_ID is not set")
 		return nil, job.Usage(err)

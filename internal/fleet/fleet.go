@@ -76,7 +76,8 @@ func (c *Call) Do() {
 	hosts := c.Hosts
 	c.begun = map[string]bool{}
 	c.begin("")
-	if c.Via == job.ViaSrun && len(hosts) > 1 {
+	apart := func(host string) bool { return c.allocationOf(host) != c.allocationOf(hosts[0]) }
+	if c.Via == job.ViaSrun && len(hosts) > 1 && !slices.ContainsFunc(hosts, apart) {
 		hosts = c.inOneStep(hosts)
 	}
 	slots := make(chan struct{}, c.Fanout)
@@ -182,13 +183,19 @@ func (c *Call) ssh(hosts []string, script string) []string {
 
 func (c *Call) srun(hosts []string, script string) []string {
 	count := strconv.Itoa(len(hosts))
-	return []string{
-		"srun", "--quiet", "--overlap", "--jobid=" + c.SlurmJob,
-		"--nodes=" + count, "--ntasks=" + count, "--ntasks-per-node=1", "--nodelist=" + strings.Join(hosts, ","),
+	leader, part, heterogeneous := strings.Cut(c.allocationOf(hosts[0]), "+")
+	args := []string{"srun", "--quiet", "--overlap", "--jobid=" + leader}
+	if heterogeneous {
+		args = append(args, "--het-group="+part)
+	}
+	return append(args,
+		"--nodes="+count, "--ntasks="+count, "--ntasks-per-node=1", "--nodelist="+strings.Join(hosts, ","),
 		"--mpi=none", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL", "--chdir=/",
 		"/bin/sh", "-c", script,
-	}
+	)
 }
+
+func (c *Call) allocationOf(host string) string { return cmp.Or(c.SlurmJobs[host], c.SlurmJob) }
 
 func (c *Call) findInput() io.Reader {
 	self, _ := os.Executable() // without it the node tries its PATH

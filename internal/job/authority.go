@@ -92,6 +92,8 @@ type Resolution struct {
 	IDs, Nodes []string
 	// Local are the authority's own names for this node, which need not be its host name.
 	Local []string
+	// Allocations has, for entries of Nodes, the allocation in which the authority's own transport reaches them.
+	Allocations map[string]string
 	// Occupied means that the job has processes on its nodes now, though perhaps under another account.
 	Occupied bool
 }

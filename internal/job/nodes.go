@@ -19,6 +19,8 @@ type Nodes struct {
 	SlurmJob       string        `json:"slurm_job,omitempty"`
 	Fanout         int           `json:"fanout"`
 	ConnectTimeout time.Duration `json:"connect_timeout_ns"`
+	// SlurmJobs take the place of SlurmJob for some hosts.
+	SlurmJobs map[string]string `json:"-"`
 }
 
 // NodeResult is the part of a receipt that concerns one node.

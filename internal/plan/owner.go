@@ -138,8 +138,9 @@ type Span struct {
 	// Nodes are the other nodes that it is on, and Placed means that its owner has said where it is.
 	Nodes  []string
 	Placed bool
-	// Elsewhere means that one of Nodes is not known to be this one. Occupied is as in job.Resolution.
-	Elsewhere, Occupied bool
+	// Allocations and Occupied are as in job.Resolution, but by single nodes.
+	Allocations map[string]string
+	Occupied    bool
 	// Policy, if set, is its own.
 	Policy *job.Policy
 	// Launch, if set, says that it may have started ranks which have no marker.

@@ -3,6 +3,8 @@ package condor
 import (
 	"cmp"
 	"path"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -78,7 +80,14 @@ func scheddJobOf(p *job.Process) string {
 
 // inRoot is a path as p sees it, which in a container is not as quench does.
 func inRoot(p *job.Process, file string) string {
-	return "/proc/" + strconv.Itoa(p.PID) + "/root" + file
+	folder := "/proc/" + strconv.Itoa(p.PID)
+	if p.State == 'Z' { // Its main thread has exited, and has no root any more.
+		threads, _ := filepath.Glob(folder + "/task/*") // The pattern is valid.
+		if i := slices.IndexFunc(threads, func(t string) bool { return path.Base(t) != path.Base(folder) }); i >= 0 {
+			folder = threads[i]
+		}
+	}
+	return folder + "/root" + file
 }
 
 func (c *Condor) readAd(p *job.Process, s *slot) {

@@ -129,6 +129,9 @@ func (r *Ray) rayletDead(subject job.Subject) bool {
 
 func inOurNamespace(p *job.Process) bool {
 	theirs, err := os.Readlink("/proc/" + strconv.Itoa(p.PID) + "/ns/pid")
+	if errors.Is(err, os.ErrNotExist) { // A stop asks again about processes that it has ended.
+		return p.InnerPID == 0
+	}
 	ours, _ := os.Readlink("/proc/self/ns/pid")
 	return err == nil && theirs == ours
 }
@@ -144,7 +147,8 @@ func (r *Ray) judge(c *cluster, subject job.Subject) job.Answer {
 			detached = append(detached, a.PID)
 		}
 	}
-	answer := job.Answer{Stays: func(p *job.Process) bool { return r.stays(p, subject, detached) }}
+	goes := descendantsOfLogged(subject.Processes, func(p *job.Process) bool { return r.worker(p, subject) == nil })
+	answer := job.Answer{Stays: func(p *job.Process) bool { return !goes[p.ID] && r.stays(p, subject, detached) }}
 	i := slices.IndexFunc(c.jobs, func(j rayJob) bool { return j.ID == id || j.Submission == id })
 	notAWorker := func(p *job.Process) bool { return r.worker(p, subject) != p }
 	switch {
@@ -183,6 +187,20 @@ func (r *Ray) worker(p *job.Process, subject job.Subject) *job.Process {
 		p = r.machine.Read(p.PPID)
 	}
 	return p
+}
+
+// descendantsOfLogged returns the processes with the log of a worker that has died, and all beneath them.
+// A child that has redirected its output says nothing by itself once its parent has been stopped.
+func descendantsOfLogged(processes []*job.Process, workerIsDead func(*job.Process) bool) map[job.ID]bool {
+	seeds := slices.DeleteFunc(slices.Clone(processes), func(p *job.Process) bool {
+		_, logged := logOf(p)
+		return !logged || !inOurNamespace(p) || !workerIsDead(p)
+	})
+	found := map[job.ID]bool{}
+	for _, p := range job.NewSnapshot(slices.Clone(processes)).Beneath(seeds).Processes {
+		found[p.ID] = true
+	}
+	return found
 }
 
 // stays reports whether p outlives its job by design. detached are the PIDs of

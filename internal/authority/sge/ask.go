@@ -28,8 +28,10 @@ func (g *GridEngine) Ask(ctx context.Context, subjects []job.Subject) []job.Answ
 
 func (g *GridEngine) ask(ctx context.Context, subjects []job.Subject) (answers []job.Answer) {
 	if strings.HasPrefix(subjects[0].Owner.ID, namelessPrefix) {
-		const why = "it has a group that Grid Engine gives to jobs, but nothing says which job's it is"
-		return slices.Repeat([]job.Answer{{Verdict: job.Unknown, Why: why}}, len(subjects))
+		for _, subject := range subjects {
+			answers = append(answers, g.judgeNameless(subject))
+		}
+		return answers
 	}
 	c, err := g.cellOfJob(subjects[0])
 	if err != nil {
@@ -58,6 +60,17 @@ func (g *GridEngine) ask(ctx context.Context, subjects []job.Subject) (answers [
 		answers = append(answers, s.judge(tasks[i], here, subject.Processes, g.machine.Started))
 	}
 	return answers
+}
+
+func (g *GridEngine) judgeNameless(subject job.Subject) job.Answer {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	mayBeWanted := func(p *job.Process) bool { return !g.over[p.ID] }
+	if len(subject.Processes) == 0 || slices.ContainsFunc(subject.Processes, mayBeWanted) {
+		const why = "it has a group that Grid Engine gives to jobs, but nothing says which job's it is"
+		return job.Answer{Verdict: job.Unknown, Why: why}
+	}
+	return job.Answer{Verdict: job.Ended, Absent: true, Why: "no job that runs here can have given it its group"}
 }
 
 // status is what a cell has said. details covers the jobs of the tasks that the rows lack.

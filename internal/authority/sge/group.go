@@ -63,9 +63,20 @@ func (s sight) byGroup(marks map[int]mark) {
 			m = mark{Recognition: authority.Recognised(Kind, namelessPrefix+strconv.Itoa(h.gid), job.ByGID)}
 			m.Scope = "uid-" + strconv.Itoa(p.UID)
 			m.Nameless = true
+			m.over = s.outlivesItsJob(p, h.gid)
 		}
 		marks[p.PID] = m
 	}
+}
+
+// outlivesItsJob reports whether every job that runs here is known, and none of them can have given p its group.
+func (s sight) outlivesItsJob(p *job.Process, gid int) bool {
+	unlisted := func(other *job.Process) bool {
+		isIt := func(a active) bool { return a.shepherd != nil && a.shepherd.ID == other.ID }
+		return other.Comm == shepherd && !slices.ContainsFunc(s.active, isIt)
+	}
+	mayOwnIt := func(a active) bool { return a.precedes(p) && (a.gid == gid || a.hasUnknownGroups(p.UID)) }
+	return s.complete && !slices.ContainsFunc(s.active, mayOwnIt) && !slices.ContainsFunc(s.snapshot.Processes, unlisted)
 }
 
 // ownerOf returns the job that an orphan has its group from, if only one job can be that. The execd gives

@@ -17,6 +17,8 @@ import (
 type mark struct {
 	job.Recognition
 	task task
+	// over means that it is nameless, but cannot be of any job that runs here.
+	over bool
 }
 
 func (m mark) by(evidence ...job.Evidence) mark {
@@ -85,7 +87,13 @@ func (g *GridEngine) remember(snapshot *job.Snapshot, marks map[int]mark) {
 	if len(g.placed) > 4*len(marks)+1000 {
 		maps.DeleteFunc(g.placed, func(id job.ID, _ mark) bool { return !snapshot.Has(id) })
 	}
+	if len(g.over) > 4*len(marks)+1000 {
+		clear(g.over)
+	}
 	for pid, m := range marks {
+		if m.Nameless {
+			g.over[snapshot.Get(pid).ID] = m.over
+		}
 		if !m.Nameless && !slices.Contains(m.Evidence, job.ByMarker) {
 			g.placed[snapshot.Get(pid).ID] = m
 		}

@@ -36,6 +36,8 @@ type GridEngine struct {
 	// placed holds the processes without variables that have been given to a job. The
 	// evidence for that goes away with the job's other processes, as during a stop.
 	placed map[job.ID]mark
+	// over holds the nameless processes that cannot be of any job that runs here.
+	over map[job.ID]bool
 }
 
 // New returns the authority.
@@ -46,7 +48,7 @@ func New(runner *child.Runner, machine job.Machine) *GridEngine {
 	}
 	return &GridEngine{
 		runner: runner, machine: machine, installed: sync.OnceValue(installed),
-		named: map[int]bool{}, placed: map[job.ID]mark{},
+		named: map[int]bool{}, placed: map[job.ID]mark{}, over: map[job.ID]bool{},
 	}
 }
 

@@ -182,3 +182,26 @@ func TestRootDoesNotAskWhereAUserHasPointed(t *testing.T) {
 		t.Errorf("the user's own: got %#v", got)
 	}
 }
+
+func TestAGroupAloneEndsOnlyWhatNoLiveJobCanOwn(t *testing.T) {
+	orphan := process(30, 1, "")
+	for name, c := range map[string]struct {
+		active   []active
+		beside   []*job.Process
+		complete bool
+		want     bool
+	}{
+		"nothing runs":             {complete: true, want: true},
+		"the spool is unreadable":  {},
+		"a job has another group":  {active: []active{{gid: group + 1}}, complete: true, want: true},
+		"a later job has it":       {active: []active{{gid: group, shepherd: shepherdAt(40)}}, complete: true, want: true},
+		"an earlier job has it":    {active: []active{{gid: group, shepherd: shepherdAt(20)}}, complete: true},
+		"a parallel job may":       {active: []active{{gid: group + 1, parallel: true, uid: user}}, complete: true},
+		"a shepherd is not listed": {beside: []*job.Process{shepherdAt(20)}, complete: true},
+	} {
+		s := sight{snapshot: job.NewSnapshot(append(c.beside, orphan)), active: c.active, complete: c.complete}
+		if got := s.outlivesItsJob(orphan, group); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}

@@ -2,6 +2,7 @@
 package slurm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -183,10 +184,18 @@ func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r j
 		return r, err
 	}
 	rows, err := s.queue(ctx, []string{id})
+	var parts map[string]string
+	if len(rows) > 1 || strings.Contains(id, "+") {
+		parts = s.heterogeneousParts(ctx, id)
+	}
+	r.Allocations = map[string]string{}
 	for _, row := range rows {
 		r.IDs = append(r.IDs, row.id)
 		if row.nodes != "" {
 			r.Nodes = append(r.Nodes, row.nodes)
+		}
+		if row.nodes != "" && row.state == "RUNNING" {
+			r.Allocations[row.nodes] = cmp.Or(parts[row.id], row.id)
 		}
 	}
 	for _, subject := range here {

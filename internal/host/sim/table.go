@@ -29,7 +29,7 @@ func (v *view) selects(want job.Interest, p *Process) bool {
 		want.AnyTag && p.Tag.OfRun() || want.Adopted && p.Tag.Adopted() && mayTag ||
 		p.Tag != 0 && slices.Contains(want.Tags, p.Tag.Run()) || want.Holders && len(seen.Holds) > 0 ||
 		slices.ContainsFunc(want.Env, hasEntry) || slices.ContainsFunc(want.Text, hasText) ||
-		slices.ContainsFunc(want.CgroupText, inCgroup)
+		slices.ContainsFunc(want.CgroupText, inCgroup) || want.Anonymous && seen.Anonymous() && job.IsFile(p.Stdout)
 }
 
 // read is what this quench can see of a process.

@@ -1,0 +1,53 @@
+package attribute
+
+import (
+	"testing"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+func TestOnlyAnOrphanWithNoLoginIsAdrift(t *testing.T) {
+	marks := Marks{
+		Traits: job.Traits{Launcher: job.Launcher{Daemon: "batchd", Variable: "JOB"}},
+		Parent: func(*job.Process) *job.Process { return &job.Process{Comm: "bash"} },
+	}
+	for name, c := range map[string]struct {
+		p    job.Process
+		want bool
+	}{
+		"an orphan":      {job.Process{PPID: 1}, true},
+		"a shell's":      {job.Process{PPID: 9}, false},
+		"after nohup":    {job.Process{PPID: 1, Env: "LOGNAME=andy"}, false},
+		"on a terminal":  {job.Process{PPID: 1, Terminal: true}, false},
+		"of another job": {job.Process{PPID: 1, Env: "JOB=2"}, false},
+		"a service":      {job.Process{PPID: 1, Env: "INVOCATION_ID=1"}, false},
+	} {
+		if got := marks.Adrift(&c.p); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
+func TestAnOutputFileNamesOneJobOfItsUserAndTime(t *testing.T) {
+	at := func(seconds int64) time.Time { return time.Unix(seconds, 0) }
+	p := &job.Process{UID: 5, Stdout: "/w/out (deleted)"}
+	stint := func(uid int, from, to int64, file string) job.Stint {
+		return job.Stint{UID: uid, From: at(from), To: at(to), Outputs: []string{file}}
+	}
+	its := stint(5, 50, 150, "/w/out")
+	for name, c := range map[string]struct {
+		stints []job.Stint
+		want   bool
+	}{
+		"its own":          {[]job.Stint{its, stint(5, 10, 40, "/w/out")}, true},
+		"two jobs had it":  {[]job.Stint{its, stint(5, 90, 200, "/w/*")}, false},
+		"another user's":   {[]job.Stint{stint(6, 50, 150, "/w/out")}, false},
+		"it started later": {[]job.Stint{stint(5, 10, 40, "/w/out")}, false},
+		"another file":     {[]job.Stint{stint(5, 50, 150, "/w/err")}, false},
+	} {
+		if _, got := ByOutput(p, at(100), c.stints); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}

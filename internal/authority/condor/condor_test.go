@@ -1,0 +1,123 @@
+package condor
+
+import (
+	"testing"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+const global = "submit#2.0#900"
+
+func TestVerdicts(t *testing.T) {
+	named := slot{starter: 61, id: "2.0", globalID: global, began: 1000}
+	ofSchedd := slot{id: "2.0", ofSchedd: true}
+	atWork := execution{slot: named, starterLives: true, attended: true, firstLives: true}
+	listed := func(status int) []ad { return []ad{{Cluster: 2, Status: status, GlobalID: global, Entered: 2000}} }
+	for name, c := range map[string]struct {
+		execution
+		ads  []ad
+		want string
+	}{
+		"running":                        {atWork, listed(running), "wanted"},
+		"removed, and still saving":      {atWork, listed(removed), "ended, in its own time"},
+		"removed, and its main has gone": {execution{slot: named, starterLives: true, attended: true}, listed(removed), "ended"},
+		"removed, after the procd died":  {execution{slot: named, starterLives: true, scratchGone: true, firstLives: true}, listed(removed), "ended"},
+		"running, after the procd died":  {execution{slot: named, starterLives: true, scratchGone: true}, listed(running), "wanted"},
+		"held, and still saving":         {atWork, listed(held), "wanted"},
+		"held, and its starter is dead":  {execution{slot: named}, listed(held), "wanted, but not this attempt"},
+		"its id is another job's":        {atWork, []ad{{Cluster: 2, Status: running, GlobalID: "submit#2.0#5"}}, "ended"},
+		"a removed DAG":                  {execution{slot: slot{id: "2.0", globalID: global, ofSchedd: true}, firstLives: true, dag: true}, listed(removed), "wanted"},
+		"the schedd's own, and absent":   {execution{slot: ofSchedd}, nil, "ended"},
+		"absent, but it still runs":      {execution{slot: ofSchedd, firstLives: true}, nil, "unknown"},
+		"a status that is new":           {atWork, listed(9), "unknown"},
+	} {
+		answer := c.judge(c.ads, func() time.Duration { return time.Minute })
+		got := string(answer.Verdict)
+		if !answer.ShutdownBy.IsZero() {
+			got += ", in its own time"
+		}
+		if answer.Earlier != nil {
+			got += ", but not this attempt"
+		}
+		if got != c.want {
+			t.Errorf("%s: got %s", name, got)
+		}
+	}
+}
+
+func TestALiveStarterProvesNothing(t *testing.T) {
+	e := execution{
+		slot: slot{starter: 61, scratch: "/x/dir_61"}, host: "n1", slotName: "slot1_1",
+		starterLives: true, starterBegan: time.Unix(1000, 0), scratchGone: true,
+	}
+	had := func(id, status, started int, slotName string) ad {
+		return ad{Cluster: id, GlobalID: string(rune('a' + id)), Status: status, Started: started, LastHost: slotName}
+	}
+	its := had(1, removed, 999, "slot1_1@n1.test")
+	for name, c := range map[string]struct {
+		ads  []ad
+		want job.Verdict
+	}{
+		"removed":                  {[]ad{its, had(2, running, 1000, "slot1_2@n1.test")}, job.Ended},
+		"running":                  {[]ad{had(1, running, 999, "slot1_1@n1")}, job.Wanted},
+		"nobody knows it":          {nil, job.Unknown},
+		"that slot of another":     {[]ad{had(1, removed, 999, "slot1_1@n10.test")}, job.Unknown},
+		"an earlier job of it":     {[]ad{had(1, removed, 900, "slot1_1@n1")}, job.Unknown},
+		"two at once":              {[]ad{its, had(2, completed, 997, "slot1_1@n1")}, job.Unknown},
+		"a live one, by bad clock": {[]ad{its, had(2, running, 1100, "slot1_1@n1")}, job.Unknown},
+	} {
+		if got := e.judgeNameless(func() ([]ad, error) { return c.ads, nil }); got.Verdict != c.want {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+}
+
+func TestOnlyAScratchFolderNamesAStarter(t *testing.T) {
+	for file, want := range map[string]int{
+		"/scratch/exec/dir_149 (deleted)":                149,
+		"/scratch/exec/dir_149/_condor_stdout":           149,
+		"/exec/dir_149/var/tmp (deleted)":                149,
+		"/var/lib/condor/execute/dir_149/tmp (deleted)":  149,
+		"/home/andy/dir_149 (deleted)":                   0,
+		"/dir_149":                                       0,
+		"/var/spool/condor/local_univ_execute/dir_6_0/x": 0,
+	} {
+		if got := starterByPath(file, "/scratch/exec"); got != want {
+			t.Errorf("%s: got %d", file, got)
+		}
+	}
+}
+
+func TestASlotIsKnownByItsCgroup(t *testing.T) {
+	for cgroups, want := range map[string]string{
+		"0::/system.slice/htcondor/condor_var_lib_condor_execute_slot1_2@n1.test\n":          "slot1_2",
+		"0::/htcondor/condor_var_lib_condor_execute_slot1_2@n1.slice/condor_x_slot1.scope\n": "slot1_2",
+		"0::/system.slice/condor.service\n":                                                  "",
+		"0::/user.slice/condor_my_slot_machine\n":                                            "",
+	} {
+		if got := slotCgroup(&job.Process{Cgroups: cgroups}); got != want {
+			t.Errorf("%s: got %q", cgroups, got)
+		}
+	}
+}
+
+func TestAJobHasAtLeastTenMinutesToShutDown(t *testing.T) {
+	for setting, want := range map[string]time.Duration{
+		"10 * 60": 10 * time.Minute, "2*60*60": 2 * time.Hour, "30": 10 * time.Minute, "": 10 * time.Minute,
+		"ifThenElse(a, 1, 2)": 10 * time.Minute,
+	} {
+		if got := vacateTime(setting); got != want {
+			t.Errorf("%q: got %v", setting, got)
+		}
+	}
+}
+
+func TestNoScheddIsNotAnEmptyQueue(t *testing.T) {
+	if ads, err := parseAds("condor_q", []byte("All queues are empty\n")); err == nil {
+		t.Errorf("got %v", ads)
+	}
+	if ads, err := parseAds("condor_q", []byte(`[{"ClusterId":1}] [{"ClusterId":2}]`)); err != nil || len(ads) != 2 {
+		t.Errorf("two schedds gave %v, %v", ads, err)
+	}
+}
