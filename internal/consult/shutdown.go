@@ -28,7 +28,7 @@ func (o *Owner) awaitShutdown(ctx context.Context, steps []plan.Step, steering j
 			subjects[i] = step.Subject
 		}
 		for i, answer := range o.asker.Ask(ctx, subjects) {
-			if !answer.Failed { // Otherwise the last answer stands.
+			if !answer.Failed || waiting[i].Answer.Verdict == "" { // Otherwise the last answer stands.
 				waiting[i].Answer = answer
 			}
 		}
@@ -47,7 +47,7 @@ func (o *Owner) hasShutDown(step *plan.Step, wait judge.Shutdown, steering job.S
 	case judge.KillNow:
 		step.Target.Policy.Grace = 0
 	case judge.LeaveRunning:
-		const text = "%s is %s, and was left to that; to cut it short: quench cancel --now %s"
+		const text = "%s may still be shutting down, and was left to that (%s); to cut it short: quench cancel --now %s"
 		gap := job.NotAsked.Gap(fmt.Sprintf(text, step.ID, step.Answer.Why, job.ShellQuote(step.ID)))
 		*step = plan.Step{Job: job.Job{ID: step.ID}, Owner: o, Doubts: append(slices.Clip(step.Doubts), gap)}
 	case judge.StopTheRest:

@@ -32,10 +32,13 @@ func (s Shutdown) Next(a job.Answer, now time.Time) (next Sequel, until time.Tim
 	case a.Finishing:
 		until = s.Began.Add(s.Policy.Timeout)
 		afterwards = LeaveRunning
-	case a.ShutdownBy.IsZero():
+	case a.ShutdownBy.IsZero() && !a.Failed:
 		return StopTheRest, until
 	case s.Override.Grace != nil: // The scheduler has sent the first signal.
 		until = s.Began.Add(*s.Override.Grace)
+	case a.Failed:
+		until = s.Began.Add(s.Policy.Timeout)
+		afterwards = LeaveRunning
 	default:
 		until = a.ShutdownBy
 	}

@@ -17,12 +17,13 @@ func TestACancelledJobHasItsSchedulersTime(t *testing.T) {
 		after  time.Duration
 		want   Sequel
 	}{
-		"it has shut down":        {job.Answer{Verdict: job.Ended}, nil, 0, StopTheRest},
-		"it is saving":            {saving, nil, 9 * time.Minute, KeepWaiting},
-		"its time is up":          {saving, nil, 10 * time.Minute, KillNow},
-		"the user gives it less":  {saving, new(time.Second), time.Second, KillNow},
-		"its last steps run":      {finishing, new(time.Second), 30 * time.Second, KeepWaiting},
-		"they outlast the cancel": {finishing, nil, time.Minute, LeaveRunning},
+		"it has shut down":          {job.Answer{Verdict: job.Ended}, nil, 0, StopTheRest},
+		"it is saving":              {saving, nil, 9 * time.Minute, KeepWaiting},
+		"its time is up":            {saving, nil, 10 * time.Minute, KillNow},
+		"the user gives it less":    {saving, new(time.Second), time.Second, KillNow},
+		"its last steps run":        {finishing, new(time.Second), 30 * time.Second, KeepWaiting},
+		"nobody says how it stands": {job.Answer{Failed: true}, nil, time.Minute, LeaveRunning},
+		"they outlast the cancel":   {finishing, nil, time.Minute, LeaveRunning},
 	} {
 		wait := Shutdown{Began: began, Policy: job.Policy{Timeout: time.Minute}, Override: job.Override{Grace: c.grace}}
 		if got, _ := wait.Next(c.answer, began.Add(c.after)); got != c.want {
