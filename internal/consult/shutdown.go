@@ -9,6 +9,7 @@ import (
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/plan"
+	"github.com/quench-run/quench/internal/stop"
 )
 
 // awaitShutdown lets cancelled jobs have the time that their scheduler gives them. It
@@ -17,8 +18,12 @@ func (o *Owner) awaitShutdown(ctx context.Context, steps []plan.Step, steering j
 	wait := judge.Shutdown{Began: time.Now(), Policy: steps[0].Target.Policy, Override: steps[0].Order.Override}
 	var waiting []*plan.Step
 	for i, step := range steps {
-		if len(step.Subject.Processes) > 0 && !wait.Policy.Immediate() {
+		switch {
+		case wait.Policy.Immediate():
+		case len(step.Subject.Processes) > 0:
 			waiting = append(waiting, &steps[i])
+		case step.Target.Run == nil: // Nobody has said whether a process that shows up now may still be saving.
+			steps[i].Target.Grant = stop.Confirmed
 		}
 	}
 	for pause := 25 * time.Millisecond; len(waiting) > 0; pause = min(2*pause, 2*time.Second) {
