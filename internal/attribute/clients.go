@@ -19,7 +19,9 @@ func Bears(p *job.Process, d *job.Device, all []job.Device) bool {
 	elsewhere := len(d.Nodes) > 0 && slices.ContainsFunc(all, func(other job.Device) bool {
 		return other.Vendor == d.Vendor && holds(other.Nodes)
 	})
-	return p.Opaque || holds(d.Nodes) || holds(d.Common) && !elsewhere
+	// An exit drops the descriptors first, and only then has the driver release their memory.
+	releasing := p.Dying && len(p.Holds) == 0
+	return p.Opaque || releasing || holds(d.Nodes) || holds(d.Common) && !elsewhere
 }
 
 // WithHolders completes the devices of a reading with what these processes' own files show:

@@ -74,6 +74,12 @@ func GPUDaemon(p *job.Process) bool {
 	}
 }
 
+// Monitor reports whether p is a vendor's tool, which opens every GPU only to ask about it.
+func Monitor(p *job.Process) bool {
+	tools := []string{"nvidia-smi", "nvidia-debugdump", "amd-smi", "rocm-smi", "xpu-smi", "hl-smi"}
+	return slices.Contains(tools, p.Program()) || slices.ContainsFunc(tools, p.Runs)
+}
+
 // ServesGPU reports whether p is a part of MPS, through which other processes share a GPU.
 func ServesGPU(p *job.Process) bool {
 	programs := []string{"nvidia-cuda-mps-control", "nvidia-cuda-mps-server", "nvidia-cuda-mps"}

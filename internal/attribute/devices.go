@@ -17,7 +17,7 @@ func Occupancy(reading job.Reading, snapshot *job.Snapshot, seesAll bool) []job.
 		all[i] = job.Occupancy{Device: d, Balance: d.Balance()}
 		for _, p := range snapshot.Processes {
 			if h, ok := holder(p, &d, reading.Devices); ok {
-				h.System = GPUDaemon(p)
+				h.System = GPUDaemon(p) || Monitor(p) && !h.Listed
 				all[i].Holders = append(all[i].Holders, h)
 			}
 		}
@@ -40,6 +40,8 @@ func holder(p *job.Process, d *job.Device, devices []job.Device) (h job.Holder, 
 	h.Listed = slices.ContainsFunc(own, job.Client.InUse)
 	h.Proven = h.Listed && !p.Opaque || d.Accounting == job.ByNode
 	switch {
+	case named && p.Dying:
+		h.How = "listed by the driver, and dying"
 	case named && p.Opaque:
 		h.How = "listed by the driver; its open files are not readable"
 	case named && !h.Listed:
@@ -113,7 +115,7 @@ func likely(o job.Occupancy, snapshot *job.Snapshot, seesAll bool) string {
 func ghostReason(pid int, p *job.Process, heirs []string) string {
 	const shown = 5
 	switch {
-	case p != nil && len(p.Args) == 0 && !p.Kernel:
+	case p != nil && (p.Dying || len(p.Args) == 0) && !p.Kernel:
 		return fmt.Sprintf("a stuck exit of pid %d; see: quench why %[1]d", pid)
 	case p != nil:
 		return fmt.Sprintf("another container: the driver names pid %d, which here holds no GPU", pid)

@@ -3,6 +3,7 @@ package attribute
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
@@ -36,6 +37,8 @@ type Suspicion struct {
 	Devices []job.Occupancy
 	// Live are the other jobs on the machine.
 	Live []job.Stint
+	// By is the user who is asking.
+	By int
 }
 
 // Of returns the gap that the holder leaves in the outcome of a job, if it does.
@@ -46,8 +49,12 @@ func (s Suspicion) Of(name string, ended job.Stint) (job.Gap, bool) {
 		}
 		if !slices.ContainsFunc(s.Live, mayOwnIt) {
 			const text = "holds GPU %d, started during %s and has no owner, but no mark ties it to that job; " +
-				"to stop it: quench cancel --pid %d"
-			return job.HolderSpared.About(s.Holder, fmt.Sprintf(text, device.Index, name, s.Holder.PID)), true
+				"to stop it: %s"
+			command := fmt.Sprint("quench cancel --pid ", s.Holder.PID)
+			if s.By != 0 && s.By != s.Holder.UID {
+				command = "sudo " + command
+			}
+			return job.HolderSpared.About(s.Holder, fmt.Sprintf(text, device.Index, name, command)), true
 		}
 	}
 	return job.Gap{}, false
@@ -87,4 +94,17 @@ func OwnTerminals(spared []job.Exempt, daemons []string) (servers []int, only bo
 		}
 	}
 	return servers, len(servers) > 0
+}
+
+// ThroughSudo reports whether an ownerless process may have left a run by way of sudo, which resets the tag and
+// the environment. It keeps the cgroup, and tells who has called it in a variable that only some may read.
+func ThroughSudo(p *job.Process, run job.Run) bool {
+	if run.Scope != "" && job.ScopeOf(p.Cgroups) != run.Scope {
+		return false
+	}
+	if caller, told := p.Env.Lookup("SUDO_UID"); told {
+		return caller == strconv.Itoa(run.UID)
+	}
+	// Outside a login session, all users may share the one cgroup.
+	return p.UID != run.UID && (run.Scope.OfSession() || run.Scope != "" && p.UID == 0 && p.Env == "")
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/quench-run/quench/internal/cgroup"
 	"github.com/quench-run/quench/internal/config"
 	"github.com/quench-run/quench/internal/diagnose"
 	"github.com/quench-run/quench/internal/engine"
@@ -122,15 +122,9 @@ It refuses a rung that would hit a job that is wanted or unknown.`,
 			if err != nil {
 				return err
 			}
-			outliveTerminal()
-			// A rung that has stopped daemons must get to start them again.
-			ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-			defer restore()
-			request.Interrupted = ctx.Done()
-			if !request.Act {
-				restore()
+			if request.Act {
+				request.Interrupted = a.outliveLogin()
 			}
-			context.AfterFunc(ctx, restore)
 			subject.GPU = *gpu
 			subject.Host = e.Host
 			subject.Runner = &a.runner
@@ -157,6 +151,24 @@ It refuses a rung that would hit a job that is wanted or unknown.`,
 	flags.Lookup("yes").Usage = "carry the plan out"
 	a.addAuthorities(flags)
 	return cmd
+}
+
+// outliveLogin lets a rung that has stopped daemons get to start them again, however many signals
+// a dropped connection sends. It returns what is closed at the first that asks quench to end.
+func (a *app) outliveLogin() <-chan struct{} {
+	outliveTerminal()
+	if os.Geteuid() == 0 {
+		cgroup.LeaveLogin()
+	}
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGQUIT)
+	interrupted := make(chan struct{})
+	go func() {
+		<-signals
+		close(interrupted)
+		a.console.Warn(errors.New("interrupted; finishing the rung that has begun"))
+	}()
+	return interrupted
 }
 
 // oneArgument is cobra.ExactArgs(1), with an error that says what is wanted.

@@ -25,7 +25,7 @@ type Machine struct {
 	Jobs       []job.Job
 	// UID is who is asking.
 	UID int
-	// Stuck are the processes that have outlived a KILL.
+	// Stuck are the processes that are dying, and do not get any further.
 	Stuck []job.Diagnosis
 	// Schedulers, if set, are all that may hand out this machine's GPUs.
 	Schedulers []job.Traits
@@ -54,7 +54,9 @@ func (c *checks) tracking(m Machine) {
 		job.Layer
 		gain string
 	}{
-		{job.LayerCgroup, "run inside a delegated cgroup: systemd-run --user --scope -p Delegate=yes quench run ..."},
+		// Without lingering, a user's scopes are ended at logout.
+		{job.LayerCgroup, "first `loginctl enable-linger`, or logout will end the run; then use a delegated cgroup: " +
+			"systemd-run --user --scope -p Delegate=yes quench run ..."},
 		{job.LayerSubreaper, "use Linux 3.4 or later"},
 		{job.LayerTag, "have the hard limit on `locks` set to unlimited in limits.conf"},
 		{job.LayerMarker, ""},
@@ -74,7 +76,10 @@ func (c *checks) tracking(m Machine) {
 
 func (c *checks) driver(m Machine) {
 	for _, err := range m.DriverErrs {
-		advice := "sudo quench recover --gpu N --up-to reload"
+		advice := "sudo quench recover --gpu 0 --up-to reload"
+		if i := slices.IndexFunc(m.Devices, func(o job.Occupancy) bool { return o.Problem != "" }); i >= 0 {
+			advice = recoverCommand(m.Devices[i]) + " --up-to reload"
+		}
 		if strings.Contains(err.Error(), "version mismatch") {
 			advice = "the library was upgraded under the loaded driver; reboot, or: " + advice
 		} else if errors.Is(err, job.ErrCannotAsk) {
@@ -125,7 +130,7 @@ func (c *checks) devices(m Machine) {
 			continue
 		}
 		name := fmt.Sprint("gpu ", o.Index)
-		advice := fmt.Sprint("sudo quench recover --gpu ", o.Index)
+		advice := recoverCommand(o)
 		if word := m.Driver.Recovery[o.UUID]; o.Problem != "" {
 			c.add(job.StatusAttention, name, o.Problem, advice)
 		} else if NeedsReset(word) {
@@ -183,6 +188,9 @@ func judgeEvent(e job.KernelEvent, m Machine) (status job.Status, meaning, advic
 		where := Culprit(e.Frames)
 		// A task that is still stuck elsewhere is found among the processes.
 		status = job.StatusInfo
+		if where == job.CulpritGPU && e.Cured {
+			return status, "was blocked in " + place(where), "none: a GPU has been reset since"
+		}
 		if where == job.CulpritGPU {
 			status = job.StatusAttention
 		}
@@ -192,6 +200,9 @@ func judgeEvent(e job.KernelEvent, m Machine) (status job.Status, meaning, advic
 	if a < resetGPU {
 		return job.StatusInfo, meaning, "action: " + a.String()
 	}
+	if e.Cured {
+		return job.StatusInfo, meaning, "none: the GPU has been reset since"
+	}
 	onBus := func(o job.Occupancy) bool { return e.Bus != "" && strings.HasPrefix(o.Bus, e.Bus) }
 	i := slices.IndexFunc(m.Devices, onBus)
 	if i < 0 {
@@ -200,7 +211,7 @@ func judgeEvent(e job.KernelEvent, m Machine) (status job.Status, meaning, advic
 	if m.Driver.Recovery[m.Devices[i].UUID] == "None" && m.Devices[i].Problem == "" {
 		return job.StatusInfo, meaning, "the driver says that the GPU needs no recovery now"
 	}
-	advice = strings.Replace(a.String(), "--gpu N", fmt.Sprint("--gpu ", m.Devices[i].Index), 1)
+	advice = strings.Replace(a.String(), unplaced, fmt.Sprint("--gpu ", m.Devices[i].Index), 1)
 	return job.StatusAttention, meaning, advice
 }
 
@@ -217,7 +228,11 @@ func (c *checks) processes(m Machine) {
 	}
 	for _, d := range m.Stuck {
 		detail := fmt.Sprintf("pid %d (%.80s) is %s: %s", d.PID, d.Command, d.Cause, d.Summary)
-		c.add(job.StatusAttention, "unkillable", detail, fmt.Sprint("quench why ", d.PID))
+		advice := fmt.Sprint("quench why ", d.PID)
+		if device, found := deviceOf(d, m.Devices); found && MayBeOnGPU(d) {
+			advice = recoverCommand(device) + "   # for the evidence: " + advice
+		}
+		c.add(job.StatusAttention, "unkillable", detail, advice)
 	}
 	if len(*c) == before {
 		c.add(job.StatusOK, "processes", "no leftover or unkillable process", "")

@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"context"
-	"errors"
 	"sync"
 
 	"github.com/quench-run/quench/internal/host"
@@ -15,15 +14,14 @@ func Examine(
 	ctx context.Context, h *host.Host, m Machine, survey func() (job.Overview, error),
 ) ([]job.Check, error) {
 	m.UID = h.UID
-	var stuckErr error
-	var all sync.WaitGroup
-	all.Go(func() { m.Log, m.LogErr = h.Log.Read() })
-	all.Go(func() { m.Stuck, stuckErr = unkillable(ctx, h) })
+	var log sync.WaitGroup
+	log.Go(func() { m.Log, m.LogErr = h.Log.Read() })
 	overview, err := survey()
-	all.Wait()
-	if err != nil || stuckErr != nil {
-		return nil, errors.Join(err, stuckErr)
+	log.Wait()
+	if err != nil {
+		return nil, err
 	}
+	m.Stuck = overview.Unkillable
 	_, m.StateErr = h.Store.Index(records.Query{})
 	m.Jobs = overview.Jobs
 	m.Devices = overview.Devices

@@ -67,7 +67,7 @@ func nameOf(h *host.Host, pid int) string {
 	return "a process outside this PID namespace"
 }
 
-// Doomed diagnoses those of pids that have had their KILL, or are on their way out.
+// Doomed diagnoses those of pids that have had a fatal signal, or are on their way out.
 func Doomed(h *host.Host, pids []int) []job.Diagnosis {
 	return Explain(h, slices.DeleteFunc(slices.Clone(pids), func(pid int) bool {
 		i, ok := h.Processes.Inspect(pid)
@@ -75,19 +75,16 @@ func Doomed(h *host.Host, pids []int) []job.Diagnosis {
 	}), "")
 }
 
-// unkillable finds the processes that have had KILL, and are not on their way out.
-func unkillable(ctx context.Context, h *host.Host) ([]job.Diagnosis, error) {
-	snapshot, err := h.Processes.Scan(ctx, job.Interest{Killed: true})
-	if err != nil {
-		return nil, err
-	}
+// Unkillable diagnoses those of these processes that are dying, and that something still holds after patience.
+func Unkillable(h *host.Host, processes []*job.Process, patience time.Duration) []job.Diagnosis {
+	deadline := time.Now().Add(patience - between)
 	var pids []int
-	for _, p := range snapshot.Processes {
-		pids = append(pids, p.PID)
+	for _, p := range processes {
+		if p.Dying && !h.Await(p.ID, time.Until(deadline)) {
+			pids = append(pids, p.PID)
+		}
 	}
-	stuck := []job.Cause{job.CauseUninterruptible, job.CauseKernelSpin, job.CauseFrozen, job.CauseTraced}
-	passing := func(d job.Diagnosis) bool { return !slices.Contains(stuck, d.Cause) }
-	return slices.DeleteFunc(Doomed(h, pids), passing), snapshot.Failure()
+	return slices.DeleteFunc(Doomed(h, pids), func(d job.Diagnosis) bool { return !d.Cause.Holds() })
 }
 
 // DriverOf asks the driver of an overview's devices about itself, unless it has just failed.

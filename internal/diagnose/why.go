@@ -75,6 +75,8 @@ func Process(f Facts) job.Diagnosis {
 	}
 	if slices.ContainsFunc(f.Now.Threads, func(t job.Thread) bool { return job.Kill.In(t.Pending) }) {
 		d.note("KILL is pending")
+	} else if f.Now.Doomed() {
+		d.note("it has begun to exit, and so takes no further signal")
 	}
 	if !d.inKernel() {
 		d.bySignals()
@@ -100,9 +102,7 @@ func (d *diagnosis) inKernel() bool {
 		d.conclude(job.CauseFrozen, summary, thaw+job.ShellQuote(file))
 		return true
 	}
-	if t, ok := d.find(func(before, now job.Thread) bool {
-		return before.State == 'D' && now.State == 'D' && before.Switches == now.Switches
-	}); ok {
+	if t, ok := d.find(sleeps); ok {
 		where := d.locate(t)
 		summary := "it is asleep in " + place(where) + ", and no signal takes effect until that answers"
 		if !job.Kill.In(t.Pending) && !t.Exiting {
@@ -112,12 +112,12 @@ func (d *diagnosis) inKernel() bool {
 		d.conclude(job.CauseUninterruptible, summary, remedy(where)...)
 		return true
 	}
-	if t, ok := d.find(func(before, now job.Thread) bool {
-		spins := now.State == 'R' && now.KernelTicks > before.KernelTicks && job.Kill.In(before.Pending)
-		return spins && (!now.Exiting || Culprit(now.Stack) == job.CulpritGPU)
-	}); ok {
+	if t, ok := d.find(spins); ok {
 		where := d.locate(t)
 		summary := "it is running in " + place(where) + " with KILL pending, and does not come out"
+		if t.Exiting {
+			summary = "it has exited, but is running in " + place(where) + " to close its files, and does not come out"
+		}
 		d.conclude(job.CauseKernelSpin, summary, remedy(where)...)
 		return true
 	}
@@ -128,6 +128,27 @@ func (d *diagnosis) inKernel() bool {
 		return true
 	}
 	return false
+}
+
+// sleeps reports whether a thread is held in an uninterruptible sleep. Busy I/O passes through such sleeps too,
+// but not after a fatal signal. A driver may wake up to poll its device, and get no further.
+func sleeps(before, now job.Thread) bool {
+	killed := job.Kill.In(before.Pending) && !now.Exiting
+	polls := now.Exiting && Culprit(append([]string{now.Wait}, now.Stack...)) == job.CulpritGPU
+	return before.State == 'D' && now.State == 'D' && (before.Switches == now.Switches || killed || polls)
+}
+
+// spins reports whether a thread that should be dying runs in the kernel, other than to free its memory.
+func spins(before, now job.Thread) bool {
+	if now.State != 'R' || now.KernelTicks <= before.KernelTicks {
+		return false
+	}
+	if !now.Exiting {
+		return job.Kill.In(before.Pending)
+	}
+	// The stack of a running thread is often empty, and only root can read it.
+	frees := slices.ContainsFunc(now.Stack, func(frame string) bool { return strings.Contains(frame, "truncate") })
+	return Culprit(now.Stack) == job.CulpritGPU || before.Closing && !frees
 }
 
 // locate notes where a thread is, and returns who is to blame.

@@ -94,7 +94,8 @@ func NeedsReset(word string) bool { return recoveryAction(word) >= resetGPU }
 // LoggedFault returns the last event of the GPU at bus that calls for a reset or more, or "".
 func LoggedFault(log []job.KernelEvent, bus string) string {
 	for _, e := range slices.Backward(log) {
-		if meaning, a := explain(e); !e.Hung && a >= resetGPU && e.Bus != "" && strings.HasPrefix(bus, e.Bus) {
+		stands := !e.Hung && !e.Cured && e.Bus != "" && strings.HasPrefix(bus, e.Bus)
+		if meaning, a := explain(e); stands && a >= resetGPU {
 			return "the kernel has logged a fault in this boot: " + meaning
 		}
 	}

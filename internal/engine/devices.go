@@ -19,7 +19,7 @@ import (
 func (e *Engine) isHelper(p *job.Process) bool { return p.PPID == e.Host.Self.PID }
 
 func (e *Engine) holdsDevice(p *job.Process) bool {
-	return len(p.Holds) > 0 && !attribute.GPUDaemon(p) && !e.isHelper(p)
+	return len(p.Holds) > 0 && !attribute.GPUDaemon(p) && !attribute.Monitor(p) && !e.isHelper(p)
 }
 
 // addDevices says who is on each device, and makes jobs of the holders that have none.

@@ -20,7 +20,8 @@ func (e *Engine) List(ctx context.Context, request job.ListRequest) ([]job.Job, 
 	if request.Ended {
 		e.Prune()
 	}
-	v, err := e.surveyAndObserve(ctx, surveying{owners: e.owners, ended: request.Ended, idleness: request.Idle > 0})
+	what := surveying{owners: e.owners, ended: request.Ended, idleness: request.Idle > 0, patience: listingPatience}
+	v, err := e.surveyAndObserve(ctx, what)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +59,8 @@ func (e *Engine) Overview(ctx context.Context, user string, devices bool) (job.O
 	if err != nil {
 		return job.Overview{}, err
 	}
-	v, err := e.surveyAndObserve(ctx, surveying{owners: e.owners, devices: devices, noDevices: !devices})
+	what := surveying{owners: e.owners, devices: devices, noDevices: !devices, patience: listingPatience}
+	v, err := e.surveyAndObserve(ctx, what)
 	if err != nil {
 		return job.Overview{}, err
 	}
@@ -74,12 +76,13 @@ func (e *Engine) Overview(ctx context.Context, user string, devices bool) (job.O
 
 // Everything returns every job and device, and stores nothing.
 func (e *Engine) Everything(ctx context.Context) (job.Overview, error) {
-	v, err := e.survey(ctx, surveying{owners: e.owners, devices: true})
+	what := surveying{owners: e.owners, devices: true, also: job.Interest{Dying: true}, patience: checkPatience}
+	v, err := e.survey(ctx, what)
 	if err != nil {
 		return job.Overview{}, err
 	}
-	e.Host.Warn(v.snapshot.Failure())
-	return v.overview(job.Users{All: true}), nil
+	// A process that a failed read has hidden may be the one that needs attention.
+	return v.overview(job.Users{All: true}), v.snapshot.Failure()
 }
 
 // Show returns one job, by its name or id.
@@ -139,7 +142,7 @@ func (e *Engine) Why(ctx context.Context, name, user string) ([]job.Diagnosis, e
 			found = e.explainDead(ctx, pid, found)
 		}
 		if len(found) > 0 {
-			return e.withContainer(ctx, found), nil
+			return e.withContainer(ctx, e.placed(ctx, found)), nil
 		}
 		if _, err := e.Host.Read(pid); err != nil {
 			return nil, err
@@ -150,7 +153,7 @@ func (e *Engine) Why(ctx context.Context, name, user string) ([]job.Diagnosis, e
 	}
 	_, ownerless := job.ParsePIDJob(name)
 	j, err := e.show(ctx, name, user, surveying{owners: e.owners, noDevices: !ownerless})
-	return diagnose.ExplainJob(e.Host, j), err
+	return e.placed(ctx, diagnose.ExplainJob(e.Host, j)), err
 }
 
 // withContainer adds to the diagnosis of one process which container it is in.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
@@ -22,6 +23,8 @@ type surveying struct {
 	orphansOf *job.Users
 	// choosing means that jobs will be stopped for their use of a device, and idleness for their lack of it.
 	choosing, idleness bool
+	// patience, unless it is 0, is how long the dying processes are watched to find the unkillable.
+	patience time.Duration
 	// also is what else the snapshot must have.
 	also job.Interest
 	// sweep gives the owners all the time that they need, and spares the caller.
@@ -40,8 +43,9 @@ type view struct {
 	devices      []job.Occupancy
 	driverErrors []error
 	// desktop are a desktop's own programs. They are no jobs, but a reset would hit them.
-	desktop []*plan.Step
-	strays  []stray
+	desktop    []*plan.Step
+	strays     []stray
+	unkillable []job.Diagnosis
 	// failures are the owners that could not answer for a job which another owner has too.
 	failures []error
 }
@@ -49,15 +53,16 @@ type view struct {
 // survey observes, attributes and judges everything on the machine.
 func (e *Engine) survey(ctx context.Context, what surveying) (*view, error) {
 	h := e.Host
-	brief, cancel := context.WithTimeout(ctx, h.DriverTimeout)
-	defer cancel()
+	ctx, abandon := context.WithCancel(ctx)
+	defer abandon()
 	reading := make(chan job.Reading, 1)
-	read := sync.OnceFunc(func() { go func() { reading <- e.readDevices(brief, what) }() })
+	read := sync.OnceFunc(func() { go func() { reading <- e.readDevices(ctx, what) }() })
 	if what.devices {
 		read()
 	}
 	v := &view{began: h.Processes.Now(), uid: h.UID}
-	want := what.also.Union(job.Interest{Holders: !what.noDevices && h.Devices.Present()})
+	holders := !what.noDevices && h.Devices.Present()
+	want := what.also.Union(job.Interest{Holders: holders, Dying: holders && what.patience > 0})
 	snapshot, err := plan.Scan(ctx, h, what.owners, want)
 	if err != nil {
 		return nil, err
@@ -67,10 +72,14 @@ func (e *Engine) survey(ctx context.Context, what surveying) (*view, error) {
 		users := what.orphansOf
 		return e.holdsDevice(p) && (users == nil || users.Covers(p.UID) && attribute.MayBeOrphan(p, snapshot))
 	}
-	devices := what.devices || !what.noDevices && slices.ContainsFunc(snapshot.Processes, worthAsking)
+	v.unkillable = e.unkillable(snapshot, what.patience)
+	inUse := slices.ContainsFunc(snapshot.Processes, worthAsking)
+	devices := what.devices || !what.noDevices && (inUse || holders && len(v.unkillable) > 0)
 	if devices {
 		read()
 	}
+	brief, cancel := context.WithTimeout(ctx, h.DriverTimeout)
+	defer cancel()
 	s := plan.Survey{Snapshot: snapshot, Caller: job.Caller{Self: h.Self}, Ended: what.ended, Patient: true}
 	asking := brief
 	if what.sweep {
@@ -84,6 +93,7 @@ func (e *Engine) survey(ctx context.Context, what surveying) (*view, error) {
 	if devices {
 		e.addDevices(ctx, v, <-reading)
 	}
+	e.addUnkillable(v)
 	for _, step := range slices.Concat(v.steps, v.desktop) {
 		step.Job = e.labelled(step.Job)
 	}
@@ -92,6 +102,8 @@ func (e *Engine) survey(ctx context.Context, what surveying) (*view, error) {
 }
 
 func (e *Engine) readDevices(ctx context.Context, what surveying) job.Reading {
+	ctx, cancel := context.WithTimeout(ctx, e.Host.DriverTimeout)
+	defer cancel()
 	reading := e.Host.ReadDevices(ctx, what.choosing)
 	if what.idleness {
 		return e.Host.Devices.Apportion(ctx, reading)
@@ -157,7 +169,9 @@ func (v *view) of(owner plan.Owner) (steps []plan.Step) {
 
 // overview returns the devices, and the jobs of some users.
 func (v *view) overview(users job.Users) job.Overview {
-	o := job.Overview{Devices: v.devices, Errors: v.driverErrors, Jobs: make([]job.Job, 0, len(v.steps))}
+	o := job.Overview{
+		Devices: v.devices, Errors: v.driverErrors, Jobs: make([]job.Job, 0, len(v.steps)), Unkillable: v.unkillable,
+	}
 	for _, step := range v.steps {
 		covered := users.Covers(step.UID) || step.Common && users.Covers(v.uid)
 		if covered && (!step.Background || len(step.GPUs) > 0) {

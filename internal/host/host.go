@@ -157,6 +157,8 @@ type Engines interface {
 // KernelLog is what the kernel has logged about GPUs and tasks.
 type KernelLog interface {
 	Read() ([]job.KernelEvent, error)
+	// NoteReset makes the events so far of the GPU at bus count as cured.
+	NoteReset(bus string) error
 }
 
 // Settings hold for every command.

@@ -134,3 +134,4 @@ func (cgroups) RemoveEmpty(dir string) { _ = os.Remove(dir) } // The kernel refu
 type kernelLog struct{ runner *child.Runner }
 
 func (l kernelLog) Read() ([]job.KernelEvent, error) { return klog.Read(l.runner) }
+func (kernelLog) NoteReset(bus string) error         { return klog.NoteReset(bus) }

@@ -16,7 +16,9 @@ type Thread struct {
 	Stack []string
 	// Pending and Blocked are masks of signals.
 	Pending, Blocked uint64
-	Exiting          bool
+	// Exiting means that it is on its way out. Closing means that it has come as far as its
+	// files, after its memory: that is when a driver releases what the process had.
+	Exiting, Closing bool
 	// KernelTicks and Switches show, between two looks, whether it has run.
 	KernelTicks, Switches uint64
 	Tracer                int
@@ -44,7 +46,7 @@ type Inspection struct {
 // In reports whether a mask of signals includes s.
 func (s Signal) In(mask uint64) bool { return mask&(1<<(s-1)) != 0 }
 
-// Doomed reports whether the process has had its KILL, or is on its way out.
+// Doomed reports whether the process has had a fatal signal, or is on its way out.
 func (i Inspection) Doomed() bool {
 	for _, t := range i.Threads {
 		if !Kill.In(t.Pending) && !t.Exiting {
@@ -73,6 +75,11 @@ const (
 	CauseNotPermitted    Cause = "not-permitted"
 )
 
+// Holds reports whether the cause keeps a dying process from dying.
+func (c Cause) Holds() bool {
+	return c == CauseUninterruptible || c == CauseKernelSpin || c == CauseFrozen || c == CauseTraced
+}
+
 // Culprit is the part of the kernel that a thread is stuck in.
 type Culprit string
 
@@ -97,6 +104,9 @@ type Diagnosis struct {
 	NextSteps []string `json:"next_steps"`
 }
 
+// In reports whether the process is known to be stuck in that part of the kernel.
+func (d Diagnosis) In(c Culprit) bool { return d.StuckIn != nil && *d.StuckIn == c }
+
 // KernelEvent is one thing that the kernel logged about a GPU or a task.
 type KernelEvent struct {
 	// Xid is NVIDIA's number for an error, or 0.
@@ -111,6 +121,8 @@ type KernelEvent struct {
 	Hung   bool
 	Frames []string
 	Line   string
+	// Cured means that the GPU has been reset since, or its driver loaded again.
+	Cured bool
 }
 
 // Sleeper is where a process of a stalled job was waiting.

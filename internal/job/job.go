@@ -66,6 +66,8 @@ type Job struct {
 	// Orphan means that Why is the evidence that it has been abandoned. Its verdict stays Unknown.
 	Orphan bool
 	Heirs  []Heir
+	// Unkillable has the members that are dying, and do not get any further. Only listings set it.
+	Unkillable []Diagnosis
 	// Houses means that it is a container, in which unrelated jobs may live. Common means that the
 	// caller can stop it whoever's it is, and Background that it is of interest only while it holds a GPU.
 	Houses, Common, Background bool

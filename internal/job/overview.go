@@ -14,6 +14,8 @@ type Overview struct {
 	Devices []Occupancy
 	// Errors are the drivers that failed.
 	Errors []error
+	// Unkillable are all processes that are dying and do not get any further, whether or not they are a job's.
+	Unkillable []Diagnosis
 }
 
 // Named finds the devices in lists that are separated by commas. With "all", or no list, that is every one.

@@ -34,6 +34,8 @@ type Process struct {
 	State   byte
 	Threads int
 	Kernel  bool
+	// Dying means that it has had a fatal signal or has begun to exit, and so will run no more code of its own.
+	Dying bool
 	// Terminal means that it has a controlling terminal.
 	Terminal bool
 	// Forked means that it has run no program of its own since its parent forked it.

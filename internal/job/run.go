@@ -154,6 +154,8 @@ type Run struct {
 	Origin Origin `json:"origin,omitempty"`
 	// Within is the run whose marker it began with, unless it is detached.
 	Within RunID `json:"within,omitempty"`
+	// Scope is the cgroup in which it began, if it has none of its own.
+	Scope Scope `json:"scope,omitempty"`
 	// Hardware is that of the machine on which an open run began.
 	Hardware Hardware `json:"hardware,omitzero"`
 

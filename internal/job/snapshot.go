@@ -33,8 +33,8 @@ type Interest struct {
 	// their working folder or the source of a mount contains one of these texts.
 	Anonymous bool
 	Folders   []string
-	// Killed selects the processes with KILL pending.
-	Killed bool
+	// Dying selects such processes.
+	Dying bool
 	// Holders selects whatever has an accelerator open or mapped.
 	Holders bool
 
@@ -62,7 +62,7 @@ func (a Interest) Union(b Interest) Interest {
 		GIDs:         Union(a.GIDs, b.GIDs),
 		Anonymous:    a.Anonymous || b.Anonymous,
 		Folders:      Union(a.Folders, b.Folders),
-		Killed:       a.Killed || b.Killed,
+		Dying:        a.Dying || b.Dying,
 		Holders:      a.Holders || b.Holders,
 		Holds:        a.Holds || b.Holds,
 		Full:         a.Full || b.Full,

@@ -57,6 +57,12 @@ func ending(run job.Run) string {
 	return fmt.Sprintf("%s, exit %d", run.Ending.Reason, run.Ending.ExitCode)
 }
 
+// EndsRun reports whether a run is over whose main process is dying, and is held for this reason.
+// A debugger or a thaw lets it go on, and a disk may be taking its core dump, which a KILL would cut short.
+func EndsRun(d job.Diagnosis) bool {
+	return (d.Cause == job.CauseUninterruptible || d.Cause == job.CauseKernelSpin) && !d.In(job.CulpritDisk)
+}
+
 // ConcludedInside returns, as parts, the runs that an earlier receipt of the job with
 // this id has concluded. No later stop finds them again, yet their outcomes still count.
 func ConcludedInside(id string, earlier job.Receipt) (parts []job.Receipt) {

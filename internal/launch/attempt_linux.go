@@ -159,6 +159,7 @@ func (s *supervisor) attempt(ctx context.Context, ended <-chan struct{}) bool {
 	}
 	s.launcher.answer(started{Log: s.current().Log})
 	s.samplers.Go(func() { s.sampleGPU(ctx, ended) })
+	go s.watchForStuckMain(ended)
 	select {
 	case <-s.main.Load().Done():
 		if dog != nil { // an error line counts, however soon after it the job exits

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -39,7 +40,7 @@ func (l *launcher) answer(a started) {
 
 // detach runs this same command again in a session of its own, and waits until
 // that copy has started the job.
-func detach(env Env, id job.RunID) (int, error) {
+func detach(ctx context.Context, env Env, id job.RunID) (int, error) {
 	read, write, err := os.Pipe()
 	if err != nil {
 		return job.ExitFailed, fmt.Errorf("detach: %w", err)
@@ -68,6 +69,7 @@ func detach(env Env, id job.RunID) (int, error) {
 		return answer.Code, errors.New(answer.Error)
 	}
 	env.Console.Detached(id, answer.Log)
+	warnOfLogout(ctx, env)
 	return 0, nil
 }
 

@@ -32,6 +32,8 @@ type keeper struct {
 	over chan struct{}
 	// stopped, if set, is called when the job's processes have been dealt with.
 	stopped func()
+	// settle, if set, may correct the ending by what the stop has found.
+	settle func(judge.Facts)
 	// unguard, if set, is called when only the record is left to write, so that
 	// the guard can be exiting meanwhile.
 	unguard func()
@@ -48,6 +50,8 @@ type keeper struct {
 	policy   job.Policy
 	steering job.Steering
 	killBy   time.Time
+	// provisional is as in the cause that has ended the attempt.
+	provisional bool
 }
 
 func newKeeper(env Env, run job.Run) *keeper {
@@ -99,6 +103,8 @@ type cause struct {
 	interrupted int
 	forward     job.Signal
 	alarm       *job.Alarm
+	// provisional means that the exit code only stands in for the main process's own.
+	provisional bool
 }
 
 // end gives the run a reason to stop. The first one stands; a later one can
@@ -129,6 +135,7 @@ func (k *keeper) end(c cause) {
 		k.enter(job.Stopping)
 		k.policy = k.run.Policy.With(c.override)
 		k.alarm = c.alarm
+		k.provisional = c.provisional
 		k.steering = job.Steering{Interrupted: c.interrupted, Forward: c.forward}
 		close(k.ended)
 	}
@@ -200,6 +207,9 @@ func (k *keeper) finish(ctx context.Context, output *os.File, again bool) job.Ru
 	}
 	facts := k.Stop(ctx, run, policy, steering)
 	facts.Alarm = alarm
+	if k.settle != nil {
+		k.settle(facts)
+	}
 	if k.unguard != nil && run.Teardown == nil && !again && judge.Cleared(facts) {
 		k.unguard()
 	}

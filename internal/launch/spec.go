@@ -68,6 +68,7 @@ type Conclusion struct {
 type Services interface {
 	Place() job.Place
 	Self() job.ID
+	User() string
 	Identify(pid int) (job.ID, job.Liveness)
 	// Origin says where a run with this id is beginning.
 	Origin(id job.RunID) job.Origin
@@ -88,6 +89,8 @@ type Services interface {
 	// Replace cancels the live run of this name, and says why its successor must not start.
 	Replace(ctx context.Context, name string, steering job.Steering) error
 	Suspended(id job.ID) bool
+	// Stuck says why a process that is dying has not died after patience.
+	Stuck(id job.ID, patience time.Duration) (_ job.Diagnosis, stuck bool)
 	IsShell(pid int) bool
 	// IsMember reports whether a process is the run's, and Now is the present on the scale of start times.
 	IsMember(run job.Run, pid int) (bool, error)

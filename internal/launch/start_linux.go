@@ -20,8 +20,13 @@ import (
 func (s *supervisor) start(streams [2]*os.File) error {
 	id := s.current().ID
 	dir, _ := cgroup.Make(id) // most users have none to write to
+	var scope job.Scope
+	if dir == "" {
+		scope = cgroup.Scope()
+	}
 	s.mu.Lock()
 	s.run.Cgroup = dir
+	s.run.Scope = scope
 	s.run.TrackGID = s.spec.TrackGID
 	if s.spec.As != nil {
 		s.run.AccountUID = &s.spec.As.UID

@@ -50,7 +50,7 @@ func Supervise(ctx context.Context, env Env, spec Spec) (int, error) {
 	if launcher == nil {
 		id = newID(spec.Name, spec.Command[0])
 		if spec.Detach {
-			return detach(env, id)
+			return detach(ctx, env, id)
 		}
 	}
 	limitOwnThreads()
@@ -127,6 +127,7 @@ func (s *supervisor) prepare(ctx context.Context) (err error) {
 	s.guard.lease = s.saver.lease
 	s.changed = s.guard.tell
 	s.unguard = s.guard.kill
+	s.settle = s.settleExitCode
 	// If PID 1 dies the kernel kills its whole namespace, so it needs no guard.
 	if os.Getpid() != 1 {
 		s.startGuard()

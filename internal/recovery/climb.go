@@ -36,6 +36,8 @@ type Machine struct {
 	Stop func(ids []string) job.Receipt
 	// Journal puts a line on the disk before it returns.
 	Journal func(line string) error
+	// Cured hears that a rung has been carried out, and that the GPU is back.
+	Cured func(job.Rung)
 	// Progress hears of each step as it is taken.
 	Progress func(line string)
 }
@@ -83,15 +85,35 @@ func Recover(request Request, m Machine) (job.Recovery, error) {
 		return c.Recovery, nil
 	case c.Act && c.Outcome == job.RecoveryPlanned:
 		c.Outcome = job.RecoveryFailed
-		if request.UpTo != job.RungSysRq {
-			next := job.Rungs()[height(request.UpTo)+1]
-			c.Advice = append(c.Advice, fmt.Sprintf("to climb further: --up-to %s", next))
-		}
+		c.Advice = append(c.Advice, c.further()...)
 	case !c.Act:
-		c.Advice = append(c.Advice, "nothing was done; add --yes to carry this out")
+		c.Advice = append(c.Advice, "nothing was done; add --yes to carry this out: "+c.command(c.UpTo))
 	}
 	c.Advice = append(c.Advice, pciAdvice(c.state.Device)...)
 	return c.Recovery, nil
+}
+
+// further says how to go on. It skips the plain reboot, which a wedged driver can hang beyond the reach of ssh.
+func (c *climb) further() []string {
+	switch c.UpTo {
+	case job.RungSysRq:
+		return nil
+	case job.RungReload, job.RungReboot:
+		return []string{"to climb further, to a reboot that is forced if it hangs: " + c.command(job.RungSysRq)}
+	case job.RungStop, job.RungReset:
+	}
+	return []string{"to climb further: " + c.command(job.Rungs()[height(c.UpTo)+1])}
+}
+
+// command is this recovery as a user would type it, up to some rung.
+func (c *climb) command(upTo job.Rung) string {
+	command := fmt.Sprintf("sudo quench recover --gpu %d --up-to %s", c.GPU, upTo)
+	for _, o := range c.state.Occupants {
+		if o.Sacrificed {
+			command += " --sacrifice " + job.ShellQuote(o.ID)
+		}
+	}
+	return command + " --yes"
 }
 
 func (c *climb) look() (err error) {
@@ -176,6 +198,9 @@ func (c *climb) take(step *job.Step, commands [][]string) {
 		if err := c.look(); err != nil {
 			refuse(err.Error())
 			return
+		}
+		if c.treated && c.Problem == "" {
+			c.Cured(step.Rung)
 		}
 	} else if len(step.Stops) == 0 {
 		results = append(results, "nothing to do")

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/diagnose"
 	"github.com/quench-run/quench/internal/host"
@@ -41,7 +42,7 @@ type Subject struct {
 // Machine returns what a recovery of the subject works on.
 func (s *Subject) Machine(ctx context.Context, steering job.Steering) Machine {
 	return Machine{
-		Runner: s.Runner, Root: s.Host.UID == 0, Journal: s.journal,
+		Runner: s.Runner, Root: s.Host.UID == 0, Journal: s.journal, Cured: s.cured,
 		Look:     func() (State, error) { return s.look(ctx) },
 		Stop:     func(ids []string) job.Receipt { return s.Jobs.Stop(ctx, ids, s.Sacrifice) },
 		Progress: func(line string) { steering.Report(job.Progress{Warning: line}) },
@@ -52,6 +53,17 @@ func (s *Subject) journal(line string) error {
 	// Strings always encode.
 	entry, _ := json.Marshal(map[string]string{"time": time.Now().Format(time.RFC3339), "step": line})
 	return s.Host.Store.Append(filepath.Join(s.Host.Store.Dir(), "recover.jsonl"), append(entry, '\n'), true)
+}
+
+// cured keeps the faults that have been logged so far from calling for the same rung again.
+func (s *Subject) cured(rung job.Rung) {
+	target := &job.Occupancy{Device: *s.device}
+	for _, o := range s.overview.Devices {
+		reached := resetWith(&o, target) || rung == job.RungReload && o.Vendor == target.Vendor
+		if reached && o.Bus != "" && o.Problem == "" {
+			_ = s.Host.Log.NoteReset(o.Bus) // A container has no such log to write to.
+		}
+	}
 }
 
 func (s *Subject) look(ctx context.Context) (state State, err error) {
@@ -181,6 +193,9 @@ func resetWith(o, target *job.Occupancy) bool {
 func (s *Subject) hits(j job.Job, target *job.Occupancy) map[job.Rung][]int {
 	hit := map[job.Rung][]int{}
 	for _, m := range j.Members {
+		if attribute.Monitor(m.Process) { // It has no work to lose, and hangs whenever the driver does.
+			continue
+		}
 		hit[job.RungReboot] = append(hit[job.RungReboot], m.PID)
 		for _, o := range s.overview.Devices {
 			holds := slices.ContainsFunc(o.Holders, func(h job.Holder) bool { return h.ID == m.ID })

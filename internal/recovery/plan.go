@@ -20,7 +20,7 @@ type Occupant struct {
 	Sacrificed bool
 	// Reach is the mildest rung that hits it.
 	Reach job.Rung
-	// Doomed holds the rungs for which every process of the job that they would hit already has KILL pending.
+	// Doomed holds the rungs for which every process of the job that they would hit is dying already.
 	Doomed map[job.Rung]bool
 }
 
@@ -48,7 +48,7 @@ func plan(rung job.Rung, s State) (step job.Step, commands [][]string) {
 		switch reached := height(o.Reach) <= height(rung); {
 		case !reached:
 		case o.Verdict == job.Ended || o.Sacrificed:
-			// A job with KILL pending is waited for at the first rung only. Once is enough.
+			// A job that is dying is waited for at the first rung only. Once is enough.
 			if !o.Doomed[rung] || rung == job.RungStop {
 				step.Stops = append(step.Stops, o.ID)
 			}

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/quench-run/quench/internal/cgroup"
 	"github.com/quench-run/quench/internal/child"
 )
 
@@ -68,15 +69,9 @@ func Fallback(delay string) error {
 		return err
 	}
 	signal.Ignore(syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT, syscall.SIGPIPE)
+	cgroup.Leave()
 	// The next steps only improve the odds of surviving the shutdown, so their errors are ignored.
-	// This process leaves its cgroup, because a unit or a login session is killed by its cgroup.
-	// It locks its pages in memory, because the disk that holds them may be gone.
-	for _, root := range []string{"/sys/fs/cgroup", "/sys/fs/cgroup/unified", "/sys/fs/cgroup/systemd"} {
-		if procs, err := os.OpenFile(root+"/cgroup.procs", os.O_WRONLY, 0); err == nil {
-			_, _ = procs.WriteString("0")
-			_ = procs.Close()
-		}
-	}
+	// This process locks its pages in memory, because the disk that holds them may be gone.
 	_ = os.Chdir("/")
 	_ = unix.Mlockall(unix.MCL_CURRENT)
 	fmt.Print(armed)

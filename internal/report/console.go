@@ -13,6 +13,8 @@ import (
 const (
 	// quietFor is how long a wait lasts before it is worth showing.
 	quietFor = 500 * time.Millisecond
+	// quietInLog is the same where a line cannot be taken back.
+	quietInLog = 2 * time.Second
 	// backlog is how many messages may wait on a stderr that nobody reads.
 	backlog   = 1024
 	flushWait = time.Second
@@ -36,13 +38,19 @@ type Console struct {
 	since    time.Time
 	status   string
 	deadline time.Time
-	// teardowns holds when the wait for each job's teardown began, until that has been told.
-	teardowns map[string]time.Time
+	// waits holds when each wait of each job began, until that has been told.
+	waits map[wait]time.Time
+}
+
+// wait is one stage of one job's stop. Who is being waited for changes as members die, so that is left out.
+type wait struct {
+	job   string
+	until int64
 }
 
 // NewConsole returns a console. width is that of stderr, or 0 off a terminal.
 func NewConsole(out, err io.Writer, width int) *Console {
-	return &Console{out: out, err: err, width: width, warned: map[string]bool{}, teardowns: map[string]time.Time{}}
+	return &Console{out: out, err: err, width: width, warned: map[string]bool{}, waits: map[wait]time.Time{}}
 }
 
 func (c *Console) write(text string) {
@@ -112,8 +120,8 @@ func (c *Console) Progress(p job.Progress) {
 	if c.since.IsZero() {
 		c.since = time.Now()
 	}
-	if c.width == 0 && !c.Shared && p.Waiting == job.TheTeardown {
-		c.noteTeardown(p.Job)
+	if c.width == 0 && !c.Shared && p.Waiting != "" {
+		c.noteWait(p)
 	}
 	if c.width == 0 || p.Waiting == "" || time.Since(c.since) < quietFor {
 		return
@@ -132,15 +140,26 @@ func (c *Console) Progress(p job.Progress) {
 	}
 }
 
-// noteTeardown says once, where there is no terminal, that a teardown is taking its time.
-func (c *Console) noteTeardown(id string) {
-	switch since, known := c.teardowns[id]; {
-	case !known:
-		c.teardowns[id] = time.Now()
-	case !since.IsZero() && time.Since(since) >= quietFor:
-		c.write("quench: waiting for " + job.TheTeardown + " of " + Escape(id) + "\n")
-		c.teardowns[id] = time.Time{}
+// noteWait says once, where there is no terminal, that a stage of a stop is taking its time.
+func (c *Console) noteWait(p job.Progress) {
+	key, quiet := wait{p.Job, p.Until.Round(time.Second).Unix()}, quietInLog
+	if p.Waiting == job.TheTeardown {
+		quiet = quietFor
 	}
+	switch since, known := c.waits[key]; {
+	case !known:
+		c.waits[key] = time.Now()
+	case !since.IsZero() && time.Since(since) >= quiet:
+		c.write("quench: waiting for " + Escape(waitedFor(p)) + "\n")
+		c.waits[key] = time.Time{}
+	}
+}
+
+func waitedFor(p job.Progress) string {
+	if p.Waiting == job.TheTeardown {
+		return p.Waiting + " of " + p.Job
+	}
+	return p.Waiting
 }
 
 // Ended reports the end of a run, unless it left nothing to speak of.

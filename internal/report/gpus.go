@@ -40,13 +40,14 @@ type GPURow struct {
 
 // HolderRow is one process on a device.
 type HolderRow struct {
-	PID       int         `json:"pid"`
-	User      string      `json:"user"`
-	Job       *string     `json:"job"`
-	Verdict   job.Verdict `json:"verdict"`
-	Leftover  bool        `json:"leftover"`
-	Orphan    bool        `json:"orphan"`
-	Suspended bool        `json:"suspended"`
+	PID        int         `json:"pid"`
+	User       string      `json:"user"`
+	Job        *string     `json:"job"`
+	Verdict    job.Verdict `json:"verdict"`
+	Leftover   bool        `json:"leftover"`
+	Orphan     bool        `json:"orphan"`
+	Suspended  bool        `json:"suspended"`
+	Unkillable bool        `json:"unkillable"`
 	// Name, Why and Activity are its job's.
 	Name string `json:"name"`
 	Why  string `json:"why"`
@@ -117,6 +118,7 @@ func holderRow(h job.Holder) HolderRow {
 		row.Leftover = h.Job.Leftover()
 		row.Orphan = h.Job.Orphan
 		row.Suspended = h.Job.Suspended()
+		row.Unkillable = slices.ContainsFunc(h.Job.Unkillable, func(d job.Diagnosis) bool { return d.PID == h.PID })
 		row.Name = h.Job.Name
 		row.Why = h.Job.Why
 		row.Activity = activityOf(h.Job)
@@ -126,7 +128,7 @@ func holderRow(h job.Holder) HolderRow {
 
 func stopCommand(j *job.Job, uid int) string {
 	switch {
-	case j == nil || j.UID != uid:
+	case j == nil || j.UID != uid || len(j.Unkillable) == len(j.Members) && len(j.Members) > 0:
 		return ""
 	case j.Orphan || j.Leftover() && j.Run == nil && j.Owner.Kind != job.KindRun:
 		// The command names PIDs, because a cancel by id would also cancel the job
@@ -189,7 +191,7 @@ func (g GPURow) text(w io.Writer) {
 		name := "-"
 		asJob := JobRow{
 			Verdict: h.Verdict, Leftover: h.Leftover, Orphan: h.Orphan, Suspended: h.Suspended,
-			Name: h.Name, Command: h.Command,
+			Unkillable: h.Unkillable, Name: h.Name, Command: h.Command,
 		}
 		state, evidence := asJob.State(), h.Evidence
 		cpu, idle := h.Words()
@@ -214,6 +216,11 @@ func (g GPURow) text(w io.Writer) {
 	}
 	if len(g.Holders) > 0 {
 		table(w, "  ", rows)
+	}
+	for _, h := range g.Holders {
+		if h.Unkillable {
+			fmt.Fprintf(w, "  "+unkillableAdvice, fmt.Sprint("pid ", h.PID), strconv.Itoa(h.PID))
+		}
 	}
 	if g.Idle != nil && job.OrZero(g.Used) > 0 {
 		const sum = "  in use: %s idle + %s of these processes + %s unexplained\n"

@@ -10,6 +10,8 @@ import (
 	"github.com/quench-run/quench/internal/job"
 )
 
+const unkillableAdvice = "%s is stuck in the kernel, where no signal can end it; see: quench why %s\n"
+
 // JobList is what `ls --json` prints.
 type JobList struct {
 	Jobs []JobRow `json:"jobs"`
@@ -48,21 +50,22 @@ func withNode(all, its []string, node job.NodeResult) []string {
 
 // JobRow is one job in a list.
 type JobRow struct {
-	ID        string      `json:"id"`
-	Name      string      `json:"name"`
-	Owner     string      `json:"owner"`
-	Verdict   job.Verdict `json:"verdict"`
-	Why       string      `json:"why"`
-	Leftover  bool        `json:"leftover"`
-	Orphan    bool        `json:"orphan"`
-	Suspended bool        `json:"suspended"`
-	PIDs      []int       `json:"pids"`
-	User      string      `json:"user"`
-	Host      string      `json:"host"`
-	Started   time.Time   `json:"started"`
-	Command   string      `json:"command"`
-	GPUs      []job.Use   `json:"gpus"`
-	GPUBytes  *int64      `json:"gpu_memory_bytes"`
+	ID         string      `json:"id"`
+	Name       string      `json:"name"`
+	Owner      string      `json:"owner"`
+	Verdict    job.Verdict `json:"verdict"`
+	Why        string      `json:"why"`
+	Leftover   bool        `json:"leftover"`
+	Orphan     bool        `json:"orphan"`
+	Suspended  bool        `json:"suspended"`
+	Unkillable bool        `json:"unkillable"`
+	PIDs       []int       `json:"pids"`
+	User       string      `json:"user"`
+	Host       string      `json:"host"`
+	Started    time.Time   `json:"started"`
+	Command    string      `json:"command"`
+	GPUs       []job.Use   `json:"gpus"`
+	GPUBytes   *int64      `json:"gpu_memory_bytes"`
 	Activity
 	// The rest is known only for quench's own runs.
 	Layers     []job.Layer `json:"layers"`
@@ -108,7 +111,7 @@ func Row(j job.Job) JobRow {
 		ID: j.ID, Name: j.Name, Owner: j.Owner.String(), Verdict: j.Verdict, Why: j.Why, Leftover: j.Leftover(),
 		PIDs: []int{}, User: j.User, Host: j.Host, Started: j.Started, Command: job.Redact(j.Command),
 		Layers: []job.Layer{}, GPUs: append([]job.Use{}, j.GPUs...), GPUBytes: totalUse(j.GPUs),
-		Orphan: j.Orphan, Suspended: j.Suspended(), Activity: activityOf(&j),
+		Orphan: j.Orphan, Suspended: j.Suspended(), Unkillable: len(j.Unkillable) > 0, Activity: activityOf(&j),
 	}
 	for _, m := range j.Members {
 		row.PIDs = append(row.PIDs, m.PID)
@@ -157,6 +160,8 @@ func (r JobRow) Handle() string {
 // State returns the verdict, unless there is something more to the point to say.
 func (r JobRow) State() string {
 	switch {
+	case r.Unkillable:
+		return "UNKILLABLE"
 	case r.Leftover:
 		return "LEFTOVER"
 	case r.Orphan:
@@ -191,4 +196,9 @@ func (l JobList) Text(w io.Writer) {
 		})
 	}
 	table(w, "", rows)
+	for _, j := range l.Jobs {
+		if j.Unkillable {
+			fmt.Fprintf(w, unkillableAdvice, Escape(j.Handle()), Escape(job.ShellQuote(j.Handle())))
+		}
+	}
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/diagnose"
 	"github.com/quench-run/quench/internal/fleet"
 	"github.com/quench-run/quench/internal/host"
 	"github.com/quench-run/quench/internal/job"
@@ -32,6 +33,7 @@ type services struct{ *Owner }
 
 func (s services) Place() job.Place                       { return s.host.Place }
 func (s services) Self() job.ID                           { return s.host.Self }
+func (s services) User() string                           { return s.host.Accounts.Name(s.host.UID) }
 func (s services) IssueTicket(id job.RunID) error         { return s.host.Store.IssueTicket(id) }
 func (s services) OpenLog(id job.RunID) (*os.File, error) { return s.host.Store.OpenLog(id) }
 func (s services) HasGPUs() bool                          { return s.host.Devices.Present() }
@@ -61,6 +63,17 @@ func (s services) IsShell(pid int) bool {
 	return p != nil && p.IsShell()
 }
 
+func (s services) Stuck(id job.ID, patience time.Duration) (job.Diagnosis, bool) {
+	found, _ := s.host.Processes.ReadAll([]int{id.PID}, job.Interest{}) // The next look may work.
+	if p := found[id.PID]; p != nil && p.ID == id {
+		stuck := diagnose.Unkillable(s.host, []*job.Process{p}, patience)
+		if i := slices.IndexFunc(stuck, judge.EndsRun); i >= 0 {
+			return stuck[i], true
+		}
+	}
+	return job.Diagnosis{}, false
+}
+
 func (s services) AwaitExit(id job.ID) {
 	const forever = 100 * 365 * 24 * time.Hour
 	s.host.Await(id, forever)
@@ -83,7 +96,7 @@ func (s services) Stop(ctx context.Context, run job.Run, policy job.Policy, stee
 	}
 	ranks := s.clearNodes(run, policy, steering)
 	for _, facts := range s.Stopper().Run(ctx, []stop.Target{target}, steering) {
-		f = facts.With(s.ladderGaps(target, facts)...)
+		f = facts.With(s.ladderGaps(ctx, target, facts)...)
 	}
 	f.Host = s.host.Place.Host
 	return withRanks(f, run, <-ranks)

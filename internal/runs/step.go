@@ -1,6 +1,7 @@
 package runs
 
 import (
+	"context"
 	"path"
 	"slices"
 
@@ -152,7 +153,7 @@ func (o *Owner) guessOrigin(v *sighting, snapshot *job.Snapshot) job.Origin {
 }
 
 // ladderGaps returns the gaps that are particular to the stop of a run.
-func (o *Owner) ladderGaps(target stop.Target, f judge.Facts) (gaps []job.Gap) {
+func (o *Owner) ladderGaps(ctx context.Context, target stop.Target, f judge.Facts) (gaps []job.Gap) {
 	run := *target.Run
 	if e := run.Ending; e != nil && e.Reason == job.ReasonExited && e.ExitCode > 128 && len(run.Command) > 0 {
 		// Its main process was killed before the stop began.
@@ -161,6 +162,9 @@ func (o *Owner) ladderGaps(target stop.Target, f judge.Facts) (gaps []job.Gap) {
 	if run.Place == o.host.Place && o.markerOnly(run) {
 		gaps = append(gaps, job.Remark.Gap("only the marker was left to find "+target.ID+
 			" by, so an orphan that cleared its environment would be missed; see: quench doctor"))
+	}
+	if judge.Cleared(f) {
+		gaps = append(gaps, o.shedGaps(ctx, run)...)
 	}
 	if !run.Closed {
 		gaps = append(gaps, judge.DesertedGaps(run, o.host.Place)...)

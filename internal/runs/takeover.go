@@ -51,7 +51,7 @@ func (o *Owner) takeOver(ctx context.Context, step plan.Step, wedged bool, steer
 	// The run's keeper, which has asked for this or is waiting for this hook, does the rest.
 	if step.Order.RanksOnly || job.RunID(o.host.Getenv(job.HookVar)).Tag() == tag {
 		return plan.Task{Step: step, Target: &t.target, Finish: func(f judge.Facts) job.Receipt {
-			return judge.Receipt(step.ID, f.With(o.ladderGaps(t.target, f)...))
+			return judge.Receipt(step.ID, f.With(o.ladderGaps(ctx, t.target, f)...))
 		}}
 	}
 	t.target.Unfinished = job.Union(t.target.Unfinished, o.abandonedInside(t.run))
@@ -99,7 +99,7 @@ func (t *takeover) recordIntent() {
 
 func (t *takeover) finish(ctx context.Context, f judge.Facts) job.Receipt {
 	defer t.release()
-	f = f.With(t.ladderGaps(t.target, f)...)
+	f = f.With(t.ladderGaps(ctx, t.target, f)...)
 	f.Host = t.host.Place.Host
 	if t.ranks != nil {
 		f = withRanks(f, t.run, <-t.ranks)

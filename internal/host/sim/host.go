@@ -214,3 +214,5 @@ func (noCgroups) RemoveEmpty(string)            {}
 type emptyLog struct{}
 
 func (emptyLog) Read() ([]job.KernelEvent, error) { return nil, nil }
+
+func (emptyLog) NoteReset(string) error { return nil }

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -15,7 +16,10 @@ import (
 	"github.com/quench-run/quench/internal/job"
 )
 
-const readLimit = 2 * time.Second
+const (
+	readLimit = 2 * time.Second
+	wasReset  = " has been reset, and works"
+)
 
 // Read returns the events of this boot, from dmesg, or else from the journal,
 // which many users who may not run dmesg can read.
@@ -30,6 +34,27 @@ func Read(runner *child.Runner) ([]job.KernelEvent, error) {
 		errs = append(errs, err)
 	}
 	return nil, fmt.Errorf("the kernel log cannot be read: %w", errs[0])
+}
+
+// NoteReset logs that the GPU at bus has been reset and works. The kernel's own log keeps that
+// in order with the faults, for just this boot, and for all who can read those. Only root can write to it.
+func NoteReset(bus string) error {
+	log, err := os.OpenFile("/dev/kmsg", os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	_, err = fmt.Fprintf(log, "<5>quench: GPU %s%s\n", bus, wasReset)
+	return err
+}
+
+// cure marks the events that a reset of the GPU at bus has dealt with. An empty bus stands for all.
+func cure(events []job.KernelEvent, bus string) {
+	for i, e := range events {
+		if bus == "" || e.Hung || e.Bus == bus {
+			events[i].Cured = true
+		}
+	}
 }
 
 // Parse reads a log with any prefix on its lines.
@@ -51,6 +76,12 @@ func Parse(log string) (events []job.KernelEvent) {
 	for line := range strings.Lines(log) {
 		line = strings.TrimSpace(line)
 		switch {
+		case strings.Contains(line, "NVRM: loading NVIDIA"):
+			cure(events, "")
+		case strings.Contains(line, "quench: GPU ") && strings.HasSuffix(line, wasReset):
+			if m := gpu.FindStringSubmatch(line); m != nil {
+				cure(events, strings.ToLower(m[1]))
+			}
 		case strings.Contains(line, "NVRM") || strings.Contains(line, "amdgpu "):
 			if m := gpu.FindStringSubmatch(line); m != nil {
 				bus = strings.ToLower(m[1])

@@ -35,9 +35,8 @@ func (r *reader) selects(want *job.Interest, pid int, blocked bool) bool {
 			return true
 		}
 	}
-	if want.Killed {
-		status, _ := r.whole(at(pid, "status"))
-		if job.Kill.In(mask(status, "SigPnd:") | mask(status, "ShdPnd:")) {
+	if want.Dying {
+		if s, ok := r.stat(pid); ok && r.dying(pid, s) {
 			return true
 		}
 	}
@@ -97,7 +96,7 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 		ID: job.ID{PID: pid, Start: s.start}, PPID: s.ppid, PGID: s.pgid, SID: s.sid,
 		State: s.state, Threads: s.threads, Kernel: s.flags&flagKernel != 0,
 		Ignored: s.ignored, Comm: string(s.comm), UID: job.NoUID, Forked: s.flags&flagForked != 0, CPU: s.cpu,
-		Terminal: s.terminal,
+		Terminal: s.terminal, Dying: r.dying(pid, s),
 	}
 	p.Tag = r.tag(pid)
 	if settledAsKeeper(want, p.Tag) {

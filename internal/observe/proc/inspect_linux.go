@@ -33,6 +33,24 @@ func (t *Table) Suspended(id job.ID) bool {
 	return ok && s.start == id.Start && (s.state == 'T' || s.state == 't')
 }
 
+// dying is as in job.Process. Any fatal signal leaves KILL pending for each thread that has yet to act on it.
+func (r *reader) dying(pid int, leader stat) bool {
+	if !leader.alive() || leader.flags&flagKernel != 0 {
+		return false
+	}
+	if leader.state != 'Z' {
+		return leader.exiting() || job.Kill.In(leader.pending)
+	}
+	// A main thread may also have exited by itself, and left the others at work.
+	line, _ := r.whole(r.liveThread(pid) + "stat")
+	other, ok := parseStat(line)
+	if !ok || !other.exiting() && !job.Kill.In(other.pending) {
+		return false
+	}
+	i := r.inspect(pid, false)
+	return i != nil && i.Doomed()
+}
+
 func mask(status []byte, key string) uint64 {
 	n, _ := strconv.ParseUint(string(field(status, key)), 16, 64)
 	return n
@@ -62,10 +80,11 @@ func (r *reader) inspect(pid int, stacks bool) *job.Inspection {
 		}
 		status, _ := r.whole(dir + "status")
 		thread := job.Thread{
-			TID: tid, State: ts.state, Exiting: ts.flags&flagExiting != 0, KernelTicks: ts.kernelTicks,
+			TID: tid, State: ts.state, Exiting: ts.exiting(), KernelTicks: ts.kernelTicks,
 			Pending: mask(status, "SigPnd:") | mask(status, "ShdPnd:"), Blocked: mask(status, "SigBlk:"),
 			Switches: digits(field(status, "voluntary_ctxt_switches:")),
 			Tracer:   int(digits(field(status, "TracerPid:"))),
+			Closing:  ts.exiting() && string(field(status, "FDSize:")) == "0",
 		}
 		if wait, _ := r.whole(dir + "wchan"); string(wait) != "0" {
 			thread.Wait = string(wait)

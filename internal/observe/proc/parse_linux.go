@@ -11,7 +11,9 @@ import (
 const (
 	flagExiting = 0x4
 	flagForked  = 0x40
-	flagKernel  = 0x200000
+	// flagSignalled is set from when a thread takes a fatal signal, and so also while it dumps core.
+	flagSignalled = 0x400
+	flagKernel    = 0x200000
 )
 
 // stat is the part of /proc/PID/stat that quench uses.
@@ -24,8 +26,9 @@ type stat struct {
 	threads            int
 	start, kernelTicks uint64
 	// cpu includes the time of the children that it has reaped.
-	cpu     uint64
-	ignored uint64
+	cpu uint64
+	// pending is the mask of the signals that are pending for this thread alone.
+	pending, ignored uint64
 	// hidden means that this comes from hiddenStat.
 	hidden bool
 }
@@ -33,6 +36,9 @@ type stat struct {
 // alive reports whether any thread still runs. The leader of a process whose
 // main thread has exited shows as a zombie, and still counts as one thread.
 func (s stat) alive() bool { return s.state != 'Z' && s.state != 'X' || s.threads > 1 }
+
+// exiting reports whether the thread is on its way out.
+func (s stat) exiting() bool { return s.flags&(flagExiting|flagSignalled) != 0 }
 
 // parseStat reads a stat line. The name may hold any byte but NUL, so the
 // fields start after the last closing parenthesis.
@@ -68,6 +74,8 @@ func parseStat(line []byte) (s stat, ok bool) {
 			s.threads = int(digits(text))
 		case 22:
 			s.start = digits(text)
+		case 31:
+			s.pending = digits(text)
 		case 33:
 			s.ignored = digits(text)
 			return s, true

@@ -1,0 +1,62 @@
+package launch
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
+)
+
+const (
+	// The main process is looked at this often, with and without a GPU on the machine.
+	stuckPoll, rareStuckPoll = 2 * time.Second, 30 * time.Second
+	// stuckPatience is how long its exit may take before the rest of the job is stopped.
+	stuckPatience = 5 * time.Second
+)
+
+// watchForStuckMain ends an attempt whose main process is dying and gets no further, for which no wait would return.
+func (s *supervisor) watchForStuckMain(ended <-chan struct{}) {
+	main := s.current().Main
+	for pause := stuckPoll; ; {
+		select {
+		case <-ended:
+			return
+		case <-time.After(pause):
+		}
+		if d, stuck := s.Stuck(main, stuckPatience); stuck {
+			s.endStuck(ended, d)
+			return
+		}
+		if !s.HasGPUs() {
+			pause = rareStuckPoll
+		}
+	}
+}
+
+func (s *supervisor) endStuck(ended <-chan struct{}, d job.Diagnosis) {
+	select {
+	case <-ended: // The attempt has been given another reason meanwhile.
+		return
+	default:
+	}
+	s.Console.Warn(fmt.Errorf("the main process, pid %d, has ended but does not go away: %s", d.PID, d.Summary))
+	s.end(cause{reason: job.ReasonExited, exitCode: job.ExitFailed, provisional: true})
+}
+
+// settleExitCode replaces the code of an attempt that was ended as stuck, if its main process has got through since.
+func (s *supervisor) settleExitCode(facts judge.Facts) {
+	if !s.provisional || !judge.Cleared(facts) {
+		return
+	}
+	select {
+	case <-s.main.Load().Done():
+	case <-time.After(simultaneous):
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	ending := *s.run.Ending
+	ending.ExitCode = s.main.Load().ExitCode()
+	s.run.Ending = &ending
+}
