@@ -121,7 +121,7 @@ type KernelEvent struct {
 	Hung   bool
 	Frames []string
 	Line   string
-	// Cured means that the GPU has been reset since, or its driver loaded again.
+	// Cured means that the GPU has been reset since, and worked after that.
 	Cured bool
 }
 

@@ -48,10 +48,10 @@ func NoteReset(bus string) error {
 	return err
 }
 
-// cure marks the events that a reset of the GPU at bus has dealt with. An empty bus stands for all.
+// cure marks the events that a reset of the GPU at bus has dealt with.
 func cure(events []job.KernelEvent, bus string) {
 	for i, e := range events {
-		if bus == "" || e.Hung || e.Bus == bus {
+		if e.Hung || e.Bus == bus {
 			events[i].Cured = true
 		}
 	}
@@ -76,8 +76,6 @@ func Parse(log string) (events []job.KernelEvent) {
 	for line := range strings.Lines(log) {
 		line = strings.TrimSpace(line)
 		switch {
-		case strings.Contains(line, "NVRM: loading NVIDIA"):
-			cure(events, "")
 		case strings.Contains(line, "quench: GPU ") && strings.HasSuffix(line, wasReset):
 			if m := gpu.FindStringSubmatch(line); m != nil {
 				cure(events, strings.ToLower(m[1]))

@@ -45,13 +45,8 @@ func TestAResetCuresOnlyEarlierFaultsOfItsGPU(t *testing.T) {
 [3.0] quench: GPU 0000:01:00.0 has been reset, and works
 [4.0] NVRM: Xid (PCI:0000:01:00): 48, pid=8, name=python, a double-bit error
 `
-	for text, want := range map[string][]bool{
-		log: {true, false, false},
-		log + "[5.0] NVRM: loading NVIDIA UNIX x86_64 Kernel Module  550.163.01\n": {true, true, true},
-	} {
-		events := klog.Parse(text)
-		if !slices.EqualFunc(events, want, func(e job.KernelEvent, cured bool) bool { return e.Cured == cured }) {
-			t.Errorf("got %+v, want cured %v", events, want)
-		}
+	events, want := klog.Parse(log), []bool{true, false, false}
+	if !slices.EqualFunc(events, want, func(e job.KernelEvent, cured bool) bool { return e.Cured == cured }) {
+		t.Errorf("got %+v, want cured %v", events, want)
 	}
 }
