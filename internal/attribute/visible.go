@@ -17,18 +17,11 @@ func Visible(devices []job.Occupancy, lookup func(string) (string, bool)) []job.
 	// The first vendor is the one that computes; a later one drives the screen.
 	otherVendor := func(o job.Occupancy) bool { return o.Vendor != devices[0].Vendor }
 	devices = slices.DeleteFunc(slices.Clone(devices), otherVendor)
-	keys := map[string][]string{
-		"nvidia": {"CUDA_VISIBLE_DEVICES"}, "intel": {"ZE_AFFINITY_MASK"}, "tpu": {"TPU_VISIBLE_CHIPS"},
-		"amd": {"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}, "gaudi": {"HABANA_VISIBLE_DEVICES"},
-	}
-	if _, set := lookup("HIP_VISIBLE_DEVICES"); !set { // HIP takes CUDA's variable in place of its own.
-		keys["amd"][1] = "CUDA_VISIBLE_DEVICES"
-	}
 	order, _ := lookup("CUDA_DEVICE_ORDER")
 	otherModel := func(o job.Occupancy) bool { return o.Name != devices[0].Name }
 	// CUDA numbers the fastest GPU first, unless told otherwise.
 	numbered := order == "PCI_BUS_ID" || !slices.ContainsFunc(devices, otherModel)
-	for _, key := range keys[devices[0].Vendor] {
+	for _, key := range variablesOf(devices[0].Vendor, lookup) {
 		list, set := lookup(key)
 		if !set {
 			continue
@@ -44,6 +37,25 @@ func Visible(devices []job.Occupancy, lookup func(string) (string, bool)) []job.
 		}
 	}
 	return devices
+}
+
+// variablesOf returns the variables by which a vendor's programs see only some devices. Each narrows the one before.
+func variablesOf(vendor string, lookup func(string) (string, bool)) []string {
+	if _, set := lookup("HIP_VISIBLE_DEVICES"); !set && vendor == "amd" { // HIP takes CUDA's in place of its own.
+		return []string{"ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"}
+	}
+	return map[string][]string{
+		"nvidia": {"CUDA_VISIBLE_DEVICES"}, "intel": {"ZE_AFFINITY_MASK"}, "tpu": {"TPU_VISIBLE_CHIPS"},
+		"amd": {"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}, "gaudi": {"HABANA_VISIBLE_DEVICES"},
+	}[vendor]
+}
+
+// VisibilityVars are all variables that have a say in which devices are visible.
+func VisibilityVars() []string {
+	return []string{
+		"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES",
+		"ZE_AFFINITY_MASK", "ZE_FLAT_DEVICE_HIERARCHY", "TPU_VISIBLE_CHIPS", "HABANA_VISIBLE_DEVICES",
+	}
 }
 
 // byTile repeats each device for each of its tiles.

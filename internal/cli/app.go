@@ -152,7 +152,7 @@ func (a *app) root() *cobra.Command {
 		a.freeCommand(),
 		a.runCommand(), a.cancelCommand(), a.killCommand(), a.lsCommand(), a.showCommand(), a.gpuCommand(),
 		a.sweepCommand(), a.watchCommand(), a.whyCommand(), a.doctorCommand(), a.recoverCommand(), a.topCommand(),
-		a.fleetCommand(), a.claimCommand(), a.completionCommand(),
+		a.logsCommand(), a.waitCommand(), a.fleetCommand(), a.claimCommand(), a.completionCommand(),
 	)
 	root.SetHelpCommand(helpCommand())
 	return root

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -23,12 +24,13 @@ func (a *app) cancelCommand() *cobra.Command {
 		SuggestFor: []string{"stop", "rm", "abort", "terminate"},
 		Short:      "Stop jobs, verify that they are gone, and run their teardown",
 		Example: `  quench cancel train
+  quench cancel 'sweep-*'
   quench cancel slurm:123
   quench cancel --db "$DATABASE_URL" --table runs --match env:RUN_ID 7
   quench cancel --pid 4242
   quench cancel --env RUN_ID=7 --dry-run`,
 		Long: `A run is stopped with its own grace, signal and timeout unless they are given.
-Names and --pid act at once; the other selections show their plan and ask.
+Names and --pid act at once; patterns and the other selections show their plan and ask.
 Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 3 no such job.`,
 		ValidArgsFunction: a.completeJobs(false),
@@ -42,14 +44,19 @@ Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 				request.Env = &variables[0]
 				request.AlsoEnv = variables[1:]
 			}
-			if err := request.Check(); err != nil {
-				return err
-			}
 			if local && nodes.wanted() {
 				return job.Usage(errors.New("--local cannot go with --all-nodes or --hostfile"))
 			}
 			e, others, err := a.openFleet(nodes)
 			if err != nil {
+				return err
+			}
+			if !request.Rows && slices.ContainsFunc(args, e.IsPattern) {
+				request.Patterns = args
+				request.Jobs = nil
+				nodes.jobs = nil
+			}
+			if err := request.Check(); err != nil {
 				return err
 			}
 			if others == nil && !local && len(request.PIDs) == 0 && !request.Rows {

@@ -25,14 +25,22 @@ func flagsFromEnv(flags *pflag.FlagSet) error {
 	}
 	for _, name := range names {
 		key := "QUENCH_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
-		if flag, value := flags.Lookup(name), os.Getenv(key); flag != nil && !flag.Changed && value != "" {
-			if err := flags.Set(name, value); err != nil {
-				return job.Usage(fmt.Errorf("%s: %w", key, err))
-			}
+		flag, value := flags.Lookup(name), os.Getenv(key)
+		if flag == nil || flag.Changed || value == "" {
+			continue
+		}
+		if _, exempt := flag.Annotations[notFromEnv]; exempt {
+			continue
+		}
+		if err := flags.Set(name, value); err != nil {
+			return job.Usage(fmt.Errorf("%s: %w", key, err))
 		}
 	}
 	return nil
 }
+
+// notFromEnv marks a flag that shares only its name with one that a variable may set.
+const notFromEnv = "not-from-env"
 
 // policyFlags are the flags that shape the stop ladder.
 type policyFlags struct {
@@ -175,9 +183,15 @@ func addJSON(flags *pflag.FlagSet, asJSON *bool) {
 // would take the value of a flag that can stand alone for the command to run.
 func joinOptionalValues(args []string, run *pflag.FlagSet) []string {
 	for i := slices.Index(args, "run") + 1; i > 0 && i+1 < len(args); i++ {
-		name, isFlag := strings.CutPrefix(args[i], "--")
-		if !isFlag || name == "" {
+		name, isLong := strings.CutPrefix(args[i], "--")
+		if !strings.HasPrefix(args[i], "-") || args[i] == "--" || args[i] == "-" {
 			break // the rest is the job's
+		}
+		if !isLong {
+			if strings.TrimLeft(name, "-d") == "n" { // Only -n takes a value.
+				i++
+			}
+			continue
 		}
 		if _, err := config.ParseDuration(args[i+1]); name == "wait-gpu" && err == nil {
 			return slices.Concat(args[:i], []string{args[i] + "=" + args[i+1]}, args[i+2:])

@@ -16,12 +16,12 @@ func (a *app) lsCommand() *cobra.Command {
 		asJSON  bool
 	)
 	cmd := &cobra.Command{
-		Use:        "ls",
+		Use:        "ls [flags] [PATTERN...]",
 		SuggestFor: []string{"ps", "list", "status"},
 		Short:      "List live jobs and leftovers",
-		Example:    "  quench ls\n  quench ls -a --json",
-		Args:       cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
+		Example:    "  quench ls\n  quench ls -a 'sweep-*' --json",
+		RunE: func(_ *cobra.Command, args []string) error {
+			request.Patterns = args
 			return gather(a, nodes, fleet.Request{List: &request}, asJSON, a.listJobs(request))
 		},
 	}

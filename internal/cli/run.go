@@ -24,6 +24,7 @@ type runOptions struct {
 	watch                               watchFlags
 	nodes                               nodeFlags
 	policy                              policyFlags
+	gpus                                *int
 	teardown, as                        string
 	teardownTimeout, timeLimit, waitGPU config.Duration
 }
@@ -58,23 +59,22 @@ failed, or a job that exited 0 left something behind; 126 cannot execute;
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
-	flags.BoolVar(
-		&o.spec.NoContainers,
-		"no-containers",
-		false,
-		"do not follow the Docker containers that the job starts",
-	)
-	flags.StringVar(&o.spec.Name, "name", "",
+	flags.BoolVar(&o.spec.NoContainers, "no-containers", false,
+		"do not follow the Docker containers that the job starts")
+	flags.StringVarP(&o.spec.Name, "name", "n", "",
 		"`name` for cancel and show: letters, digits and ._- (default: generated)")
 	o.policy.add(flags, job.DefaultPolicy().Grace)
 	flags.StringVar(&o.teardown, "teardown", "", "shell `command` to run once, after the job is gone, however it ended")
 	flags.Var(&o.teardownTimeout, "teardown-timeout", "time limit of the teardown")
 	flags.Var(&o.timeLimit, "time-limit", "stop the job after this long")
+	flags.Var(idFlag{&o.gpus}, "gpus", "wait for this `number` of clean GPUs, reserve them, and show the job only those")
 	flags.Var(&o.waitGPU, "wait-gpu",
-		"start only when the job's GPUs have no other job on them, waiting this long at most")
+		"wait this long at most for --gpus; alone, wait for and reserve all GPUs that the job can see")
+	flags.StringVar(&o.spec.Log, "log", "", "add the job's output to this `file`")
+	flags.StringVar(&o.spec.Receipt, "receipt", "", "write the receipt to this `file`, as JSON, when the run ends")
 	flags.Lookup("wait-gpu").NoOptDefVal = "1h"
 	flags.BoolVar(&o.spec.Interactive, "interactive", false, "leave Ctrl-C to the job, for a debugger or a REPL")
-	flags.BoolVar(&o.spec.Detach, "detach", false,
+	flags.BoolVarP(&o.spec.Detach, "detach", "d", false,
 		"run in the background with output to a log file, and print the name")
 	flags.BoolVar(&o.spec.DieWithParent, "die-with-parent", false,
 		"stop the job when the process that started quench exits")
@@ -107,13 +107,18 @@ func (o *runOptions) complete(flags *pflag.FlagSet, args []string, e *engine.Eng
 		return errors.New("--as and --track-gid need root")
 	case spec.TrackGID != nil && *spec.TrackGID == 0:
 		return errors.New("--track-gid must be a group number above 0")
+	case o.gpus != nil && *o.gpus == 0:
+		return errors.New("--gpus must be at least 1")
 	case flags.Changed("teardown-timeout") && o.teardownTimeout.Duration == 0:
 		return errors.New("--teardown-timeout must be above 0")
 	}
 	if err := job.CheckName(spec.Name); err != nil && flags.Changed("name") {
 		return fmt.Errorf("--name: %w", err)
 	}
-	if err := o.watch.complete(flags, spec); err != nil {
+	if o.gpus != nil {
+		spec.GPUs = *o.gpus
+	}
+	if err := errors.Join(o.watch.complete(flags, spec), completeFiles(flags, spec)); err != nil {
 		return err
 	}
 	spec.Teardown = teardownOf(flags, o.teardown, o.teardownTimeout, c)
@@ -146,7 +151,9 @@ func teardownOf(flags *pflag.FlagSet, command string, timeout config.Duration, c
 
 // keeping makes this process a run's keeper, and returns what it works with.
 func (a *app) keeping(e *engine.Engine) launch.Env {
-	return launch.Env{Services: a.owners.Runs.Keeping(), Console: a.console, Runner: &a.runner, GPUsBusy: e.GPUsBusy}
+	return launch.Env{
+		Services: a.owners.Runs.Keeping(), Console: a.console, Runner: &a.runner, Candidates: e.Candidates,
+	}
 }
 
 // guard is the main function of the process that outlives a killed supervisor.

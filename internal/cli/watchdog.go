@@ -20,7 +20,7 @@ import (
 type watchFlags struct {
 	stall, startWithin, backoff, beforeStopTimeout config.Duration
 	progress, beforeStop, restart                  string
-	failOn                                         []string
+	failOn, doneOn                                 []string
 }
 
 func (w *watchFlags) add(flags *pflag.FlagSet, spec *launch.Spec) {
@@ -33,6 +33,8 @@ func (w *watchFlags) add(flags *pflag.FlagSet, spec *launch.Spec) {
 		"count as progress only lines that match this `regex` with a changed capture")
 	flags.StringArrayVar(&w.failOn, "fail-on", nil,
 		"stop the job when its output or a followed file matches this `regex` (repeatable)")
+	flags.StringArrayVar(&w.doneOn, "done-on", nil,
+		"after a match of this `regex`, give the job the grace to exit, then stop it as a success (repeatable)")
 	flags.StringArrayVar(&spec.Watch.Follow, "follow", nil, "also watch the files that match this `glob` (repeatable)")
 	flags.StringVar(&w.beforeStop, "before-stop", "",
 		"shell `command` to run while the processes still live, with QUENCH_PIDS")
@@ -47,12 +49,13 @@ func (w *watchFlags) complete(flags *pflag.FlagSet, spec *launch.Spec) (err erro
 	watch.Stall = w.stall.Duration
 	watch.StartWithin = w.startWithin.Duration
 	spec.Backoff = w.backoff.Duration
-	for _, pattern := range w.failOn {
-		re, err := compile("--fail-on", pattern)
-		if err != nil {
-			return err
-		}
-		watch.FailOn = append(watch.FailOn, re)
+	watch.FailOn, err = compileAll("--fail-on", w.failOn)
+	if err != nil {
+		return err
+	}
+	watch.DoneOn, err = compileAll("--done-on", w.doneOn)
+	if err != nil {
+		return err
 	}
 	if flags.Changed("progress") {
 		watch.Progress, err = compile("--progress", w.progress)
@@ -86,7 +89,7 @@ func (w *watchFlags) complete(flags *pflag.FlagSet, spec *launch.Spec) (err erro
 	case watch.Progress != nil && watch.Stall+watch.StartWithin == 0:
 		return errors.New("--progress needs --stall")
 	case len(watch.Follow) > 0 && !watch.Wanted():
-		return errors.New("--follow needs --stall or --fail-on")
+		return errors.New("--follow needs --stall, --fail-on or --done-on")
 	case spec.Replace && spec.Name == "":
 		return errors.New("--replace needs --name")
 	case w.beforeStopTimeout.Duration == 0:
@@ -95,12 +98,23 @@ func (w *watchFlags) complete(flags *pflag.FlagSet, spec *launch.Spec) (err erro
 	return nil
 }
 
+func compileAll(flag string, patterns []string) (all []*regexp.Regexp, err error) {
+	for _, pattern := range patterns {
+		re, err := compile(flag, pattern)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, re)
+	}
+	return all, nil
+}
+
 func compile(flag, pattern string) (*regexp.Regexp, error) {
 	re, err := regexp.Compile(pattern)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
-	if re.MatchString("") && (flag == "--fail-on" || pattern == "") {
+	if re.MatchString("") && (flag != "--progress" || pattern == "") {
 		return nil, fmt.Errorf("%s %q matches anything", flag, pattern)
 	}
 	return re, nil

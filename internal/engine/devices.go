@@ -135,23 +135,6 @@ func addUse(j *job.Job, part job.Use) {
 	}
 }
 
-// GPUsBusy says which of the GPUs that an environment makes visible is not free, and why; or returns "".
-func (e *Engine) GPUsBusy(ctx context.Context, lookup func(string) (string, bool)) string {
-	v, err := e.survey(ctx, surveying{owners: e.supervisors(), devices: true})
-	if err == nil {
-		err = v.snapshot.Failure()
-	}
-	if err != nil {
-		return err.Error()
-	}
-	for _, device := range attribute.Visible(v.devices, lookup) {
-		if why := judge.Occupied(device); why != "" {
-			return fmt.Sprintf("GPU %d (%s)", device.Index, why)
-		}
-	}
-	return ""
-}
-
 // leaks waits for the driver to release what it still can, and returns a gap for each visible GPU that has leaked.
 func (e *Engine) leaks(ctx context.Context) (gaps []job.Gap) {
 	const releaseWait, pause = 10 * time.Second, time.Second

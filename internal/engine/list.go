@@ -14,7 +14,7 @@ import (
 // List returns the jobs on this machine, oldest first.
 func (e *Engine) List(ctx context.Context, request job.ListRequest) ([]job.Job, error) {
 	users, err := e.Host.Viewers(request.User)
-	if err != nil {
+	if err := errors.Join(err, request.Patterns.Check()); err != nil {
 		return nil, err
 	}
 	if request.Ended {
@@ -29,6 +29,9 @@ func (e *Engine) List(ctx context.Context, request job.ListRequest) ([]job.Job, 
 	e.describe(v.steps...)
 	var unjudged plan.Plan
 	jobs := slices.DeleteFunc(v.overview(users).Jobs, func(j job.Job) bool {
+		if len(request.Patterns) > 0 && !request.Patterns.Select(&j) {
+			return true
+		}
 		return request.Narrows() && (request.Idle > 0 && j.Empty() || !passes(request.Narrowing, &j, &unjudged))
 	})
 	for _, gap := range unjudged.Gaps {
@@ -65,6 +68,7 @@ func (e *Engine) Overview(ctx context.Context, user string, devices bool) (job.O
 		return job.Overview{}, err
 	}
 	e.Host.Warn(v.snapshot.Failure())
+	e.addReservations(v.devices)
 	o := v.overview(users)
 	for _, step := range v.steps {
 		if user == "" && !users.Covers(step.UID) && !step.Common && len(step.GPUs) > 0 {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -27,8 +28,8 @@ func (e *Engine) selectFor(ctx context.Context, request job.CancelRequest, order
 	switch {
 	case request.GPU != nil:
 		p, err = e.selectGPUs(ctx, request, order)
-	case request.All:
-		p, err = e.selectAll(ctx, request.Narrowing, order)
+	case request.All || len(request.Patterns) > 0:
+		p, err = e.selectRuns(ctx, request.Selection, order)
 	case request.Ezpz:
 		owner, _, _ := e.claimant(job.Launched, false)
 		p, err = owner.Select(ctx, "", order)
@@ -37,7 +38,7 @@ func (e *Engine) selectFor(ctx context.Context, request job.CancelRequest, order
 	default:
 		p, err = e.selectNamed(ctx, request, order)
 	}
-	byRule := request.Broad() && request.GPU == nil && !request.All
+	byRule := request.Broad() && request.GPU == nil && !request.All && len(request.Patterns) == 0
 	if byRule && request.Narrows() && err == nil {
 		p, err = e.narrowTrees(ctx, p, request.Narrowing)
 	}
@@ -97,19 +98,51 @@ func (e *Engine) selectByRule(request job.CancelRequest, order plan.Order) (plan
 	return plan.Plan{Steps: []plan.Step{step.Under(order)}}, nil
 }
 
-// selectAll takes every job of some users that quench has started, and that is alive or unconcluded here.
-func (e *Engine) selectAll(ctx context.Context, n job.Narrowing, order plan.Order) (plan.Plan, error) {
-	v, err := e.surveyAndObserve(ctx, surveying{owners: e.supervisors(), noDevices: n.Idle == 0, idleness: n.Idle > 0})
+// selectRuns takes the jobs of some users that quench has started, and that are alive or unconcluded here.
+func (e *Engine) selectRuns(ctx context.Context, s job.Selection, order plan.Order) (plan.Plan, error) {
+	v, err := e.surveyAndObserve(ctx, surveying{owners: e.supervisors(), noDevices: s.Idle == 0, idleness: s.Idle > 0})
 	if err != nil {
 		return plan.Plan{}, err
 	}
 	p := plan.Plan{Gaps: v.failedReads()}
+	var known []job.RunID
 	for _, step := range v.steps {
-		if order.Users.Covers(step.UID) && (!step.Empty() || step.Verdict != job.Unknown) {
-			takeNarrowed(&p, step.Under(order), n)
+		selected := order.Users.Covers(step.UID) && (s.All || s.Patterns.Select(&step.Job))
+		if selected && (!step.Empty() || step.Verdict != job.Unknown) {
+			takeNarrowed(&p, step.Under(order), s.Narrowing)
+		} else if selected && !s.All {
+			p.Gaps = append(p.Gaps, job.NotAsked.Gap(step.ID+" was left alone: "+step.Why))
+		}
+		if selected {
+			known = append(known, job.RunID(step.ID))
 		}
 	}
-	return p, nil
+	if order.InFleet || len(p.Gaps) > 0 {
+		return p, nil
+	}
+	return p, e.checkMatched(s.Patterns, known)
+}
+
+// checkMatched refuses a pattern that no run has ever matched, so that a typing mistake is not answered with "gone".
+func (e *Engine) checkMatched(patterns job.Patterns, known []job.RunID) error {
+	if len(patterns) == 0 {
+		return nil
+	}
+	for _, name := range e.supervisedNames(true) {
+		known = append(known, job.RunID(name+"@"))
+	}
+	for _, pattern := range patterns {
+		if !slices.ContainsFunc(known, job.Patterns{pattern}.Match) {
+			return job.NotFoundError{Name: pattern, Hint: "no run of yours on this machine matches; see: quench ls -a"}
+		}
+	}
+	return nil
+}
+
+// IsPattern reports whether an argument of a cancel is a pattern. A row's id may have brackets too.
+func (e *Engine) IsPattern(arg string) bool {
+	bareIDs := len(having(e.owners, func(t job.Traits) bool { return t.BareIDs })) > 0
+	return job.IsPattern(arg) && (!bareIDs || strings.ContainsAny(arg, "*?"))
 }
 
 // fromListing readies a step of a listing for a stop. A listing does not spare

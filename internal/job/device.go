@@ -155,6 +155,18 @@ type Occupancy struct {
 	Holders []Holder
 	// Likely is the likely reason for memory that is unexplained, if there is any.
 	Likely string
+	// ReservedBy names the runs that have reserved it. Only a listing of devices sets it.
+	ReservedBy []string
+}
+
+// Candidate is a device that a run could be given.
+type Candidate struct {
+	Key   string
+	Index int
+	// Busy says why it is not known to be clean, or is "".
+	Busy string
+	// Variable is the one by which a job is shown only some devices, and Entry how that names this one.
+	Variable, Entry string
 }
 
 // Use is a job's part of one device.

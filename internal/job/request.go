@@ -20,9 +20,10 @@ type Selection struct {
 	Account *string  `json:"account,omitempty"`
 	GPU     *string  `json:"gpu,omitempty"`
 	// Text is a substring of the command line, and Ezpz all that ezpz launched.
-	Text *string `json:"text,omitempty"`
-	Ezpz bool    `json:"ezpz,omitempty"`
-	All  bool    `json:"all,omitempty"`
+	Text     *string  `json:"text,omitempty"`
+	Ezpz     bool     `json:"ezpz,omitempty"`
+	All      bool     `json:"all,omitempty"`
+	Patterns Patterns `json:"patterns,omitempty"`
 	// User is whose jobs: a name, a UID, "all", or "" for the caller.
 	User string `json:"user,omitempty"`
 	Narrowing
@@ -32,7 +33,9 @@ type Selection struct {
 func (s Selection) Broad() bool { return s.broadCount() > 0 }
 
 func (s Selection) broadCount() (n int) {
-	selectors := []bool{s.Env != nil, s.GID != nil, s.Account != nil, s.GPU != nil, s.Text != nil, s.Ezpz, s.All}
+	selectors := []bool{
+		s.Env != nil, s.GID != nil, s.Account != nil, s.GPU != nil, s.Text != nil, s.Ezpz, s.All, len(s.Patterns) > 0,
+	}
 	for _, given := range selectors {
 		if given {
 			n++
@@ -50,7 +53,7 @@ func (s Selection) Check() error {
 		problem = "nothing is selected: give a name from `quench ls`, " +
 			"or one of --pid, --env, --gid, --account, --gpu, --all"
 	case s.broadCount() > 1 || named && s.Broad():
-		problem = "give names and PIDs, or exactly one of --env, --gid, --account, --gpu, --all"
+		problem = "give names and PIDs, or patterns, or exactly one of --env, --gid, --account, --gpu, --all"
 	case named && s.Narrows():
 		problem = "--older-than and --idle narrow a selection such as --gpu or --all, and not names or PIDs"
 	case slices.Contains(s.Jobs, ""):
@@ -67,7 +70,7 @@ func (s Selection) Check() error {
 	case s.Account != nil && *s.Account == "" || s.GPU != nil && *s.GPU == "":
 		problem = "--account and --gpu cannot be empty"
 	default:
-		return nil
+		return s.Patterns.Check()
 	}
 	return Usage(errors.New(problem))
 }
@@ -129,6 +132,8 @@ type SweepRequest struct {
 type ListRequest struct {
 	// Ended adds the runs that are over.
 	Ended bool `json:"ended,omitempty"`
+	// Patterns, if there are any, leave only the runs that they select.
+	Patterns Patterns `json:"patterns,omitempty"`
 	// User is as in Selection, except that root sees everyone by default.
 	User string `json:"user,omitempty"`
 	Narrowing

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"time"
 	"unicode/utf8"
 )
@@ -27,6 +28,7 @@ const (
 	ReasonStalled        Reason = "stalled"
 	ReasonMatched        Reason = "matched"
 	ReasonReplaced       Reason = "replaced"
+	ReasonDone           Reason = "done"
 )
 
 // Restartable reports whether the job failed by itself, rather than being told to end.
@@ -132,6 +134,17 @@ type Run struct {
 	TrackGID   *int    `json:"track_gid,omitempty"`
 	AccountUID *int    `json:"account_uid,omitempty"`
 
+	// LogFrom is how much the log held before the run, and ReceiptFile where its user wants the receipt.
+	LogFrom     int64  `json:"log_from,omitempty"`
+	ReceiptFile string `json:"receipt_file,omitempty"`
+	// Waiting is what is in the way of its GPUs, while it waits. Launched is when that wait ended.
+	Waiting  string    `json:"waiting,omitempty"`
+	Launched time.Time `json:"launched,omitzero"`
+	// Reserved are the indexes of the GPUs that it has reserved.
+	Reserved []int `json:"reserved,omitempty"`
+	// Concluded is when it was last concluded, after its teardown.
+	Concluded time.Time `json:"concluded,omitzero"`
+
 	// Attempt counts from 1. BeforeStop has only a command and a time limit.
 	Attempt    int       `json:"attempt,omitempty"`
 	BeforeStop *Teardown `json:"before_stop,omitempty"`
@@ -184,4 +197,17 @@ func (r Run) Limited(verification, teardown time.Duration) Run {
 		}
 	}
 	return r
+}
+
+// Span returns when a closed run ended, and for how long it had run, without its wait for GPUs.
+func (r Run) Span() (ended time.Time, lasted time.Duration, over bool) {
+	if !r.Closed || r.Ending == nil {
+		return ended, 0, false
+	}
+	// A run that was lost is concluded at some later time, and an earlier release did not record when.
+	ended = r.Concluded
+	if ended.IsZero() || r.Ending.Reason == ReasonSupervisorLost {
+		ended = r.Ending.At
+	}
+	return ended, ended.Sub(cmp.Or(r.Launched, r.Started)), true
 }

@@ -26,6 +26,8 @@ func Run(f RunFacts) (job.Verdict, string) {
 	switch {
 	case f.Supervisor == job.Alive && r != nil && r.Ending != nil:
 		return job.Wanted, fmt.Sprintf("stopping (%s)", r.Ending.Reason)
+	case f.Supervisor == job.Alive && r != nil && r.Waiting != "":
+		return job.Wanted, "waiting for " + r.Waiting
 	case f.Supervisor == job.Alive:
 		return job.Wanted, "running"
 	case r == nil && f.Disowned:
@@ -55,6 +57,16 @@ func ending(run job.Run) string {
 		return "its supervisor died"
 	}
 	return fmt.Sprintf("%s, exit %d", run.Ending.Reason, run.Ending.ExitCode)
+}
+
+// ExitCode is that of a run which has been concluded.
+func ExitCode(run job.Run) int {
+	r := run.Receipt
+	leftSomething := !run.Closed || r.Outcome == job.Survivors || r.Outcome == job.GPUHeld || len(r.Errors) > 0
+	if run.Ending.ExitCode == 0 && leftSomething {
+		return job.ExitFailed
+	}
+	return run.Ending.ExitCode
 }
 
 // EndsRun reports whether a run is over whose main process is dying, and is held for this reason.

@@ -34,19 +34,18 @@ func (s *supervisor) attempts(ctx context.Context) job.Run {
 	var timeLimit *time.Timer
 	for number, backoff := 1, s.spec.Backoff; ; number++ {
 		ended, began := s.begin(number), time.Now()
-		answer := func() { s.launcher.answer(started{Log: s.current().Log}) }
 		launched := false
-		if s.spec.WaitGPU == nil || s.awaitGPUs(ctx, ended, *s.spec.WaitGPU, answer) {
+		if s.awaitGPUs(ctx, ended) {
 			if s.spec.TimeLimit > 0 && timeLimit == nil {
 				timeLimit = time.AfterFunc(s.spec.TimeLimit, func() {
-					s.end(cause{reason: job.ReasonTimeLimit, exitCode: job.ExitStopped})
+					s.end(s.unlessFinished(cause{reason: job.ReasonTimeLimit, exitCode: job.ExitStopped}))
 				})
 			}
 			launched = s.attempt(ctx, ended)
 		}
-		answer()
+		s.launcher.answer(started{Log: s.current().Log})
 		allowed := s.spec.Restarts == Always || number <= s.spec.Restarts
-		again := launched && allowed && !s.interrupted.Load() && !readerGone()
+		again := launched && allowed && !s.interrupted.Load() && !s.finished.Load() && !readerGone()
 		run := s.finish(ctx, os.Stderr, again)
 		if !again {
 			return run
@@ -157,7 +156,7 @@ func (s *supervisor) attempt(ctx context.Context, ended <-chan struct{}) bool {
 		s.launcher.answer(started{Code: code, Error: err.Error()})
 		return false
 	}
-	s.launcher.answer(started{Log: s.current().Log})
+	s.tellLauncher("")
 	s.samplers.Go(func() { s.sampleGPU(ctx, ended) })
 	go s.watchForStuckMain(ended)
 	select {
@@ -173,21 +172,42 @@ func (s *supervisor) attempt(ctx context.Context, ended <-chan struct{}) bool {
 			case <-time.After(2 * simultaneous):
 			}
 		}
-		s.end(cause{reason: job.ReasonExited, exitCode: code})
+		exited := cause{reason: job.ReasonExited, exitCode: code}
+		if code == 0 {
+			exited = s.unlessFinished(exited)
+		}
+		s.end(exited)
 	case <-ended:
 	}
 	return true
 }
 
+// unlessFinished replaces a cause if the job has said that its work is done.
+func (s *supervisor) unlessFinished(c cause) cause {
+	if s.finished.Load() {
+		return cause{reason: job.ReasonDone}
+	}
+	return c
+}
+
+// noteFinished gives a job that has said that its work is done the grace to exit by itself.
+func (s *supervisor) noteFinished() {
+	if s.current().Ending == nil && !s.finished.Swap(true) {
+		time.AfterFunc(s.spec.Policy.Grace, func() { s.end(cause{reason: job.ReasonDone}) })
+	}
+}
+
 // watch returns the job's output streams: the real ones, unless there is
 // something to watch for.
 func (s *supervisor) watch() (streams [2]*os.File, dog *watchdog.Watchdog, err error) {
+	stdout, stderr := s.streams()
 	if !s.spec.Watch.Wanted() {
-		return [2]*os.File{os.Stdout, os.Stderr}, nil, nil
+		return [2]*os.File{stdout, stderr}, nil, nil
 	}
 	number := s.current().Attempt
 	raise := func(reason job.Reason, alarm job.Alarm) {
-		if s.current().Attempt == number { // an earlier attempt's output may still be draining
+		// An earlier attempt's output may still be draining, and a job's shutdown is often silent or noisy.
+		if s.current().Attempt == number && !s.finished.Load() {
 			s.end(cause{reason: reason, exitCode: job.ExitStopped, alarm: &alarm})
 		}
 	}
@@ -195,18 +215,23 @@ func (s *supervisor) watch() (streams [2]*os.File, dog *watchdog.Watchdog, err e
 	spec.Reachable = s.Runner.Reachable
 	dog, streams, err = watchdog.New(spec, watchdog.Alarms{
 		Matched: func(source, line string) { raise(job.ReasonMatched, job.Alarm{Source: source, Line: line}) },
+		Done: func() {
+			if s.current().Attempt == number {
+				s.noteFinished()
+			}
+		},
 		Stalled: func(quiet time.Duration) {
 			raise(job.ReasonStalled, job.Alarm{Quiet: quiet, LastLines: s.dog.Load().LastLines()})
 		},
 		Quiet: func(quiet, limit time.Duration) {
-			if s.current().Ending == nil {
+			if s.current().Ending == nil && !s.finished.Load() {
 				const text = watchdog.Warning + "%v; the run is stopped at %v"
 				s.progress(job.Progress{Warning: fmt.Sprintf(text, quiet.Round(100*time.Millisecond), limit)})
 			}
 		},
 		Warn:      s.Console.Warn,
 		Suspended: func() bool { return s.Suspended(s.current().Main) },
-	}, os.Stdout, os.Stderr)
+	}, stdout, stderr)
 	if err != nil {
 		return streams, nil, err
 	}

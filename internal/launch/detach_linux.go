@@ -8,8 +8,6 @@ import (
 	"os"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/job"
 )
@@ -25,6 +23,8 @@ type started struct {
 	Code  int
 	Error string
 	Log   string
+	// Waiting is what is in the way of its GPUs, if anything is.
+	Waiting string
 }
 
 // launcher is the pipe to the command that waits for that answer.
@@ -35,6 +35,14 @@ func (l *launcher) answer(a started) {
 		_ = json.NewEncoder(l.pipe).Encode(a) // it may have been interrupted; the run goes on
 		_ = l.pipe.Close()
 		l.pipe = nil
+	}
+}
+
+// tellLauncher lets `run --detach` return, once the next command would find the run's record.
+func (s *supervisor) tellLauncher(waiting string) {
+	if s.launcher != nil && s.launcher.pipe != nil {
+		s.saver.wait(recordWait)
+		s.launcher.answer(started{Log: s.current().Log, Waiting: waiting})
 	}
 }
 
@@ -68,6 +76,9 @@ func detach(ctx context.Context, env Env, id job.RunID) (int, error) {
 	if answer.Error != "" {
 		return answer.Code, errors.New(answer.Error)
 	}
+	if answer.Waiting != "" {
+		env.Console.Warn(errors.New("waiting for " + answer.Waiting))
+	}
 	env.Console.Detached(id, answer.Log)
 	warnOfLogout(ctx, env)
 	return 0, nil
@@ -83,20 +94,4 @@ func inheritDetached() (job.RunID, *launcher) {
 	closeInherited(answerFD)
 	syscall.CloseOnExec(answerFD)
 	return id, &launcher{os.NewFile(answerFD, "launcher")}
-}
-
-// redirectOutput points both output streams at the run's log, and names it.
-func (s *supervisor) redirectOutput() (string, error) {
-	log, err := s.OpenLog(s.run.ID)
-	if err != nil {
-		log, err = os.CreateTemp("", "quench-"+s.run.ID.Name()+"-*.log")
-	}
-	if err != nil {
-		return "", fmt.Errorf("neither the state folder nor the temporary one takes a log: %w", err)
-	}
-	defer log.Close()
-	if err := errors.Join(unix.Dup3(int(log.Fd()), 1, 0), unix.Dup3(int(log.Fd()), 2, 0)); err != nil {
-		return "", fmt.Errorf("send output to %s: %w", log.Name(), err)
-	}
-	return log.Name(), nil
 }

@@ -23,7 +23,8 @@ func defaults(spec Spec, lookup func(string) (string, bool)) (entries []string) 
 		entries = append(entries, "SPT_NOENV=1")
 	}
 	// Python holds its output back when that is not a terminal.
-	if _, set := lookup("PYTHONUNBUFFERED"); !set && spec.Watch.Wanted() {
+	redirected := spec.Watch.Wanted() || spec.Detach || spec.Log != ""
+	if _, set := lookup("PYTHONUNBUFFERED"); !set && redirected {
 		entries = append(entries, "PYTHONUNBUFFERED=1")
 	}
 	inherited, _ := lookup(torchrunGraceVar)

@@ -205,7 +205,7 @@ func (k *keeper) guardToTheEnd(ctx context.Context) {
 	// The terminal that the run had is no longer ours to write to.
 	var output *os.File
 	if run := k.current(); run.Teardown != nil {
-		if log, err := k.OpenLog(run.ID); err == nil {
+		if log, err := k.OpenLog(run); err == nil {
 			output = log
 			k.update(func(run *job.Run) { run.Log = log.Name() })
 		}

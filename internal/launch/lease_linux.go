@@ -10,19 +10,21 @@ import (
 // leaseFD is where a guard inherits the holder of the run's lease.
 const leaseFD = socketFD + 1
 
-// lease holds the lock by which other containers and machines see that a run has a keeper.
+// lease holds a run's locks: the one by which other containers and machines see that it has a keeper, and its GPUs'.
 //
-// The locked file is sent to a socket and never received, so it stays open for as long as
-// any keeper has that socket. A guard that was started before the file was made thus holds it
-// too. And the supervisor can let go without closing a file, which on a dead mount would hang.
+// Each is sent to a socket and never received, so it stays open for as long as any keeper
+// has that socket. A guard that was started before a lock was taken thus holds it too.
+// And the supervisor can let go without closing a file, which on a dead mount would hang.
 type lease struct {
-	mu             sync.Mutex
+	once           sync.Once
 	sender, holder *os.File
+	// unsent are the locks that only this process holds.
+	unsent []*os.File
 }
 
 // newLease returns a lease that holds nothing yet, and never will if no socket can be had.
 func newLease() *lease {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return &lease{}
 	}
@@ -31,22 +33,33 @@ func newLease() *lease {
 
 // take takes the lease, unless that has been done. A run without one is only harder to conclude elsewhere.
 func (l *lease) take(open func() (*os.File, error)) {
-	l.mu.Lock()
-	sender := l.sender
-	l.sender = nil
-	l.mu.Unlock()
-	if sender == nil {
-		return
+	l.once.Do(func() {
+		file, err := open()
+		if err != nil {
+			return
+		}
+		if !l.send(file) {
+			_ = os.Remove(file.Name()) // A lease that nobody holds would say that the run is dead.
+		}
+		_ = file.Close()
+	})
+}
+
+// keep takes over some locks.
+func (l *lease) keep(locks []*os.File) {
+	for _, lock := range locks {
+		if l.send(lock) {
+			_ = lock.Close()
+		} else {
+			l.unsent = append(l.unsent, lock)
+		}
 	}
-	defer sender.Close()
-	file, err := open()
-	if err != nil {
-		return
-	}
-	if unix.Sendmsg(int(sender.Fd()), []byte{0}, unix.UnixRights(int(file.Fd())), nil, unix.MSG_NOSIGNAL) != nil {
-		_ = os.Remove(file.Name()) // A lease that nobody holds would say that the run is dead.
-	}
-	_ = file.Close()
+}
+
+func (l *lease) send(file *os.File) (sent bool) {
+	rights := unix.UnixRights(int(file.Fd()))
+	const flags = unix.MSG_NOSIGNAL | unix.MSG_DONTWAIT
+	return l.sender != nil && unix.Sendmsg(int(l.sender.Fd()), []byte{0}, rights, nil, flags) == nil
 }
 
 // leaveToGuard closes this process's share.

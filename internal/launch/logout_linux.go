@@ -23,7 +23,7 @@ func warnOfLogout(ctx context.Context, env Env) {
 	if !login.Scope.OfLogin() {
 		return
 	}
-	login.User = env.User()
+	login.User = env.UserName(os.Geteuid())
 	_, err := os.Stat(filepath.Join("/var/lib/systemd/linger", login.User))
 	login.Lingers = err == nil
 	if login.Scope.OfSession() && askLogind(ctx, env.Runner, &login) != nil {

@@ -31,8 +31,12 @@ type Spec struct {
 	Policy    job.Policy
 	Teardown  *job.Teardown
 	TimeLimit time.Duration
-	// WaitGPU, unless nil, is how long to wait for the job's GPUs to be free.
+	// GPUs is how many to choose and reserve. WaitGPU, unless nil, is how long to wait
+	// for those; or, with no number, for all that are visible.
+	GPUs    int
 	WaitGPU *time.Duration
+	// Log and Receipt, if set, are the absolute paths of the files that take the output and the receipt.
+	Log, Receipt string
 
 	Interactive, Detach, DieWithParent, Replace, NoContainers bool
 	// Transparent leaves every signal to the job, and has quench end just as the job's main process did.
@@ -68,7 +72,7 @@ type Conclusion struct {
 type Services interface {
 	Place() job.Place
 	Self() job.ID
-	User() string
+	UserName(uid int) string
 	Identify(pid int) (job.ID, job.Liveness)
 	// Origin says where a run with this id is beginning.
 	Origin(id job.RunID) job.Origin
@@ -80,7 +84,8 @@ type Services interface {
 	IssueTicket(id job.RunID) error
 	// TakeLease returns the file whose lock shows that the run has a keeper.
 	TakeLease(id job.RunID) (*os.File, error)
-	OpenLog(id job.RunID) (*os.File, error)
+	// OpenLog opens the run's log, or the default one if it has none yet.
+	OpenLog(run job.Run) (*os.File, error)
 	HasGPUs() bool
 	GPUNodes() []string
 	// SampleGPU calls note with what the run holds, whenever it learns more. It reports whether a
@@ -123,9 +128,8 @@ type Env struct {
 	Services
 	Console Console
 	Runner  *child.Runner
-	// GPUsBusy says which of the GPUs that an environment makes visible is not
-	// free, and why; or returns "".
-	GPUsBusy func(ctx context.Context, lookup func(string) (string, bool)) string
+	// Candidates returns the GPUs that an environment makes visible, as in package engine.
+	Candidates func(ctx context.Context, lookup func(string) (string, bool), choosing bool) ([]job.Candidate, error)
 }
 
 // NameTaken is the error for a name that a live run has.

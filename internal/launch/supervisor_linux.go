@@ -17,6 +17,7 @@ import (
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/control"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/launch/watchdog"
 )
 
@@ -38,6 +39,12 @@ type supervisor struct {
 	dog      atomic.Pointer[watchdog.Watchdog]
 	// interrupted means that Ctrl-C has been left to the job, which is then not restarted.
 	interrupted atomic.Bool
+	// finished means that the job has said that its work is done, and so is not restarted either.
+	finished atomic.Bool
+	// gpus are those that it has reserved, for all of its attempts.
+	gpus []job.Candidate
+	// output takes the job's output in place of quench's own streams, if it is set.
+	output *os.File
 	// passed is closed when all watched output has been passed on.
 	passed   <-chan struct{}
 	samplers sync.WaitGroup
@@ -61,7 +68,7 @@ func Supervise(ctx context.Context, env Env, spec Spec) (int, error) {
 	s.keeper = newKeeper(env, job.Run{
 		ID: id, Place: env.Place(), UID: os.Geteuid(), Command: spec.Command, Dir: dir, Origin: env.Origin(id),
 		Started: time.Now(), Policy: spec.Policy, Nodes: spec.Nodes, Detached: spec.Detach,
-		Teardown: spec.Teardown, BeforeStop: spec.BeforeStop,
+		Teardown: spec.Teardown, BeforeStop: spec.BeforeStop, ReceiptFile: spec.Receipt,
 	})
 	if outer := job.RunID(os.Getenv(job.MarkerVar)); outer.Valid() && !spec.Detach {
 		s.run.Within = outer
@@ -76,6 +83,9 @@ func Supervise(ctx context.Context, env Env, spec Spec) (int, error) {
 // prepare claims the name and sets up every layer that the machine allows.
 func (s *supervisor) prepare(ctx context.Context) (err error) {
 	run, parent := &s.run, os.Getppid()
+	if err := s.openOutput(); err != nil {
+		return err
+	}
 	if s.spec.Replace {
 		// A typing mistake must not cost the run that is there.
 		if _, err := exec.LookPath(s.spec.Command[0]); err != nil && !errors.Is(err, exec.ErrDot) {
@@ -99,10 +109,9 @@ func (s *supervisor) prepare(ctx context.Context) (err error) {
 	role := job.RoleSupervisor
 	if s.launcher != nil {
 		role = job.RoleDetached
-		run.Log, err = s.redirectOutput()
-		if err != nil {
-			return err
-		}
+	}
+	if err := s.redirectOutput(); err != nil {
+		return err
 	}
 	run.Supervisor = s.Self()
 	// A shell that execs quench hands it its own children, such as the tee of
@@ -193,7 +202,7 @@ func (s *supervisor) supervise(ctx context.Context) int {
 		case <-s.over:
 		}
 	}
-	code := exitCode(run)
+	code := judge.ExitCode(run)
 	if s.spec.Transparent {
 		code = run.Ending.ExitCode
 	}
@@ -204,13 +213,4 @@ func (s *supervisor) supervise(ctx context.Context) int {
 		s.dieOf(sig)
 	}
 	return code
-}
-
-func exitCode(run job.Run) int {
-	r := run.Receipt
-	leftSomething := !run.Closed || r.Outcome == job.Survivors || r.Outcome == job.GPUHeld || len(r.Errors) > 0
-	if run.Ending.ExitCode == 0 && leftSomething {
-		return job.ExitFailed
-	}
-	return run.Ending.ExitCode
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -138,11 +137,6 @@ func (s *Store) Save(run job.Run) error {
 func (s *Store) write(path string, line []byte) error { return s.disk.Write(path, append(line, '\n')) }
 
 func (s *Store) remove(path string) error { return ignoreMissing(s.disk.Remove(path)) }
-
-// OpenLog opens the file that takes a run's output when it has no terminal.
-func (s *Store) OpenLog(id job.RunID) (*os.File, error) {
-	return call(s, func() (*os.File, error) { return s.disk.Append(s.path(id, logSuffix)) })
-}
 
 // Load returns a run's record. The error is fs.ErrNotExist if there is none.
 func (s *Store) Load(id job.RunID) (job.Run, error) {

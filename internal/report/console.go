@@ -165,7 +165,8 @@ func waitedFor(p job.Progress) string {
 // Ended reports the end of a run, unless it left nothing to speak of.
 func (c *Console) Ended(run job.Run) {
 	r := *run.Receipt
-	if run.Ending.Reason == job.ReasonExited && len(r.Stopped)+len(r.Spared) == 0 && r.OK() {
+	byItself := run.Ending.Reason == job.ReasonExited || run.Ending.Reason == job.ReasonDone
+	if byItself && len(r.Stopped)+len(r.Spared) == 0 && r.OK() {
 		return
 	}
 	var text strings.Builder
@@ -177,7 +178,8 @@ func (c *Console) Ended(run job.Run) {
 // Detached prints the run's name as the result, and where its output goes.
 func (c *Console) Detached(id job.RunID, log string) {
 	fmt.Fprintln(c.out, id.Name())
-	c.Print(fmt.Sprintf("quench: output goes to %s; stop it with: quench cancel %s\n", Escape(log), id.Name()))
+	const text = "quench: output goes to %s; see it with `quench logs -f %s`, and stop it with: quench cancel %[2]s\n"
+	c.Print(fmt.Sprintf(text, Escape(log), id.Name()))
 }
 
 // Flush clears the progress line, and waits a moment for stderr to take the rest.

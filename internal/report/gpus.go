@@ -31,6 +31,7 @@ type GPURow struct {
 	Utilisation *int        `json:"utilization_percent"`
 	Problem     string      `json:"problem,omitempty"`
 	Holders     []HolderRow `json:"holders"`
+	ReservedBy  []string    `json:"reserved_by,omitempty"`
 	// Used is the sum of these three.
 	Idle        *int64 `json:"idle_bytes"`
 	Explained   int64  `json:"explained_bytes"`
@@ -70,7 +71,7 @@ func GPUs(host string, uid int, devices []job.Occupancy, failures []error) GPULi
 	for _, o := range devices {
 		row := GPURow{
 			Host: host, Index: o.Index, Vendor: o.Vendor, Name: o.Name, Used: o.Used, Total: o.Total,
-			Utilisation: o.Utilisation, Problem: o.Problem, Holders: []HolderRow{},
+			Utilisation: o.Utilisation, Problem: o.Problem, Holders: []HolderRow{}, ReservedBy: o.ReservedBy,
 			Idle: o.Idle, Explained: o.Explained, Unexplained: o.Unexplained, Likely: o.Likely,
 		}
 		if o.UUID != "" {
@@ -186,6 +187,9 @@ func (g GPURow) text(w io.Writer) {
 	heading = append(heading, g.Problem)
 	heading = slices.DeleteFunc(heading, func(s string) bool { return s == "" })
 	fmt.Fprintln(w, Escape(strings.Join(heading, "  ")))
+	if len(g.ReservedBy) > 0 {
+		fmt.Fprintf(w, "  reserved by %s\n", Escape(strings.Join(g.ReservedBy, ", and by ")))
+	}
 	rows := [][]string{{"PID", "USER", "JOB", "VERDICT", "AGE", "MEMORY", "CPU", "IDLE", "EVIDENCE", "COMMAND"}}
 	for _, h := range g.Holders {
 		name := "-"

@@ -3,6 +3,7 @@ package report
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -75,6 +76,12 @@ type JobRow struct {
 	ExitCode   *int        `json:"exit_code"`
 	Attempt    int         `json:"attempt,omitempty"`
 	Log        string      `json:"log,omitempty"`
+	// Waiting means that it has yet to get its GPUs, and Reserved are those that it has got.
+	Waiting  bool  `json:"waiting"`
+	Reserved []int `json:"reserved_gpus,omitempty"`
+	// Ended and Duration are nil until it is over.
+	Ended    *time.Time `json:"ended"`
+	Duration *float64   `json:"duration_seconds"`
 }
 
 // Activity is how busy a job has been since it was last listed. A figure is nil if it is unknown.
@@ -123,6 +130,12 @@ func Row(j job.Job) JobRow {
 		row.Layers = append(row.Layers, run.Layers...)
 		row.Log = run.Log
 		row.Attempt = run.Attempt
+		row.Waiting = run.Waiting != "" && j.Verdict == job.Wanted
+		row.Reserved = run.Reserved
+		if ended, lasted, over := run.Span(); over {
+			row.Ended = &ended
+			row.Duration = new(lasted.Seconds())
+		}
 		row.Supervisor = known(run.Supervisor.PID)
 		row.Guard = known(run.Guard.PID)
 		if run.Ending != nil {
@@ -168,6 +181,8 @@ func (r JobRow) State() string {
 		return "ORPHAN"
 	case r.Suspended:
 		return "suspended"
+	case r.Waiting:
+		return "waiting"
 	}
 	return string(r.Verdict)
 }
@@ -181,19 +196,57 @@ func (r JobRow) Titled(width int) string {
 	return Cut("["+r.Name+"] "+r.Command, width)
 }
 
+// shortWhy leaves a waiter the room to say who is in its way.
+func (r JobRow) shortWhy() string {
+	if r.Waiting {
+		return Cut(r.Why, 80)
+	}
+	return Cut(r.Why, 40)
+}
+
+// uses shows the GPUs that a live run has reserved, until it uses any.
+func (r JobRow) uses() (devices, memory string) {
+	devices, memory = Uses(r.GPUs)
+	if len(r.GPUs) > 0 || len(r.Reserved) == 0 || r.Ended != nil {
+		return devices, memory
+	}
+	indexes := make([]string, len(r.Reserved))
+	for i, index := range r.Reserved {
+		indexes[i] = strconv.Itoa(index)
+	}
+	return strings.Join(indexes, ","), memory
+}
+
+func (r JobRow) span() (ended, lasted string) {
+	if r.Ended == nil || r.Duration == nil {
+		return "-", "-"
+	}
+	return r.Ended.Local().Format("Jan 02 15:04"), Age(time.Duration(*r.Duration * float64(time.Second)))
+}
+
 // Text writes the list as a table.
 func (l JobList) Text(w io.Writer) {
 	if len(l.Jobs) == 0 {
 		fmt.Fprintln(w, "no jobs")
 		return
 	}
-	rows := [][]string{{"JOB", "USER", "VERDICT", "WHY", "PROCS", "GPUS", "GPU-MEMORY", "AGE", "COMMAND"}}
+	heading := []string{"JOB", "USER", "VERDICT", "WHY", "PROCS", "GPUS", "GPU-MEMORY", "AGE"}
+	anyEnded := slices.ContainsFunc(l.Jobs, func(j JobRow) bool { return j.Ended != nil })
+	if anyEnded {
+		heading = append(heading, "ENDED", "DURATION")
+	}
+	rows := [][]string{append(heading, "COMMAND")}
 	for _, j := range l.Jobs {
-		devices, memory := Uses(j.GPUs)
-		rows = append(rows, []string{
-			Escape(j.Handle()), Escape(j.User), j.State(), Cut(j.Why, 40),
-			strconv.Itoa(len(j.PIDs)), devices, memory, Age(time.Since(j.Started)), j.Titled(60),
-		})
+		devices, memory := j.uses()
+		row := []string{
+			Escape(j.Handle()), Escape(j.User), j.State(), j.shortWhy(),
+			strconv.Itoa(len(j.PIDs)), devices, memory, Age(time.Since(j.Started)),
+		}
+		if anyEnded {
+			ended, lasted := j.span()
+			row = append(row, ended, lasted)
+		}
+		rows = append(rows, append(row, j.Titled(60)))
 	}
 	table(w, "", rows)
 	for _, j := range l.Jobs {

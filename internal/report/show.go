@@ -78,6 +78,9 @@ func (d JobDetail) Text(w io.Writer) {
 	fact("verdict", d.State()+" ("+d.Why+")")
 	fact("user", d.User+" on "+d.Host)
 	fact("started", d.Started.Format(time.DateTime)+", "+Age(time.Since(d.Started))+" ago")
+	if ended, lasted := d.span(); d.Ended != nil {
+		fact("ended", ended+", after "+lasted)
+	}
 	fact("command", d.Command)
 	if devices, memory := Uses(d.GPUs); len(d.GPUs) > 0 {
 		fact("gpus", devices+" ("+memory+")")

@@ -1,6 +1,7 @@
 package runs
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"github.com/quench-run/quench/internal/launch"
 	"github.com/quench-run/quench/internal/plan"
 	"github.com/quench-run/quench/internal/records"
+	"github.com/quench-run/quench/internal/report"
 )
 
 const claimPoll = 50 * time.Millisecond
@@ -59,6 +61,9 @@ func (o *Owner) conclude(ctx context.Context, store *records.Store, given launch
 		c.Facts = c.Facts.With(job.Remark.Gap(text))
 	}
 	run.Receipt = c.receipt()
+	run.Concluded = time.Now()
+	run.Waiting = ""
+	c.deliverReceipt()
 	if run.Teardown == nil || run.Teardown.State != job.TeardownRunning { // Otherwise its claimant saves the result.
 		c.save(claimant)
 	}
@@ -69,6 +74,21 @@ func (c *conclusion) receipt() *job.Receipt {
 	f := c.Facts.With(judge.TeardownGaps(c.Run.ID.Name(), c.Run.Teardown)...)
 	f.Teardown = c.Run.Teardown
 	return new(judge.Receipt(string(c.Run.ID), f))
+}
+
+// deliverReceipt comes before the record is closed, so that whoever has waited for that finds the file.
+func (c *conclusion) deliverReceipt() {
+	if c.Run.ReceiptFile == "" {
+		return
+	}
+	var text bytes.Buffer
+	err := report.JSON(&text, c.Run.Receipt)
+	if err == nil {
+		err = c.store.WriteAside(c.Run.ReceiptFile, text.Bytes())
+	}
+	if err != nil {
+		c.host.Warn(fmt.Errorf("--receipt: %w", err))
+	}
 }
 
 func (c *conclusion) save(claimant job.ID) {

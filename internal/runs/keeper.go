@@ -31,14 +31,14 @@ func (o *Owner) Keeping() launch.Services {
 // services implements launch.Services.
 type services struct{ *Owner }
 
-func (s services) Place() job.Place                       { return s.host.Place }
-func (s services) Self() job.ID                           { return s.host.Self }
-func (s services) User() string                           { return s.host.Accounts.Name(s.host.UID) }
-func (s services) IssueTicket(id job.RunID) error         { return s.host.Store.IssueTicket(id) }
-func (s services) OpenLog(id job.RunID) (*os.File, error) { return s.host.Store.OpenLog(id) }
-func (s services) HasGPUs() bool                          { return s.host.Devices.Present() }
-func (s services) GPUNodes() []string                     { return s.host.Devices.Nodes() }
-func (s services) Suspended(id job.ID) bool               { return s.host.Processes.Suspended(id) }
+func (s services) Place() job.Place                      { return s.host.Place }
+func (s services) Self() job.ID                          { return s.host.Self }
+func (s services) UserName(uid int) string               { return s.host.Accounts.Name(uid) }
+func (s services) IssueTicket(id job.RunID) error        { return s.host.Store.IssueTicket(id) }
+func (s services) OpenLog(run job.Run) (*os.File, error) { return s.host.Store.OpenLog(run) }
+func (s services) HasGPUs() bool                         { return s.host.Devices.Present() }
+func (s services) GPUNodes() []string                    { return s.host.Devices.Nodes() }
+func (s services) Suspended(id job.ID) bool              { return s.host.Processes.Suspended(id) }
 
 func (s services) Save(run job.Run) error {
 	if !run.Closed {

@@ -22,7 +22,7 @@ func (c *conclusion) shelterOutput() (restore func()) {
 	if !doomed && !forUser && !host.Unread(output) {
 		return func() {}
 	}
-	log, err := c.store.OpenLog(c.Run.ID)
+	log, err := c.store.OpenLog(c.Run)
 	if err != nil && forUser {
 		c.Output, _ = os.OpenFile(os.DevNull, os.O_WRONLY, 0) // Without it, the output is read and dropped.
 		return func() { _ = c.Output.Close() }

@@ -54,7 +54,7 @@ func layer(pkg string) int {
 	layers := [][]string{
 		{"job", "bounded", "paths", "skips", "structure"},
 		{"child", "cgroup", "control", "textfile"},
-		{"records", "claims"},
+		{"records", "claims", "reserve"},
 		{"attribute", "judge", "observe", "engines", "config", "report", "service", "sandbox", "actor"},
 		{"host", "authority"},
 		{"diagnose", "fleet", "launch", "ledger"},

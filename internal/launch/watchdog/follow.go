@@ -163,14 +163,14 @@ func (f *follower) poll(fresh bool) {
 		for _, path := range paths {
 			dirs[filepath.Dir(path)] = true
 			isFolder := f.visit(path, fresh)
-			if isFolder && f.w.Progress == nil {
+			if isFolder {
 				contents += f.w.fingerprint(path)
 			}
 		}
 		dirs[filepath.Dir(glob)] = true
 	}
 	if contents != f.contents && f.before != nil {
-		f.w.activity()
+		f.w.progressed()
 	}
 	f.contents = contents
 	for dir := range dirs {
@@ -254,6 +254,7 @@ func (f *follower) adopt(path string) *followed {
 	file.output = f.w.isOutput(info)
 	if file.output {
 		file.lines.failed = func(string) {}
+		file.lines.done = func() {}
 	}
 	f.files[inodeOf(info)] = file
 	born := birth(handle)
@@ -323,8 +324,10 @@ func (f *follower) read(file *followed) {
 			break
 		}
 		file.offset += int64(n)
-		// Binary data, such as a checkpoint, is kept out of the job's last lines.
-		if !file.output && bytes.IndexByte(f.buf[:n], 0) < 0 {
+		// Binary data, such as a checkpoint, is progress in itself, and is kept out of the job's last lines.
+		if bytes.IndexByte(f.buf[:n], 0) >= 0 {
+			f.w.progressed()
+		} else if !file.output {
 			f.w.keep(f.buf[:n])
 		}
 		if f.w.searches() {

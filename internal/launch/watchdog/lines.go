@@ -14,30 +14,22 @@ const (
 	// maxSequence limits an escape sequence, in case the bytes were never meant as one.
 	maxSequence = 4 << 10
 
-	maxSpeaker, maxSpeakers = 200, 256
-
 	escape = 0x1b
 	bell   = 0x07
 )
 
 // patterns are what lines are searched for.
 type patterns struct {
-	failOn   []*regexp.Regexp
-	progress *regexp.Regexp
-	// speaker finds the label that a launcher or a logger gives a rank's lines.
-	speaker *regexp.Regexp
+	failOn, doneOn []*regexp.Regexp
+	progress       *regexp.Regexp
 	// literals holds, for each pattern, the text that every match begins with. It is nil if some
 	// pattern has no such text. Output that contains none of them need not be split into lines.
 	literals [][]byte
 }
 
-func newPatterns(failOn []*regexp.Regexp, progress *regexp.Regexp) *patterns {
-	p := &patterns{failOn: failOn, progress: progress, literals: [][]byte{}}
-	if progress != nil {
-		const label = `(rank|worker|pid|default|gpu|cuda|device|node|host|proc|process|replica)`
-		p.speaker = regexp.MustCompile(`(?i)` + label + `[\W_]{0,2}\d+|^ *\d+: |^\[r?\d+(,\d+)?\]`)
-	}
-	for _, re := range append(slices.Clone(failOn), progress) {
+func newPatterns(spec Spec) *patterns {
+	p := &patterns{failOn: spec.FailOn, doneOn: spec.DoneOn, progress: spec.Progress, literals: [][]byte{}}
+	for _, re := range slices.Concat(p.failOn, p.doneOn, []*regexp.Regexp{p.progress}) {
 		if re == nil {
 			continue
 		}
@@ -68,16 +60,12 @@ const (
 // ends a line too, as progress bars use, and colour codes are not part of it.
 type lines struct {
 	*patterns
-	failed     func(line string)
-	progressed func()
+	failed           func(line string)
+	done, progressed func()
 
 	state, sequence int
 	clean, partial  []byte
-	// value is what the progress pattern captured last.
-	value *string
-	// bySpeaker holds the same for each label that has come before a match, such
-	// as "rank 1". Ranks frozen one step apart would otherwise seem to move.
-	bySpeaker map[string]string
+	values          values
 	// still means that nothing has been written since the last settle.
 	still bool
 }
@@ -140,6 +128,9 @@ func (l *lines) search(line []byte) {
 			l.failed(around(line, at[0]))
 		}
 	}
+	if slices.ContainsFunc(l.doneOn, func(re *regexp.Regexp) bool { return re.Match(line) }) {
+		l.done()
+	}
 	l.searchProgress(line)
 }
 
@@ -149,10 +140,12 @@ func (l *lines) searchUnfinished() {
 	if len(l.partial) == 0 || !l.mayMatch(l.partial) {
 		return
 	}
-	for _, re := range l.failOn {
-		if at := re.FindIndex(l.partial); at != nil && re.Match(append(l.partial, 'x')) {
-			l.failed(around(l.partial, at[0]))
-		}
+	stands := func(re *regexp.Regexp) bool { return re.Match(l.partial) && re.Match(append(l.partial, 'x')) }
+	if i := slices.IndexFunc(l.failOn, stands); i >= 0 {
+		l.failed(around(l.partial, l.failOn[i].FindIndex(l.partial)[0]))
+	}
+	if slices.ContainsFunc(l.doneOn, stands) {
+		l.done()
 	}
 }
 
@@ -178,17 +171,9 @@ func (l *lines) searchProgress(line []byte) {
 	if len(groups) > 1 {
 		groups = groups[1:]
 	}
-	value := string(bytes.Join(groups, []byte{0}))
-	speaker := string(l.speaker.Find(line[:min(at[0], maxSpeaker)]))
-	before, known := l.bySpeaker[speaker]
-	if known && before != value || !known && (l.value == nil || *l.value != value) {
+	if l.values.moved(string(bytes.Join(groups, []byte{0})), line[:at[0]], line[at[1]:]) {
 		l.progressed()
 	}
-	if l.bySpeaker == nil || len(l.bySpeaker) > maxSpeakers {
-		l.bySpeaker = map[string]string{}
-	}
-	l.value = &value
-	l.bySpeaker[speaker] = value
 }
 
 // settle counts a line that has stayed unfinished, as a progress bar's does.

@@ -2,6 +2,7 @@ package watchdog
 
 import (
 	"flag"
+	"fmt"
 	"os"
 	"regexp"
 	"strings"
@@ -43,7 +44,7 @@ func TestAMatchDoesNotDependOnHowWritesAreSplit(t *testing.T) {
 	} {
 		rapid.Check(t, func(t *rapid.T) {
 			got := false
-			feed(t, &lines{patterns: newPatterns([]*regexp.Regexp{regexp.MustCompile(c.pattern)}, nil), failed: func(string) { got = true }}, c.text)
+			feed(t, &lines{patterns: newPatterns(Spec{FailOn: []*regexp.Regexp{regexp.MustCompile(c.pattern)}}), failed: func(string) { got = true }}, c.text)
 			if got != c.want {
 				t.Fatalf("%s in %.60q: got %v", c.pattern, c.text, got)
 			}
@@ -54,7 +55,7 @@ func TestAMatchDoesNotDependOnHowWritesAreSplit(t *testing.T) {
 func TestOnlyAChangedValueIsProgress(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		got := 0
-		l := &lines{patterns: newPatterns(nil, regexp.MustCompile(`step (\d+)`)), progressed: func() { got++ }}
+		l := &lines{patterns: newPatterns(Spec{Progress: regexp.MustCompile(`step (\d+)`)}), progressed: func() { got++ }}
 		feed(t, l, "t=1 step 12\nt=2 step 12\nnoise\rt=3 step 12\rt=4 step 13")
 		before := got
 		l.settle()
@@ -73,12 +74,63 @@ func TestWhoseValueALineIsComparedWith(t *testing.T) {
 		strings.Repeat("cuda:0 step 5\n[r1] step 4\n", 9):                                          2,
 		strings.Repeat(" 0: step 5\n 1: step 4\n", 9):                                              2,
 		strings.Repeat("\r 33%|#  | step 1\r 67%|## | step 2\r100%|###| step 3\n", 9):              27,
-		strings.Repeat("rank0 [50%] step 1\nrank1 [50%] step 1\nrank0 step 2\nrank1 step 2\n", 2):  7,
+		strings.Repeat("rank0 [50%] step 1\nrank1 [50%] step 1\nrank0 step 2\nrank1 step 2\n", 2):  4,
 	} {
 		got := 0
-		l := &lines{patterns: newPatterns(nil, regexp.MustCompile(`step (\d+)`)), progressed: func() { got++ }}
+		l := &lines{patterns: newPatterns(Spec{Progress: regexp.MustCompile(`step (\d+)`)}), progressed: func() { got++ }}
 		if l.write([]byte(text)); got != want {
 			t.Errorf("%.40q: got %d signs of progress, want %d", text, got, want)
+		}
+	}
+}
+
+// countsLate returns how many of the lines of the last round are progress.
+func countsLate(rounds int, round func(n int) string) (late int) {
+	l := &lines{patterns: newPatterns(Spec{Progress: regexp.MustCompile(`step (\d+)`)}), progressed: func() { late++ }}
+	for n := range rounds {
+		late = 0
+		l.write([]byte(round(n)))
+	}
+	return late
+}
+
+func TestFrozenRanksAreAStallWhateverTheirLabels(t *testing.T) {
+	for _, format := range []string{
+		"%[3]d.5 [learner-%[1]d] step %[2]d\n", "12:%[3]d|shard%[1]d|INFO step %[2]d\n", "step %[2]d on rank %[1]d t=%[3]d\n",
+		"(Actor ip=10.0.0.%[1]d) epoch 3 step %[2]d beat %[3]d\n", "%[3]d r%[1]d step %[2]d loss 0.%[3]d%[1]d\n",
+	} {
+		for _, values := range [][]int{{5, 4}, {5, 4, 4, 5, 5, 4}, {0, 1, 2, 3, 4, 5, 6, 7}} {
+			late := countsLate(3000, func(n int) (text string) {
+				for rank, value := range values {
+					text += fmt.Sprintf(format, rank, value, n)
+				}
+				return text
+			})
+			if late != 0 {
+				t.Errorf("%q at %v: %d lines are progress", format, values, late)
+			}
+		}
+	}
+	if late := countsLate(9, func(int) string { return "step 5\nstep 4\n" }); late != 0 {
+		t.Errorf("without labels, %d lines are progress", late)
+	}
+}
+
+func TestACounterThatStartsOverIsProgress(t *testing.T) {
+	for format, fewest := range map[string]int{
+		"epoch %[1]d step %[2]d seen=%[3]d\n": 2, "Epoch: [%[1]d] rank0 step %[2]d\nEpoch: [%[1]d] rank1 step %[2]d\n": 2,
+		"step %[2]d\n": 3, "pass %[1]d step %[2]d (%[3]d%%)\n": 3, "pass %[1]d step %[2]d seen=%[3]d\n": remembered + 1,
+	} {
+		for _, steps := range []int{fewest, 20, 500} {
+			late := countsLate(12, func(epoch int) (text string) {
+				for step := range steps {
+					text += fmt.Sprintf(format, epoch, step, 32*step)
+				}
+				return text
+			})
+			if late < steps {
+				t.Errorf("%q with %d steps: %d lines are progress", format, steps, late)
+			}
 		}
 	}
 }

@@ -30,7 +30,7 @@ type Spec struct {
 	// before the first. Zero is no limit.
 	Stall, StartWithin time.Duration
 	Progress           *regexp.Regexp
-	FailOn             []*regexp.Regexp
+	FailOn, DoneOn     []*regexp.Regexp
 	// Follow holds globs.
 	Follow []string
 	// Reachable says whether the mount of a path answers.
@@ -38,11 +38,15 @@ type Spec struct {
 }
 
 // Wanted reports whether there is anything to watch for.
-func (s Spec) Wanted() bool { return s.Stall > 0 || s.StartWithin > 0 || len(s.FailOn) > 0 }
+func (s Spec) Wanted() bool {
+	return s.Stall > 0 || s.StartWithin > 0 || len(s.FailOn)+len(s.DoneOn) > 0
+}
 
 // Alarms are how a watchdog reports. None may block.
 type Alarms struct {
 	Matched func(source, line string)
+	// Done hears that the job has said that its work is done.
+	Done func()
 	// Quiet warns of a stall that is near.
 	Quiet   func(quiet, limit time.Duration)
 	Stalled func(quiet time.Duration)
@@ -75,7 +79,7 @@ func New(spec Spec, alarms Alarms, stdout, stderr *os.File) (w *Watchdog, stream
 	w = &Watchdog{
 		Spec:     spec,
 		alarms:   alarms,
-		patterns: newPatterns(spec.FailOn, spec.Progress),
+		patterns: newPatterns(spec),
 		done:     make(chan struct{}),
 	}
 	streams, err = w.interpose(stdout, stderr)
@@ -119,7 +123,7 @@ func (w *Watchdog) Start() {
 
 func (w *Watchdog) newLines(source string) *lines {
 	failed := func(line string) { w.alarms.Matched(source, line) }
-	return &lines{patterns: w.patterns, failed: failed, progressed: w.progressed}
+	return &lines{patterns: w.patterns, failed: failed, done: w.alarms.Done, progressed: w.progressed}
 }
 
 func (w *Watchdog) progressed() { w.progress.Add(1) }
@@ -131,7 +135,7 @@ func (w *Watchdog) activity() {
 	}
 }
 
-func (w *Watchdog) searches() bool { return w.Progress != nil || len(w.FailOn) > 0 }
+func (w *Watchdog) searches() bool { return w.Progress != nil || len(w.FailOn)+len(w.DoneOn) > 0 }
 
 func (w *Watchdog) keep(output []byte) {
 	w.mu.Lock()

@@ -1,0 +1,105 @@
+package watchdog
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+const (
+	// remembered is how many of the latest values are known again. A counter that
+	// goes through more than these before it starts over always shows progress.
+	remembered = 8
+	// A label is looked for within so many bytes of the match, and so many words are kept in each of two generations.
+	labelReach, maxWords = 200, 2048
+)
+
+// values tells a counter that moves from ranks that each repeat the value at which they are frozen.
+type values struct {
+	// recent has the latest distinct values, the last one first.
+	recent []string
+	epoch  string
+	lines  int
+	// words has the line in which each word was last seen. Timestamps would fill it, so it is
+	// replaced from time to time, and older holds the generation before.
+	words, older map[word]sighting
+}
+
+// word is one at its place in a line, which is counted from the line's start or from the match.
+type word struct {
+	place int
+	text  string
+}
+
+type sighting struct {
+	line  int
+	value string
+}
+
+// moved reports whether a line shows progress. It has this value, between these two texts.
+//
+// A new value does. One that was seen lately does not if a word of the line came with just that value the
+// last time, as a frozen rank's label does, whatever it looks like. Otherwise a counter has started over,
+// unless it only alternates between two values with nothing to show that one speaker has said both.
+func (v *values) moved(value string, before, after []byte) bool {
+	before, after = before[:min(len(before), labelReach)], after[:min(len(after), labelReach)]
+	age := slices.Index(v.recent, value)
+	stands, changed := v.noteWords(value, before, after)
+	if epoch := epochOf(before, after); epoch > v.epoch && age != 0 {
+		v.epoch = epoch
+		v.recent = nil
+		age = -1
+	}
+	if age >= 0 {
+		v.recent = slices.Delete(v.recent, age, age+1)
+	}
+	v.recent = slices.Insert(v.recent[:min(len(v.recent), remembered-1)], 0, value)
+	return age < 0 || age > 0 && !stands && (changed || age > 1)
+}
+
+// noteWords reports whether a word that the line before lacked last came with this value, and whether one came with another.
+func (v *values) noteWords(value string, before, after []byte) (stands, changed bool) {
+	if v.words == nil || len(v.words) > maxWords {
+		v.older = v.words
+		v.words = map[word]sighting{}
+	}
+	v.lines++
+	for _, w := range slices.Concat(wordsOf(before, 0), wordsOf(after, labelReach)) {
+		last, known := v.words[w]
+		if !known {
+			last, known = v.older[w]
+		}
+		if known && last.line < v.lines-1 {
+			stands = stands || last.value == value
+			changed = changed || last.value != value
+		}
+		v.words[w] = sighting{v.lines, value}
+	}
+	return stands, changed
+}
+
+// wordsOf leaves out what a progress bar derives from its counter: a share, a fraction, the time left.
+func wordsOf(text []byte, first int) (words []word) {
+	separates := func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune("|,[]()", r) }
+	names := func(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }
+	for i, field := range bytes.FieldsFunc(text, separates) {
+		if bytes.ContainsFunc(field, names) && !bytes.ContainsAny(field, "%/<") {
+			words = append(words, word{first + i, string(field)})
+		}
+	}
+	return words
+}
+
+// epochOf returns the number after the word epoch, in a form that sorts as the numbers do; or "".
+func epochOf(texts ...[]byte) string {
+	for _, text := range texts {
+		_, rest, found := bytes.Cut(bytes.ToLower(text), []byte("epoch"))
+		rest = bytes.TrimLeft(rest, " :=[#'\"")
+		digits := rest[:len(rest)-len(bytes.TrimLeft(rest, "0123456789"))]
+		if found && len(digits) > 0 {
+			return string(rune('a'+len(digits))) + string(digits)
+		}
+	}
+	return ""
+}
