@@ -35,6 +35,7 @@ func sections() []section {
 		{name: "stop", run: stopping},
 		{name: "scan", run: scanning, needs: []string{"pgrep", "ps"}},
 		{name: "holders", run: holders, needs: []string{"fuser"}, devices: []string{"nvidia0"}},
+		{name: "queue", run: queueing, devices: []string{"nvidia0"}},
 		{name: "output", run: output},
 		{name: "rest", run: atRest},
 		{name: "schedulers", run: schedulers},

@@ -286,6 +286,41 @@ func TestARemovedDAGRunsItsFinalNode(t *testing.T) {
 	})
 }
 
+func TestCancellingADAGCoversItsNodes(t *testing.T) {
+	onCondor(t, nil, func(o owner, _ *box) {
+		node := o.prepareJob("node", `trap 'sleep 2 && touch saved; exit' TERM; actor hold open & wait`, o.marked())
+		node.describe()
+		o.write("x.dag", "JOB A node/job.sub\n")
+		o.run("condor_submit_dag", "x.dag").exits(0)
+		node.awaitStart()
+		dag := strings.TrimSpace(o.run("condor_q", "-constraint", "JobUniverse == 7", "-af", "ClusterId").exits(0).out)
+		o.quench("cancel", "condor:"+dag).exits(0)
+		node.wantAll((*box).wantGone)
+		equal(o.box, "saved", node.exists("main/saved"), true)
+	})
+}
+
+func TestAnIDThatTwoScheddsHaveIsRefused(t *testing.T) {
+	second := []string{
+		"SCHEDD2 = $(SCHEDD)", "SCHEDD2_ARGS = -local-name schedd2", "SCHEDD2.SCHEDD_NAME = two",
+		"SCHEDD2.SCHEDD_LOG = $(LOG)/Sched2Log", "SCHEDD2.SPOOL = /var/spool/condor2",
+		"SCHEDD2.SCHEDD_ADDRESS_FILE = /var/spool/condor2/.address", "SCHEDD2.SCHEDD_DAEMON_AD_FILE = /var/spool/condor2/.ad",
+		"DAEMON_LIST = $(DAEMON_LIST) SCHEDD2", "DC_DAEMON_LIST = +SCHEDD2",
+	}
+	onTrixie(t, func(root *box) {
+		root.run("install", "-d", "-o", "condor", "-g", "condor", "/var/spool/condor2").exits(0)
+		o := startPool(root, condorHost, second...)
+		o.until("both schedds", func() bool { return strings.Contains(o.run("condor_status", "-schedd").out, "two@") })
+		theirs := o.prepareJob("theirs", idles)
+		theirs.describe()
+		theirs.run("condor_submit", "-name", "two@"+condorHost, "job.sub").exits(0)
+		id := o.prepareJob("queued", idles).condorSubmit("requirements = false")
+		theirs.awaitStart()
+		o.quench("cancel", "condor:"+id).exits(2).says("two@", "condor_rm -name")
+		theirs.wantAll((*box).wantAlive)
+	})
+}
+
 func TestTheCondorJobWrapper(t *testing.T) {
 	onTrixie(t, func(root *box) {
 		root.must(os.Symlink(os.Getenv(binVar)+"/quench", "/usr/local/bin/quench"))
@@ -300,6 +335,7 @@ func TestTheCondorJobWrapper(t *testing.T) {
 		o.subtest("keeps how a job ended", func(o owner) {
 			for ending, j := range map[string]batchJob{
 				"true 11 undefined\n": o.prepareJob("crash", "kill -SEGV $$").queue(),
+				"false undefined 5\n": o.prepareJob("pipe", "kill -PIPE $$; exit 5").queue(),
 				"false undefined 7\n": o.prepareJob("exit", "exit 7").queue(),
 			} {
 				var recorded string

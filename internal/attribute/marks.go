@@ -39,6 +39,10 @@ func (m Marks) Adrift(p *job.Process) bool {
 	if !p.Anonymous() || m.Labelled(p) || p.Tag.OfRun() || startedBySystemd(p) {
 		return false
 	}
+	// A program that retitles itself wipes the signs of its login too, but it stays in that session's cgroup.
+	if job.ScopeOf(p.Cgroups).OfLoginBy(p.UID) {
+		return false
+	}
 	return Reparented(p, m.Parent(p))
 }
 

@@ -90,14 +90,14 @@ func (o *Owner) adrift(snapshot *job.Snapshot) []*job.Process {
 // recentStints returns the jobs that these processes' users have lately had, if this is one of the scheduler's nodes.
 func (o *Owner) recentStints(ctx context.Context, processes []*job.Process) ([]job.Stint, error) {
 	historian, remembers := o.authority.(job.Historian)
-	if !remembers || o.traits.NodeDaemon == "" {
+	if !remembers || len(o.traits.NodeDaemons) == 0 {
 		return nil, nil
 	}
-	daemons, err := o.host.Processes.Scan(ctx, job.Interest{Text: []string{o.traits.NodeDaemon}})
+	daemons, err := o.host.Processes.Scan(ctx, job.Interest{Text: o.traits.NodeDaemons})
 	if err != nil {
 		return nil, err
 	}
-	isDaemon := func(p *job.Process) bool { return p.Comm == o.traits.NodeDaemon }
+	isDaemon := func(p *job.Process) bool { return slices.Contains(o.traits.NodeDaemons, p.Comm) }
 	if !slices.ContainsFunc(daemons.Processes, isDaemon) && !o.Machine.Hidden(1) {
 		return nil, nil
 	}

@@ -74,3 +74,10 @@ func TestSSHGetsThePortAndTheUser(t *testing.T) {
 		}
 	}
 }
+
+func TestABareNameHidesNeitherOfTwoDomains(t *testing.T) {
+	hosts, err := parseHostfile("n1\nn1.a.org\nn1.b.org\n")
+	if got := (Discovery{Host: "login"}).Remote(hosts); err != nil || len(got) != 3 {
+		t.Errorf("got %q, %v", got, err)
+	}
+}

@@ -80,11 +80,14 @@ type hostSet struct {
 	hosts []string
 	// domains holds, for each node without its domain, the domains seen.
 	domains map[identity]map[string]bool
+	// merged holds each full name that has been taken for an earlier bare one.
+	merged map[identity]string
 }
 
 func (s *hostSet) add(hosts ...string) {
 	if s.domains == nil {
 		s.domains = map[identity]map[string]bool{}
+		s.merged = map[identity]string{}
 	}
 	for _, host := range hosts {
 		id := identify(host)
@@ -96,7 +99,15 @@ func (s *hostSet) add(hosts ...string) {
 		}
 		// A bare n1 may be the same node as n1.a or as n1.b, but those two are different nodes.
 		known := seen[id.domain] || len(seen) > 0 && id.domain == "" || len(seen) == 1 && seen[""]
+		if known && !seen[id.domain] && id.domain != "" {
+			s.merged[key] = host
+		}
 		seen[id.domain] = true
+		// With a second domain, there is no telling which of them the bare name has stood for.
+		if first := s.merged[key]; !known && first != "" {
+			s.hosts = append(s.hosts, first)
+			delete(s.merged, key)
+		}
 		if !known {
 			s.hosts = append(s.hosts, host)
 		}

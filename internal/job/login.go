@@ -1,6 +1,9 @@
 package job
 
-import "strings"
+import (
+	"strconv"
+	"strings"
+)
 
 // Scope is the path of a cgroup in the hierarchy by which systemd tracks processes.
 type Scope string
@@ -18,6 +21,11 @@ func ScopeOf(cgroups string) Scope {
 
 // OfLogin reports whether it belongs to some user's login: to a session, or to that user's own systemd.
 func (s Scope) OfLogin() bool { return strings.HasPrefix(string(s), "/user.slice/") }
+
+// OfLoginBy is OfLogin for one user.
+func (s Scope) OfLoginBy(uid int) bool {
+	return strings.HasPrefix(string(s), "/user.slice/user-"+strconv.Itoa(uid)+".slice/")
+}
 
 // OfSession reports whether it lies in one login session.
 func (s Scope) OfSession() bool { return s.OfLogin() && strings.Contains(string(s), ".slice/session-") }

@@ -38,8 +38,8 @@ type Traits struct {
 	// Labels are how the variables start that say which job and attempt a process is of.
 	// A process that has shed them is given them back, if another mark ties it to the job.
 	Labels []string
-	// NodeDaemon is the name of the process that shows a machine to be one of a Historian's nodes.
-	NodeDaemon string
+	// NodeDaemons name the processes that each show a machine to be one of a Historian's nodes.
+	NodeDaemons []string
 	// Lingers means that a job which it has cancelled may be given time to shut down.
 	Lingers bool
 	// ValidID, if set, reports whether one of its jobs could have this id.

@@ -29,7 +29,7 @@ type Shutdown struct {
 func (s Shutdown) Next(a job.Answer, now time.Time) (next Sequel, until time.Time) {
 	afterwards := KillNow
 	switch {
-	case a.Finishing:
+	case a.Finishing || a.Verdict == job.Wanted: // The node of a DAG is removed a moment after that.
 		until = s.Began.Add(s.Policy.Timeout)
 		afterwards = LeaveRunning
 	case a.ShutdownBy.IsZero() && !a.Failed:

@@ -3,6 +3,7 @@ package launch
 import (
 	"os"
 	"os/signal"
+	"strconv"
 	"syscall"
 	"time"
 	"unsafe"
@@ -64,7 +65,23 @@ func (s *supervisor) catchSignals() <-chan os.Signal {
 	}
 	signals := make(chan os.Signal, len(wanted))
 	signal.Notify(signals, wanted...)
+	if s.spec.Transparent {
+		ignoreAsTold()
+	}
 	return signals
+}
+
+// ignoreAsTold has the job inherit the ignored signals that a wrapper has noted, as Go resets most before quench runs.
+func ignoreAsTold() {
+	const ignoredVar = "QUENCH_IGNORED_SIGNALS"
+	mask, _ := strconv.ParseUint(os.Getenv(ignoredVar), 16, 64) // Without a mask, none is ignored.
+	_ = os.Unsetenv(ignoredVar)                                 // It fails only on a malformed name.
+	// The others must still reach quench, which passes them on to a job that has set a handler since.
+	for _, sig := range []syscall.Signal{syscall.SIGPIPE, syscall.SIGXFSZ} {
+		if job.Signal(sig).In(mask) {
+			signal.Ignore(sig)
+		}
+	}
 }
 
 func (s *supervisor) handleSignals(signals <-chan os.Signal) {

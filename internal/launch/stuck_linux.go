@@ -9,16 +9,18 @@ import (
 )
 
 const (
-	// The main process is looked at this often, with and without a GPU on the machine.
-	stuckPoll, rareStuckPoll = 2 * time.Second, 30 * time.Second
+	// The main process is looked at ever more rarely, so that a long run costs next to nothing.
+	firstStuckPoll = 2 * time.Second
+	// The longest pause is shorter on a machine with a GPU, where sticking is likeliest.
+	lastStuckPoll, rareStuckPoll = 15 * time.Second, 30 * time.Second
 	// stuckPatience is how long its exit may take before the rest of the job is stopped.
 	stuckPatience = 5 * time.Second
 )
 
 // watchForStuckMain ends an attempt whose main process is dying and gets no further, for which no wait would return.
 func (s *supervisor) watchForStuckMain(ended <-chan struct{}) {
-	main := s.current().Main
-	for pause := stuckPoll; ; {
+	main, began := s.current().Main, time.Now()
+	for pause := firstStuckPoll; ; {
 		select {
 		case <-ended:
 			return
@@ -28,8 +30,9 @@ func (s *supervisor) watchForStuckMain(ended <-chan struct{}) {
 			s.endStuck(ended, d)
 			return
 		}
-		if !s.HasGPUs() {
-			pause = rareStuckPoll
+		pause = rareStuckPoll
+		if s.HasGPUs() {
+			pause = min(max(time.Since(began)/10, firstStuckPoll), lastStuckPoll)
 		}
 	}
 }

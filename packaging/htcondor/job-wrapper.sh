@@ -16,6 +16,13 @@ while read -r key _ value; do
 	fi
 done <"${_CONDOR_JOB_AD:-/dev/null}"
 
+# HTCondor leaves SIGPIPE ignored. A Go program cannot see that it was, so quench is told.
+while read -r key value; do
+	if [ "$key" = SigIgn: ]; then
+		export QUENCH_IGNORED_SIGNALS="$value"
+	fi
+done </proc/$$/status
+
 # A slot account has no home. HTCondor sends no subfolder back unless asked to.
 export QUENCH_STATE_DIR="${QUENCH_STATE_DIR:-${_CONDOR_SCRATCH_DIR:-/tmp}/.quench}"
 # Nor may a fault in quench's configuration fail every job on the node.

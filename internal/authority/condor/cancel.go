@@ -32,7 +32,24 @@ func (c *Condor) scheddOf(ctx context.Context, id string, here []job.Subject) (s
 		return "", nil, fmt.Errorf("%w: %s both have a job %s here; pick from `quench show`, and use --pid",
 			job.ErrAmbiguous, strings.Join(schedds, " and "), id)
 	}
-	return cmp.Or(schedds...), ids, nil
+	schedd = cmp.Or(schedds...)
+	return schedd, ids, c.checkUsualSchedd(ctx, id, schedd)
+}
+
+// checkUsualSchedd refuses an id that condor_rm would take for another job than the one here.
+func (c *Condor) checkUsualSchedd(ctx context.Context, id, schedd string) error {
+	if schedd == "" || !validID(id) {
+		return nil
+	}
+	ads, _ := c.queue(ctx, "", []string{id}) // An execute node has no schedd of its own.
+	for _, a := range ads {
+		if usual := (slot{globalID: a.GlobalID}).schedd(); standsFor(id, a.id()) && usual != "" && usual != schedd {
+			const text = "%w: %s has a job %s, and the one that runs here is of %s; " +
+				"use condor_rm -name SCHEDD %[3]s, and then quench sweep"
+			return fmt.Errorf(text, job.ErrAmbiguous, usual, id, schedd)
+		}
+	}
+	return nil
 }
 
 // globalIDOfAbandoned returns the GlobalJobId of a job that HTCondor has lost track of, or "".
@@ -57,6 +74,9 @@ func (c *Condor) Resolve(ctx context.Context, id string, here []job.Subject) (r 
 	}
 	ads, err := c.queue(ctx, schedd, []string{id})
 	ads = slices.DeleteFunc(ads, func(a ad) bool { return !standsFor(id, a.id()) })
+	if err == nil {
+		ads, err = c.withDAGNodes(ctx, schedd, ads)
+	}
 	for _, a := range ads {
 		r.IDs = append(r.IDs, a.id())
 		// A removed job keeps its slot while it shuts down.
@@ -69,6 +89,29 @@ func (c *Condor) Resolve(ctx context.Context, id string, here []job.Subject) (r 
 		err = job.ErrNoSuchJob
 	}
 	return r, err
+}
+
+// withDAGNodes adds the jobs that go when these are removed. The node that a removed DAG still runs is its FINAL one.
+func (c *Condor) withDAGNodes(ctx context.Context, schedd string, ads []ad) ([]ad, error) {
+	for added := ads; ; {
+		var dags []string
+		for _, a := range added {
+			if a.Universe == schedulerUniverse && a.Status != removed {
+				dags = append(dags, a.id())
+			}
+		}
+		if len(dags) == 0 {
+			return ads, nil
+		}
+		nodes, err := c.queueBy(ctx, schedd, "DAGManJobId", dags)
+		if err != nil {
+			return ads, err
+		}
+		added = slices.DeleteFunc(nodes, func(node ad) bool {
+			return slices.ContainsFunc(ads, func(known ad) bool { return known.id() == node.id() })
+		})
+		ads = slices.Concat(ads, added)
+	}
 }
 
 // Cancel implements job.Authority.

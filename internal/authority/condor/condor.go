@@ -77,7 +77,7 @@ func (*Condor) Traits() job.Traits {
 	for _, name := range []string{scratchVar, adVar, starterVar, slotVar, scheddJobVar, wrapperVar, gpusVar} {
 		traits.Labels = append(traits.Labels, name+"=")
 	}
-	traits.NodeDaemon = startdDaemon
+	traits.NodeDaemons = []string{startdDaemon, scheddDaemon}
 	traits.Lingers = true
 	return traits
 }

@@ -2,6 +2,7 @@ package condor
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path"
 	"regexp"
@@ -27,10 +28,11 @@ func (c *Condor) recentJobs(ctx context.Context) ([]ad, error) {
 		return nil, err
 	}
 	short, _, _ := strings.Cut(host, ".")
-	here := strconv.Quote("(^|@)" + regexp.QuoteMeta(short) + "([.]|$)")
+	here := strconv.Quote("(^|@)" + regexp.QuoteMeta(short) + "([.#]|$)")
+	const constraint = `regexp(%s, member(JobUniverse, {%d, %d}) ? GlobalJobId : (RemoteHost ?: LastRemoteHost), "i")`
 	query := []string{
 		"-json", "-attributes", moreAttributes,
-		"-constraint", "regexp(" + here + `, RemoteHost ?: LastRemoteHost, "i")`,
+		"-constraint", fmt.Sprintf(constraint, here, schedulerUniverse, localUniverse),
 	}
 	ads, err := c.ads(ctx, "condor_q", slices.Concat([]string{"-global", "-allusers"}, query)...)
 	if err != nil {

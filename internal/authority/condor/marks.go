@@ -52,6 +52,9 @@ func (r *pass) byFolder(p *job.Process) {
 	if len(paths) == 0 || !(attribute.Marks{Traits: r.Traits(), Parent: parent}).Adrift(p) {
 		return
 	}
+	if slices.ContainsFunc(r.snapshot.Processes, r.sharesOutputWithAnothersJob(p)) {
+		return
+	}
 	var starters []int
 	scratch := ""
 	for _, file := range paths {
@@ -76,6 +79,16 @@ func (r *pass) byFolder(p *job.Process) {
 	if !r.read[s] && !slices.ContainsFunc(paths, wasDeleted) {
 		r.read[s] = true
 		r.readAd(p, s)
+	}
+}
+
+// sharesOutputWithAnothersJob tells a job that was submitted from a scratch folder, and has inherited only that.
+func (r *pass) sharesOutputWithAnothersJob(p *job.Process) func(*job.Process) bool {
+	return func(other *job.Process) bool {
+		shares := slices.ContainsFunc(other.OpenFiles[:], func(file int) bool {
+			return file != 0 && slices.Contains(p.OpenFiles[:], file)
+		})
+		return shares && authority.InAnothersJob(other, Kind, r.machine)
 	}
 }
 

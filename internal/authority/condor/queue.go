@@ -26,6 +26,9 @@ const (
 	suspended
 )
 
+// The universes whose jobs run on their schedd's machine.
+const schedulerUniverse, localUniverse = 7, 12
+
 // ad is a job as its schedd has it.
 type ad struct {
 	Cluster    int    `json:"ClusterId"`
@@ -35,6 +38,7 @@ type ad struct {
 	Entered    int64  `json:"EnteredCurrentStatus"`
 	Started    int    `json:"JobCurrentStartDate"`
 	RemoteHost string `json:"RemoteHost"`
+	Universe   int    `json:"JobUniverse"`
 	// The rest is asked for only of jobs that have to be told by their marks.
 	LastHost string `json:"LastRemoteHost"`
 	Owner    string `json:"Owner"`
@@ -45,7 +49,8 @@ type ad struct {
 }
 
 const (
-	attributes     = "ClusterId,ProcId,JobStatus,GlobalJobId,EnteredCurrentStatus,JobCurrentStartDate,RemoteHost"
+	attributes = "ClusterId,ProcId,JobStatus,GlobalJobId,EnteredCurrentStatus,JobCurrentStartDate,RemoteHost," +
+		"JobUniverse"
 	moreAttributes = attributes + ",LastRemoteHost,Owner,Iwd,Out,Err,AssignedGPUs"
 )
 
@@ -71,6 +76,11 @@ func byName(schedd string) string { return "Name==" + strconv.Quote(schedd) }
 
 // queue returns the jobs of these ids' clusters. The schedd "" is the local one.
 func (c *Condor) queue(ctx context.Context, schedd string, ids []string) ([]ad, error) {
+	return c.queueBy(ctx, schedd, "ClusterId", ids)
+}
+
+// queueBy returns the jobs in which an attribute is the cluster of one of these ids.
+func (c *Condor) queueBy(ctx context.Context, schedd, attribute string, ids []string) ([]ad, error) {
 	var clusters []string
 	for _, id := range ids {
 		cluster, _, _ := strings.Cut(id, ".")
@@ -78,7 +88,7 @@ func (c *Condor) queue(ctx context.Context, schedd string, ids []string) ([]ad, 
 	}
 	query := []string{
 		"-allusers", "-json", "-attributes", attributes,
-		"-constraint", "member(ClusterId, {" + strings.Join(clusters, ",") + "})",
+		"-constraint", "member(" + attribute + ", {" + strings.Join(clusters, ",") + "})",
 	}
 	if schedd == "" {
 		return c.ads(ctx, "condor_q", query...)

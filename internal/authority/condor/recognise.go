@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"os"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -161,7 +162,22 @@ func (r *pass) byStarter(p *job.Process) {
 	}
 	if starter != nil && starter.Comm == starterDaemon {
 		scope, _ := r.scopeOfStarter(starter.PID, p)
-		r.place(p, scope, starter.PID, job.ByLineage)
+		r.findAd(p, r.place(p, scope, starter.PID, job.ByLineage))
+	}
+}
+
+// findAd reads the ad of a job whose processes have all shed their variables, in its live starter's folder.
+func (r *pass) findAd(p *job.Process, s *slot) {
+	if s.scratch != "" || r.read[s] || r.executeFolder() == "" {
+		return
+	}
+	r.read[s] = true
+	guess := slot{scratch: path.Clean(r.executeFolder()) + folderPrefix + strconv.Itoa(s.starter)}
+	r.readAd(p, &guess)
+	if guess.id != "" {
+		s.id = guess.id
+		s.globalID = guess.globalID
+		s.began = guess.began
 	}
 }
 

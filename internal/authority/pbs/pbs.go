@@ -49,7 +49,7 @@ func (*PBS) Traits() job.Traits {
 	traits := authority.Scheduler(Kind)
 	traits.Launcher = job.Launcher{Kind: Kind, Daemon: nodeDaemon, Variable: idVar}
 	traits.Labels = []string{idVar + "=", cookieVar + "="}
-	traits.NodeDaemon = nodeDaemon
+	traits.NodeDaemons = []string{nodeDaemon}
 	return traits
 }
 

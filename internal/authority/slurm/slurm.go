@@ -59,7 +59,7 @@ func (*Slurm) Traits() job.Traits {
 	for _, name := range []string{idVar, nodeVar, clusterVar, restartVar, userVar, stepVar, sluidVar, gpusVar} {
 		traits.Labels = append(traits.Labels, name+"=")
 	}
-	traits.NodeDaemon = "slurmd"
+	traits.NodeDaemons = []string{"slurmd"}
 	traits.ValidID = ValidID
 	traits.Via = job.ViaSrun
 	return traits
