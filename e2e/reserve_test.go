@@ -13,11 +13,10 @@ import (
 )
 
 // queue starts a detached run that wants some GPUs. It notes those, and works until the file NAME.quit appears.
-func (b *box) queue(name, gpus string, flags ...string) result {
+func (b *box) queue(name, gpus string) result {
 	b.Helper()
 	script := `echo $CUDA_VISIBLE_DEVICES > $0.got; echo $0 >> order; until [ -e $0.quit ]; do sleep 0.02; done`
-	args := append([]string{"run", "-d", "-n", name, "--grace", "300ms", "--gpus", gpus}, flags...)
-	return b.quench(append(args, "--", "sh", "-c", script, name)...).exits(0)
+	return b.quench("run", "-d", "-n", name, "--grace", "300ms", "--gpus", gpus, "sh", "-c", script, name).exits(0)
 }
 
 func TestRunsGetTheirGPUsWholeAndInTurn(t *testing.T) {

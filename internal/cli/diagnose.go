@@ -88,6 +88,9 @@ func (a *app) checkHealth(strays bool) func(*engine.Engine) (report.Health, erro
 	}
 }
 
+// longestSettle keeps a rung that has not helped from using up all of --timeout.
+const longestSettle = 20 * time.Second
+
 func (a *app) recoverCommand() *cobra.Command {
 	var (
 		request recovery.Request
@@ -122,6 +125,7 @@ It refuses a rung that would hit a job that is wanted or unknown.`,
 			if err != nil {
 				return err
 			}
+			request.Settle = min(e.Host.Policy.With(policy.override()).Timeout, longestSettle)
 			if request.Act {
 				request.Interrupted = a.outliveLogin()
 			}

@@ -23,6 +23,8 @@ type Request struct {
 	Act bool
 	// SysRqAfter is how long an orderly reboot may take before it is forced.
 	SysRqAfter time.Duration
+	// Settle is how long the GPU gets to come back after a rung's commands have worked.
+	Settle time.Duration
 	// Interrupted is closed when no further rung is to be begun.
 	Interrupted <-chan struct{}
 }
@@ -130,6 +132,16 @@ func (c *climb) look() (err error) {
 	return nil
 }
 
+// settle looks at what a rung has done. The processes that it has freed take a moment to finish their exits.
+func (c *climb) settle(worked bool) error {
+	const pause = 250 * time.Millisecond
+	for deadline := time.Now().Add(c.Settle); ; time.Sleep(pause) {
+		if err := c.look(); err != nil || c.Problem == "" || !worked || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
 // announce writes a step down before it is taken, as the machine may not come back from it.
 func (c *climb) announce(line string) error {
 	c.Progress(line)
@@ -186,16 +198,17 @@ func (c *climb) take(step *job.Step, commands [][]string) {
 			refuse("the step cannot be written to disk first: " + err.Error())
 			return
 		}
-		if err := c.carryOut(step.Rung, commands); err != nil {
-			results = append(results, strings.Join(strings.Fields(err.Error()), " "))
-		} else {
-			c.treated = true
+		failure := c.carryOut(step.Rung, commands)
+		worked := failure == nil
+		c.treated = c.treated || worked
+		if !worked {
+			results = append(results, strings.Join(strings.Fields(failure.Error()), " "))
 		}
 		if c.Outcome == job.RecoveryRebooting {
 			step.Result = strings.Join(append(results, "rebooting"), "; ")
 			return
 		}
-		if err := c.look(); err != nil {
+		if err := c.settle(worked); err != nil {
 			refuse(err.Error())
 			return
 		}

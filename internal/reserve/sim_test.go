@@ -2,7 +2,6 @@ package reserve
 
 import (
 	"context"
-	"flag"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -15,9 +14,8 @@ import (
 	"github.com/quench-run/quench/internal/job"
 )
 
-var seeds = flag.Int("seeds", 300, "how many scenarios to simulate")
-
 const (
+	seeds     = 300
 	simGPUs   = 4
 	queryTime = 30 * time.Millisecond
 )
@@ -158,7 +156,7 @@ func request(n int, view string, count int) Request {
 }
 
 func TestSimulation(t *testing.T) {
-	for seed := range *seeds {
+	for seed := range seeds {
 		synctest.Test(t, func(t *testing.T) { simulate(newWorld(t), rand.New(rand.NewPCG(uint64(seed), 0))) })
 		if t.Failed() {
 			t.Fatalf("seed %d", seed)

@@ -98,6 +98,11 @@ type obstacle struct {
 	passing bool
 }
 
+// failure is the obstacle of something that cannot be read, and may be by the next try.
+func failure(what string, err error) *obstacle {
+	return &obstacle{why: what + ": " + err.Error(), pause: driverPoll}
+}
+
 // Take waits for a run's turn, and reserves all of its GPUs at once.
 func Take[Held io.Closer](ctx context.Context, names Names[Held], m Machine, r Request) (Reservation[Held], error) {
 	w := &waiter[Held]{Request: r, Machine: m, names: names}
@@ -139,7 +144,7 @@ func closeAll[Held io.Closer](held []Held) {
 func (w *waiter[Held]) try(ctx context.Context) (none Reservation[Held], _ *obstacle, _ error) {
 	names, err := w.names.List()
 	if err != nil {
-		return none, &obstacle{why: "the list of reservations: " + err.Error(), pause: driverPoll}, nil
+		return none, failure("the list of reservations", err), nil
 	}
 	b := parse(names)
 	b.queue = slices.DeleteFunc(b.queue, func(t ticket) bool { return t.compare(w.ticket) >= 0 })
@@ -150,7 +155,7 @@ func (w *waiter[Held]) try(ctx context.Context) (none Reservation[Held], _ *obst
 	if err := w.look(ctx, b); job.IsUsage(err) {
 		return none, nil, err
 	} else if err != nil {
-		return none, &obstacle{why: "the GPUs: " + err.Error(), pause: driverPoll}, nil
+		return none, failure("the GPUs", err), nil
 	}
 	t := turnOf(b, w.ticket, keysOf(w.gpus))
 	count := w.wanted(len(w.gpus))
