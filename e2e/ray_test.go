@@ -30,7 +30,7 @@ func rayNode() []string {
 // rayHead starts a head node. Ray calls outside addresses even with its usage
 // statistics off; these settings stop that, and the sandbox has no route anyway.
 func (b *box) rayHead() (*box, *proc) {
-	b.must(sandbox.Private(b.dir, 0))
+	b.must(sandbox.Private(0))
 	b.write("ray_bootstrap_config.yaml", "provider: {type: local}\n")
 	b.write("driver.py", rayDriver)
 	b = b.with("RAY_USAGE_STATS_ENABLED=0", "RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0",

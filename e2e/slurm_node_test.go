@@ -96,7 +96,7 @@ func TestCancelGoesToASlurmJobsNodes(t *testing.T) {
 }
 
 func TestAFailedScancelLeavesNothingSuspendedOrCompleted(t *testing.T) {
-	onBothSlurms(t, 1, slurmConf(), func(b *box) {
+	onBothSlurms(t, slurmConf(), func(b *box) {
 		o := asSlurmUser(b)
 		j := o.prepareJob("job", "actor hold open; exit 0")
 		id := o.submit(j.box)
@@ -151,7 +151,7 @@ func (b *box) wantNotDrained() {
 
 func TestTheSlurmEpilogTakesTheJobsOwnTmux(t *testing.T) {
 	need(t, "tmux")
-	onBothSlurms(t, 1, withEpilog, func(b *box) {
+	onBothSlurms(t, withEpilog, func(b *box) {
 		b.smi(`lives job/window && used0=4000 apps="GPU-aaaa, $(cat job/window/ready), 4000\n"`)
 		o := asSlurmUser(b)
 		o.box = o.with("SHELL=/bin/sh")
@@ -184,7 +184,7 @@ func TestTheSlurmEpilogTakesTheJobsOwnTmux(t *testing.T) {
 }
 
 func TestTheSlurmEpilogDrainsForAnUnmarkedHolderOfTheJobsGPU(t *testing.T) {
-	onBothSlurms(t, 1, withEpilog, func(b *box) {
+	onBothSlurms(t, withEpilog, func(b *box) {
 		b.smi(`[ -e other/holder/ready ] && used1=4000 apps="GPU-bbbb, $(cat other/holder/ready), 4000\n"
 [ -e own/holder/ready ] && used0=4000 apps="${apps}GPU-aaaa, $(cat own/holder/ready), 4000\n"`)
 		o := asSlurmUser(b)
@@ -232,7 +232,7 @@ func TestTheSlurmHealthCheckDrainsForAnUnkillableProcess(t *testing.T) {
 }
 
 func TestTheSlurmHealthCheckDrainsForASickGPUOrAStray(t *testing.T) {
-	onBothSlurms(t, 1, withHealthCheck, func(b *box) {
+	onBothSlurms(t, withHealthCheck, func(b *box) {
 		const strays = "QUENCH_DRAIN_STRAYS=1"
 		b.smi(`[ -e job/holder/ready ] && used0=4000 apps="GPU-aaaa, $(cat job/holder/ready), 4000\n"
 [ -e stray/ready ] && used1=4000 apps="${apps}GPU-bbbb, $(cat stray/ready), 4000\n"

@@ -34,10 +34,10 @@ func onNewSlurm(t *testing.T, nodes int, conf func(*box) []string, body func(*bo
 
 type slurmVersion func(t *testing.T, nodes int, conf func(*box) []string, body func(*box), devices ...string)
 
-func onBothSlurms(t *testing.T, nodes int, conf func(*box) []string, body func(*box), devices ...string) {
+func onBothSlurms(t *testing.T, conf func(*box) []string, body func(*box), devices ...string) {
 	t.Parallel()
-	t.Run("22.05", func(t *testing.T) { onSlurm(t, nodes, conf, body, devices...) })
-	t.Run("24.11", func(t *testing.T) { onNewSlurm(t, nodes, conf, body, devices...) })
+	t.Run("22.05", func(t *testing.T) { onSlurm(t, 1, conf, body, devices...) })
+	t.Run("24.11", func(t *testing.T) { onNewSlurm(t, 1, conf, body, devices...) })
 }
 
 // slurmCluster is a real Slurm.

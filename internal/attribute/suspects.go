@@ -52,7 +52,7 @@ func (s Suspicion) Of(name string, ended job.Stint) (job.Gap, bool) {
 				"to stop it: %s"
 			command := fmt.Sprint("quench cancel --pid ", s.Holder.PID)
 			if s.By != 0 && s.By != s.Holder.UID {
-				command = "sudo " + command
+				command = "sudo " + command + ", if it is yours"
 			}
 			return job.HolderSpared.About(s.Holder, fmt.Sprintf(text, device.Index, name, command)), true
 		}

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
 	"runtime/debug"
@@ -56,10 +55,13 @@ type app struct {
 	// flags are those of the command that is running.
 	flags          *pflag.FlagSet
 	authorityFlags []*authorityFlags
+	verbose        bool
 	// parsed means that the command line was understood.
 	parsed bool
 	// nodesShown means that each node's receipt was printed as it arrived.
 	nodesShown bool
+	// sweeping means that the receipt is about whatever a sweep has found, and not about jobs that were named.
+	sweeping bool
 	// code is the exit code, where a command has chosen one.
 	code int
 }
@@ -81,13 +83,19 @@ func Main(args []string) int {
 		}
 		return 0
 	}
-	root := a.root()
+	if len(args) > 0 && meant(args[0]) != "" {
+		a.console.Print(fmt.Sprintf("quench: there is no command %q; %s\n", args[0], meant(args[0])))
+		return exitUsage
+	}
+	root := a.root(args)
 	if len(args) > 0 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd) {
 		completeFlags(root)
 	}
-	run, _, _ := root.Find([]string{"run"}) // it is always there
-	run.Flags().AddFlagSet(root.PersistentFlags())
-	root.SetArgs(joinOptionalValues(args, run.Flags()))
+	if run, _, err := root.Find([]string{"run"}); err == nil {
+		run.Flags().AddFlagSet(root.PersistentFlags())
+		args = joinOptionalValues(args, run.Flags())
+	}
+	root.SetArgs(args)
 	root.SetOut(a.out)
 	cmd, err := root.ExecuteC()
 	a.console.Flush()
@@ -124,13 +132,15 @@ func (a *app) exitCode(cmd *cobra.Command, err error) int {
 }
 
 // Commands returns the tree of commands, for writing manuals from.
-func Commands() *cobra.Command { return new(app).root() }
+func Commands() *cobra.Command { return new(app).root(nil) }
 
-func (a *app) root() *cobra.Command {
+// root returns the tree of commands. If args begin with one, it builds no other, since every start would pay for that.
+func (a *app) root(args []string) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "quench",
 		Short: "Cancelled means gone: stop every process of a job, and no other",
-		Example: `  quench run --name train -- torchrun --nproc-per-node 8 train.py
+		Example: `  quench free
+  quench run --name train -- torchrun --nproc-per-node 8 train.py
   quench cancel train`,
 		Version:       version(),
 		SilenceErrors: true,
@@ -138,41 +148,30 @@ func (a *app) root() *cobra.Command {
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
 			a.parsed = true
 			a.flags = cmd.Flags()
+			a.console.Style = a.styleOf(os.Stderr)
 			if cmd.Name() != "watch" && cmd.Name() != "run" {
 				debug.SetGCPercent(shortLivedGC)
 			}
 			return flagsFromEnv(cmd.Flags())
 		},
 	}
-	root.SetHelpTemplate(helpTemplate)
+	root.SetHelpFunc(a.help)
 	root.PersistentFlags().StringVar(&a.configPath, "config", "", "read this `file` instead of the usual config.toml")
 	root.PersistentFlags().Var(&a.driverTimeout, "driver-timeout",
 		"how long a listing waits for the GPU driver (default 5s)")
-	root.AddCommand(
-		a.freeCommand(),
-		a.runCommand(), a.cancelCommand(), a.killCommand(), a.lsCommand(), a.showCommand(), a.gpuCommand(),
-		a.sweepCommand(), a.watchCommand(), a.whyCommand(), a.doctorCommand(), a.recoverCommand(), a.topCommand(),
-		a.logsCommand(), a.waitCommand(), a.fleetCommand(), a.claimCommand(), a.completionCommand(),
-	)
-	root.SetHelpCommand(helpCommand())
+	commands := a.commands()
+	if i := slices.IndexFunc(commands, func(c command) bool { return len(args) > 0 && c.name == args[0] }); i >= 0 {
+		commands = commands[i : i+1]
+	}
+	for _, c := range commands {
+		cmd := c.build()
+		// Before a command, -v is --version.
+		cmd.Flags().BoolVarP(&a.verbose, "verbose", "v", false, "also show evidence, tokens, UUIDs and rare advice")
+		root.AddCommand(cmd)
+	}
+	root.SetHelpCommand(a.helpCommand())
 	return root
 }
-
-const helpTemplate = `{{with .Example}}Example:
-{{.}}
-
-{{end}}{{.Short}}.{{with .Long}}
-
-{{.}}{{end}}
-
-Usage:
-  {{if .HasAvailableSubCommands}}{{.CommandPath}} COMMAND{{else}}{{.UseLine}}{{end}}
-{{if .HasAvailableSubCommands}}
-Commands:{{range .Commands}}{{if .IsAvailableCommand}}
-  {{rpad .Name .NamePadding}} {{.Short}}{{end}}{{end}}
-{{end}}
-Flags:
-{{.Flags.FlagUsages}}`
 
 // open loads the configuration, and returns the engine with the authorities of the command that is running.
 func (a *app) open() (*engine.Engine, error) {
@@ -237,15 +236,23 @@ func (a *app) steering() job.Steering {
 }
 
 // texter is a result that can also be written for people.
-type texter interface{ Text(io.Writer) }
+type texter interface{ Text(report.Page) }
 
 // show writes a result as JSON or as text.
 func show[T texter](a *app, asJSON bool, result T) error {
 	if asJSON {
 		return report.JSON(a.out, result)
 	}
-	result.Text(a.out)
+	result.Text(a.page())
 	return nil
+}
+
+// page is stdout, for text.
+func (a *app) page() report.Page { return report.Page{Writer: a.out, Style: a.styleOf(os.Stdout)} }
+
+func (a *app) styleOf(stream *os.File) report.Style {
+	wanted := os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+	return report.Style{Verbose: a.verbose, Colour: wanted && term.IsTerminal(int(stream.Fd()))}
 }
 
 func terminalWidth(file *os.File) int {

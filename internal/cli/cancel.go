@@ -20,9 +20,8 @@ func (a *app) cancelCommand() *cobra.Command {
 		local     bool
 	)
 	cmd := &cobra.Command{
-		Use:        "cancel [flags] [JOB...]",
-		SuggestFor: []string{"stop", "rm", "abort", "terminate"},
-		Short:      "Stop jobs, verify that they are gone, and run their teardown",
+		Use:   "cancel [flags] [JOB...]",
+		Short: "Stop jobs, verify that they are gone, and run their teardown",
 		Example: `  quench cancel train
   quench cancel 'sweep-*'
   quench cancel slurm:123
@@ -30,7 +29,7 @@ func (a *app) cancelCommand() *cobra.Command {
   quench cancel --pid 4242
   quench cancel --env RUN_ID=7 --dry-run`,
 		Long: `A run is stopped with its own grace, signal and timeout unless they are given.
-Names and --pid act at once; patterns and the other selections show their plan and ask.
+Names and --pid act at once. Any other selection shows its plan, and asks.
 Exit: 0 gone; 1 a survivor, a held GPU, unverified, or a failed step; 2 usage;
 3 no such job.`,
 		ValidArgsFunction: a.completeJobs(false),

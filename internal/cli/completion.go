@@ -35,32 +35,6 @@ func (a *app) completionCommand() *cobra.Command {
 	}
 }
 
-// helpCommand replaces cobra's own, which exits 0 for an unknown command.
-func helpCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "help [COMMAND]",
-		Short:   "Explain a command",
-		Example: "  quench help cancel",
-		ValidArgsFunction: func(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-			for _, sub := range cmd.Root().Commands() {
-				if sub.IsAvailableCommand() {
-					names = append(names, sub.Name())
-				}
-			}
-			return names, cobra.ShellCompDirectiveNoFileComp
-		},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			topic, _, err := cmd.Root().Find(args)
-			if err != nil {
-				return job.Usage(fmt.Errorf("%w\n`quench help` lists the commands", err))
-			}
-			topic.InitDefaultHelpFlag()
-			topic.InitDefaultVersionFlag()
-			return topic.Help()
-		},
-	}
-}
-
 // completeJobs completes the names and ids of jobs. It asks no authority and
 // no driver, since a shell is waiting.
 func (a *app) completeJobs(ended bool) cobra.CompletionFunc {
@@ -85,7 +59,9 @@ func completeFlags(root *cobra.Command) {
 		"restart": {"always"},
 		"user":    {"all"},
 	}
-	files := []string{"hostfile", "db", "audit", "follow", "teardown", "before-stop", "status-command", "program"}
+	files := []string{
+		"hostfile", "db", "audit", "follow", "teardown", "before-stop", "status-command", "program", "log", "receipt",
+	}
 	for _, cmd := range root.Commands() {
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 			if !slices.Contains(files, flag.Name) {

@@ -188,7 +188,7 @@ func joinOptionalValues(args []string, run *pflag.FlagSet) []string {
 			break // the rest is the job's
 		}
 		if !isLong {
-			if strings.TrimLeft(name, "-d") == "n" { // Only -n takes a value.
+			if strings.TrimLeft(name, "-dv") == "n" { // Only -n takes a value.
 				i++
 			}
 			continue

@@ -120,7 +120,6 @@ func (a *app) logsCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:               "logs [-f] NAME",
-		SuggestFor:        []string{"tail", "output", "attach"},
 		Short:             "Print the output of a run that was started with --detach or --log",
 		Example:           "  quench logs train\n  quench logs -f train",
 		Args:              oneArgument("a run from `quench ls -a`"),

@@ -15,10 +15,9 @@ func (a *app) freeCommand() *cobra.Command {
 		stop    stopFlags
 	)
 	cmd := &cobra.Command{
-		Use:        "free [GPU...]",
-		SuggestFor: []string{"release", "reclaim", "clear"},
-		Short:      "Get my GPUs back: stop my leftovers and orphans on them",
-		Example:    "  quench free\n  quench free 0,1 --dry-run\n  quench free --idle 2h",
+		Use:     "free [GPU...]",
+		Short:   "Get my GPUs back: stop my leftovers and orphans on them",
+		Example: "  quench free\n  quench free 0,1 --dry-run\n  quench free --idle 2h",
 		Long: `It shows what it will stop and what it leaves, and asks. An orphan is a worker whose
 launcher is dead, or a process that keeps a dead one's memory. Healthy jobs are left alone.
 GPUs are indexes, UUIDs or lists of those; the default is all.

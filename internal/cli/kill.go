@@ -77,7 +77,7 @@ func (a *app) kill(e *engine.Engine, others *job.Nodes, request job.CancelReques
 	if others == nil {
 		receipt, err = a.killHere(e, request)
 	} else {
-		arrived := a.asNodesArrive(asJSON, func(r job.Receipt) { report.Kill(a.out, r, "no matches") })
+		arrived := a.asNodesArrive(asJSON, func(r job.Receipt) { report.Kill(a.page(), r, "no matches") })
 		receipt, _, err = e.CancelOnNodes(a.ctx, *others, request, a.steering(), arrived)
 	}
 	switch {
@@ -86,9 +86,9 @@ func (a *app) kill(e *engine.Engine, others *job.Nodes, request job.CancelReques
 	case asJSON:
 		return a.printReceipt(receipt, true)
 	case others == nil:
-		report.Kill(a.out, receipt, report.NothingToKill(request.Text, e.Host.Place.Host))
+		report.Kill(a.page(), receipt, report.NothingToKill(request.Text, e.Host.Place.Host))
 	default:
-		report.FailedNodes(a.out, receipt.Nodes)
+		report.FailedNodes(a.page(), receipt.Nodes)
 	}
 	if !receipt.OK() {
 		a.code = exitFailed

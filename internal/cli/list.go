@@ -16,10 +16,9 @@ func (a *app) lsCommand() *cobra.Command {
 		asJSON  bool
 	)
 	cmd := &cobra.Command{
-		Use:        "ls [flags] [PATTERN...]",
-		SuggestFor: []string{"ps", "list", "status"},
-		Short:      "List live jobs and leftovers",
-		Example:    "  quench ls\n  quench ls -a 'sweep-*' --json",
+		Use:     "ls [flags] [PATTERN...]",
+		Short:   "List live jobs and leftovers",
+		Example: "  quench ls\n  quench ls -a 'sweep-*' --json",
 		RunE: func(_ *cobra.Command, args []string) error {
 			request.Patterns = args
 			return gather(a, nodes, fleet.Request{List: &request}, asJSON, a.listJobs(request))
@@ -49,7 +48,7 @@ func (a *app) showCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:               "show JOB",
-		Short:             "Show a job's process tree, the evidence for each process, and its receipt",
+		Short:             "Show a job's processes and its receipt; with -v, the evidence for each",
 		Example:           "  quench show train\n  quench show pid:4242 --json",
 		Args:              oneArgument("a job from `quench ls -a`"),
 		ValidArgsFunction: a.completeJobs(true),

@@ -32,7 +32,7 @@ type nodeFlags struct {
 func (n *nodeFlags) add(flags *pflag.FlagSet) {
 	n.flags = flags
 	n.connect.Duration = 10 * time.Second
-	flags.BoolVar(&n.all, "all-nodes", false, "also on every other node of this PBS or Slurm allocation")
+	flags.BoolVar(&n.all, "all-nodes", false, "also on every other node of this scheduler's allocation")
 	flags.StringVar(&n.hostfile, "hostfile", "", "also on every node in this `file`")
 	flags.StringVar(&n.via, "via", "", "reach nodes by `ssh or srun` (default: ssh, and srun where that is refused)")
 	flags.IntVar(&n.fanout, "fanout", 16, "how many connections to set up at once")
@@ -87,7 +87,7 @@ func (a *app) asNodesArrive(asJSON bool, body func(job.Receipt)) func(job.NodeRe
 	}
 	return func(node job.NodeResult, r job.Receipt) {
 		a.console.Flush()
-		if report.Node(a.out, node) {
+		if report.Node(a.page(), node) {
 			body(r)
 		}
 		_ = a.out.Flush() // a failure is reported by the last flush
@@ -138,7 +138,7 @@ func gather[T listing[T]](
 				}
 			}
 			all = all.With(one, node)
-			if arrived := a.asNodesArrive(asJSON, func(job.Receipt) { one.Text(a.out) }); arrived != nil {
+			if arrived := a.asNodesArrive(asJSON, func(job.Receipt) { one.Text(a.page()) }); arrived != nil {
 				arrived(node, job.Receipt{})
 			}
 		})

@@ -86,13 +86,15 @@ func (a *app) printReceipt(receipt job.Receipt, asJSON bool) error {
 	if !receipt.OK() {
 		a.code = exitFailed
 	}
-	if asJSON {
+	switch {
+	case asJSON:
 		return report.JSON(a.out, receipt)
-	}
-	if len(receipt.Nodes) > 0 && a.nodesShown {
-		report.Overall(a.out, receipt)
-	} else {
-		report.Receipt(a.out, receipt)
+	case len(receipt.Nodes) > 0 && a.nodesShown:
+		report.Overall(a.page(), receipt)
+	case a.sweeping:
+		report.Swept(a.page(), receipt)
+	default:
+		report.Receipt(a.page(), receipt)
 	}
 	return nil
 }
@@ -101,7 +103,7 @@ func (a *app) printReceipt(receipt job.Receipt, asJSON bool) error {
 func (a *app) receiptsAsTheyArrive(f stopFlags, dryRun bool) func(job.NodeResult, job.Receipt) {
 	a.nodesShown = true
 	return a.asNodesArrive(f.json || dryRun && !f.dryRun, func(r job.Receipt) {
-		report.Lines(a.out, r)
+		report.Lines(a.page(), r)
 		if len(r.Stopped)+len(r.Survivors) == 0 && r.OK() {
 			fmt.Fprintln(a.out, "  no process to stop")
 		}
@@ -115,7 +117,7 @@ func (a *app) confirm(preview job.Receipt) error {
 		return nil
 	}
 	var text strings.Builder
-	report.Receipt(&text, preview)
+	report.Receipt(report.Page{Writer: &text, Style: a.console.Style}, preview)
 	a.console.Print(text.String())
 	// A script is told even when the plan is empty, not first on the day it matters.
 	if !canAsk {

@@ -44,8 +44,8 @@ func (a *app) sweepCommand() *cobra.Command {
 		Short: "Stop the leftovers: processes whose job has ended",
 		Example: `  quench sweep
   quench sweep --db "$DATABASE_URL" --table runs --match env:RUN_ID --dry-run`,
-		Long: `It asks Slurm, PBS, HTCondor and Ray about the jobs of theirs that it sees, and
-any table that is given. A job that is not known to have ended is left alone.
+		Long: `It asks Slurm, PBS, HTCondor, Grid Engine and Ray about those of their jobs that it
+sees, and any table that is given. A job that is not known to have ended is left alone.
 Exit 1 means a survivor, a held GPU, or an authority that could not answer.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -55,6 +55,7 @@ Exit 1 means a survivor, a held GPU, or an authority that could not answer.`,
 			request.Override = policy.override()
 			request.DryRun = stop.dryRun
 			nodes.recent = true
+			a.sweeping = request.Declared == ""
 			e, others, err := a.openFleet(nodes)
 			if err != nil {
 				return err

@@ -185,10 +185,13 @@ func (d *diagnosis) locate(t job.Thread) job.Culprit {
 func (d *diagnosis) cancel(flags ...string) string {
 	target := cmp.Or(d.Run, fmt.Sprint("--pid ", d.PID))
 	command := strings.Join(slices.Concat([]string{"quench cancel"}, flags, []string{target}), " ")
-	if !d.Permitted {
-		return "sudo " + command
+	switch {
+	case d.Permitted:
+		return command
+	case d.Now.UID == 0:
+		return "if you have started it with sudo: sudo " + command
 	}
-	return command
+	return "ask " + d.Owner + " to run: " + command
 }
 
 // bySignals concludes the causes that the right signal, from the right user, overcomes.

@@ -38,3 +38,6 @@ func sshTo(host, command string) string {
 	}
 	return "ssh " + host + " "
 }
+
+// LastResort starts the advice to take a GPU off the PCI bus, which few users should follow.
+const LastResort = "removing the device"

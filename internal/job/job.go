@@ -115,10 +115,13 @@ func (j *Job) IdleNote() string {
 	return fmt.Sprintf("%s has been idle for %v", j.Label(), j.Activity.Idle.Round(time.Second))
 }
 
-// FreeCommand is what the user with this UID runs to stop the job, if it is a leftover or an orphan.
+// FreeCommand is what the user with this UID does to stop the job, if it is a leftover or an orphan.
 func (j *Job) FreeCommand(uid int) string {
 	if j.UID == uid {
 		return "quench free"
+	}
+	if uid != 0 {
+		return "ask " + j.User + " to run: quench free"
 	}
 	return "quench free --user " + ShellQuote(j.User)
 }

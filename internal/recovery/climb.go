@@ -157,7 +157,7 @@ func (c *climb) refusal(step job.Step) string {
 	}
 	switch {
 	case len(step.BlockedBy) > 0:
-		c.Advice = append(c.Advice, "to give a job up: --sacrifice JOB")
+		c.Advice = append(c.Advice, "wait for those jobs, or ask their owners; to give one up: --sacrifice JOB")
 		return "it would hit " + strings.Join(step.BlockedBy, ", ")
 	case step.Rung != job.RungStop && !c.Root:
 		return "it needs root"

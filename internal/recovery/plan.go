@@ -129,7 +129,7 @@ func pciAdvice(d job.Device) []string {
 	if d.Bus == "" {
 		return nil
 	}
-	advice := fmt.Sprintf("removing the device may get it back without a reboot, "+
+	advice := fmt.Sprintf(job.LastResort+" may get it back without a reboot, "+
 		"but hangs for good if anything holds it, so quench does not: "+
 		"echo 1 > /sys/bus/pci/devices/%s/remove; echo 1 > /sys/bus/pci/rescan", d.Bus)
 	return []string{advice}

@@ -27,6 +27,8 @@ type Console struct {
 	out, err io.Writer
 	// width is the terminal's width, or 0 if stderr is not a terminal.
 	width int
+	// Style is that of what goes to stderr.
+	Style Style
 	// Shared means that a job writes to the same terminal, so that lines must
 	// not be redrawn.
 	Shared bool
@@ -170,8 +172,8 @@ func (c *Console) Ended(run job.Run) {
 		return
 	}
 	var text strings.Builder
-	fmt.Fprintf(&text, "quench: %s; %s\n", run.Ending.Reason, Summary(r))
-	Remarks(&text, r)
+	fmt.Fprintf(&text, "quench: %s; %s\n", run.Ending.Reason, Summary(c.Style, r))
+	Remarks(Page{&text, c.Style}, r)
 	c.Print(text.String())
 }
 

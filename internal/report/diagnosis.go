@@ -2,7 +2,6 @@ package report
 
 import (
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
@@ -15,7 +14,7 @@ type Diagnoses struct {
 }
 
 // Text writes each process's cause, evidence and next steps.
-func (all Diagnoses) Text(w io.Writer) {
+func (all Diagnoses) Text(w Page) {
 	if len(all.Processes) == 0 {
 		fmt.Fprintln(w, "it has no process left")
 	}
@@ -25,7 +24,7 @@ func (all Diagnoses) Text(w io.Writer) {
 	}
 }
 
-func diagnosis(w io.Writer, indent string, d job.Diagnosis) {
+func diagnosis(w Page, indent string, d job.Diagnosis) {
 	fmt.Fprintf(w, "%s%s: %s\n", indent, d.Cause, Escape(d.Summary))
 	for _, evidence := range d.Evidence {
 		fmt.Fprintf(w, "%s- %s\n", indent, Escape(evidence))
@@ -70,29 +69,39 @@ func (h Health) With(other Health, node job.NodeResult) Health {
 func (h Health) Failed() bool { return !h.Healthy }
 
 // Text writes each check, with its advice.
-func (h Health) Text(w io.Writer) {
+func (h Health) Text(w Page) {
 	for _, c := range h.Checks {
-		status := string(c.Status)
-		if c.Status == job.StatusAttention {
-			status = strings.ToUpper(status)
+		if isRare(c) && !w.Verbose {
+			continue
 		}
-		fmt.Fprintf(w, "%-9s  %s: %s\n", Escape(status), Escape(c.Name), Escape(c.Detail))
+		status := fmt.Sprintf("%-9s", Escape(string(c.Status)))
+		if c.Status == job.StatusAttention {
+			status = w.paint(red, strings.ToUpper(status))
+		}
+		fmt.Fprintf(w, "%s  %s: %s\n", status, Escape(c.Name), Escape(c.Detail))
 		if c.Advice != "" {
 			fmt.Fprintf(w, "%9s  -> %s\n", "", Escape(c.Advice))
 		}
 	}
 	if h.Healthy {
-		fmt.Fprintln(w, "healthy")
+		fmt.Fprintln(w, w.paint(green, "healthy"))
 	} else {
-		fmt.Fprintln(w, "needs attention")
+		fmt.Fprintln(w, w.paint(red, "needs attention"))
 	}
+}
+
+// isRare reports whether a check is about a way of tracking that works, or that few users have a use for.
+func isRare(c job.Check) bool {
+	layer, isLayer := strings.CutPrefix(c.Name, "layer ")
+	forRoot := job.Layer(layer) == job.LayerGID || job.Layer(layer) == job.LayerAccount
+	return isLayer && (c.Status == job.StatusOK || forRoot)
 }
 
 // Recovery is what `recover --json` prints.
 type Recovery job.Recovery
 
 // Text writes each rung, and how it all ended.
-func (r Recovery) Text(w io.Writer) {
+func (r Recovery) Text(w Page) {
 	for i, step := range r.Steps {
 		fmt.Fprintf(w, "%d. %s\n", i+1, step.Rung)
 		if len(step.Stops) > 0 {
@@ -111,11 +120,15 @@ func (r Recovery) Text(w io.Writer) {
 		}
 	}
 	for _, advice := range r.Advice {
-		fmt.Fprintf(w, "note: %s\n", Escape(advice))
+		if w.Verbose || !strings.HasPrefix(advice, job.LastResort) {
+			fmt.Fprintf(w, "note: %s\n", Escape(advice))
+		}
 	}
+	colours := map[job.RecoveryOutcome]string{job.RecoveryBack: green, job.RecoveryFailed: red, job.RecoveryRefused: red}
+	outcome := w.paint(colours[r.Outcome], string(r.Outcome))
 	if r.Problem == "" {
-		fmt.Fprintf(w, "%s: GPU %d is free, and its driver answers\n", r.Outcome, r.GPU)
+		fmt.Fprintf(w, "%s: GPU %d is free, and its driver answers\n", outcome, r.GPU)
 	} else {
-		fmt.Fprintf(w, "%s: GPU %d: %s\n", r.Outcome, r.GPU, Escape(r.Problem))
+		fmt.Fprintf(w, "%s: GPU %d: %s\n", outcome, r.GPU, Escape(r.Problem))
 	}
 }

@@ -3,7 +3,6 @@ package report
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -73,7 +72,7 @@ func NewFleet(n job.Notice) Fleet {
 }
 
 // Text writes a line for each watch.
-func (f Fleet) Text(w io.Writer) {
+func (f Fleet) Text(w Page) {
 	if len(f.Nodes) == 0 {
 		fmt.Fprintln(w, "no watch has announced itself, or this role may not read the quench_ tables; "+
 			"run `quench watch --announce` on each node")

@@ -2,7 +2,6 @@ package report
 
 import (
 	"fmt"
-	"io"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -35,7 +34,7 @@ func NewFreed(r job.Receipt, devices []job.Occupancy) Freed {
 }
 
 // Text writes the receipt, and ends with each GPU's free memory.
-func (f Freed) Text(w io.Writer) {
+func (f Freed) Text(w Page) {
 	Receipt(w, f.Receipt)
 	if len(f.Free) == 0 {
 		fmt.Fprintln(w, "no GPUs")

@@ -2,7 +2,6 @@ package report
 
 import (
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -158,7 +157,7 @@ func (g GPURow) Memory() string {
 }
 
 // Text writes each device with its holders, and ends with the commands.
-func (l GPUList) Text(w io.Writer) {
+func (l GPUList) Text(w Page) {
 	if len(l.GPUs) == 0 {
 		fmt.Fprintln(w, "no GPUs")
 	}
@@ -176,12 +175,12 @@ func (l GPUList) Text(w io.Writer) {
 	}
 }
 
-func (g GPURow) text(w io.Writer) {
+func (g GPURow) text(w Page) {
 	heading := []string{fmt.Sprintf("GPU %d", g.Index), g.Name, g.Memory()}
 	if g.Utilisation != nil {
 		heading = append(heading, fmt.Sprintf("%d%% busy", *g.Utilisation))
 	}
-	if g.UUID != nil {
+	if g.UUID != nil && w.Verbose {
 		heading = append(heading, *g.UUID)
 	}
 	heading = append(heading, g.Problem)
@@ -205,8 +204,8 @@ func (g GPURow) text(w io.Writer) {
 		case h.System:
 			state = "system"
 		case h.Job != nil:
-			name = *h.Job
-			asJob.ID = name
+			name = w.jobName(*h.Job)
+			asJob.ID = *h.Job
 		}
 		if h.Orphan {
 			evidence = h.Why
@@ -214,14 +213,19 @@ func (g GPURow) text(w io.Writer) {
 			evidence = "unproven: " + evidence
 		}
 		rows = append(rows, []string{
-			strconv.Itoa(h.PID), Escape(h.User), Escape(name), state,
-			Age(time.Since(h.Started)), Bytes(h.Bytes), cpu, idle, Escape(evidence), asJob.Titled(60),
+			strconv.Itoa(h.PID), Escape(h.User), name, state,
+			Age(time.Since(h.Started)), h.memory(), cpu, idle, Escape(evidence), asJob.Titled(60),
 		})
 	}
 	if len(g.Holders) > 0 {
-		table(w, "  ", rows)
+		table(w, "  ", w.withoutColumn("EVIDENCE", rows))
 	}
+	told := map[string]bool{}
 	for _, h := range g.Holders {
+		if h.Orphan && !w.Verbose && !told[*h.Job] {
+			told[*h.Job] = true
+			fmt.Fprintf(w, "  %s is an orphan: %s\n", w.jobName(*h.Job), Escape(h.Why))
+		}
 		if h.Unkillable {
 			fmt.Fprintf(w, "  "+unkillableAdvice, fmt.Sprint("pid ", h.PID), strconv.Itoa(h.PID))
 		}
@@ -233,6 +237,14 @@ func (g GPURow) text(w io.Writer) {
 	if g.Likely != "" {
 		fmt.Fprintf(w, "  %s unexplained; likely %s\n", Bytes(g.Unexplained), Escape(g.Likely))
 	}
+}
+
+// memory does not let a process that has merely opened the device pass for one that uses it.
+func (h HolderRow) memory() string {
+	if h.Bytes == nil && !h.Proven {
+		return "only open"
+	}
+	return Bytes(h.Bytes)
 }
 
 // Uses writes a job's devices and its memory on them. A question mark follows

@@ -2,7 +2,6 @@ package report
 
 import (
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -225,7 +224,7 @@ func (r JobRow) span() (ended, lasted string) {
 }
 
 // Text writes the list as a table.
-func (l JobList) Text(w io.Writer) {
+func (l JobList) Text(w Page) {
 	if len(l.Jobs) == 0 {
 		fmt.Fprintln(w, "no jobs")
 		return

@@ -2,7 +2,6 @@ package report
 
 import (
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/quench-run/quench/internal/job"
@@ -10,7 +9,7 @@ import (
 
 // Kill writes a receipt in the lines of `ezpz kill`, which scripts parse.
 // none is the line for a node where nothing matched.
-func Kill(w io.Writer, r job.Receipt, none string) {
+func Kill(w Page, r job.Receipt, none string) {
 	for _, p := range r.Stopped {
 		if r.DryRun {
 			fmt.Fprintf(w, "  would kill %d: %s\n", p.PID, Cut(p.Command, commandWidth))
@@ -45,7 +44,7 @@ func NothingToKill(text *string, host string) string {
 
 // Node writes the heading of one node's result, and reports whether a result
 // follows it. A node that could not be asked gets one line instead.
-func Node(w io.Writer, node job.NodeResult) bool {
+func Node(w Page, node job.NodeResult) bool {
 	switch {
 	case node.Error != "":
 		fmt.Fprintf(w, "  [%s] FAILED (exit %d): %s\n", Escape(node.Host), max(node.Code, 1), Escape(node.Error))
@@ -59,7 +58,7 @@ func Node(w io.Writer, node job.NodeResult) bool {
 }
 
 // FailedNodes writes how many nodes failed, if any did.
-func FailedNodes(w io.Writer, nodes []job.NodeResult) {
+func FailedNodes(w Page, nodes []job.NodeResult) {
 	failed := 0
 	for _, node := range nodes {
 		if node.Error != "" || node.Outcome != job.Gone && node.Outcome != job.Planned {

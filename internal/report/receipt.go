@@ -3,7 +3,6 @@ package report
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -17,13 +16,23 @@ const shortList = 10
 
 // Receipt writes a receipt. A plan lists every process, since the user is
 // about to agree to it.
-func Receipt(w io.Writer, r job.Receipt) {
+func Receipt(w Page, r job.Receipt) {
 	Lines(w, r)
-	fmt.Fprintln(w, Summary(r))
+	fmt.Fprintln(w, Summary(w.Style, r))
+}
+
+// Swept is Receipt for a sweep, which may well have found nothing.
+func Swept(w Page, r job.Receipt) {
+	if len(r.Jobs)+len(r.Stopped)+len(r.Settling) > 0 || !r.OK() {
+		Receipt(w, r)
+		return
+	}
+	Lines(w, r)
+	fmt.Fprintf(w, "%s: no leftovers found, so there is no process to stop\n", w.outcome(r.Outcome))
 }
 
 // Overall ends a receipt whose nodes have been written one by one.
-func Overall(w io.Writer, r job.Receipt) {
+func Overall(w Page, r job.Receipt) {
 	written := func(text string) bool {
 		isFrom := func(node job.NodeResult) bool { return strings.HasPrefix(text, node.Host+": ") }
 		return slices.ContainsFunc(r.Nodes, isFrom)
@@ -33,11 +42,11 @@ func Overall(w io.Writer, r job.Receipt) {
 		Errors: slices.DeleteFunc(slices.Clone(r.Errors), written),
 	})
 	FailedNodes(w, r.Nodes)
-	fmt.Fprintln(w, Summary(r))
+	fmt.Fprintln(w, Summary(w.Style, r))
 }
 
 // Lines writes a receipt without its summary.
-func Lines(w io.Writer, r job.Receipt) {
+func Lines(w Page, r job.Receipt) {
 	verb, shown := "stopped", r.Stopped[:min(len(r.Stopped), shortList)]
 	if r.DryRun {
 		verb = "would stop"
@@ -49,7 +58,11 @@ func Lines(w io.Writer, r job.Receipt) {
 			signal = " (" + ended(p.Signal) + ")"
 		}
 		command := Cut(p.Command, commandWidth)
-		fmt.Fprintf(w, "  %s %s%s [%s]: %s\n", verb, pid(p.Entry), signal, join(p.Evidence), command)
+		evidence := ""
+		if w.Verbose {
+			evidence = " [" + join(p.Evidence) + "]"
+		}
+		fmt.Fprintf(w, "  %s %s%s%s: %s\n", verb, pid(p.Entry), signal, evidence, command)
 	}
 	if more := len(r.Stopped) - len(shown); more > 0 {
 		fmt.Fprintf(w, "  ... and %d more; --json lists them all\n", more)
@@ -72,7 +85,7 @@ func pid(e job.Entry) string {
 }
 
 // Remarks writes all of a receipt that is not a stopped process.
-func Remarks(w io.Writer, r job.Receipt) {
+func Remarks(w Page, r job.Receipt) {
 	if r.Alarm != nil {
 		alarm(w, *r.Alarm)
 	}
@@ -83,7 +96,7 @@ func Remarks(w io.Writer, r job.Receipt) {
 	remarks(w, r)
 }
 
-func alarm(w io.Writer, a job.Alarm) {
+func alarm(w Page, a job.Alarm) {
 	if a.Source != "" {
 		fmt.Fprintf(w, "  matched in %s: %s\n", Escape(a.Source), Cut(a.Line, 2*commandWidth))
 		return
@@ -99,14 +112,18 @@ func alarm(w io.Writer, a job.Alarm) {
 	}
 }
 
-func survivor(w io.Writer, p job.Survivor) {
+func survivor(w Page, p job.Survivor) {
 	fmt.Fprintf(w, "    %s\n", Escape(p.Reason))
 	if p.Diagnosis != nil {
-		diagnosis(w, "    ", *p.Diagnosis)
+		d := *p.Diagnosis
+		if !w.Verbose {
+			d.Evidence = nil
+		}
+		diagnosis(w, "    ", d)
 	}
 }
 
-func remarks(w io.Writer, r job.Receipt) {
+func remarks(w Page, r job.Receipt) {
 	for _, p := range r.Spared {
 		fmt.Fprintf(w, "  spared %s (%s): %s\n", pid(p.Entry), Escape(p.Reason), Cut(p.Command, commandWidth))
 	}
@@ -119,7 +136,7 @@ func remarks(w io.Writer, r job.Receipt) {
 }
 
 // Summary is a receipt in one line.
-func Summary(r job.Receipt) string {
+func Summary(style Style, r job.Receipt) string {
 	parts := []string{processes(len(r.Stopped)) + " stopped"}
 	if r.DryRun {
 		parts[0] = processes(len(r.Stopped)) + " would be stopped"
@@ -127,8 +144,8 @@ func Summary(r job.Receipt) string {
 		parts[0] = "no process to stop"
 	}
 	if len(r.Settling) > 0 {
-		parts = append(parts, fmt.Sprintf("%d leftover job(s) still running while they settle "+
-			"(`quench sweep --settle 0` stops a scheduler's now)", len(r.Settling)))
+		parts = append(parts, fmt.Sprintf("%d ended job(s) still have time to settle and shut down "+
+			"(`quench cancel JOB` does not wait for that)", len(r.Settling)))
 	}
 	if len(r.Nodes) > 1 {
 		parts[0] += fmt.Sprintf(" on %d nodes", len(r.Nodes))
@@ -151,12 +168,12 @@ func Summary(r job.Receipt) string {
 	}
 	subject := ""
 	if len(ids) == 1 {
-		subject = Escape(r.Jobs[0].ID) + ": "
+		subject = style.jobName(r.Jobs[0].ID) + ": "
 		if user := r.Jobs[0].User; user != "" {
 			parts = append(parts, "user "+user)
 		}
 	} else if len(ids) > 1 {
 		subject = fmt.Sprintf("%d jobs: ", len(ids))
 	}
-	return fmt.Sprintf("%s: %s%s", Escape(string(r.Outcome)), subject, Escape(strings.Join(parts, ", ")))
+	return fmt.Sprintf("%s: %s%s", style.outcome(r.Outcome), subject, Escape(strings.Join(parts, ", ")))
 }

@@ -3,7 +3,6 @@ package report
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"strconv"
 	"strings"
 	"time"
@@ -66,15 +65,17 @@ func Detail(j job.Job) JobDetail {
 }
 
 // Text writes the job's facts, its process tree and its receipt.
-func (d JobDetail) Text(w io.Writer) {
+func (d JobDetail) Text(w Page) {
 	facts := [][]string{}
 	fact := func(name, value string) {
 		if value != "" {
 			facts = append(facts, []string{name, Cut(value, 400)})
 		}
 	}
-	fact("job", d.ID)
-	fact("owner", d.Owner)
+	fact("job", w.jobName(d.ID))
+	if d.Owner != string(job.KindNobody) {
+		fact("owner", d.Owner)
+	}
 	fact("verdict", d.State()+" ("+d.Why+")")
 	fact("user", d.User+" on "+d.Host)
 	fact("started", d.Started.Format(time.DateTime)+", "+Age(time.Since(d.Started))+" ago")
@@ -87,14 +88,16 @@ func (d JobDetail) Text(w io.Writer) {
 	}
 	fact("folder", d.Dir)
 	fact("log", d.Log)
-	fact("layers", join(d.Layers))
+	if w.Verbose {
+		fact("layers", join(d.Layers))
+	}
 	if d.Teardown != nil {
 		fact("teardown", string(d.Teardown.State)+": "+d.Teardown.Command)
 	}
 	table(w, "", facts)
 	if len(d.Processes) > 0 {
 		fmt.Fprintln(w)
-		table(w, "", d.Tree(commandWidth))
+		table(w, "", w.withoutColumn("EVIDENCE", d.Tree(commandWidth)))
 	}
 	remarks(w, job.Receipt{Spared: d.Spared})
 	if d.Receipt != nil {

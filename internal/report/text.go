@@ -5,7 +5,6 @@ package report
 
 import (
 	"fmt"
-	"io"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -90,7 +89,7 @@ func join[T ~string](items []T) string {
 }
 
 // table writes rows with their columns aligned.
-func table(w io.Writer, indent string, rows [][]string) {
+func table(w Page, indent string, rows [][]string) {
 	aligned := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		fmt.Fprintln(aligned, indent+strings.Join(row, "\t"))

@@ -18,7 +18,7 @@ func Address(i int) string { return fmt.Sprintf("127.0.1.%d", i) }
 
 // Private gives the sandbox its own /run, /root and hosts file, with nodes n1
 // to nN in it. It must be called as root, inside a sandbox.
-func Private(dir string, nodes int) error {
+func Private(nodes int) error {
 	if err := inSandbox(); err != nil {
 		return err
 	}
@@ -63,7 +63,7 @@ func Cluster(dir string, nodes int, setup ...string) (head []string, err error) 
 	client := fmt.Sprintf("IdentityFile %s\n"+
 		"StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nLogLevel ERROR\n", key)
 	err = errors.Join(
-		Private(dir, nodes),
+		Private(nodes),
 		run(dir, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key),
 		os.MkdirAll("/run/sshd", 0o755),
 		os.MkdirAll("/root/.ssh", 0o700),

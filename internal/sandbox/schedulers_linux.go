@@ -14,7 +14,7 @@ import (
 // Slurm starts a cluster "t" of nodes n1 to nN, which all run in this sandbox,
 // and sets SLURM_CONF. extra are further lines of slurm.conf.
 func Slurm(dir string, nodes int, extra ...string) error {
-	if err := Private(dir, nodes); err != nil {
+	if err := Private(nodes); err != nil {
 		return err
 	}
 	if err := configureSlurm(dir, nodes, extra); err != nil {

@@ -220,7 +220,7 @@ func (m *model) listKey(key string) tea.Cmd {
 	case "w":
 		return m.work("why "+id, func(text *bytes.Buffer) (*plan.Plan, error) {
 			diagnoses, err := m.engine.Why(m.ctx, id, m.user)
-			report.Diagnoses{Processes: diagnoses}.Text(text)
+			report.Diagnoses{Processes: diagnoses}.Text(report.Page{Writer: text})
 			return nil, err
 		})
 	}
@@ -256,7 +256,7 @@ func (m *model) preview(jobs []job.Job) tea.Cmd {
 		}
 		p, err := m.engine.SelectListed(m.ctx, jobs, m.user)
 		if len(p.Steps) > 0 || err == nil {
-			report.Receipt(text, p.Preview())
+			report.Receipt(report.Page{Writer: text}, p.Preview())
 		}
 		return &p, err
 	})
@@ -272,7 +272,7 @@ func (m *model) previewFree() tea.Cmd {
 		if err != nil {
 			return nil, err
 		}
-		report.NewFreed(p.Preview(), devices).Text(text)
+		report.NewFreed(p.Preview(), devices).Text(report.Page{Writer: text})
 		if len(p.Steps) == 0 {
 			return nil, nil
 		}
@@ -282,7 +282,7 @@ func (m *model) previewFree() tea.Cmd {
 
 func (m *model) execute(title string, p plan.Plan) tea.Cmd {
 	return m.work(title, func(text *bytes.Buffer) (*plan.Plan, error) {
-		report.Receipt(text, m.engine.Execute(m.ctx, p, job.Steering{}))
+		report.Receipt(report.Page{Writer: text}, m.engine.Execute(m.ctx, p, job.Steering{}))
 		return nil, nil
 	})
 }
