@@ -20,6 +20,10 @@ linters:
       locale: UK
       mode: restricted
   exclusions:
+    rules:
+      # Such a global is as constant as a compiled expression, which the linter allows.
+      - linters: [gochecknoglobals]
+        source: pattern\.Lazy\(
     presets:
       # Closing a file that was only read, and printing to a buffered writer
       # whose Flush reports the failure.

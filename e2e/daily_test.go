@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/report"
 )
 
 const untilQuit = "until [ -e quit ]; do sleep 0.02; done"
@@ -36,9 +37,11 @@ func TestALogAndAReceiptGoWhereTheUserWants(t *testing.T) {
 		b.must(syscall.Kill(*b.show("t").Supervisor, syscall.SIGKILL))
 		b.quench("wait", "t").exits(125).says("supervisor-lost")
 		equal(b, "log", b.read("my.log"), "earlier\nout\nerr\nby the guard\n")
-		var receipt job.Receipt
+		b.quench("run", "-n", "later", "--log", "my.log", "echo", "later").exits(0)
+		b.quench("logs", "t").says("by the guard").omits("later")
+		var receipt report.RunReceipt
 		b.must(json.Unmarshal([]byte(b.read("r.json")), &receipt))
-		equal(b, "receipt", receipt.Outcome == job.Gone && len(receipt.Stopped) == 1, true)
+		equal(b, "receipt", receipt.Outcome == job.Gone && len(receipt.Stopped) == 1 && receipt.ExitCode == 125, true)
 
 		for _, flag := range []string{"--log", "--receipt"} {
 			for _, path := range []string{"", ".", "missing/file", "my.log/file", "/dev/zero"} {

@@ -41,7 +41,9 @@ func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "4") // they mostly wait; a typed flag still wins
 	bin, err := sandbox.Build(raceEnabled)
 	if err == nil {
-		err = errors.Join(os.CopyFS(bin+"/examples", os.DirFS("../examples")), os.CopyFS(bin+"/packaging", os.DirFS("../packaging")))
+		for _, folder := range []string{"examples", "packaging", "docs"} {
+			err = errors.Join(err, os.CopyFS(filepath.Join(bin, folder), os.DirFS("../"+folder)))
+		}
 	}
 	if err == nil && installed(realSMI) != "" {
 		err = buildNVML(bin)

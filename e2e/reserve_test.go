@@ -64,7 +64,7 @@ func TestAReservationOutlivesAKilledSupervisorAndSpansRestarts(t *testing.T) {
 		b.smi("")
 		b = b.with("CUDA_VISIBLE_DEVICES=0")
 		script := `echo attempt $QUENCH_ATTEMPT >> order; until [ -e fail ]; do sleep 0.02; done; [ $QUENCH_ATTEMPT = 2 ] && sleep 1000`
-		teardown := `[ $QUENCH_ATTEMPT = 1 ] || { touch tearing; until [ -e torn ]; do sleep 0.02; done; echo teardown >> order; }`
+		teardown := `[ $QUENCH_ATTEMPT = 1 ] || { touch tearing; until [ -e torn ]; do sleep 0.02; done; echo teardown on $CUDA_VISIBLE_DEVICES >> order; }`
 		b.quench("run", "-d", "-n", "a", "--gpus", "1", "--restart", "1", "--backoff", "200ms", "--teardown", teardown, "sh", "-c", script).exits(0)
 		b.untilHas("order", "attempt 1")
 		b.queue("b", "1")
@@ -76,7 +76,7 @@ func TestAReservationOutlivesAKilledSupervisorAndSpansRestarts(t *testing.T) {
 		b.write("torn", "")
 		b.write("b.quit", "")
 		b.quench("wait", "b").exits(0)
-		equal(b, "order", b.read("order"), "attempt 1\nattempt 2\nteardown\nb\n")
+		equal(b, "order", b.read("order"), "attempt 1\nattempt 2\nteardown on GPU-aaaa\nb\n")
 	}, twoGPUs()...)
 }
 

@@ -59,15 +59,15 @@ Exit: the run's own code, or the first that is not 0; 124 at the timeout;
 		},
 		ValidArgsFunction: a.completeJobs(true),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			followed, err := a.follow(args, user)
-			if err != nil {
-				return err
-			}
 			ctx, cancel := context.WithCancel(a.ctx)
 			if cmd.Flags().Changed("timeout") {
 				time.AfterFunc(timeout.Duration, cancel)
 			}
 			defer cancel()
+			followed, err := a.follow(args, user)
+			if err != nil {
+				return err
+			}
 			return a.awaitAll(ctx, followed, asJSON)
 		},
 	}

@@ -39,15 +39,20 @@ func completeFiles(flags *pflag.FlagSet, spec *launch.Spec) (err error) {
 
 // writable returns the real path of a plain file that can be written or made.
 func writable(path string) (string, error) {
-	if path == "" {
-		return "", errors.New("the file's name is empty")
+	if path == "" || path == "-" {
+		return "", errors.New("give the name of a file")
 	}
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return "", err
 	}
 	info, err := os.Stat(path)
+	target, linkErr := os.Readlink(path)
 	switch {
+	case errors.Is(err, fs.ErrNotExist) && linkErr == nil && filepath.IsAbs(target):
+		return writable(target)
+	case errors.Is(err, fs.ErrNotExist) && linkErr == nil:
+		return writable(filepath.Join(filepath.Dir(path), target))
 	case errors.Is(err, fs.ErrNotExist):
 		return path, mayWrite(filepath.Dir(path))
 	case err != nil:

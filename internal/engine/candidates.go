@@ -16,7 +16,8 @@ import (
 func (e *Engine) Candidates(
 	ctx context.Context, lookup func(string) (string, bool), choosing bool,
 ) (candidates []job.Candidate, err error) {
-	v, err := e.survey(ctx, surveying{owners: e.supervisors(), devices: true})
+	// Whose each holder is does not matter here, and finding out would mean reading every waiter's record.
+	v, err := e.survey(ctx, surveying{devices: true})
 	if err == nil {
 		err = v.snapshot.Failure()
 	}

@@ -4,10 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/quench-run/quench/internal/pattern"
 )
 
 // maxSlots is the largest count that is not suspected of being a port.
@@ -15,11 +16,11 @@ const maxSlots = 1023
 
 var (
 	// pbsCPUs is what follows a host in PBS's exec_host: /0*4, or Torque's /0-3,7.
-	pbsCPUs = regexp.MustCompile(`/\d+(-\d+)?(,\d+(-\d+)?)*(\*\d+)?($|[+,])`)
+	pbsCPUs = pattern.Lazy(`/\d+(-\d+)?(,\d+(-\d+)?)*(\*\d+)?($|[+,])`)
 	// boundCores is the last column of Grid Engine's PE_HOSTFILE.
-	boundCores = regexp.MustCompile(`^(UNDEFINED|<NULL>|\d+,\d+(:\d+,\d+)*)$`)
+	boundCores = pattern.Lazy(`^(UNDEFINED|<NULL>|\d+,\d+(:\d+,\d+)*)$`)
 	// cpuList is the value of a setting such as slot=1:0-3,5.
-	cpuList = regexp.MustCompile(`^[0-9SCsc*:;,-]+$`)
+	cpuList = pattern.Lazy(`^[0-9SCsc*:;,-]+$`)
 )
 
 // hostLine is what one line of a hostfile has said so far.
@@ -64,7 +65,7 @@ func isGridEngineLine(words []string) bool {
 		return false
 	}
 	if len(words) == 4 {
-		return boundCores.MatchString(words[3])
+		return boundCores().MatchString(words[3])
 	}
 	return strings.Contains(words[2], "@") && SameNode(words[0], words[2])
 }
@@ -80,7 +81,7 @@ func (l *hostLine) readWord(word string) error {
 		l.described = true
 		return l.readSetting(key, value)
 	}
-	for _, item := range splitOutsideBrackets(pbsCPUs.ReplaceAllString(word, ","), ",+") {
+	for _, item := range splitOutsideBrackets(pbsCPUs().ReplaceAllString(word, ","), ",+") {
 		if err := l.readItem(item); err != nil {
 			return err
 		}
@@ -191,7 +192,7 @@ func (l *hostLine) readSetting(key, value string) error {
 		if !countsCPUs(name) {
 			return fmt.Errorf("the setting %.40q is not known; remove it, or put it after a #", key)
 		}
-		if !cpuList.MatchString(value) && value != "auto" {
+		if !cpuList().MatchString(value) && value != "auto" {
 			return fmt.Errorf("%.40q is not a count or a list of CPUs", value)
 		}
 		return nil

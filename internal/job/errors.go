@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 )
@@ -24,7 +25,9 @@ type NotFoundError struct {
 	Hint string
 }
 
-func (e NotFoundError) Error() string { return fmt.Sprintf("no job named %q; %s", e.Name, e.Hint) }
+func (e NotFoundError) Error() string {
+	return fmt.Sprintf("no job named %q; %s", e.Name, cmp.Or(e.Hint, "see: quench ls -a"))
+}
 
 // IsNotFound reports whether err is a NotFoundError, or wraps one.
 func IsNotFound(err error) bool {

@@ -142,6 +142,8 @@ type Run struct {
 	Launched time.Time `json:"launched,omitzero"`
 	// Reserved are the indexes of the GPUs that it has reserved.
 	Reserved []int `json:"reserved,omitempty"`
+	// GPUEnv has the variables, as KEY=VALUE, that tell its job and its hooks of those.
+	GPUEnv []string `json:"gpu_env,omitempty"`
 	// Concluded is when it was last concluded, after its teardown.
 	Concluded time.Time `json:"concluded,omitzero"`
 

@@ -191,9 +191,9 @@ func (s *supervisor) unlessFinished(c cause) cause {
 }
 
 // noteFinished gives a job that has said that its work is done the grace to exit by itself.
-func (s *supervisor) noteFinished() {
+func (s *supervisor) noteFinished(match job.Alarm) {
 	if s.current().Ending == nil && !s.finished.Swap(true) {
-		time.AfterFunc(s.spec.Policy.Grace, func() { s.end(cause{reason: job.ReasonDone}) })
+		time.AfterFunc(s.spec.Policy.Grace, func() { s.end(cause{reason: job.ReasonDone, alarm: &match}) })
 	}
 }
 
@@ -215,9 +215,9 @@ func (s *supervisor) watch() (streams [2]*os.File, dog *watchdog.Watchdog, err e
 	spec.Reachable = s.Runner.Reachable
 	dog, streams, err = watchdog.New(spec, watchdog.Alarms{
 		Matched: func(source, line string) { raise(job.ReasonMatched, job.Alarm{Source: source, Line: line}) },
-		Done: func() {
+		Done: func(source, line string) {
 			if s.current().Attempt == number {
-				s.noteFinished()
+				s.noteFinished(job.Alarm{Source: source, Line: line})
 			}
 		},
 		Stalled: func(quiet time.Duration) {

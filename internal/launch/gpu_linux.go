@@ -86,8 +86,10 @@ func (s *supervisor) reserveGPUs(ctx context.Context, deadline time.Time) error 
 	}
 	s.saver.lease.keep(taken.Held)
 	s.gpus = taken.GPUs
+	env := s.gpuEnv()
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.run.GPUEnv = env
 	for _, gpu := range taken.GPUs {
 		s.run.Reserved = append(s.run.Reserved, gpu.Index)
 	}

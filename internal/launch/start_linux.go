@@ -83,7 +83,7 @@ func (s *supervisor) jobSpec(id job.RunID, cgroupDir string) (child.Spec, error)
 	env = child.SetEnv(env, job.HookVar,
 		job.OriginVar+"="+string(s.current().Origin), job.AttemptVar+"="+strconv.Itoa(s.current().Attempt))
 	env = child.SetEnv(env, defaults(s.spec, os.LookupEnv)...)
-	env = child.SetEnv(env, s.gpuEnv()...)
+	env = child.SetEnv(env, s.current().GPUEnv...)
 	if s.relay != nil {
 		env = child.SetEnv(env, s.relay.Env()...)
 	}

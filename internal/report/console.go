@@ -180,8 +180,8 @@ func (c *Console) Ended(run job.Run) {
 // Detached prints the run's name as the result, and where its output goes.
 func (c *Console) Detached(id job.RunID, log string) {
 	fmt.Fprintln(c.out, id.Name())
-	const text = "quench: output goes to %s; see it with `quench logs -f %s`, and stop it with: quench cancel %[2]s\n"
-	c.Print(fmt.Sprintf(text, Escape(log), id.Name()))
+	c.Print("quench: output goes to " + Escape(log) + "\n")
+	c.Print(fmt.Sprintf("quench: follow it with `quench logs -f %s`, and stop it with `quench cancel %[1]s`\n", id.Name()))
 }
 
 // Flush clears the progress line, and waits a moment for stderr to take the rest.

@@ -234,14 +234,14 @@ func (g GPURow) text(w Page) {
 		const sum = "  in use: %s idle + %s of these processes + %s unexplained\n"
 		fmt.Fprintf(w, sum, Bytes(g.Idle), Bytes(&g.Explained), Bytes(g.Unexplained))
 	}
-	if g.Likely != "" {
+	if g.Likely != "" && (len(told) == 0 || w.Verbose) { // An orphan's line has said it.
 		fmt.Fprintf(w, "  %s unexplained; likely %s\n", Bytes(g.Unexplained), Escape(g.Likely))
 	}
 }
 
 // memory does not let a process that has merely opened the device pass for one that uses it.
 func (h HolderRow) memory() string {
-	if h.Bytes == nil && !h.Proven {
+	if h.Bytes == nil && !h.Proven && !h.Orphan {
 		return "only open"
 	}
 	return Bytes(h.Bytes)

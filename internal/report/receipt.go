@@ -14,6 +14,13 @@ import (
 // shortList is how many stopped processes a receipt lists before it counts.
 const shortList = 10
 
+// RunReceipt is what `run --receipt` writes: the receipt, and how the run ended.
+type RunReceipt struct {
+	job.Receipt
+	Reason   job.Reason `json:"reason"`
+	ExitCode int        `json:"exit_code"`
+}
+
 // Receipt writes a receipt. A plan lists every process, since the user is
 // about to agree to it.
 func Receipt(w Page, r job.Receipt) {
@@ -63,6 +70,13 @@ func Lines(w Page, r job.Receipt) {
 			evidence = " [" + join(p.Evidence) + "]"
 		}
 		fmt.Fprintf(w, "  %s %s%s%s: %s\n", verb, pid(p.Entry), signal, evidence, command)
+	}
+	if r.DryRun && len(r.Jobs) > 1 { // A run that waits has no process to show for it.
+		names := make([]string, len(r.Jobs))
+		for i, j := range r.Jobs {
+			names[i] = w.jobName(j.ID)
+		}
+		fmt.Fprintf(w, "  of these jobs: %s\n", strings.Join(job.Union(nil, names), ", "))
 	}
 	if more := len(r.Stopped) - len(shown); more > 0 {
 		fmt.Fprintf(w, "  ... and %d more; --json lists them all\n", more)

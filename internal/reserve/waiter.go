@@ -85,6 +85,8 @@ type waiter[Held io.Closer] struct {
 	// gpus is the last reading, and looked means that there has been one.
 	gpus   []keyed
 	looked bool
+	// told are the keys that were last named for its view.
+	told []string
 	// sight holds the names that tell the others of those GPUs.
 	sight []Held
 }
@@ -190,15 +192,19 @@ func (w *waiter[Held]) wanted(visible int) int {
 
 // withoutLooking returns the obstacle that the names alone show, if they show one.
 func (w *waiter[Held]) withoutLooking(b board) *obstacle {
-	keys, known := b.sees[w.ticket.view]
+	if keys, known := b.sees[w.ticket.view]; known {
+		w.told = keys
+	}
+	keys := w.told
 	follows := slices.ContainsFunc(b.queue, func(t ticket) bool { return t.view == w.ticket.view })
 	switch {
-	case follows && !known:
+	case follows && keys == nil:
 		return &obstacle{why: "an earlier run to look at the GPUs", pause: soon, passing: !w.overdue()}
 	// The first of a view looks for the others, and nobody is refused on another's word.
 	case !follows && !w.looked || len(keys) == 0 || len(keys) < w.Count:
 		return nil
 	}
+	b.sees[w.ticket.view] = keys // Nobody names them between one first waiter's start and the next one's look.
 	t := turnOf(b, w.ticket, keys)
 	if len(t.open) >= w.wanted(len(keys)) {
 		return nil

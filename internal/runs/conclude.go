@@ -82,7 +82,8 @@ func (c *conclusion) deliverReceipt() {
 		return
 	}
 	var text bytes.Buffer
-	err := report.JSON(&text, c.Run.Receipt)
+	code := judge.ExitCode(c.Run)
+	err := report.JSON(&text, report.RunReceipt{Receipt: *c.Run.Receipt, Reason: c.Run.Ending.Reason, ExitCode: code})
 	if err == nil {
 		err = c.store.WriteAside(c.Run.ReceiptFile, text.Bytes())
 	}
@@ -229,8 +230,10 @@ func (c *conclusion) runTeardown(ctx context.Context) {
 	}
 	c.Run.Teardown = new(c.host.RunHook(ctx, host.Hook{
 		Teardown: *run.Teardown, Name: run.ID.Name(), Ending: *run.Ending, Dir: run.Dir,
-		Of: run.ID, As: c.store.Account(), Output: c.Output, Env: []string{attemptVar(run)},
+		Of: run.ID, As: c.store.Account(), Output: c.Output, Env: hookEnv(run),
 	}))
 }
 
-func attemptVar(run job.Run) string { return job.AttemptVar + "=" + strconv.Itoa(max(run.Attempt, 1)) }
+func hookEnv(run job.Run) []string {
+	return append([]string{job.AttemptVar + "=" + strconv.Itoa(max(run.Attempt, 1))}, run.GPUEnv...)
+}

@@ -5,7 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"maps"
+	"math"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -28,42 +32,44 @@ type Followed struct {
 // Follow returns the runs that some names and patterns mean: for each name the live one, or else the last.
 func (o *Owner) Follow(ctx context.Context, args job.Patterns, users job.Users) (all []*Followed, err error) {
 	for _, arg := range args {
-		names, err := o.expand(ctx, arg, users)
+		var some []*Followed
+		if job.IsPattern(arg) {
+			some, err = o.expand(ctx, arg, users)
+		} else {
+			some = []*Followed{{owner: o, users: users}}
+			err = some[0].find(ctx, arg)
+		}
 		if err != nil {
 			return nil, err
 		}
-		var some []*Followed
-		for _, name := range names {
-			f := &Followed{owner: o, users: users}
-			if err := f.find(ctx, name); err != nil {
-				return nil, err
-			}
-			some = append(some, f)
-		}
-		slices.SortFunc(some, func(a, b *Followed) int { return a.step.Started.Compare(b.step.Started) })
 		all = append(all, some...)
 	}
 	return all, nil
 }
 
-// expand returns the names that a pattern stands for, but not that of a run which this quench is a part of.
-func (o *Owner) expand(ctx context.Context, arg string, users job.Users) (names []string, err error) {
-	if !job.IsPattern(arg) {
-		return []string{arg}, nil
-	}
-	sightings, _, err := o.scan(ctx, records.Query{Closed: true}, users.UID)
+// expand returns the runs that a pattern means, oldest first, but not one that this quench is a part of.
+func (o *Owner) expand(ctx context.Context, pattern string, users job.Users) ([]*Followed, error) {
+	sightings, snapshot, err := o.scan(ctx, records.Query{Closed: true}, users.UID)
 	if err != nil {
 		return nil, err
 	}
+	byName := map[string]*Followed{}
 	for _, v := range sightings {
-		if id := v.id(); users.Covers(v.run.UID) && (job.Patterns{arg}).Match(id) && !o.isInside(id) {
-			names = append(names, id.Name())
+		id := v.id()
+		if !users.Covers(v.run.UID) || !(job.Patterns{pattern}).Match(id) || o.isInside(id) {
+			continue
+		}
+		step, name := o.step(v, snapshot), fmt.Sprint(v.run.UID, " ", id.Name())
+		if other := byName[name]; other == nil || step.Started.After(other.step.Started) {
+			byName[name] = &Followed{owner: o, users: users}
+			byName[name].see(step)
 		}
 	}
-	if len(names) == 0 {
-		return nil, job.NotFoundError{Name: arg, Hint: "no run of yours on this machine matches; see: quench ls -a"}
+	if len(byName) == 0 {
+		return nil, job.NotFoundError{Name: pattern, Hint: "no run of yours on this machine matches; see: quench ls -a"}
 	}
-	return slices.Compact(slices.Sorted(slices.Values(names))), nil
+	older := func(a, b *Followed) int { return a.step.Started.Compare(b.step.Started) }
+	return slices.SortedFunc(maps.Values(byName), older), nil
 }
 
 func (o *Owner) isInside(id job.RunID) bool {
@@ -75,20 +81,41 @@ func (f *Followed) find(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	f.step = slices.MaxFunc(p.Steps, func(a, b plan.Step) int { return a.Started.Compare(b.Started) })
-	f.step.User = f.owner.host.Accounts.Name(f.step.UID)
-	f.step.Host = cmp.Or(f.step.Target.Run.Host, f.owner.host.Place.Host)
-	f.owner.Describe([]*job.Job{&f.step.Job})
+	f.see(slices.MaxFunc(p.Steps, func(a, b plan.Step) int { return a.Started.Compare(b.Started) }))
 	return nil
+}
+
+func (f *Followed) see(step plan.Step) {
+	f.step = step
+	f.step.User = f.owner.host.Accounts.Name(step.UID)
+	f.step.Host = cmp.Or(step.Target.Run.Host, f.owner.host.Place.Host)
+	if step.Run == nil {
+		f.owner.Describe([]*job.Job{&f.step.Job})
+	}
+}
+
+// refresh looks at the run again. A record that is closed says all, which saves a scan.
+func (f *Followed) refresh(ctx context.Context) error {
+	o, id := f.owner, job.RunID(f.step.ID)
+	if store := o.store(*f.step.Target.Run); store != nil && id.Valid() {
+		if run, err := store.Load(id); err == nil && run.Closed && run.UID == f.step.UID {
+			f.see(o.step(&sighting{run: o.sanitised(run), recorded: true, tag: id.Tag()}, job.NewSnapshot(nil)))
+			return nil
+		}
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return f.find(context.WithoutCancel(ctx), f.step.ID)
 }
 
 // Job is the run as it was last seen.
 func (f *Followed) Job() job.Job { return f.step.Job }
 
-// Output opens the run's log, at the place where the run began to write.
-func (f *Followed) Output() (*os.File, error) {
+// Output opens the run's part of its log.
+func (f *Followed) Output() (io.ReadCloser, error) {
 	run := f.step.Run
-	if run == nil || run.Log == "" {
+	if run == nil || run.Log == "" || run.Log == os.DevNull {
 		return nil, fmt.Errorf("%s has no log; only a run that was started with --detach or --log has", f.step.Name)
 	}
 	store := f.owner.store(*f.step.Target.Run)
@@ -99,10 +126,30 @@ func (f *Followed) Output() (*os.File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the log of %s: %w", f.step.Name, err)
 	}
-	if info, err := log.Stat(); err == nil && info.Size() >= run.LogFrom { // Otherwise it has been emptied since.
-		_, _ = log.Seek(run.LogFrom, 0) // At worst, earlier output is shown too.
+	from, to := run.LogFrom, nextUse(store, *run)
+	if info, err := log.Stat(); err != nil || info.Size() < from { // It has been emptied since.
+		return log, nil
 	}
-	return log, nil
+	return struct {
+		io.Reader
+		io.Closer
+	}{io.NewSectionReader(log, from, to-from), log}, nil
+}
+
+// nextUse returns where a later run began to write to the same log, or an offset that no file reaches.
+func nextUse(store *records.Store, run job.Run) int64 {
+	next := int64(math.MaxInt64)
+	ended, _, over := run.Span()
+	if !over || filepath.Dir(run.Log) == store.Dir() {
+		return next
+	}
+	all, _ := store.List(records.Query{Closed: true}) // At worst, later output is shown too.
+	for _, later := range all {
+		if later.Log == run.Log && later.Started.After(ended) && later.LogFrom >= run.LogFrom {
+			next = min(next, later.LogFrom)
+		}
+	}
+	return next
 }
 
 // Await returns the run's record once it is over, teardown included. It signals nothing.
@@ -119,8 +166,7 @@ func (f *Followed) Await(ctx context.Context) (job.Run, error) {
 			f.awaitExit(brief, keepers.Supervisor, keepers.Guard)
 			cancel()
 			return *run, nil
-		case ctx.Err() != nil:
-			return job.Run{}, ctx.Err()
+		case ctx.Err() != nil: // Its record may have been closed meanwhile.
 		case kept(*keepers):
 			f.awaitExit(ctx, keepers.Supervisor, keepers.Guard)
 		case run == nil:
@@ -131,7 +177,7 @@ func (f *Followed) Await(ctx context.Context) (job.Run, error) {
 			const text = "%s has lost its supervisor and its guard, so nothing will end it; do that with: quench cancel %[1]s"
 			return job.Run{}, fmt.Errorf(text, f.step.Name)
 		}
-		if err := f.find(context.WithoutCancel(ctx), f.step.ID); job.IsNotFound(err) {
+		if err := f.refresh(ctx); job.IsNotFound(err) {
 			return job.Run{}, f.lost()
 		} else if err != nil {
 			return job.Run{}, err

@@ -176,7 +176,7 @@ func (s services) BeforeStop(ctx context.Context, run job.Run, output *os.File, 
 	}()
 	done := s.host.RunHook(ctx, host.Hook{
 		Teardown: *run.BeforeStop, Name: run.ID.Name(), Ending: *run.Ending, Dir: run.Dir, Of: run.ID, Output: output,
-		Env: []string{"QUENCH_PIDS=" + strings.Join(pids, " "), attemptVar(run)},
+		Env: append(hookEnv(run), "QUENCH_PIDS="+strings.Join(pids, " ")),
 	})
 	if done.State != job.TeardownDone {
 		s.host.Warn(fmt.Errorf("--before-stop %s", done.State))

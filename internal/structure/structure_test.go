@@ -52,7 +52,7 @@ func (s source) within(pkgs ...string) bool {
 // layer counts from the bottom. A package is in the layer of its nearest listed folder.
 func layer(pkg string) int {
 	layers := [][]string{
-		{"job", "bounded", "paths", "skips", "structure"},
+		{"job", "pattern", "bounded", "paths", "skips", "structure"},
 		{"child", "cgroup", "control", "textfile"},
 		{"records", "claims", "reserve"},
 		{"attribute", "judge", "observe", "engines", "config", "report", "service", "sandbox", "actor"},

@@ -2,22 +2,22 @@ package pbs
 
 import (
 	"os"
-	"regexp"
 	"strconv"
 	"syscall"
 
 	"github.com/quench-run/quench/internal/authority"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/pattern"
 )
 
 // spoolFile matches the files in which pbs_mom collects a job's output until the job ends. It leaves
 // out Torque's 45-2.server for the subjob 45[2].server, which qstat would call unknown while it runs.
-var spoolFile = regexp.MustCompile(`^/.*/spool/(\d+(?:\[\d+\])?\.[\w.-]+)\.(?:OU|ER)(?: \(deleted\))?$`)
+var spoolFile = pattern.Lazy(`^/.*/spool/(\d+(?:\[\d+\])?\.[\w.-]+)\.(?:OU|ER)(?: \(deleted\))?$`)
 
 // spooledTo returns the one job whose spool files p writes to, and a descriptor by which it does. The id may be "".
 func spooledTo(p *job.Process) (id string, fd int) {
 	for i, target := range []string{p.Stdout, p.Stderr} {
-		match := spoolFile.FindStringSubmatch(target)
+		match := spoolFile().FindStringSubmatch(target)
 		if match == nil {
 			continue
 		}

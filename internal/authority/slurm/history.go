@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/quench-run/quench/internal/authority"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/pattern"
 )
 
 // record is what squeue says of one job, by the names of its columns.
@@ -91,7 +91,7 @@ func (r record) stint(now time.Time) (job.Stint, bool) {
 const unknownNode = "(this node)"
 
 // placeholder matches what Slurm replaces in the name of an output file, such as %j and %4a.
-var placeholder = regexp.MustCompile(`%(\d*)(.)`)
+var placeholder = pattern.Lazy(`%(\d*)(.)`)
 
 // pattern turns the name of an output file into a pattern for path.Match.
 func (r record) pattern(name string) string {
@@ -108,8 +108,8 @@ func (r record) pattern(name string) string {
 		numbers["a"] = r["ArrayTaskID"]
 	}
 	texts := map[string]string{"%": "%", "s": "batch", "u": authority.Literal(r["UserName"]), "x": authority.Literal(r["Name"]), "N": "*"}
-	expanded := placeholder.ReplaceAllStringFunc(authority.Literal(name), func(found string) string {
-		parts := placeholder.FindStringSubmatch(found)
+	expanded := placeholder().ReplaceAllStringFunc(authority.Literal(name), func(found string) string {
+		parts := placeholder().FindStringSubmatch(found)
 		if number, numeric := numbers[parts[2]]; numeric {
 			const maxWidth = 10
 			width, _ := strconv.Atoi(parts[1]) // No width is none.

@@ -254,7 +254,7 @@ func (f *follower) adopt(path string) *followed {
 	file.output = f.w.isOutput(info)
 	if file.output {
 		file.lines.failed = func(string) {}
-		file.lines.done = func() {}
+		file.lines.done = func(string) {}
 	}
 	f.files[inodeOf(info)] = file
 	born := birth(handle)

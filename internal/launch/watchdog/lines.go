@@ -60,8 +60,8 @@ const (
 // ends a line too, as progress bars use, and colour codes are not part of it.
 type lines struct {
 	*patterns
-	failed           func(line string)
-	done, progressed func()
+	failed, done func(line string)
+	progressed   func()
 
 	state, sequence int
 	clean, partial  []byte
@@ -123,14 +123,8 @@ func (l *lines) search(line []byte) {
 	if len(line) == 0 || !l.mayMatch(line) {
 		return
 	}
-	for _, re := range l.failOn {
-		if at := re.FindIndex(line); at != nil {
-			l.failed(around(line, at[0]))
-		}
-	}
-	if slices.ContainsFunc(l.doneOn, func(re *regexp.Regexp) bool { return re.Match(line) }) {
-		l.done()
-	}
+	report(line, l.failOn, l.failed, func(*regexp.Regexp) bool { return true })
+	report(line, l.doneOn, l.done, func(*regexp.Regexp) bool { return true })
 	l.searchProgress(line)
 }
 
@@ -140,12 +134,18 @@ func (l *lines) searchUnfinished() {
 	if len(l.partial) == 0 || !l.mayMatch(l.partial) {
 		return
 	}
-	stands := func(re *regexp.Regexp) bool { return re.Match(l.partial) && re.Match(append(l.partial, 'x')) }
-	if i := slices.IndexFunc(l.failOn, stands); i >= 0 {
-		l.failed(around(l.partial, l.failOn[i].FindIndex(l.partial)[0]))
-	}
-	if slices.ContainsFunc(l.doneOn, stands) {
-		l.done()
+	stands := func(re *regexp.Regexp) bool { return re.Match(append(l.partial, 'x')) }
+	report(l.partial, l.failOn, l.failed, stands)
+	report(l.partial, l.doneOn, l.done, stands)
+}
+
+// report passes on the first match of any of these patterns that counts.
+func report(line []byte, patterns []*regexp.Regexp, to func(line string), counts func(*regexp.Regexp) bool) {
+	for _, re := range patterns {
+		if at := re.FindIndex(line); at != nil && counts(re) {
+			to(around(line, at[0]))
+			return
+		}
 	}
 }
 

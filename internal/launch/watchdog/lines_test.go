@@ -3,6 +3,7 @@ package watchdog
 import (
 	"flag"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"regexp"
 	"strings"
@@ -97,7 +98,7 @@ func countsLate(rounds int, round func(n int) string) (late int) {
 func TestFrozenRanksAreAStallWhateverTheirLabels(t *testing.T) {
 	for _, format := range []string{
 		"%[3]d.5 [learner-%[1]d] step %[2]d\n", "12:%[3]d|shard%[1]d|INFO step %[2]d\n", "step %[2]d on rank %[1]d t=%[3]d\n",
-		"(Actor ip=10.0.0.%[1]d) epoch 3 step %[2]d beat %[3]d\n", "%[3]d r%[1]d step %[2]d loss 0.%[3]d%[1]d\n",
+		"(Actor ip=10.0.0.%[1]d) epoch 3 step %[2]d beat %[3]d\n", "%[3]d r%[1]d step %[2]d loss 0.%[1]d\n",
 	} {
 		for _, values := range [][]int{{5, 4}, {5, 4, 4, 5, 5, 4}, {0, 1, 2, 3, 4, 5, 6, 7}} {
 			late := countsLate(3000, func(n int) (text string) {
@@ -132,5 +133,34 @@ func TestACounterThatStartsOverIsProgress(t *testing.T) {
 				t.Errorf("%q with %d steps: %d lines are progress", format, steps, late)
 			}
 		}
+	}
+}
+
+func TestAShortEpochWithAChangingLossIsProgress(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	for _, format := range []string{"step %d lr 0.0%[1]d loss: %.3f\n", "{'loss': %.4[2]f, 'at': 'step %[1]d'}\n"} {
+		for steps := 2; steps <= remembered; steps++ {
+			late := countsLate(5, func(int) (text string) {
+				for line := range 200 * steps {
+					text += fmt.Sprintf(format, line%steps, random.Float64())
+				}
+				return text
+			})
+			if late < 20 {
+				t.Errorf("%q with %d steps: %d lines are progress", format, steps, late)
+			}
+		}
+	}
+}
+
+func TestALabelMayHaveTwoWords(t *testing.T) {
+	late := countsLate(9, func(int) (text string) {
+		for rank := range 8 {
+			text += fmt.Sprintf("host%d gpu%d step %d\n", rank/2, rank%2, 100+rank%3)
+		}
+		return text
+	})
+	if late != 0 {
+		t.Errorf("%d lines are progress", late)
 	}
 }

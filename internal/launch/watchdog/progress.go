@@ -3,6 +3,7 @@ package watchdog
 import (
 	"bytes"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 )
@@ -12,7 +13,9 @@ const (
 	// goes through more than these before it starts over always shows progress.
 	remembered = 8
 	// A label is looked for within so many bytes of the match, and so many words are kept in each of two generations.
-	labelReach, maxWords = 200, 2048
+	labelReach, maxWords = 200, 4096
+	// A number is fresh if it has not been at its place for so many lines, which is more than a round of heartbeats has.
+	freshAfter = 256
 )
 
 // values tells a counter that moves from ranks that each repeat the value at which they are frozen.
@@ -24,6 +27,8 @@ type values struct {
 	// words has the line in which each word was last seen. Timestamps would fill it, so it is
 	// replaced from time to time, and older holds the generation before.
 	words, older map[word]sighting
+	// fractions has the last number with a decimal point at each place.
+	fractions map[int]float64
 }
 
 // word is one at its place in a line, which is counted from the line's start or from the match.
@@ -42,10 +47,13 @@ type sighting struct {
 // A new value does. One that was seen lately does not if a word of the line came with just that value the
 // last time, as a frozen rank's label does, whatever it looks like. Otherwise a counter has started over,
 // unless it only alternates between two values with nothing to show that one speaker has said both.
+// A fresh measurement, such as a loss, overrules those doubts, since stopping a healthy run is the worse mistake.
 func (v *values) moved(value string, before, after []byte) bool {
 	before, after = before[:min(len(before), labelReach)], after[:min(len(after), labelReach)]
 	age := slices.Index(v.recent, value)
-	stands, changed := v.noteWords(value, before, after)
+	words := slices.Concat(wordsOf(before, 0), wordsOf(after, labelReach))
+	measured := v.noteFractions(words)
+	stands, changed := v.noteWords(value, slices.Concat(words, pairsOf(words)))
 	if epoch := epochOf(before, after); epoch > v.epoch && age != 0 {
 		v.epoch = epoch
 		v.recent = nil
@@ -55,22 +63,45 @@ func (v *values) moved(value string, before, after []byte) bool {
 		v.recent = slices.Delete(v.recent, age, age+1)
 	}
 	v.recent = slices.Insert(v.recent[:min(len(v.recent), remembered-1)], 0, value)
-	return age < 0 || age > 0 && !stands && (changed || age > 1)
+	return age < 0 || age > 0 && (measured || !stands && (changed || age > 1))
 }
 
-// noteWords reports whether a word that the line before lacked last came with this value, and whether one came with another.
-func (v *values) noteWords(value string, before, after []byte) (stands, changed bool) {
+// noteFractions reports whether a line has a fresh number that is below the last at its place. A clock only rises.
+func (v *values) noteFractions(words []word) (measured bool) {
+	if v.fractions == nil {
+		v.fractions = map[int]float64{}
+	}
+	for _, w := range words {
+		text := strings.TrimRight(w.text[strings.LastIndexByte(w.text, '=')+1:], "};:")
+		number, err := strconv.ParseFloat(text, 64)
+		if err != nil || !strings.Contains(text, ".") {
+			continue
+		}
+		last, known := v.lastSeen(w)
+		before, hadOne := v.fractions[w.place]
+		measured = measured || hadOne && number < before && (!known || v.lines-last.line > freshAfter)
+		v.fractions[w.place] = number
+	}
+	return measured
+}
+
+func (v *values) lastSeen(w word) (sighting, bool) {
+	if last, known := v.words[w]; known {
+		return last, true
+	}
+	last, known := v.older[w]
+	return last, known
+}
+
+// noteWords reports whether a word that the line before lacked last came with this value, or with another.
+func (v *values) noteWords(value string, words []word) (stands, changed bool) {
 	if v.words == nil || len(v.words) > maxWords {
 		v.older = v.words
 		v.words = map[word]sighting{}
 	}
 	v.lines++
-	for _, w := range slices.Concat(wordsOf(before, 0), wordsOf(after, labelReach)) {
-		last, known := v.words[w]
-		if !known {
-			last, known = v.older[w]
-		}
-		if known && last.line < v.lines-1 {
+	for _, w := range words {
+		if last, known := v.lastSeen(w); known && last.line < v.lines-1 {
 			stands = stands || last.value == value
 			changed = changed || last.value != value
 		}
@@ -89,6 +120,14 @@ func wordsOf(text []byte, first int) (words []word) {
 		}
 	}
 	return words
+}
+
+// pairsOf joins neighbours, for a label such as "host0 gpu1", of which neither half is one rank's alone.
+func pairsOf(words []word) (pairs []word) {
+	for i := 1; i < len(words); i++ {
+		pairs = append(pairs, word{words[i].place, words[i-1].text + " " + words[i].text})
+	}
+	return pairs
 }
 
 // epochOf returns the number after the word epoch, in a form that sorts as the numbers do; or "".

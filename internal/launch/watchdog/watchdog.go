@@ -46,7 +46,7 @@ func (s Spec) Wanted() bool {
 type Alarms struct {
 	Matched func(source, line string)
 	// Done hears that the job has said that its work is done.
-	Done func()
+	Done func(source, line string)
 	// Quiet warns of a stall that is near.
 	Quiet   func(quiet, limit time.Duration)
 	Stalled func(quiet time.Duration)
@@ -123,7 +123,8 @@ func (w *Watchdog) Start() {
 
 func (w *Watchdog) newLines(source string) *lines {
 	failed := func(line string) { w.alarms.Matched(source, line) }
-	return &lines{patterns: w.patterns, failed: failed, done: w.alarms.Done, progressed: w.progressed}
+	done := func(line string) { w.alarms.Done(source, line) }
+	return &lines{patterns: w.patterns, failed: failed, done: done, progressed: w.progressed}
 }
 
 func (w *Watchdog) progressed() { w.progress.Add(1) }
