@@ -96,8 +96,9 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 		ID: job.ID{PID: pid, Start: s.start}, PPID: s.ppid, PGID: s.pgid, SID: s.sid,
 		State: s.state, Threads: s.threads, Kernel: s.flags&flagKernel != 0,
 		Ignored: s.ignored, Comm: string(s.comm), UID: job.NoUID, Forked: s.flags&flagForked != 0, CPU: s.cpu,
-		Terminal: s.terminal, Dying: r.dying(pid, s),
+		Terminal: s.terminal,
 	}
+	p.Dying = r.dying(pid, s)
 	p.Tag = r.tag(pid)
 	if settledAsKeeper(want, p.Tag) {
 		return p

@@ -18,6 +18,7 @@ const (
 
 // stat is the part of /proc/PID/stat that quench uses.
 type stat struct {
+	// comm lies in the buffer of the line, and is lost with the next read.
 	comm               []byte
 	state              byte
 	ppid, pgid, sid    int
