@@ -25,7 +25,7 @@ func stopping() {
 			return timed("quench", "cancel", "job")
 		}
 	}
-	race("`run -- true`", "`timeout 9 true`", 5, 201,
+	race("`run -- true`", "`timeout 9 true`", 4, 201,
 		timing("quench", "run", "--", "true"), timing("timeout", "9", "true"))
 	race("cancel of 10 processes", "`quench --version`", 3, 101, cancel(10), timing("quench", "--version"))
 	kill := func(n int) func() time.Duration {
@@ -94,7 +94,7 @@ func scanning() {
 	}, "quench", "ls")
 	timed("quench", "cancel", "job")
 	crowd("crowd", 5000)
-	race("`kill --dry-run STRING` among 5,000", "`pgrep -f`", 0.15, 11,
+	race("`kill --dry-run STRING` among 5,000", "`pgrep -f`", 0.1, 21,
 		timing("quench", "kill", "--dry-run", "needle.py"), timing("pgrep", "-f", "needle.py"))
 	race("`ls` among 5,000", "`ps aux`", 0.5, 11, timing("quench", "ls"), timing("ps", "aux"))
 }

@@ -13,11 +13,16 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strings"
 
 	"github.com/quench-run/quench/internal/sandbox"
 )
 
-const sectionVar = "BENCH_SECTION"
+const (
+	sectionVar = "BENCH_SECTION"
+	// withoutRoot ends the name of a section that runs as an ordinary user.
+	withoutRoot = "-user"
+)
 
 // section is what runs in one sandbox.
 type section struct {
@@ -33,7 +38,9 @@ type section struct {
 func sections() []section {
 	return []section{
 		{name: "stop", run: stopping},
+		{name: "stop" + withoutRoot, run: stopping, root: true},
 		{name: "scan", run: scanning, needs: []string{"pgrep", "ps"}},
+		{name: "scan" + withoutRoot, run: scanning, needs: []string{"pgrep", "ps"}, root: true},
 		{name: "holders", run: holders, needs: []string{"fuser"}, devices: []string{"nvidia0"}},
 		{name: "queue", run: queueing, devices: []string{"nvidia0"}},
 		{name: "output", run: output},
@@ -124,8 +131,8 @@ func (s section) enter(bin string) error {
 		"PATH=" + dir + ":" + bin + ":/usr/sbin:/usr/bin:/sbin:/bin",
 		"QUENCH_TEST_PROGRAMS=" + os.Getenv("QUENCH_TEST_PROGRAMS"),
 	}
-	return sandbox.Run(
-		sandbox.Options{Devices: s.devices, Engines: s.engines, Keep: []string{dir, bin, s.engines}},
-		cmd,
-	)
+	return sandbox.Run(sandbox.Options{
+		Ordinary: strings.HasSuffix(s.name, withoutRoot),
+		Devices:  s.devices, Engines: s.engines, Keep: []string{dir, bin, s.engines},
+	}, cmd)
 }

@@ -87,31 +87,57 @@ func locked(dir string) bool {
 	return held
 }
 
-// medians runs each measurement in turn, again and again.
-func medians(rounds int, each ...func() time.Duration) []time.Duration {
+// sample runs each measurement in turn, again and again.
+func sample(rounds int, each ...func() time.Duration) [][]time.Duration {
 	samples := make([][]time.Duration, len(each))
 	for range rounds {
 		for i, measure := range each {
 			samples[i] = append(samples[i], measure())
 		}
 	}
-	all := make([]time.Duration, len(each))
-	for i := range each {
-		slices.Sort(samples[i])
-		all[i] = samples[i][rounds/2]
+	return samples
+}
+
+func median(times []time.Duration) time.Duration {
+	return slices.Sorted(slices.Values(times))[len(times)/2]
+}
+
+func medians(rounds int, each ...func() time.Duration) (all []time.Duration) {
+	for _, times := range sample(rounds, each...) {
+		all = append(all, median(times))
 	}
 	return all
+}
+
+// spread gives the middle half of the ratios of single rounds.
+func spread(ours, theirs []time.Duration) string {
+	ratios := make([]float64, len(ours))
+	for i := range ours {
+		ratios[i] = float64(ours[i]) / float64(theirs[i])
+	}
+	slices.Sort(ratios)
+	return fmt.Sprintf(" (%.3g to %.3g)", ratios[len(ratios)/4], ratios[len(ratios)*3/4])
 }
 
 func ms(d time.Duration) string { return fmt.Sprintf("%.1f ms", d.Seconds()*1000) }
 
 // row prints one result against its mark, which is an upper bound.
 func row(work, ours, beside string, result, mark float64, unit string) {
-	missed := ""
-	if result > mark {
-		missed = " **missed**"
+	rowWithSpread(work, ours, beside, result, mark, unit, "")
+}
+
+// rowWithSpread is row for a result of many rounds. A mark of 0 is for a floor, which has none.
+func rowWithSpread(work, ours, beside string, result, mark float64, unit, spread string) {
+	verdict := fmt.Sprintf("%g%s", mark, unit)
+	if mark == 0 {
+		verdict = "floor"
+	} else if result > mark {
+		verdict += " **missed**"
 	}
-	fmt.Printf("| %s | %s | %s | %.3g%s | %g%s%s |\n", work, ours, beside, result, unit, mark, unit, missed)
+	if strings.HasSuffix(os.Getenv(sectionVar), withoutRoot) {
+		work += ", without root"
+	}
+	fmt.Printf("| %s | %s | %s | %.3g%s%s | %s |\n", work, ours, beside, result, unit, spread, verdict)
 }
 
 func ratio(work string, ours time.Duration, peer string, theirs time.Duration, mark float64) {
@@ -119,8 +145,9 @@ func ratio(work string, ours time.Duration, peer string, theirs time.Duration, m
 }
 
 func race(work, peer string, mark float64, rounds int, ours, theirs func() time.Duration) {
-	times := medians(rounds, ours, theirs)
-	ratio(work, times[0], peer, times[1], mark)
+	times := sample(rounds, ours, theirs)
+	a, b := median(times[0]), median(times[1])
+	rowWithSpread(work, ms(a), peer+": "+ms(b), float64(a)/float64(b), mark, "×", spread(times[0], times[1]))
 }
 
 func glob(pattern string) []string {

@@ -125,7 +125,7 @@ func TestAMissingToolIsNoReasonToReset(t *testing.T) {
 		}
 		b.smi("used1=9000")
 		b.write("/usr/local/bin/nvidia-smi", b.read("bin/nvidia-smi"))
-		withoutPath("gpu").exits(0).says("GPU-bbbb")
+		withoutPath("gpu", "-v").exits(0).says("GPU-bbbb")
 		withoutPath("recover", "--gpu", "1").says("/usr/local/bin/nvidia-smi -r -i GPU-bbbb")
 	}, twoGPUs()...)
 }

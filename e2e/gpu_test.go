@@ -96,7 +96,8 @@ func TestGPUShowsWhatNvidiaSmiHides(t *testing.T) {
 				b.Errorf("an open node proves nothing: %+v", h)
 			}
 		}
-		b.quench("gpu").says("another container", "dead parent", "maps /dev/nvidia1", "defunct", "LEFTOVER",
+		b.quench("gpu").says("is an orphan", "only open").omits("GPU-aaaa").omits("EVIDENCE")
+		b.quench("gpu", "-v").says("another container", "dead parent", "maps /dev/nvidia1", "defunct", "LEFTOVER",
 			"quench cancel train@", "quench cancel --pid "+strconv.Itoa(heir)).omits("--pid " + strconv.Itoa(daemon) + "\n")
 		b.quench("ls").says("1000 MiB", "pid:"+strconv.Itoa(mapper), "1?").omits("persistenced")
 		b.quench("show", "train").says("0 (1000 MiB)", "nvidia0, nvidia1")

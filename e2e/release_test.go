@@ -69,7 +69,7 @@ func (b *box) superviseWith(quench, name string, args ...string) *proc {
 	return b.start(slices.Concat(run, args)...)
 }
 
-// commandsOf returns the commands that a quench lists in its help.
+// commandsOf returns the commands that a release lists in its help.
 func (b *box) commandsOf(quench string) (commands []string) {
 	b.Helper()
 	_, section, _ := strings.Cut(b.run(quench, "--help").exits(0).out, "\nCommands:\n")
@@ -83,7 +83,11 @@ func (b *box) commandsOf(quench string) (commands []string) {
 // flagsOf maps each flag in the help of a command to its shorthand, or to "".
 func (b *box) flagsOf(command ...string) map[string]string {
 	b.Helper()
-	_, section, _ := strings.Cut(b.run(append(command, "--help")...).exits(0).out, "\nFlags:\n")
+	command = append(command, "--help")
+	if command[0] == currentBuild() {
+		command = append(command, "-v")
+	}
+	section := b.run(command...).exits(0).out
 	flags := map[string]string{}
 	for _, match := range regexp.MustCompile(`(?m)^  (?:(-\w), |    )(--[\w-]+)`).FindAllStringSubmatch(section, -1) {
 		flags[match[2]] = match[1]
@@ -108,10 +112,10 @@ func TestAReleasesCommandsAndFlagsStillExist(t *testing.T) {
 				}
 			}
 			compare()
-			commands, current := b.commandsOf(old), b.commandsOf(currentBuild())
+			commands := b.commandsOf(old)
 			equal(b, "the release lists cancel", slices.Contains(commands, "cancel"), true)
 			for _, command := range commands {
-				equal(b, "the help lists "+command, slices.Contains(current, command), true)
+				b.run(currentBuild(), "--help").says("\n  " + command + " ")
 				compare(command)
 			}
 		})

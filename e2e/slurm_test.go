@@ -280,7 +280,7 @@ func TestViaSrun(t *testing.T) {
 		inside.quench("run", "--name", "t", "srun", "--overlap", "-N2", "sh", "-c", "echo $QUENCH_RUN").exits(0).says("t@")
 
 		receipt := b.quench("cancel", "--all-nodes", "--json", "--grace", "200ms", "slurm:"+id).exits(0).receipt(job.Gone)
-		equal(b, "nodes", len(receipt.Nodes), 3)
+		equal(b, fmt.Sprint("n2, and n1 as this machine, in ", receipt.Nodes), len(receipt.Nodes), 2)
 		b.in(id + ".0").wantGone()
 		b.untilSlurmSays(id, "CANCELLED")
 	})

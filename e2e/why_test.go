@@ -176,7 +176,7 @@ func TestDoctor(t *testing.T) {
 		doctor := func(log, smi string) result {
 			b.program("dmesg", "echo '"+log+"'")
 			b.smi(`case $1 in *driver_version*) echo "GPU-aaaa, ${version:-550.54.15}, Disabled"; exit ;; *recovery*) echo "GPU-aaaa, $action"; exit ;; *reset_*) exit 2 ;; esac; ` + smi)
-			return b.quench("doctor")
+			return b.quench("doctor", "-v")
 		}
 		doctor("", "").exits(0).says("healthy", "550.54.15", "persistence", "layer tag: works", "as root")
 		equal(b, "it wrote something", b.exists("state"), false)
@@ -232,7 +232,7 @@ func TestRecover(t *testing.T) {
 		b.in("cpu").supervise("cpu", "actor", "launch", "plain")
 		b.in("cpu").pid("ready")
 
-		recoverGPU("nvidia-smi", "--up-to", "sysrq").exits(0).says("stop leftover@", "would be refused", "SysRq", "/sys/bus/pci/devices/0000:07:00.0/remove", "--yes")
+		recoverGPU("nvidia-smi", "-v", "--up-to", "sysrq").exits(0).says("stop leftover@", "would be refused", "SysRq", "/sys/bus/pci/devices/0000:07:00.0/remove", "--yes")
 		leftover.wantAlive()
 		recoverGPU("nvidia-smi", "--yes").exits(1).says("refused: it would hit wanted@")
 		leftover.wantGone()

@@ -55,7 +55,7 @@ func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 	leftover := o.leftover(step)
 	takesDaemons := sweep.Override.IncludeShared && o.traits.Scheduler
 	switch spared := step.Empty() && step.Target.Run == nil && !takesDaemons; {
-	case spared && dealtWith(step, leftover.Record, sweep):
+	case spared && o.dealtWith(step, leftover.Record, sweep):
 		return
 	case spared && sweep.Standing:
 		step.Why = "only a shared daemon is left of it; --include-shared stops that"
@@ -91,10 +91,11 @@ func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 }
 
 // dealtWith reports whether an earlier stop has spared the daemons that are all that is left of a job.
-// A sweep looks again at those that have held a GPU, so as not to call it free.
-func dealtWith(step plan.Step, r job.StopRecord, sweep plan.Sweep) bool {
+// A sweep looks again at those that have held a GPU, so as not to call it free. Under a scheduler
+// it does so for any that holds one now, since the next job would be given that GPU.
+func (o *Owner) dealtWith(step plan.Step, r job.StopRecord, sweep plan.Sweep) bool {
 	holds := func(p job.Exempt) bool { return len(p.Holds) > 0 }
-	heldGPU := r.Outcome == job.GPUHeld || slices.ContainsFunc(step.Spared, holds)
+	heldGPU := r.Outcome == job.GPUHeld || o.traits.Scheduler && slices.ContainsFunc(step.Spared, holds)
 	return len(r.Daemons) > 0 && !r.Owed && (sweep.Standing || !heldGPU)
 }
 
