@@ -374,7 +374,7 @@ func TestLsAndShow(t *testing.T) {
 		for _, args := range [][]string{{"ls"}, {"ls", "--json"}, {"show", "t"}, {"show", "--json", "t"}, {"cancel", "--dry-run", "t"}} {
 			b.quench(args...).exits(0).says("pwned").omits("\x1b").omits("\a").omits("\u009b")
 		}
-		b.quench("show", "t").says("tag, marker", "  └ ")
+		b.quench("show", "-v", "t").says("tag, marker", "  └ ")
 
 		b.killKeepers("t")
 		b.quench("ls").says("LEFTOVER")

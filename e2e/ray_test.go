@@ -34,7 +34,9 @@ func (b *box) rayHead() (*box, *proc) {
 	b.write("ray_bootstrap_config.yaml", "provider: {type: local}\n")
 	b.write("driver.py", rayDriver)
 	b = b.with("RAY_USAGE_STATS_ENABLED=0", "RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0",
-		"RAY_GRAFANA_HOST=DISABLED", "PATH="+os.Getenv("PATH")+":"+filepath.Dir(installed(rayCommand)), "PYTHONUNBUFFERED=1")
+		"RAY_GRAFANA_HOST=DISABLED", "RAY_DASHBOARD_STARTUP_TIMEOUT_S=110",
+		"RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT=110",
+		"PATH="+os.Getenv("PATH")+":"+filepath.Dir(installed(rayCommand)), "PYTHONUNBUFFERED=1")
 	head := b.start(append(rayNode(), "--head", "--dashboard-host=127.0.0.1", "--temp-dir="+b.path("ray"))...)
 	b.untilHas(head.out, "Ray runtime started")
 	return b, head

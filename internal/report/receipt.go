@@ -158,8 +158,8 @@ func Summary(style Style, r job.Receipt) string {
 		parts[0] = "no process to stop"
 	}
 	if len(r.Settling) > 0 {
-		parts = append(parts, fmt.Sprintf("%d ended job(s) still have time to settle and shut down "+
-			"(`quench cancel JOB` does not wait for that)", len(r.Settling)))
+		parts = append(parts, fmt.Sprintf("%d leftover job(s) still running in the time that they get to shut down "+
+			"(to end one now: quench cancel --now JOB)", len(r.Settling)))
 	}
 	if len(r.Nodes) > 1 {
 		parts[0] += fmt.Sprintf(" on %d nodes", len(r.Nodes))
