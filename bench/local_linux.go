@@ -3,7 +3,6 @@ package main
 import (
 	"bufio"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -27,6 +26,7 @@ func stopping() {
 	}
 	race("`run -- true`", "`timeout 9 true`", 4, 201,
 		timing("quench", "run", "--", "true"), timing("timeout", "9", "true"))
+	race("one start, and then `true`", "`timeout 9 true`", 0, 201, runFloor, timing("timeout", "9", "true"))
 	race("cancel of 10 processes", "`quench --version`", 3, 101, cancel(10), timing("quench", "--version"))
 	kill := func(n int) func() time.Duration {
 		return func() time.Duration {
@@ -39,16 +39,14 @@ func stopping() {
 
 	must(unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 	killGroup := func() time.Duration {
-		group := -crowd("job", 999).Process.Pid
+		group := crowd("job", 999).Process.Pid
 		began := time.Now()
-		must(syscall.Kill(group, syscall.SIGKILL))
-		for {
-			if _, err := syscall.Wait4(group, nil, 0, nil); errors.Is(err, syscall.ECHILD) {
-				return time.Since(began)
-			}
-		}
+		must(syscall.Kill(-group, syscall.SIGKILL))
+		reapGroup(group)
+		return time.Since(began)
 	}
 	race("cancel of 1,000 processes, to verified gone", "`killpg` until reaped", 1.5, 21, cancel(1000), killGroup)
+	race("one start, reading the 1,000, and `killpg`", "`killpg` until reaped", 0, 21, cancelFloor, killGroup)
 }
 
 // cost is a command's median time, and its peak memory in MiB.
@@ -96,6 +94,8 @@ func scanning() {
 	crowd("crowd", 5000)
 	race("`kill --dry-run STRING` among 5,000", "`pgrep -f`", 0.1, 21,
 		timing("quench", "kill", "--dry-run", "needle.py"), timing("pgrep", "-f", "needle.py"))
+	race("one start, and reading 5,000 command lines", "`pgrep -f`", 0, 21,
+		scanFloor, timing("pgrep", "-f", "needle.py"))
 	race("`ls` among 5,000", "`ps aux`", 0.5, 11, timing("quench", "ls"), timing("ps", "aux"))
 }
 

@@ -97,7 +97,8 @@ func (m Marks) ByOpenFile(snapshot *job.Snapshot, found map[int]job.Recognition)
 func ByOutput(p *job.Process, started time.Time, stints []job.Stint) (job.Sighting, bool) {
 	writesTo := func(pattern string) bool {
 		return slices.ContainsFunc([]string{p.Stdout, p.Stderr}, func(target string) bool {
-			matches, _ := path.Match(pattern, strings.TrimSuffix(target, " (deleted)")) // A bad pattern matches nothing.
+			// A bad pattern matches nothing.
+			matches, _ := path.Match(pattern, strings.TrimSuffix(target, " (deleted)"))
 			return matches && job.IsFile(target)
 		})
 	}

@@ -135,7 +135,8 @@ func (a *app) logsCommand() *cobra.Command {
 			return a.printLog(followed[0], follow)
 		},
 	}
-	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing until the run is over; Ctrl-C leaves it running")
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false,
+		"go on printing until the run is over; Ctrl-C leaves it running")
 	cmd.Flags().StringVar(&user, "user", "", "look among the runs of this `user` (root)")
 	return cmd
 }

@@ -67,7 +67,8 @@ failed, or a job that exited 0 left something behind; 126 cannot execute;
 	flags.StringVar(&o.teardown, "teardown", "", "shell `command` to run once, after the job is gone, however it ended")
 	flags.Var(&o.teardownTimeout, "teardown-timeout", "time limit of the teardown")
 	flags.Var(&o.timeLimit, "time-limit", "stop the job after this long")
-	flags.Var(idFlag{&o.gpus}, "gpus", "wait for this `number` of clean GPUs, reserve them, and show the job only those")
+	flags.Var(idFlag{&o.gpus}, "gpus",
+		"wait for this `number` of clean GPUs, reserve them, and show the job only those")
 	flags.Var(&o.waitGPU, "wait-gpu",
 		"wait this long at most for --gpus; alone, wait for and reserve all GPUs that the job can see")
 	flags.StringVar(&o.spec.Log, "log", "", "add the job's output to this `file`")

@@ -175,7 +175,8 @@ func (f *freeing) whyLeft(step *plan.Step) string {
 	case step.Verdict == job.Wanted:
 		return "is wanted: " + step.Why
 	case !step.Proven() && slices.ContainsFunc(f.devices, func(d job.Occupancy) bool { return len(d.Ghosts()) > 0 }):
-		return "may keep a dead PID's memory, but nothing proves it; to stop it: quench cancel " + job.ShellQuote(step.ID)
+		return "may keep a dead PID's memory, but nothing proves it; to stop it: quench cancel " +
+			job.ShellQuote(step.ID)
 	}
 	return "shows no sign of having been abandoned"
 }

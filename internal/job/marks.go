@@ -20,7 +20,8 @@ func (p *Process) Anonymous() bool {
 
 // IsFile reports whether a descriptor's target is a file, and no device, pipe or socket.
 func IsFile(target string) bool {
-	return strings.HasPrefix(target, "/") && (!strings.HasPrefix(target, "/dev/") || strings.HasPrefix(target, "/dev/shm/"))
+	device := strings.HasPrefix(target, "/dev/") && !strings.HasPrefix(target, "/dev/shm/")
+	return strings.HasPrefix(target, "/") && !device
 }
 
 // Only returns the entries that start with one of these prefixes.

@@ -181,7 +181,8 @@ func (c *Console) Ended(run job.Run) {
 func (c *Console) Detached(id job.RunID, log string) {
 	fmt.Fprintln(c.out, id.Name())
 	c.Print("quench: output goes to " + Escape(log) + "\n")
-	c.Print(fmt.Sprintf("quench: follow it with `quench logs -f %s`, and stop it with `quench cancel %[1]s`\n", id.Name()))
+	const next = "quench: follow it with `quench logs -f %s`, and stop it with `quench cancel %[1]s`\n"
+	c.Print(fmt.Sprintf(next, id.Name()))
 }
 
 // Flush clears the progress line, and waits a moment for stderr to take the rest.

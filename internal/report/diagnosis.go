@@ -124,7 +124,9 @@ func (r Recovery) Text(w Page) {
 			fmt.Fprintf(w, "note: %s\n", Escape(advice))
 		}
 	}
-	colours := map[job.RecoveryOutcome]string{job.RecoveryBack: green, job.RecoveryFailed: red, job.RecoveryRefused: red}
+	colours := map[job.RecoveryOutcome]string{
+		job.RecoveryBack: green, job.RecoveryFailed: red, job.RecoveryRefused: red,
+	}
 	outcome := w.paint(colours[r.Outcome], string(r.Outcome))
 	if r.Problem == "" {
 		fmt.Fprintf(w, "%s: GPU %d is free, and its driver answers\n", outcome, r.GPU)

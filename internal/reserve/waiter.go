@@ -222,7 +222,8 @@ func (w *waiter[Held]) overdue() bool {
 func (w *waiter[Held]) look(ctx context.Context, b board) error {
 	candidates, err := w.Look(ctx)
 	if err == nil && len(candidates) < w.Count {
-		err = job.Usage(fmt.Errorf("--gpus %d: only %d GPU(s) are visible here; see: quench gpu", w.Count, len(candidates)))
+		const text = "--gpus %d: only %d GPU(s) are visible here; see: quench gpu"
+		err = job.Usage(fmt.Errorf(text, w.Count, len(candidates)))
 	}
 	if err != nil && w.looked || job.IsUsage(err) {
 		return err

@@ -174,7 +174,8 @@ func (f *Followed) Await(ctx context.Context) (job.Run, error) {
 		case f.mayBeConcluded(*run):
 			time.Sleep(followPoll)
 		default:
-			const text = "%s has lost its supervisor and its guard, so nothing will end it; do that with: quench cancel %[1]s"
+			const text = "%s has lost its supervisor and its guard, so nothing will end it; " +
+				"do that with: quench cancel %[1]s"
 			return job.Run{}, fmt.Errorf(text, f.step.Name)
 		}
 		if err := f.refresh(ctx); job.IsNotFound(err) {

@@ -105,6 +105,9 @@ func byTag(snapshot *job.Snapshot) map[job.Tag][]*job.Process {
 		}
 	}
 	for _, p := range snapshot.Processes {
+		if p.Dying && p.Tag.Keeper() { // A dead mount can keep it in its exit, long after its run is over.
+			continue
+		}
 		if p.Tag.OfRun() {
 			mark(p, p.Tag.Run())
 		}
@@ -240,7 +243,7 @@ func (o *Owner) findKeepers(v *sighting, snapshot *job.Snapshot) {
 // only if it belongs to the record's owner, as all its children would be members.
 func (o *Owner) findKeeper(v *sighting, s *job.Snapshot, recorded job.ID, roles ...job.Role) (job.ID, job.Liveness) {
 	if s.Has(recorded) && s.Get(recorded.PID).UID == v.run.UID {
-		return recorded, job.Alive
+		return asKeeper(s.Get(recorded.PID))
 	}
 	for _, p := range v.marked {
 		if p.Tag.Run() == v.tag && slices.Contains(roles, p.Tag.Role()) && p.UID == v.run.UID {
@@ -256,7 +259,15 @@ func (o *Owner) findKeeper(v *sighting, s *job.Snapshot, recorded job.ID, roles 
 		return job.ID{}, liveness
 	}
 	if p, _ := o.host.Read(recorded.PID); p != nil && p.ID == recorded && p.UID == v.run.UID {
-		return recorded, job.Alive
+		return asKeeper(p)
 	}
 	return job.ID{}, job.Uncertain
+}
+
+// asKeeper counts a keeper that is dying as dead, since it will do nothing more.
+func asKeeper(p *job.Process) (job.ID, job.Liveness) {
+	if p.Dying {
+		return job.ID{}, job.Dead
+	}
+	return p.ID, job.Alive
 }

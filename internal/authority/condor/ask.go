@@ -52,7 +52,8 @@ func (c *Condor) observe(subject job.Subject) execution {
 		e.attended = c.runs(starter.PPID, startdDaemon, scheddDaemon)
 	}
 	if !e.attended && e.scratch != "" {
-		e.scratchGone = slices.ContainsFunc(subject.Processes, func(p *job.Process) bool { return c.lacks(p, e.scratch) })
+		lacksIt := func(p *job.Process) bool { return c.lacks(p, e.scratch) }
+		e.scratchGone = slices.ContainsFunc(subject.Processes, lacksIt)
 	}
 	members := job.NewSnapshot(slices.Clone(subject.Processes))
 	for _, p := range subject.Processes {

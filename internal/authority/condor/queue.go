@@ -95,7 +95,8 @@ func (c *Condor) queueBy(ctx context.Context, schedd, attribute string, ids []st
 	}
 	ads, err := c.ads(ctx, "condor_q", slices.Concat([]string{"-name", schedd}, query)...)
 	if unresolved(err) {
-		return c.ads(ctx, "condor_q", slices.Concat([]string{"-global", "-schedd-constraint", byName(schedd)}, query)...)
+		throughCollector := []string{"-global", "-schedd-constraint", byName(schedd)}
+		return c.ads(ctx, "condor_q", slices.Concat(throughCollector, query)...)
 	}
 	return ads, err
 }

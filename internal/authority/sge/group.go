@@ -76,7 +76,8 @@ func (s sight) outlivesItsJob(p *job.Process, gid int) bool {
 		return other.Comm == shepherd && !slices.ContainsFunc(s.active, isIt)
 	}
 	mayOwnIt := func(a active) bool { return a.precedes(p) && (a.gid == gid || a.hasUnknownGroups(p.UID)) }
-	return s.complete && !slices.ContainsFunc(s.active, mayOwnIt) && !slices.ContainsFunc(s.snapshot.Processes, unlisted)
+	return s.complete && !slices.ContainsFunc(s.active, mayOwnIt) &&
+		!slices.ContainsFunc(s.snapshot.Processes, unlisted)
 }
 
 // ownerOf returns the job that an orphan has its group from, if only one job can be that. The execd gives

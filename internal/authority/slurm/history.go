@@ -102,12 +102,16 @@ func (r record) pattern(name string) string {
 			name = "slurm-%A_%a.out"
 		}
 	}
-	numbers := map[string]string{"j": r["JobID"], "J": r["JobID"], "A": r["JobID"], "n": "0", "t": "0", "a": "4294967294"}
+	numbers := map[string]string{
+		"j": r["JobID"], "J": r["JobID"], "A": r["JobID"], "n": "0", "t": "0", "a": "4294967294",
+	}
 	if inArray {
 		numbers["A"] = r["ArrayJobID"]
 		numbers["a"] = r["ArrayTaskID"]
 	}
-	texts := map[string]string{"%": "%", "s": "batch", "u": authority.Literal(r["UserName"]), "x": authority.Literal(r["Name"]), "N": "*"}
+	texts := map[string]string{
+		"%": "%", "s": "batch", "u": authority.Literal(r["UserName"]), "x": authority.Literal(r["Name"]), "N": "*",
+	}
 	expanded := placeholder().ReplaceAllStringFunc(authority.Literal(name), func(found string) string {
 		parts := placeholder().FindStringSubmatch(found)
 		if number, numeric := numbers[parts[2]]; numeric {

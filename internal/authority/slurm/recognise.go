@@ -19,7 +19,9 @@ func (s *Slurm) Interest() job.Interest {
 // Recognise implements job.Authority.
 func (s *Slurm) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 	ids := s.folders.learn(snapshot)
-	return authority.Each(snapshot, s.machine, func(p *job.Process) (job.Recognition, bool) { return recognise(p, ids) })
+	return authority.Each(snapshot, s.machine, func(p *job.Process) (job.Recognition, bool) {
+		return recognise(p, ids)
+	})
 }
 
 // recognise takes the id of each job whose cgroup is named by its SLUID, as far as those are known.

@@ -14,7 +14,7 @@ const (
 	remembered = 8
 	// A label is looked for within so many bytes of the match, and so many words are kept in each of two generations.
 	labelReach, maxWords = 200, 4096
-	// A number is fresh if it has not been at its place for so many lines, which is more than a round of heartbeats has.
+	// A number is fresh if it has not been at its place for so many lines. A round of heartbeats has fewer.
 	freshAfter = 256
 )
 

@@ -265,9 +265,9 @@ func (s *scan) chase(r *reader, last int) (final int, settled bool, err error) {
 		if round > 0 && len(born) == 0 {
 			return now, true, nil
 		}
-		alive := slices.DeleteFunc(slices.Clone(born), func(pid int) bool { return !s.table.mayBeProcess(pid) })
-		s.visit(alive, false)
-		s.adoptChildren(alive)
+		// A fork takes its PID some time before the child shows. If the parent has died by
+		// the time that it is read, the child is there by then, so the free PIDs get a second look.
+		s.visitBorn(s.visitBorn(born))
 		if now == 0 {
 			for _, pid := range born {
 				s.listed[pid] = true
@@ -277,6 +277,24 @@ func (s *scan) chase(r *reader, last int) (final int, settled bool, err error) {
 		last = max(now, 1)
 	}
 	return from, false, nil
+}
+
+// visitBorn visits those of some new PIDs that are processes, and returns those that are worth a second look.
+func (s *scan) visitBorn(pids []int) (free []int) {
+	var alive []int
+	for _, pid := range pids {
+		if s.table.mayBeProcess(pid) {
+			alive = append(alive, pid)
+		} else {
+			free = append(free, pid)
+		}
+	}
+	if len(alive) == 0 {
+		return nil // Any parent among them was dead before its child's turn.
+	}
+	s.visit(alive, false)
+	s.adoptChildren(alive)
+	return free
 }
 
 // mayBeProcess rules out, with one system call, a free PID and mostly a thread's id too.
