@@ -201,3 +201,35 @@ func TestALostRunReportsItsExitCode(t *testing.T) {
 		b.quench("cancel", "--db", "runs.db", "--table", "runs", "7").exits(1).says("it was exit 9")
 	})
 }
+
+func TestARowsStopLeavesTheRowsThatItHasStartedAndOwnsUpToAStray(t *testing.T) {
+	need(t, "perl")
+	onDatabase(t, "sqlite", func(d *database) {
+		head, node := d.node("head"), d.node("n1")
+		for id := range 4 {
+			d.set(id, "'running'")
+		}
+		w := node.watch("--announce", "--grace", "300ms")
+		const retitles = `sleep 1 until -e "go"; $0 = "x" x 99999; open F, ">retitled"; print F "yes"; close F; sleep 1000`
+		node.with("RUN_ID=1").start("sh", "-c", `mkdir two stray; (cd two; quench run -d -n two -- env RUN_ID=2 actor hold open)
+RUN_ID=3 perl -e '`+retitles+`' &
+(cd stray; env -i "$(command -v actor)" hold open & until [ -e ../go ]; do sleep 0.02; done); sleep 1000`)
+		two, stray := node.in("two"), node.in("stray")
+		two.pid("ready")
+		stray.pid("ready")
+		d.untilHeld("3", 1)
+		d.set(0, "'running'")
+		node.simulator("0") // Once this is announced, the watch has seen all the rest.
+		d.untilHeld("0", 1)
+		node.write("go", "")
+		node.untilHas("retitled", "yes")
+		d.untilHas(w.err, "row:runs/1 has left")
+
+		head.quench(d.args("cancel", "--wait", "1m", "--json", "1")...).says("no longer matches").receipt(job.Unverified)
+		two.wantAlive()
+		node.run("pgrep", "^xxx").exits(0)
+		node.quench("cancel", "two").exits(0)
+		w.signalInside(syscall.SIGTERM)
+		w.wait()
+	})
+}

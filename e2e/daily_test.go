@@ -118,3 +118,26 @@ func TestACheckpointIsProgressButAHeartbeatBesideItIsNot(t *testing.T) {
 		b.quench(append(watch, "while :; do echo step 1 >> out/train.log; sleep 0.1; done")...).exits(124)
 	})
 }
+
+func TestEachProgressPatternCounts(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.quench("run", "--stall", "2s", "--progress", `eval \d+`, "--progress", `step (\d+)`,
+			"sh", "-c", "for i in $(seq 20); do echo eval $i; sleep 0.2; done").exits(0)
+	})
+}
+
+func TestKillSparesTheOtherSessionsOfATmuxThatStartedItsMatch(t *testing.T) {
+	need(t, "tmux")
+	asUser(t, func(b *box) {
+		b.smi("")
+		b = b.with("SHELL=/bin/sh")
+		first, other := b.in("first"), b.in("other")
+		first.sh("tmux -S ../sock new -d 'exec actor count needle'").exits(0)
+		other.sh("tmux -S ../sock new -d 'exec actor hold open nvidia0'").exits(0)
+		first.pid("needle.ready")
+		other.pid("ready")
+		b.quench("kill", "--now", "needle").exits(0).omits("--pid")
+		first.wantGone()
+		other.wantAlive()
+	}, twoGPUs()...)
+}

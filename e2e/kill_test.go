@@ -83,7 +83,7 @@ func TestKillTakesAMatchBeneathTheTmuxServerThatItStarted(t *testing.T) {
 		b.run("tmux", "-S", "sock", "new", "-d", "cd other; actor launch plain").exits(0)
 		b.pid("ready")
 		b.pid("other/ready")
-		b.quench("kill", "train.py").exits(0).says("killed", "shared daemon")
+		b.quench("kill", "train.py").exits(0).says("killed", "only mentions it")
 		b.wantGone()
 		b.in("other").wantAlive()
 	})

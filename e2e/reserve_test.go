@@ -118,3 +118,17 @@ sleep 0.2; [ $0 != 3 ] || kill -9 $PPID; rmdir $(echo $HABANA_VISIBLE_DEVICES | 
 		equal(b, "uses", len(strings.Fields(shared.read("used"))), 26)
 	}, "accel/accel0", "accel/accel1", "accel/accel2", "accel/accel3")
 }
+
+func TestAWaitingRunIsNamedWhenItIsTakenAndIsNotOld(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.smi("")
+		b.queue("holder", "2")
+		b.queue("queued", "1")
+		b.quench("run", "-n", "holder", "--replace", "--gpus", "3", "true").exits(125).says("not replacing")
+		b.quench("kill", "--dry-run", "queued").says("would cancel the run queued").omits("no processes")
+		b.quench("kill", "--older-than", "1ms", "queued").exits(0).says("no processes")
+		b.quench("cancel", "--all", "--older-than", "1ms", "--yes").exits(0).says("gone: holder:")
+		b.untilHas("queued.got", "GPU-")
+		b.quench("cancel", "queued").exits(0)
+	}, twoGPUs()...)
+}

@@ -1,6 +1,9 @@
 package attribute
 
 import (
+	"slices"
+	"strings"
+
 	"github.com/quench-run/quench/internal/job"
 )
 
@@ -52,3 +55,26 @@ func (r OwnerRule) Test(p *job.Process) Finding {
 	}
 	return claimed(found.Evidence...)
 }
+
+// ReassignKeepers corrects what has been recognised in the keepers of a run whose job has been given another
+// id than they have inherited, as by `quench run -- env RUN_ID=2 …`. Taking them would cancel that other job.
+func ReassignKeepers(snapshot *job.Snapshot, found map[int]job.Recognition) {
+	keys := map[job.Label][]job.Key{}
+	for _, p := range snapshot.Processes {
+		if r, recognised := found[p.PID]; recognised && p.Tag.OfRun() && p.Tag.Role() == job.RoleMember {
+			keys[p.Label()] = job.Union(keys[p.Label()], []job.Key{r.Key})
+		}
+	}
+	for _, p := range snapshot.Processes {
+		if !p.Tag.Keeper() {
+			continue
+		}
+		r, recognised := found[p.PID]
+		if ofJob := keys[p.Label()]; recognised && len(ofJob) > 0 && !slices.Contains(ofJob, r.Key) {
+			found[p.PID] = job.Recognition{Key: ofJob[0]}
+		}
+	}
+}
+
+// Retitled reports whether a process has overwritten its environment, as setproctitle does.
+func Retitled(p *job.Process) bool { return !strings.Contains(string(p.Env), "=") }

@@ -30,7 +30,10 @@ func (r TextRule) Test(p *job.Process) Finding {
 // withoutWatchFlags is a supervisor's command line without the flags that may
 // name another job's files.
 func withoutWatchFlags(args []string) string {
-	watchFlags := []string{"--follow", "--teardown", "--before-stop", "--fail-on", "--progress", "--hostfile"}
+	watchFlags := []string{
+		"--follow", "--teardown", "--before-stop", "--fail-on", "--done-on", "--progress", "--hostfile", "--log",
+		"--receipt",
+	}
 	var kept []string
 	for i := 0; i < len(args); i++ {
 		flag, _, joined := strings.Cut(args[i], "=")
@@ -49,6 +52,10 @@ func withoutWatchFlags(args []string) string {
 // onlyLooks recognises the programs that name a job's files without running it.
 // A wrapper is judged by each of its commands that has the text.
 func onlyLooks(p *job.Process, text string) bool {
+	// Such a server keeps the command line that started it, and has had other sessions since.
+	if slices.Contains([]string{"tmux: server", "SCREEN"}, p.Program()) || p.Args[0] == "SCREEN" {
+		return !strings.Contains(strings.ToLower(text), strings.ToLower(path.Base(p.Args[0])))
+	}
 	if !wrapper(p.Program()) {
 		return looker(p.Program())
 	}

@@ -119,7 +119,7 @@ func (o *runOptions) complete(flags *pflag.FlagSet, args []string, e *engine.Eng
 	if o.gpus != nil {
 		spec.GPUs = *o.gpus
 	}
-	if err := errors.Join(o.watch.complete(flags, spec), completeFiles(flags, spec)); err != nil {
+	if err := errors.Join(o.watch.complete(spec), completeFiles(flags, spec)); err != nil {
 		return err
 	}
 	spec.Teardown = teardownOf(flags, o.teardown, o.teardownTimeout, c)

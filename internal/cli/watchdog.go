@@ -19,8 +19,8 @@ import (
 // watchFlags are the flags of run that notice a broken job, and restart it.
 type watchFlags struct {
 	stall, startWithin, backoff, beforeStopTimeout config.Duration
-	progress, beforeStop, restart                  string
-	failOn, doneOn                                 []string
+	beforeStop, restart                            string
+	progress, failOn, doneOn                       []string
 }
 
 func (w *watchFlags) add(flags *pflag.FlagSet, spec *launch.Spec) {
@@ -29,8 +29,8 @@ func (w *watchFlags) add(flags *pflag.FlagSet, spec *launch.Spec) {
 	flags.Var(&w.stall, "stall",
 		"stop the job after this long without progress: output, or a change to a followed file")
 	flags.Var(&w.startWithin, "start-within", "the allowance for the first progress, instead of --stall")
-	flags.StringVar(&w.progress, "progress", "",
-		"count as progress only lines that match this `regex` with a changed capture")
+	flags.StringArrayVar(&w.progress, "progress", nil,
+		"count as progress only lines that match this `regex` with a changed capture (repeatable)")
 	flags.StringArrayVar(&w.failOn, "fail-on", nil,
 		"stop the job when its output or a followed file matches this `regex` (repeatable)")
 	flags.StringArrayVar(&w.doneOn, "done-on", nil,
@@ -44,7 +44,7 @@ func (w *watchFlags) add(flags *pflag.FlagSet, spec *launch.Spec) {
 	flags.BoolVar(&spec.Replace, "replace", false, "first cancel the live run of this --name")
 }
 
-func (w *watchFlags) complete(flags *pflag.FlagSet, spec *launch.Spec) (err error) {
+func (w *watchFlags) complete(spec *launch.Spec) (err error) {
 	watch := &spec.Watch
 	watch.Stall = w.stall.Duration
 	watch.StartWithin = w.startWithin.Duration
@@ -57,11 +57,14 @@ func (w *watchFlags) complete(flags *pflag.FlagSet, spec *launch.Spec) (err erro
 	if err != nil {
 		return err
 	}
-	if flags.Changed("progress") {
-		watch.Progress, err = compile("--progress", w.progress)
-		if err != nil {
-			return err
-		}
+	if _, err := compileAll("--progress", w.progress); err != nil {
+		return err
+	}
+	if len(w.progress) > 0 {
+		watch.Progress, err = compile("--progress", "(?:"+strings.Join(w.progress, ")|(?:")+")")
+	}
+	if err != nil {
+		return err
 	}
 	for i, glob := range watch.Follow {
 		if rest, ok := strings.CutPrefix(glob, "~/"); ok && os.Getenv("HOME") != "" {

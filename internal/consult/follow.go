@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"time"
 
@@ -25,6 +24,8 @@ type followed struct {
 	job.Holding
 	// step is the job as it was last found. Only its id is known of one from before a restart.
 	step plan.Step
+	// strays are its earlier members that have lost their id and their parent, and may still be alive.
+	strays []job.Member
 	// unsent means that the board has not heard of its stage.
 	unsent bool
 	// leftAt is when it was seen to have ended by itself, and suspected means that its row was still live then.
@@ -82,7 +83,10 @@ func (f *follower) reach(step plan.Step, stage job.Stage, receipt *job.Receipt) 
 		f.jobs[id] = j
 	}
 	changed := j.Stage != stage || receipt != nil
-	*j = followed{Holding: job.Holding{ID: id, Stage: stage, Receipt: receipt}, step: step, unsent: j.unsent || changed}
+	*j = followed{
+		Holding: job.Holding{ID: id, Stage: stage, Receipt: receipt}, step: step, strays: j.strays,
+		unsent: j.unsent || changed,
+	}
 }
 
 // Stopping implements plan.Follower. A stop that has failed stays on the board while it is tried again.
@@ -102,7 +106,7 @@ func (f *follower) Stopped(ctx context.Context, step plan.Step, r job.Receipt) {
 	f.stops[id]--
 	f.receipts[id] = append(f.receipts[id], r)
 	if f.stops[id] <= 0 {
-		f.reach(step, job.StopEnded, new(judge.Receipt("", judge.OfParts(false, f.receipts[id]))))
+		f.reach(step, job.StopEnded, new(judge.Receipt("", judge.OfParts(false, f.receipts[id], f.strayGaps(id)...))))
 		delete(f.stops, id)
 		delete(f.receipts, id)
 	}
@@ -162,6 +166,9 @@ func (f *follower) recall(ctx context.Context) error {
 func (f *follower) note(pass plan.Pass) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if pass.Snapshot.Complete() {
+		f.noteStrays(pass.Found)
+	}
 	present := map[string]bool{}
 	for _, step := range pass.Found {
 		j := f.jobs[f.idOf(step)]
@@ -185,29 +192,13 @@ func (f *follower) note(pass plan.Pass) {
 				facts = facts.With(job.NotAsked.Gap(text))
 			}
 			f.reach(j.step, job.StopEnded, new(judge.Receipt(j.step.ID, facts)))
-		case j.Stage == job.Held && !f.mayLive(j.step):
+		case j.Stage == job.Held && len(j.strays) == 0:
 			f.reach(j.step, job.Left, nil)
 			j.leftAt = time.Now()
 		case j.Stage != job.Held && j.leftAt.IsZero() && !j.unsent:
 			delete(f.jobs, id)
 		}
 	}
-}
-
-// mayLive reports whether a job that is no longer recognised has a member left, and warns of that.
-// A pooled worker that lives has only moved on.
-func (f *follower) mayLive(step plan.Step) bool {
-	left := slices.DeleteFunc(slices.Clone(step.Members), func(m job.Member) bool {
-		return f.host.Processes.Probe(m.ID) == job.Dead
-	})
-	claimed := func(m job.Member) bool { return slices.Contains(m.Evidence, job.ByClaim) }
-	if len(left) == 0 || slices.ContainsFunc(left, claimed) {
-		return false
-	}
-	const text = "%s has left %s, which no longer matches, so no cancel of its row finds " +
-		"it; to stop it: quench cancel --pid %d"
-	f.host.Warn(fmt.Errorf(text, step.ID, left[0].Describe(), left[0].PID))
-	return true
 }
 
 // send writes the changes, or a heartbeat if that is due.

@@ -24,12 +24,14 @@ type recognition struct {
 	// inSight means that the authority has been seen to have a job here.
 	inSight   bool
 	sightings map[job.ID]job.Sighting
+	// keys has the job that each process has last named in its own variables.
+	keys map[job.ID]job.Key
 }
 
 func newRecognition(authority job.Authority, machine *Machine) *recognition {
 	parent := func(p *job.Process) *job.Process { return machine.Read(p.PPID) }
 	return &recognition{
-		authority: authority, machine: machine, sightings: map[job.ID]job.Sighting{},
+		authority: authority, machine: machine, sightings: map[job.ID]job.Sighting{}, keys: map[job.ID]job.Key{},
 		marks: attribute.Marks{Traits: authority.Traits(), Parent: parent},
 	}
 }
@@ -101,6 +103,8 @@ func (r *recognition) Recognise(snapshot *job.Snapshot) (map[int]job.Recognition
 	relabelled := r.recognise()
 	if r.usesMarks() {
 		r.followOpenFiles(relabelled)
+	} else if r.marks.Traits.Configured {
+		r.recallKeys()
 	}
 	r.err = r.machine.failedSince(before)
 	return r.found, r.err
@@ -127,6 +131,24 @@ func (r *recognition) recognise() *job.Snapshot {
 		}
 	}
 	return snapshot
+}
+
+// recallKeys keeps a process that has wiped its id from being taken for a part of the job that has started it.
+func (r *recognition) recallKeys() {
+	for _, p := range r.snapshot.Processes {
+		found, recognised := r.found[p.PID]
+		key, known := r.keys[p.ID]
+		if slices.Contains(found.Evidence, job.ByMarker) {
+			r.keys[p.ID] = found.Key
+		} else if known && !recognised && attribute.Retitled(p) {
+			r.found[p.PID] = job.Recognition{Key: key}
+		}
+	}
+	const slack = 1000 // A snapshot may be of a part of the machine, so the rest is probed only now and then.
+	if len(r.keys) > 2*len(r.snapshot.Processes)+slack {
+		dead := func(id job.ID, _ job.Key) bool { return r.machine.host.Processes.Probe(id) == job.Dead }
+		maps.DeleteFunc(r.keys, dead)
+	}
 }
 
 func (r *recognition) followOpenFiles(relabelled *job.Snapshot) {

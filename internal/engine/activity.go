@@ -93,7 +93,10 @@ func (v *view) jobs() []*job.Job {
 
 // passes reports whether a narrowing keeps a job. If only time can tell, it adds to a plan when to ask again.
 func passes(n job.Narrowing, j *job.Job, p *plan.Plan) bool {
-	ok, later := judge.Passes(n, time.Since(j.Started), j.Activity)
+	if n.Narrows() && j.Run != nil && j.Run.Waiting != "" { // It is neither old nor idle before it has begun.
+		return false
+	}
+	ok, later := judge.Passes(n, time.Since(j.Began()), j.Activity)
 	if later != "" {
 		p.Gaps = append(p.Gaps, job.Remark.Gap(j.Label()+" "+later))
 	}
@@ -165,6 +168,10 @@ func (e *Engine) trees(v *view, found job.Membership) (trees []*job.Job) {
 			continue
 		}
 		tree := &job.Job{ID: job.PIDJob(top.PID), Name: top.Comm, Root: id, Started: e.Host.Processes.Started(id)}
+		supervised := func(s *plan.Step) bool { return s.Run != nil && s.Run.Supervisor == id }
+		if i := slices.IndexFunc(v.steps, supervised); i >= 0 {
+			tree.Run = v.steps[i].Run
+		}
 		members, wholes := map[job.ID]job.Member{}, map[*plan.Step]bool{}
 		for _, p := range v.snapshot.Beneath([]*job.Process{top}).Processes {
 			if !p.Tag.Keeper() {

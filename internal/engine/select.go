@@ -42,7 +42,9 @@ func (e *Engine) selectFor(ctx context.Context, request job.CancelRequest, order
 	if byRule && request.Narrows() && err == nil {
 		p, err = e.narrowTrees(ctx, p, request.Narrowing)
 	}
-	if request.Broad() {
+	byPID := func(name string) bool { return strings.HasPrefix(name, "pid:") }
+	// A PID that has just died may have left orphans, as may a job that no longer matches.
+	if request.Broad() || len(request.PIDs) > 0 || slices.ContainsFunc(request.Jobs, byPID) {
 		p.Searched = &order.Users
 	}
 	return e.ready(ctx, p, request.Only, order), err

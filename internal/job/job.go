@@ -88,6 +88,14 @@ type Heir struct {
 	Of int
 }
 
+// Began is when the job got to work, which for a run is after its wait for GPUs.
+func (j *Job) Began() time.Time {
+	if j.Run != nil && !j.Run.Launched.IsZero() {
+		return j.Run.Launched
+	}
+	return j.Started
+}
+
 // Proven reports whether the job provably uses any device.
 func (j *Job) Proven() bool { return slices.ContainsFunc(j.GPUs, func(u Use) bool { return u.Proven }) }
 

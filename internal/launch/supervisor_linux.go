@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,7 @@ import (
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/launch/watchdog"
+	"github.com/quench-run/quench/internal/reserve"
 )
 
 // recordWait is how long a start waits for its record to reach a slow disk.
@@ -87,11 +89,7 @@ func (s *supervisor) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	if s.spec.Replace {
-		// A typing mistake must not cost the run that is there.
-		if _, err := exec.LookPath(s.spec.Command[0]); err != nil && !errors.Is(err, exec.ErrDot) {
-			return fmt.Errorf("not replacing %s: %w", run.ID.Name(), err)
-		}
-		if err := s.Replace(ctx, run.ID.Name(), job.Steering{Progress: s.Console.Progress}); err != nil {
+		if err := s.replace(ctx); err != nil {
 			return err
 		}
 	}
@@ -147,6 +145,21 @@ func (s *supervisor) prepare(ctx context.Context) (err error) {
 		go s.followParent(parent)
 	}
 	return nil
+}
+
+// replace cancels the run that has this one's name. A typing mistake must not cost that run.
+func (s *supervisor) replace(ctx context.Context) error {
+	name := s.run.ID.Name()
+	if _, err := exec.LookPath(s.spec.Command[0]); err != nil && !errors.Is(err, exec.ErrDot) {
+		return fmt.Errorf("not replacing %s: %w", name, err)
+	}
+	if s.spec.GPUs > 0 {
+		candidates, err := s.look(ctx)
+		if err := cmp.Or(err, reserve.CheckCount(s.spec.GPUs, candidates)); err != nil {
+			return fmt.Errorf("not replacing %s: %w", name, err)
+		}
+	}
+	return s.Replace(ctx, name, job.Steering{Progress: s.Console.Progress})
 }
 
 // describe waits for a start that is in progress. Whoever has seen the job running

@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/quench-run/quench/internal/job"
@@ -21,13 +22,33 @@ func Kill(w Page, r job.Receipt, none string) {
 		fmt.Fprintf(w, "  failed to kill %d: %s\n", p.PID, Cut(p.Command, commandWidth))
 		survivor(w, p)
 	}
-	if len(r.Stopped)+len(r.Survivors) == 0 && r.OK() {
+	idle := runsWithoutProcesses(r)
+	for _, id := range idle {
+		verb := "cancelled"
+		if r.DryRun {
+			verb = "would cancel"
+		}
+		fmt.Fprintf(w, "  %s the run %s, which was waiting\n", verb, w.jobName(id))
+	}
+	if len(r.Stopped)+len(r.Survivors)+len(idle) == 0 && r.OK() {
 		fmt.Fprintf(w, "  %s\n", Escape(none))
 	}
 	if r.GPUFreed != nil && *r.GPUFreed > 0 {
 		fmt.Fprintf(w, "  %s of GPU memory freed\n", Bytes(r.GPUFreed))
 	}
 	remarks(w, r)
+}
+
+// runsWithoutProcesses returns the runs that were taken while they waited, for GPUs or for a restart.
+func runsWithoutProcesses(r job.Receipt) (ids []string) {
+	for _, j := range r.Jobs {
+		stopped := slices.ContainsFunc(r.Stopped, func(p job.Stopped) bool { return p.Job == j.ID })
+		survived := slices.ContainsFunc(r.Survivors, func(p job.Survivor) bool { return p.Job == j.ID })
+		if job.RunID(j.ID).Valid() && !stopped && !survived {
+			ids = append(ids, j.ID)
+		}
+	}
+	return ids
 }
 
 // NothingToKill is the line for a single node where nothing matched.

@@ -1,6 +1,7 @@
 package reserve
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -218,13 +219,18 @@ func (w *waiter[Held]) overdue() bool {
 	return !w.Deadline.IsZero() && time.Since(w.Deadline) > lookLimit
 }
 
+// CheckCount refuses a number of GPUs that no wait could bring.
+func CheckCount(count int, visible []job.Candidate) error {
+	if len(visible) < count {
+		return job.Usage(fmt.Errorf("--gpus %d: only %d GPU(s) are visible here; see: quench gpu", count, len(visible)))
+	}
+	return nil
+}
+
 // look asks the driver, and tells the others which GPUs this view has.
 func (w *waiter[Held]) look(ctx context.Context, b board) error {
 	candidates, err := w.Look(ctx)
-	if err == nil && len(candidates) < w.Count {
-		const text = "--gpus %d: only %d GPU(s) are visible here; see: quench gpu"
-		err = job.Usage(fmt.Errorf(text, w.Count, len(candidates)))
-	}
+	err = cmp.Or(err, CheckCount(w.Count, candidates))
 	if err != nil && w.looked || job.IsUsage(err) {
 		return err
 	}

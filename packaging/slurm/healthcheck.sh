@@ -13,8 +13,9 @@ export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 # shellcheck source=/dev/null
 [ ! -r /etc/default/quench-healthcheck ] || . /etc/default/quench-healthcheck
 
-set --
-[ "${QUENCH_DRAIN_STRAYS:-0}" = 0 ] || set -- --strays
+# The driver of a large machine may take 30 s to answer.
+set -- --driver-timeout 30s
+[ "${QUENCH_DRAIN_STRAYS:-0}" = 0 ] || set -- "$@" --strays
 
 # Slurm kills a health check after 60 s. A leftover is the epilog's business,
 # and a missing nvidia-smi says nothing of the GPUs.

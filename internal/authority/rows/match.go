@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/claims"
 	"github.com/quench-run/quench/internal/job"
 )
@@ -138,6 +139,7 @@ func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 			found[p.PID] = job.Recognition{Key: traits.KeyOf(id)}
 		}
 	}
+	attribute.ReassignKeepers(snapshot, found)
 	return found
 }
 

@@ -158,17 +158,21 @@ func (l *lines) searchProgress(line []byte) {
 	if l.progress == nil {
 		return
 	}
-	at := l.progress.FindSubmatchIndex(line)
-	if at == nil {
-		return
+	if at := l.progress.FindSubmatchIndex(line); at != nil {
+		l.judge(line, at)
 	}
+}
+
+// judge counts the match of the progress pattern that has these offsets, if its value has moved.
+func (l *lines) judge(line []byte, at []int) {
 	groups := make([][]byte, len(at)/2)
 	for i := range groups {
 		if start := at[2*i]; start >= 0 {
 			groups[i] = line[start:at[2*i+1]]
 		}
 	}
-	if len(groups) > 1 {
+	// Of several patterns, the one that has matched may have no capture.
+	if slices.ContainsFunc(groups[1:], func(group []byte) bool { return group != nil }) {
 		groups = groups[1:]
 	}
 	if l.values.moved(string(bytes.Join(groups, []byte{0})), line[:at[0]], line[at[1]:]) {
@@ -176,13 +180,20 @@ func (l *lines) searchProgress(line []byte) {
 	}
 }
 
-// settle counts a line that has stayed unfinished, as a progress bar's does.
-// Counting it at once would read "step 1" out of half of "step 12".
+// settle counts the last match in a line that is unfinished, as a progress bar's is. One that
+// reaches the end has to stay for a tick, or "step 1" would be read out of half of "step 12".
 func (l *lines) settle() {
-	if l.still {
-		l.searchProgress(l.partial)
-	}
+	wasStill := l.still
 	l.still = true
+	if l.progress == nil {
+		return
+	}
+	for _, at := range slices.Backward(l.progress.FindAllSubmatchIndex(l.partial, -1)) {
+		if wasStill || at[1] < len(l.partial) {
+			l.judge(l.partial, at)
+			return
+		}
+	}
 }
 
 // strip returns chunk without escape sequences, which may span writes.

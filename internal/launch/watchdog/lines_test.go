@@ -164,3 +164,15 @@ func TestALabelMayHaveTwoWords(t *testing.T) {
 		t.Errorf("%d lines are progress", late)
 	}
 }
+
+func TestACounterWithoutLineEndsIsProgress(t *testing.T) {
+	got := 0
+	l := &lines{patterns: newPatterns(Spec{Progress: regexp.MustCompile(`step (\d+)`)}), progressed: func() { got++ }}
+	for step := range 20 {
+		l.write(fmt.Appendf(nil, "step %d ", step))
+		l.settle()
+	}
+	if got != 20 {
+		t.Errorf("got %d signs of progress", got)
+	}
+}
