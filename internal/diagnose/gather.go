@@ -10,8 +10,9 @@ import (
 	"github.com/quench-run/quench/internal/job"
 )
 
-// between is the time between the two looks of a diagnosis.
-const between = 200 * time.Millisecond
+// between is the time between the two looks of a diagnosis. On a busy machine a
+// thread may get no turn in that time, and is then given starvedWait more to show what it does.
+const between, starvedWait = 200 * time.Millisecond, 2 * time.Second
 
 // Explain diagnoses those of pids that are still there. run is as in Facts.
 func Explain(h *host.Host, pids []int, run string) []job.Diagnosis {
@@ -29,8 +30,13 @@ func Explain(h *host.Host, pids []int, run string) []job.Diagnosis {
 	log, logErr := h.Log.Read()
 	processes, _ := h.Processes.ReadAll(pids, job.Interest{}) // Without its command line, a process goes by its name.
 	<-again
+	deadline := time.Now().Add(starvedWait)
 	for _, pid := range pids {
 		now, ok := h.Processes.Inspect(pid)
+		for ok && starved(before[pid], now) && time.Now().Before(deadline) {
+			time.Sleep(between)
+			now, ok = h.Processes.Inspect(pid)
+		}
 		if !ok || now.ID != before[pid].ID {
 			continue
 		}

@@ -121,6 +121,11 @@ func (d *diagnosis) inKernel() bool {
 		d.conclude(job.CauseKernelSpin, summary, remedy(where)...)
 		return true
 	}
+	if starved(d.Before, d.Now) {
+		summary := "it is dying, but has had no turn on a CPU: wait"
+		d.conclude(job.CauseExiting, summary, fmt.Sprintf("quench why %d   # again, in a minute", d.PID))
+		return true
+	}
 	if !slices.ContainsFunc(d.Now.Threads, func(t job.Thread) bool { return !t.Exiting }) {
 		d.note("every thread has begun to exit")
 		summary := "it is still freeing its memory, which can take minutes for a large process: wait"
@@ -149,6 +154,15 @@ func spins(before, now job.Thread) bool {
 	// The stack of a running thread is often empty, and only root can read it.
 	frees := slices.ContainsFunc(now.Stack, func(frame string) bool { return strings.Contains(frame, "truncate") })
 	return Culprit(now.Stack) == job.CulpritGPU || before.Closing && !frees
+}
+
+// starved reports whether a dying process has a thread that wants to run, and has not been seen to.
+func starved(before, now job.Inspection) bool {
+	d := diagnosis{Facts: Facts{Before: before, Now: now}}
+	_, waits := d.find(func(before, now job.Thread) bool {
+		return now.State == 'R' && now.KernelTicks == before.KernelTicks
+	})
+	return waits && now.Doomed()
 }
 
 // locate notes where a thread is, and returns who is to blame.

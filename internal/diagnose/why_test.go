@@ -21,7 +21,7 @@ func TestASpinInTheDriver(t *testing.T) {
 	if d := look(before, now); d.Cause != job.CauseKernelSpin || *d.StuckIn != job.CulpritGPU {
 		t.Errorf("got %+v", d)
 	}
-	if d := look(before, before); d.Cause != job.CauseNone {
+	if d := look(before, before); d.Cause != job.CauseExiting {
 		t.Errorf("a thread that has had no CPU: got %s", d.Cause)
 	}
 }
