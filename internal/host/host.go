@@ -53,6 +53,8 @@ type Signals interface {
 	Send(id job.ID, signals ...job.Signal) error
 	// KillCgroup kills everything in and beneath a cgroup.
 	KillCgroup(dir string) error
+	// KillGroup kills all of a process group.
+	KillGroup(pgid int) error
 	// Adopt tags a member of a job that quench did not start, so that whatever it
 	// forks on its way out can be recognised after it has died. It reports whether that
 	// worked. An error means that the process could not be identified, and another try may work.

@@ -52,6 +52,14 @@ func (s kernel) Send(id job.ID, signals ...job.Signal) error {
 	return nil
 }
 
+// KillGroup implements Signals. To kill, the groups 0 and 1 would mean this process's own, and everything.
+func (kernel) KillGroup(pgid int) error {
+	if pgid <= 1 || pgid == syscall.Getpgrp() {
+		return fmt.Errorf("kill the group %d: %w", pgid, os.ErrPermission)
+	}
+	return syscall.Kill(-pgid, syscall.SIGKILL)
+}
+
 // sendToChild needs no /proc: the PID of a child cannot be reused until its parent has reaped it.
 func (s kernel) sendToChild(id job.ID, signals []job.Signal) error {
 	own := s.runner.Child(id.PID)

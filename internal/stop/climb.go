@@ -26,10 +26,11 @@ const (
 
 // Kernel is how the ladder reaches processes.
 type Kernel interface {
-	// Send, Wait and KillCgroup are as in package host.
+	// All but Now are as in package host.
 	Send(id job.ID, signals ...job.Signal) error
 	Wait(ids []job.ID, limit time.Duration) []job.ID
 	KillCgroup(dir string) error
+	KillGroup(pgid int) error
 	Now() time.Time
 }
 
@@ -44,6 +45,8 @@ type Sighting struct {
 	Abandon bool
 	// Cgroup, if set, holds members and nothing else.
 	Cgroup string
+	// Groups are process groups that hold members and nothing else, and in which those keep replacing themselves.
+	Groups []int
 	// FileServers are the members that serve the others' files.
 	// InnerAtWork means that a run inside the job needs them too.
 	FileServers []job.ID
@@ -186,6 +189,11 @@ func (c *climb) finished(now time.Time) bool {
 	if !c.fresh || !nothingToDo && !c.last.Abandon && now.Before(c.giveUpAt()) {
 		return false
 	}
+	// A member that the last look has only just found may fork, and be dead by the time that it is probed.
+	unsignalled := func(t *Tracked) bool { return t.Signal == 0 && !t.delegated }
+	if c.err == nil && !c.last.Abandon && c.killing(now) && slices.ContainsFunc(c.awaited(), unsignalled) {
+		c.err = errUnsettled
+	}
 	verifyBy := c.giveUpAt()
 	if limit := now.Add(max(c.policy.Timeout, minVerify)); limit.Before(verifyBy) {
 		verifyBy = limit
@@ -206,6 +214,12 @@ func (c *climb) signal(kernel Kernel, sent map[job.ID]job.Signal, now time.Time)
 		len(c.last.Delegation.Untouchable) == 0
 	if killsAll && c.fresh && c.last.Cgroup != "" && kernel.KillCgroup(c.last.Cgroup) == nil {
 		orders = slices.DeleteFunc(orders, func(o order) bool { return slices.Contains(o.to.Evidence, job.ByCgroup) })
+	}
+	// A member that forks and exits faster than a look takes is dead before its KILL. A group's is atomic with forks.
+	for _, group := range c.last.Groups {
+		if killsAll && c.fresh {
+			_ = kernel.KillGroup(group) // The next look shows what has come of it.
+		}
 	}
 	c.fresh = false
 	for _, o := range orders {
@@ -289,6 +303,7 @@ func lookAgain(climbs []*climb, look Look, now time.Time) {
 	for i, c := range climbs {
 		if err != nil {
 			c.last.Cgroup = ""
+			c.last.Groups = nil
 			c.looked(err, now)
 			continue
 		}

@@ -43,8 +43,9 @@ type simulated struct {
 
 // world is a Kernel with a clock that only waiting moves.
 type world struct {
-	elapsed time.Duration
-	procs   map[int]*simulated
+	elapsed      time.Duration
+	procs        map[int]*simulated
+	killedGroups []int
 }
 
 func (w *world) add(parent int, comm string, h habit) *simulated {
@@ -55,6 +56,11 @@ func (w *world) add(parent int, comm string, h habit) *simulated {
 
 func (w *world) Now() time.Time          { return time.Unix(1e9, 0).Add(w.elapsed) }
 func (w *world) KillCgroup(string) error { return errors.ErrUnsupported }
+
+func (w *world) KillGroup(pgid int) error {
+	w.killedGroups = append(w.killedGroups, pgid)
+	return nil
+}
 
 func (w *world) Send(id job.ID, signals ...job.Signal) error {
 	p := w.procs[id.PID]
@@ -207,5 +213,26 @@ func TestCtrlCEndsOnlyTheWaitThatFollowsKill(t *testing.T) {
 	policy := job.DefaultPolicy()
 	if result := w.stop(policy, impatient, nil); !result.CutShort || w.elapsed < policy.Grace || w.elapsed > policy.Grace+time.Second {
 		t.Errorf("got %+v after %v", result, w.elapsed)
+	}
+}
+
+func TestAJobThatOutrunsEveryLookIsKilledByItsGroupOrNotCalledGone(t *testing.T) {
+	for _, groups := range [][]int{{7}, nil} {
+		w := newWorld()
+		// Each look finds a new process, which is dead before its signal.
+		look := func([]int) ([]Sighting, error) {
+			w.elapsed += 10 * time.Millisecond
+			if len(w.killedGroups) > 0 {
+				return []Sighting{{}}, nil
+			}
+			hop := w.add(1, "hopper", ignores)
+			hop.dead = true
+			return []Sighting{{Members: []job.Member{{Process: &hop.Process}}, Groups: groups}}, nil
+		}
+		w.add(1, "first", obeys)
+		result := w.stop(job.Policy{Signal: job.Kill, Timeout: time.Second}, job.Steering{}, look)
+		if (result.Err == nil) != (groups != nil) {
+			t.Errorf("with the groups %v: got %v", groups, result.Err)
+		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
 )
 
@@ -201,6 +202,7 @@ func (s *session) absorb(p *pursuit, snapshot *job.Snapshot) Sighting {
 	for _, process := range p.innerRuns(s.Nested, snapshot) {
 		s.cancelInner(p, process)
 	}
+	groups := s.restlessGroups(p, snapshot)
 	p.remember(snapshot)
 	s.watchParents(p)
 	s.noteClaim(p)
@@ -209,7 +211,8 @@ func (s *session) absorb(p *pursuit, snapshot *job.Snapshot) Sighting {
 	p.wasBlind = p.wasBlind || p.failure != nil
 	return Sighting{
 		Members: p.members, Unsettled: snapshot.Unsettled, Err: p.failure, Abandon: p.restarter != 0,
-		Cgroup: s.pureCgroup(p, snapshot), FileServers: p.fileServers(), InnerAtWork: p.innerAtWork(),
+		Cgroup: s.pureCgroup(p, snapshot), Groups: groups,
+		FileServers: p.fileServers(), InnerAtWork: p.innerAtWork(),
 	}
 }
 
@@ -228,6 +231,27 @@ func (s *session) hold(p *pursuit, snapshot *job.Snapshot) {
 		text := "is left for its scheduler to end, so its GPU memory was not verified"
 		p.incidents = append(p.incidents, job.NotAsked.About(held, text))
 	}
+}
+
+// restlessGroups returns the groups that have had new members at two looks in a row, and hold nothing else.
+// The first of those looks has the second one scan the whole group.
+func (s *session) restlessGroups(p *pursuit, snapshot *job.Snapshot) (pure []int) {
+	scanned := p.restless
+	p.restless = nil
+	if !p.graceOver || p.failure != nil || s.Host.Processes.Hidden(1) {
+		return nil
+	}
+	for _, m := range p.last.Members {
+		if _, known := p.context.Known[m.ID]; !known {
+			p.restless = job.Union(p.restless, []int{m.PGID})
+		}
+	}
+	for _, group := range p.restless {
+		if slices.Contains(scanned, group) && attribute.FillsGroup(p.last, snapshot, group) {
+			pure = append(pure, group)
+		}
+	}
+	return pure
 }
 
 // pureCgroup returns the run's cgroup if all that is in it may be killed.

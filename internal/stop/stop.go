@@ -138,4 +138,5 @@ type kernel struct{ h *host.Host }
 func (k kernel) Send(id job.ID, signals ...job.Signal) error     { return k.h.Signals.Send(id, signals...) }
 func (k kernel) Wait(ids []job.ID, limit time.Duration) []job.ID { return k.h.Exits.Wait(ids, limit) }
 func (k kernel) KillCgroup(dir string) error                     { return k.h.Signals.KillCgroup(dir) }
+func (k kernel) KillGroup(pgid int) error                        { return k.h.Signals.KillGroup(pgid) }
 func (kernel) Now() time.Time                                    { return time.Now() }

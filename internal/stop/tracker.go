@@ -38,6 +38,8 @@ type tracker struct {
 	sawAll bool
 	// held means that Hold has been suspended.
 	held bool
+	// restless are the process groups in which the last look after the grace has found new members.
+	restless []int
 
 	// boxes are the containers that go with the job, and houses those that its other members live in.
 	boxes, houses []*box
@@ -80,6 +82,7 @@ func (t *tracker) interest() job.Interest {
 			want.PIDs = append(want.PIDs, m.PID)
 		}
 	}
+	want.Leaders = job.Union(want.Leaders, t.restless)
 	want.Adopted = t.Run == nil
 	// Only the caller's own run can do without knowing whose each process is, and which engine it talks to.
 	want.Full = t.Run == nil || t.Run.UID != t.host.UID || t.Run.Relay.Path != ""

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -105,6 +106,21 @@ func (v *view) Adopt(id job.ID, tag job.Tag) (adopted bool, err error) {
 }
 
 func (*view) KillCgroup(string) error { return errors.ErrUnsupported }
+
+func (v *view) KillGroup(pgid int) (err error) {
+	var ids []job.ID
+	v.mu.Lock()
+	for _, pid := range slices.Sorted(maps.Keys(v.live)) {
+		if p := v.live[pid]; p.PGID == pgid {
+			ids = append(ids, p.ID)
+		}
+	}
+	v.mu.Unlock()
+	for _, id := range ids {
+		err = errors.Join(err, v.Send(id, job.Kill))
+	}
+	return err
+}
 
 func (v *view) Permitted(pid int) bool {
 	v.mu.Lock()
