@@ -124,7 +124,7 @@ func TestANamesakeIsNotConcludedUntilItsKeepersAreDead(t *testing.T) {
 	}
 }
 
-func TestARenamedMachineKeepsItsRuns(t *testing.T) {
+func TestARenamedHostKeepsItsRuns(t *testing.T) {
 	asRoot(t, func(b *box) {
 		bob := b.user(bobUID)
 		live, guarded, orphan, empty := bob.in("live"), bob.in("guarded"), bob.in("orphan"), bob.in("empty")

@@ -191,7 +191,7 @@ func TestNodesAreDiscoveredInOrder(t *testing.T) {
 	})
 }
 
-func TestANodeThatIsThisMachineSparesTheCaller(t *testing.T) {
+func TestANodeThatIsThisHostSparesTheCaller(t *testing.T) {
 	asUser(t, func(b *box) {
 		// Like sshd's, this shell is no descendant of the caller's.
 		b.program("ssh", `for script; do :; done; setsid -f sh -c "$script" | cat`)

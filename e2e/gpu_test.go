@@ -176,7 +176,7 @@ func TestAJobThatHeldNoDeviceNeverRunsNvidiaSmi(t *testing.T) {
 	}, twoGPUs()...)
 }
 
-func TestAMachineWithNoGPUIsNoError(t *testing.T) {
+func TestAHostWithNoGPUIsNoError(t *testing.T) {
 	asUser(t, func(b *box) {
 		b.program("nvidia-smi", "echo NVIDIA-SMI has failed; exit 9")
 		equal(b, "devices", len(b.gpus().GPUs), 0)

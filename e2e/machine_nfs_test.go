@@ -1,0 +1,90 @@
+//go:build linux && machine
+
+package e2e
+
+import (
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/report"
+)
+
+// longestSilence is how long a command may say nothing. It allows for the emulator's slowness.
+const longestSilence = 15 * time.Second
+
+func nfsCases(bed *testbed) {
+	bed.run("nfs/dead-server", aDeadServerLeavesNoPhantomAndNoSilence)
+}
+
+// mountHome mounts a hard NFS share, and returns alice with that as her home and her working folder.
+func (g *guest) mountHome() *guest {
+	g.sh("install -d -o alice /srv/home /nfs").exits(0)
+	g.install("/etc/exports.d/home.exports", "/srv/home 127.0.0.1(rw,fsid=0,no_subtree_check)\n")
+	g.startUnit("nfs-server")
+	// Without actimeo, cached attributes would hide a dead server for up to a minute.
+	g.run("mount", "-t", "nfs4", "-o", "hard,timeo=10,actimeo=1", "127.0.0.1:/", "/nfs").exits(0)
+	g.Cleanup(func() { g.run("umount", "--lazy", "/nfs") })
+	// Nothing can enter the folder once the server is dead, so the commands inherit it from the test.
+	g.Chdir("/nfs")
+	alice := g.asAlice().with("HOME=/nfs", "PWD=/nfs", "QUENCH_GRACE=1s", "QUENCH_TIMEOUT=4s")
+	alice.dir = ""
+	alice.run("touch", "first").exits(0)
+	return &guest{alice}
+}
+
+// speakUp runs a command that must end, and must say something soon if it does not end soon.
+func (g *guest) speakUp(args ...string) result {
+	g.Helper()
+	began := time.Now()
+	p := g.start(args...)
+	g.await("a word from the command", func() bool { return !p.running() || g.read(p.out)+g.read(p.err) != "" })
+	silence := time.Since(began)
+	g.await("the command to end", func() bool { return !p.running() })
+	r := p.wait()
+	g.Logf("%q took %v\n%s%s", args, time.Since(began), r.out, r.err)
+	r.expect(silence < longestSilence, "a word sooner than after "+silence.String())
+	return r
+}
+
+func aDeadServerLeavesNoPhantomAndNoSilence(g *guest) {
+	alice := g.mountHome()
+	teardown := "echo $QUENCH_RUN_NAME >>" + g.path("teardown")
+	detach := []string{"run", "--detach", "--teardown", teardown, "--name"}
+	alice.quench(append(detach, "idle", "--", "gpujob", "0", "100")...).exits(0)
+	writes := "gpujob 1 100 & while :; do date >>log; sync log; sleep 0.3; done"
+	alice.quench(append(detach, "writer", "--", "sh", "-c", writes)...).exits(0)
+	finishing := alice.start("quench", "run", "--name", "finishing", "--", "actor", "count", g.path("signals"))
+	g.pid("signals.ready")
+	g.awaitClient(0)
+	g.awaitClient(1)
+
+	g.systemctl("stop", "nfs-server")
+	g.await("the mount to hang", func() bool { return g.run("timeout", "-s", "KILL", "2", "stat", "/nfs").code != 0 })
+
+	g.kill(g.pid("signals.ready"), syscall.SIGKILL)
+	finishing.wait().exits(137)
+	alice.speakUp("quench", "run", "--name", "brief", "--", "true").exits(0)
+	alice.speakUp("quench", "cancel", "idle")
+	g.wantFree(0)
+	alice.speakUp("quench", "cancel", "writer")
+	g.wantFree(1)
+	for _, user := range []*guest{alice, g} {
+		r := user.speakUp("quench", "ls", "--json")
+		for _, j := range decode[report.JobList](r).Jobs {
+			r.expect(j.Name != "finishing" && j.Name != "brief", "no job for the finished run "+j.Name)
+			r.expect(j.Verdict != job.Wanted, "no wanted job "+j.Name)
+		}
+	}
+
+	g.systemctl("start", "nfs-server")
+	alice.run("touch", "back").exits(0)
+	g.await("every run to be over", func() bool {
+		alice.quench("sweep", "--yes")
+		return len(alice.jobs()) == 0
+	})
+	lines, _ := os.ReadFile(g.path("teardown"))
+	once := string(lines) == "idle\nwriter\n" || string(lines) == "writer\nidle\n"
+	equal(g.box, "each teardown ran once: "+string(lines), once, true)
+}
