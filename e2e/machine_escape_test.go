@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -16,19 +17,23 @@ func escapeCases(bed *testbed) {
 	bed.run("escape/systemd-scope", nothingEscapesAUserScope)
 }
 
-// launchAll is a job that starts the escapers that are its arguments, each in its own folder. Their launchers
-// exit, and the job goes on as the launcher of one more.
-const launchAll = `for kind; do (cd $kind; exec actor launch $kind) & done
+// launchAll is a job that starts each escaper but the first of its arguments in a folder of its own.
+// Their launchers exit, and the job goes on as the launcher of the first.
+const launchAll = `last=$1; shift
+	for kind; do (cd $kind; exec actor launch $kind) & done
 	for kind; do until [ -e $kind/ready ] && [ -e $kind/main ]; do sleep 0.2; done; done
 	for kind; do read -r pid <$kind/main; kill -USR1 $pid; done
-	wait; exec actor launch plain`
+	wait; exec actor launch $last`
 
-// crowd makes a folder for each kind of escaper, and returns the command that starts them all.
-func (b *box) crowd(kinds []string) []string {
+// hopper is the escaper that forks without end. It takes much of the only CPU, so it is started last.
+const hopper = "fork-and-exit"
+
+// crowd makes a folder for each kind of escaper, and returns the command that starts them all, and then the last.
+func (b *box) crowd(kinds []string, last string) []string {
 	for _, kind := range kinds {
 		b.in(kind)
 	}
-	return append([]string{"sh", "-c", launchAll, "sh"}, kinds...)
+	return append([]string{"sh", "-c", launchAll, "sh", last}, kinds...)
 }
 
 // nothingEscapes crosses every ending with every escaper. Unlike in the sandbox, one job has all the escapers.
@@ -36,35 +41,34 @@ func nothingEscapes(g *guest, user string) {
 	g.run("uname", "-r").says("6.1.")
 	equal(g.box, "cgroup hierarchies", strings.Count(g.read("/proc/self/cgroup"), "\n"), 1)
 	owner := g.as(user)
-	kinds := g.escapers()
-	// A bystander that forks without end would take most of the only CPU.
-	calm := slices.DeleteFunc(slices.Clone(kinds), func(kind string) bool { return kind == "fork-and-exit" })
+	kinds := slices.DeleteFunc(g.escapers(), func(kind string) bool { return kind == hopper })
 	bystanders := owner.in("bystanders")
-	bystanders.start(bystanders.crowd(calm)...)
+	bystanders.start(bystanders.crowd(kinds, "plain")...)
 	bystanders.pid("ready")
 
 	for _, e := range endings() {
-		g.Log(e.name)
+		began := time.Now()
 		b := owner.in(e.name)
-		// The teardown itself checks that it runs after the job is gone.
-		teardown := "for lock in lock */lock; do flock -n $lock true || exit; done; " + logTeardown
-		flags := slices.Concat(e.flags, []string{"--teardown", teardown, "--"})
 		if e.name == "time-limit" {
 			// The limit has to outlast the start of all the escapers.
-			flags = slices.Concat([]string{"--time-limit", "20s"}, flags[len(e.flags):])
+			e.flags = []string{"--time-limit", "15s"}
 		}
-		run := b.supervise(e.name, append(flags, b.crowd(kinds)...)...)
+		// The teardown itself checks that it runs after the job is gone.
+		teardown := "for lock in lock */lock; do flock -n 3 3<$lock || exit; done; " + logTeardown
+		flags := slices.Concat(e.flags, []string{"--teardown", teardown, "--"}, b.crowd(kinds, hopper))
+		run := b.supervise(e.name, flags...)
 		(&guest{b}).await("the escapers", func() bool { return b.exists("ready") && b.exists("main") })
-		equal(b, "the run has a cgroup", slices.Contains(b.show(e.name).Layers, job.LayerCgroup), user == "root")
 		e.end(b, run, e.name)
-		b.wantGone()
+		g.Logf("%s took %.0f s", e.name, time.Since(began).Seconds())
+		if b.locked() {
+			g.Fatalf("%s: %s has escaped\n%s", e.name, hopper, b.read(run.err))
+		}
 		for _, kind := range kinds {
 			b.in(kind).wantGone()
-		}
-		equal(b, "teardown", b.read("teardown"), e.name+" "+e.teardown+"\n")
-		for _, kind := range calm {
 			bystanders.in(kind).wantAlive()
 		}
+		equal(b, "teardown", b.read("teardown"), e.name+" "+e.teardown+"\n")
+		equal(b, "the run had a cgroup", slices.Contains(b.show(e.name).Layers, job.LayerCgroup), user == "root")
 	}
 }
 

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"regexp"
 	"strings"
 	"syscall"
 
@@ -55,7 +54,7 @@ func (g *guest) detachAndLogOut(killUserProcesses, wrapper string) (survived boo
 		" && until grep -q . /proc/driver/nvidia/memory; do sleep 0.1; done").exits(0)
 	g.awaitLogout()
 	survived = len(g.clients(0)) > 0
-	warned := regexp.MustCompile(`log ?out|logs out|linger`).MatchString(r.err)
+	warned := strings.Contains(r.err, "logout")
 	r.expect(warned != survived, "a warning just if the logout ends the run")
 	if survived {
 		g.asAlice().quench("cancel", "train").exits(0)

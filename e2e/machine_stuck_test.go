@@ -135,7 +135,8 @@ func (g *guest) wantGPUToList(victims []victim) {
 	r.expect(job.OrZero(device.Unexplained) == 0, "no unexplained memory")
 	r.expect(!strings.Contains(r.out, "container"), "no word of containers")
 	r.expectOfEach(victims, "as an unkillable holder", func(v victim) bool {
-		return slices.ContainsFunc(device.Holders, func(h report.HolderRow) bool { return h.PID == v.pid })
+		isIt := func(h report.HolderRow) bool { return h.PID == v.pid && h.Unkillable }
+		return slices.ContainsFunc(device.Holders, isIt)
 	})
 }
 
@@ -143,7 +144,8 @@ func (g *guest) wantLsToList(victims []victim) {
 	r := g.quench("ls", "--json").exits(0)
 	jobs := decode[report.JobList](r).Jobs
 	r.expectOfEach(victims, "in an unkillable job", func(v victim) bool {
-		return slices.ContainsFunc(jobs, func(j report.JobRow) bool { return slices.Contains(j.PIDs, v.pid) })
+		hasIt := func(j report.JobRow) bool { return slices.Contains(j.PIDs, v.pid) && j.Unkillable }
+		return slices.ContainsFunc(jobs, hasIt)
 	})
 }
 
@@ -208,7 +210,7 @@ func aRunWhoseMainProcessSticksEnds(g *guest, user string) {
 	}
 	for i, v := range victims {
 		r := runs[i].wait()
-		r.expect(r.code != 0, "a failure")
+		r.expect(r.code == 125, fmt.Sprint("exit code 125, and not ", r.code))
 		r.expect(mentions(r.err, v.pid), "the PID of the stuck process")
 		r.expect(v.spins() && user != "root" || strings.Contains(r.err, "driver"), "the driver to be named")
 		r = owner.quench("show", "--json", fmt.Sprint("run", i)).exits(0)
