@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [hardware]
+  build-tags: [hardware, machine]
 linters:
   default: standard
   enable:
