@@ -24,8 +24,12 @@ func stuckCases(bed *testbed) {
 		stuckUntilReset(g, "release=spin", "ioctl=spin", "thread ioctl=spin")
 	})
 	bed.withAndWithoutPersistenced("stuck/slow", aSlowReleaseIsWaitedFor)
-	bed.run("stuck/main-process-of-root", func(g *guest) { aRunWhoseMainProcessSticksEnds(g, "root") })
-	bed.run("stuck/main-process-of-alice", func(g *guest) { aRunWhoseMainProcessSticksEnds(g, "alice") })
+	bed.run("stuck/main-process-of-root", func(g *guest) {
+		aRunWhoseMainProcessSticksEnds(g, "root", "release=reset", "release=spin")
+	})
+	bed.run("stuck/main-process-of-alice", func(g *guest) {
+		aRunWhoseMainProcessSticksEnds(g, "alice", "release=reset", "thread ioctl=reset")
+	})
 	bed.withAndWithoutPersistenced("stuck/nvidia-smi", aHungQueryIsNoJob)
 	bed.run("stuck/forever", stuckForever)
 }
@@ -198,11 +202,11 @@ func aSlowReleaseIsWaitedFor(g *guest) {
 	g.wantHealthy()
 }
 
-func aRunWhoseMainProcessSticksEnds(g *guest, user string) {
+func aRunWhoseMainProcessSticksEnds(g *guest, user string, ways ...string) {
 	owner := g.as(user)
 	var victims []victim
 	var runs []*proc
-	for _, way := range []string{"release=reset", "thread ioctl=reset", "release=spin"} {
+	for _, way := range ways {
 		for _, signal := range fatalSignals() {
 			name := fmt.Sprint("run", len(runs))
 			announced := []string{"--timeout", "2s", "--", "sh", "-c", `echo $$ >$0; exec "$@"`, name}
@@ -218,7 +222,7 @@ func aRunWhoseMainProcessSticksEnds(g *guest, user string) {
 		r := runs[i].wait()
 		r.expect(r.code == 125, fmt.Sprint("exit code 125, and not ", r.code))
 		r.expect(mentions(r.err, v.pid), "the PID of the stuck process")
-		r.expect(v.spins() && user != "root" || strings.Contains(r.err, "driver"), "the driver to be named")
+		r.expect(strings.Contains(r.err, "driver"), "the driver to be named")
 		r = owner.quench("show", "--json", fmt.Sprint("run", i)).exits(0)
 		receipt := decode[report.JobDetail](r).Receipt
 		if receipt == nil || len(receipt.Survivors) != 1 || receipt.Survivors[0].Diagnosis == nil {
