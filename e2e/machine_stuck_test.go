@@ -196,7 +196,7 @@ func stuckForever(g *guest) {
 
 func aSlowReleaseIsWaitedFor(g *guest) {
 	g.stick("release=slow")
-	r := g.quench("cancel", "--json", "--gpu", "0", "--yes", "--timeout", "1m").exits(0)
+	r := g.asAlice().quench("cancel", "--json", "--gpu", "0", "--yes", "--timeout", "1m").exits(0)
 	r.receipt(job.Gone)
 	r.expect(len(g.clients(0)) == 0, "the memory to be free by then")
 	g.wantHealthy()
