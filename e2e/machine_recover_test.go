@@ -119,7 +119,7 @@ func aRecoveryOutlivesItsConnection(g *guest) {
 		client.signal(syscall.SIGKILL)
 		g.await("the session to be closed", func() bool { return g.property(scope, "SubState") != "running" })
 		if g.exists(logindSettings) {
-			g.await("systemd to signal the session", func() bool { return g.property(scope, "ActiveState") != "active" })
+			g.await("systemd's signals", func() bool { return g.property(scope, "ActiveState") != "active" })
 		}
 	})
 }

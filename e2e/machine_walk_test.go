@@ -42,6 +42,8 @@ func (g *guest) wedge(until string) {
 func (g *guest) followAdvice() {
 	const mostCommands = 12
 	outcome := regexp.MustCompile(`(?m)^(back|rebooting)\b`)
+	colours := regexp.MustCompile("\x1b\\[[0-9;]*m")
+	holders := regexp.MustCompile(`held by pid \d+ \((.*?)\)`)
 	var typed []string
 	todo := []string{"quench doctor"}
 	for len(todo) > 0 && len(typed) < mostCommands {
@@ -52,7 +54,11 @@ func (g *guest) followAdvice() {
 		}
 		typed = append(typed, command)
 		r := g.run(g.sshArgs("unset QUENCH_DRIVER_TIMEOUT; "+command, "-tt")...)
+		r.out = colours.ReplaceAllString(r.out, "")
 		g.Logf("$ %s\n%s%s", command, r.out, r.err)
+		for _, holder := range holders.FindAllStringSubmatch(r.out, -1) {
+			r.expect(strings.HasPrefix(holder[1], "gpujob"), "the defunct process by its name")
+		}
 		const connectionClosed = 255
 		if outcome.MatchString(r.out) || r.code == connectionClosed {
 			return
@@ -91,7 +97,8 @@ func suggestions(command, output string) []string {
 
 func (g *guest) wantWorkingGPU() {
 	g.wantFree(0)
-	g.ssh("nvidia-smi && quench doctor && sudo quench doctor && quench run --name next --detach -- gpujob 0 9000").exits(0)
+	checks := "nvidia-smi && quench doctor && sudo quench doctor"
+	g.ssh(checks + " && quench run --name next --detach -- gpujob 0 9000").exits(0)
 	g.awaitClient(0)
 	g.ssh("quench cancel next").exits(0)
 	g.wantFree(0)
