@@ -3,7 +3,8 @@
 package e2e
 
 import (
-	"os"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -55,21 +56,22 @@ func aDeadServerLeavesNoPhantomAndNoSilence(g *guest) {
 	alice.quench(append(detach, "idle", "--", "gpujob", "0", "100")...).exits(0)
 	writes := "gpujob 1 100 & while :; do date >>log; sync log; sleep 0.3; done"
 	alice.quench(append(detach, "writer", "--", "sh", "-c", writes)...).exits(0)
-	finishing := alice.start("quench", "run", "--name", "finishing", "--", "actor", "count", g.path("signals"))
-	g.pid("signals.ready")
+	sleeps := "echo $$ >" + g.path("main") + "; exec sleep 1000"
+	finishing := alice.start("quench", "run", "--name", "finishing", "--", "sh", "-c", sleeps)
+	main := g.pid("main")
 	g.awaitClient(0)
 	g.awaitClient(1)
 
 	g.systemctl("stop", "nfs-server")
 	g.await("the mount to hang", func() bool { return g.run("timeout", "-s", "KILL", "2", "stat", "/nfs").code != 0 })
 
-	g.kill(g.pid("signals.ready"), syscall.SIGKILL)
+	g.kill(main, syscall.SIGKILL)
 	finishing.wait().exits(137)
 	alice.speakUp("quench", "run", "--name", "brief", "--", "true").exits(0)
 	alice.speakUp("quench", "cancel", "idle")
 	g.wantFree(0)
 	alice.speakUp("quench", "cancel", "writer")
-	g.wantFree(1)
+	g.awaitFree(1)
 	for _, user := range []*guest{alice, g} {
 		r := user.speakUp("quench", "ls", "--json")
 		for _, j := range decode[report.JobList](r).Jobs {
@@ -84,7 +86,7 @@ func aDeadServerLeavesNoPhantomAndNoSilence(g *guest) {
 		alice.quench("sweep", "--yes")
 		return len(alice.jobs()) == 0
 	})
-	lines, _ := os.ReadFile(g.path("teardown"))
-	once := string(lines) == "idle\nwriter\n" || string(lines) == "writer\nidle\n"
-	equal(g.box, "each teardown ran once: "+string(lines), once, true)
+	names := strings.Fields(g.read("teardown"))
+	slices.Sort(names)
+	equal(g.box, "teardowns", strings.Join(names, " "), "idle writer")
 }
