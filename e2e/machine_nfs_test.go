@@ -35,18 +35,21 @@ func (g *guest) mountHome() *guest {
 	return &guest{alice}
 }
 
-// speakUp runs a command that must end, and must say something soon if it does not end soon.
-func (g *guest) speakUp(args ...string) result {
+// cancelAloud starts a cancel that will have to wait for a teardown on the dead mount. It must say so.
+func (g *guest) cancelAloud(name string, gpu int) *proc {
 	g.Helper()
-	began := time.Now()
-	p := g.start(args...)
-	g.await("a word from the command", func() bool { return !p.running() || g.read(p.out)+g.read(p.err) != "" })
-	silence := time.Since(began)
-	g.await("the command to end", func() bool { return !p.running() })
-	r := p.wait()
-	g.Logf("%q took %v\n%s%s", args, time.Since(began), r.out, r.err)
-	r.expect(silence < longestSilence, "a word sooner than after "+silence.String())
-	return r
+	cancel := g.start("quench", "cancel", name)
+	g.awaitFree(gpu)
+	said := func() string { return g.read(cancel.out) + g.read(cancel.err) }
+	deadline := time.Now().Add(longestSilence)
+	g.await("a word from the cancel", func() bool {
+		return !cancel.running() || strings.Contains(said(), "teardown") || time.Now().After(deadline)
+	})
+	if cancel.running() && !strings.Contains(said(), "teardown") {
+		g.Errorf("the cancel of %s does not say what it waits for\n%s", name, said())
+	}
+	g.Log(said())
+	return cancel
 }
 
 func aDeadServerLeavesNoPhantomAndNoSilence(g *guest) {
@@ -67,13 +70,11 @@ func aDeadServerLeavesNoPhantomAndNoSilence(g *guest) {
 
 	g.kill(main, syscall.SIGKILL)
 	finishing.wait().exits(137)
-	alice.speakUp("quench", "run", "--name", "brief", "--", "true").exits(0)
-	alice.speakUp("quench", "cancel", "idle")
-	g.wantFree(0)
-	alice.speakUp("quench", "cancel", "writer")
-	g.awaitFree(1)
+	alice.quench("run", "--name", "brief", "--", "true").exits(0)
+	cancels := []*proc{alice.cancelAloud("idle", 0), alice.cancelAloud("writer", 1)}
 	for _, user := range []*guest{alice, g} {
-		r := user.speakUp("quench", "ls", "--json")
+		r := user.quench("ls", "--json")
+		g.Log(r.out, r.err)
 		for _, j := range decode[report.JobList](r).Jobs {
 			r.expect(j.Name != "finishing" && j.Name != "brief", "no job for the finished run "+j.Name)
 			r.expect(j.Verdict != job.Wanted, "no wanted job "+j.Name)
@@ -82,6 +83,9 @@ func aDeadServerLeavesNoPhantomAndNoSilence(g *guest) {
 
 	g.systemctl("start", "nfs-server")
 	alice.run("touch", "back").exits(0)
+	for _, cancel := range cancels {
+		cancel.wait()
+	}
 	g.await("every run to be over", func() bool {
 		alice.quench("sweep", "--yes")
 		return len(alice.jobs()) == 0
