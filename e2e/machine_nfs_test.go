@@ -8,7 +8,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/report"
 )
 
@@ -74,11 +73,9 @@ func aDeadServerLeavesNoPhantomAndNoSilence(g *guest) {
 	cancels := []*proc{alice.cancelAloud("idle", 0), alice.cancelAloud("writer", 1)}
 	for _, user := range []*guest{alice, g} {
 		r := user.quench("ls", "--json")
-		g.Log(r.out, r.err)
-		for _, j := range decode[report.JobList](r).Jobs {
-			r.expect(j.Name != "finishing" && j.Name != "brief", "no job for the finished run "+j.Name)
-			r.expect(j.Verdict != job.Wanted, "no wanted job "+j.Name)
-		}
+		// The cancelled runs are not over, as their teardowns are still to come.
+		isPhantom := func(j report.JobRow) bool { return j.Name != "idle" && j.Name != "writer" }
+		r.expect(!slices.ContainsFunc(decode[report.JobList](r).Jobs, isPhantom), "no job for a finished run")
 	}
 
 	g.systemctl("start", "nfs-server")
