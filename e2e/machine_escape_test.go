@@ -54,7 +54,7 @@ func nothingEscapes(g *guest, user string) {
 			e.flags = []string{"--time-limit", "15s"}
 		}
 		// The teardown itself checks that it runs after the job is gone.
-		teardown := `for lock in lock */lock; do flock -n 3 3<$lock || { echo "$lock is held"; exit 1; }; done; ` +
+		teardown := `for lock in lock */lock; do flock -n 3 3<$lock || echo "$lock is held" >>teardown; done; ` +
 			logTeardown
 		flags := slices.Concat(e.flags, []string{"--teardown", teardown, "--"}, b.crowd(kinds, hopper))
 		run := b.supervise(e.name, flags...)

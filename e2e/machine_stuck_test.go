@@ -20,9 +20,10 @@ func stuckCases(bed *testbed) {
 	bed.withAndWithoutPersistenced("stuck/asleep", func(g *guest) {
 		stuckUntilReset(g, "release=reset", "thread release=reset", "ioctl=reset", "thread ioctl=reset")
 	})
-	bed.withAndWithoutPersistenced("stuck/spinning", func(g *guest) {
-		stuckUntilReset(g, "release=spin", "ioctl=spin", "thread ioctl=spin")
-	})
+	// A real spin has a core to itself, so only a few share the guest's.
+	bed.run("stuck/spinning-in-release", func(g *guest) { spinUntilReset(g, "release=spin") })
+	bed.run("stuck/spinning-in-a-call", func(g *guest) { spinUntilReset(g, "ioctl=spin") })
+	bed.run("stuck/spinning-in-a-thread", func(g *guest) { spinUntilReset(g, "thread ioctl=spin") })
 	bed.withAndWithoutPersistenced("stuck/slow", aSlowReleaseIsWaitedFor)
 	bed.run("stuck/main-process-of-root", func(g *guest) {
 		aRunWhoseMainProcessSticksEnds(g, "root", "release=reset", "release=spin")
@@ -54,7 +55,7 @@ func (v victim) spins() bool { return strings.HasSuffix(v.way, "spin") }
 
 // gpujob is the command of a job that sticks in this way. It is niced, as spinning would take the only CPU.
 func gpujob(way string) []string {
-	return append([]string{"nice", "-n", "15", "gpujob", "0", "1000"}, strings.Fields(way)...)
+	return append([]string{"nice", "-n", "7", "gpujob", "0", "1000"}, strings.Fields(way)...)
 }
 
 // strike waits until each victim is ready, signals it, and waits until it is stuck.
@@ -175,6 +176,18 @@ func (r result) expectOfEach(victims []victim, what string, holds func(victim) b
 
 func stuckUntilReset(g *guest, ways ...string) {
 	g.wantAgreement(g.stick(ways...))
+	g.wantOneResetToCure()
+}
+
+func spinUntilReset(g *guest, way string) {
+	victims := g.stick(way)
+	g.wantAgreement(victims)
+	g.startPersistenced()
+	g.wantAgreement(victims)
+	g.wantOneResetToCure()
+}
+
+func (g *guest) wantOneResetToCure() {
 	resets := g.count("resets")
 	g.recover(job.RecoveryBack, "--yes", "--timeout", "10s")
 	equal(g.box, "resets", g.count("resets"), resets+1)
@@ -232,7 +245,7 @@ func aRunWhoseMainProcessSticksEnds(g *guest, user string, ways ...string) {
 		r.expectDiagnosis(*receipt.Survivors[0].Diagnosis, v, user)
 	}
 	equal(g.box, "teardowns before the processes are gone", g.read("teardown"), "")
-	g.recover(job.RecoveryBack, "--yes")
+	g.recover(job.RecoveryBack, "--yes", "--timeout", "10s")
 	g.await("every teardown", func() bool { return strings.Count(g.read("teardown"), "\n") >= len(runs) })
 	g.await("the runs to be over", func() bool { return len(owner.jobs()) == 0 })
 	equal(g.box, "teardowns", strings.Count(g.read("teardown"), "\n"), len(runs))
