@@ -10,14 +10,14 @@ import (
 // TestMachine is a single test so that its cases can share a guest, whose boot is slow.
 func TestMachine(t *testing.T) {
 	bed := newTestbed(t)
+	nfsCases(bed)
 	escapeCases(bed)
+	stuckCases(bed)
+	walkCases(bed)
+	recoverCases(bed)
 	sessionCases(bed)
 	unitCases(bed)
 	endingCases(bed)
-	stuckCases(bed)
-	recoverCases(bed)
-	walkCases(bed)
-	nfsCases(bed)
 	for _, name := range shortCases() {
 		if !slices.Contains(bed.names, name) {
 			t.Errorf("there is no case %s for -short to run", name)
