@@ -23,7 +23,7 @@ func theOOMKillerTakesTheMainProcess(g *guest) {
 	g.write("go", "")
 	run.wait().exits(137)
 	g.run("dmesg").says("Out of memory: Killed process")
-	g.wantFree(0)
+	g.wantFree()
 	equal(g.box, "teardown", g.read("teardown"), "hungry exited 137\n")
 }
 
@@ -43,7 +43,7 @@ func theOOMKillerSparesTheKeepers(g *guest) {
 	for _, kill := range kills.FindAllStringSubmatch(g.run("dmesg").out, -1) {
 		equal(g.box, "the OOM killer took quench", strings.Contains(kill[1], "quench"), false)
 	}
-	g.wantFree(0)
+	g.wantFree()
 	equal(g.box, "teardown", g.read("teardown"), unit+" signalled 143\n")
 }
 

@@ -211,9 +211,10 @@ func (g *guest) awaitFree(gpu int) {
 	g.await("the GPU's memory to be free", func() bool { return len(g.clients(gpu)) == 0 })
 }
 
-func (g *guest) wantFree(gpu int) {
+// wantFree checks that GPU 0 has no memory in use.
+func (g *guest) wantFree() {
 	g.Helper()
-	equal(g.box, "clients of the GPU", len(g.clients(gpu)), 0)
+	equal(g.box, "clients of GPU 0", len(g.clients(0)), 0)
 }
 
 func (g *guest) kill(pid int, sig syscall.Signal) {

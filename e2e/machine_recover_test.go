@@ -51,7 +51,7 @@ func theFirstRungStopsALeftover(g *guest) {
 	resets := g.count("resets_begun")
 	equal(g.box, "the last rung", lastRung(g.recover(job.RecoveryBack, "--yes")), job.RungStop)
 	equal(g.box, "resets", g.count("resets_begun"), resets)
-	g.wantFree(0)
+	g.wantFree()
 }
 
 func aResetClearsLeakedMemory(g *guest) {
@@ -60,7 +60,7 @@ func aResetClearsLeakedMemory(g *guest) {
 	g.recover(job.RecoveryPlanned)
 	equal(g.box, "clients after a mere plan", len(g.clients(0)), 1)
 	equal(g.box, "the last rung", lastRung(g.recover(job.RecoveryBack, "--yes")), job.RungReset)
-	g.wantFree(0)
+	g.wantFree()
 	g.wantHealthy()
 }
 
@@ -77,7 +77,7 @@ func aReloadNeedsTheOtherGPUsJobGivenUp(g *guest) {
 	recovery := g.recover(job.RecoveryBack, "--up-to", "reload", "--yes", "--sacrifice", "other")
 	equal(g.box, "the last rung", lastRung(recovery), job.RungReload)
 	other.wait().exits(143)
-	g.wantFree(0)
+	g.wantFree()
 	g.awaitPersistenced()
 	g.wantHealthy()
 }
@@ -95,7 +95,7 @@ func (g *guest) interruptReset(command []string, interrupt func(*proc)) {
 	interrupt(client)
 	g.setFault("reset_waits", false)
 	g.awaitPersistenced()
-	g.wantFree(0)
+	g.wantFree()
 	g.await("the rung's result in the journal", func() bool { return strings.Contains(g.journal(), "is back") })
 }
 
@@ -173,6 +173,6 @@ func (g *guest) wantRecoveredBy(step string) {
 	if !strings.Contains(g.journal(), step) {
 		g.Fatalf("the journal does not have %q\n%s", step, g.journal())
 	}
-	g.wantFree(0)
+	g.wantFree()
 	g.wantHealthy()
 }

@@ -191,7 +191,7 @@ func (g *guest) wantOneResetToCure() {
 	resets := g.count("resets")
 	g.recover(job.RecoveryBack, "--yes", "--timeout", "10s")
 	equal(g.box, "resets", g.count("resets"), resets+1)
-	g.wantFree(0)
+	g.wantFree()
 	g.wantHealthy()
 	equal(g.box, "jobs after the reset", len(g.jobs()), 0)
 }

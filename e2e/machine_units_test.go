@@ -62,7 +62,7 @@ func theExampleUnitStopsWithOneTerm(g *guest) {
 	equal(g.box, "the run has a cgroup", slices.Contains(g.asAlice().show("train").Layers, job.LayerCgroup), true)
 	g.systemctl("stop", "train")
 	g.wantGone()
-	g.wantFree(0)
+	g.wantFree()
 	equal(g.box, "the main process's signals", g.read("main"), "TERM\n")
 	equal(g.box, "the worker's signals", g.read("worker"), "TERM\n")
 	equal(g.box, "teardown", g.read("teardown"), "train signalled 143\n")
@@ -76,7 +76,7 @@ func theExampleUnitTearsDownWithoutQuench(g *guest) {
 	g.kill(g.mainPID("train"), syscall.SIGKILL)
 	g.await("the unit to fail", func() bool { return g.property("train", "ActiveState") == "failed" })
 	g.wantGone()
-	g.wantFree(0)
+	g.wantFree()
 	equal(g.box, "teardowns", strings.Count(g.read("teardown"), "train "), 1)
 	g.systemctl("reset-failed", "train")
 }
@@ -139,7 +139,7 @@ func theSystemUnitWatchesATable(g *guest) {
 	g.awaitClient(0)
 	g.asAlice().killKeepers("lost")
 	g.awaitText("lost", "alice")
-	g.wantFree(0)
+	g.wantFree()
 	equal(g.box, "the wanted row's worker lives", wanted.running(), true)
 }
 

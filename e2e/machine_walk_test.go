@@ -96,10 +96,10 @@ func suggestions(command, output string) []string {
 }
 
 func (g *guest) wantWorkingGPU() {
-	g.wantFree(0)
+	g.wantFree()
 	checks := "nvidia-smi && quench doctor && sudo quench doctor"
 	g.ssh(checks + " && quench run --name next --detach -- gpujob 0 9000").exits(0)
 	g.awaitClient(0)
 	g.ssh("quench cancel next").exits(0)
-	g.wantFree(0)
+	g.wantFree()
 }
