@@ -74,10 +74,13 @@ func (bed *testbed) run(name string, bodies ...func(*guest)) {
 		if bed.vm == nil {
 			bed.vm = boot(t)
 		}
-		clean := bed.vm.runCase(t)
-		if t.Failed() || !clean {
-			bed.discard()
-		}
+		clean := false
+		defer func() {
+			if t.Failed() || !clean {
+				bed.discard()
+			}
+		}()
+		clean = bed.vm.runCase(t)
 	})
 }
 
@@ -90,7 +93,8 @@ func (bed *testbed) discard() {
 
 // emulator is a running QEMU.
 type emulator struct {
-	cmd *exec.Cmd
+	args []string
+	cmd  *exec.Cmd
 	// requests and lines are the two directions of the second serial port.
 	requests io.Writer
 	lines    chan string
@@ -138,34 +142,46 @@ func buildPayload(t *testing.T) string {
 	return image
 }
 
+// boot starts a guest on a fresh copy of the disk.
 func boot(t *testing.T) *emulator {
 	built := buildGuest(t)
 	payload := buildPayload(t)
-	vm := &emulator{lines: make(chan string), console: filepath.Join(os.Getenv(binVar), "console.log")}
+	root := filepath.Join(os.Getenv(binVar), "root.img")
+	onHost(t, "cp", "--sparse=always", "--reflink=auto", built+"/root.img", root)
+	vm := &emulator{console: filepath.Join(os.Getenv(binVar), "console.log")}
+	_ = os.Remove(vm.console) // The first guest has none to remove.
 	kernelArgs := "root=/dev/nvme0n1 rw console=ttyS0 quiet mitigations=off no_timer_check cryptomgr.notests " +
 		"systemd.show_status=auto " + guestMark
-	// A snapshot keeps what the guest writes across its reboots, and is gone when QEMU is.
-	const disk = "if=none,format=raw,snapshot=on,"
-	vm.cmd = exec.Command(installed("qemu-system-x86_64"),
-		"-accel", "tcg", "-smp", "1", "-m", "1024", "-nic", "none", "-nodefaults", "-display", "none",
-		"-kernel", built+"/vmlinuz", "-append", kernelArgs, "-device", "nvme,serial=testbed",
-		"-drive", disk+"id=root,file="+built+"/root.img", "-device", "nvme-ns,drive=root,nsid=1",
-		"-drive", disk+"id=payload,file="+payload, "-device", "nvme-ns,drive=payload,nsid=2",
-		"-serial", "file:"+vm.console, "-serial", "stdio")
-	vm.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	if err := vm.start(); err != nil {
-		t.Fatal(err)
+	const disk = "if=none,format=raw,cache=unsafe,"
+	// A guest does not always come back from QEMU's own reset, so a reboot ends QEMU, and it is started again.
+	vm.args = []string{
+		"-accel", "tcg", "-smp", "1", "-m", "1024", "-nic", "none", "-nodefaults", "-display", "none", "-no-reboot",
+		"-kernel", built + "/vmlinuz", "-append", kernelArgs, "-device", "nvme,serial=testbed",
+		"-drive", disk + "id=root,file=" + root, "-device", "nvme-ns,drive=root,nsid=1",
+		"-drive", disk + "id=payload,file=" + payload, "-device", "nvme-ns,drive=payload,nsid=2",
+		"-chardev", "file,id=console,append=on,path=" + vm.console, "-serial", "chardev:console", "-serial", "stdio",
 	}
-	began := time.Now()
-	if _, said := vm.await(t); said != "ready" {
-		vm.stop()
-		t.FailNow()
-	}
-	t.Logf("the guest booted in %.0f s", time.Since(began).Seconds())
+	vm.powerOn(t)
 	return vm
 }
 
+// powerOn starts QEMU, and waits until the guest is ready.
+func (vm *emulator) powerOn(t *testing.T) {
+	began := time.Now()
+	if err := vm.start(); err != nil {
+		t.Fatal(err)
+	}
+	if output, message := vm.await(t); message != "ready" {
+		vm.stop()
+		t.Fatalf("the guest did not boot\n%s\n%s", output, vm.readConsole())
+	}
+	t.Logf("the guest booted in %.0f s", time.Since(began).Seconds())
+}
+
 func (vm *emulator) start() error {
+	vm.cmd = exec.Command(installed("qemu-system-x86_64"), vm.args...)
+	vm.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	vm.lines = make(chan string)
 	output, err := vm.cmd.StdoutPipe()
 	if err != nil {
 		return err
@@ -198,6 +214,9 @@ func (vm *emulator) stop() {
 	_ = vm.cmd.Wait()
 }
 
+// exited stands in for a message when QEMU has exited, as it does at a reboot.
+const exited = "exited"
+
 // await returns the guest's next message, and the output that came before it. If none comes, the test has failed.
 func (vm *emulator) await(t *testing.T) (output, message string) {
 	limit := time.After(bootLimit)
@@ -205,8 +224,7 @@ func (vm *emulator) await(t *testing.T) (output, message string) {
 		select {
 		case line, open := <-vm.lines:
 			if !open {
-				t.Errorf("QEMU has exited\n%s\n%s", output, vm.readConsole())
-				return output, ""
+				return output, exited
 			}
 			if _, message, found := strings.Cut(line, "testbed: "); found {
 				return output, message
@@ -232,8 +250,10 @@ func (vm *emulator) runCase(t *testing.T) (clean bool) {
 		}
 		// The prefix keeps the go tool from taking the guest's results for the host's.
 		t.Log("| " + strings.ReplaceAll(strings.TrimSpace(output), "\n", "\n| "))
-		if message == "ready" {
+		if message == exited {
+			vm.stop()
 			ending = endingOf(vm.readConsole()[seen:])
+			vm.powerOn(t)
 			continue
 		}
 		if !strings.HasPrefix(message, "exit 0 ") || !strings.Contains(output, "--- PASS: "+t.Name()+" ") {
