@@ -1,6 +1,7 @@
 package attribute
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -59,19 +60,26 @@ func (r OwnerRule) Test(p *job.Process) Finding {
 // ReassignKeepers corrects what has been recognised in the keepers of a run whose job has been given another
 // id than they have inherited, as by `quench run -- env RUN_ID=2 …`. Taking them would cancel that other job.
 func ReassignKeepers(snapshot *job.Snapshot, found map[int]job.Recognition) {
+	missing := missingTags(snapshot)
 	keys := map[job.Label][]job.Key{}
+	keepers := map[int]job.Label{}
 	for _, p := range snapshot.Processes {
-		if r, recognised := found[p.PID]; recognised && p.Tag.OfRun() && p.Tag.Role() == job.RoleMember {
-			keys[p.Label()] = job.Union(keys[p.Label()], []job.Key{r.Key})
+		r, recognised := found[p.PID]
+		tag := cmp.Or(missing[p.PID], p.Tag)
+		switch {
+		case !recognised:
+		case tag.Keeper():
+			keepers[p.PID] = job.Label{UID: p.UID, Tag: tag.Run()}
+		case tag.OfRun():
+			keys[p.Label()] = append(keys[p.Label()], r.Key)
+		case p.Marker() != "":
+			run := job.Label{UID: p.UID, Tag: p.Marker().Tag()}
+			keys[run] = append(keys[run], r.Key)
 		}
 	}
-	for _, p := range snapshot.Processes {
-		if !p.Tag.Keeper() {
-			continue
-		}
-		r, recognised := found[p.PID]
-		if ofJob := keys[p.Label()]; recognised && len(ofJob) > 0 && !slices.Contains(ofJob, r.Key) {
-			found[p.PID] = job.Recognition{Key: ofJob[0]}
+	for pid, run := range keepers {
+		if ofJob := keys[run]; len(ofJob) > 0 && !slices.Contains(ofJob, found[pid].Key) {
+			found[pid] = job.Recognition{Key: ofJob[0]}
 		}
 	}
 }

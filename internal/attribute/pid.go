@@ -46,7 +46,10 @@ func (r PIDRule) Interest() job.Interest {
 }
 
 // Bind implements Binder.
-func (r PIDRule) Bind(snapshot *job.Snapshot, c Context) (Rule, error) {
+func (r PIDRule) Bind(snapshot *job.Snapshot, c Context) (Rule, error) { return r.After(snapshot, c), nil }
+
+// After returns the rule as it stands once a snapshot has shown who has its number.
+func (r PIDRule) After(snapshot *job.Snapshot, c Context) PIDRule {
 	holders := slices.DeleteFunc(slices.Clone(snapshot.Processes), func(p *job.Process) bool {
 		return !slices.Contains([]int{p.PID, p.PGID, p.SID}, r.Root.PID)
 	})
@@ -72,7 +75,7 @@ func (r PIDRule) Bind(snapshot *job.Snapshot, c Context) (Rule, error) {
 		r.counters = job.Counters{}
 	}
 	r.bound = r.bound || len(holders) > 0
-	return r, nil
+	return r
 }
 
 func (r PIDRule) withoutGroup() PIDRule {

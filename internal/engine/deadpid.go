@@ -67,7 +67,7 @@ func (e *Engine) selectDeadPID(ctx context.Context, pid int, now uint64, users j
 		const text = "%d is a thread; give its process, the Tgid in /proc/%[1]d/status"
 		return plan.Step{}, job.Usage(fmt.Errorf(text, pid))
 	}
-	step := e.pidStep(attribute.ForDeadPID(pid, now), users)
+	step := e.pidStep(e.groupOfDead(ctx, pid, now), users)
 	step.Target.Adoption.DeadRoot = pid
 	switch s := e.estateOf(ctx, pid); {
 	case len(s.rows) > 0:
@@ -86,6 +86,16 @@ func (e *Engine) selectDeadPID(ctx context.Context, pid int, now uint64, users j
 		step.Doubts = []job.Gap{alreadyGone(pid)}
 	}
 	return step, nil
+}
+
+// groupOfDead ties a dead PID to the group that has its number now, since that may be reused while a driver answers.
+func (e *Engine) groupOfDead(ctx context.Context, pid int, now uint64) attribute.PIDRule {
+	rule := attribute.ForDeadPID(pid, now)
+	snapshot, err := e.Host.Processes.Scan(ctx, rule.Interest())
+	if err != nil {
+		return rule // The stop's first look has to do it.
+	}
+	return rule.After(snapshot, e.listing())
 }
 
 func (s estate) summary(pid int) string {

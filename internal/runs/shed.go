@@ -24,6 +24,14 @@ func (o *Owner) shedGaps(ctx context.Context, run job.Run) (gaps []job.Gap) {
 	reading := o.host.ReadDevices(ctx, false)
 	snapshot := o.clientsOf(reading)
 	devices := attribute.Occupancy(reading, snapshot, o.host.UID == 0)
+	unlisted := len(reading.Errors) > 0
+	if unlisted { // Any process may be a client then.
+		var err error
+		snapshot, err = o.host.Processes.Scan(context.WithoutCancel(ctx), everyProcess())
+		if err != nil {
+			return []job.Gap{job.ReadFailed.Gap(err.Error())}
+		}
+	}
 	stint := job.Stint{From: run.Started}
 	if run.Closed {
 		stint.To = run.Ending.At.Add(run.Policy.Grace + time.Second)
@@ -36,6 +44,9 @@ func (o *Owner) shedGaps(ctx context.Context, run job.Run) (gaps []job.Gap) {
 		s := attribute.Suspicion{Holder: p, Started: o.host.Processes.Started(p.ID), Devices: devices, By: o.host.UID}
 		if gap, suspect := s.Of(run.ID.Name(), stint); suspect {
 			gaps = append(gaps, gap)
+		} else if unlisted && stint.Covers(p.UID, s.Started) {
+			text := "started during " + run.ID.Name() + " and has no owner, and the driver did not say if it holds a GPU"
+			gaps = append(gaps, job.Unproven.About(p, text))
 		}
 	}
 	return gaps
@@ -53,6 +64,9 @@ func (o *Owner) clientsOf(reading job.Reading) *job.Snapshot {
 	found, _ := o.host.Processes.ReadAll(pids, job.Interest{Full: true, Holds: true, CgroupText: []string{""}})
 	return job.NewSnapshot(slices.Collect(maps.Values(found)))
 }
+
+// everyProcess selects all, since each has a cgroup.
+func everyProcess() job.Interest { return job.Interest{Full: true, CgroupText: []string{""}} }
 
 func (o *Owner) parentOf(p *job.Process) *job.Process {
 	parent, _ := o.host.Read(p.PPID) // A parent that cannot be read shows no orphan.
