@@ -20,6 +20,8 @@ type fakeRun struct {
 	listener          *sim.Listener
 	// wedged means that the supervisor does nothing once its job has started.
 	wedged bool
+	// env are the variables that only its job is given.
+	env []string
 	// started is closed when the job has.
 	started chan struct{}
 
@@ -31,6 +33,12 @@ type fakeRun struct {
 
 // startRun forks the process that will become a run's supervisor after a delay.
 func (w *world) startRun(parent *sim.Process, name string, outer *truth, delay time.Duration) *fakeRun {
+	r := w.newRun(parent, name, outer)
+	w.after(delay, r.supervise)
+	return r
+}
+
+func (w *world) newRun(parent *sim.Process, name string, outer *truth) *fakeRun {
 	id := job.RunID(name + "@0123")
 	r := &fakeRun{world: w, policy: w.policy, ending: make(chan struct{}), started: make(chan struct{})}
 	r.truth = w.newJob(truth{id: string(id), name: name, uid: parent.UID, outer: outer, hasTeardown: w.chance(0.7)})
@@ -49,7 +57,6 @@ func (w *world) startRun(parent *sim.Process, name string, outer *truth, delay t
 	if r.truth.hasTeardown {
 		r.run.Teardown = &job.Teardown{Command: "teardown", Timeout: time.Second, State: job.TeardownPending}
 	}
-	w.after(delay, r.supervise)
 	return r
 }
 
@@ -167,6 +174,7 @@ func (r *fakeRun) startJob(services launch.Services) bool {
 	}
 	r.tree(r.supervisor, r.truth, func(p *sim.Process) {
 		p.Tag = r.tag(job.RoleMember)
+		p.Env = sim.Environ(p.Env, r.env...)
 		p.Env = sim.Environ(p.Env, job.MarkerVar+"="+string(r.run.ID), job.OriginVar+"="+string(r.run.Origin))
 	})
 	if r.truth.root == nil {

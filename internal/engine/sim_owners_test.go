@@ -6,15 +6,17 @@ import (
 	"slices"
 	"time"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/authority"
 	"github.com/quench-run/quench/internal/host/sim"
 	"github.com/quench-run/quench/internal/job"
 )
 
-// The simulation has one table with one row, and one scheduler with one job.
+// The simulation has one table with one row that may end, and one scheduler with one job.
 const (
 	rowVar, rowID     = "RUN_ID", "7"
 	batchVar, batchID = "BATCH_JOB", "42"
+	wantedRowID       = "8"
 	answerTime        = 15 * time.Millisecond
 )
 
@@ -56,6 +58,9 @@ func (o *fakeOwner) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 			found[p.PID] = job.Recognition{Key: o.traits.KeyOf(id), Evidence: []job.Evidence{job.ByMarker}}
 		}
 	}
+	if o.id == rowID {
+		attribute.ReassignKeepers(snapshot, found)
+	}
 	return found
 }
 
@@ -81,7 +86,13 @@ func (o *fakeOwner) Ask(_ context.Context, subjects []job.Subject) []job.Answer 
 		}
 	})
 	o.Log(o.quench.String() + " hears that " + o.id + " is " + answer.Why)
-	return slices.Repeat([]job.Answer{answer}, len(subjects))
+	answers := slices.Repeat([]job.Answer{answer}, len(subjects))
+	for i, subject := range subjects {
+		if o.traits.IDOf(subject.Key) == wantedRowID {
+			answers[i] = job.Answer{Verdict: job.Wanted}
+		}
+	}
+	return answers
 }
 
 func (o *fakeOwner) Resolve(context.Context, string, []job.Subject) (job.Resolution, error) {

@@ -11,7 +11,7 @@ import (
 func scenarios() []func(*world) func(*command) {
 	return []func(*world) func(*command){
 		aProcess, aRowByItsVariable, aRow, aBatchJob, aRun, aRunBesideSweeps, aHostileUser, aRowBesideRootsWatch, anOutage,
-		someOrphans, aContainer,
+		someOrphans, aContainer, aJobByItsText, aRowThatStartsAnother, aRunThatOutrunsEveryLook, aRunThroughSudo,
 	}
 }
 
@@ -26,19 +26,19 @@ func play(seed uint64) *world {
 		uid = 0
 	}
 	dryRun, asks := w.chance(0.1), w.chance(0.25)
-	interrupted := !dryRun && !asks && w.flaw(0.15)
+	w.interrupted = !dryRun && !asks && !w.onlyWatchKnows && w.flaw(0.15)
 	w.sleep(commandsFrom)
 	first := w.command(uid, "the first", dryRun, asks)
-	if interrupted {
+	if w.interrupted {
 		w.locked(func() { w.memoryCounts, w.mayAskTwice = false, true })
 		w.sometime(1, func() { w.Exit(first.process) })
 	}
 	act(first)
-	if interrupted {
+	if w.interrupted {
 		w.loseOrphans()
 		act(w.command(uid, "the second", false, false))
 	}
-	if !dryRun {
+	if !dryRun && !w.onlyWatchKnows {
 		w.finallySweep(uid)
 	}
 	return w

@@ -122,12 +122,21 @@ func (w *world) remains(j *truth, memory bool) (left string) {
 			case !r.job.within(j) || r.keeper || r.lost || j.late:
 			case p.Alive():
 				left = p.String() + " lives"
-			case memory && p.HoldsMemory():
+			case memory && p.HoldsMemory() && !w.masked(p):
 				left = p.String() + " still has its memory"
 			}
 		}
 	})
 	return left
+}
+
+// masked reports whether a process's unlisted memory has taken the place of another job's, which
+// has been released late. A device's totals are then the same as if its own had been. The caller holds the lock.
+func (w *world) masked(p *sim.Process) bool {
+	return p.LeavesList && slices.ContainsFunc(w.processes, func(other *sim.Process) bool {
+		late := other.LeavesList && other.ReleaseTakes > 0 && !other.Alive() && !other.HoldsMemory()
+		return late && w.roles[other].job != w.roles[p].job
+	})
 }
 
 // hook checks a teardown against the truth.

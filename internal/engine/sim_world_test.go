@@ -26,6 +26,10 @@ type world struct {
 	// lively means that things happen while the command is at work, and faulty that some of them are faults.
 	lively, faulty bool
 	onlyRootActs   bool
+	// interrupted means that the first command is killed, and a second one follows.
+	interrupted bool
+	// onlyWatchKnows means that no later command could tell a stranger from a member.
+	onlyWatchKnows bool
 	events         sync.WaitGroup
 	halted         chan struct{}
 	shells         map[int]*sim.Process

@@ -21,7 +21,7 @@ func (v *view) selects(want job.Interest, p *Process) bool {
 	hasEntry := func(prefix string) bool { _, has := seen.Env.After(prefix); return has }
 	hasText := func(text string) bool { return strings.Contains(strings.Join(seen.Args, " "), text) }
 	inCgroup := func(text string) bool {
-		return p.Container.ID != "" && (text == p.Container.ID || text == string(p.Container.Engine))
+		return text == "" || p.Container.ID != "" && (text == p.Container.ID || text == string(p.Container.Engine))
 	}
 	mayTag := v.self.UID == 0 || v.self.UID == p.UID
 	return slices.Contains(want.PIDs, p.PID) || slices.Contains(want.UIDs, p.UID) ||
