@@ -140,7 +140,7 @@ func (w *walk) visit(p *job.Process, from heritage) {
 func (w *walk) test(p *job.Process, from heritage) Finding {
 	f := w.rule.Test(p)
 	known, isKnown := w.Known[p.ID]
-	isKnown = isKnown && (w.IncludeShared || !slices.Contains(w.Handover.Sheltered, p.ID))
+	isKnown = isKnown && !f.Renewed && (w.IncludeShared || !slices.Contains(w.Handover.Sheltered, p.ID))
 	if f.Standing == Claimed && p.UID != job.NoUID && !w.Users.Take(p) {
 		f = Finding{}
 		w.found.Others = append(w.found.Others, p)
@@ -153,7 +153,7 @@ func (w *walk) test(p *job.Process, from heritage) Finding {
 		return f
 	case isKnown:
 		return Finding{Standing: Claimed, Evidence: known.Evidence, Main: f.Main}
-	case w.adopted[p.ID] && !from.apart:
+	case w.adopted[p.ID] && !from.apart && !f.Renewed:
 		return w.byAdoptedTag(p)
 	}
 	return f
@@ -171,7 +171,7 @@ func (w *walk) doubt(p *job.Process, f Finding, from heritage) Finding {
 	// What would be spared anyway is better explained by its own reason.
 	sparedAnyway := w.Caller.Protects(p.ID) != "" || !w.IncludeShared && SharedDaemon(p, w.Daemons)
 	if f.Standing == Claimed && w.SpareNewcomers != "" && !sparedAnyway {
-		return Finding{Standing: Doubtful, Why: job.Newcomer, Reason: w.SpareNewcomers}
+		return Finding{Standing: Doubtful, Why: job.Newcomer, Reason: w.SpareNewcomers, Renewed: f.Renewed}
 	}
 	return f
 }
@@ -218,7 +218,7 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 		if f.Why != job.Newcomer {
 			return heritage{borrowed: f.Reason}, true
 		}
-		return heritage{}, true
+		return heritage{apart: f.Renewed}, true
 	}
 	return w.admit(p, f, from)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -22,6 +23,8 @@ type OwnerRule struct {
 	Launchers []job.Launcher
 	// Only, if set, narrows the job to one attempt. Stays is as in job.Answer.
 	Only, Stays func(*job.Process) bool
+	// Chosen is when the job was.
+	Chosen time.Time
 
 	found map[int]job.Recognition
 }
@@ -54,7 +57,9 @@ func (r OwnerRule) Test(p *job.Process) Finding {
 	case r.Only != nil && !r.Only(p):
 		return Finding{}
 	}
-	return claimed(found.Evidence...)
+	f := claimed(found.Evidence...)
+	f.Renewed = found.Since.After(r.Chosen)
+	return f
 }
 
 // ReassignKeepers corrects what has been recognised in the keepers of a run whose job has been given another
@@ -80,6 +85,8 @@ func ReassignKeepers(snapshot *job.Snapshot, found map[int]job.Recognition) {
 	for pid, run := range keepers {
 		if ofJob := keys[run]; len(ofJob) > 0 && !slices.Contains(ofJob, found[pid].Key) {
 			found[pid] = job.Recognition{Key: ofJob[0]}
+		} else if len(ofJob) == 0 && snapshot.Failure() != nil { // Its job may be among what was not read.
+			found[pid] = job.Recognition{}
 		}
 	}
 }

@@ -46,7 +46,9 @@ func (r PIDRule) Interest() job.Interest {
 }
 
 // Bind implements Binder.
-func (r PIDRule) Bind(snapshot *job.Snapshot, c Context) (Rule, error) { return r.After(snapshot, c), nil }
+func (r PIDRule) Bind(snapshot *job.Snapshot, c Context) (Rule, error) {
+	return r.After(snapshot, c), nil
+}
 
 // After returns the rule as it stands once a snapshot has shown who has its number.
 func (r PIDRule) After(snapshot *job.Snapshot, c Context) PIDRule {

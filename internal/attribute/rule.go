@@ -73,6 +73,8 @@ type Finding struct {
 	Main bool
 	// Windowed means that the process came from a tmux or screen server that the job started.
 	Windowed bool
+	// Renewed means that it has taken the job's id anew since the job was chosen, perhaps for another attempt.
+	Renewed bool
 }
 
 func claimed(evidence ...job.Evidence) Finding {

@@ -35,6 +35,7 @@ type Claim struct {
 	ID      string
 	// UID has made it. It counts only for that user's process, unless that is root.
 	UID  int
+	Made time.Time
 	path string
 }
 
@@ -57,12 +58,14 @@ func All(place job.Place) (all []Claim) {
 			continue
 		}
 		c := Claim{path: filepath.Join(dir, entry.Name())}
-		_, nameErr := fmt.Sscanf(rest, "%d-%d-", &c.Process.PID, &c.Process.Start)
+		var made int64
+		_, nameErr := fmt.Sscanf(rest, "%d-%d-%d-", &c.Process.PID, &c.Process.Start, &made)
 		var stat syscall.Stat_t
 		statErr := syscall.Lstat(c.path, &stat)
 		id, linkErr := os.Readlink(c.path)
 		if errors.Join(nameErr, statErr, linkErr) == nil {
 			c.ID = id
+			c.Made = time.Unix(0, made)
 			c.UID = int(stat.Uid)
 			all = append(all, c)
 		}

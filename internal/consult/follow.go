@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/plan"
+	"github.com/quench-run/quench/internal/stop"
 )
 
 const (
@@ -63,7 +65,7 @@ func (o *Owner) Follower(interval time.Duration, dryRun bool) plan.Follower {
 		stops: map[string]int{}, receipts: map[string][]job.Receipt{},
 		nextPrune: time.Now().Add(rand.N(pruneEvery)),
 		post: job.Post{
-			Key:   digest(o.place(), fmt.Sprint(o.host.UID, o.terms.Users), o.traits.Label, o.traits.Match),
+			Key:   job.PostKey(digest(o.place(), fmt.Sprint(o.host.UID), o.traits.Label, o.traits.Match), o.terms.Users),
 			Place: o.place(), Host: o.host.Place.Host, User: o.host.Accounts.Name(o.host.UID),
 			Beat: max(interval, leastBeat),
 		},
@@ -90,28 +92,43 @@ func (f *follower) reach(step plan.Step, stage job.Stage, receipt *job.Receipt) 
 }
 
 // Stopping implements plan.Follower. A stop that has failed stays on the board while it is tried again.
-func (f *follower) Stopping(step plan.Step) {
+func (f *follower) Stopping(step plan.Step) []job.Gap {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.stops[f.idOf(step)]++
 	if j := f.jobs[f.idOf(step)]; j == nil || j.Receipt == nil || !j.Holds() {
 		f.reach(step, job.StopBegun, nil)
 	}
+	return f.jobs[f.idOf(step)].strayGaps()
 }
 
 // Stopped implements plan.Follower.
 func (f *follower) Stopped(ctx context.Context, step plan.Step, r job.Receipt) {
+	superseded := f.superseded(ctx, step, r)
 	f.mu.Lock()
 	id := f.idOf(step)
 	f.stops[id]--
 	f.receipts[id] = append(f.receipts[id], r)
 	if f.stops[id] <= 0 {
-		f.reach(step, job.StopEnded, new(judge.Receipt("", judge.OfParts(false, f.receipts[id], f.strayGaps(id)...))))
+		f.reach(step, job.StopEnded, new(judge.Receipt("", judge.OfParts(false, f.receipts[id]))))
 		delete(f.stops, id)
 		delete(f.receipts, id)
 	}
+	if superseded {
+		f.reach(step, job.Held, nil)
+	}
 	f.mu.Unlock()
 	_ = f.send(ctx) // The next pass tries again, and reports a failure.
+}
+
+// superseded reports whether a stop has spared a new attempt that may have been cancelled since.
+// Its receipt would then pass for that attempt's.
+func (f *follower) superseded(ctx context.Context, step plan.Step, r job.Receipt) bool {
+	newcomer := func(p job.Spared) bool { return p.Reason == stop.Unjudged }
+	if r.Outcome != job.Gone || !slices.ContainsFunc(r.Spared, newcomer) {
+		return false
+	}
+	return f.asker.askTogether(ctx, step.Subject).Verdict != job.Wanted
 }
 
 // Passed implements plan.Follower.

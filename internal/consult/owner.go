@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/fleet"
@@ -106,7 +107,9 @@ func (o *Owner) subjects(snapshot *job.Snapshot, found map[int]job.Recognition) 
 
 // step returns the step for a subject, with no members yet.
 func (o *Owner) step(subject job.Subject, found map[int]job.Recognition) plan.Step {
-	rule := attribute.OwnerRule{Key: subject.Key, Want: o.recognition.interest(), Recogniser: o.recognition}
+	rule := attribute.OwnerRule{
+		Key: subject.Key, Want: o.recognition.interest(), Recogniser: o.recognition, Chosen: time.Now(),
+	}
 	if !o.traits.Scheduler {
 		rule.Launchers = o.Machine.Launchers()
 	}

@@ -17,7 +17,7 @@ import (
 const proofPoll = 40 * time.Millisecond
 
 func digest(parts ...string) string {
-	return fmt.Sprintf("%.12x", sha256.Sum256(fmt.Appendf(nil, "%q", parts)))
+	return fmt.Sprintf("%.10x", sha256.Sum256(fmt.Appendf(nil, "%q", parts)))
 }
 
 func (o *Owner) place() string {

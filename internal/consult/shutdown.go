@@ -22,8 +22,9 @@ func (o *Owner) awaitShutdown(ctx context.Context, steps []plan.Step, steering j
 		case wait.Policy.Immediate():
 		case len(step.Subject.Processes) > 0:
 			waiting = append(waiting, &steps[i])
-		case step.Target.Run == nil: // Nobody has said whether a process that shows up now may still be saving.
+		case step.Target.Run == nil: // Nobody has said whether a process that has shown up since may still be saving.
 			steps[i].Target.Grant = stop.Confirmed
+			steps[i].Target.Seen = nil
 		}
 	}
 	for pause := 25 * time.Millisecond; len(waiting) > 0; pause = min(2*pause, 2*time.Second) {

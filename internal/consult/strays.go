@@ -40,16 +40,11 @@ func (f *follower) noteStrays(found []plan.Step) {
 	}
 }
 
-// strayGaps keeps the stop of a job from being announced as gone while it has strays. The caller holds the lock.
-func (f *follower) strayGaps(id string) (gaps []job.Gap) {
-	j := f.jobs[id]
-	if j == nil {
-		return nil
-	}
+// strayGaps keep the stop of a job from ending in gone while its strays live.
+func (j *followed) strayGaps() (gaps []job.Gap) {
 	for _, m := range j.strays {
-		if f.host.Processes.Probe(m.ID) != job.Dead {
-			gaps = append(gaps, job.Unproven.Gap(fmt.Sprintf(strayText, j.step.ID, m.Describe(), m.PID)))
-		}
+		text := fmt.Sprintf(strayText, j.step.ID, m.Describe(), m.PID)
+		gaps = append(gaps, job.Gap{Kind: job.Unproven, Process: m.Process, Text: text})
 	}
 	return gaps
 }

@@ -25,6 +25,8 @@ type told struct {
 	plan.Step
 	// ended means that the authority has ended the job, and may yet take that back.
 	ended bool
+	// finished means that it had finished by itself, which is then as good.
+	finished bool
 	// proves marks the one step of a cancel that asks what other nodes hold.
 	proves bool
 	// was is how the job stood before it was told, at this time. unreachable means that it could not be.
@@ -58,6 +60,9 @@ func (o *Owner) tell(ctx context.Context, steps []plan.Step, steering job.Steeri
 	for i, step := range steps {
 		if result.ended && step.Target.Grant == stop.Named && step.Target.Run == nil {
 			step.Target.Grant = stop.Ended
+		}
+		if result.finished {
+			step.Target.Asker = finishedAsEnded{step.Target.Asker}
 		}
 		all[i] = result
 		all[i].Step = step
@@ -107,14 +112,33 @@ func (o *Owner) cancel(ctx context.Context, steps []plan.Step) ([]plan.Step, tol
 		step.Owner = o
 		steps = append(steps, step.Under(order))
 	}
-	return withDoubts(steps, gaps...), told{
-		ended: cancellation.Ended &&
-			o.traits.ReusesIDs,
-		proves:      true,
-		was:         cancellation.Was,
-		at:          at,
-		unreachable: err != nil,
+	result := told{proves: true, was: cancellation.Was, at: at, unreachable: err != nil}
+	if err == nil && o.traits.ReusesIDs {
+		result.ended, result.finished = o.standing(ctx, request.ID, cancellation)
 	}
+	return withDoubts(steps, gaps...), result
+}
+
+// standing reports whether a job is over once it has been cancelled, so that a requeue would show.
+func (o *Owner) standing(ctx context.Context, id string, c job.Cancellation) (ended, finished bool) {
+	if c.Ended {
+		return true, false
+	}
+	answer := o.asker.Ask(ctx, []job.Subject{{Key: o.traits.KeyOf(id)}})[0]
+	return answer.Verdict == job.Ended || answer.Finished, answer.Finished
+}
+
+// finishedAsEnded answers for a job that a user has cancelled after it had finished.
+type finishedAsEnded struct{ job.Asker }
+
+func (a finishedAsEnded) Ask(ctx context.Context, subjects []job.Subject) []job.Answer {
+	answers := a.Asker.Ask(ctx, subjects)
+	for i := range answers {
+		if answers[i].Finished {
+			answers[i].Verdict = job.Ended
+		}
+	}
+	return answers
 }
 
 func (o *Owner) cancelWithin(ctx context.Context, r *plan.Request, here []job.Subject) (job.Cancellation, error) {

@@ -140,16 +140,21 @@ func (c *checks) devices(m Machine) {
 			continue
 		}
 		amount := "some memory"
-		status := job.StatusAttention
-		// In some containers the driver lists nobody, so a live but unproven holder may well explain the memory.
-		if len(o.Ghosts()) == 0 && !judge.Leaked(o) {
-			status = job.StatusInfo
+		status := job.StatusInfo
+		if leaks(o) {
+			status = job.StatusAttention
 		}
 		if o.Unexplained != nil {
 			amount = fmt.Sprint(*o.Unexplained>>20, " MiB")
 		}
 		c.add(status, name, amount+" unexplained; likely "+o.Likely, "quench gpu")
 	}
+}
+
+// leaks reports whether a device's unexplained memory calls for attention. In some containers
+// the driver lists nobody, so a live but unproven holder may well explain the memory.
+func leaks(o job.Occupancy) bool {
+	return !o.Unasked && o.Likely != "" && (len(o.Ghosts()) > 0 || judge.Leaked(o))
 }
 
 func (c *checks) log(m Machine) {

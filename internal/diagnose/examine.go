@@ -2,7 +2,9 @@ package diagnose
 
 import (
 	"context"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/quench-run/quench/internal/host"
 	"github.com/quench-run/quench/internal/job"
@@ -16,7 +18,7 @@ func Examine(
 	m.UID = h.UID
 	var log sync.WaitGroup
 	log.Go(func() { m.Log, m.LogErr = h.Log.Read() })
-	overview, err := survey()
+	overview, err := settled(survey)
 	log.Wait()
 	if err != nil {
 		return nil, err
@@ -32,4 +34,31 @@ func Examine(
 		checks[i].Host = h.Place.Host
 	}
 	return checks, nil
+}
+
+// releaseWait is how long a driver may take to let go of a process that has just exited.
+const releaseWait = 5 * time.Second
+
+// settled surveys until no device has seemed to leak at every look, or the driver has had its time.
+func settled(survey func() (job.Overview, error)) (job.Overview, error) {
+	deadline := time.Now().Add(releaseWait)
+	overview, err := survey()
+	for err == nil && slices.ContainsFunc(overview.Devices, leaks) && time.Now().Before(deadline) {
+		time.Sleep(between)
+		earlier := overview.Devices
+		overview, err = survey()
+		overview.Devices = lastingLeaks(earlier, overview.Devices)
+	}
+	return overview, err
+}
+
+// lastingLeaks returns the later look, but keeps the earlier one of a device that has only now begun to seem to leak.
+func lastingLeaks(earlier, later []job.Occupancy) []job.Occupancy {
+	for i, o := range later {
+		at := slices.IndexFunc(earlier, func(before job.Occupancy) bool { return before.Key() == o.Key() })
+		if at >= 0 && leaks(o) && !leaks(earlier[at]) {
+			later[i] = earlier[at]
+		}
+	}
+	return later
 }

@@ -186,7 +186,7 @@ func (t *track) stop(ctx context.Context, due []plan.Step) {
 		due[i].EndedAt = cmp.Or(step.EndedAt, time.Now())
 		t.stopping.Store(keyOf(step), true)
 		if t.follower != nil {
-			t.follower.Stopping(step)
+			due[i].Doubts = slices.Concat(step.Doubts, t.follower.Stopping(step))
 		}
 		t.watcher.Stopping(step.Job)
 	}

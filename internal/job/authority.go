@@ -21,6 +21,8 @@ type Recognition struct {
 	// Nameless means that the key was made up for want of an id. It may be a
 	// known job whose other processes have died, so it takes no member away.
 	Nameless bool
+	// Since is when the process took the id on, if it has done so while it ran.
+	Since time.Time
 }
 
 // Subject is a job that an authority is asked about.

@@ -2,6 +2,8 @@ package job
 
 import (
 	"context"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -29,6 +31,20 @@ type Post struct {
 	Table    string
 	Beat     time.Duration
 	LastSeen time.Time
+}
+
+// PostKey returns the key of a watch. setup stands for all else that tells it from other watches.
+func PostKey(setup string, users Users) string {
+	if users.All {
+		return setup + "*"
+	}
+	return setup + "/" + strconv.Itoa(users.UID)
+}
+
+// Includes reports whether a watch differs from another only by covering all users.
+func (p Post) Includes(other Post) bool {
+	setup, _, narrow := strings.Cut(other.Key, "/")
+	return narrow && p.Key == setup+"*"
 }
 
 // Silent reports whether a watch has missed several beats.

@@ -2,6 +2,7 @@ package judge
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
@@ -39,6 +40,7 @@ func Prove(c RowCancel, n job.Notice) Proof {
 		switch {
 		// This machine's watch has mostly had the very processes that this cancel has.
 		case c.SeenHere && h.By.Place == c.Place && (!c.Waited || !h.Holds()):
+		case takenOver(h, n):
 		case earlier && !h.Holds() && (h.Receipt != nil || c.Was != job.RowLive):
 		case h.Receipt != nil && !earlier:
 			p.Parts = append(p.Parts, OnNode(node, Answered(node, h.Receipt, false)))
@@ -66,6 +68,13 @@ func Prove(c RowCancel, n job.Notice) Proof {
 		p.Gaps = []job.Gap{job.NotAsked.Gap(unproven(c))}
 	}
 	return p
+}
+
+// takenOver reports whether a watch has fallen silent, and one that covers more has spoken of its job since.
+func takenOver(h job.Holding, n job.Notice) bool {
+	return h.By.Silent(n.Now) && slices.ContainsFunc(n.Holdings, func(other job.Holding) bool {
+		return other.By.Includes(h.By) && other.Updated.After(h.By.LastSeen)
+	})
 }
 
 func pending(c RowCancel, h job.Holding, now time.Time) string {

@@ -103,7 +103,8 @@ type Followed interface {
 type Follower interface {
 	// Passed returns the jobs that have turned out to be lost.
 	Passed(context.Context, Pass) ([]job.Loss, error)
-	Stopping(Step)
+	// Stopping returns what only the watch knows to stand in the way of gone.
+	Stopping(Step) []job.Gap
 	Stopped(context.Context, Step, job.Receipt)
 }
 

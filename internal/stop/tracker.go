@@ -13,7 +13,8 @@ import (
 // Why a newcomer is spared, under each grant that does not cover it.
 const (
 	unconfirmed = "was not in the plan that was agreed to"
-	unjudged    = "started after the job was last seen to have ended"
+	// Unjudged is also how a receipt tells that there may be another attempt.
+	Unjudged = "started after the job was last seen to have ended"
 )
 
 // maxUnfinished is how many inner runs a record may send a stop after. Each costs a scan.
@@ -64,7 +65,7 @@ func newTracker(h *host.Host, target Target) *tracker {
 	switch t.Grant {
 	case Named:
 	case Ended:
-		t.context.SpareNewcomers = unjudged
+		t.context.SpareNewcomers = Unjudged
 	default:
 		t.context.SpareNewcomers = unconfirmed
 	}

@@ -113,10 +113,10 @@ func (m matcher) idIn(env job.Environ) string {
 // Recognise implements job.Authority.
 func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 	found, traits := map[int]job.Recognition{}, t.Traits()
-	claimed := map[int]string{}
+	claimed := map[int]claims.Claim{}
 	for _, c := range t.allClaims() {
 		if p := snapshot.Get(c.Process.PID); p != nil && c.Covers(p) {
-			claimed[p.PID] = c.ID
+			claimed[p.PID] = c
 		}
 	}
 	for _, p := range snapshot.Processes {
@@ -125,8 +125,9 @@ func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 			id, _ = job.FlagValue(p.Args, t.argFlag)
 			evidence = job.ByArgument
 		}
-		if claimed[p.PID] != "" {
-			id = claimed[p.PID]
+		claim := claimed[p.PID]
+		if claim.ID != "" {
+			id = claim.ID
 			evidence = job.ByClaim
 		} else if claimer := claimerAbove(p, snapshot, claimed); claimer != nil && t.idIn(claimer.Env) == id {
 			continue // It has only inherited the variable, and goes with the claim.
@@ -134,7 +135,7 @@ func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 		switch {
 		case id == "":
 		case t.Program == "" || t.Runs(p):
-			found[p.PID] = job.Recognition{Key: traits.KeyOf(id), Evidence: []job.Evidence{evidence}}
+			found[p.PID] = job.Recognition{Key: traits.KeyOf(id), Evidence: []job.Evidence{evidence}, Since: claim.Made}
 		default: // This is not enough to be the job, but enough to be no other's.
 			found[p.PID] = job.Recognition{Key: traits.KeyOf(id)}
 		}
@@ -144,9 +145,9 @@ func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 }
 
 // claimerAbove returns p's nearest ancestor that has a claim, or nil.
-func claimerAbove(p *job.Process, snapshot *job.Snapshot, claimed map[int]string) *job.Process {
+func claimerAbove(p *job.Process, snapshot *job.Snapshot, claimed map[int]claims.Claim) *job.Process {
 	for p = snapshot.Parent(p); p != nil && len(claimed) > 0; p = snapshot.Parent(p) {
-		if claimed[p.PID] != "" {
+		if claimed[p.PID].ID != "" {
 			return p
 		}
 	}
