@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -231,5 +232,51 @@ RUN_ID=3 perl -e '`+retitles+`' &
 		node.quench("cancel", "two").exits(0)
 		w.signalInside(syscall.SIGTERM)
 		w.wait()
+	})
+}
+
+func TestTheReceiptOfOneAttemptDoesNotPassForTheNext(t *testing.T) {
+	onDatabase(t, "sqlite", func(d *database) {
+		head, node := d.node("head"), d.node("n1")
+		d.set(1, "'running'")
+		w := node.watch("--announce", "--grace", "1m")
+		first, second := node.in("first"), node.in("second")
+		const lingers = `trap 'echo yes > asked' TERM; echo $$ > ready; until [ -e end ]; do sleep 0.02; done`
+		first.with("RUN_ID=1").start("sh", "-c", lingers)
+		first.pid("ready")
+		d.set(1, "'cancelled'")
+		first.untilHas("asked", "yes")
+
+		d.set(1, "'running'")
+		second.with("RUN_ID=1").start("actor", "hold", "open")
+		second.pid("ready")
+		node.until("the stop to have seen it", func() bool { // A newcomer is tagged just before its row is read.
+			return !strings.Contains(node.sh(fmt.Sprintf("grep locks /proc/%d/limits", second.pid("ready"))).out, "unlimited            unlimited")
+		})
+		cancel := head.start(append([]string{"quench"}, d.args("cancel", "--wait", "1m", "1")...)...)
+		d.until("the second cancel", func() bool { return d.cell("SELECT status FROM runs") == "cancelled" })
+		first.write("end", "")
+		cancel.wait().exits(0)
+		second.wantGone()
+		w.signalInside(syscall.SIGTERM)
+		w.wait()
+	})
+}
+
+func TestAWorkerThatClaimsItsRequeuedRowAgainIsSpared(t *testing.T) {
+	onDatabase(t, "sqlite", func(d *database) {
+		d.set(1, "'running'")
+		const worker = `trap 'echo yes > asked' TERM; quench claim 1; echo $$ > ready
+until [ -e again ]; do sleep 0.02; done; quench claim 1; actor hold open`
+		d.start("sh", "-c", worker)
+		pid := d.pid("ready")
+		cancel := d.start("quench", "cancel", "--db", d.URL, "--table", "runs", "--match", "claim", "--grace", "1m", "1")
+		d.untilHas("asked", "yes")
+		d.set(1, "'running'")
+		d.write("again", "")
+		cancel.wait().exits(0).says("wanted again")
+		equal(d.box, "the worker lives", alive(pid), true)
+		d.quench("claim", "--release", "--pid", strconv.Itoa(pid)).exits(0)
+		d.quench("cancel", "--now", "--pid", strconv.Itoa(pid)).exits(0)
 	})
 }

@@ -141,3 +141,10 @@ func TestKillSparesTheOtherSessionsOfATmuxThatStartedItsMatch(t *testing.T) {
 		other.wantAlive()
 	}, twoGPUs()...)
 }
+
+func TestAStatusFileThatIsRewrittenInPlaceIsProgress(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.quench("run", "--stall", "2s", "--progress", `step (\d+)`, "--follow", "status", "sh", "-c",
+			`for i in $(seq 100 120); do printf 'step %d %0200d\n' $i 0 1<> status; sleep 0.2; done`).exits(0)
+	})
+}

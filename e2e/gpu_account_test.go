@@ -245,3 +245,36 @@ func TestAnEpilogFailsOverALeakThatNoProcessKeeps(t *testing.T) {
 		b.with("SLURM_JOB_ID=7").run(epilog).exits(1).says("GPU 1 has 30000 MiB")
 	}, twoGPUs()...)
 }
+
+func TestARepeatedCancelStillSaysThatTheGPUIsHeld(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.smi(`[ -s ready ] && [ ! -e freed ] && used0=4000 apps="GPU-aaaa, $(cat ready), 4000\n"`)
+		b.supervise("outer", "--timeout", "1s", "sh", "-c", "quench run -n sw-1 --timeout 1s actor hold open nvidia0; true")
+		b.pid("ready")
+		for _, selection := range []string{"outer", "outer", "sw-*", "--all"} {
+			b.quench("cancel", "--yes", "--timeout", "1s", selection).exits(1).says("gpu-held")
+		}
+		b.write("freed", "")
+		for _, selection := range []string{"sw-*", "outer", "--all"} {
+			b.quench("cancel", "--yes", selection).exits(0)
+		}
+	}, twoGPUs()...)
+}
+
+func TestDoctorWaitsForTheMemoryOfAProgramThatHasJustExited(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.smi(`[ "$(grep -c . smi.log)" -le ` + strconv.Itoa(2*round) + ` ] && used0=9000 apps='GPU-aaaa, 31999, 9000\n'`)
+		b.quench("doctor").exits(0)
+		equal(b, "it has looked again", b.queries() > 2*round, true)
+	}, twoGPUs()...)
+}
+
+func TestCancelByGPUNamesTheRestOfAPipeline(t *testing.T) {
+	asUser(t, func(b *box) {
+		first, second := b.in("first"), b.in("second")
+		b.start("bash", "-c", "set -m; (cd first; exec actor hold open nvidia0) | (cd second; exec actor hold open nvidia0 nvidia1) & wait")
+		b.smi(fmt.Sprintf(`lives first && used0=900 used1=900 apps='GPU-aaaa, %d, 900\nGPU-bbbb, %d, 900\n'`,
+			first.pid("ready"), second.pid("ready")))
+		b.quench("cancel", "--gpu", "0", "--yes").exits(0).says("which uses GPU 1").omits("does not prove")
+	}, twoGPUs()...)
+}

@@ -125,3 +125,19 @@ func TestOlderThanLeavesTheRecentOnes(t *testing.T) {
 		b.quench("cancel", "new").exits(0)
 	})
 }
+
+func TestAJobIsNoIdlerThanTheRunsInsideIt(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.smi("")
+		idle, busy := b.in("idle"), b.in("busy")
+		idle.supervise("idle", "sh", "-c", "quench run -n asleep actor hold open; true")
+		busy.supervise("busy", "sh", "-c", `quench run -n at-work sh -c '(while :; do :; done) & exec actor hold open'; true`)
+		idle.pid("ready")
+		busy.pid("ready")
+		b.until("both idle runs to be known so", func() bool { return len(b.jobs("--idle", "2s")) >= 2 })
+		b.quench("cancel", "--all", "--idle", "2s", "--yes").exits(0)
+		idle.wantGone()
+		busy.wantAlive()
+		b.quench("cancel", "busy").exits(0)
+	}, twoGPUs()...)
+}

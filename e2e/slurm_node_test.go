@@ -257,3 +257,19 @@ func TestTheSlurmHealthCheckDrainsForASickGPUOrAStray(t *testing.T) {
 		j.wantAll((*box).wantAlive)
 	}, twoGPUs()...)
 }
+
+func TestAnEpilogSeesAHolderInTheTmuxOfAnEarlierJob(t *testing.T) {
+	need(t, "tmux")
+	asUser(t, func(b *box) {
+		b.smi("")
+		job := func(id string) *box { return b.with("SHELL=/bin/sh", "PBS_JOBID="+id+".srv", "PBS_JOBCOOKIE="+id) }
+		job("1").sh("tmux -S socket new -d 'exec sleep 1000'").exits(0)
+		job("2").hold("second", "open")
+		b.quench("sweep", "--declare-ended", "pbs:1.srv", "--yes").exits(0).says("shared daemon")
+		job("2").sh("tmux -S socket new -d 'exec actor hold open nvidia0'").exits(0)
+		b.pid("ready")
+		b.quench("sweep", "--declare-ended", "pbs:2.srv", "--yes").exits(1).says("gpu-held", "beneath a daemon of pbs:1")
+		b.wantAlive()
+		b.sh("tmux -S socket kill-server").exits(0)
+	}, twoGPUs()...)
+}

@@ -59,7 +59,7 @@ func onlyLooks(p *job.Process, text string) bool {
 	if !wrapper(p.Program()) {
 		return looker(p.Program())
 	}
-	commands := strings.FieldsFunc(p.Command(), func(r rune) bool { return strings.ContainsRune(";&|\n", r) })
+	commands := splitCommands(p.Command())
 	program := func(command string) string { return wrapped(strings.Fields(command)) }
 	runs := func(command string) bool {
 		return !strings.Contains(command, "quench kill ") && !looker(program(command))
@@ -70,6 +70,30 @@ func onlyLooks(p *job.Process, text string) bool {
 	})
 	mentions := slices.DeleteFunc(commands, func(command string) bool { return !strings.Contains(command, text) })
 	return len(mentions) > 0 && (!works || !slices.ContainsFunc(mentions, runs))
+}
+
+// splitCommands splits a shell's text. A bar in quotes is taken for a part of a pattern.
+func splitCommands(text string) (commands []string) {
+	var quote rune
+	start := 0
+	for i, r := range text {
+		switch {
+		case r == quote:
+			quote = 0
+		case quote == 0 && (r == '"' || r == '\''):
+			quote = r
+		case strings.ContainsRune(";&\n", r) || r == '|' && quote == 0:
+			commands = append(commands, text[start:i])
+			start = i + 1
+		}
+	}
+	commands = append(commands, text[start:])
+	return slices.DeleteFunc(commands, func(command string) bool { return strings.TrimSpace(command) == "" })
+}
+
+// keyword reports whether a word of a shell's may come before a command.
+func keyword(word string) bool {
+	return slices.Contains([]string{"if", "then", "elif", "else", "while", "until", "do", "!", "{", "(", "time"}, word)
 }
 
 func wrapper(program string) bool {
@@ -90,6 +114,7 @@ func wrapped(words []string) string {
 					i++
 				}
 			}
+		case keyword(word):
 		case word == "-s" || word == "-u" || word == "-w": // a signal, a user or hosts follow
 			i++
 		case !wrapper(path.Base(word)) && !strings.ContainsAny(word[:1], "-0123456789") && !strings.Contains(word, "="):

@@ -57,12 +57,7 @@ func (w *watchFlags) complete(spec *launch.Spec) (err error) {
 	if err != nil {
 		return err
 	}
-	if _, err := compileAll("--progress", w.progress); err != nil {
-		return err
-	}
-	if len(w.progress) > 0 {
-		watch.Progress, err = compile("--progress", "(?:"+strings.Join(w.progress, ")|(?:")+")")
-	}
+	watch.Progress, err = compileAll("--progress", w.progress)
 	if err != nil {
 		return err
 	}
@@ -89,7 +84,7 @@ func (w *watchFlags) complete(spec *launch.Spec) (err error) {
 		spec.BeforeStop = &job.Teardown{Command: w.beforeStop, Timeout: w.beforeStopTimeout.Duration}
 	}
 	switch {
-	case watch.Progress != nil && watch.Stall+watch.StartWithin == 0:
+	case len(watch.Progress) > 0 && watch.Stall+watch.StartWithin == 0:
 		return errors.New("--progress needs --stall")
 	case len(watch.Follow) > 0 && !watch.Wanted():
 		return errors.New("--follow needs --stall, --fail-on or --done-on")

@@ -30,7 +30,7 @@ func (e *Engine) observe(v *view, jobs []*job.Job) error {
 	var kept []job.Observation
 	changed := false
 	for _, j := range jobs {
-		now, work := v.measure(j.Members)
+		now, work := v.measure(j)
 		var keep job.Observation
 		j.Activity, keep = judge.Idleness(before[now.Members], now, work)
 		changed = changed || before[now.Members] == nil || *before[now.Members] != keep
@@ -58,12 +58,15 @@ func (e *Engine) current(observations []job.Observation) []job.Observation {
 	})
 }
 
-// measure observes the job of these members.
-func (v *view) measure(members []job.Member) (job.Observation, judge.GPUWork) {
-	processes, isMember := make([]*job.Process, len(members)), make(map[job.ID]bool, len(members))
-	for i, m := range members {
-		processes[i] = m.Process
-		isMember[m.ID] = true
+// measure observes a job, together with the runs inside it, which would be stopped with it.
+func (v *view) measure(j *job.Job) (job.Observation, judge.GPUWork) {
+	processes := innerWork(v.snapshot, j.Keepers)
+	for _, m := range j.Members {
+		processes = append(processes, m.Process)
+	}
+	isMember := make(map[job.ID]bool, len(processes))
+	for _, p := range processes {
+		isMember[p.ID] = true
 	}
 	ofJob := func(id job.ID) bool { return isMember[id] }
 	// A job that the driver lists on some GPUs has only opened the rest.
@@ -80,7 +83,18 @@ func (v *view) measure(members []job.Member) (job.Observation, judge.GPUWork) {
 			}
 		}
 	}
+	inside := v.snapshot.Beneath(j.Keepers)
+	waits := func(s *plan.Step) bool { return s.Run != nil && s.Run.Waiting != "" && inside.Has(s.Run.Supervisor) }
+	if len(j.Keepers) > 0 && slices.ContainsFunc(v.steps, waits) {
+		work = judge.GPUBusy
+	}
 	return job.Observe(processes, bytes, v.began), work
+}
+
+// innerWork returns the processes of the runs that have these keepers.
+func innerWork(snapshot *job.Snapshot, keepers []*job.Process) []*job.Process {
+	isKeeper := func(p *job.Process) bool { return p.Tag.Keeper() }
+	return slices.DeleteFunc(slices.Clone(snapshot.Beneath(keepers).Processes), isKeeper)
 }
 
 func (v *view) jobs() []*job.Job {
@@ -211,6 +225,9 @@ func (e *Engine) woken(ctx context.Context, j job.Job) bool {
 	snapshot, err := e.Host.Processes.Scan(ctx, attribute.RootsRule(ids).Interest())
 	if err != nil || snapshot.Failure() != nil {
 		return true
+	}
+	for _, p := range innerWork(snapshot, j.Keepers) {
+		ids = append(ids, p.ID)
 	}
 	processes := slices.DeleteFunc(slices.Clone(snapshot.Processes), func(p *job.Process) bool {
 		return p.Tag.Keeper() || p.Start <= before.At && !slices.Contains(ids, p.ID)

@@ -30,6 +30,7 @@ func (e *Engine) selectGPUs(ctx context.Context, request job.CancelRequest, orde
 		}
 	}
 	p := plan.Plan{Gaps: v.failedReads()}
+	merelyOpen := map[*plan.Step]job.Gap{}
 	for _, step := range v.steps {
 		proven, open := on(&step.Job, devices)
 		dirty := slices.ContainsFunc(open, func(d job.Occupancy) bool { return d.Dirty })
@@ -47,7 +48,12 @@ func (e *Engine) selectGPUs(ctx context.Context, request job.CancelRequest, orde
 			if slices.ContainsFunc(open, func(d job.Occupancy) bool { return unaccounted(d, &step.Job) }) {
 				kind = job.Unproven
 			}
-			p.Gaps = append(p.Gaps, kind.Gap(fmt.Sprintf(text, step.ID, gpus(open), job.ShellQuote(step.ID))))
+			merelyOpen[step] = kind.Gap(fmt.Sprintf(text, step.ID, gpus(open), job.ShellQuote(step.ID)))
+		}
+	}
+	for _, step := range v.steps {
+		if gap, open := merelyOpen[step]; open && takerOf(v, step, p.Steps) == nil {
+			p.Gaps = append(p.Gaps, gap)
 		}
 	}
 	p.Gaps = slices.Concat(p.Gaps, takenAlong(v, p.Steps), desktopNotes(devices, order.Users))
@@ -63,18 +69,32 @@ func (e *Engine) selectGPUs(ctx context.Context, request job.CancelRequest, orde
 	return p, nil
 }
 
-// takenAlong names the listed jobs that were not chosen, but were started by one that was.
+// takenAlong names the listed jobs that were not chosen, but go with one that was.
 func takenAlong(v *view, chosen []plan.Step) (gaps []job.Gap) {
 	for _, other := range v.steps {
-		has := func(step plan.Step) bool { return slices.Contains(step.IDs(), other.Root) }
-		is := func(step plan.Step) bool { return step.ID == other.ID }
-		if i := slices.IndexFunc(chosen, has); i >= 0 && other.Proven() && !slices.ContainsFunc(chosen, is) {
+		if taker := takerOf(v, other, chosen); taker != nil && other.Proven() {
 			proven, _ := on(&other.Job, v.devices)
-			const text = "%s, which uses %s, was started by %s and goes with it"
-			gaps = append(gaps, job.Remark.Gap(fmt.Sprintf(text, other.Label(), gpus(proven), chosen[i].ID)))
+			const text = "%s, which uses %s, is a part of %s and goes with it"
+			gaps = append(gaps, job.Remark.Gap(fmt.Sprintf(text, other.Label(), gpus(proven), taker.ID)))
 		}
 	}
 	return gaps
+}
+
+// takerOf returns the chosen job that has the first process or the supervisor of one that was not chosen, or nil.
+func takerOf(v *view, other *plan.Step, chosen []plan.Step) *plan.Step {
+	isChosen := func(listed *plan.Step) bool {
+		return slices.ContainsFunc(chosen, func(step plan.Step) bool { return step.ID == listed.ID })
+	}
+	head := other.Root
+	if other.Run != nil {
+		head = other.Run.Supervisor
+	}
+	takes := func(listed *plan.Step) bool { return isChosen(listed) && slices.Contains(listed.IDs(), head) }
+	if i := slices.IndexFunc(v.steps, takes); i >= 0 && !isChosen(other) {
+		return v.steps[i]
+	}
+	return nil
 }
 
 // unaccounted reports whether a job has a device open through a driver that has no accounting at all.

@@ -119,10 +119,38 @@ func (e *Engine) selectRuns(ctx context.Context, s job.Selection, order plan.Ord
 			known = append(known, job.RunID(step.ID))
 		}
 	}
+	if !s.Narrows() && e.Host.Devices.Present() {
+		held, err := e.stillHeld(ctx, s, order, known)
+		if err != nil {
+			return plan.Plan{}, err
+		}
+		p.Steps = append(p.Steps, held...)
+	}
 	if order.InFleet || len(p.Gaps) > 0 {
 		return p, nil
 	}
 	return p, e.checkMatched(s.Patterns, known)
+}
+
+// stillHeld returns the selected runs that are over, and whose GPU memory had not come back. Without
+// them, a cancel that is repeated would say gone.
+func (e *Engine) stillHeld(
+	ctx context.Context, s job.Selection, order plan.Order, taken []job.RunID,
+) (steps []plan.Step, err error) {
+	v, err := e.survey(ctx, surveying{owners: e.supervisors(), ended: true, noDevices: true})
+	if err != nil {
+		return nil, err
+	}
+	for _, step := range v.steps {
+		selected := order.Users.Covers(step.UID) && (s.All || s.Patterns.Select(&step.Job))
+		run := step.Run
+		held := run != nil && run.Closed && run.Place == e.Host.Place && run.Receipt != nil &&
+			run.Receipt.Outcome == job.GPUHeld
+		if selected && held && !slices.Contains(taken, run.ID) {
+			steps = append(steps, step.Under(order))
+		}
+	}
+	return steps, nil
 }
 
 // checkMatched refuses a pattern that no run has ever matched, so that a typing mistake is not answered with "gone".

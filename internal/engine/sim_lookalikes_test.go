@@ -62,3 +62,29 @@ func aRowThatStartsAnother(w *world) func(*command) {
 	w.after(commandsFrom+2*time.Second+1, func() { w.setStatus(rowID, job.Ended) })
 	return (*command).watch
 }
+
+// aWorkerThatRetries answers TERM by claiming its row again, once that has been requeued.
+func aWorkerThatRetries(w *world) func(*command) {
+	first := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: true})
+	retry := func(worker *sim.Process) {
+		// A worker that is too slow for the grace, or that no look shows, gets its KILL as any other.
+		if w.policy.Grace == 0 || w.Faults.ScanFails != (sim.Window{}) {
+			return
+		}
+		w.setStatus(rowID, job.Wanted)
+		second := w.newJob(truth{id: first.id, name: rowID, uid: alice, root: worker})
+		w.Change(worker, "claims its row again", func(p *sim.Process) {
+			p.Env = sim.Environ(p.Env, claimVar+"="+time.Now().Format(time.RFC3339Nano))
+			w.locked(func() { w.roles[p].job = second })
+		})
+		w.fork(worker, "a child of the second attempt", role{job: second}, func(*sim.Process) {})
+	}
+	w.fork(w.shells[alice], "a pooled worker", role{job: first}, func(p *sim.Process) {
+		p.Env = sim.Environ(p.Env, rowVar+"="+rowID)
+		p.OnSignal = func(job.Signal) { w.after(20*time.Millisecond+1, func() { retry(p) }) }
+		first.root = p
+	})
+	w.ambiguousWithoutTags()
+	w.after(commandsFrom-1, func() { w.setStatus(rowID, job.Ended) })
+	return (*command).watch
+}

@@ -17,6 +17,7 @@ const (
 	rowVar, rowID     = "RUN_ID", "7"
 	batchVar, batchID = "BATCH_JOB", "42"
 	wantedRowID       = "8"
+	claimVar          = "CLAIMED_AT"
 	answerTime        = 15 * time.Millisecond
 )
 
@@ -55,7 +56,8 @@ func (o *fakeOwner) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 	found := map[int]job.Recognition{}
 	for _, p := range snapshot.Processes {
 		if id := p.Env.Get(o.variable); id != "" {
-			found[p.PID] = job.Recognition{Key: o.traits.KeyOf(id), Evidence: []job.Evidence{job.ByMarker}}
+			since, _ := time.Parse(time.RFC3339Nano, p.Env.Get(claimVar)) // Most processes make no claim.
+			found[p.PID] = job.Recognition{Key: o.traits.KeyOf(id), Evidence: []job.Evidence{job.ByMarker}, Since: since}
 		}
 	}
 	if o.id == rowID {
@@ -79,6 +81,9 @@ func (o *fakeOwner) Ask(_ context.Context, subjects []job.Subject) []job.Answer 
 	var answer job.Answer
 	o.locked(func() {
 		answer = job.Answer{Verdict: *o.status, Why: string(*o.status)}
+		if o.id == rowID && o.rowFinishes && *o.status == job.Ended {
+			answer = job.Answer{Verdict: job.Wanted, Finished: true, Why: "finished"}
+		}
 		for _, j := range o.jobs {
 			if j.name == o.id && j.ended && time.Now().Before(j.savesUntil) {
 				answer.ShutdownBy = j.savesUntil
@@ -119,7 +124,7 @@ func (o *fakeOwner) Cancel(context.Context, string, []job.Subject) (job.Cancella
 	if err == nil {
 		o.setStatus(o.id, job.Ended)
 	}
-	return job.Cancellation{Ended: err == nil}, err
+	return job.Cancellation{Ended: err == nil && !o.rowFinishes}, err
 }
 
 func (o *fakeOwner) Report(_ context.Context, id, _ string, outcome job.Outcome) error {

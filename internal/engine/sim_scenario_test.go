@@ -12,6 +12,7 @@ func scenarios() []func(*world) func(*command) {
 	return []func(*world) func(*command){
 		aProcess, aRowByItsVariable, aRow, aBatchJob, aRun, aRunBesideSweeps, aHostileUser, aRowBesideRootsWatch, anOutage,
 		someOrphans, aContainer, aJobByItsText, aRowThatStartsAnother, aRunThatOutrunsEveryLook, aRunThroughSudo,
+		aWorkerThatRetries,
 	}
 }
 
@@ -122,6 +123,7 @@ func aRow(w *world) func(*command) {
 	if how > 0 {
 		w.after(commandsFrom-time.Duration(w.intN(2))*time.Second/2-1, func() { w.setStatus(rowID, job.Ended) })
 	}
+	w.rowFinishes = how == 0 && w.chance(0.3)
 	restarts := w.chance(0.7)
 	w.sometime(0.5, func() {
 		w.ambiguousWithoutTags()

@@ -54,6 +54,8 @@ type world struct {
 	dryRuns, isCommand map[*sim.Process]bool
 
 	rowStatus, batchStatus job.Verdict
+	// rowFinishes means that the row has failed by itself, and so keeps that status when it is cancelled.
+	rowFinishes bool
 	// rowNamedByForce means that a user has cancelled the row though it could not be updated.
 	rowNamedByForce bool
 	ownersFail      sim.Window

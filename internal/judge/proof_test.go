@@ -40,6 +40,17 @@ func TestProve(t *testing.T) {
 			t.Errorf("%s: got %s, final %v", name, got, p.Final)
 		}
 	}
+	narrow, wide := on("a", job.Held, "", -time.Hour), gone
+	narrow.By = job.Post{Key: job.PostKey("a", job.Users{}), Beat: time.Second, LastSeen: narrow.Updated}
+	wide.By.Key = job.PostKey("a", job.Users{All: true})
+	restarted := job.Notice{Now: now, Holdings: []job.Holding{narrow, wide}}
+	if !Prove(RowCancel{Was: job.RowLive, At: cancelled}, restarted).Final {
+		t.Error("a watch of all users speaks for the one that it has replaced")
+	}
+	restarted.Holdings[0].By.Key, restarted.Holdings[1].By.Key = wide.By.Key, narrow.By.Key
+	if Prove(RowCancel{Was: job.RowLive, At: cancelled}, restarted).Final {
+		t.Error("a watch of one user does not speak for one of all")
+	}
 	first, last := on("a", job.Left, "", 1), on("b", job.Left, "", 2)
 	both := job.Notice{Holdings: []job.Holding{first, last}}
 	held := job.Notice{Holdings: []job.Holding{last, on("c", job.Held, "", 1)}}

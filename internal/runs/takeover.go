@@ -206,6 +206,7 @@ func (t *takeover) withoutConcluding(f judge.Facts) judge.Facts {
 func (t *takeover) afterItsEnd(f judge.Facts) judge.Facts {
 	run, inFleet := t.run, t.step.Order.InFleet
 	f.Teardown = run.Teardown
+	f.Parts = slices.Concat(f.Parts, t.innerStillHeld())
 	hadContainers := len(run.Containers)+len(run.Execs) > 0
 	lookedAgain := run.GPU != nil || hadContainers || run.Place == t.host.Place && t.sparedOnSuspicion()
 	switch store := t.store(run); {
@@ -227,6 +228,23 @@ func (t *takeover) afterItsEnd(f judge.Facts) judge.Facts {
 		f = f.With(job.Remark.Gap(text))
 	}
 	return f
+}
+
+// innerStillHeld returns, as parts, the runs that were stopped with this one, and whose records still say gpu-held.
+func (t *takeover) innerStillHeld() []job.Receipt {
+	store := t.store(t.run)
+	if store == nil || t.run.Place != t.host.Place {
+		return nil
+	}
+	earlier := *t.run.Receipt
+	earlier.Jobs = slices.DeleteFunc(slices.Clone(earlier.Jobs), func(result job.Result) bool {
+		if result.Outcome != job.GPUHeld || !job.RunID(result.ID).Valid() {
+			return true
+		}
+		inner, err := store.Load(job.RunID(result.ID))
+		return err != nil || inner.Receipt == nil || inner.Receipt.Outcome != job.GPUHeld
+	})
+	return judge.ConcludedInside(string(t.run.ID), earlier)
 }
 
 // sparedOnSuspicion reports whether the run ended in doubt about processes that a scan would show if they lived.

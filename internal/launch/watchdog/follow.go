@@ -20,8 +20,8 @@ const (
 	eventPause = 10 * time.Millisecond
 	// maxRead is how much of one file is searched before the others have a turn.
 	maxRead = 64 << 20
-	// markSize is how many bytes show that a file has been rewritten.
-	markSize = 64
+	// markSize is how many bytes show that a file has been rewritten. They cover the whole of a status file.
+	markSize = 4 << 10
 	// distinctSize is the size from which a file with the same content is taken for a copy,
 	// whatever its name. A shorter one could be a new file that happens to say the same.
 	distinctSize = 1 << 10

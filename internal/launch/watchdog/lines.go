@@ -20,8 +20,7 @@ const (
 
 // patterns are what lines are searched for.
 type patterns struct {
-	failOn, doneOn []*regexp.Regexp
-	progress       *regexp.Regexp
+	failOn, doneOn, progress []*regexp.Regexp
 	// literals holds, for each pattern, the text that every match begins with. It is nil if some
 	// pattern has no such text. Output that contains none of them need not be split into lines.
 	literals [][]byte
@@ -29,10 +28,7 @@ type patterns struct {
 
 func newPatterns(spec Spec) *patterns {
 	p := &patterns{failOn: spec.FailOn, doneOn: spec.DoneOn, progress: spec.Progress, literals: [][]byte{}}
-	for _, re := range slices.Concat(p.failOn, p.doneOn, []*regexp.Regexp{p.progress}) {
-		if re == nil {
-			continue
-		}
+	for _, re := range slices.Concat(p.failOn, p.doneOn, p.progress) {
 		prefix, _ := re.LiteralPrefix()
 		if prefix == "" {
 			p.literals = nil
@@ -65,7 +61,8 @@ type lines struct {
 
 	state, sequence int
 	clean, partial  []byte
-	values          values
+	// values has an entry for each pattern of progress.
+	values []values
 	// still means that nothing has been written since the last settle.
 	still bool
 }
@@ -155,27 +152,29 @@ func around(line []byte, at int) string {
 }
 
 func (l *lines) searchProgress(line []byte) {
-	if l.progress == nil {
-		return
-	}
-	if at := l.progress.FindSubmatchIndex(line); at != nil {
-		l.judge(line, at)
+	for n, re := range l.progress {
+		if at := re.FindSubmatchIndex(line); at != nil {
+			l.judge(n, line, at)
+		}
 	}
 }
 
-// judge counts the match of the progress pattern that has these offsets, if its value has moved.
-func (l *lines) judge(line []byte, at []int) {
+// judge counts the match of the nth progress pattern that has these offsets, if its value has moved.
+func (l *lines) judge(n int, line []byte, at []int) {
+	if l.values == nil {
+		l.values = make([]values, len(l.progress))
+	}
 	groups := make([][]byte, len(at)/2)
 	for i := range groups {
 		if start := at[2*i]; start >= 0 {
 			groups[i] = line[start:at[2*i+1]]
 		}
 	}
-	// Of several patterns, the one that has matched may have no capture.
+	// Of several alternatives, the one that has matched may have no capture.
 	if slices.ContainsFunc(groups[1:], func(group []byte) bool { return group != nil }) {
 		groups = groups[1:]
 	}
-	if l.values.moved(string(bytes.Join(groups, []byte{0})), line[:at[0]], line[at[1]:]) {
+	if l.values[n].moved(string(bytes.Join(groups, []byte{0})), line[:at[0]], line[at[1]:]) {
 		l.progressed()
 	}
 }
@@ -185,13 +184,12 @@ func (l *lines) judge(line []byte, at []int) {
 func (l *lines) settle() {
 	wasStill := l.still
 	l.still = true
-	if l.progress == nil {
-		return
-	}
-	for _, at := range slices.Backward(l.progress.FindAllSubmatchIndex(l.partial, -1)) {
-		if wasStill || at[1] < len(l.partial) {
-			l.judge(l.partial, at)
-			return
+	for n, re := range l.progress {
+		for _, at := range slices.Backward(re.FindAllSubmatchIndex(l.partial, -1)) {
+			if wasStill || at[1] < len(l.partial) {
+				l.judge(n, l.partial, at)
+				break
+			}
 		}
 	}
 }

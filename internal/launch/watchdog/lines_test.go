@@ -56,7 +56,7 @@ func TestAMatchDoesNotDependOnHowWritesAreSplit(t *testing.T) {
 func TestOnlyAChangedValueIsProgress(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		got := 0
-		l := &lines{patterns: newPatterns(Spec{Progress: regexp.MustCompile(`step (\d+)`)}), progressed: func() { got++ }}
+		l := &lines{patterns: progressBy(`step (\d+)`), progressed: func() { got++ }}
 		feed(t, l, "t=1 step 12\nt=2 step 12\nnoise\rt=3 step 12\rt=4 step 13")
 		before := got
 		l.settle()
@@ -78,7 +78,7 @@ func TestWhoseValueALineIsComparedWith(t *testing.T) {
 		strings.Repeat("rank0 [50%] step 1\nrank1 [50%] step 1\nrank0 step 2\nrank1 step 2\n", 2):  4,
 	} {
 		got := 0
-		l := &lines{patterns: newPatterns(Spec{Progress: regexp.MustCompile(`step (\d+)`)}), progressed: func() { got++ }}
+		l := &lines{patterns: progressBy(`step (\d+)`), progressed: func() { got++ }}
 		if l.write([]byte(text)); got != want {
 			t.Errorf("%.40q: got %d signs of progress, want %d", text, got, want)
 		}
@@ -87,7 +87,7 @@ func TestWhoseValueALineIsComparedWith(t *testing.T) {
 
 // countsLate returns how many of the lines of the last round are progress.
 func countsLate(rounds int, round func(n int) string) (late int) {
-	l := &lines{patterns: newPatterns(Spec{Progress: regexp.MustCompile(`step (\d+)`)}), progressed: func() { late++ }}
+	l := &lines{patterns: progressBy(`step (\d+)`), progressed: func() { late++ }}
 	for n := range rounds {
 		late = 0
 		l.write([]byte(round(n)))
@@ -167,12 +167,31 @@ func TestALabelMayHaveTwoWords(t *testing.T) {
 
 func TestACounterWithoutLineEndsIsProgress(t *testing.T) {
 	got := 0
-	l := &lines{patterns: newPatterns(Spec{Progress: regexp.MustCompile(`step (\d+)`)}), progressed: func() { got++ }}
+	l := &lines{patterns: progressBy(`step (\d+)`), progressed: func() { got++ }}
 	for step := range 20 {
 		l.write(fmt.Appendf(nil, "step %d ", step))
 		l.settle()
 	}
 	if got != 20 {
 		t.Errorf("got %d signs of progress", got)
+	}
+}
+
+func progressBy(texts ...string) *patterns {
+	var spec Spec
+	for _, text := range texts {
+		spec.Progress = append(spec.Progress, regexp.MustCompile(text))
+	}
+	return newPatterns(spec)
+}
+
+func TestAnyPatternsValueIsProgress(t *testing.T) {
+	got := 0
+	l := &lines{patterns: progressBy(`epoch (\d+)`, `step (\d+)`), progressed: func() { got++ }}
+	l.write([]byte("epoch 1 step 1\n"))
+	got = 0
+	l.write([]byte("epoch 1 step 2\nepoch 1 step 3\nepoch 1 step 3\n"))
+	if got != 2 {
+		t.Errorf("got %d signs of progress, want 2", got)
 	}
 }

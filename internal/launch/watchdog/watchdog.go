@@ -29,7 +29,7 @@ type Spec struct {
 	// Stall is how long there may be no progress, and StartWithin the same
 	// before the first. Zero is no limit.
 	Stall, StartWithin time.Duration
-	Progress           *regexp.Regexp
+	Progress           []*regexp.Regexp
 	FailOn, DoneOn     []*regexp.Regexp
 	// Follow holds globs.
 	Follow []string
@@ -131,12 +131,12 @@ func (w *Watchdog) progressed() { w.progress.Add(1) }
 
 // activity counts any output or change as progress, unless a pattern says what progress is.
 func (w *Watchdog) activity() {
-	if w.Progress == nil {
+	if len(w.Progress) == 0 {
 		w.progressed()
 	}
 }
 
-func (w *Watchdog) searches() bool { return w.Progress != nil || len(w.FailOn)+len(w.DoneOn) > 0 }
+func (w *Watchdog) searches() bool { return len(w.Progress)+len(w.FailOn)+len(w.DoneOn) > 0 }
 
 func (w *Watchdog) keep(output []byte) {
 	w.mu.Lock()
