@@ -127,7 +127,7 @@ func (s section) enter(bin string) error {
 	cmd.Stdout = os.Stdout
 	cmd.Stderr = os.Stderr
 	cmd.Env = []string{
-		sectionVar + "=" + s.name, "HOME=" + dir, "TMPDIR=" + dir, "QUENCH_STATE_DIR=" + dir + "/state",
+		sectionVar + "=" + s.name, "LOGNAME=bench", "HOME=" + dir, "TMPDIR=" + dir, "QUENCH_STATE_DIR=" + dir + "/state",
 		"PATH=" + dir + ":" + bin + ":/usr/sbin:/usr/bin:/sbin:/bin",
 		"QUENCH_TEST_PROGRAMS=" + os.Getenv("QUENCH_TEST_PROGRAMS"),
 	}

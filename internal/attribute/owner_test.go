@@ -26,7 +26,7 @@ func TestAKeeperGoesWithTheRowOfItsJob(t *testing.T) {
 			found[11+i] = row(id)
 		}
 		ReassignKeepers(job.NewSnapshot(processes), found)
-		if got := found[10]; got.Key.Owner.ID != c.want || (len(got.Evidence) > 0) != (c.want == "1") {
+		if got := found[10]; got.Owner.ID != c.want || (len(got.Evidence) > 0) != (c.want == "1") {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}

@@ -127,7 +127,7 @@ func (f *Followed) Output() (io.ReadCloser, error) {
 		return nil, fmt.Errorf("the log of %s: %w", f.step.Name, err)
 	}
 	from, to := run.LogFrom, nextUse(store, *run)
-	if info, err := log.Stat(); err != nil || info.Size() < from { // It has been emptied since.
+	if info, _ := log.Stat(); info == nil || info.Size() < from { // It has been emptied since.
 		return log, nil
 	}
 	return struct {
