@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -146,5 +147,15 @@ func TestAStatusFileThatIsRewrittenInPlaceIsProgress(t *testing.T) {
 	asUser(t, func(b *box) {
 		b.quench("run", "--stall", "2s", "--progress", `step (\d+)`, "--follow", "status", "sh", "-c",
 			`for i in $(seq 100 120); do printf 'step %d %0200d\n' $i 0 1<> status; sleep 0.2; done`).exits(0)
+	})
+}
+
+func TestACopyOfAnOldLogDoesNotMatchWhileItIsBeingMade(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.write("log", "CUDA error\n"+strings.Repeat("an old line\n", 1000))
+		b.quench("run", "--fail-on", "CUDA error", "--follow", "log*", "sh", "-c",
+			"sleep 0.5; { head -c 5000 log; sleep 1; tail -c +5001 log; } > log.1; sleep 0.5").exits(0)
+		b.quench("run", "--fail-on", "CUDA error", "--follow", "log*", "sh", "-c",
+			"sleep 0.5; echo a new CUDA error > log.2; sleep 1000").exits(124)
 	})
 }

@@ -255,7 +255,7 @@ func TestARepeatedCancelStillSaysThatTheGPUIsHeld(t *testing.T) {
 			b.quench("cancel", "--yes", "--timeout", "1s", selection).exits(1).says("gpu-held")
 		}
 		b.write("freed", "")
-		for _, selection := range []string{"sw-*", "outer", "--all"} {
+		for _, selection := range []string{"outer", "sw-*", "--all"} {
 			b.quench("cancel", "--yes", selection).exits(0)
 		}
 	}, twoGPUs()...)

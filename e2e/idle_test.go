@@ -141,3 +141,20 @@ func TestAJobIsNoIdlerThanTheRunsInsideIt(t *testing.T) {
 		b.quench("cancel", "busy").exits(0)
 	}, twoGPUs()...)
 }
+
+func TestAScriptWhoseRunWaitsForAGPUIsNotIdle(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.smi("")
+		b.in("first").supervise("first", "--gpus", "2", "actor", "hold", "open")
+		b.in("first").pid("ready")
+		b.write("sweep.sh", "quench run -n next --gpus 1 true; true")
+		script := b.start("sh", "sweep.sh")
+		b.until("the run to wait", func() bool { return strings.Contains(b.quench("ls").out, "waiting") })
+		b.until("the other run to be idle", func() bool {
+			b.quench("kill", "sweep.sh", "--idle", "1s").omits("killed")
+			return len(b.jobs("--idle", "3s")) > 0
+		})
+		b.quench("cancel", "first").exits(0)
+		script.wait().exits(0)
+	}, twoGPUs()...)
+}

@@ -62,6 +62,9 @@ func onlyLooks(p *job.Process, text string) bool {
 	commands := splitCommands(p.Command())
 	program := func(command string) string { return wrapped(strings.Fields(command)) }
 	runs := func(command string) bool {
+		if program(command) == "quench" && strings.Contains(command, "quench run ") {
+			return !strings.Contains(command, text) || strings.Contains(withoutWatchFlags(strings.Fields(command)), text)
+		}
 		return !strings.Contains(command, "quench kill ") && !looker(program(command))
 	}
 	// A change of folder is for the sake of the other commands, if any does work.
@@ -74,6 +77,7 @@ func onlyLooks(p *job.Process, text string) bool {
 
 // splitCommands splits a shell's text. A bar in quotes is taken for a part of a pattern.
 func splitCommands(text string) (commands []string) {
+	text = strings.ReplaceAll(text, "$(", ";")
 	var quote rune
 	start := 0
 	for i, r := range text {
@@ -93,7 +97,7 @@ func splitCommands(text string) (commands []string) {
 
 // keyword reports whether a word of a shell's may come before a command.
 func keyword(word string) bool {
-	return slices.Contains([]string{"if", "then", "elif", "else", "while", "until", "do", "!", "{", "(", "time"}, word)
+	return slices.Contains([]string{"if", "then", "elif", "else", "while", "until", "do", "!", "{", "", "time"}, word)
 }
 
 func wrapper(program string) bool {
@@ -106,7 +110,7 @@ func wrapper(program string) bool {
 // wrapped returns the program that follows the wrappers and their options.
 func wrapped(words []string) string {
 	for i := 0; i < len(words); i++ {
-		switch word := words[i]; {
+		switch word := strings.TrimLeft(words[i], "("); {
 		case path.Base(word) == "ssh":
 			for i++; i < len(words) && strings.HasPrefix(words[i], "-"); i++ {
 				// These options take a value. The host follows the last.

@@ -60,13 +60,17 @@ func (e *Engine) current(observations []job.Observation) []job.Observation {
 
 // measure observes a job, together with the runs inside it, which would be stopped with it.
 func (v *view) measure(j *job.Job) (job.Observation, judge.GPUWork) {
-	processes := innerWork(v.snapshot, j.Keepers)
+	all := innerWork(v.snapshot, j.Keepers)
 	for _, m := range j.Members {
-		processes = append(processes, m.Process)
+		all = append(all, m.Process)
 	}
-	isMember := make(map[job.ID]bool, len(processes))
-	for _, p := range processes {
-		isMember[p.ID] = true
+	var processes []*job.Process
+	isMember := make(map[job.ID]bool, len(all))
+	for _, p := range all {
+		if !isMember[p.ID] {
+			isMember[p.ID] = true
+			processes = append(processes, p)
+		}
 	}
 	ofJob := func(id job.ID) bool { return isMember[id] }
 	// A job that the driver lists on some GPUs has only opened the rest.
@@ -188,7 +192,9 @@ func (e *Engine) trees(v *view, found job.Membership) (trees []*job.Job) {
 		}
 		members, wholes := map[job.ID]job.Member{}, map[*plan.Step]bool{}
 		for _, p := range v.snapshot.Beneath([]*job.Process{top}).Processes {
-			if !p.Tag.Keeper() {
+			if p.Tag.Keeper() {
+				tree.Keepers = append(tree.Keepers, p)
+			} else {
 				members[p.ID] = job.Member{Process: p}
 			}
 			if whole := listed[p.PID]; whole != nil && !wholes[whole] {

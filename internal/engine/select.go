@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
@@ -143,14 +144,21 @@ func (e *Engine) stillHeld(
 	}
 	for _, step := range v.steps {
 		selected := order.Users.Covers(step.UID) && (s.All || s.Patterns.Select(&step.Job))
-		run := step.Run
-		held := run != nil && run.Closed && run.Place == e.Host.Place && run.Receipt != nil &&
-			run.Receipt.Outcome == job.GPUHeld
-		if selected && held && !slices.Contains(taken, run.ID) {
+		if run := step.Run; selected && run != nil && e.mayHoldMemory(*run, s.All) && !slices.Contains(taken, run.ID) {
 			steps = append(steps, step.Under(order))
 		}
 	}
 	return steps, nil
+}
+
+// mayHoldMemory reports whether a run is over, and its memory was not seen to come back. With
+// recent, an old one does not count, since other jobs have had the GPU and would be blamed on it.
+func (e *Engine) mayHoldMemory(run job.Run, recent bool) bool {
+	over := run.Closed && run.Place == e.Host.Place && run.Receipt != nil
+	if !over || recent && time.Since(run.Concluded) > time.Hour {
+		return false
+	}
+	return run.Receipt.Outcome == job.GPUHeld || run.Receipt.Outcome == job.Unverified && run.GPU != nil
 }
 
 // checkMatched refuses a pattern that no run has ever matched, so that a typing mistake is not answered with "gone".

@@ -115,7 +115,7 @@ func (t *takeover) finish(ctx context.Context, f judge.Facts) job.Receipt {
 	if t.ours {
 		return t.conclude(ctx, f)
 	}
-	return judge.Receipt(t.step.ID, t.withoutConcluding(f))
+	return judge.Receipt(t.step.ID, t.withoutConcluding(ctx, f))
 }
 
 // awaitLeader gives the quench that leads the stop a moment to conclude it.
@@ -176,14 +176,14 @@ func (t *takeover) conclude(ctx context.Context, f judge.Facts) job.Receipt {
 }
 
 // withoutConcluding completes the facts of a run that is over, or is not this machine's to conclude.
-func (t *takeover) withoutConcluding(f judge.Facts) judge.Facts {
+func (t *takeover) withoutConcluding(ctx context.Context, f judge.Facts) judge.Facts {
 	run := t.run
 	switch {
 	case t.step.Run == nil && t.step.Why == records.ErrOwner.Error():
 		return f.With(job.Remark.Gap("the record of " + t.step.ID + " has an unexpected owner, so no teardown was run"))
 	case t.step.Run == nil:
 	case run.Closed:
-		return t.afterItsEnd(f)
+		return t.afterItsEnd(ctx, f)
 	case !judge.Elsewhere(run, t.host.Place):
 		text := "the record of " + t.step.ID + " is another user's, so its teardown was not run"
 		return f.With(job.StepFailed.Gap(text))
@@ -203,10 +203,10 @@ func (t *takeover) withoutConcluding(f judge.Facts) judge.Facts {
 
 // afterItsEnd completes the facts of a run that had been concluded before. What
 // could not be verified then still counts, unless this stop has looked at it again.
-func (t *takeover) afterItsEnd(f judge.Facts) judge.Facts {
+func (t *takeover) afterItsEnd(ctx context.Context, f judge.Facts) judge.Facts {
 	run, inFleet := t.run, t.step.Order.InFleet
 	f.Teardown = run.Teardown
-	f.Parts = slices.Concat(f.Parts, t.innerStillHeld())
+	f.Parts = slices.Concat(f.Parts, t.innerStillHeld(ctx))
 	hadContainers := len(run.Containers)+len(run.Execs) > 0
 	lookedAgain := run.GPU != nil || hadContainers || run.Place == t.host.Place && t.sparedOnSuspicion()
 	switch store := t.store(run); {
@@ -230,21 +230,27 @@ func (t *takeover) afterItsEnd(f judge.Facts) judge.Facts {
 	return f
 }
 
-// innerStillHeld returns, as parts, the runs that were stopped with this one, and whose records still say gpu-held.
-func (t *takeover) innerStillHeld() []job.Receipt {
+// innerStillHeld returns, as parts, the runs that were stopped with this one, and whose memory is still not back.
+func (t *takeover) innerStillHeld(ctx context.Context) []job.Receipt {
 	store := t.store(t.run)
 	if store == nil || t.run.Place != t.host.Place {
 		return nil
 	}
 	earlier := *t.run.Receipt
 	earlier.Jobs = slices.DeleteFunc(slices.Clone(earlier.Jobs), func(result job.Result) bool {
-		if result.Outcome != job.GPUHeld || !job.RunID(result.ID).Valid() {
+		if result.Outcome == job.Gone || result.ID == string(t.run.ID) || !job.RunID(result.ID).Valid() {
 			return true
 		}
 		inner, err := store.Load(job.RunID(result.ID))
-		return err != nil || inner.Receipt == nil || inner.Receipt.Outcome != job.GPUHeld
+		return err != nil || inner.GPU == nil || t.released(ctx, *inner.GPU)
 	})
 	return judge.ConcludedInside(string(t.run.ID), earlier)
+}
+
+func (t *takeover) released(ctx context.Context, claim job.GPUClaim) bool {
+	ctx, cancel := context.WithTimeout(ctx, t.host.DriverTimeout)
+	defer cancel()
+	return judge.Released(claim, t.host.MeasureDevices(ctx, claim.Nodes)).Outcome == job.Gone
 }
 
 // sparedOnSuspicion reports whether the run ended in doubt about processes that a scan would show if they lived.

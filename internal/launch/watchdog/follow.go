@@ -49,6 +49,8 @@ type followed struct {
 	seen bool
 	// born is the path of a file that was made during the attempt.
 	born string
+	// copyOf is the path of the file whose beginning it has been seen to repeat.
+	copyOf string
 	// output means that quench's own output goes there.
 	output bool
 }
@@ -269,17 +271,38 @@ func (f *follower) adopt(path string) *followed {
 	return file
 }
 
-// skipCopied passes over the old lines that a rotation by copying puts in a new
-// file, such as log.1. The copy may have been first seen while it was still empty.
-func (f *follower) skipCopied(file *followed, size int64) {
+// skipCopied passes over the old lines that a rotation by copying puts in a new file,
+// such as log.1. It reports whether the copy is still being made, so that more of them will come.
+func (f *follower) skipCopied(file *followed, size int64) (unfinished bool) {
 	for original, old := range f.before {
 		namedAfter := file.born != original && strings.HasPrefix(file.born, original)
-		likely := namedAfter || old.size >= distinctSize && file.offset == 0 && !siblings(file.born, original)
-		if likely && file.offset < old.size && old.size <= size && bytes.Equal(file.markAt(old.size), old.mark) {
+		untold := file.offset == 0 && !siblings(file.born, original)
+		likely := namedAfter || file.copyOf == original || old.size >= distinctSize && untold
+		switch {
+		case !likely || file.offset >= old.size:
+		case old.size <= size && bytes.Equal(file.markAt(old.size), old.mark):
 			file.offset = old.size
 			file.mark = old.mark
+		case size == 0:
+			unfinished = true
+		case size < old.size && (namedAfter || size >= distinctSize) && file.endsLike(original, size):
+			file.offset = size
+			file.mark = file.markAt(size)
+			file.copyOf = original
+			unfinished = true
 		}
 	}
+	return unfinished
+}
+
+// endsLike reports whether another file has the same bytes before this offset.
+func (file *followed) endsLike(path string, offset int64) bool {
+	other, err := open(path)
+	if err != nil {
+		return false
+	}
+	defer other.Close()
+	return bytes.Equal(file.markAt(offset), (&followed{file: other}).markAt(offset))
 }
 
 // siblings reports whether two names differ only in numbers, as the logs of two
@@ -308,8 +331,8 @@ func (f *follower) read(file *followed) {
 	if err != nil || info.IsDir() {
 		return
 	}
-	if file.born != "" {
-		f.skipCopied(file, info.Size())
+	if file.born != "" && f.skipCopied(file, info.Size()) {
+		return
 	}
 	if info.Size() < file.offset || !bytes.Equal(file.markAt(file.offset), file.mark) {
 		file.lines.flush() // it has been truncated
