@@ -227,6 +227,10 @@ RUN_ID=3 perl -e '`+retitles+`' &
 		d.untilHas(w.err, "row:runs/1 has left")
 
 		head.quench(d.args("cancel", "--wait", "1m", "--json", "1")...).says("no longer matches").receipt(job.Unverified)
+		d.set(1, "'running'")
+		node.in("retry").with("RUN_ID=1").start("actor", "hold", "open")
+		d.untilHeld("1", 1)
+		head.quench(d.args("cancel", "--wait", "1m", "--json", "1")...).says("no longer matches").receipt(job.Unverified)
 		two.wantAlive()
 		node.run("pgrep", "^xxx").exits(0)
 		node.quench("cancel", "two").exits(0)
@@ -278,5 +282,21 @@ until [ -e again ]; do sleep 0.02; done; quench claim 1; actor hold open`
 		equal(d.box, "the worker lives", alive(pid), true)
 		d.quench("claim", "--release", "--pid", strconv.Itoa(pid)).exits(0)
 		d.quench("cancel", "--now", "--pid", strconv.Itoa(pid)).exits(0)
+	})
+}
+
+func TestAClaimedJobOwnsUpToAStray(t *testing.T) {
+	onDatabase(t, "sqlite", func(d *database) {
+		d.set(1, "'running'")
+		d.start("sh", "-c", "quench claim 1; (actor hold open & until [ -e go ]; do sleep 0.02; done); sleep 1000; true")
+		d.pid("ready")
+		w := d.start("quench", "watch", "--db", d.URL, "--table", "runs", "--match", "claim", "--interval", "100ms", "--announce")
+		d.untilHeld("1", 1)
+		d.write("go", "")
+		d.untilHas(w.err, "row:runs/1 has left")
+		d.set(1, "'cancelled'")
+		d.untilHas(w.err, "outcome=unverified")
+		w.stop()
+		d.quench("cancel", "--pid", strconv.Itoa(d.pid("ready"))).exits(0)
 	})
 }

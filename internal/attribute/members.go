@@ -23,6 +23,8 @@ type Context struct {
 	// Known are the members found earlier. They stay members after the parent
 	// that tied them to the job has died.
 	Known map[job.ID]job.Member
+	// MovedOn are the pooled workers that have made another claim. Only a claim of this job takes one back.
+	MovedOn map[job.ID]bool
 	// Adoption says which of the tags that stops give are this job's.
 	Adoption Adoption
 	// AllTagged means that there has been a moment at which every member had such a tag.
@@ -149,6 +151,8 @@ func (w *walk) test(p *job.Process, from heritage) Finding {
 		f = w.doubt(p, f, from)
 	}
 	switch {
+	case f.Standing == Unrelated && w.MovedOn[p.ID]:
+		return Finding{Standing: Foreign}
 	case f.Standing != Unrelated && f.Standing != Doubtful:
 		return f
 	case isKnown:

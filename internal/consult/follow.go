@@ -183,9 +183,6 @@ func (f *follower) recall(ctx context.Context) error {
 func (f *follower) note(pass plan.Pass) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if pass.Snapshot.Complete() {
-		f.noteStrays(pass.Found)
-	}
 	present := map[string]bool{}
 	for _, step := range pass.Found {
 		j := f.jobs[f.idOf(step)]
@@ -212,7 +209,7 @@ func (f *follower) note(pass plan.Pass) {
 		case j.Stage == job.Held && len(j.strays) == 0:
 			f.reach(j.step, job.Left, nil)
 			j.leftAt = time.Now()
-		case j.Stage != job.Held && j.leftAt.IsZero() && !j.unsent:
+		case j.Stage != job.Held && j.leftAt.IsZero() && !j.unsent && len(j.strays) == 0:
 			delete(f.jobs, id)
 		}
 	}

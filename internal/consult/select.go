@@ -141,39 +141,16 @@ func (o *Owner) Declared(ctx context.Context, id string, order plan.Order) (plan
 	}
 	p := plan.Plan{Gaps: plan.Unseen(s.Snapshot, o.terms.Users, all)}
 	for _, step := range all {
-		if partOf(step, id) {
+		if partOf(step.Job.Owner.ID, id) {
 			step = step.Under(order)
 			step.Target.Policy.IncludeShared = step.Target.Policy.IncludeShared || o.ownsItsDaemons(step, all)
 			p.Steps = append(p.Steps, step)
 		} else {
-			p.Gaps = append(p.Gaps, o.lodgers(step, all, id)...)
+			p.Gaps = append(p.Gaps, o.lodgers(ctx, step, all, id)...)
 		}
 	}
 	p.Gaps = append(p.Gaps, inquiry{Owner: o, ended: p.Steps, all: all, id: id}.run(ctx)...)
 	return p, nil
-}
-
-func partOf(step plan.Step, id string) bool {
-	return step.Job.Owner.ID == id || strings.HasPrefix(step.Job.Owner.ID, id+".")
-}
-
-// lodgers names the GPU holders beneath a daemon that an earlier job has left, once their user's last job is ending.
-// A later job's `tmux new` starts its command there, with the earlier job's labels.
-func (o *Owner) lodgers(earlier plan.Step, all []plan.Step, ending string) (gaps []job.Gap) {
-	goesOn := func(other plan.Step) bool {
-		return other.UID == earlier.UID && !other.Empty() && !partOf(other, ending)
-	}
-	if slices.ContainsFunc(all, goesOn) || len(o.Ledger.Load(o.record(earlier)).Daemons) == 0 {
-		return nil
-	}
-	for _, p := range earlier.Spared {
-		if p.Why == job.Shared && !attribute.ServesGPU(p.Process) && len(o.host.Holds(p.Process)) > 0 {
-			const text = "holds a GPU beneath a daemon of %s, and its user has no job left here; " +
-				"to stop it: quench cancel --pid %d"
-			gaps = append(gaps, job.HolderSpared.About(p.Process, fmt.Sprintf(text, earlier.ID, p.PID)))
-		}
-	}
-	return gaps
 }
 
 // ownsItsDaemons reports whether nobody but a job that is ending can be using the tmux that it has started:

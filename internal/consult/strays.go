@@ -11,9 +11,13 @@ import (
 const strayText = "%s has left %s, which no longer matches, so no cancel of its row finds it; " +
 	"to stop it: quench cancel --pid %d"
 
-// noteStrays finds the members of each held job that are alive, and are no longer in any job. A pooled
-// worker that lives has only moved on. The caller holds the lock.
-func (f *follower) noteStrays(found []plan.Step) {
+// Found implements plan.Follower. It notes the members of each held job that are alive, and are no longer in any job.
+func (f *follower) Found(snapshot *job.Snapshot, found []plan.Step) {
+	if !snapshot.Complete() {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	placed := map[job.ID]bool{}
 	for _, step := range found {
 		for _, id := range step.IDs() {
@@ -23,21 +27,37 @@ func (f *follower) noteStrays(found []plan.Step) {
 			placed[p.ID] = true
 		}
 	}
-	claimed := func(m job.Member) bool { return slices.Contains(m.Evidence, job.ByClaim) }
 	accounted := func(m job.Member) bool { return placed[m.ID] || f.host.Processes.Probe(m.ID) == job.Dead }
 	for _, j := range f.jobs {
-		if j.Stage != job.Held || slices.ContainsFunc(j.step.Members, claimed) {
+		j.strays = slices.DeleteFunc(j.strays, accounted)
+		if j.Stage != job.Held {
 			continue
 		}
 		for _, m := range j.step.Members {
 			isIt := func(stray job.Member) bool { return stray.ID == m.ID }
-			if !accounted(m) && !slices.ContainsFunc(j.strays, isIt) {
+			if !accounted(m) && !slices.ContainsFunc(j.strays, isIt) && !f.withItsWorker(m, j.step.Members) {
 				j.strays = append(j.strays, m)
 				f.host.Warn(fmt.Errorf(strayText, j.step.ID, m.Describe(), m.PID))
 			}
 		}
-		j.strays = slices.DeleteFunc(j.strays, accounted)
 	}
+}
+
+// withItsWorker reports whether a member is a pooled worker, or is still beneath one. That has only moved on.
+func (f *follower) withItsWorker(m job.Member, members []job.Member) bool {
+	pid := m.PID
+	for range members {
+		p := f.Machine.Read(pid)
+		i := slices.IndexFunc(members, func(other job.Member) bool { return p != nil && other.ID == p.ID })
+		if i < 0 {
+			return false
+		}
+		if slices.Contains(members[i].Evidence, job.ByClaim) {
+			return true
+		}
+		pid = p.PPID
+	}
+	return false
 }
 
 // strayGaps keep the stop of a job from ending in gone while its strays live.

@@ -16,6 +16,9 @@ func Examine(
 	ctx context.Context, h *host.Host, m Machine, survey func() (job.Overview, error),
 ) ([]job.Check, error) {
 	m.UID = h.UID
+	// A health check has a time limit of its own, so a slow driver is not given its whole time twice.
+	ctx, cancel := context.WithTimeout(ctx, h.DriverTimeout+2*releaseWait)
+	defer cancel()
 	var log sync.WaitGroup
 	log.Go(func() { m.Log, m.LogErr = h.Log.Read() })
 	overview, err := settled(survey)

@@ -78,12 +78,17 @@ func aWorkerThatRetries(w *world) func(*command) {
 			w.locked(func() { w.roles[p].job = second })
 		})
 		w.fork(worker, "a child of the second attempt", role{job: second}, func(*sim.Process) {})
+		if w.Faults == (sim.Faults{}) && w.sleep(w.policy.Grace*2/3) {
+			w.Change(worker, "releases its claim", func(p *sim.Process) { p.Env = sim.Environ(p.Env, rowVar+"=") })
+		}
 	}
-	w.fork(w.shells[alice], "a pooled worker", role{job: first}, func(p *sim.Process) {
-		p.Env = sim.Environ(p.Env, rowVar+"="+rowID)
+	worker := w.fork(w.shells[alice], "a pooled worker", role{job: first}, func(p *sim.Process) {
+		p.Env = sim.Environ(p.Env, rowVar+"="+rowID, claimVar+"="+time.Now().Format(time.RFC3339Nano))
 		p.OnSignal = func(job.Signal) { w.after(20*time.Millisecond+1, func() { retry(p) }) }
+		p.Memory = 1 << 30
 		first.root = p
 	})
+	w.member(worker, first, habits{deaf: true}, nil)
 	w.ambiguousWithoutTags()
 	w.after(commandsFrom-1, func() { w.setStatus(rowID, job.Ended) })
 	return (*command).watch

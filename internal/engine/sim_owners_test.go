@@ -56,8 +56,12 @@ func (o *fakeOwner) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 	found := map[int]job.Recognition{}
 	for _, p := range snapshot.Processes {
 		if id := p.Env.Get(o.variable); id != "" {
-			since, _ := time.Parse(time.RFC3339Nano, p.Env.Get(claimVar)) // Most processes make no claim.
-			found[p.PID] = job.Recognition{Key: o.traits.KeyOf(id), Evidence: []job.Evidence{job.ByMarker}, Since: since}
+			evidence := job.ByMarker
+			since, err := time.Parse(time.RFC3339Nano, p.Env.Get(claimVar))
+			if err == nil {
+				evidence = job.ByClaim
+			}
+			found[p.PID] = job.Recognition{Key: o.traits.KeyOf(id), Evidence: []job.Evidence{evidence}, Since: since}
 		}
 	}
 	if o.id == rowID {

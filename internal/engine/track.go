@@ -54,6 +54,9 @@ func (t *track) pass(ctx context.Context, s plan.Survey) {
 		t.announced = true
 		t.watcher.Following(t.traits.Label, t.traits.Match, len(found))
 	}
+	if t.follower != nil {
+		t.follower.Found(s.Snapshot, found)
+	}
 	idle := slices.DeleteFunc(slices.Clone(found), t.isStopping)
 	triage := t.owner.Leftovers(ctx, idle, plan.Sweep{Order: t.order, Standing: true})
 	if !t.DryRun {

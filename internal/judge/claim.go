@@ -42,6 +42,22 @@ func Claim(known *job.GPUClaim, members []job.Member) *job.GPUClaim {
 	return &c
 }
 
+// Without returns a claim in which one holder has become a neighbour, or nil if nothing is left of it.
+func Without(known *job.GPUClaim, holder job.ID) *job.GPUClaim {
+	if known == nil {
+		return nil
+	}
+	c := *known
+	c.Holders = slices.DeleteFunc(slices.Clone(c.Holders), func(id job.ID) bool { return id == holder })
+	c.Shares = slices.DeleteFunc(slices.Clone(c.Shares), func(s job.Share) bool { return s.PID == holder.PID })
+	c.Baselines = slices.Clone(c.Baselines)
+	for i, b := range c.Baselines {
+		others := func(s job.Share) bool { return s.PID != holder.PID || s.Device != b.Device }
+		c.Baselines[i].Neighbours = slices.Concat(b.Neighbours, slices.DeleteFunc(slices.Clone(known.Shares), others))
+	}
+	return Claim(&c, nil)
+}
+
 // Listed returns the claim of a job as a listing has seen it, or nil if it holds nothing.
 // keeps are the rows of dead PIDs that its memory is listed in.
 func Listed(members []job.Member, keeps []job.Share, reading job.Reading) *job.GPUClaim {

@@ -101,6 +101,8 @@ type Followed interface {
 
 // Follower hears what a watch sees and does of one owner's jobs.
 type Follower interface {
+	// Found comes first in a pass, before any stop is begun.
+	Found(*job.Snapshot, []Step)
 	// Passed returns the jobs that have turned out to be lost.
 	Passed(context.Context, Pass) ([]job.Loss, error)
 	// Stopping returns what only the watch knows to stand in the way of gone.

@@ -14,6 +14,11 @@ import (
 // facts gathers what is known of one job whose ladder has ended.
 func (s *session) facts(p *pursuit, result Result) judge.Facts {
 	f := judge.Facts{LastScan: judge.ScanComplete, Claim: p.claim}
+	for id, moved := range p.context.MovedOn {
+		if moved {
+			f.Claim = judge.Without(f.Claim, id)
+		}
+	}
 	if errors.Is(result.Err, errUnsettled) {
 		f.LastScan = judge.ScanUnsettled
 	} else if result.Err != nil {

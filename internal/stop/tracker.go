@@ -56,6 +56,7 @@ func newTracker(h *host.Host, target Target) *tracker {
 	}
 	t.context = attribute.Context{
 		Users: t.Users, Handover: t.Handover, Adoption: t.Adoption, Known: map[job.ID]job.Member{},
+		MovedOn:  map[job.ID]bool{},
 		Services: map[job.ID]job.Service{}, TakeKeepers: t.takeKeepers, Contained: attribute.ContainedIn(t.Run),
 		Daemons: slices.Concat(h.Policy.Daemons, t.Policy.Daemons), IncludeShared: t.Policy.IncludeShared,
 	}
@@ -169,6 +170,7 @@ func (t *tracker) remember(snapshot *job.Snapshot) {
 		delete(t.spared, m.ID)
 		delete(t.doubts, m.ID)
 		delete(t.released, m.ID)
+		delete(t.context.MovedOn, m.ID)
 	}
 	for _, m := range t.Seen {
 		if !isMember[m.ID] && snapshot.Has(m.ID) {
@@ -185,6 +187,7 @@ func (t *tracker) remember(snapshot *job.Snapshot) {
 		case isMember[m.ID]:
 		case snapshot.Has(m.ID):
 			t.released[m.ID] = true
+			t.context.MovedOn[m.ID] = slices.Contains(m.Evidence, job.ByClaim)
 		case mayHide && t.mayCarry(m):
 			t.members = append(t.members, m)
 		}
