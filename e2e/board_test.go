@@ -285,6 +285,28 @@ until [ -e again ]; do sleep 0.02; done; quench claim 1; actor hold open`
 	})
 }
 
+func TestAResumedStopSparesAWorkerThatHasMovedOn(t *testing.T) {
+	onDatabase(t, "sqlite", func(d *database) {
+		d.set(1, "'running'")
+		d.set(2, "'running'")
+		child := d.in("child")
+		d.start("sh", "-c", `trap 'quench claim 2; echo yes > moved' TERM; quench claim 1; echo $$ > ready
+(cd child; exec actor hold deaf) & until [ -e end ]; do sleep 0.02; done; quench claim --release`)
+		worker := d.pid("ready")
+		child.pid("ready")
+		table := []string{"--db", d.URL, "--table", "runs", "--match", "claim"}
+		cancel := d.start(slices.Concat([]string{"quench", "cancel", "--grace", "1m"}, table, []string{"1"})...)
+		d.untilHas("moved", "yes")
+		cancel.signal(syscall.SIGKILL)
+		cancel.wait()
+		d.quench(slices.Concat([]string{"sweep", "--yes", "--grace", "200ms"}, table)...).exits(0)
+		child.wantGone()
+		equal(d.box, "the worker lives", alive(worker), true)
+		d.write("end", "")
+		d.until("the worker to end", func() bool { return !alive(worker) })
+	})
+}
+
 func TestAClaimedJobOwnsUpToAStray(t *testing.T) {
 	onDatabase(t, "sqlite", func(d *database) {
 		d.set(1, "'running'")

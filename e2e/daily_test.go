@@ -157,5 +157,10 @@ func TestACopyOfAnOldLogDoesNotMatchWhileItIsBeingMade(t *testing.T) {
 			"sleep 0.5; { head -c 5000 log; sleep 1; tail -c +5001 log; } > log.1; sleep 0.5").exits(0)
 		b.quench("run", "--fail-on", "CUDA error", "--follow", "log*", "sh", "-c",
 			"sleep 0.5; echo a new CUDA error > log.2; sleep 1000").exits(124)
+		b.quench("run", "--fail-on", "CUDA error", "--follow", "log", "sh", "-c",
+			"sleep 0.5; rm log; seq 1000 > log; sleep 0.5; echo CUDA error >> log; sleep 1000").exits(124)
+		b.sh("seq 100000 > steps").exits(0)
+		b.quench("run", "--stall", "2s", "--progress", `\d+`, "--follow", "steps*", "sh", "-c",
+			"for i in $(seq 20); do echo $i >> steps.2; sleep 0.2; done").exits(0)
 	})
 }

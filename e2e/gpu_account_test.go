@@ -261,6 +261,20 @@ func TestARepeatedCancelStillSaysThatTheGPUIsHeld(t *testing.T) {
 	}, twoGPUs()...)
 }
 
+func TestAnOuterRunIsVerifiedOnceItsInnerRunIs(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.smi(`[ -e broken ] && exit 255; lives . && used0=4000 apps="GPU-aaaa, $(cat ready), 4000\n"`)
+		b.supervise("sw-1", "--timeout", "1s", "sh", "-c", "quench run -n inner --timeout 1s actor hold open nvidia0; true")
+		b.pid("ready")
+		b.write("broken", "")
+		for range 2 {
+			b.quench("cancel", "--yes", "--timeout", "1s", "sw-*").exits(1).says("unverified")
+		}
+		b.must(os.Remove(b.path("broken")))
+		b.quench("cancel", "sw-1").exits(0)
+	}, twoGPUs()...)
+}
+
 func TestDoctorWaitsForTheMemoryOfAProgramThatHasJustExited(t *testing.T) {
 	asUser(t, func(b *box) {
 		b.smi(`[ "$(grep -c . smi.log)" -le ` + strconv.Itoa(2*round) + ` ] && used0=9000 apps='GPU-aaaa, 31999, 9000\n'`)

@@ -73,7 +73,7 @@ type Finding struct {
 	Main bool
 	// Windowed means that the process came from a tmux or screen server that the job started.
 	Windowed bool
-	// Renewed means that it has taken the job's id anew since the job was chosen, perhaps for another attempt.
+	// Renewed means that it has claimed another job, or this one anew since it was chosen.
 	Renewed bool
 }
 

@@ -59,73 +59,19 @@ func onlyLooks(p *job.Process, text string) bool {
 	if !wrapper(p.Program()) {
 		return looker(p.Program())
 	}
-	commands := splitCommands(p.Command())
-	program := func(command string) string { return wrapped(strings.Fields(command)) }
-	runs := func(command string) bool {
-		if program(command) == "quench" && strings.Contains(command, "quench run ") {
-			return !strings.Contains(command, text) || strings.Contains(withoutWatchFlags(strings.Fields(command)), text)
+	commands := commandsIn(command{words: p.Args}, 0)
+	runs := func(c command) bool {
+		if c.program() == "quench" && len(c.words) > 1 && c.words[1] == "run" {
+			return !c.mentions(text) || strings.Contains(withoutWatchFlags(c.words), text)
 		}
-		return !strings.Contains(command, "quench kill ") && !looker(program(command))
+		return !c.mentions("quench kill ") && !looker(c.program())
 	}
 	// A change of folder is for the sake of the other commands, if any does work.
-	works := slices.ContainsFunc(commands, func(command string) bool {
-		return runs(command) && !slices.Contains([]string{"cd", "true", ":", "echo", "clear", "exit"}, program(command))
+	works := slices.ContainsFunc(commands, func(c command) bool {
+		return runs(c) && !slices.Contains([]string{"cd", "true", ":", "echo", "clear", "exit"}, c.program())
 	})
-	mentions := slices.DeleteFunc(commands, func(command string) bool { return !strings.Contains(command, text) })
+	mentions := slices.DeleteFunc(commands, func(c command) bool { return !c.mentions(text) })
 	return len(mentions) > 0 && (!works || !slices.ContainsFunc(mentions, runs))
-}
-
-// splitCommands splits a shell's text. A bar in quotes is taken for a part of a pattern.
-func splitCommands(text string) (commands []string) {
-	text = strings.ReplaceAll(text, "$(", ";")
-	var quote rune
-	start := 0
-	for i, r := range text {
-		switch {
-		case r == quote:
-			quote = 0
-		case quote == 0 && (r == '"' || r == '\''):
-			quote = r
-		case strings.ContainsRune(";&\n", r) || r == '|' && quote == 0:
-			commands = append(commands, text[start:i])
-			start = i + 1
-		}
-	}
-	commands = append(commands, text[start:])
-	return slices.DeleteFunc(commands, func(command string) bool { return strings.TrimSpace(command) == "" })
-}
-
-// keyword reports whether a word of a shell's may come before a command.
-func keyword(word string) bool {
-	return slices.Contains([]string{"if", "then", "elif", "else", "while", "until", "do", "!", "{", "", "time"}, word)
-}
-
-func wrapper(program string) bool {
-	wrappers := []string{
-		"sh", "bash", "dash", "zsh", "timeout", "sudo", "nice", "env", "exec", "script", "stdbuf", "ssh", "pdsh",
-	}
-	return slices.Contains(wrappers, program)
-}
-
-// wrapped returns the program that follows the wrappers and their options.
-func wrapped(words []string) string {
-	for i := 0; i < len(words); i++ {
-		switch word := strings.TrimLeft(words[i], "("); {
-		case path.Base(word) == "ssh":
-			for i++; i < len(words) && strings.HasPrefix(words[i], "-"); i++ {
-				// These options take a value. The host follows the last.
-				if strings.IndexAny(words[i], sshValueFlags) == len(words[i])-1 {
-					i++
-				}
-			}
-		case keyword(word):
-		case word == "-s" || word == "-u" || word == "-w": // a signal, a user or hosts follow
-			i++
-		case !wrapper(path.Base(word)) && !strings.ContainsAny(word[:1], "-0123456789") && !strings.Contains(word, "="):
-			return path.Base(word)
-		}
-	}
-	return ""
 }
 
 func looker(program string) bool {

@@ -14,36 +14,49 @@ func TestWhoRunsTheStringAndWhoOnlyMentionsIt(t *testing.T) {
 		"bash -c cd . && python -u train.py | tee log":  Claimed,
 		"sh -c tail -f train.py.log; python train.py":   Claimed,
 		"timeout -s KILL 100 /usr/bin/python3 train.py": Claimed,
-		"bash train.py":                                                  Claimed,
-		"ssh n1 python train.py":                                         Claimed,
-		"quench run --name train.py -- sleep 9":                          Claimed,
-		"quench run -- python --follow train.py":                         Claimed,
-		"bash -c cd . && tail -f train.py.log | grep loss":               Doubtful,
-		"timeout -s KILL 100 tail -f train.py.log":                       Doubtful,
-		"script -qc vim train.py":                                        Doubtful,
-		"ssh n1 tail -f train.py.log":                                    Doubtful,
-		"ssh -o BatchMode=yes n1 quench kill train.py; echo":             Doubtful,
-		"ssh -F cfg -tp 22 -oBatchMode=yes n1 vim train.py":              Doubtful,
-		"ssh -F cfg -t n1 python train.py":                               Claimed,
-		"bash -c cd train.py.d && tail -F x.log | grep loss; true":       Doubtful,
-		"bash -c cd train.py.d && python x.py":                           Claimed,
-		"bash -c quench kill old.py; python train.py":                    Claimed,
-		"bash -c for h in a b; do ssh $h quench kill train.py; done":     Doubtful,
-		"bash -c python x.py & while true; do tail train.py.log; done":   Doubtful,
-		"bash -c while pgrep -f train.py; do sleep 1; done; python x.py": Doubtful,
-		"bash -c tail -F all.log | grep -E 'loss|train.py'; true":        Doubtful,
-		"bash -c for s in 1 2; do python train.py; done":                 Claimed,
-		"bash -c grep 'a|b' x | python train.py":                         Claimed,
-		"bash -c for s in 1 2; do quench run -- python train.py; done":   Claimed,
-		"bash -c quench run --log train.py.log -- python x.py; true":     Doubtful,
-		"bash -c (tail -F train.py.log); true":                           Doubtful,
-		"bash -c while [ -n $(pgrep -f train.py) ]; do sleep 1; done; x": Doubtful,
-		"git diff train.py":                                              Doubtful,
-		"vim.gtk3 train.py":                                              Doubtful,
-		"quench run --follow logs/train.py/* -- sleep 9":                 Doubtful,
-		"quench run --teardown=./plot-train.py.sh -- sleep 9":            Doubtful,
+		"bash train.py":                                                        Claimed,
+		"ssh n1 python train.py":                                               Claimed,
+		"quench run --name train.py -- sleep 9":                                Claimed,
+		"quench run -- python --follow train.py":                               Claimed,
+		"bash -c cd . && tail -f train.py.log | grep loss":                     Doubtful,
+		"timeout -s KILL 100 tail -f train.py.log":                             Doubtful,
+		"script -qc vim train.py":                                              Doubtful,
+		"ssh n1 tail -f train.py.log":                                          Doubtful,
+		"ssh -o BatchMode=yes n1 quench kill train.py; echo":                   Doubtful,
+		"ssh -F cfg -tp 22 -oBatchMode=yes n1 vim train.py":                    Doubtful,
+		"ssh -F cfg -t n1 python train.py":                                     Claimed,
+		"bash -c cd train.py.d && tail -F x.log | grep loss; true":             Doubtful,
+		"bash -c cd train.py.d && python x.py":                                 Claimed,
+		"bash -c quench kill old.py; python train.py":                          Claimed,
+		"bash -c for h in a b; do ssh $h quench kill train.py; done":           Doubtful,
+		"bash -c python x.py & while true; do tail train.py.log; done":         Doubtful,
+		"bash -c while pgrep -f train.py; do sleep 1; done; python x.py":       Doubtful,
+		"bash -c tail -F all.log | grep -E 'loss|train.py'; true":              Doubtful,
+		"bash -c for s in 1 2; do python train.py; done":                       Claimed,
+		"bash -c grep 'a|b' x | python train.py":                               Claimed,
+		"bash -c for s in 1 2; do quench run -- python train.py; done":         Claimed,
+		"bash -c quench run --log train.py.log -- python x.py; true":           Doubtful,
+		"bash -c (tail -F train.py.log); true":                                 Doubtful,
+		"bash -c while [ -n $(pgrep -f train.py) ]; do sleep 1; done; x":       Doubtful,
+		"bash -c tail -f $(pwd)/train.py.log & python x.py":                    Doubtful,
+		"bash -c tail -f $(ls -t train.py*.log | head -1) | grep loss":         Doubtful,
+		"bash -c quench run --teardown 'python train.py' -- python x.py; true": Doubtful,
+		"bash -c ssh n1 'tail -f train.py.log'; true":                          Doubtful,
+		"bash -c ssh n1 'tail -f log; python train.py'; true":                  Claimed,
+		"bash -c python $(git rev-parse --show-toplevel)/train.py; true":       Claimed,
+		"bash -c GPU=$(head -1 gpus) python train.py; true":                    Claimed,
+		"bash -c X=1 python train.py; tail log":                                Claimed,
+		"bash -c loss=$(python train.py); tail log":                            Claimed,
+		"bash -c python train.py (":                                            Claimed,
+		"git diff train.py":                                                    Doubtful,
+		"vim.gtk3 train.py":                                                    Doubtful,
+		"quench run --follow logs/train.py/* -- sleep 9":                       Doubtful,
+		"quench run --teardown=./plot-train.py.sh -- sleep 9":                  Doubtful,
 	} {
 		args := strings.Fields(command)
+		if shell, script, scripted := strings.Cut(command, " -c "); scripted {
+			args = []string{shell, "-c", script}
+		}
 		p := &job.Process{Comm: path.Base(args[0]), Args: args}
 		if p.Comm == "quench" {
 			p.Tag = ours.Tag().As(job.RoleSupervisor)
@@ -51,5 +64,12 @@ func TestWhoRunsTheStringAndWhoOnlyMentionsIt(t *testing.T) {
 		if got := TextRule("train.py").Test(p).Standing; got != want {
 			t.Errorf("%s: got %v, want %v", command, got, want)
 		}
+	}
+}
+
+func TestAWrappedRunsTeardownOnlyMentionsTheString(t *testing.T) {
+	args := []string{"timeout", "1h", "quench", "run", "--teardown", "rm -f train.py.lock", "--", "python", "x.py"}
+	if got := TextRule("train.py").Test(&job.Process{Comm: "timeout", Args: args}).Standing; got != Doubtful {
+		t.Errorf("got %v", got)
 	}
 }

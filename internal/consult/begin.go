@@ -93,6 +93,7 @@ func (o *Owner) task(
 // quench may be in the middle of its stop, and have only tagged ones left.
 func (o *Owner) unrecorded(task plan.Task) plan.Task {
 	task.Target = new(task.Step.Target)
+	task.Target.Handover.MovedOn = o.Ledger.Load(o.record(task.Step)).MovedOn
 	release, leading := o.Ledger.Lead(o.record(task.Step))
 	if !leading && task.Step.Request != nil {
 		task.Target.Policy.Signal = 0

@@ -203,7 +203,14 @@ func (o *Owner) resumed(r job.StopRecord) plan.Step {
 	}
 	subject := job.Subject{Key: o.traits.KeyOf(r.ID)}
 	subject.Scope = scope
-	step := plan.Selected(o.host, id, attribute.KnownRule{Want: o.authority.Interest()}, o.terms.Users)
+	var rule attribute.Rule = attribute.KnownRule{Want: o.authority.Interest()}
+	if o.traits.Configured { // This takes no new process either, but lets go of one that is another row's by now.
+		rule = attribute.OwnerRule{
+			Key: subject.Key, Want: o.authority.Interest(), Recogniser: o.recognition,
+			Only: func(*job.Process) bool { return false },
+		}
+	}
+	step := plan.Selected(o.host, id, rule, o.terms.Users)
 	step.UID = r.UID
 	step.Subject = subject
 	step.Resumed = true

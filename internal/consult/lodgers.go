@@ -3,7 +3,6 @@ package consult
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/quench-run/quench/internal/attribute"
@@ -24,9 +23,7 @@ func (o *Owner) lodgers(ctx context.Context, earlier plan.Step, all []plan.Step,
 	if len(holders) == 0 || len(o.Ledger.Load(o.record(earlier)).Daemons) == 0 {
 		return nil
 	}
-	live := o.liveJobs(ctx, holders[0], all)
-	another := func(id string) bool { return !partOf(id, ending) }
-	if len(live) == 0 || slices.ContainsFunc(live, another) {
+	if !o.isLastJob(ctx, ending, holders[0], all) {
 		return nil
 	}
 	for _, p := range holders {
@@ -37,20 +34,28 @@ func (o *Owner) lodgers(ctx context.Context, earlier plan.Step, all []plan.Step,
 	return gaps
 }
 
-// liveJobs returns the ids of the jobs that a process's user has here. An allocation may have no process.
-func (o *Owner) liveJobs(ctx context.Context, p *job.Process, all []plan.Step) (ids []string) {
+// isLastJob reports whether a job is of a process's user, and no other of theirs goes on here.
+// An allocation may have no process, so its scheduler is asked too.
+func (o *Owner) isLastJob(ctx context.Context, id string, p *job.Process, all []plan.Step) (last bool) {
+	goesOn := map[string]bool{}
 	for _, step := range all {
-		if step.UID == p.UID && !step.Empty() {
-			ids = append(ids, step.Job.Owner.ID)
+		if step.UID == p.UID {
+			goesOn[step.Job.Owner.ID] = goesOn[step.Job.Owner.ID] || !step.Empty()
 		}
 	}
 	stints, _ := o.recentStints(ctx, []*job.Process{p}) // Without an answer, the processes have to tell.
 	for _, s := range stints {
-		if s.To.IsZero() && o.includesThisNode(s.Nodes) {
-			ids = append(ids, s.ID)
+		if o.includesThisNode(s.Nodes) {
+			goesOn[s.ID] = goesOn[s.ID] || s.To.IsZero() && !s.Closing
 		}
 	}
-	return ids
+	for other, live := range goesOn {
+		if live && !partOf(other, id) {
+			return false
+		}
+		last = last || partOf(other, id)
+	}
+	return last
 }
 
 // partOf reports whether an id is that of a job, or of one of its parts.

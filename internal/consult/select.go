@@ -143,7 +143,7 @@ func (o *Owner) Declared(ctx context.Context, id string, order plan.Order) (plan
 	for _, step := range all {
 		if partOf(step.Job.Owner.ID, id) {
 			step = step.Under(order)
-			step.Target.Policy.IncludeShared = step.Target.Policy.IncludeShared || o.ownsItsDaemons(step, all)
+			step.Target.Policy.IncludeShared = step.Target.Policy.IncludeShared || o.ownsItsDaemons(ctx, step, all)
 			p.Steps = append(p.Steps, step)
 		} else {
 			p.Gaps = append(p.Gaps, o.lodgers(ctx, step, all, id)...)
@@ -155,10 +155,9 @@ func (o *Owner) Declared(ctx context.Context, id string, order plan.Order) (plan
 
 // ownsItsDaemons reports whether nobody but a job that is ending can be using the tmux that it has started:
 // its user has no other job here, and no client is attached from outside.
-func (o *Owner) ownsItsDaemons(step plan.Step, all []plan.Step) bool {
+func (o *Owner) ownsItsDaemons(ctx context.Context, step plan.Step, all []plan.Step) bool {
 	servers, only := attribute.OwnTerminals(step.Spared, o.host.Policy.Daemons)
-	sameUser := func(other plan.Step) bool { return other.UID == step.UID && other.ID != step.ID && !other.Empty() }
-	if !only || slices.ContainsFunc(all, sameUser) {
+	if !only || !o.isLastJob(ctx, step.Job.Owner.ID, step.Spared[0].Process, all) {
 		return false
 	}
 	inside := func() (pids []int) {

@@ -20,6 +20,8 @@ type Machine struct {
 	// DriverErrs are the drivers that failed.
 	DriverErrs []error
 	Driver     job.Driver
+	// DriverLate means that there was no time left for the driver to say whether it needs recovery.
+	DriverLate bool
 	Log        []job.KernelEvent
 	LogErr     error
 	Jobs       []job.Job
@@ -212,6 +214,9 @@ func judgeEvent(e job.KernelEvent, m Machine) (status job.Status, meaning, advic
 	i := slices.IndexFunc(m.Devices, onBus)
 	if i < 0 {
 		return job.StatusAttention, meaning, a.String()
+	}
+	if m.DriverLate && m.Devices[i].Problem == "" {
+		return job.StatusInfo, meaning, "the driver did not say in time if that is cured; raise --driver-timeout"
 	}
 	if m.Driver.Recovery[m.Devices[i].UUID] == "None" && m.Devices[i].Problem == "" {
 		return job.StatusInfo, meaning, "the driver says that the GPU needs no recovery now"

@@ -32,6 +32,7 @@ func Examine(
 	m.Devices = overview.Devices
 	m.DriverErrs = overview.Errors
 	m.Driver = DriverOf(ctx, h, overview)
+	m.DriverLate = ctx.Err() != nil
 	checks := Doctor(m)
 	for i := range checks {
 		checks[i].Host = h.Place.Host

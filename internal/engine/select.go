@@ -158,7 +158,9 @@ func (e *Engine) mayHoldMemory(run job.Run, recent bool) bool {
 	if !over || recent && time.Since(run.Concluded) > time.Hour {
 		return false
 	}
-	return run.Receipt.Outcome == job.GPUHeld || run.Receipt.Outcome == job.Unverified && run.GPU != nil
+	inner := func(r job.Result) bool { return r.ID != string(run.ID) && r.Outcome != job.Gone }
+	doubted := run.GPU != nil || slices.ContainsFunc(run.Receipt.Jobs, inner)
+	return run.Receipt.Outcome == job.GPUHeld || run.Receipt.Outcome == job.Unverified && doubted
 }
 
 // checkMatched refuses a pattern that no run has ever matched, so that a typing mistake is not answered with "gone".

@@ -21,6 +21,7 @@ func aRunThatOutrunsEveryLook(w *world) func(*command) {
 	// Nothing may kill a group that has a stranger in it, so only there may the job win.
 	sharesGroup := w.flaw(0.5)
 	w.after(commandsFrom-10*time.Millisecond, func() {
+		<-r.started
 		hopper := w.fork(r.truth.root, "a hopper", role{job: r.truth}, leadGroup)
 		if sharesGroup {
 			w.fork(w.shells[alice], "a stranger in its group", role{}, func(p *sim.Process) { p.PGID = hopper.PID })
@@ -46,13 +47,13 @@ func aRunThroughSudo(w *world) func(*command) {
 	w.onlyRootActs = true
 	w.locked(func() { w.flaws++ })
 	r := w.startRun(w.shells[alice], "train", nil, 0)
-	var holder *sim.Process
 	w.after(time.Second, func() {
+		<-r.started
 		sudo := w.fork(r.truth.root, "sudo", role{job: r.truth}, func(p *sim.Process) {
 			p.UID, p.Tag, p.Env = 0, 0, sim.Environ("", fmt.Sprint("SUDO_UID=", alice))
 		})
 		// It is lost to the stop and to the teardown, but not to the outcome.
-		holder = w.fork(sudo, "a holder under sudo", role{job: r.truth, lost: true}, func(p *sim.Process) {
+		w.fork(sudo, "a holder under sudo", role{job: r.truth, lost: true}, func(p *sim.Process) {
 			p.Memory = 1 << 30
 			leadSession(p)
 		})
@@ -60,8 +61,8 @@ func aRunThroughSudo(w *world) func(*command) {
 		r.killKeepers(true)
 	})
 	return func(c *command) {
-		if c.cancel(job.Selection{Jobs: []string{"train"}}) == job.Gone && holder.Alive() && !w.interrupted {
-			w.fail("a run is gone, though " + holder.String() + " has its GPU")
+		if c.cancel(job.Selection{Jobs: []string{"train"}}) == job.Gone && !w.interrupted {
+			w.fail("a run is gone, though what it has started under sudo has its GPU")
 		}
 	}
 }

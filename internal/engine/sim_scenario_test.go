@@ -123,7 +123,8 @@ func aRow(w *world) func(*command) {
 	if how > 0 {
 		w.after(commandsFrom-time.Duration(w.intN(2))*time.Second/2-1, func() { w.setStatus(rowID, job.Ended) })
 	}
-	w.rowFinishes = how == 0 && w.chance(0.3)
+	finishes := how == 0 && w.chance(0.3)
+	w.locked(func() { w.rowFinishes = finishes })
 	restarts := w.chance(0.7)
 	w.sometime(0.5, func() {
 		w.ambiguousWithoutTags()

@@ -53,6 +53,8 @@ type Stint struct {
 	UID int
 	// From is zero if it is not known, and To if the job may still be at work.
 	From, To time.Time
+	// Closing means that it has ended, and its scheduler is still clearing up after it.
+	Closing bool
 	// Env has the job's labels, and says which GPUs it could see, as far as that is known.
 	Env Environ
 	// Outputs are the files that its scheduler opened for it, as patterns for path.Match.

@@ -3,6 +3,7 @@ package judge
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -125,8 +126,7 @@ func ownNotes(id string, f Facts) (notes []string) {
 		const advice = "%s. See who holds it with `quench gpu`, and how to get it back with `quench recover --gpu %d`"
 		notes = append(notes, fmt.Sprintf(advice, f.GPU.Why, f.GPU.Index))
 	default:
-		notes = append(notes, "the processes are gone, but their GPU memory could not be verified: "+f.GPU.Why+
-			". Check with `quench gpu` and `quench doctor`")
+		notes = append(notes, unverifiedMemory+f.GPU.Why+". Check with `quench gpu` and `quench doctor`")
 	}
 	return append(notes, f.GPU.Notes...)
 }
@@ -157,4 +157,12 @@ func TeardownGaps(name string, t *job.Teardown) []job.Gap {
 		return nil
 	}
 	return []job.Gap{job.StepFailed.Gap("the teardown of " + name + " " + what)}
+}
+
+const unverifiedMemory = "the processes are gone, but their GPU memory could not be verified: "
+
+// OnlyMemoryInDoubt reports whether a receipt says nothing but that GPU memory could not be verified.
+func OnlyMemoryInDoubt(r job.Receipt) bool {
+	other := func(note string) bool { return !strings.HasPrefix(note, unverifiedMemory) }
+	return len(r.Errors) == 0 && !slices.ContainsFunc(r.Notes, other)
 }

@@ -206,9 +206,12 @@ func (t *takeover) withoutConcluding(ctx context.Context, f judge.Facts) judge.F
 func (t *takeover) afterItsEnd(ctx context.Context, f judge.Facts) judge.Facts {
 	run, inFleet := t.run, t.step.Order.InFleet
 	f.Teardown = run.Teardown
-	f.Parts = slices.Concat(f.Parts, t.innerStillHeld(ctx))
+	inner, innerCleared := t.recheckInner(ctx)
+	f.Parts = slices.Concat(f.Parts, inner)
 	hadContainers := len(run.Containers)+len(run.Execs) > 0
-	lookedAgain := run.GPU != nil || hadContainers || run.Place == t.host.Place && t.sparedOnSuspicion()
+	memoryCleared := innerCleared && judge.OnlyMemoryInDoubt(*run.Receipt)
+	suspected := run.Place == t.host.Place && t.sparedOnSuspicion()
+	lookedAgain := run.GPU != nil || hadContainers || memoryCleared || suspected
 	switch store := t.store(run); {
 	case lookedAgain && judge.Outcome(f) == job.Gone && store != nil:
 		verified := f
@@ -230,21 +233,29 @@ func (t *takeover) afterItsEnd(ctx context.Context, f judge.Facts) judge.Facts {
 	return f
 }
 
-// innerStillHeld returns, as parts, the runs that were stopped with this one, and whose memory is still not back.
-func (t *takeover) innerStillHeld(ctx context.Context) []job.Receipt {
+// recheckInner returns, as parts, the runs that were stopped with this one and are still not known
+// to be gone. cleared means that there were some, and that none is left.
+func (t *takeover) recheckInner(ctx context.Context) (parts []job.Receipt, cleared bool) {
 	store := t.store(t.run)
 	if store == nil || t.run.Place != t.host.Place {
-		return nil
+		return nil, false
 	}
 	earlier := *t.run.Receipt
-	earlier.Jobs = slices.DeleteFunc(slices.Clone(earlier.Jobs), func(result job.Result) bool {
-		if result.Outcome == job.Gone || result.ID == string(t.run.ID) || !job.RunID(result.ID).Valid() {
-			return true
+	earlier.Jobs = nil
+	for _, result := range t.run.Receipt.Jobs {
+		if result.Outcome == job.Gone || !job.RunID(result.ID).Valid() || result.ID == string(t.run.ID) {
+			continue
 		}
 		inner, err := store.Load(job.RunID(result.ID))
-		return err != nil || inner.GPU == nil || t.released(ctx, *inner.GPU)
-	})
-	return judge.ConcludedInside(string(t.run.ID), earlier)
+		switch {
+		case err != nil || inner.Receipt == nil:
+		case inner.Receipt.Outcome == job.Gone || inner.GPU != nil && t.released(ctx, *inner.GPU):
+			cleared = true
+		default:
+			earlier.Jobs = append(earlier.Jobs, result)
+		}
+	}
+	return judge.ConcludedInside(string(t.run.ID), earlier), cleared && len(earlier.Jobs) == 0
 }
 
 func (t *takeover) released(ctx context.Context, claim job.GPUClaim) bool {

@@ -3,6 +3,7 @@ package stop
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/quench-run/quench/internal/attribute"
@@ -14,10 +15,9 @@ import (
 // facts gathers what is known of one job whose ladder has ended.
 func (s *session) facts(p *pursuit, result Result) judge.Facts {
 	f := judge.Facts{LastScan: judge.ScanComplete, Claim: p.claim}
-	for id, moved := range p.context.MovedOn {
-		if moved {
-			f.Claim = judge.Without(f.Claim, id)
-		}
+	movedOn := slices.SortedFunc(maps.Keys(p.context.MovedOn), func(a, b job.ID) int { return a.PID - b.PID })
+	for _, id := range movedOn {
+		f.Claim = judge.Without(f.Claim, id)
 	}
 	if errors.Is(result.Err, errUnsettled) {
 		f.LastScan = judge.ScanUnsettled
@@ -34,6 +34,7 @@ func (s *session) facts(p *pursuit, result Result) judge.Facts {
 	if len(f.Members) > 0 || !job.OwnWorkSpared.In(f.Gaps) {
 		f.Handover = attribute.HandoverOf(f.Spared, p.context.Daemons, s.Host.Processes.Now())
 	}
+	f.Handover.MovedOn = movedOn
 	allDead := !slices.ContainsFunc(f.Members, func(m judge.Member) bool { return m.Liveness != job.Dead })
 	if result.CutShort {
 		f = f.With(job.Remark.Gap(cutShort))

@@ -63,6 +63,9 @@ func newTracker(h *host.Host, target Target) *tracker {
 	for _, m := range t.Seen {
 		t.context.Known[m.ID] = m
 	}
+	for _, id := range t.Handover.MovedOn {
+		t.context.MovedOn[id] = true
+	}
 	switch t.Grant {
 	case Named:
 	case Ended:
@@ -174,7 +177,7 @@ func (t *tracker) remember(snapshot *job.Snapshot) {
 	}
 	for _, m := range t.Seen {
 		if !isMember[m.ID] && snapshot.Has(m.ID) {
-			t.released[m.ID] = true
+			t.release(snapshot.Get(m.PID))
 		}
 	}
 	t.sawAll = t.sawAll || t.failure == nil
@@ -186,11 +189,18 @@ func (t *tracker) remember(snapshot *job.Snapshot) {
 		switch {
 		case isMember[m.ID]:
 		case snapshot.Has(m.ID):
-			t.released[m.ID] = true
-			t.context.MovedOn[m.ID] = slices.Contains(m.Evidence, job.ByClaim)
+			t.release(snapshot.Get(m.PID))
 		case mayHide && t.mayCarry(m):
 			t.members = append(t.members, m)
 		}
+	}
+}
+
+// release notes that a process has turned out to be no member.
+func (t *tracker) release(p *job.Process) {
+	t.released[p.ID] = true
+	if t.Rule.Test(p).Renewed {
+		t.context.MovedOn[p.ID] = true
 	}
 }
 

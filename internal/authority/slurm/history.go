@@ -78,7 +78,9 @@ func (r record) stint(now time.Time) (job.Stint, bool) {
 		idVar + "=" + s.ID, nodeVar + "=" + unknownNode, clusterVar + "=" + r["Cluster"],
 		restartVar + "=" + r["RestartCnt"], userVar + "=" + r["UserID"], "",
 	}, "\x00"))
-	if answer := verdictOf(r["State"]); answer.Verdict == job.Ended && !answer.Closing {
+	answer := verdictOf(r["State"])
+	s.Closing = answer.Closing
+	if answer.Verdict == job.Ended && !answer.Closing {
 		s.To = past(r["EndTime"], now)
 	}
 	if r["BatchFlag"] != "0" { // Any other job writes to its srun.

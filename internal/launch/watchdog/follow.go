@@ -285,7 +285,12 @@ func (f *follower) skipCopied(file *followed, size int64) (unfinished bool) {
 			file.mark = old.mark
 		case size == 0:
 			unfinished = true
+		case file.born == original:
 		case size < old.size && (namedAfter || size >= distinctSize) && file.endsLike(original, size):
+			// It may as well be the log of a rerun that has said the same so far.
+			if size > file.offset {
+				f.w.progressed()
+			}
 			file.offset = size
 			file.mark = file.markAt(size)
 			file.copyOf = original
