@@ -24,6 +24,8 @@ type PIDRule struct {
 	counters job.Counters
 	// unproven means that the number may have been free since then.
 	unproven bool
+	// lappedAt, unless 0, is the start of the latest scan, during which the number may have been given out again.
+	lappedAt uint64
 }
 
 // ForPID returns the rule for p, which was alive at now.
@@ -76,6 +78,11 @@ func (r PIDRule) After(snapshot *job.Snapshot, c Context) PIDRule {
 		r.unproven = true
 		r.counters = job.Counters{}
 	}
+	r.lappedAt = 0
+	passed, sure := snapshot.First.HandedOut(r.Root.PID, snapshot.Last)
+	if snapshot.First.PID != 0 && (passed || !sure) {
+		r.lappedAt = snapshot.Began
+	}
 	r.bound = r.bound || len(holders) > 0
 	return r
 }
@@ -122,7 +129,7 @@ func (r PIDRule) Test(p *job.Process) Finding {
 	default:
 		return Finding{}
 	}
-	if r.unproven {
+	if r.unproven || r.lappedAt != 0 && p.Start >= r.lappedAt {
 		reason := fmt.Sprintf("is in %s %d, but that number may have been reused", evidence, r.Root.PID)
 		return Finding{Standing: Doubtful, Why: job.Suspect, Reason: reason}
 	}

@@ -182,11 +182,17 @@ func (o *Owner) Unfinished(ctx context.Context, found []plan.Step, order plan.Or
 			steps = append(steps, step.Under(order))
 		case judge.Requeued(answer) && !order.DryRun: // The cancel has been taken back.
 			o.Ledger.Abandon(r)
-		case answer.Finished && len(step.Target.Seen) == 0:
+		// No sweep takes the processes of a finished job, so its hooks have to wait for them.
+		case answer.Finished && len(step.Target.Seen) == 0 && (i < 0 || !atWork(found[i])):
 			steps = append(steps, step.Under(order))
 		}
 	}
 	return steps
+}
+
+// atWork reports whether a job has a process, which may be a part of this quench's caller.
+func atWork(step plan.Step) bool {
+	return !step.Empty() || slices.ContainsFunc(step.Spared, func(p job.Exempt) bool { return p.Why == job.OfCaller })
 }
 
 // retakes reports whether a sweep takes this ended job anyway, which finishes its stop.

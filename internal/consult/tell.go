@@ -121,9 +121,10 @@ func (o *Owner) cancel(ctx context.Context, steps []plan.Step) ([]plan.Step, tol
 
 // standing reports whether a job is over once it has been cancelled, so that a requeue would show.
 func (o *Owner) standing(ctx context.Context, id string, c job.Cancellation) (ended, finished bool) {
-	if c.Ended {
-		return true, false
+	if c.Ended || c.Finished {
+		return true, c.Finished
 	}
+	// A query of the user's may see the row differently.
 	answer := o.asker.Ask(ctx, []job.Subject{{Key: o.traits.KeyOf(id)}})[0]
 	return answer.Verdict == job.Ended || answer.Finished, answer.Finished
 }

@@ -128,7 +128,7 @@ func (o *fakeOwner) Cancel(context.Context, string, []job.Subject) (job.Cancella
 	if err == nil {
 		o.setStatus(o.id, job.Ended)
 	}
-	return job.Cancellation{Ended: err == nil && !o.rowFinishes}, err
+	return job.Cancellation{Ended: err == nil && !o.rowFinishes, Finished: err == nil && o.rowFinishes}, err
 }
 
 func (o *fakeOwner) Report(_ context.Context, id, _ string, outcome job.Outcome) error {

@@ -117,7 +117,9 @@ type Cancellation struct {
 	Note string
 	// Ended means that the authority now answers Ended for the job.
 	Ended bool
-	Was   Standing
+	// Finished means that it had finished by itself, and that the authority says so from now on.
+	Finished bool
+	Was      Standing
 	// Drivers are processes here that have to be stopped for the cancel to take
 	// effect. Apart picks out those of their descendants that are not the job.
 	Drivers []*Process

@@ -43,6 +43,12 @@ func (s *session) facts(p *pursuit, result Result) judge.Facts {
 		f.GPU = release
 		f.Claim = &claim
 	}
+	// A later try at a job that stays open must still know that such a member may have had a GPU.
+	for _, m := range f.Members {
+		if s.killedBlind(m) && !judge.Cleared(f) {
+			f.Claim = judge.Claim(f.Claim, []job.Member{{Process: &job.Process{ID: m.ID, Opaque: true}}})
+		}
+	}
 	for _, receipt := range p.innerReceipts {
 		f.Parts = append(f.Parts, <-receipt)
 	}

@@ -72,12 +72,16 @@ func (s *session) hiddenChildren(p *pursuit, members []judge.Member) (gaps []job
 // blindKills returns the gaps that members leave which were stopped before any look had shown them.
 func (s *session) blindKills(members []judge.Member) (gaps []job.Gap) {
 	for _, m := range members {
-		if s.hasDevices && m.Unread() && m.Signal != 0 && m.Liveness == job.Dead {
+		if s.killedBlind(m) {
 			text := m.Describe() + " was stopped unseen, so its GPU memory was not verified"
 			gaps = append(gaps, job.NotAsked.Gap(text))
 		}
 	}
 	return gaps
+}
+
+func (s *session) killedBlind(m judge.Member) bool {
+	return s.hasDevices && m.Unread() && m.Signal != 0 && m.Liveness == job.Dead
 }
 
 // untaggedBystanders returns the gaps about processes that a member without a tag may have forked on its way out.

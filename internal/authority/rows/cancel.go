@@ -86,6 +86,7 @@ func (t *Table) Cancel(ctx context.Context, id string, _ []job.Subject) (job.Can
 	case waiting(status.was):
 		done.Was = job.RowWaiting
 	}
+	done.Finished = done.Was == job.RowFinished && t.Query == ""
 	return done, nil
 }
 
