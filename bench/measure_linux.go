@@ -137,7 +137,11 @@ func rowWithSpread(work, ours, beside string, result, mark float64, unit, spread
 	if strings.HasSuffix(os.Getenv(sectionVar), withoutRoot) {
 		work += ", without root"
 	}
-	fmt.Printf("| %s | %s | %s | %.3g%s%s | %s |\n", work, ours, beside, result, unit, spread, verdict)
+	figure := fmt.Sprintf("%.3g", result)
+	if result >= 1000 {
+		figure = fmt.Sprintf("%.0f", result)
+	}
+	fmt.Printf("| %s | %s | %s | %s%s%s | %s |\n", work, ours, beside, figure, unit, spread, verdict)
 }
 
 func ratio(work string, ours time.Duration, peer string, theirs time.Duration, mark float64) {

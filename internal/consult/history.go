@@ -93,7 +93,7 @@ func (o *Owner) recentStints(ctx context.Context, processes []*job.Process) ([]j
 	if !remembers || len(o.traits.NodeDaemons) == 0 {
 		return nil, nil
 	}
-	daemons, err := o.host.Processes.Scan(ctx, job.Interest{Text: o.traits.NodeDaemons})
+	daemons, err := o.Machine.scanDaemons(ctx)
 	if err != nil {
 		return nil, err
 	}

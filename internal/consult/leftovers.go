@@ -29,7 +29,7 @@ func (o *Owner) Leftovers(ctx context.Context, found []plan.Step, sweep plan.Swe
 		}
 	}
 	if len(t.Due) > 0 || !sweep.Standing {
-		t.Gaps = inquiry{Owner: o, ended: t.Due, all: found}.run(ctx)
+		t.Gaps = inquiry{Owner: o, ended: t.Due, all: found, holders: sweep.Holders}.run(ctx)
 	}
 	return t
 }

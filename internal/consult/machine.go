@@ -20,6 +20,14 @@ type Machine struct {
 	launchers []job.Launcher
 	failed    atomic.Pointer[error]
 	reading   atomic.Pointer[timedReading]
+	// nodeDaemons are those of all owners, so that one scan serves them all.
+	nodeDaemons []string
+	daemons     atomic.Pointer[timedSnapshot]
+}
+
+type timedSnapshot struct {
+	*job.Snapshot
+	at time.Time
 }
 
 type timedReading struct {
@@ -49,6 +57,18 @@ func (m *Machine) Read(pid int) *job.Process {
 		m.failed.Store(&err)
 	}
 	return p
+}
+
+// scanDaemons returns a recent snapshot that has the schedulers' daemons.
+func (m *Machine) scanDaemons(ctx context.Context) (*job.Snapshot, error) {
+	if last := m.daemons.Load(); last != nil && time.Since(last.at) < readingLife {
+		return last.Snapshot, nil
+	}
+	snapshot, err := m.host.Processes.Scan(ctx, job.Interest{Text: m.nodeDaemons})
+	if err == nil {
+		m.daemons.Store(&timedSnapshot{snapshot, time.Now()})
+	}
+	return snapshot, err
 }
 
 // Hidden implements job.Machine.

@@ -18,6 +18,8 @@ type inquiry struct {
 	ended, all []plan.Step
 	// id is the job that the user has named, or "" in a sweep.
 	id string
+	// holders is as in plan.Sweep.
+	holders *job.Snapshot
 }
 
 // run adds the gaps to the ended jobs, and returns those of the jobs that have no process left.
@@ -25,7 +27,7 @@ func (q inquiry) run(ctx context.Context) (gaps []job.Gap) {
 	if !q.recognition.usesMarks() || !q.host.Devices.Present() {
 		return nil
 	}
-	snapshot, err := q.host.Processes.Scan(ctx, job.Interest{Holders: true, Full: true})
+	snapshot, err := q.scan(ctx)
 	if err != nil {
 		return []job.Gap{job.NotAsked.Gap("the holders of the GPUs could not be listed: " + err.Error())}
 	}
@@ -49,6 +51,13 @@ func (q inquiry) run(ctx context.Context) (gaps []job.Gap) {
 		}
 	}
 	return gaps
+}
+
+func (q inquiry) scan(ctx context.Context) (*job.Snapshot, error) {
+	if q.holders != nil {
+		return q.holders, nil
+	}
+	return q.host.Processes.Scan(ctx, job.Interest{Holders: true, Full: true})
 }
 
 // isLoose reports whether p holds a GPU, and is of no job that is known.

@@ -99,7 +99,7 @@ func (f *freeing) takeLeftovers(ctx context.Context, v *view) (failures []error)
 	order.Automatic = true
 	for _, owner := range f.swept() {
 		found := slices.DeleteFunc(v.of(owner), func(step plan.Step) bool { return !f.mine(&step.Job) })
-		t := owner.Leftovers(ctx, found, plan.Sweep{Order: order, Wait: shortSettle})
+		t := owner.Leftovers(ctx, found, plan.Sweep{Order: order, Wait: shortSettle, Holders: v.snapshot})
 		for _, step := range t.Due {
 			f.note(step.Job, step.Label()+" is a leftover: "+step.Why)
 		}

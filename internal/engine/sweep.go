@@ -53,7 +53,7 @@ func (e *Engine) Leftovers(ctx context.Context, request job.SweepRequest, shown 
 	failures := slices.Concat(down, v.failures)
 	for _, owner := range e.swept() {
 		found := v.of(owner)
-		t := owner.Leftovers(ctx, found, plan.Sweep{Order: order, Wait: shortSettle})
+		t := owner.Leftovers(ctx, found, plan.Sweep{Order: order, Wait: shortSettle, Holders: v.snapshot})
 		p.Steps = slices.Concat(p.Steps, t.Due, unfinished(ctx, owner, v.snapshot, found, order))
 		noteUnswept(&p, t)
 		failures = append(failures, t.Failures...)

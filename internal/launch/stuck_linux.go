@@ -12,7 +12,7 @@ const (
 	// The main process is looked at ever more rarely, so that a long run costs next to nothing.
 	firstStuckPoll = 2 * time.Second
 	// The longest pause is shorter on a machine with a GPU, where sticking is likeliest.
-	lastStuckPoll, rareStuckPoll = 15 * time.Second, 30 * time.Second
+	lastStuckPoll, rareStuckPoll = 15 * time.Second, 5 * time.Minute
 	// stuckPatience is how long its exit may take before the rest of the job is stopped.
 	stuckPatience = 5 * time.Second
 )

@@ -52,6 +52,8 @@ type Sweep struct {
 	Wait time.Duration
 	// Standing is as in Survey.
 	Standing bool
+	// Holders, if set, is a snapshot in which the jobs were found, and that has every holder of a device.
+	Holders *job.Snapshot
 }
 
 // Triage is jobs sorted by what a sweep does with them.
