@@ -1,11 +1,15 @@
 package attribute
 
 import (
+	"errors"
+	"os"
 	"path"
 	"slices"
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/quench-run/quench/internal/pattern"
 )
 
 // This file finds the commands in a command line, beneath its wrappers and inside a shell's text.
@@ -31,91 +35,183 @@ func (c command) mentions(text string) bool {
 	return strings.Contains(strings.Join(slices.Concat(c.around, c.words), " "), text)
 }
 
-func wrapper(program string) bool {
-	return takesScript(program) || slices.Contains([]string{"timeout", "sudo", "nice", "env", "exec", "stdbuf"}, program)
+// wrapper describes a program that runs another.
+type wrapper struct {
+	// valueFlags are the letters of its options that take a value.
+	valueFlags string
+	// operands is how many other words come before the command.
+	operands int
+	// reads is set if a shell always reads the command, and readsWithC if one does after -c.
+	reads, readsWithC bool
+	// needsC means that, without -c, what follows is a file and no command.
+	needsC bool
 }
 
-func takesScript(program string) bool {
-	return slices.Contains([]string{"sh", "bash", "dash", "zsh", "script", "ssh", "pdsh"}, program)
+func wrapperOf(program string) (wrapper, bool) {
+	switch program {
+	case "sh", "bash", "dash", "zsh":
+		return wrapper{valueFlags: "oO", readsWithC: true, needsC: true}, true
+	case "script":
+		return wrapper{readsWithC: true, needsC: true}, true
+	case "ssh":
+		return wrapper{valueFlags: sshValueFlags, operands: 1, reads: true}, true
+	case "pdsh":
+		return wrapper{valueFlags: "fglRtuwx", reads: true}, true
+	case "eval":
+		return wrapper{reads: true}, true
+	case "flock":
+		return wrapper{valueFlags: "Ew", operands: 1, readsWithC: true}, true
+	case "timeout":
+		return wrapper{valueFlags: "ks", operands: 1}, true
+	case "sudo":
+		return wrapper{valueFlags: "CDgpRTu"}, true
+	case "env":
+		return wrapper{valueFlags: "Cu"}, true
+	case "nice", "ionice":
+		return wrapper{valueFlags: "cn"}, true
+	case "stdbuf", "time":
+		return wrapper{valueFlags: "efio"}, true
+	case "exec", "nohup", "setsid":
+		return wrapper{valueFlags: "a"}, true
+	}
+	return wrapper{}, false
+}
+
+// assignment matches a word that sets a variable for the command after it.
+var assignment = pattern.Lazy(`^\w+=`)
+
+// split returns where the wrapper's own words end, and whether a shell reads the rest. It returns 0 if no command follows.
+func (w wrapper) split(words []string) (at int, scripted bool) {
+	scripted = w.reads
+	for at = 1; at < len(words); at++ {
+		switch word := words[at]; {
+		case strings.HasPrefix(word, "--"):
+		case strings.HasPrefix(word, "-"):
+			scripted = scripted || w.readsWithC && strings.Contains(word, "c")
+			if strings.IndexAny(word, w.valueFlags) == len(word)-1 {
+				at++
+			}
+		case w.operands > 0:
+			w.operands--
+		case w.needsC && !scripted:
+			return 0, false
+		case scripted || !assignment().MatchString(word):
+			return at, scripted
+		}
+	}
+	return 0, false
 }
 
 // commandsIn returns what a command comes to once its wrappers are taken off.
 func commandsIn(c command, depth int) []command {
-	at, scripted := unwrap(c.words)
-	inner := command{words: c.words[at:], around: slices.Concat(c.around, c.words[:at])}
-	script := strings.Join(inner.words, " ")
-	if !scripted || depth == maxDepth || len(script) > maxScript {
-		return []command{inner}
+	scripted := false
+	for !scripted {
+		w, wraps := wrapperOf(c.program())
+		at := 0
+		if wraps {
+			at, scripted = w.split(c.words)
+		}
+		if at == 0 {
+			return []command{c}
+		}
+		c = command{words: c.words[at:], around: append(slices.Clip(c.around), strings.Join(c.words[:at], " "))}
 	}
-	found, err := parse(script)
+	text := strings.Join(c.words, " ")
+	if depth == maxDepth || len(text) > maxScript {
+		return []command{c}
+	}
+	found, err := parse(text)
 	if err != nil {
-		return []command{{words: strings.Fields(script), around: inner.around}}
+		return []command{{words: strings.Fields(text), around: c.around}}
 	}
 	var all []command
 	for _, each := range found {
-		each.around = slices.Concat(inner.around, each.around)
+		each.around = slices.Concat(c.around, each.around)
 		all = append(all, commandsIn(each, depth+1)...)
 	}
 	return all
 }
 
-// unwrap returns where the wrappers and their options end, and whether a shell reads what follows.
-func unwrap(words []string) (at int, scripted bool) {
-	for ; at < len(words); at++ {
-		word := words[at]
-		blank := strings.ContainsAny(word, " \t\n;")
-		isOption := word != "" && strings.ContainsAny(word[:1], "-0123456789") || strings.Contains(word, "=")
-		switch {
-		case scripted && blank:
-			return at, true
-		case path.Base(word) == "ssh":
-			for at++; at < len(words) && strings.HasPrefix(words[at], "-"); at++ {
-				// These options take a value. The host follows the last.
-				if strings.IndexAny(words[at], sshValueFlags) == len(words[at])-1 {
-					at++
-				}
-			}
-		case word == "-s" || word == "-u" || word == "-w": // a signal, a user or hosts follow
-			at++
-		case !wrapper(path.Base(word)) && !isOption:
-			return at, scripted
-		}
-		scripted = scripted || takesScript(path.Base(word))
-	}
-	return len(words), false
+// script gathers the commands of a shell's text.
+type script struct {
+	text     string
+	commands []command
+	// variables has what the text has given to each variable so far, and expanded how much of that has been used.
+	variables map[string]string
+	expanded  int
 }
 
-// parse returns the commands of a shell's text. One in $(…) counts as a part of the words of the
-// command around it, unless that only tests or stores its output.
-func parse(script string) (commands []command, err error) {
-	file, err := syntax.NewParser().Parse(strings.NewReader(script), "")
+// parse returns the commands of a shell's text, with its own variables filled in. One in $(…) counts
+// by itself, and as words of the command around it. Whatever only stores or tests words is a ":".
+func parse(text string) ([]command, error) {
+	file, err := syntax.NewParser().Parse(strings.NewReader(text), "")
 	if err != nil {
 		return nil, err
 	}
-	source := func(n syntax.Node) string { return unquoted(script[n.Pos().Offset():n.End().Offset()]) }
-	syntax.Walk(file, func(n syntax.Node) bool {
-		statement, isStatement := n.(*syntax.Stmt)
-		if !isStatement {
-			return true
+	s := script{text: text, variables: map[string]string{}}
+	syntax.Walk(file, s.visit)
+	if s.expanded > maxScript {
+		return nil, errors.New("its variables are too long")
+	}
+	return s.commands, nil
+}
+
+func (s *script) visit(n syntax.Node) bool {
+	switch n := n.(type) {
+	case *syntax.Stmt:
+		if call, isCall := n.Cmd.(*syntax.CallExpr); isCall && len(call.Args) > 0 {
+			s.call(call, n.Redirs)
 		}
-		call, isCall := statement.Cmd.(*syntax.CallExpr)
-		if !isCall || len(call.Args) == 0 || slices.Contains([]string{"[", "test"}, source(call.Args[0])) {
-			return true
+	case *syntax.Assign:
+		if n.Name != nil && n.Value != nil {
+			s.store(n.Name.Value, s.word(n.Value))
+		} else if n.Name != nil && n.Array != nil {
+			s.store(n.Name.Value, s.word(n.Array))
 		}
-		var c command
-		for _, word := range call.Args {
-			c.words = append(c.words, source(word))
+	case *syntax.WordIter:
+		for _, item := range n.Items {
+			s.store(n.Name.Value, s.word(item))
 		}
-		for _, variable := range call.Assigns {
-			c.around = append(c.around, source(variable))
+	case *syntax.DeclClause:
+		s.commands = append(s.commands, command{words: []string{n.Variant.Value, s.word(n)}})
+	case *syntax.TestClause:
+		s.commands = append(s.commands, command{words: []string{":", s.word(n)}})
+	}
+	return true
+}
+
+func (s *script) call(call *syntax.CallExpr, redirections []*syntax.Redirect) {
+	var c command
+	for _, word := range call.Args {
+		c.words = append(c.words, s.word(word))
+	}
+	for _, variable := range call.Assigns {
+		c.around = append(c.around, s.word(variable))
+	}
+	for _, redirection := range redirections {
+		c.around = append(c.around, s.word(redirection.Word))
+	}
+	s.commands = append(s.commands, c)
+}
+
+// store adds to a variable's values, since a loop or a branch may give it any of them.
+func (s *script) store(name, value string) {
+	s.variables[name] = strings.TrimSpace(s.variables[name] + " " + value)
+	s.commands = append(s.commands, command{words: []string{":", name + "=" + value}})
+}
+
+// variableName matches the name in a reference such as ${name%.yaml}.
+var variableName = pattern.Lazy(`^\w+`)
+
+func (s *script) word(n syntax.Node) string {
+	return os.Expand(unquoted(s.text[n.Pos().Offset():n.End().Offset()]), func(reference string) string {
+		value, known := s.variables[variableName().FindString(reference)]
+		s.expanded += len(value)
+		if !known || s.expanded > maxScript {
+			return "${" + reference + "}"
 		}
-		for _, redirection := range statement.Redirs {
-			c.around = append(c.around, source(redirection.Word))
-		}
-		commands = append(commands, c)
-		return false
+		return value
 	})
-	return commands, nil
 }
 
 func unquoted(word string) string {

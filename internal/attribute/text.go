@@ -21,7 +21,7 @@ func (r TextRule) Test(p *job.Process) Finding {
 		return Finding{}
 	case p.Tag.Keeper() && !strings.Contains(withoutWatchFlags(p.Args), string(r)):
 		return bystander("only mentions it in a flag of quench")
-	case !p.Tag.Keeper() && onlyLooks(p, string(r)):
+	case p.Tag.Keeper() && !runWorksOn(p.Args, string(r)) || !p.Tag.Keeper() && onlyLooks(p, string(r)):
 		return bystander("only mentions it")
 	}
 	return claimed(job.ByArgument)
@@ -56,22 +56,46 @@ func onlyLooks(p *job.Process, text string) bool {
 	if slices.Contains([]string{"tmux: server", "SCREEN"}, p.Program()) || p.Args[0] == "SCREEN" {
 		return !strings.Contains(strings.ToLower(text), strings.ToLower(path.Base(p.Args[0])))
 	}
-	if !wrapper(p.Program()) {
+	if _, wraps := wrapperOf(p.Program()); !wraps {
 		return looker(p.Program())
 	}
-	commands := commandsIn(command{words: p.Args}, 0)
-	runs := func(c command) bool {
-		if c.program() == "quench" && len(c.words) > 1 && c.words[1] == "run" {
-			return !c.mentions(text) || strings.Contains(withoutWatchFlags(c.words), text)
+	return !worksOn(p.Args, text)
+}
+
+// runWorksOn reports whether a `quench run` has the text in its name, or in a command that works on it.
+func runWorksOn(args []string, text string) bool {
+	if end := slices.Index(args, "--"); end >= 0 && !strings.Contains(withoutWatchFlags(args[:end]), text) {
+		if inner := args[end+1:]; strings.Contains(strings.Join(inner, " "), text) {
+			return worksOn(inner, text)
 		}
-		return !c.mentions("quench kill ") && !looker(c.program())
 	}
-	// A change of folder is for the sake of the other commands, if any does work.
-	works := slices.ContainsFunc(commands, func(c command) bool {
-		return runs(c) && !slices.Contains([]string{"cd", "true", ":", "echo", "clear", "exit"}, c.program())
-	})
+	return strings.Contains(withoutWatchFlags(args), text)
+}
+
+// worksOn reports whether a command line that has the text does more with it than look.
+func worksOn(args []string, text string) bool {
+	commands := commandsIn(command{words: args}, 0)
+	prepares := func(c command) bool { return c.program() == "cd" || c.program() == "export" }
+	works := func(c command) bool {
+		if c.program() == "quench" && len(c.words) > 1 && c.words[1] == "run" {
+			return !c.mentions(text) || runWorksOn(c.words, text)
+		}
+		return !c.mentions("quench kill ") && !looker(c.program()) && !chore(c.program()) && !prepares(c)
+	}
+	anyWorks := slices.ContainsFunc(commands, works)
 	mentions := slices.DeleteFunc(commands, func(c command) bool { return !c.mentions(text) })
-	return len(mentions) > 0 && (!works || !slices.ContainsFunc(mentions, runs))
+	// A folder or an exported variable is for the sake of the other commands.
+	return len(mentions) == 0 || slices.ContainsFunc(mentions, works) ||
+		anyWorks && slices.ContainsFunc(mentions, prepares)
+}
+
+// chore recognises what a shell does beside its work.
+func chore(program string) bool {
+	chores := []string{
+		":", "true", "[", "test", "echo", "printf", "clear", "exit", "local", "declare", "readonly",
+		"kill", "wait", "ls", "cat", "wc",
+	}
+	return slices.Contains(chores, program)
 }
 
 func looker(program string) bool {
