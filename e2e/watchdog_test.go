@@ -253,3 +253,14 @@ print(ray.get(ray.remote(resources={"gpu-node": 1}, num_cpus=0)(lambda: "rejoine
 		equal(b, "restarts", b.read("teardown"), "node matched 124\nnode cancelled 143\n")
 	})
 }
+
+func TestARerunThatRepeatsAnOldLogKeepsItsStartUpTimeAndItsProgress(t *testing.T) {
+	asUser(t, func(b *box) {
+		banner := strings.Repeat("option = value\n", 100)
+		b.write("banner", banner)
+		b.write("logs/first.log", banner+"step 1\nstep 2\nstep 3\nstep 4\nstep 5\nstep 6\nfinished\n")
+		flags := []string{"--follow", "logs/*.log", "--progress", `step (\d+)`, "--start-within", "1m", "--stall", "2s"}
+		b.watched("{ cat banner; sleep 3; for n in 1 2 3 4 5 6; do echo step $n; sleep 0.5; done; } > logs/second.log", flags...).wait().exits(0)
+		b.watched("{ cat banner; sleep 0.5; echo step 1; sleep 30; } > logs/third.log", flags...).wait().exits(124)
+	})
+}

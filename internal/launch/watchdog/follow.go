@@ -51,6 +51,8 @@ type followed struct {
 	born string
 	// copyOf is the path of the file whose beginning it has been seen to repeat.
 	copyOf string
+	// skimmed searches that beginning.
+	skimmed *lines
 	// output means that quench's own output goes there.
 	output bool
 }
@@ -255,8 +257,7 @@ func (f *follower) adopt(path string) *followed {
 	// Failures are not matched in it, because quench reports a match there and would match its own report.
 	file.output = f.w.isOutput(info)
 	if file.output {
-		file.lines.failed = func(string) {}
-		file.lines.done = func(string) {}
+		file.lines.ignoreEndings()
 	}
 	f.files[inodeOf(info)] = file
 	born := birth(handle)
@@ -287,10 +288,7 @@ func (f *follower) skipCopied(file *followed, size int64) (unfinished bool) {
 			unfinished = true
 		case file.born == original:
 		case size < old.size && (namedAfter || size >= distinctSize) && file.endsLike(original, size):
-			// It may as well be the log of a rerun that has said the same so far.
-			if size > file.offset {
-				f.w.progressed()
-			}
+			f.skim(file, size)
 			file.offset = size
 			file.mark = file.markAt(size)
 			file.copyOf = original
@@ -298,6 +296,21 @@ func (f *follower) skipCopied(file *followed, size int64) (unfinished bool) {
 		}
 	}
 	return unfinished
+}
+
+// skim looks only for progress at the end of what seems to be a copy. It may as well be the log of a rerun
+// that has said the same so far.
+func (f *follower) skim(file *followed, size int64) {
+	if file.skimmed == nil {
+		file.skimmed = f.w.newLines(file.born)
+		file.skimmed.ignoreEndings()
+	}
+	from := max(file.offset, size-int64(len(f.buf)))
+	n, _ := file.file.ReadAt(f.buf[:size-from], from)
+	if bytes.IndexByte(f.buf[:n], 0) >= 0 {
+		f.w.progressed()
+	}
+	file.skimmed.write(f.buf[:n])
 }
 
 // endsLike reports whether another file has the same bytes before this offset.

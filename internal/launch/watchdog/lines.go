@@ -219,3 +219,9 @@ func (l *lines) strip(chunk []byte) []byte {
 	}
 	return l.clean
 }
+
+// ignoreEndings leaves only the search for progress.
+func (l *lines) ignoreEndings() {
+	l.failed = func(string) {}
+	l.done = func(string) {}
+}
