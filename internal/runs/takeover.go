@@ -233,8 +233,8 @@ func (t *takeover) afterItsEnd(ctx context.Context, f judge.Facts) judge.Facts {
 	return f
 }
 
-// recheckInner returns, as parts, the runs that were stopped with this one and are still not known
-// to be gone. cleared means that there were some, and that none is left.
+// recheckInner looks again at the runs that were stopped with this one and were not known to be gone,
+// and returns those that still are not. cleared means that there were some, and that none is left.
 func (t *takeover) recheckInner(ctx context.Context) (parts []job.Receipt, cleared bool) {
 	store := t.store(t.run)
 	if store == nil || t.run.Place != t.host.Place {
@@ -249,7 +249,7 @@ func (t *takeover) recheckInner(ctx context.Context) (parts []job.Receipt, clear
 		inner, err := store.Load(job.RunID(result.ID))
 		switch {
 		case err != nil || inner.Receipt == nil:
-		case inner.Receipt.Outcome == job.Gone || inner.GPU != nil && t.released(ctx, *inner.GPU):
+		case inner.Receipt.Outcome == job.Gone || t.goneNow(ctx, inner):
 			cleared = true
 		default:
 			earlier.Jobs = append(earlier.Jobs, result)
@@ -258,10 +258,17 @@ func (t *takeover) recheckInner(ctx context.Context) (parts []job.Receipt, clear
 	return judge.ConcludedInside(string(t.run.ID), earlier), cleared && len(earlier.Jobs) == 0
 }
 
-func (t *takeover) released(ctx context.Context, claim job.GPUClaim) bool {
-	ctx, cancel := context.WithTimeout(ctx, t.host.DriverTimeout)
-	defer cancel()
-	return judge.Released(claim, t.host.MeasureDevices(ctx, claim.Nodes)).Outcome == job.Gone
+// goneNow reports what a cancel of a concluded run inside this one comes to. It takes no process.
+func (t *takeover) goneNow(ctx context.Context, inner job.Run) bool {
+	// Only a later run can be inside this one, so no record can lead back here.
+	if !inner.Closed || !inner.Started.After(t.run.Started) {
+		return false
+	}
+	p, err := t.selectByScan(ctx, string(inner.ID), t.step.Order)
+	if err != nil || slices.ContainsFunc(p.Steps, t.active) {
+		return false
+	}
+	return plan.Executor{Stopper: t.Stopper(), Steering: t.steering}.Execute(ctx, p).Outcome == job.Gone
 }
 
 // sparedOnSuspicion reports whether the run ended in doubt about processes that a scan would show if they lived.
