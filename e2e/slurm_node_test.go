@@ -183,6 +183,28 @@ func TestTheSlurmEpilogTakesTheJobsOwnTmux(t *testing.T) {
 	}, twoGPUs()...)
 }
 
+// The node's name in Slurm, n1, is not its host name.
+func TestAJobsTmuxIsItsOwnOnlyIfSlurmSaysThatItsUserHasNoOtherJob(t *testing.T) {
+	need(t, "tmux")
+	onBothSlurms(t, slurmConf(), func(b *box) {
+		o := asSlurmUser(b)
+		o.box = o.with("SHELL=/bin/sh")
+		j := o.launchJob("job", survivor{"window", "tmux -S socket new-session -d 'exec actor hold open'"})
+		o.sh("salloc --no-shell -n1 -J other").exits(0)
+		o.end(j)
+		epilog := []string{"sweep", "--declare-ended", j.name, "--user", "all", "--yes", "--dry-run"}
+		onNode := b.with("SLURMD_NODENAME=n1")
+		onNode.quench(epilog...).says("shared daemon")
+
+		o.sh("scancel -n other").exits(0)
+		b.until("the end of the other job", func() bool { return b.run("squeue", "-h").out == "" })
+		onNode.quench(epilog...).omits("shared daemon").says("tmux")
+
+		b.program("squeue", "echo Socket timed out >&2; exit 1")
+		onNode.quench(epilog...).says("shared daemon")
+	})
+}
+
 func TestTheSlurmEpilogDrainsForAnUnmarkedHolderOfTheJobsGPU(t *testing.T) {
 	onBothSlurms(t, withEpilog, func(b *box) {
 		b.smi(`[ -e other/holder/ready ] && used1=4000 apps="GPU-bbbb, $(cat other/holder/ready), 4000\n"

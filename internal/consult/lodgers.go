@@ -23,7 +23,8 @@ func (o *Owner) lodgers(ctx context.Context, earlier plan.Step, all []plan.Step,
 	if len(holders) == 0 || len(o.Ledger.Load(o.record(earlier)).Daemons) == 0 {
 		return nil
 	}
-	if !o.isLastJob(ctx, ending, holders[0], all) {
+	// Without the scheduler's answer the processes have to tell, since this only raises an alarm.
+	if last, _ := o.isLastJob(ctx, ending, holders[0], all); !last {
 		return nil
 	}
 	for _, p := range holders {
@@ -34,28 +35,28 @@ func (o *Owner) lodgers(ctx context.Context, earlier plan.Step, all []plan.Step,
 	return gaps
 }
 
-// isLastJob reports whether a job is of a process's user, and no other of theirs goes on here.
-// An allocation may have no process, so its scheduler is asked too.
-func (o *Owner) isLastJob(ctx context.Context, id string, p *job.Process, all []plan.Step) (last bool) {
+// isLastJob reports whether a job is of a process's user, and no other of theirs goes on here. An allocation may have
+// no process, and an ended job may have some, so the scheduler has the last word. err says that it did not answer.
+func (o *Owner) isLastJob(ctx context.Context, id string, p *job.Process, all []plan.Step) (last bool, err error) {
 	goesOn := map[string]bool{}
 	for _, step := range all {
 		if step.UID == p.UID {
 			goesOn[step.Job.Owner.ID] = goesOn[step.Job.Owner.ID] || !step.Empty()
 		}
 	}
-	stints, _ := o.recentStints(ctx, []*job.Process{p}) // Without an answer, the processes have to tell.
+	stints, err := o.recentStints(ctx, []*job.Process{p})
 	for _, s := range stints {
-		if o.includesThisNode(s.Nodes) {
-			goesOn[s.ID] = goesOn[s.ID] || s.To.IsZero() && !s.Closing
+		if o.includesThisNode(ctx, s.Nodes) {
+			goesOn[s.ID] = s.To.IsZero() && !s.Closing
 		}
 	}
 	for other, live := range goesOn {
 		if live && !partOf(other, id) {
-			return false
+			return false, err
 		}
 		last = last || partOf(other, id)
 	}
-	return last
+	return last, err
 }
 
 // partOf reports whether an id is that of a job, or of one of its parts.

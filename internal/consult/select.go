@@ -157,7 +157,10 @@ func (o *Owner) Declared(ctx context.Context, id string, order plan.Order) (plan
 // its user has no other job here, and no client is attached from outside.
 func (o *Owner) ownsItsDaemons(ctx context.Context, step plan.Step, all []plan.Step) bool {
 	servers, only := attribute.OwnTerminals(step.Spared, o.host.Policy.Daemons)
-	if !only || !o.isLastJob(ctx, step.Job.Owner.ID, step.Spared[0].Process, all) {
+	if !only {
+		return false
+	}
+	if last, err := o.isLastJob(ctx, step.Job.Owner.ID, step.Spared[0].Process, all); !last || err != nil {
 		return false
 	}
 	inside := func() (pids []int) {

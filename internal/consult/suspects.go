@@ -110,22 +110,27 @@ func (q inquiry) told(ctx context.Context, holders []*job.Process) (stints []job
 	case q.id == "":
 		stints, _ = q.recentStints(ctx, holders) // The jobs in sight are judged all the same.
 	default:
-		ctx, cancel := context.WithTimeout(ctx, answerLimit)
+		brief, cancel := context.WithTimeout(ctx, answerLimit)
 		defer cancel()
-		stints, _ = historian.Stints(ctx, q.id, nil)
+		stints, _ = historian.Stints(brief, q.id, nil)
 	}
-	return slices.DeleteFunc(stints, func(s job.Stint) bool { return s.Nodes != "" && !q.includesThisNode(s.Nodes) })
+	elsewhere := func(s job.Stint) bool { return s.Nodes != "" && !q.includesThisNode(ctx, s.Nodes) }
+	return slices.DeleteFunc(stints, elsewhere)
 }
 
-// includesThisNode reports whether any of a scheduler's lists of nodes has this one.
-func (o *Owner) includesThisNode(lists ...string) bool {
-	for _, list := range lists {
-		hosts, _ := fleet.Expand(list) // What cannot be read names no node.
-		if slices.ContainsFunc(hosts, func(host string) bool { return len(o.Fleet.Others([]string{host})) == 0 }) {
-			return true
-		}
+// includesThisNode reports whether a scheduler's list of nodes has this one.
+func (o *Owner) includesThisNode(ctx context.Context, list string) bool {
+	hosts, _ := fleet.Expand(list) // What cannot be read names no node.
+	if slices.ContainsFunc(hosts, func(host string) bool { return len(o.Fleet.Others([]string{host})) == 0 }) {
+		return true
 	}
-	return false
+	namer, renames := o.authority.(job.NodeNamer)
+	if !renames || len(hosts) == 0 {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, answerLimit)
+	defer cancel()
+	return slices.ContainsFunc(namer.NodeNames(ctx), func(name string) bool { return slices.Contains(hosts, name) })
 }
 
 func stintOf(step plan.Step) job.Stint {

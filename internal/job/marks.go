@@ -76,6 +76,12 @@ type Historian interface {
 	Stints(ctx context.Context, id string, uids []int) ([]Stint, error)
 }
 
+// NodeNamer is a scheduler whose name for a machine need not be its host name.
+type NodeNamer interface {
+	// NodeNames returns its names for this machine, as far as they can be learnt.
+	NodeNames(context.Context) []string
+}
+
 // Unmarked is a user's process that holds a GPU on a node, and that no run or scheduler has marked.
 type Unmarked struct {
 	PID  int           `json:"pid"`

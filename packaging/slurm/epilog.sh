@@ -15,8 +15,9 @@ printf '%s\n' "$receipt" | logger -t quench-epilog
 printf '%s\n' "$receipt"
 printf '%s\n' "$receipt" | grep -Eq '^(survivors|gpu-held): ' || exit 0
 
-# The reason is the first line that names a process, or else a GPU, or else the outcome.
-reason=$(printf '%s\n' "$receipt" | grep -E -m 1 '^ +(SURVIVED|spared|note:.* pid) [0-9]') ||
+# The reason is the first line that blames a process, or else names one or a GPU, or else the outcome.
+reason=$(printf '%s\n' "$receipt" | grep -E -m 1 '^ +(SURVIVED|note:.* pid) [0-9]') ||
+	reason=$(printf '%s\n' "$receipt" | grep -E -m 1 '^ +spared [0-9]') ||
 	reason=$(printf '%s\n' "$receipt" | grep -E -m 1 '^ +note: GPU [0-9]') ||
 	reason=$(printf '%s\n' "$receipt" | tail -n 1)
 reason=$(printf 'quench: %s' "${reason#  }" | tr -d "\"'" | cut -c 1-250)

@@ -52,6 +52,28 @@ func (s *Slurm) Stints(ctx context.Context, id string, uids []int) ([]job.Stint,
 	return stints, err
 }
 
+// NodeNames implements job.NodeNamer. An epilog is told the name.
+func (s *Slurm) NodeNames(ctx context.Context) []string {
+	if name := os.Getenv(nodeVar); name != "" {
+		return []string{name}
+	}
+	return s.aliases(ctx)
+}
+
+// aliases returns the names that Slurm's configuration gives to this host.
+func (s *Slurm) aliases(ctx context.Context) []string {
+	if known := s.nodeNames.Load(); known != nil {
+		return *known
+	}
+	result, err := s.run(ctx, "scontrol", "show", "aliases")
+	if err != nil {
+		return nil
+	}
+	names := strings.Fields(string(result.Stdout))
+	s.nodeNames.Store(&names)
+	return names
+}
+
 func parseStints(text, separator string, now time.Time) (stints []job.Stint, err error) {
 	columns := recordColumns()
 	cells := strings.Split(text, separator)

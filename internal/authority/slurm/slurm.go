@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/quench-run/quench/internal/authority"
 	"github.com/quench-run/quench/internal/child"
@@ -34,13 +35,14 @@ const (
 
 const stepDaemon = "slurmstepd"
 
-// Slurm implements job.Authority and job.Historian.
+// Slurm implements job.Authority, job.Historian and job.NodeNamer.
 type Slurm struct {
 	runner  *child.Runner
 	machine job.Machine
 	// installed reports whether this machine has Slurm's commands.
 	installed func() bool
 	folders   folders
+	nodeNames atomic.Pointer[[]string]
 }
 
 // New returns the authority.
@@ -197,6 +199,9 @@ func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r j
 		if row.nodes != "" && row.state == "RUNNING" {
 			r.Allocations[row.nodes] = cmp.Or(parts[row.id], row.id)
 		}
+	}
+	if len(r.Nodes) > 0 {
+		r.Local = s.aliases(ctx)
 	}
 	for _, subject := range here {
 		for _, p := range subject.Processes {
