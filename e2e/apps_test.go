@@ -104,6 +104,31 @@ func TestAPooledWorkerThatHasMovedOnKeepsItsNextTask(t *testing.T) {
 	})
 }
 
+func TestAWorkerThatHasMovedOnIsNotTakenByItsOldTag(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.sqlite("runs.db", "INSERT INTO runs VALUES (1, 'running', NULL), (2, 'running', NULL)")
+		b.write("pool.sh", `trap 'trap "" TERM; quench claim 2; trap - TERM' TERM
+			quench claim 1; touch up
+			until [ -e helper ]; do sleep 0.05; done; (sleep 1002 &)
+			until [ -e release ]; do sleep 0.05; done; quench claim --release; touch idle; exec sleep 1003`)
+		worker := b.start("sh", "pool.sh")
+		b.until("the claim", func() bool { return b.exists("up") })
+		table := []string{"cancel", "--db", "runs.db", "--table", "runs", "--match", "claim", "1"}
+		b.quench(table...).exits(0)
+
+		b.write("helper", "")
+		helper := b.await("sleep 1002")
+		b.quench(table...).exits(1).says("unverified", "may be of its next job")
+		equal(b, "the next job's helper lives", alive(helper), true)
+
+		// Nothing on record says that the worker has moved on, as after a requeue.
+		b.write("release", "")
+		b.await("sleep 1003")
+		b.with("QUENCH_STATE_DIR=" + b.path("other")).quench(table...)
+		equal(b, "the idle worker lives", worker.running(), true)
+	})
+}
+
 func (d *database) pooler() *sandbox.Server {
 	pooler, err := sandbox.PgBouncer(d.dir)
 	d.must(err)

@@ -307,6 +307,40 @@ func TestAResumedStopSparesAWorkerThatHasMovedOn(t *testing.T) {
 	})
 }
 
+func TestAStopIsResumedThoughItsWorkerHasWrittenFailed(t *testing.T) {
+	onDatabase(t, "sqlite", func(d *database) {
+		d.set(1, "'running'")
+		worker := d.start("sh", "-c", "quench claim 1; actor hold deaf & wait")
+		d.pid("ready")
+		table := []string{"--db", d.URL, "--table", "runs", "--match", "claim"}
+		cancel := d.start(slices.Concat([]string{"quench", "cancel", "--grace", "1m"}, table, []string{"1"})...)
+		worker.wait()
+		cancel.kill()
+		d.set(1, "'failed'")
+		d.quench(slices.Concat([]string{"sweep", "--yes", "--now", "--teardown", "echo done >> teardown"}, table)...).exits(0)
+		d.wantGone()
+		equal(d.box, "teardowns", d.read("teardown"), "done\n")
+	})
+}
+
+func TestTheTeardownOfAFailedRowWaitsForItsTrainerInTmux(t *testing.T) {
+	need(t, "tmux")
+	onDatabase(t, "sqlite", func(d *database) {
+		d.set(1, "'failed'")
+		d.with("SHELL=/bin/sh", "RUN_ID=1").sh("tmux -S socket new -d 'exec actor hold open'").exits(0)
+		d.pid("ready")
+		flags := []string{"--db", d.URL, "--table", "runs", "--match", "env:RUN_ID", "--yes", "--teardown", "touch teardown"}
+		d.quench(slices.Concat([]string{"cancel"}, flags, []string{"1"})...).exits(1).says("unverified")
+		d.quench(append([]string{"sweep"}, flags...)...)
+		equal(d.box, "the teardown has run", d.exists("teardown"), false)
+		d.sh("tmux -S socket kill-server").exits(0)
+		d.until("the teardown", func() bool {
+			d.quench(append([]string{"sweep"}, flags...)...)
+			return d.exists("teardown")
+		})
+	})
+}
+
 func TestAClaimedJobOwnsUpToAStray(t *testing.T) {
 	onDatabase(t, "sqlite", func(d *database) {
 		d.set(1, "'running'")

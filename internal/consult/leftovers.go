@@ -182,17 +182,20 @@ func (o *Owner) Unfinished(ctx context.Context, found []plan.Step, order plan.Or
 			steps = append(steps, step.Under(order))
 		case judge.Requeued(answer) && !order.DryRun: // The cancel has been taken back.
 			o.Ledger.Abandon(r)
-		// No sweep takes the processes of a finished job, so its hooks have to wait for them.
-		case answer.Finished && len(step.Target.Seen) == 0 && (i < 0 || !atWork(found[i])):
+		// No sweep takes the processes that a finished job is recognised in, so its hooks have to wait for them.
+		case answer.Finished && i >= 0 && atWork(found[i]):
+		// While its first process lives, that may be a pooled worker which has done the job after all.
+		case answer.Finished && (len(step.Target.Seen) == 0 || step.Target.Seen[0].ID != r.Members[0]):
 			steps = append(steps, step.Under(order))
 		}
 	}
 	return steps
 }
 
-// atWork reports whether a job has a process, which may be a part of this quench's caller.
+// atWork reports whether a job has a process, which may have been spared.
 func atWork(step plan.Step) bool {
-	return !step.Empty() || slices.ContainsFunc(step.Spared, func(p job.Exempt) bool { return p.Why == job.OfCaller })
+	ofCaller := func(p job.Exempt) bool { return p.Why == job.OfCaller }
+	return !step.Empty() || job.OwnWorkSpared.In(step.Gaps) || slices.ContainsFunc(step.Spared, ofCaller)
 }
 
 // retakes reports whether a sweep takes this ended job anyway, which finishes its stop.
@@ -212,7 +215,7 @@ func (o *Owner) resumed(r job.StopRecord) plan.Step {
 	var rule attribute.Rule = attribute.KnownRule{Want: o.authority.Interest()}
 	if o.traits.Configured { // This takes no new process either, but lets go of one that is another row's by now.
 		rule = attribute.OwnerRule{
-			Key: subject.Key, Want: o.authority.Interest(), Recogniser: o.recognition,
+			Key: subject.Key, Want: o.authority.Interest(), Recogniser: o.recognition, Pooled: o.traits.Pooled,
 			Only: func(*job.Process) bool { return false },
 		}
 	}

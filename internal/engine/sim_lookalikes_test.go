@@ -27,6 +27,12 @@ func aJobByItsText(w *world) func(*command) {
 	mention("vim", "vim", text)
 	mention("tmux: server", "tmux", "new", "python "+text)
 	mention("bash", "bash", "-c", "tail -f "+text+".log | grep loss")
+	mention("bash", "bash", "-euo", "pipefail", "-c", "LOG="+text+".log; tail -f $LOG & python other.py")
+	mention("flock", "flock", "lock", "quench", "run", "--follow", text+".log", "--", "python", "other.py")
+	follower := w.startRun(w.shells[alice], "follower", nil, 0)
+	w.Change(follower.supervisor, "mentions the text", func(p *sim.Process) {
+		p.Args = []string{"quench", "run", "--", "sh", "-c", "tail -f " + text + ".log & python other.py"}
+	})
 	w.fork(w.shells[mallory], "another user's job", role{}, func(p *sim.Process) { p.Args = []string{"python", text} })
 	for _, flag := range []string{"--log", "--receipt", "--follow", "--done-on"} {
 		other := w.startRun(w.shells[alice], flag[2:], nil, 0)
@@ -78,6 +84,14 @@ func aWorkerThatRetries(w *world) func(*command) {
 			w.locked(func() { w.roles[p].job = second })
 		})
 		w.fork(worker, "a child of the second attempt", role{job: second}, func(*sim.Process) {})
+		if w.chance(0.5) {
+			// This helper has only the tag that the worker got in the first attempt.
+			w.locked(func() { w.flaws++ })
+			withoutID := func(p *sim.Process) { p.Env = "" }
+			shell := w.fork(worker, "a shell of the second attempt", role{job: second}, withoutID)
+			w.fork(shell, "its background helper", role{job: second}, withoutID)
+			w.Exit(shell)
+		}
 		if w.Faults == (sim.Faults{}) && w.sleep(w.policy.Grace*2/3) {
 			w.Change(worker, "releases its claim", func(p *sim.Process) { p.Env = sim.Environ(p.Env, rowVar+"=") })
 		}

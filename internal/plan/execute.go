@@ -102,7 +102,7 @@ func Confirm(ctx context.Context, steps []Step) (still []Step, failures []error)
 			step.Stale = false
 			if answer.Failed {
 				failures = append(failures, step.Failure(answer))
-			} else if judge.StillOver(step.Answer, answer) {
+			} else if judge.StillOver(step.Answer, answer) || step.Resumed && judge.StopStands(answer) {
 				still = append(still, step)
 			}
 		}
