@@ -37,7 +37,9 @@ func TestKubernetes(t *testing.T) {
 	withEngines(t, func(b *box) {
 		cluster, err := sandbox.Kubernetes(installed("kubernetes/bin"))
 		b.must(err)
-		b.write(sandbox.StaticPods+"/static.json", podOf("static", 2000))
+		// The kubelet starts a pod anew if its file is renamed, unless the first name was a hidden one.
+		hidden := b.write(sandbox.StaticPods+"/.static.json", podOf("static", 2000))
+		b.must(os.Rename(hidden, sandbox.StaticPods+"/static.json"))
 		pods := map[string]int{}
 		names := []string{"twin", "named", "by-pid", "forced", "graceful", "watched"}
 		for i, name := range names {
