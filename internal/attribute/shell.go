@@ -1,18 +1,14 @@
 package attribute
 
 import (
-	"errors"
-	"os"
 	"path"
 	"slices"
 	"strings"
 
-	"mvdan.cc/sh/v3/syntax"
-
 	"github.com/quench-run/quench/internal/pattern"
 )
 
-// This file finds the commands in a command line, beneath its wrappers and inside a shell's text.
+// This file finds the commands in a command line, beneath its wrappers.
 
 // maxScript and maxDepth bound the work that one command line can cause.
 const maxScript, maxDepth = 16 << 10, 4
@@ -39,6 +35,8 @@ func (c command) mentions(text string) bool {
 type wrapper struct {
 	// valueFlags are the letters of its options that take a value.
 	valueFlags string
+	// longValueFlags are the long forms of those.
+	longValueFlags []string
 	// operands is how many other words come before the command.
 	operands int
 	// reads is set if a shell always reads the command, and readsWithC if one does after -c.
@@ -60,15 +58,18 @@ func wrapperOf(program string) (wrapper, bool) {
 	case "eval":
 		return wrapper{reads: true}, true
 	case "flock":
-		return wrapper{valueFlags: "Ew", operands: 1, readsWithC: true}, true
+		long := []string{"--timeout", "--wait", "--conflict-exit-code"}
+		return wrapper{valueFlags: "Ew", longValueFlags: long, operands: 1, readsWithC: true}, true
 	case "timeout":
-		return wrapper{valueFlags: "ks", operands: 1}, true
+		return wrapper{valueFlags: "ks", longValueFlags: []string{"--kill-after", "--signal"}, operands: 1}, true
 	case "sudo":
-		return wrapper{valueFlags: "CDgpRTu"}, true
+		return wrapper{valueFlags: "CDgpRTu", longValueFlags: []string{"--user", "--group", "--chdir"}}, true
 	case "env":
-		return wrapper{valueFlags: "Cu"}, true
+		return wrapper{valueFlags: "Cu", longValueFlags: []string{"--chdir", "--unset"}}, true
 	case "nice", "ionice":
-		return wrapper{valueFlags: "cn"}, true
+		return wrapper{valueFlags: "cn", longValueFlags: []string{"--adjustment", "--class", "--classdata"}}, true
+	case "xargs":
+		return wrapper{valueFlags: "adEILnPs"}, true
 	case "stdbuf", "time":
 		return wrapper{valueFlags: "efio"}, true
 	case "exec", "nohup", "setsid":
@@ -85,6 +86,8 @@ func (w wrapper) split(words []string) (at int, scripted bool) {
 	scripted = w.reads
 	for at = 1; at < len(words); at++ {
 		switch word := words[at]; {
+		case slices.Contains(w.longValueFlags, word):
+			at++
 		case strings.HasPrefix(word, "--"):
 		case strings.HasPrefix(word, "-"):
 			scripted = scripted || w.readsWithC && strings.Contains(word, "c")
@@ -122,7 +125,11 @@ func commandsIn(c command, depth int) []command {
 	}
 	found, err := parse(text)
 	if err != nil {
-		return []command{{words: strings.Fields(text), around: c.around}}
+		// Its first program has to speak for it, and a chore says nothing of the rest.
+		if first := (command{words: strings.Fields(text), around: c.around}); !chore(first) {
+			return []command{first}
+		}
+		return []command{c}
 	}
 	var all []command
 	for _, each := range found {
@@ -130,93 +137,4 @@ func commandsIn(c command, depth int) []command {
 		all = append(all, commandsIn(each, depth+1)...)
 	}
 	return all
-}
-
-// script gathers the commands of a shell's text.
-type script struct {
-	text     string
-	commands []command
-	// variables has what the text has given to each variable so far, and expanded how much of that has been used.
-	variables map[string]string
-	expanded  int
-}
-
-// parse returns the commands of a shell's text, with its own variables filled in. One in $(…) counts
-// by itself, and as words of the command around it. Whatever only stores or tests words is a ":".
-func parse(text string) ([]command, error) {
-	file, err := syntax.NewParser().Parse(strings.NewReader(text), "")
-	if err != nil {
-		return nil, err
-	}
-	s := script{text: text, variables: map[string]string{}}
-	syntax.Walk(file, s.visit)
-	if s.expanded > maxScript {
-		return nil, errors.New("its variables are too long")
-	}
-	return s.commands, nil
-}
-
-func (s *script) visit(n syntax.Node) bool {
-	switch n := n.(type) {
-	case *syntax.Stmt:
-		if call, isCall := n.Cmd.(*syntax.CallExpr); isCall && len(call.Args) > 0 {
-			s.call(call, n.Redirs)
-		}
-	case *syntax.Assign:
-		if n.Name != nil && n.Value != nil {
-			s.store(n.Name.Value, s.word(n.Value))
-		} else if n.Name != nil && n.Array != nil {
-			s.store(n.Name.Value, s.word(n.Array))
-		}
-	case *syntax.WordIter:
-		for _, item := range n.Items {
-			s.store(n.Name.Value, s.word(item))
-		}
-	case *syntax.DeclClause:
-		s.commands = append(s.commands, command{words: []string{n.Variant.Value, s.word(n)}})
-	case *syntax.TestClause:
-		s.commands = append(s.commands, command{words: []string{":", s.word(n)}})
-	}
-	return true
-}
-
-func (s *script) call(call *syntax.CallExpr, redirections []*syntax.Redirect) {
-	var c command
-	for _, word := range call.Args {
-		c.words = append(c.words, s.word(word))
-	}
-	for _, variable := range call.Assigns {
-		c.around = append(c.around, s.word(variable))
-	}
-	for _, redirection := range redirections {
-		c.around = append(c.around, s.word(redirection.Word))
-	}
-	s.commands = append(s.commands, c)
-}
-
-// store adds to a variable's values, since a loop or a branch may give it any of them.
-func (s *script) store(name, value string) {
-	s.variables[name] = strings.TrimSpace(s.variables[name] + " " + value)
-	s.commands = append(s.commands, command{words: []string{":", name + "=" + value}})
-}
-
-// variableName matches the name in a reference such as ${name%.yaml}.
-var variableName = pattern.Lazy(`^\w+`)
-
-func (s *script) word(n syntax.Node) string {
-	return os.Expand(unquoted(s.text[n.Pos().Offset():n.End().Offset()]), func(reference string) string {
-		value, known := s.variables[variableName().FindString(reference)]
-		s.expanded += len(value)
-		if !known || s.expanded > maxScript {
-			return "${" + reference + "}"
-		}
-		return value
-	})
-}
-
-func unquoted(word string) string {
-	if last := len(word) - 1; last > 0 && word[0] == word[last] && strings.ContainsAny(word[:1], `"'`) {
-		return word[1:last]
-	}
-	return word
 }

@@ -64,9 +64,18 @@ func onlyLooks(p *job.Process, text string) bool {
 
 // runWorksOn reports whether a `quench run` has the text in its name, or in a command that works on it.
 func runWorksOn(args []string, text string) bool {
-	if end := slices.Index(args, "--"); end >= 0 && !strings.Contains(withoutWatchFlags(args[:end]), text) {
-		if inner := args[end+1:]; strings.Contains(strings.Join(inner, " "), text) {
-			return worksOn(inner, text)
+	// Without "--", the command is known to begin only where it is a wrapper.
+	begins := func(arg string) bool {
+		_, wraps := wrapperOf(path.Base(arg))
+		return wraps
+	}
+	at := slices.Index(args, "--") + 1
+	if at == 0 {
+		at = slices.IndexFunc(args, begins)
+	}
+	if at > 0 && !strings.Contains(withoutWatchFlags(args[:at]), text) {
+		if inner := args[at:]; strings.Contains(strings.Join(inner, " "), text) {
+			return strings.Contains(withoutWatchFlags(args), text) && worksOn(inner, text)
 		}
 	}
 	return strings.Contains(withoutWatchFlags(args), text)
@@ -80,7 +89,7 @@ func worksOn(args []string, text string) bool {
 		if c.program() == "quench" && len(c.words) > 1 && c.words[1] == "run" {
 			return !c.mentions(text) || runWorksOn(c.words, text)
 		}
-		return !c.mentions("quench kill ") && !looker(c.program()) && !chore(c.program()) && !prepares(c)
+		return !c.mentions("quench kill ") && !looker(c.program()) && !chore(c) && !prepares(c)
 	}
 	anyWorks := slices.ContainsFunc(commands, works)
 	mentions := slices.DeleteFunc(commands, func(c command) bool { return !c.mentions(text) })
@@ -90,12 +99,13 @@ func worksOn(args []string, text string) bool {
 }
 
 // chore recognises what a shell does beside its work.
-func chore(program string) bool {
+func chore(c command) bool {
 	chores := []string{
 		":", "true", "[", "test", "echo", "printf", "clear", "exit", "local", "declare", "readonly",
-		"kill", "wait", "ls", "cat", "wc",
+		"kill", "wait", "ps", "date", "ls", "find", "stat", "realpath", "readlink", "dirname", "basename",
+		"cat", "wc", "sort", "uniq", "cut", "tr", "sed", "awk",
 	}
-	return slices.Contains(chores, program)
+	return slices.Contains(chores, c.program()) && !slices.Contains(c.words, "-exec")
 }
 
 func looker(program string) bool {
