@@ -182,6 +182,9 @@ func (f *follower) poll(fresh bool) {
 	}
 	for id, file := range f.files {
 		file.lines.settle()
+		if file.skimmed != nil {
+			file.skimmed.settle()
+		}
 		if !file.seen {
 			f.read(file)
 			file.lines.flush()
@@ -282,6 +285,9 @@ func (f *follower) skipCopied(file *followed, size int64) (unfinished bool) {
 		switch {
 		case !likely || file.offset >= old.size:
 		case old.size <= size && bytes.Equal(file.markAt(old.size), old.mark):
+			if file.copyOf == original {
+				f.skim(file, old.size)
+			}
 			file.offset = old.size
 			file.mark = old.mark
 		case size == 0:
@@ -373,6 +379,12 @@ func (f *follower) read(file *followed) {
 		}
 		if f.w.searches() {
 			file.lines.write(f.buf[:n])
+		}
+		// The line in which a rerun first differs has begun in what was skimmed.
+		if file.skimmed != nil {
+			file.skimmed.write(f.buf[:n])
+			file.skimmed.settle()
+			file.skimmed = nil
 		}
 	}
 	file.mark = file.markAt(file.offset)
