@@ -223,9 +223,9 @@ func TestAnotherCancelOfARunLooksAgainAtTheRunsInsideIt(t *testing.T) {
 		b.write("inner.sh", "tmux -S socket new -d 'exec actor hold open nvidia0'; exec sleep 1000")
 		b.with("SHELL=/bin/sh").supervise("outer", "sh", "-c", "quench run -n middle sh -c 'quench run -n inner sh inner.sh; :'; :")
 		trainer := b.pid("ready")
-		for range 2 {
-			b.quench("cancel", "--json", "--timeout", "2s", "outer").exits(1).receipt(job.GPUHeld)
-		}
+		b.quench("cancel", "--json", "--timeout", "2s", "outer").exits(1).receipt(job.GPUHeld)
+		b.quench("cancel", "--json", "--timeout", "2s", "--include-shared", "outer").exits(1).receipt(job.GPUHeld)
+		b.wantAlive()
 		b.quench("cancel", "--pid", fmt.Sprint(trainer)).exits(0)
 		b.quench("cancel", "--json", "outer").exits(0).receipt(job.Gone)
 	}, twoGPUs()...)

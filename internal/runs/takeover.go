@@ -264,7 +264,10 @@ func (t *takeover) goneNow(ctx context.Context, inner job.Run) bool {
 	if !inner.Closed || !inner.Started.After(t.run.Started) {
 		return false
 	}
-	p, err := t.selectByScan(ctx, string(inner.ID), t.step.Order)
+	// The plan has not shown what the inner run has left with a daemon.
+	order := t.step.Order
+	order.Override.IncludeShared = false
+	p, err := t.selectByScan(ctx, string(inner.ID), order)
 	if err != nil || slices.ContainsFunc(p.Steps, t.active) {
 		return false
 	}
