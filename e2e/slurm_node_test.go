@@ -196,8 +196,16 @@ func TestAJobsTmuxIsItsOwnOnlyIfSlurmSaysThatItsUserHasNoOtherJob(t *testing.T) 
 		onNode := b.with("SLURMD_NODENAME=n1")
 		onNode.quench(epilog...).says("shared daemon")
 
+		// A cancelled job goes on while its script saves.
+		o.write("saves.sh", "#!/bin/sh\ntrap 'touch saving' TERM; touch up; until [ -e saved ]; do sleep 0.1; done")
+		o.sh("sbatch -J other -o /dev/null saves.sh").exits(0)
+		b.until("the script", func() bool { return o.exists("up") })
 		o.sh("scancel -n other").exits(0)
-		b.until("the end of the other job", func() bool { return b.run("squeue", "-h").out == "" })
+		b.until("the save", func() bool { return o.exists("saving") })
+		onNode.quench(epilog...).says("shared daemon")
+
+		o.write("saved", "")
+		b.until("the end of the other jobs", func() bool { return b.run("squeue", "-h").out == "" })
 		onNode.quench(epilog...).omits("shared daemon").says("tmux")
 
 		b.program("squeue", "echo Socket timed out >&2; exit 1")

@@ -3,6 +3,7 @@ package consult
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/quench-run/quench/internal/attribute"
@@ -36,18 +37,19 @@ func (o *Owner) lodgers(ctx context.Context, earlier plan.Step, all []plan.Step,
 }
 
 // isLastJob reports whether a job is of a process's user, and no other of theirs goes on here. An allocation may have
-// no process, and an ended job may have some, so the scheduler has the last word. err says that it did not answer.
+// no process, and an ended job may have leftovers, so the scheduler is asked. err says that it did not answer.
 func (o *Owner) isLastJob(ctx context.Context, id string, p *job.Process, all []plan.Step) (last bool, err error) {
-	goesOn := map[string]bool{}
+	goesOn, launched := map[string]bool{}, map[string]bool{}
 	for _, step := range all {
-		if step.UID == p.UID {
-			goesOn[step.Job.Owner.ID] = goesOn[step.Job.Owner.ID] || !step.Empty()
+		if other := step.Job.Owner.ID; step.UID == p.UID {
+			goesOn[other] = goesOn[other] || !step.Empty()
+			launched[other] = launched[other] || o.stillLaunched(step)
 		}
 	}
 	stints, err := o.recentStints(ctx, []*job.Process{p})
 	for _, s := range stints {
 		if o.includesThisNode(ctx, s.Nodes) {
-			goesOn[s.ID] = s.To.IsZero() && !s.Closing
+			goesOn[s.ID] = s.Running() || launched[s.ID]
 		}
 	}
 	for other, live := range goesOn {
@@ -57,6 +59,14 @@ func (o *Owner) isLastJob(ctx context.Context, id string, p *job.Process, all []
 		last = last || partOf(other, id)
 	}
 	return last, err
+}
+
+// stillLaunched reports whether a process that the scheduler has started for a job's user is still at work,
+// as it may be while a cancelled job saves.
+func (o *Owner) stillLaunched(step plan.Step) bool {
+	launched := o.launched(step.Subject)
+	isIt := func(m job.Member) bool { return m.UID == step.UID && slices.Contains(launched, m.ID) }
+	return slices.ContainsFunc(step.Members, isIt)
 }
 
 // partOf reports whether an id is that of a job, or of one of its parts.

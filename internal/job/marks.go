@@ -63,6 +63,9 @@ type Stint struct {
 	Nodes string
 }
 
+// Running reports whether the job has not ended.
+func (s Stint) Running() bool { return s.To.IsZero() && !s.Closing }
+
 // Covers reports whether a user's process, with this start, could have come from the job.
 func (s Stint) Covers(uid int, started time.Time) bool {
 	// Schedulers give whole seconds.
