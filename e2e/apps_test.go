@@ -121,11 +121,19 @@ func TestAWorkerThatHasMovedOnIsNotTakenByItsOldTag(t *testing.T) {
 		b.quench(table...).exits(1).says("unverified", "may be of its next job")
 		equal(b, "the next job's helper lives", alive(helper), true)
 
-		// Nothing on record says that the worker has moved on, as after a requeue.
+		// The row is requeued, seen at work elsewhere, and cancelled again.
 		b.write("release", "")
 		b.await("sleep 1003")
-		b.with("QUENCH_STATE_DIR=" + b.path("other")).quench(table...)
+		b.sqlite("runs.db", "UPDATE runs SET status = 'running' WHERE id = 1")
+		b.start("sh", "-c", "quench claim 1; exec sleep 1004")
+		b.await("sleep 1004")
+		b.quench("sweep", "--db", "runs.db", "--table", "runs", "--match", "claim", "--yes").exits(0)
+		b.quench(table...).says("sleep 1004")
 		equal(b, "the idle worker lives", worker.running(), true)
+
+		worker.kill()
+		b.quench(table...).exits(1)
+		equal(b, "the helper outlives its worker", alive(helper), true)
 	})
 }
 

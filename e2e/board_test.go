@@ -323,6 +323,24 @@ func TestAStopIsResumedThoughItsWorkerHasWrittenFailed(t *testing.T) {
 	})
 }
 
+func TestAnInterruptedStopOfAWorkerThatHasOnlyReleasedItsClaim(t *testing.T) {
+	onDatabase(t, "sqlite", func(d *database) {
+		d.set(1, "'running'")
+		worker := d.start("sh", "-c", `trap 'quench claim --release; echo yes > released' TERM; quench claim 1
+actor hold deaf & while :; do sleep 0.05; done`)
+		d.pid("ready")
+		table := []string{"--db", d.URL, "--table", "runs", "--match", "claim"}
+		cancel := d.start(slices.Concat([]string{"quench", "cancel", "--grace", "1m"}, table, []string{"1"})...)
+		d.untilHas("released", "yes")
+		cancel.kill()
+		d.set(1, "'completed'")
+		d.quench(slices.Concat([]string{"sweep", "--yes", "--now"}, table)...)
+		equal(d.box, "the worker lives through a sweep", worker.running(), true)
+		d.quench(slices.Concat([]string{"cancel", "--now"}, table, []string{"1"})...).exits(0)
+		d.wantGone()
+	})
+}
+
 func TestTheTeardownOfAFailedRowWaitsForItsTrainerInTmux(t *testing.T) {
 	need(t, "tmux")
 	onDatabase(t, "sqlite", func(d *database) {

@@ -30,12 +30,9 @@ func (w *walk) handedOn(p *job.Process, f Finding) Finding {
 // byAdoptedTag is the finding about a process with a tag that a stop has given to the job.
 // A daemon that was spared before that stop cannot hand on what it never had.
 func (w *walk) byAdoptedTag(p *job.Process) Finding {
-	switch worker := w.movedOnWith(p.Tag); {
-	case worker == p:
-		return Finding{Standing: Foreign}
-	case worker != nil:
-		reason := fmt.Sprintf("comes from %s, which has moved on, and may be of its next job", worker.Describe())
-		return Finding{Standing: Doubtful, Why: job.Suspect, Reason: reason}
+	if w.movedOnWith(p.Tag) {
+		const text = "comes from pid %d, a worker that has moved on, and may be of its next job"
+		return Finding{Standing: Doubtful, Why: job.Suspect, Reason: fmt.Sprintf(text, p.Tag.Lineage().PID())}
 	}
 	handsItOn := func(other *job.Process) bool { return other.Tag == p.Tag && SharedDaemon(other, w.Daemons) }
 	if slices.ContainsFunc(w.snapshot.Processes, handsItOn) || slices.Contains(w.Handover.Sheltered, p.ID) {
@@ -44,20 +41,16 @@ func (w *walk) byAdoptedTag(p *job.Process) Finding {
 	return claimed(job.ByTag)
 }
 
-// movedOnWith returns the pooled worker that an adopted tag is named after, if it has left the job and lives on.
-// It keeps the tag, and hands it to whatever it starts later.
-func (w *walk) movedOnWith(tag job.Tag) *job.Process {
-	rule, byOwner := w.rule.(OwnerRule)
+// movedOnWith reports whether an adopted tag is named after a pooled worker that has left the job.
+// The worker keeps the tag, and hands it to whatever it starts later.
+func (w *walk) movedOnWith(tag job.Tag) bool {
+	for id := range w.MovedOn {
+		if id.Lineage() == tag.Lineage() {
+			return true
+		}
+	}
 	worker := w.snapshot.Get(tag.Lineage().PID())
-	if !byOwner || !rule.Pooled || worker == nil || worker.Lineage() != tag.Lineage() {
-		return nil
-	}
-	f := rule.Test(worker)
-	_, known := w.Known[worker.ID]
-	if f.Renewed || f.Standing == Unrelated && (!known || w.MovedOn[worker.ID]) {
-		return worker
-	}
-	return nil
+	return worker != nil && worker.Lineage() == tag.Lineage() && w.rule.Test(worker).Renewed
 }
 
 // window returns why a process that began in a tmux or screen window is spared,

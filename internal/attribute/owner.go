@@ -25,8 +25,6 @@ type OwnerRule struct {
 	Only, Stays func(*job.Process) bool
 	// Chosen is when the job was.
 	Chosen time.Time
-	// Pooled is as in job.Traits.
-	Pooled bool
 
 	found map[int]job.Recognition
 }

@@ -93,7 +93,11 @@ func (o *Owner) task(
 // quench may be in the middle of its stop, and have only tagged ones left.
 func (o *Owner) unrecorded(task plan.Task) plan.Task {
 	task.Target = new(task.Step.Target)
-	task.Target.Handover.MovedOn = o.Ledger.Load(o.record(task.Step)).MovedOn
+	record := o.Ledger.Load(o.record(task.Step))
+	task.Target.Handover.MovedOn = record.MovedOn
+	if record.Owed && !task.Step.Order.Shown {
+		task.Target.Seen = slices.Concat(o.Ledger.Remembered(record), task.Target.Seen)
+	}
 	release, leading := o.Ledger.Lead(o.record(task.Step))
 	if !leading && task.Step.Request != nil {
 		task.Target.Policy.Signal = 0

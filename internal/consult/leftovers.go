@@ -184,12 +184,18 @@ func (o *Owner) Unfinished(ctx context.Context, found []plan.Step, order plan.Or
 			o.Ledger.Abandon(r)
 		// No sweep takes the processes that a finished job is recognised in, so its hooks have to wait for them.
 		case answer.Finished && i >= 0 && atWork(found[i]):
-		// While its first process lives, that may be a pooled worker which has done the job after all.
-		case answer.Finished && (len(step.Target.Seen) == 0 || step.Target.Seen[0].ID != r.Members[0]):
+		case answer.Finished && !slices.ContainsFunc(step.Target.Seen, o.mayBeAWorker):
 			steps = append(steps, step.Under(order))
 		}
 	}
 	return steps
+}
+
+// mayBeAWorker reports whether a remembered member may be a pooled worker, which has done its job after all.
+// It is none if its tag shows that it began beneath another member.
+func (o *Owner) mayBeAWorker(m job.Member) bool {
+	p := o.Machine.Read(m.PID)
+	return p == nil || !p.Tag.Adopted() || p.Tag.Lineage() == m.Lineage()
 }
 
 // atWork reports whether a job has a process, which may have been spared.
@@ -215,7 +221,7 @@ func (o *Owner) resumed(r job.StopRecord) plan.Step {
 	var rule attribute.Rule = attribute.KnownRule{Want: o.authority.Interest()}
 	if o.traits.Configured { // This takes no new process either, but lets go of one that is another row's by now.
 		rule = attribute.OwnerRule{
-			Key: subject.Key, Want: o.authority.Interest(), Recogniser: o.recognition, Pooled: o.traits.Pooled,
+			Key: subject.Key, Want: o.authority.Interest(), Recogniser: o.recognition,
 			Only: func(*job.Process) bool { return false },
 		}
 	}

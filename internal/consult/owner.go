@@ -110,7 +110,6 @@ func (o *Owner) subjects(snapshot *job.Snapshot, found map[int]job.Recognition) 
 func (o *Owner) step(subject job.Subject, found map[int]job.Recognition) plan.Step {
 	rule := attribute.OwnerRule{
 		Key: subject.Key, Want: o.recognition.interest(), Recogniser: o.recognition, Chosen: time.Now(),
-		Pooled: o.traits.Pooled,
 	}
 	if !o.traits.Scheduler {
 		rule.Launchers = o.Machine.Launchers()

@@ -37,7 +37,6 @@ type fakeOwner struct {
 func (w *world) table(quench *sim.Process) *fakeOwner {
 	traits := job.Traits{
 		Kind: "row", Label: "runs", Identity: "runs", Prefix: "row:runs/", Configured: true, ReusesIDs: true, Reports: true,
-		Pooled: true,
 	}
 	return &fakeOwner{w, quench, traits, rowVar, rowID, &w.rowStatus}
 }

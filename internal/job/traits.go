@@ -50,8 +50,6 @@ type Traits struct {
 	ByName bool
 	// ReusesIDs means that an id may be put to new use at any time, with nothing to tell the uses apart.
 	ReusesIDs bool
-	// Pooled means that a process may serve one of its jobs after another.
-	Pooled bool
 	// Residents means that some of a job's processes may outlive it by design.
 	Residents bool
 	// Reports and Notifies mean that it has been set up as a Reporter and as a Notifier.

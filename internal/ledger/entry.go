@@ -44,6 +44,7 @@ func (l *Ledger) Begin(blank job.StopRecord, members []job.Member) *Entry {
 	}
 	r := l.Load(blank)
 	if r.Unstarted { // It has started after all.
+		blank.MovedOn = r.MovedOn
 		r = blank
 	}
 	// Processes from before a verified stop belong to that stop. A later one makes this a new stop.
@@ -121,14 +122,12 @@ func (e *Entry) Finish(ctx context.Context, id string, f judge.Facts, hooks Hook
 	defer e.release()
 	e.stopWaiting()
 	l := e.ledger
-	blank := job.StopRecord{
-		Authority: e.Record.Authority, Job: e.Record.Job, ID: e.Record.ID, UID: e.Record.UID, Boot: e.Record.Boot,
-	}
-	r := l.Load(blank)
+	r := l.Load(blankOf(e.Record))
 	if e.superseded != 0 && r.VerifiedAt == e.superseded { // The quench that led keeps another ledger.
 		r = e.Record
 	}
 	if job.Requeued.In(f.Gaps) {
+		r.MovedOn = job.Union(r.MovedOn, f.Handover.MovedOn)
 		l.Drop(r)
 		return f.With(hooks.skipped(id)...)
 	}

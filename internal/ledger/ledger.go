@@ -89,31 +89,43 @@ func (l *Ledger) noteOwed(stored job.StopRecord) {
 // NoteUnstarted lets a second cancel know what the job's owner no longer says: that it had not begun.
 func (l *Ledger) NoteUnstarted(blank job.StopRecord) {
 	blank.Unstarted = true
+	blank.MovedOn = l.Load(blank).MovedOn
 	l.Save(blank)
 }
 
 // NoteUnproven replaces what is remembered of a job's earlier attempts, unless a stop is unfinished.
 func (l *Ledger) NoteUnproven(blank job.StopRecord, since time.Time) {
-	if !l.Load(blank).Owed {
+	if r := l.Load(blank); !r.Owed {
 		blank.UnprovenSince = since
+		blank.MovedOn = r.MovedOn
 		l.Save(blank)
 	}
 }
 
 // Forget drops the record of a job that is wanted again, unless its stop is unfinished.
 func (l *Ledger) Forget(blank job.StopRecord) {
-	if r := l.Load(
-		blank,
-	); !r.Owed &&
-		(r.Outcome != "" || r.Unstarted || !r.UnprovenSince.IsZero() || !r.EndSeen.IsZero()) {
+	r := l.Load(blank)
+	remembersAnEnd := r.Outcome != "" || r.Unstarted || !r.UnprovenSince.IsZero() || !r.EndSeen.IsZero()
+	if remembersAnEnd && !r.Owed {
 		l.Drop(r)
 	}
 }
 
-// Drop removes a record, with whatever it owes.
+// Drop removes a record, with whatever it owes. The workers that have moved on stay known, since they keep the job's tag.
 func (l *Ledger) Drop(r job.StopRecord) {
+	if len(r.MovedOn) > 0 {
+		kept := blankOf(r)
+		kept.MovedOn = r.MovedOn
+		l.Save(kept)
+		return
+	}
 	l.unsaved.Delete(key(r))
 	l.host.Warn(l.host.Store.ForgetStop(r.Authority, r.Job))
+}
+
+// blankOf returns a record of the same job that says nothing about it.
+func blankOf(r job.StopRecord) job.StopRecord {
+	return job.StopRecord{Authority: r.Authority, Job: r.Job, ID: r.ID, UID: r.UID, Boot: r.Boot}
 }
 
 // Abandon drops an unfinished stop, unless another quench is at it.

@@ -134,7 +134,7 @@ func (t *Table) Traits() job.Traits {
 	return job.Traits{
 		Kind: Kind, Label: label(t.Table), Identity: identity, Prefix: Prefix(t.Table),
 		Configured: true, BareIDs: t.Sole && t.Table.Table != "", Match: t.describeMatch(), ByName: t.byName(),
-		ReusesIDs: true, Pooled: t.claims, Reports: t.OnStopped != "", Notifies: t.Notify != "",
+		ReusesIDs: true, Reports: t.OnStopped != "", Notifies: t.Notify != "",
 	}
 }
 
