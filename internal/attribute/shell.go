@@ -18,6 +18,8 @@ type command struct {
 	words []string
 	// around is the rest of what is written with it: its wrappers, variables and redirections.
 	around []string
+	// saves means that its output goes to a file, which the other commands may read.
+	saves bool
 }
 
 func (c command) program() string {
@@ -41,16 +43,16 @@ type wrapper struct {
 	operands int
 	// reads is set if a shell always reads the command, and readsWithC if one does after -c.
 	reads, readsWithC bool
-	// needsC means that, without -c, what follows is a file and no command.
-	needsC bool
+	// takesArguments means that only one word follows -c, and the rest are its arguments.
+	takesArguments bool
 }
 
 func wrapperOf(program string) (wrapper, bool) {
 	switch program {
 	case "sh", "bash", "dash", "zsh":
-		return wrapper{valueFlags: "oO", readsWithC: true, needsC: true}, true
+		return wrapper{valueFlags: "oO", readsWithC: true, takesArguments: true}, true
 	case "script":
-		return wrapper{readsWithC: true, needsC: true}, true
+		return wrapper{readsWithC: true}, true
 	case "ssh":
 		return wrapper{valueFlags: sshValueFlags, operands: 1, reads: true}, true
 	case "pdsh":
@@ -89,15 +91,13 @@ func (w wrapper) split(words []string) (at int, scripted bool) {
 		case slices.Contains(w.longValueFlags, word):
 			at++
 		case strings.HasPrefix(word, "--"):
-		case strings.HasPrefix(word, "-"):
+		case strings.HasPrefix(word, "-") || strings.HasPrefix(word, "+"):
 			scripted = scripted || w.readsWithC && strings.Contains(word, "c")
 			if strings.IndexAny(word, w.valueFlags) == len(word)-1 {
 				at++
 			}
 		case w.operands > 0:
 			w.operands--
-		case w.needsC && !scripted:
-			return 0, false
 		case scripted || !assignment().MatchString(word):
 			return at, scripted
 		}
@@ -117,7 +117,12 @@ func commandsIn(c command, depth int) []command {
 		if at == 0 {
 			return []command{c}
 		}
-		c = command{words: c.words[at:], around: append(slices.Clip(c.around), strings.Join(c.words[:at], " "))}
+		c.around = append(slices.Clip(c.around), strings.Join(c.words[:at], " "))
+		c.words = c.words[at:]
+		if scripted && w.takesArguments {
+			c.around = append(c.around, strings.Join(c.words[1:], " "))
+			c.words = c.words[:1]
+		}
 	}
 	text := strings.Join(c.words, " ")
 	if depth == maxDepth || len(text) > maxScript {

@@ -105,7 +105,11 @@ func chore(c command) bool {
 		"kill", "wait", "ps", "date", "ls", "find", "stat", "realpath", "readlink", "dirname", "basename",
 		"cat", "wc", "sort", "uniq", "cut", "tr", "sed", "awk",
 	}
-	return slices.Contains(chores, c.program()) && !slices.Contains(c.words, "-exec")
+	if !slices.Contains(chores, c.program()) {
+		return false
+	}
+	ofSystem := slices.Contains([]string{c.program(), "/bin/" + c.program(), "/usr/bin/" + c.program()}, c.words[0])
+	return ofSystem && !c.saves && !slices.Contains(c.words, "-exec")
 }
 
 func looker(program string) bool {

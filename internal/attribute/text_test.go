@@ -90,10 +90,23 @@ func TestWhoRunsTheStringAndWhoOnlyMentionsIt(t *testing.T) {
 		"quench run -n eval bash -c tail -F train.py.log & python x.py":                  Doubtful,
 		"quench run -n env --follow train.py.log python x.py":                            Doubtful,
 		"bash -c " + strings.Repeat("echo train.py | ", 900) + "python":                  Claimed,
-		"git diff train.py": Doubtful,
-		"vim.gtk3 train.py": Doubtful,
-		"quench run --follow logs/train.py/* -- sleep 9":      Doubtful,
-		"quench run --teardown=./plot-train.py.sh -- sleep 9": Doubtful,
+		"bash -c n=$(ps aux | grep train.py | wc -l); echo $n | tee -a log; python x.py": Doubtful,
+		"bash -c p=$(timeout 5 /usr/bin/pgrep -f train.py); top -p $p; python x.py":      Doubtful,
+		"bash -c while read l; do notify $l; done < <(tail -F train.py.log)":             Doubtful,
+		"sh /usr/bin/zgrep train.py log.gz":                                              Doubtful,
+		"bash -c while read c; do python x.py $c; done < <(ls train.py.d)":               Claimed,
+		"bash -c echo train.py; while read c; do $c; done < train.py.txt":                Claimed,
+		"bash -c E=train.py; export E; ./one.sh; true":                                   Claimed,
+		"bash -c go() { python $E; }; E=train.py; go":                                    Claimed,
+		"bash -c ls train.py.d > todo; for c in $(cat todo); do python x.py $c; done":    Claimed,
+		"bash -c for c in $(ls train.py.d | head -3); do python x.py $c; done":           Claimed,
+		"quench run -- bash -c head -n 4 train.py.txt | bash":                            Claimed,
+		"quench run -- ./test train.py":                                                  Claimed,
+		"bash +e -c tail -F train.py.log":                                                Doubtful,
+		"git diff train.py":                                                              Doubtful,
+		"vim.gtk3 train.py":                                                              Doubtful,
+		"quench run --follow logs/train.py/* -- sleep 9":                                 Doubtful,
+		"quench run --teardown=./plot-train.py.sh -- sleep 9":                            Doubtful,
 	} {
 		args := strings.Fields(command)
 		if shell, script, scripted := strings.Cut(command, " -c "); scripted {
@@ -112,6 +125,13 @@ func TestWhoRunsTheStringAndWhoOnlyMentionsIt(t *testing.T) {
 func TestAWrappedRunsTeardownOnlyMentionsTheString(t *testing.T) {
 	args := []string{"timeout", "1h", "quench", "run", "--teardown", "rm -f train.py.lock", "--", "python", "x.py"}
 	if got := TextRule("train.py").Test(&job.Process{Comm: "timeout", Args: args}).Standing; got != Doubtful {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestAScriptsArgumentsReachAllOfItsCommands(t *testing.T) {
+	args := []string{"bash", "-c", `for c in "$@"; do python $c; done; echo finished`, "_", "train.py"}
+	if got := TextRule("train.py").Test(&job.Process{Comm: "bash", Args: args}).Standing; got != Claimed {
 		t.Errorf("got %v", got)
 	}
 }
