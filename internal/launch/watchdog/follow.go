@@ -304,19 +304,20 @@ func (f *follower) skipCopied(file *followed, size int64) (unfinished bool) {
 	return unfinished
 }
 
-// skim looks only for progress at the end of what seems to be a copy. It may as well be the log of a rerun
+// skim looks only for progress in what seems to be a copy. It may as well be the log of a rerun
 // that has said the same so far.
 func (f *follower) skim(file *followed, size int64) {
 	if file.skimmed == nil {
 		file.skimmed = f.w.newLines(file.born)
 		file.skimmed.ignoreEndings()
 	}
-	from := max(file.offset, size-int64(len(f.buf)))
-	n, _ := file.file.ReadAt(f.buf[:size-from], from)
-	if bytes.IndexByte(f.buf[:n], 0) >= 0 {
-		f.w.progressed()
+	for from := max(file.offset, size-maxRead); from < size; from += int64(len(f.buf)) {
+		n, _ := file.file.ReadAt(f.buf[:min(size-from, int64(len(f.buf)))], from)
+		if bytes.IndexByte(f.buf[:n], 0) >= 0 {
+			f.w.progressed()
+		}
+		file.skimmed.write(f.buf[:n])
 	}
-	file.skimmed.write(f.buf[:n])
 }
 
 // endsLike reports whether another file has the same bytes before this offset.
