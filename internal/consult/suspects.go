@@ -90,8 +90,7 @@ func (q inquiry) stints(ctx context.Context, holders []*job.Process) (ended, liv
 			live = append(live, stintOf(step))
 		}
 	}
-	recent, _ := q.recentStints(ctx, holders) // The jobs in sight are judged all the same.
-	for _, told := range q.told(ctx, recent) {
+	for _, told := range q.told(ctx, holders) {
 		sameJob := func(s job.Stint) bool { return s.ID == told.ID }
 		switch i := slices.IndexFunc(ended, sameJob); {
 		case i >= 0 && !told.From.IsZero() && told.From.Before(ended[i].From):
@@ -100,23 +99,16 @@ func (q inquiry) stints(ctx context.Context, holders []*job.Process) (ended, liv
 			ended = append(ended, told)
 		}
 	}
-	// An allocation may have no process with its labels, as when its user works there through ssh.
-	for _, s := range recent {
-		inSight := slices.ContainsFunc(slices.Concat(ended, live), func(seen job.Stint) bool { return seen.ID == s.ID })
-		if s.Running() && !inSight && q.includesThisNode(ctx, s.Nodes) {
-			live = append(live, s)
-		}
-	}
 	return ended, live
 }
 
 // told returns what the scheduler says of the job that was named, or of the jobs that were here lately.
-func (q inquiry) told(ctx context.Context, recent []job.Stint) (stints []job.Stint) {
+func (q inquiry) told(ctx context.Context, holders []*job.Process) (stints []job.Stint) {
 	historian, remembers := q.authority.(job.Historian)
 	switch {
 	case !remembers:
 	case q.id == "":
-		stints = slices.Clone(recent)
+		stints, _ = q.recentStints(ctx, holders) // The jobs in sight are judged all the same.
 	default:
 		brief, cancel := context.WithTimeout(ctx, answerLimit)
 		defer cancel()
