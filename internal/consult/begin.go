@@ -96,7 +96,9 @@ func (o *Owner) unrecorded(task plan.Task) plan.Task {
 	record := o.Ledger.Load(o.record(task.Step))
 	task.Target.Handover.MovedOn = record.MovedOn
 	if record.Owed && !task.Step.Order.Shown {
-		task.Target.Seen = slices.Concat(o.Ledger.Remembered(record), task.Target.Seen)
+		// The record learns only at the end of a stop that a worker has moved on.
+		remembered := slices.DeleteFunc(o.Ledger.Remembered(record), o.mayBeAWorker)
+		task.Target.Seen = slices.Concat(remembered, task.Target.Seen)
 	}
 	release, leading := o.Ledger.Lead(o.record(task.Step))
 	if !leading && task.Step.Request != nil {

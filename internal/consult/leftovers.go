@@ -184,14 +184,15 @@ func (o *Owner) Unfinished(ctx context.Context, found []plan.Step, order plan.Or
 			o.Ledger.Abandon(r)
 		// No sweep takes the processes that a finished job is recognised in, so its hooks have to wait for them.
 		case answer.Finished && i >= 0 && atWork(found[i]):
-		case answer.Finished && !slices.ContainsFunc(step.Target.Seen, o.mayBeAWorker):
+		case answer.Finished && len(step.Target.Seen) == 0,
+			judge.StopStands(answer) && !slices.ContainsFunc(step.Target.Seen, o.mayBeAWorker):
 			steps = append(steps, step.Under(order))
 		}
 	}
 	return steps
 }
 
-// mayBeAWorker reports whether a remembered member may be a pooled worker, which has done its job after all.
+// mayBeAWorker reports whether a remembered member may be a pooled worker, which has done other work since.
 // It is none if its tag shows that it began beneath another member.
 func (o *Owner) mayBeAWorker(m job.Member) bool {
 	p := o.Machine.Read(m.PID)

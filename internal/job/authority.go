@@ -51,6 +51,8 @@ type Answer struct {
 	// Finished means that a job has run its course, and so has not been requeued. It is
 	// Ended only if the user has asked for that.
 	Finished bool
+	// Unsuccessful means that a Finished job has failed, as one does that is stopped.
+	Unsuccessful bool
 	// Waiting means that a job which is Wanted is not to be running yet.
 	Waiting bool
 	// Hint, if set, says why a job that is Wanted looks cancelled, and how to have it taken for that.

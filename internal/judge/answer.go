@@ -29,8 +29,9 @@ func StillOver(earlier, fresh job.Answer) bool {
 // worker has marked as finished on the way out is not.
 func Requeued(fresh job.Answer) bool { return fresh.Verdict == job.Wanted && !fresh.Finished }
 
-// StopStands reports whether a stop that was interrupted is still to be finished.
-func StopStands(fresh job.Answer) bool { return fresh.Verdict == job.Ended || fresh.Finished }
+// StopStands reports whether a stop that was interrupted is still to be finished. A job that has
+// succeeded may have had its cancel taken back.
+func StopStands(fresh job.Answer) bool { return fresh.Verdict == job.Ended || fresh.Unsuccessful }
 
 // Leftover is an ended job, as a sweep must see it before it stops it.
 type Leftover struct {

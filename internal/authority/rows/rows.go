@@ -186,6 +186,7 @@ func (t *Table) judge(statuses []string) job.Answer {
 		if !slices.Contains(t.Ended, normal(status)) {
 			answer := job.Answer{Verdict: job.Wanted, Why: "status " + strings.TrimSpace(status)}
 			answer.Finished = !slices.ContainsFunc(statuses, func(status string) bool { return !over(t.Table, status) })
+			answer.Unsuccessful = answer.Finished && unsuccessful(status)
 			answer.Waiting = !slices.ContainsFunc(statuses, func(status string) bool { return !waiting(status) })
 			return t.qualified(answer, normal(status))
 		}
@@ -224,6 +225,12 @@ func waiting(status string) bool {
 		"notstarted",
 	}
 	return slices.Contains(words, squash(status))
+}
+
+// unsuccessful reports whether a finished status says that the job has failed.
+func unsuccessful(status string) bool {
+	stems := []string{"fail", "error", "crash", "terminat", "stopp"}
+	return slices.ContainsFunc(stems, func(stem string) bool { return strings.Contains(normal(status), stem) })
 }
 
 // over reports whether a status says that a job has ended or finished. FINISHED_OK and timedout count too.
