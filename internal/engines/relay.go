@@ -51,7 +51,9 @@ type Relay struct {
 	mu       sync.Mutex
 	refusing bool
 	starts   int
-	inFlight sync.WaitGroup
+	// inFlight has a channel for each start or exec that is not yet on record. It is no
+	// WaitGroup, since an exec may begin while Refuse waits.
+	inFlight []chan struct{}
 }
 
 type peerKey struct{}
@@ -140,15 +142,27 @@ func Retire(relay job.Relay, link bool) {
 func (r *Relay) Refuse() {
 	r.mu.Lock()
 	r.refusing = true
+	inFlight := slices.Clone(r.inFlight)
 	r.mu.Unlock()
+	limit := time.After(settleLimit)
+	for _, settled := range inFlight {
+		select {
+		case <-settled:
+		case <-limit: // Such a start is on record as unanswered.
+			return
+		}
+	}
+}
+
+// track counts a request as in flight until settle is called. The caller holds mu.
+func (r *Relay) track() (settle func()) {
 	settled := make(chan struct{})
-	go func() {
-		r.inFlight.Wait()
+	r.inFlight = append(r.inFlight, settled)
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.inFlight = slices.DeleteFunc(r.inFlight, func(c chan struct{}) bool { return c == settled })
 		close(settled)
-	}()
-	select {
-	case <-settled:
-	case <-time.After(settleLimit): // Such a start is on record as unanswered.
 	}
 }
 
@@ -207,24 +221,23 @@ func (r *Relay) record(id string, start ...job.Started) {
 }
 
 // begin counts a start as in flight, unless starts are refused.
-func (r *Relay) begin() (number int, err error) {
+func (r *Relay) begin() (number int, settle func(), err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.refusing {
-		return 0, errors.New("this run is being stopped, so it can start no container")
+		return 0, nil, errors.New("this run is being stopped, so it can start no container")
 	}
-	r.inFlight.Add(1)
 	r.starts++
-	return r.starts, nil
+	return r.starts, r.track(), nil
 }
 
 // start makes a container the run's if this request is what starts it. That is recorded before Docker hears of it.
 func (r *Relay) start(w http.ResponseWriter, request *http.Request, name string) error {
-	number, err := r.begin()
+	number, settle, err := r.begin()
 	if err != nil {
 		return err
 	}
-	defer r.inFlight.Done()
+	defer settle()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(request.Context()), startLimit)
 	defer cancel()
 	before := r.docker.inspect(ctx, name)

@@ -59,7 +59,13 @@ func (r *Relay) exec(w http.ResponseWriter, request *http.Request, id string) er
 	if err == nil && !r.owns(about.ContainerID) {
 		exec := job.Exec{Container: r.container(about.ContainerID), From: r.witness.Now()}
 		r.recordExec(exec)
-		r.inFlight.Go(func() { r.followExec(exec, inspect) })
+		r.mu.Lock()
+		settle := r.track()
+		r.mu.Unlock()
+		go func() {
+			defer settle()
+			r.followExec(exec, inspect)
+		}()
 	}
 	r.proxy.ServeHTTP(w, request)
 	return nil
