@@ -21,7 +21,8 @@ type script struct {
 	// variables has what the text has given to each variable so far, and expanded how much of that has been used.
 	variables map[string]string
 	expanded  int
-	gathered  bool
+	// gathered means that the first pass is over, so that the variables are complete.
+	gathered bool
 }
 
 // parse returns the commands of a shell's text, with its own variables filled in. One in $(…) counts by

@@ -21,7 +21,7 @@ func (r TextRule) Test(p *job.Process) Finding {
 		return Finding{}
 	case p.Tag.Keeper() && !strings.Contains(withoutWatchFlags(p.Args), string(r)):
 		return bystander("only mentions it in a flag of quench")
-	case p.Tag.Keeper() && !runWorksOn(p.Args, string(r)) || !p.Tag.Keeper() && onlyLooks(p, string(r)):
+	case onlyLooks(p, string(r)):
 		return bystander("only mentions it")
 	}
 	return claimed(job.ByArgument)
@@ -52,6 +52,9 @@ func withoutWatchFlags(args []string) string {
 // onlyLooks recognises the programs that name a job's files without running it.
 // A wrapper is judged by each of its commands that has the text.
 func onlyLooks(p *job.Process, text string) bool {
+	if p.Tag.Keeper() {
+		return !runWorksOn(p.Args, text)
+	}
 	// Such a server keeps the command line that started it, and has had other sessions since.
 	if slices.Contains([]string{"tmux: server", "SCREEN"}, p.Program()) || p.Args[0] == "SCREEN" {
 		return !strings.Contains(strings.ToLower(text), strings.ToLower(path.Base(p.Args[0])))
@@ -64,21 +67,28 @@ func onlyLooks(p *job.Process, text string) bool {
 
 // runWorksOn reports whether a `quench run` has the text in its name, or in a command that works on it.
 func runWorksOn(args []string, text string) bool {
-	// Without "--", the command is known to begin only where it is a wrapper.
-	begins := func(arg string) bool {
-		_, wraps := wrapperOf(path.Base(arg))
-		return wraps
+	if !strings.Contains(withoutWatchFlags(args), text) {
+		return false
 	}
+	own, inner := splitRun(args)
+	onlyInside := !strings.Contains(withoutWatchFlags(own), text) && strings.Contains(strings.Join(inner, " "), text)
+	return !onlyInside || worksOn(inner, text)
+}
+
+// splitRun tells the words of a `quench run` from those of its command. Without "--",
+// the command is known to begin only where it is a wrapper.
+func splitRun(args []string) (own, inner []string) {
 	at := slices.Index(args, "--") + 1
 	if at == 0 {
-		at = slices.IndexFunc(args, begins)
+		at = slices.IndexFunc(args, func(arg string) bool {
+			_, wraps := wrapperOf(path.Base(arg))
+			return wraps
+		})
 	}
-	if at > 0 && !strings.Contains(withoutWatchFlags(args[:at]), text) {
-		if inner := args[at:]; strings.Contains(strings.Join(inner, " "), text) {
-			return strings.Contains(withoutWatchFlags(args), text) && worksOn(inner, text)
-		}
+	if at <= 0 {
+		return args, nil
 	}
-	return strings.Contains(withoutWatchFlags(args), text)
+	return args[:at], args[at:]
 }
 
 // worksOn reports whether a command line that has the text does more with it than look.
