@@ -44,8 +44,7 @@ func (l *Ledger) Begin(blank job.StopRecord, members []job.Member) *Entry {
 	}
 	r := l.Load(blank)
 	if r.Unstarted { // It has started after all.
-		blank.MovedOn = r.MovedOn
-		r = blank
+		r = replacing(r, blank)
 	}
 	// Processes from before a verified stop belong to that stop. A later one makes this a new stop.
 	later := func(m job.Member) bool { return m.Start >= r.VerifiedAt && l.host.Processes.Probe(m.ID) != job.Dead }

@@ -89,16 +89,14 @@ func (l *Ledger) noteOwed(stored job.StopRecord) {
 // NoteUnstarted lets a second cancel know what the job's owner no longer says: that it had not begun.
 func (l *Ledger) NoteUnstarted(blank job.StopRecord) {
 	blank.Unstarted = true
-	blank.MovedOn = l.Load(blank).MovedOn
-	l.Save(blank)
+	l.Save(replacing(l.Load(blank), blank))
 }
 
 // NoteUnproven replaces what is remembered of a job's earlier attempts, unless a stop is unfinished.
 func (l *Ledger) NoteUnproven(blank job.StopRecord, since time.Time) {
 	if r := l.Load(blank); !r.Owed {
 		blank.UnprovenSince = since
-		blank.MovedOn = r.MovedOn
-		l.Save(blank)
+		l.Save(replacing(r, blank))
 	}
 }
 
@@ -111,16 +109,21 @@ func (l *Ledger) Forget(blank job.StopRecord) {
 	}
 }
 
-// Drop removes a record, with whatever it owes. The workers that have moved on stay known, since they keep the job's tag.
+// Drop removes a record, with whatever it owes. Only the workers that have moved on stay known.
 func (l *Ledger) Drop(r job.StopRecord) {
 	if len(r.MovedOn) > 0 {
-		kept := blankOf(r)
-		kept.MovedOn = r.MovedOn
-		l.Save(kept)
+		l.Save(replacing(r, blankOf(r)))
 		return
 	}
 	l.unsaved.Delete(key(r))
 	l.host.Warn(l.host.Store.ForgetStop(r.Authority, r.Job))
+}
+
+// replacing returns the record that takes an earlier one's place. It keeps
+// the workers that have moved on, since they keep the job's tag.
+func replacing(earlier, next job.StopRecord) job.StopRecord {
+	next.MovedOn = earlier.MovedOn
+	return next
 }
 
 // blankOf returns a record of the same job that says nothing about it.
