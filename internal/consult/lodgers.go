@@ -47,8 +47,9 @@ func (o *Owner) isLastJob(ctx context.Context, id string, p *job.Process, all []
 		}
 	}
 	stints, err := o.recentStints(ctx, []*job.Process{p})
+	hasThisNode := o.nodeFinder(ctx)
 	for _, s := range stints {
-		if o.includesThisNode(ctx, s.Nodes) {
+		if hasThisNode(s.Nodes) {
 			goesOn[s.ID] = s.Running() || launched[s.ID]
 		}
 	}

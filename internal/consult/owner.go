@@ -46,9 +46,10 @@ type Owner struct {
 
 // New returns the owner of an authority's jobs.
 func New(shared Shared, authority job.Authority, terms job.Terms) *Owner {
-	shared.Machine.nodeDaemons = job.Union(shared.Machine.nodeDaemons, authority.Traits().NodeDaemons)
+	traits := authority.Traits()
+	shared.Machine.nodeDaemons = job.Union(shared.Machine.nodeDaemons, traits.NodeDaemons)
 	return &Owner{
-		Shared: shared, host: shared.Stopper.Host, authority: authority, traits: authority.Traits(), terms: terms,
+		Shared: shared, host: shared.Stopper.Host, authority: authority, traits: traits, terms: terms,
 		asker:       newAsker(authority, shared.Machine),
 		recognition: newRecognition(authority, shared.Machine),
 	}

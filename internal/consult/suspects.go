@@ -3,6 +3,7 @@ package consult
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/quench-run/quench/internal/attribute"
@@ -114,23 +115,28 @@ func (q inquiry) told(ctx context.Context, holders []*job.Process) (stints []job
 		defer cancel()
 		stints, _ = historian.Stints(brief, q.id, nil)
 	}
-	elsewhere := func(s job.Stint) bool { return s.Nodes != "" && !q.includesThisNode(ctx, s.Nodes) }
-	return slices.DeleteFunc(stints, elsewhere)
+	hasThisNode := q.nodeFinder(ctx)
+	return slices.DeleteFunc(stints, func(s job.Stint) bool { return s.Nodes != "" && !hasThisNode(s.Nodes) })
 }
 
-// includesThisNode reports whether a scheduler's list of nodes has this one.
-func (o *Owner) includesThisNode(ctx context.Context, list string) bool {
-	hosts, _ := fleet.Expand(list) // What cannot be read names no node.
-	if slices.ContainsFunc(hosts, func(host string) bool { return len(o.Fleet.Others([]string{host})) == 0 }) {
-		return true
+// nodeFinder returns a test of whether a scheduler's list of nodes has this one. However
+// many lists are tested, the scheduler is asked at most once for its own names.
+func (o *Owner) nodeFinder(ctx context.Context) func(list string) bool {
+	names := sync.OnceValue(func() []string {
+		namer, renames := o.authority.(job.NodeNamer)
+		if !renames {
+			return nil
+		}
+		brief, cancel := context.WithTimeout(ctx, answerLimit)
+		defer cancel()
+		return namer.NodeNames(brief)
+	})
+	byHostName := func(host string) bool { return len(o.Fleet.Others([]string{host})) == 0 }
+	byOwnName := func(host string) bool { return slices.Contains(names(), host) }
+	return func(list string) bool {
+		hosts, _ := fleet.Expand(list) // What cannot be read names no node.
+		return slices.ContainsFunc(hosts, byHostName) || slices.ContainsFunc(hosts, byOwnName)
 	}
-	namer, renames := o.authority.(job.NodeNamer)
-	if !renames || len(hosts) == 0 {
-		return false
-	}
-	ctx, cancel := context.WithTimeout(ctx, answerLimit)
-	defer cancel()
-	return slices.ContainsFunc(namer.NodeNames(ctx), func(name string) bool { return slices.Contains(hosts, name) })
 }
 
 func stintOf(step plan.Step) job.Stint {
