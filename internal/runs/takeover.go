@@ -258,7 +258,8 @@ func (t *takeover) recheckInner(ctx context.Context) (parts []job.Receipt, clear
 	return judge.ConcludedInside(string(t.run.ID), earlier), cleared && len(earlier.Jobs) == 0
 }
 
-// goneNow reports what a cancel of a concluded run inside this one comes to. It takes no process.
+// goneNow reports what a cancel of a concluded run inside this one comes to.
+// It does not start that cancel if the run has a process to take.
 func (t *takeover) goneNow(ctx context.Context, inner job.Run) bool {
 	// Only a later run can be inside this one, so no record can lead back here.
 	if !inner.Closed || !inner.Started.After(t.run.Started) {
