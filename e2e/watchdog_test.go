@@ -262,5 +262,16 @@ func TestARerunThatRepeatsAnOldLogKeepsItsStartUpTimeAndItsProgress(t *testing.T
 		flags := []string{"--follow", "logs/*.log", "--progress", `step (\d+)`, "--start-within", "1m", "--stall", "2s"}
 		b.watched("{ cat banner; sleep 3; for n in 1 2 3 4 5 6; do echo step $n; sleep 0.5; done; } > logs/second.log", flags...).wait().exits(0)
 		b.watched("{ cat banner; sleep 0.5; echo step 1; sleep 30; } > logs/third.log", flags...).wait().exits(124)
+		b.write("other/first.log", banner+"option = x, no error\nfinished\n")
+		const differsInALine = "{ cat banner; printf 'option = x, no '; sleep 1; echo ERROR; sleep 1; } > other/second.log"
+		b.watched(differsInALine, "--follow", "other/*.log", "--fail-on", "^ERROR").wait().exits(0)
+	})
+}
+
+func TestATeardownCannotReplaceItsOwnRun(t *testing.T) {
+	asUser(t, func(b *box) {
+		const again = "quench run -d --replace -n train -- touch started"
+		b.quench("run", "-n", "train", "--teardown", again, "--", "true").exits(125).says("use --restart")
+		equal(b, "the next run has started", b.exists("started"), false)
 	})
 }

@@ -378,14 +378,13 @@ func (f *follower) read(file *followed) {
 		} else if !file.output {
 			f.w.keep(f.buf[:n])
 		}
-		if f.w.searches() {
-			file.lines.write(f.buf[:n])
-		}
 		// The line in which a rerun first differs has begun in what was skimmed.
 		if file.skimmed != nil {
-			file.skimmed.write(f.buf[:n])
-			file.skimmed.settle()
+			file.lines.goOnFrom(file.skimmed)
 			file.skimmed = nil
+		}
+		if f.w.searches() {
+			file.lines.write(f.buf[:n])
 		}
 	}
 	file.mark = file.markAt(file.offset)

@@ -225,3 +225,11 @@ func (l *lines) ignoreEndings() {
 	l.failed = func(string) {}
 	l.done = func(string) {}
 }
+
+// goOnFrom takes over a stream that another search has read until now.
+func (l *lines) goOnFrom(other *lines) {
+	l.state = other.state
+	l.sequence = other.sequence
+	l.partial = other.partial
+	l.values = other.values
+}

@@ -98,7 +98,8 @@ func countsLate(rounds int, round func(n int) string) (late int) {
 func TestFrozenRanksAreAStallWhateverTheirLabels(t *testing.T) {
 	for _, format := range []string{
 		"%[3]d.5 [learner-%[1]d] step %[2]d\n", "12:%[3]d|shard%[1]d|INFO step %[2]d\n", "step %[2]d on rank %[1]d t=%[3]d\n",
-		"(Actor ip=10.0.0.%[1]d) epoch 3 step %[2]d beat %[3]d\n", "%[3]d r%[1]d step %[2]d loss 0.%[1]d\n",
+		"(Actor ip=10.0.0.%[1]d) epoch 3 step %[2]d beat %[3]d\n", "epoch=1798000%03[3]d r%[1]d step %[2]d\n",
+		"%[3]d r%[1]d step %[2]d loss 0.%[1]d\n",
 	} {
 		for _, values := range [][]int{{5, 4}, {5, 4, 4, 5, 5, 4}, {0, 1, 2, 3, 4, 5, 6, 7}} {
 			late := countsLate(3000, func(n int) (text string) {
@@ -119,7 +120,7 @@ func TestFrozenRanksAreAStallWhateverTheirLabels(t *testing.T) {
 
 func TestACounterThatStartsOverIsProgress(t *testing.T) {
 	for format, fewest := range map[string]int{
-		"epoch %[1]d step %[2]d seen=%[3]d\n": 2, "Epoch: [%[1]d] rank0 step %[2]d\nEpoch: [%[1]d] rank1 step %[2]d\n": 2,
+		"epoch %[1]d step %[2]d seen=%[3]d\n": 1, "Epoch: [%[1]d] rank0 step %[2]d\nEpoch: [%[1]d] rank1 step %[2]d\n": 2,
 		"step %[2]d\n": 3, "pass %[1]d step %[2]d (%[3]d%%)\n": 3, "pass %[1]d step %[2]d seen=%[3]d\n": remembered + 1,
 	} {
 		for _, steps := range []int{fewest, 20, 500} {

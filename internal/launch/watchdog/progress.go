@@ -16,6 +16,8 @@ const (
 	labelReach, maxWords = 200, 4096
 	// A number is fresh if it has not been at its place for so many lines. A round of heartbeats has fewer.
 	freshAfter = 256
+	// A longer number after the word epoch is a time.
+	maxEpochDigits = 6
 )
 
 // values tells a counter that moves from ranks that each repeat the value at which they are frozen.
@@ -54,7 +56,7 @@ func (v *values) moved(value string, before, after []byte) bool {
 	words := slices.Concat(wordsOf(before, 0), wordsOf(after, labelReach))
 	measured := v.noteFractions(words)
 	stands, changed := v.noteWords(value, slices.Concat(words, pairsOf(words)))
-	if epoch := epochOf(before, after); epoch > v.epoch && age != 0 {
+	if epoch := epochOf(before, after); epoch > v.epoch {
 		v.epoch = epoch
 		v.recent = nil
 		age = -1
@@ -136,7 +138,7 @@ func epochOf(texts ...[]byte) string {
 		_, rest, found := bytes.Cut(bytes.ToLower(text), []byte("epoch"))
 		rest = bytes.TrimLeft(rest, " :=[#'\"")
 		digits := rest[:len(rest)-len(bytes.TrimLeft(rest, "0123456789"))]
-		if found && len(digits) > 0 {
+		if found && len(digits) > 0 && len(digits) <= maxEpochDigits {
 			return string(rune('a'+len(digits))) + string(digits)
 		}
 	}
