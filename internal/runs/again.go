@@ -1,0 +1,141 @@
+package runs
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
+	"github.com/quench-run/quench/internal/plan"
+	"github.com/quench-run/quench/internal/records"
+)
+
+// This file is about the cancel of a run that cannot be concluded here, mostly because it has been already.
+
+// withoutConcluding completes the facts of a run that is over, or is not this machine's to conclude.
+func (t *takeover) withoutConcluding(ctx context.Context, f judge.Facts) judge.Facts {
+	run := t.run
+	switch {
+	case t.step.Run == nil && t.step.Why == records.ErrOwner.Error():
+		return f.With(job.Remark.Gap("the record of " + t.step.ID + " has an unexpected owner, so no teardown was run"))
+	case t.step.Run == nil:
+	case run.Closed:
+		return t.afterItsEnd(ctx, f)
+	case !judge.Elsewhere(run, t.host.Place):
+		text := "the record of " + t.step.ID + " is another user's, so its teardown was not run"
+		return f.With(job.StepFailed.Gap(text))
+	case run.Host == t.host.Place.Host:
+		text := run.ID.Name() + " " + judge.Whereabouts(run, t.host.Place)
+		if run.Boot == t.host.Place.Boot {
+			text += ", such as a container's"
+		}
+		return f.With(job.NotAsked.Gap(text + "; cancel it there"))
+	case t.step.Order.InFleet: // Whoever asked knows whether that host is among the nodes.
+		f.BeganOn = run.Host
+	default:
+		return f.With(judge.RunsOn(run.ID, run.Host))
+	}
+	return f
+}
+
+// afterItsEnd completes the facts of a run that had been concluded before. What
+// could not be verified then still counts, unless this stop has looked at it again.
+func (t *takeover) afterItsEnd(ctx context.Context, f judge.Facts) judge.Facts {
+	run, inFleet := t.run, t.step.Order.InFleet
+	f.Teardown = run.Teardown
+	inner, innerCleared := t.recheckInner(ctx)
+	f.Parts = slices.Concat(f.Parts, inner)
+	hadContainers := len(run.Containers)+len(run.Execs) > 0
+	memoryCleared := innerCleared && judge.OnlyMemoryInDoubt(*run.Receipt)
+	suspected := run.Place == t.host.Place && t.sparedOnSuspicion()
+	lookedAgain := run.GPU != nil || hadContainers || memoryCleared || suspected
+	switch store := t.store(run); {
+	case lookedAgain && judge.Outcome(f) == job.Gone && store != nil:
+		verified := f
+		verified.Earlier = run.Receipt.Stopped
+		run.GPU = nil
+		run.Containers = nil
+		run.Execs = nil
+		run.Receipt = new(judge.Receipt(t.step.ID, verified))
+		t.host.Warn(store.Save(run))
+	case !lookedAgain && !inFleet && run.Place == t.host.Place && run.Receipt.Outcome == job.Unverified:
+		for _, text := range slices.Concat(run.Receipt.Notes, run.Receipt.Errors) {
+			f = f.With(job.NotAsked.Gap(text))
+		}
+	}
+	if len(f.Members) == 0 && (!inFleet || run.Host == t.host.Place.Host) {
+		text := fmt.Sprintf("%s had already ended (%s, exit %d)", run.ID.Name(), run.Ending.Reason, run.Ending.ExitCode)
+		f = f.With(job.Remark.Gap(text))
+	}
+	return f
+}
+
+// recheckInner looks again at the runs that were stopped with this one and were not known to be gone.
+// cleared means that there were some, and that all of them are gone now.
+func (t *takeover) recheckInner(ctx context.Context) (parts []job.Receipt, cleared bool) {
+	store := t.store(t.run)
+	if store == nil || t.run.Place != t.host.Place {
+		return nil, false
+	}
+	var again plan.Plan
+	var unchanged job.Receipt
+	for _, result := range t.run.Receipt.Jobs {
+		if result.Outcome == job.Gone || !job.RunID(result.ID).Valid() || result.ID == string(t.run.ID) {
+			continue
+		}
+		inner, err := store.Load(job.RunID(result.ID))
+		if err != nil || inner.Receipt == nil {
+			continue
+		}
+		cleared = true
+		if inner.Receipt.Outcome == job.Gone {
+			continue
+		}
+		steps := t.planAgain(ctx, inner)
+		again.Steps = append(again.Steps, steps...)
+		if len(steps) == 0 {
+			unchanged.Jobs = append(unchanged.Jobs, result)
+		}
+	}
+	parts = judge.ConcludedInside(string(t.run.ID), unchanged)
+	cleared = cleared && len(unchanged.Jobs) == 0
+	if len(again.Steps) == 0 {
+		return parts, cleared
+	}
+	receipt := t.executor(t.steering).Execute(ctx, again)
+	return append(parts, receipt), cleared && receipt.Outcome == job.Gone
+}
+
+// planAgain plans another cancel of a concluded run inside this one, unless that has a process to take.
+func (t *takeover) planAgain(ctx context.Context, inner job.Run) []plan.Step {
+	// Only a later run can be inside this one, so no record can lead back here.
+	if !inner.Closed || !inner.Started.After(t.run.Started) {
+		return nil
+	}
+	// The plan has not shown what the inner run has left with a daemon.
+	order := t.step.Order
+	order.Override.IncludeShared = false
+	p, err := t.selectByScan(ctx, string(inner.ID), order)
+	if err != nil || slices.ContainsFunc(p.Steps, t.active) {
+		return nil
+	}
+	return p.Steps
+}
+
+// sparedOnSuspicion reports whether the run ended in doubt about processes that a scan would show if they lived.
+func (t *takeover) sparedOnSuspicion() (found bool) {
+	for _, p := range t.run.Receipt.Spared {
+		switch p.Reason {
+		case attribute.HiddenLeader:
+			if t.host.Processes.Hidden(p.PID) {
+				return false
+			}
+			found = true
+		case attribute.ClosedWindow, attribute.BorrowedLabel:
+			found = true
+		}
+	}
+	return found
+}
