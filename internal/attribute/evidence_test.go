@@ -113,7 +113,7 @@ func TestAnAncestorThatPassesThePatternOnIsNoWork(t *testing.T) {
 	} {
 		p := process(10, 1, "")
 		p.Args = strings.Fields(command)
-		got := Members(job.NewSnapshot([]*job.Process{p}), TextRule("exp7"), Context{Caller: job.Caller{Ancestors: []job.ID{p.ID}}})
+		got := Members(job.NewSnapshot([]*job.Process{p}), TextRule{Text: "exp7"}, Context{Caller: job.Caller{Ancestors: []job.ID{p.ID}}})
 		if job.OwnWorkSpared.In(got.Gaps) != want {
 			t.Errorf("%s: got %v", command, got.Gaps)
 		}

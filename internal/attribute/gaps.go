@@ -73,7 +73,7 @@ func (w *walk) ownWork(p *job.Process) bool {
 	}
 	switch {
 	case slices.Contains(w.Caller.Ancestors, p.ID):
-		if text, byText := w.rule.(TextRule); byText && passesOn(p, string(text)) {
+		if rule, byText := w.rule.(TextRule); byText && passesOn(p, rule.Text) {
 			return false
 		}
 		return !p.IsShell() && !p.Tag.Keeper() && !SharedDaemon(p, w.Daemons) && !runsQuench(p)

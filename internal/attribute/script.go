@@ -17,22 +17,28 @@ const maxExpansion = 4 * maxScript
 // script gathers the commands of a shell's text.
 type script struct {
 	text     string
+	how      reading
 	commands []command
 	// variables has what the text has given to each variable so far, and expanded how much of that has been used.
 	variables map[string]string
 	expanded  int
+	// settings counts the places that set each variable, and used has those that the text itself refers to.
+	settings map[string]int
+	used     map[string]bool
 	// gathered means that the first pass is over, so that the variables are complete.
 	gathered bool
 }
 
 // parse returns the commands of a shell's text, with its own variables filled in. One in $(…) counts by
 // itself, and as words of the command around it unless it only looks. Whatever only stores or tests words is a ":".
-func parse(text string) ([]command, error) {
-	file, err := syntax.NewParser().Parse(strings.NewReader(text), "")
+func (how reading) parse(text string) ([]command, error) {
+	file, err := syntax.NewParser(syntax.KeepComments(how == strict)).Parse(strings.NewReader(text), "")
 	if err != nil {
 		return nil, err
 	}
-	s := script{text: text, variables: map[string]string{}}
+	s := script{
+		text: text, how: how, variables: map[string]string{}, settings: map[string]int{}, used: map[string]bool{},
+	}
 	// A function or a loop may use a variable above the line that sets it, so the first pass only gathers those.
 	syntax.Walk(file, s.visit)
 	s.commands = nil
@@ -64,18 +70,23 @@ func (s *script) visit(n syntax.Node) bool {
 		} else if n.Name != nil && n.Array != nil {
 			s.store(n.Name.Value, s.word(n.Array))
 		}
+	case *syntax.ParamExp:
+		if n.Param != nil && n.Exp != nil && n.Exp.Word != nil && n.Exp.Op == syntax.AssignUnsetOrNull {
+			s.store(n.Param.Value, s.word(n.Exp.Word))
+		}
 	case *syntax.WordIter:
+		var items []string
 		for _, item := range n.Items {
-			s.store(n.Name.Value, s.word(item))
+			items = append(items, s.word(item))
 		}
+		s.store(n.Name.Value, strings.Join(items, " "))
 	case *syntax.DeclClause:
-		c := command{words: []string{n.Variant.Value, s.word(n)}}
-		for _, variable := range n.Args {
-			if variable.Naked && variable.Name != nil {
-				c.words = append(c.words, s.valueOf(variable.Name.Value))
-			}
+		s.declare(n)
+	case *syntax.Comment:
+		// A comment of one word is a label, put there to be searched for.
+		if len(strings.Fields(n.Text)) > 1 {
+			s.commands = append(s.commands, command{words: []string{":", "#" + n.Text}})
 		}
-		s.commands = append(s.commands, c)
 	case *syntax.TestClause:
 		s.commands = append(s.commands, command{words: []string{":", s.word(n)}})
 	}
@@ -87,14 +98,54 @@ func (s *script) call(call *syntax.CallExpr, redirections []*syntax.Redirect) {
 	for _, word := range call.Args {
 		c.words = append(c.words, s.word(word))
 	}
+	c.words = s.asChore(c.words)
 	for _, variable := range call.Assigns {
 		c.around = append(c.around, s.word(variable))
 	}
 	for _, redirection := range redirections {
-		target := s.word(redirection.Word)
-		c.around = append(c.around, target)
-		writes := redirection.Op == syntax.RdrOut || redirection.Op == syntax.AppOut
-		c.saves = c.saves || writes && redirection.N == nil && !strings.HasPrefix(target, "/dev/")
+		c.around = append(c.around, s.word(redirection.Word))
+	}
+	c.saves = s.saves(redirections) || s.how == generous && c.program() == "printf" && slices.Contains(c.words, "-v")
+	s.commands = append(s.commands, c)
+}
+
+// saves reports whether a command's output goes to a file, and that is taken to be read again.
+func (s *script) saves(redirections []*syntax.Redirect) bool {
+	return s.how == generous && slices.ContainsFunc(redirections, func(r *syntax.Redirect) bool {
+		writes := r.Op == syntax.RdrOut || r.Op == syntax.AppOut
+		return writes && r.N == nil && !strings.HasPrefix(s.word(r.Word), "/dev/")
+	})
+}
+
+// asChore returns the chore that prints much the same as a grep or a head, which may be picking jobs from a list.
+func (s *script) asChore(words []string) []string {
+	isOption := func(word string) bool { return strings.HasPrefix(word, "-") }
+	omitsPattern := func(word string) bool {
+		return isOption(word) && !strings.HasPrefix(word, "--") && strings.ContainsAny(word, "clqv")
+	}
+	switch operands := slices.DeleteFunc(slices.Clone(words), isOption); {
+	case s.how == strict || len(operands) < 2:
+	case operands[0] == "head":
+		return append([]string{"cat"}, operands[1:]...)
+	case operands[0] == "grep" && !slices.ContainsFunc(words, omitsPattern):
+		return []string{"echo", operands[1]}
+	}
+	return words
+}
+
+// declare adds a command such as export. A variable that the text uses itself may be meant for nothing else.
+func (s *script) declare(clause *syntax.DeclClause) {
+	c := command{words: []string{clause.Variant.Value}}
+	for _, variable := range clause.Args {
+		switch {
+		case variable.Name == nil:
+			c.words = append(c.words, s.word(variable))
+		case s.how == strict && s.used[variable.Name.Value]:
+		case variable.Naked:
+			c.words = append(c.words, variable.Name.Value, s.variables[variable.Name.Value])
+		default:
+			c.words = append(c.words, s.word(variable))
+		}
 	}
 	s.commands = append(s.commands, c)
 }
@@ -109,33 +160,35 @@ func (s *script) redirected(statement *syntax.Stmt) {
 	inside := len(s.commands)
 	syntax.Walk(statement.Cmd, s.visit)
 	s.feed(s.commands[inside:], targets)
+	saves := s.saves(statement.Redirs)
+	for i := inside; i < len(s.commands); i++ {
+		s.commands[i].saves = s.commands[i].saves || saves
+	}
 }
 
 // pipe hands the words of the chores on its left, such as `ls` or `echo`, to the commands on its right.
-// Those of `grep` and `head` count too where the right side takes its input for a list of jobs.
 func (s *script) pipe(pipe *syntax.BinaryCmd) {
 	left := len(s.commands)
 	syntax.Walk(pipe.X, s.visit)
 	right := len(s.commands)
 	syntax.Walk(pipe.Y, s.visit)
-	runsList := slices.ContainsFunc(s.commands[right:], func(c command) bool {
-		return slices.Contains([]string{"read", "sh", "bash", "xargs", "parallel"}, c.program())
-	})
 	var fed []string
 	for _, c := range s.commands[left:right] {
-		picksJobs := runsList && (c.program() == "grep" || c.program() == "head") && s.commands[left].program() != "ps"
-		if chore(c) && c.program() != ":" || picksJobs {
+		if chore(c) && c.program() != ":" {
 			fed = append(fed, slices.Concat(c.around, c.words)...)
 		}
 	}
 	s.feed(s.commands[right:], fed)
 }
 
+// feed gives some words to the commands that could make a job of their input.
 func (s *script) feed(commands []command, words []string) {
 	input := strings.Join(words, " ")
 	s.expanded += len(input)
 	for i := 0; i < len(commands) && s.expanded <= maxExpansion; i++ {
-		commands[i].around = append(commands[i].around, input)
+		if !slices.Contains([]string{"read", "sleep", "tee"}, commands[i].program()) {
+			commands[i].around = append(commands[i].around, input)
+		}
 	}
 }
 
@@ -143,6 +196,7 @@ func (s *script) feed(commands []command, words []string) {
 func (s *script) store(name, value string) {
 	if !s.gathered {
 		s.variables[name] = strings.TrimSpace(s.variables[name] + " " + value)
+		s.settings[name]++
 	}
 	s.commands = append(s.commands, command{words: []string{":", name + "=" + value}})
 }
@@ -155,9 +209,12 @@ func (s *script) word(n syntax.Node) string {
 }
 
 func (s *script) valueOf(reference string) string {
-	value, known := s.variables[variableName().FindString(reference)]
+	name := variableName().FindString(reference)
+	value, known := s.variables[name]
+	s.used[name] = true
 	s.expanded += len(value)
-	if !known || s.expanded > maxExpansion {
+	reused := s.how == strict && s.settings[name] > 1
+	if !known || reused || s.expanded > maxExpansion {
 		return "${" + reference + "}"
 	}
 	return value
@@ -179,7 +236,8 @@ func (s *script) withoutLookups(n syntax.Node) string {
 		for _, word := range call.Args {
 			c.words = append(c.words, s.source(word))
 		}
-		if call.Pos().Offset() < from || !looker(commandsIn(c, maxDepth)[0].program()) {
+		c.words = s.asChore(c.words)
+		if call.Pos().Offset() < from || !looker(s.how.commandsIn(c, maxDepth)[0].program()) {
 			return true
 		}
 		text.WriteString(s.text[from:call.Pos().Offset()])

@@ -106,7 +106,7 @@ func (w wrapper) split(words []string) (at int, scripted bool) {
 }
 
 // commandsIn returns what a command comes to once its wrappers are taken off.
-func commandsIn(c command, depth int) []command {
+func (how reading) commandsIn(c command, depth int) []command {
 	scripted := false
 	for !scripted {
 		w, wraps := wrapperOf(c.program())
@@ -128,7 +128,7 @@ func commandsIn(c command, depth int) []command {
 	if depth == maxDepth || len(text) > maxScript {
 		return []command{c}
 	}
-	found, err := parse(text)
+	found, err := how.parse(text)
 	if err != nil {
 		// Its first program has to speak for it, and a chore says nothing of the rest.
 		if first := (command{words: strings.Fields(text), around: c.around}); !chore(first) {
@@ -139,7 +139,7 @@ func commandsIn(c command, depth int) []command {
 	var all []command
 	for _, each := range found {
 		each.around = slices.Concat(c.around, each.around)
-		all = append(all, commandsIn(each, depth+1)...)
+		all = append(all, how.commandsIn(each, depth+1)...)
 	}
 	return all
 }

@@ -9,22 +9,58 @@ import (
 )
 
 // TextRule selects by a literal substring of the command line.
-type TextRule string
+type TextRule struct {
+	Text string
+
+	snapshot *job.Snapshot
+}
+
+// reading is how much is assumed where a shell's text does not show whether a string reaches a command.
+type reading bool
+
+const (
+	// generous also follows it through a reused variable, a file, grep and head, and counts any export or comment.
+	generous reading = true
+	strict   reading = false
+)
 
 // Interest implements Rule.
-func (r TextRule) Interest() job.Interest { return job.Interest{Text: []string{string(r)}} }
+func (r TextRule) Interest() job.Interest { return job.Interest{Text: []string{r.Text}} }
+
+// Bind implements Binder.
+func (r TextRule) Bind(snapshot *job.Snapshot, _ Context) (Rule, error) {
+	r.snapshot = snapshot
+	return r, nil
+}
 
 // Test implements Rule.
 func (r TextRule) Test(p *job.Process) Finding {
 	switch {
-	case len(p.Args) == 0 || !strings.Contains(p.Command(), string(r)):
+	case !r.matches(p):
 		return Finding{}
-	case p.Tag.Keeper() && !strings.Contains(withoutWatchFlags(p.Args), string(r)):
+	case p.Tag.Keeper() && !strings.Contains(withoutWatchFlags(p.Args), r.Text):
 		return bystander("only mentions it in a flag of quench")
-	case onlyLooks(p, string(r)):
+	case r.runsIt(p):
+		return claimed(job.ByArgument)
+	case generous.onlyLooks(p, r.Text):
 		return bystander("only mentions it")
 	}
-	return claimed(job.ByArgument)
+	const reason = "has it in its script, but may only mention it, and does not run it now"
+	return Finding{Standing: Doubtful, Why: job.Suspect, Reason: reason}
+}
+
+func (r TextRule) matches(p *job.Process) bool {
+	return len(p.Args) > 0 && strings.Contains(p.Command(), r.Text)
+}
+
+// runsIt reports whether a process's own command line leaves no doubt, or it is a wrapper whose child's does.
+func (r TextRule) runsIt(p *job.Process) bool {
+	if !r.matches(p) {
+		return false
+	}
+	_, wraps := wrapperOf(p.Program())
+	hasChildren := r.snapshot != nil && (wraps || p.Tag.Keeper())
+	return !strict.onlyLooks(p, r.Text) || hasChildren && slices.ContainsFunc(r.snapshot.Children(p), r.runsIt)
 }
 
 // withoutWatchFlags is a supervisor's command line without the flags that may
@@ -51,9 +87,9 @@ func withoutWatchFlags(args []string) string {
 
 // onlyLooks recognises the programs that name a job's files without running it.
 // A wrapper is judged by each of its commands that has the text.
-func onlyLooks(p *job.Process, text string) bool {
+func (how reading) onlyLooks(p *job.Process, text string) bool {
 	if p.Tag.Keeper() {
-		return !runWorksOn(p.Args, text)
+		return !how.runWorksOn(p.Args, text)
 	}
 	// Such a server keeps the command line that started it, and has had other sessions since.
 	if slices.Contains([]string{"tmux: server", "SCREEN"}, p.Program()) || p.Args[0] == "SCREEN" {
@@ -62,42 +98,42 @@ func onlyLooks(p *job.Process, text string) bool {
 	if _, wraps := wrapperOf(p.Program()); !wraps {
 		return looker(p.Program())
 	}
-	return !worksOn(p.Args, text)
+	return !how.worksOn(p.Args, text)
 }
 
 // runWorksOn reports whether a `quench run` has the text in its name, or in a command that works on it.
-func runWorksOn(args []string, text string) bool {
+func (how reading) runWorksOn(args []string, text string) bool {
 	if !strings.Contains(withoutWatchFlags(args), text) {
 		return false
 	}
 	own, inner := splitRun(args)
 	onlyInside := !strings.Contains(withoutWatchFlags(own), text) && strings.Contains(strings.Join(inner, " "), text)
-	return !onlyInside || worksOn(inner, text)
+	return !onlyInside || how.worksOn(inner, text)
 }
 
 // splitRun tells the words of a `quench run` from those of its command. Without "--",
-// the command is known to begin only where it is a wrapper.
+// the command is known to begin only where it is a wrapper or a viewer.
 func splitRun(args []string) (own, inner []string) {
-	at := slices.Index(args, "--") + 1
-	if at == 0 {
-		at = slices.IndexFunc(args, func(arg string) bool {
-			_, wraps := wrapperOf(path.Base(arg))
-			return wraps
-		})
+	if at := slices.Index(args, "--"); at >= 0 {
+		return args[:at+1], args[at+1:]
 	}
-	if at <= 0 {
-		return args, nil
+	for at := 1; at < len(args); at++ {
+		program := path.Base(args[at])
+		_, wraps := wrapperOf(program)
+		if (wraps || looker(program)) && args[at-1] != "-n" && args[at-1] != "--name" {
+			return args[:at], args[at:]
+		}
 	}
-	return args[:at], args[at:]
+	return args, nil
 }
 
 // worksOn reports whether a command line that has the text does more with it than look.
-func worksOn(args []string, text string) bool {
-	commands := commandsIn(command{words: args}, 0)
+func (how reading) worksOn(args []string, text string) bool {
+	commands := how.commandsIn(command{words: args}, 0)
 	prepares := func(c command) bool { return c.program() == "cd" || c.program() == "export" }
 	works := func(c command) bool {
 		if c.program() == "quench" && len(c.words) > 1 && c.words[1] == "run" {
-			return !c.mentions(text) || runWorksOn(c.words, text)
+			return !c.mentions(text) || how.runWorksOn(c.words, text)
 		}
 		return !c.mentions("quench kill ") && !looker(c.program()) && !chore(c) && !prepares(c)
 	}

@@ -98,15 +98,19 @@ func TestWhoRunsTheStringAndWhoOnlyMentionsIt(t *testing.T) {
 		"bash -c echo train.py; while read c; do $c; done < train.py.txt":                Claimed,
 		"bash -c E=train.py; export E; ./one.sh; true":                                   Claimed,
 		"bash -c go() { python $E; }; E=train.py; go":                                    Claimed,
-		"bash -c ls train.py.d > todo; for c in $(cat todo); do python x.py $c; done":    Claimed,
 		"bash -c for c in $(ls train.py.d | head -3); do python x.py $c; done":           Claimed,
-		"quench run -- bash -c head -n 4 train.py.txt | bash":                            Claimed,
 		"quench run -- ./test train.py":                                                  Claimed,
 		"bash +e -c tail -F train.py.log":                                                Doubtful,
-		"git diff train.py":                                                              Doubtful,
-		"vim.gtk3 train.py":                                                              Doubtful,
-		"quench run --follow logs/train.py/* -- sleep 9":                                 Doubtful,
-		"quench run --teardown=./plot-train.py.sh -- sleep 9":                            Doubtful,
+		"bash -c python x.py; true # train.py":                                           Claimed,
+		"bash -c : ${E:=train.py}; for s in 1 2; do python $E; done":                     Claimed,
+		"quench run -d -n x tail -f train.py.log":                                        Doubtful,
+		"quench run -n watch python train.py":                                            Claimed,
+		"bash -c head -1 train.py.log | while read a; do echo $a; sleep 9; done":         Doubtful,
+		"bash -c tail -F all.log | grep train.py | tee mine":                             Doubtful,
+		"git diff train.py": Doubtful,
+		"vim.gtk3 train.py": Doubtful,
+		"quench run --follow logs/train.py/* -- sleep 9":      Doubtful,
+		"quench run --teardown=./plot-train.py.sh -- sleep 9": Doubtful,
 	} {
 		args := strings.Fields(command)
 		if shell, script, scripted := strings.Cut(command, " -c "); scripted {
@@ -116,22 +120,49 @@ func TestWhoRunsTheStringAndWhoOnlyMentionsIt(t *testing.T) {
 		if p.Comm == "quench" {
 			p.Tag = ours.Tag().As(job.RoleSupervisor)
 		}
-		if got := TextRule("train.py").Test(p).Standing; got != want {
-			t.Errorf("%s: got %v, want %v", command, got, want)
+		if got := (TextRule{Text: "train.py"}).Test(p); got.Standing != want || got.Why == job.Suspect {
+			t.Errorf("%.200s: got %+v, want %v", command, got, want)
 		}
 	}
 }
 
 func TestAWrappedRunsTeardownOnlyMentionsTheString(t *testing.T) {
 	args := []string{"timeout", "1h", "quench", "run", "--teardown", "rm -f train.py.lock", "--", "python", "x.py"}
-	if got := TextRule("train.py").Test(&job.Process{Comm: "timeout", Args: args}).Standing; got != Doubtful {
+	if got := (TextRule{Text: "train.py"}).Test(&job.Process{Comm: "timeout", Args: args}).Standing; got != Doubtful {
 		t.Errorf("got %v", got)
 	}
 }
 
 func TestAScriptsArgumentsReachAllOfItsCommands(t *testing.T) {
 	args := []string{"bash", "-c", `for c in "$@"; do python $c; done; echo finished`, "_", "train.py"}
-	if got := TextRule("train.py").Test(&job.Process{Comm: "bash", Args: args}).Standing; got != Claimed {
+	if got := (TextRule{Text: "train.py"}).Test(&job.Process{Comm: "bash", Args: args}).Standing; got != Claimed {
 		t.Errorf("got %v", got)
+	}
+}
+
+func TestAShellThatMayOnlyMentionTheStringIsJudgedByWhatItRuns(t *testing.T) {
+	for _, script := range []string{
+		"f=train.py.log; tail -1 $f; f=x.py; python $f; true",
+		"for f in train.py*.log; do tail -1 $f; done; for f in x.py; do python $f; done",
+		"export LOG=train.py.log; tail -F $LOG & python x.py",
+		"LOG=train.py.log; export LOG; tail -F $LOG & python x.py",
+		"ls train.py.d > todo; for c in $(cat todo); do python x.py $c; done",
+		"head -n 4 train.py.txt | while read c; do $c; done",
+		"for c in $(ls cfg | grep train.py); do python $c; sleep 2; done",
+		"while read c; do $c; sleep 2; done < <(grep train.py jobs)",
+		"grep train.py jobs > todo; while read c; do $c; done < todo",
+		"for i in 1 2; do echo python train.py $i; done > jobs; while read c; do $c; done < jobs",
+		"printf -v c 'python train.py'; $c; true",
+		"echo baseline for train.py > README; python x.py; true",
+		"python x.py; true # Compare this with train.py.",
+	} {
+		for running, want := range map[string]job.Exemption{"x.py": job.Suspect, "train.py": 0} {
+			shell := &job.Process{ID: job.ID{PID: 10, Start: 1}, Comm: "bash", Args: []string{"bash", "-c", script}}
+			child := &job.Process{ID: job.ID{PID: 11, Start: 2}, PPID: 10, Comm: "python", Args: []string{"python", running}}
+			rule, _ := TextRule{Text: "train.py"}.Bind(job.NewSnapshot([]*job.Process{shell, child}), Context{})
+			if got := rule.Test(shell); got.Why != want || (got.Standing == Claimed) != (running == "train.py") {
+				t.Errorf("%s, running %s: got %+v", script, running, got)
+			}
+		}
 	}
 }

@@ -84,7 +84,7 @@ func (e *Engine) selectByRule(request job.CancelRequest, order plan.Order) (plan
 		id := "env:" + strings.Join(append([]string{*request.Env}, request.AlsoEnv...), ",")
 		step = plan.Selected(e.Host, id, attribute.ForEnv(*request.Env, request.AlsoEnv...), order.Users)
 	case request.Text != nil:
-		step = plan.Selected(e.Host, "text:"+*request.Text, attribute.TextRule(*request.Text), order.Users)
+		step = plan.Selected(e.Host, "text:"+*request.Text, attribute.TextRule{Text: *request.Text}, order.Users)
 	case request.GID != nil:
 		id := "gid:" + strconv.Itoa(*request.GID)
 		step = plan.Selected(e.Host, id, attribute.GIDRule(*request.GID), anyone(request, order))
@@ -108,6 +108,11 @@ func (e *Engine) selectRuns(ctx context.Context, s job.Selection, order plan.Ord
 		return plan.Plan{}, err
 	}
 	p := plan.Plan{Gaps: v.failedReads()}
+	// Another user's run is found only by its processes.
+	if v.snapshot.Unsettled && order.Users != (job.Users{UID: e.Host.UID}) {
+		const text = "processes were created faster than they could be followed, so a run may have been missed"
+		p.Gaps = append(p.Gaps, job.NotAsked.Gap(text))
+	}
 	var known []job.RunID
 	for _, step := range v.steps {
 		selected := order.Users.Covers(step.UID) && (s.All || s.Patterns.Select(&step.Job))
