@@ -5,6 +5,7 @@ package e2e
 import (
 	"database/sql"
 	"fmt"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -118,7 +119,7 @@ func TestAWorkerThatHasMovedOnIsNotTakenByItsOldTag(t *testing.T) {
 
 		b.write("helper", "")
 		helper := b.await("sleep 1002")
-		b.quench(table...).exits(1).says("unverified", "may be of its next job")
+		b.quench(table...).exits(0)
 		equal(b, "the next job's helper lives", alive(helper), true)
 
 		// The row is requeued, seen at work elsewhere, and cancelled again.
@@ -131,9 +132,10 @@ func TestAWorkerThatHasMovedOnIsNotTakenByItsOldTag(t *testing.T) {
 		b.quench(table...).says("sleep 1004")
 		equal(b, "the idle worker lives", worker.running(), true)
 
-		worker.kill()
-		b.quench(table...).exits(1)
-		equal(b, "the helper outlives its worker", alive(helper), true)
+		b.quench("claim", "--pid", strconv.Itoa(worker.cmd.Process.Pid), "2").exits(0)
+		b.quench("cancel", "--db", "runs.db", "--table", "runs", "--match", "claim", "--now", "2").exits(0)
+		worker.wait()
+		equal(b, "the helper of an earlier task outlives its worker", alive(helper), true)
 	})
 }
 

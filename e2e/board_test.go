@@ -307,6 +307,35 @@ func TestAResumedStopSparesAWorkerThatHasMovedOn(t *testing.T) {
 	})
 }
 
+func TestAWorkerThatMovesOnAfterItsStopWasInterruptedIsSpared(t *testing.T) {
+	for name, launcher := range map[string][]string{"bare": nil, "in a run": {"quench", "run", "--"}} {
+		t.Run(name, func(t *testing.T) {
+			onDatabase(t, "sqlite", func(d *database) {
+				d.set(1, "'running'")
+				const pool = `trap 'echo yes > asked' TERM; quench claim 1; echo $$ > ready; (cd child; exec actor hold deaf) &
+until [ -e next ]; do sleep 0.02; done; quench claim 2; quench claim --release; echo yes > idle
+until [ -e end ]; do sleep 0.02; done`
+				child := d.in("child")
+				started := d.start(append(launcher, "sh", "-c", pool)...)
+				worker := d.pid("ready")
+				child.pid("ready")
+				table := []string{"--db", d.URL, "--table", "runs", "--match", "claim"}
+				cancel := d.start(slices.Concat([]string{"quench", "cancel", "--grace", "1m"}, table, []string{"1"})...)
+				d.untilHas("asked", "yes")
+				cancel.kill()
+				d.write("next", "")
+				d.untilHas("idle", "yes")
+				d.quench(slices.Concat([]string{"cancel", "--now"}, table, []string{"1"})...).exits(0)
+				child.wantGone()
+				d.quench(slices.Concat([]string{"sweep", "--yes", "--now"}, table)...).exits(0).says("no leftovers")
+				equal(d.box, "the worker lives", alive(worker), true)
+				d.write("end", "")
+				started.wait()
+			})
+		})
+	}
+}
+
 func TestAStopIsResumedThoughItsWorkerHasWrittenFailed(t *testing.T) {
 	onDatabase(t, "sqlite", func(d *database) {
 		d.set(1, "'running'")

@@ -26,9 +26,9 @@ func (a Adoption) bearers(snapshot *job.Snapshot, c Context, members []job.Membe
 	if len(tagged) == 0 {
 		return nil
 	}
-	lineages, users, isMember := map[job.Lineage]bool{}, map[int]bool{}, map[job.ID]bool{}
+	follows := a.follows(members, c.Known)
+	users, isMember := map[int]bool{}, map[job.ID]bool{}
 	add := func(m job.Member) {
-		lineages[m.Lineage()] = true
 		users[m.UID] = true
 		isMember[m.ID] = true
 	}
@@ -42,11 +42,33 @@ func (a Adoption) bearers(snapshot *job.Snapshot, c Context, members []job.Membe
 	whoseUnknown := c.Users.All && (len(users) == 0 || users[job.NoUID])
 	for _, p := range tagged {
 		ofUser := users[p.UID] || whoseUnknown || c.Users == job.Users{UID: p.UID}
-		if !isMember[p.ID] && ofUser && (lineages[p.Tag.Lineage()] || a.gave(p.Tag)) {
+		if !isMember[p.ID] && ofUser && follows(p.Tag) {
 			ids = append(ids, p.ID)
 		}
 	}
 	return ids
+}
+
+// follows returns the test of whether an adopted tag is one of the job's.
+func (a Adoption) follows(members []job.Member, known map[job.ID]job.Member) func(job.Tag) bool {
+	lineages, workers := map[job.Lineage]bool{}, map[job.Lineage]bool{}
+	add := func(m job.Member) {
+		lineages[m.Lineage()] = true
+		if !m.Claimed.IsZero() {
+			workers[m.Lineage()] = true
+		}
+	}
+	for _, m := range known {
+		add(m)
+	}
+	for _, m := range members {
+		add(m)
+	}
+	return func(tag job.Tag) bool {
+		// A pooled worker has handed such a tag to all of its jobs since it was last stopped.
+		ofManyJobs := tag.OfMovedOn() && workers[tag.Lineage()]
+		return lineages[tag.Lineage()] && !ofManyJobs || a.gave(tag)
+	}
 }
 
 func (a Adoption) gave(tag job.Tag) bool {
@@ -56,13 +78,7 @@ func (a Adoption) gave(tag job.Tag) bool {
 // Tags returns the tag to give each member that has none by which the job is followed.
 // Parents must come before their children.
 func (a Adoption) Tags(members []job.Member, known map[job.ID]job.Member) map[job.ID]job.Tag {
-	lineages := map[job.Lineage]bool{}
-	for id := range known {
-		lineages[id.Lineage()] = true
-	}
-	for _, m := range members {
-		lineages[m.Lineage()] = true
-	}
+	follows := a.follows(members, known)
 	byPID, fresh := map[int]job.Tag{}, map[job.ID]job.Tag{}
 	for _, m := range members {
 		tag := byPID[m.PPID]
@@ -70,7 +86,7 @@ func (a Adoption) Tags(members []job.Member, known map[job.ID]job.Member) map[jo
 		case m.Tag.OfRun():
 			continue
 		// Another stop may be following this tag, and this one can follow it too.
-		case m.Tag.Adopted() && (lineages[m.Tag.Lineage()] || a.gave(m.Tag)):
+		case m.Tag.Adopted() && follows(m.Tag):
 			byPID[m.PID] = m.Tag
 			continue
 		case tag == 0:

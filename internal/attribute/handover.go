@@ -41,16 +41,11 @@ func (w *walk) byAdoptedTag(p *job.Process) Finding {
 	return claimed(job.ByTag)
 }
 
-// movedOnWith reports whether an adopted tag is named after a pooled worker that has left the job.
-// The worker keeps the tag, and hands it to whatever it starts later.
+// movedOnWith reports whether a pooled worker has left the job with this tag, and hands it to its next one.
+// That happens if the stop has tagged the worker just after its next claim, which would have taken the tag away.
 func (w *walk) movedOnWith(tag job.Tag) bool {
-	for id := range w.MovedOn {
-		if id.Lineage() == tag.Lineage() {
-			return true
-		}
-	}
 	worker := w.snapshot.Get(tag.Lineage().PID())
-	return worker != nil && worker.Lineage() == tag.Lineage() && w.rule.Test(worker).Renewed
+	return worker != nil && worker.Tag == tag && w.MovedOn(worker.ID, w.rule.Test(worker))
 }
 
 // window returns why a process that began in a tmux or screen window is spared,
@@ -78,6 +73,19 @@ func (w *walk) window(p *job.Process, f Finding, from heritage) (job.Exemption, 
 		return job.Suspect, ClosedWindow
 	}
 	return 0, ""
+}
+
+// BegunAfterwards reports whether a process beneath a shared daemon comes from nothing that was there when the job ended.
+func BegunAfterwards(p *job.Process, snapshot *job.Snapshot, h job.Handover) bool {
+	if h.SparedAt == 0 || h.Guessed || p.Start <= h.SparedAt {
+		return false
+	}
+	for ; p != nil; p = snapshot.Parent(p) {
+		if slices.Contains(h.Sheltered, p.ID) {
+			return false
+		}
+	}
+	return true
 }
 
 // HandoverOf returns what a stop that has spared these processes leaves for the next one.

@@ -23,8 +23,8 @@ type Context struct {
 	// Known are the members found earlier. They stay members after the parent
 	// that tied them to the job has died.
 	Known map[job.ID]job.Member
-	// MovedOn are the pooled workers that have made another claim. Only a claim of this job takes one back.
-	MovedOn map[job.ID]bool
+	// Departed are the pooled workers that have been seen to move on. Only a claim of this job takes one back.
+	Departed map[job.ID]bool
 	// Adoption says which of the tags that stops give are this job's.
 	Adoption Adoption
 	// AllTagged means that there has been a moment at which every member had such a tag.
@@ -38,6 +38,12 @@ type Context struct {
 	// Services says whom the members serve, as far as that has been asked.
 	Services  map[job.ID]job.Service
 	Contained Contained
+}
+
+// MovedOn reports whether a process has made another claim since it was last a member.
+func (c Context) MovedOn(id job.ID, f Finding) bool {
+	known, isKnown := c.Known[id]
+	return c.Departed[id] || isKnown && f.Claimed.After(known.Claimed)
 }
 
 // Why a process is spared that may well be a run's. Records keep these texts, so they never change.
@@ -61,8 +67,8 @@ type heritage struct {
 	service bool
 	// borrowed is why the labels of a process above it prove nothing, if they do not.
 	borrowed string
-	// apart is set beneath another job's process, which may have had this job's tag before it moved on.
-	apart bool
+	// apart is the tag of another job's process above. That may have had it from this job, and handed it on since.
+	apart job.Tag
 }
 
 type walk struct {
@@ -140,9 +146,16 @@ func (w *walk) visit(p *job.Process, from heritage) {
 
 // test is the rule's finding, weighed against what the stop itself has learnt.
 func (w *walk) test(p *job.Process, from heritage) Finding {
-	f := w.rule.Test(p)
+	own := w.rule.Test(p)
+	f := w.weigh(p, own, from)
+	f.Claimed = own.Claimed
+	return f
+}
+
+func (w *walk) weigh(p *job.Process, f Finding, from heritage) Finding {
 	known, isKnown := w.Known[p.ID]
-	isKnown = isKnown && !f.Renewed && (w.IncludeShared || !slices.Contains(w.Handover.Sheltered, p.ID))
+	movedOn := w.MovedOn(p.ID, f)
+	isKnown = isKnown && !movedOn && (w.IncludeShared || !slices.Contains(w.Handover.Sheltered, p.ID))
 	if f.Standing == Claimed && p.UID != job.NoUID && !w.Users.Take(p) {
 		f = Finding{}
 		w.found.Others = append(w.found.Others, p)
@@ -151,13 +164,11 @@ func (w *walk) test(p *job.Process, from heritage) Finding {
 		f = w.doubt(p, f, from)
 	}
 	switch {
-	case f.Standing == Unrelated && w.MovedOn[p.ID]:
-		return Finding{Standing: Foreign}
 	case f.Standing != Unrelated && f.Standing != Doubtful:
 		return f
 	case isKnown:
 		return Finding{Standing: Claimed, Evidence: known.Evidence, Main: f.Main}
-	case w.adopted[p.ID] && !from.apart && !f.Renewed:
+	case w.adopted[p.ID] && p.Tag != from.apart && !movedOn:
 		return w.byAdoptedTag(p)
 	}
 	return f
@@ -175,7 +186,7 @@ func (w *walk) doubt(p *job.Process, f Finding, from heritage) Finding {
 	// What would be spared anyway is better explained by its own reason.
 	sparedAnyway := w.Caller.Protects(p.ID) != "" || !w.IncludeShared && SharedDaemon(p, w.Daemons)
 	if f.Standing == Claimed && w.SpareNewcomers != "" && !sparedAnyway {
-		return Finding{Standing: Doubtful, Why: job.Newcomer, Reason: w.SpareNewcomers, Renewed: f.Renewed}
+		return Finding{Standing: Doubtful, Why: job.Newcomer, Reason: w.SpareNewcomers}
 	}
 	return f
 }
@@ -203,7 +214,10 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 		if (from.member || f.Standing == Kept) && f.Reason != "" {
 			w.spare(p, job.Separate, f.Reason)
 		}
-		return heritage{shelter: from.shelter, apart: f.Standing == Foreign}, true
+		if f.Standing == Kept {
+			return heritage{shelter: from.shelter}, true
+		}
+		return heritage{shelter: from.shelter, apart: p.Tag}, true
 	case from.service && len(p.Holds) > 0:
 		return w.admit(p, f, heritage{member: true})
 	// A daemon passes on tags and variables, but not its command line.
@@ -222,7 +236,10 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 		if f.Why != job.Newcomer {
 			return heritage{borrowed: f.Reason}, true
 		}
-		return heritage{apart: f.Renewed}, true
+		if w.MovedOn(p.ID, f) {
+			return heritage{apart: p.Tag}, true
+		}
+		return heritage{}, true
 	}
 	return w.admit(p, f, from)
 }
@@ -259,7 +276,7 @@ func (w *walk) admit(p *job.Process, f Finding, from heritage) (next heritage, d
 	if from.member && !slices.Contains(f.Evidence, job.ByLineage) {
 		f.Evidence = append(slices.Clip(f.Evidence), job.ByLineage)
 	}
-	w.found.Members = append(w.found.Members, job.Member{Process: p, Evidence: f.Evidence})
+	w.found.Members = append(w.found.Members, job.Member{Process: p, Evidence: f.Evidence, Claimed: f.Claimed})
 	return heritage{member: true, parent: p}, true
 }
 

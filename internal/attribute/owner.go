@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -23,8 +22,6 @@ type OwnerRule struct {
 	Launchers []job.Launcher
 	// Only, if set, narrows the job to one attempt. Stays is as in job.Answer.
 	Only, Stays func(*job.Process) bool
-	// Chosen is when the job was.
-	Chosen time.Time
 
 	found map[int]job.Recognition
 }
@@ -46,20 +43,24 @@ func (r OwnerRule) Given(found map[int]job.Recognition) OwnerRule {
 
 // Test implements Rule.
 func (r OwnerRule) Test(p *job.Process) Finding {
+	f := r.standing(p)
+	f.Claimed = r.found[p.PID].Since
+	return f
+}
+
+func (r OwnerRule) standing(p *job.Process) Finding {
 	found, recognised := r.found[p.PID]
 	switch {
 	case found.Key != r.Key && found.Nameless:
 		return Finding{}
 	case recognised && found.Key != r.Key:
-		return Finding{Standing: Foreign, Renewed: !found.Since.IsZero()}
+		return Finding{Standing: Foreign}
 	case recognised && r.Stays != nil && r.Stays(p):
 		return Finding{Standing: Kept, Reason: "outlives its job by design"}
 	case r.Only != nil && !r.Only(p):
 		return Finding{}
 	}
-	f := claimed(found.Evidence...)
-	f.Renewed = found.Since.After(r.Chosen)
-	return f
+	return claimed(found.Evidence...)
 }
 
 // ReassignKeepers corrects what has been recognised in the keepers of a run whose job has been given another

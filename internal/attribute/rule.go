@@ -2,6 +2,7 @@ package attribute
 
 import (
 	"slices"
+	"time"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -73,8 +74,8 @@ type Finding struct {
 	Main bool
 	// Windowed means that the process came from a tmux or screen server that the job started.
 	Windowed bool
-	// Renewed means that it has claimed another job, or this one anew since it was chosen.
-	Renewed bool
+	// Claimed is as in job.Member.
+	Claimed time.Time
 }
 
 func claimed(evidence ...job.Evidence) Finding {

@@ -3,6 +3,7 @@
 // A claim is a symbolic link whose name has the process, and whose target is the id. That
 // is made in one step, and has an owner. It is in a folder of the machine's, so that a watch
 // finds it whatever the worker's home is. Its name ends at random, so nobody can take that first.
+// A claim that is released stays, under another name, to show that its process has had it.
 package claims
 
 import (
@@ -25,8 +26,9 @@ import (
 const (
 	dir = "/var/tmp"
 	// prefix has the version of the format.
-	prefix      = "quench-claim1-"
-	maxIDLength = 255
+	prefix         = "quench-claim1-"
+	releasedSuffix = ".released"
+	maxIDLength    = 255
 )
 
 // Claim is one process's id.
@@ -34,9 +36,10 @@ type Claim struct {
 	Process job.ID
 	ID      string
 	// UID has made it. It counts only for that user's process, unless that is root.
-	UID  int
-	Made time.Time
-	path string
+	UID      int
+	Made     time.Time
+	Released bool
+	path     string
 }
 
 // Covers reports whether the claim is p's.
@@ -57,7 +60,7 @@ func All(place job.Place) (all []Claim) {
 		if !isClaim {
 			continue
 		}
-		c := Claim{path: filepath.Join(dir, entry.Name())}
+		c := Claim{path: filepath.Join(dir, entry.Name()), Released: strings.HasSuffix(rest, releasedSuffix)}
 		var made int64
 		_, nameErr := fmt.Sscanf(rest, "%d-%d-%d-", &c.Process.PID, &c.Process.Start, &made)
 		var stat syscall.Stat_t
@@ -79,24 +82,33 @@ func Make(place job.Place, process job.ID, id string) error {
 		strings.ContainsFunc(id, unicode.IsControl) {
 		return job.Usage(fmt.Errorf("an id is 1 to %d bytes of text on one line", maxIDLength))
 	}
-	if _, err := Drop(place, func(c Claim) bool { return c.Process == process }); err != nil {
+	name := fmt.Sprintf("%s%d-%d-%d-%s", stem(place), process.PID, process.Start, time.Now().UnixNano(), rand.Text())
+	path := filepath.Join(dir, name)
+	if err := os.Symlink(id, path); err != nil {
 		return err
 	}
-	name := fmt.Sprintf("%s%d-%d-%d-%s", stem(place), process.PID, process.Start, time.Now().UnixNano(), rand.Text())
-	return os.Symlink(id, filepath.Join(dir, name))
+	// The earlier claim goes second, so that no look finds the process with neither.
+	return Drop(place, func(c Claim) bool { return c.Process == process && c.path != path })
 }
 
-// Drop removes some of the claims that the caller may remove, and returns how many.
-func Drop(place job.Place, chosen func(Claim) bool) (dropped int, err error) {
+// Release ends some of the claims that the caller may end.
+func Release(place job.Place, chosen func(Claim) bool) error {
+	live := func(c Claim) bool { return !c.Released && chosen(c) }
+	return change(place, live, func(path string) error { return os.Rename(path, path+releasedSuffix) })
+}
+
+// Drop removes some of the claims that the caller may remove.
+func Drop(place job.Place, chosen func(Claim) bool) error { return change(place, chosen, os.Remove) }
+
+func change(place job.Place, chosen func(Claim) bool, do func(path string) error) (err error) {
 	self := os.Geteuid()
 	for _, c := range All(place) {
 		if c.UID != self && self != 0 || !chosen(c) {
 			continue
 		}
-		dropped++
-		if failure := os.Remove(c.path); !errors.Is(failure, fs.ErrNotExist) {
+		if failure := do(c.path); !errors.Is(failure, fs.ErrNotExist) {
 			err = errors.Join(err, failure)
 		}
 	}
-	return dropped, err
+	return err
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/quench-run/quench/internal/claims"
 	"github.com/quench-run/quench/internal/host"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/stop"
 )
 
 func (a *app) claimCommand() *cobra.Command {
@@ -39,14 +40,18 @@ A claim lasts until the process ends, makes another, or releases it.`,
 			if err != nil {
 				return err
 			}
-			_, err = claims.Drop(h.Place, func(c claims.Claim) bool {
-				released := release && c.Process == p.ID && (len(args) == 0 || c.ID == args[0])
-				return released || h.Processes.Probe(c.Process) == job.Dead
-			})
-			if err != nil || release {
+			dead := func(c claims.Claim) bool { return h.Processes.Probe(c.Process) == job.Dead }
+			if err := claims.Drop(h.Place, dead); err != nil {
 				return err
 			}
-			return claims.Make(h.Place, p.ID, args[0])
+			if release {
+				meant := func(c claims.Claim) bool { return c.Process == p.ID && (len(args) == 0 || c.ID == args[0]) }
+				return claims.Release(h.Place, meant)
+			}
+			if err := claims.Make(h.Place, p.ID, args[0]); err != nil {
+				return err
+			}
+			return stop.Stopper{Host: h}.MoveOn(p.ID)
 		},
 	}
 	cmd.Flags().Var(

@@ -25,7 +25,8 @@ func (o *Owner) Begin(ctx context.Context, steps []plan.Step, steering job.Steer
 				continue
 			}
 		// Hooks are for the node that had the job.
-		case len(step.Subject.Processes) > 0 || step.Target.Run != nil:
+		case len(step.Subject.Processes) > 0 || step.Target.Run != nil,
+			step.Target.Rule != nil && o.Ledger.Unfinished(o.record(step)):
 			entry = o.Ledger.Begin(o.record(step), step.Members)
 			entries = append(entries, entry)
 		}
@@ -68,6 +69,7 @@ func (o *Owner) task(
 		return entry.Finish(ctx, step.ID, f, hooks)
 	}
 	task := plan.Task{Step: step, Finish: func(f judge.Facts) job.Receipt { return judge.Receipt(step.ID, finish(f)) }}
+	finishAnothers := func(f judge.Facts) job.Receipt { return judge.Receipt(step.ID, finish(o.withLostClaim(f))) }
 	switch {
 	case step.Target.Run != nil:
 		task.Finish = func(f judge.Facts) job.Receipt {
@@ -80,26 +82,22 @@ func (o *Owner) task(
 		}
 	case step.Resumed:
 		task.Target = new(o.resumedTarget(step))
-		task.Finish = func(f judge.Facts) job.Receipt { return judge.Receipt(step.ID, finish(o.withLostClaim(f))) }
+		task.Finish = finishAnothers
 	case step.Target.Rule != nil && entry != nil:
 		task.Target = new(o.target(step, entry))
+		if entry.Leading && len(step.Subject.Processes) == 0 {
+			task.Finish = finishAnothers
+		}
 	case step.Target.Rule != nil:
 		return o.unrecorded(task)
 	}
 	return task
 }
 
-// unrecorded completes the task for a job of which no process was recognised. Another
-// quench may be in the middle of its stop, and have only tagged ones left.
+// unrecorded completes the task for a job of which no process was recognised. A quench
+// with another ledger may be in the middle of its stop, and have only tagged ones left.
 func (o *Owner) unrecorded(task plan.Task) plan.Task {
 	task.Target = new(task.Step.Target)
-	record := o.Ledger.Load(o.record(task.Step))
-	task.Target.Handover.MovedOn = record.MovedOn
-	if record.Owed && !task.Step.Order.Shown {
-		// The record learns only at the end of a stop that a worker has moved on.
-		remembered := slices.DeleteFunc(o.Ledger.Remembered(record), o.mayBeAWorker)
-		task.Target.Seen = slices.Concat(remembered, task.Target.Seen)
-	}
 	release, leading := o.Ledger.Lead(o.record(task.Step))
 	if !leading && task.Step.Request != nil {
 		task.Target.Policy.Signal = 0

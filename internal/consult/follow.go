@@ -28,6 +28,10 @@ type followed struct {
 	step plan.Step
 	// strays are its earlier members that have lost their id and their parent, and may still be alive.
 	strays []job.Member
+	// lingering are the GPU holders that its pooled worker has started for it, and has outlived its claim with.
+	// blamed means that they did so after the row had ended.
+	lingering []job.Member
+	blamed    bool
 	// unsent means that the board has not heard of its stage.
 	unsent bool
 	// leftAt is when it was seen to have ended by itself, and suspected means that its row was still live then.
@@ -137,6 +141,7 @@ func (f *follower) Passed(ctx context.Context, pass plan.Pass) ([]job.Loss, erro
 	if err := f.recall(ctx); err != nil {
 		return nil, err
 	}
+	f.judgeLingering(ctx)
 	f.note(pass)
 	err := f.send(ctx)
 	losses, lossErr := f.losses(ctx)
@@ -199,6 +204,7 @@ func (f *follower) note(pass plan.Pass) {
 	for id, j := range f.jobs {
 		switch {
 		case present[id] || f.stops[id] > 0 || pass.Stopping(j.step) || !pass.Snapshot.Complete():
+		case j.Stage == job.StopBegun && f.Ledger.Unfinished(f.record(j.step)): // It is about to be resumed.
 		case j.Stage == job.StopBegun:
 			const text = "its watch was restarted during the stop, so its GPU memory was not verified"
 			facts := judge.OfParts(false, nil)
@@ -206,7 +212,7 @@ func (f *follower) note(pass plan.Pass) {
 				facts = facts.With(job.NotAsked.Gap(text))
 			}
 			f.reach(j.step, job.StopEnded, new(judge.Receipt(j.step.ID, facts)))
-		case j.Stage == job.Held && len(j.strays) == 0:
+		case j.Stage == job.Held && len(j.strays)+len(j.lingering) == 0:
 			f.reach(j.step, job.Left, nil)
 			j.leftAt = time.Now()
 		case j.Stage != job.Held && j.leftAt.IsZero() && !j.unsent && len(j.strays) == 0:

@@ -185,19 +185,15 @@ func (o *Owner) Unfinished(ctx context.Context, found []plan.Step, order plan.Or
 		// No sweep takes the processes that a finished job is recognised in, so its hooks have to wait for them.
 		case answer.Finished && i >= 0 && atWork(found[i]):
 		case answer.Finished && len(step.Target.Seen) == 0,
-			judge.StopStands(answer) && !slices.ContainsFunc(step.Target.Seen, o.mayBeAWorker):
+			judge.StopStands(answer) && !slices.ContainsFunc(step.Target.Seen, isWorker):
 			steps = append(steps, step.Under(order))
 		}
 	}
 	return steps
 }
 
-// mayBeAWorker reports whether a remembered member may be a pooled worker, which has done other work since.
-// It is none if its tag shows that it began beneath another member.
-func (o *Owner) mayBeAWorker(m job.Member) bool {
-	p := o.Machine.Read(m.PID)
-	return p == nil || !p.Tag.Adopted() || p.Tag.Lineage() == m.Lineage()
-}
+// isWorker reports whether a remembered member has made a claim, and so may have gone back to its pool.
+func isWorker(m job.Member) bool { return !m.Claimed.IsZero() }
 
 // atWork reports whether a job has a process, which may have been spared.
 func atWork(step plan.Step) bool {

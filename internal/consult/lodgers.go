@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/plan"
 )
 
@@ -39,27 +39,17 @@ func (o *Owner) lodgers(ctx context.Context, earlier plan.Step, all []plan.Step,
 // isLastJob reports whether a job is of a process's user, and no other of theirs goes on here. An allocation may have
 // no process, and an ended job may have leftovers, so the scheduler is asked. err says that it did not answer.
 func (o *Owner) isLastJob(ctx context.Context, id string, p *job.Process, all []plan.Step) (last bool, err error) {
-	goesOn, launched := map[string]bool{}, map[string]bool{}
+	var seen []judge.Presence
 	for _, step := range all {
-		if other := step.Job.Owner.ID; step.UID == p.UID {
-			goesOn[other] = goesOn[other] || !step.Empty()
-			launched[other] = launched[other] || o.stillLaunched(step)
+		if step.UID == p.UID {
+			presence := judge.Presence{ID: step.Job.Owner.ID, HasMembers: !step.Empty(), Launched: o.stillLaunched(step)}
+			seen = append(seen, presence)
 		}
 	}
 	stints, err := o.recentStints(ctx, []*job.Process{p})
 	hasThisNode := o.nodeFinder(ctx)
-	for _, s := range stints {
-		if hasThisNode(s.Nodes) {
-			goesOn[s.ID] = s.Running() || launched[s.ID]
-		}
-	}
-	for other, live := range goesOn {
-		if live && !partOf(other, id) {
-			return false, err
-		}
-		last = last || partOf(other, id)
-	}
-	return last, err
+	stints = slices.DeleteFunc(slices.Clone(stints), func(s job.Stint) bool { return !hasThisNode(s.Nodes) })
+	return judge.IsLastJob(id, seen, stints), err
 }
 
 // stillLaunched reports whether a process that the scheduler has started for a job's user is still at work,
@@ -69,6 +59,3 @@ func (o *Owner) stillLaunched(step plan.Step) bool {
 	isIt := func(m job.Member) bool { return m.UID == step.UID && slices.Contains(launched, m.ID) }
 	return slices.ContainsFunc(step.Members, isIt)
 }
-
-// partOf reports whether an id is that of a job, or of one of its parts.
-func partOf(id, whole string) bool { return id == whole || strings.HasPrefix(id, whole+".") }

@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"time"
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/fleet"
@@ -109,9 +108,7 @@ func (o *Owner) subjects(snapshot *job.Snapshot, found map[int]job.Recognition) 
 
 // step returns the step for a subject, with no members yet.
 func (o *Owner) step(subject job.Subject, found map[int]job.Recognition) plan.Step {
-	rule := attribute.OwnerRule{
-		Key: subject.Key, Want: o.recognition.interest(), Recogniser: o.recognition, Chosen: time.Now(),
-	}
+	rule := attribute.OwnerRule{Key: subject.Key, Want: o.recognition.interest(), Recogniser: o.recognition}
 	if !o.traits.Scheduler {
 		rule.Launchers = o.Machine.Launchers()
 	}

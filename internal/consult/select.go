@@ -141,7 +141,7 @@ func (o *Owner) Declared(ctx context.Context, id string, order plan.Order) (plan
 	}
 	p := plan.Plan{Gaps: plan.Unseen(s.Snapshot, o.terms.Users, all)}
 	for _, step := range all {
-		if partOf(step.Job.Owner.ID, id) {
+		if job.PartOf(step.Job.Owner.ID, id) {
 			step = step.Under(order)
 			step.Target.Policy.IncludeShared = step.Target.Policy.IncludeShared || o.ownsItsDaemons(ctx, step, all)
 			p.Steps = append(p.Steps, step)

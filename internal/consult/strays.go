@@ -1,6 +1,7 @@
 package consult
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -18,8 +19,9 @@ func (f *follower) Found(snapshot *job.Snapshot, found []plan.Step) {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	placed := map[job.ID]bool{}
+	placed, present := map[job.ID]bool{}, map[string]bool{}
 	for _, step := range found {
+		present[f.idOf(step)] = true
 		for _, id := range step.IDs() {
 			placed[id] = true
 		}
@@ -27,15 +29,24 @@ func (f *follower) Found(snapshot *job.Snapshot, found []plan.Step) {
 			placed[p.ID] = true
 		}
 	}
-	accounted := func(m job.Member) bool { return placed[m.ID] || f.host.Processes.Probe(m.ID) == job.Dead }
+	dead := func(m job.Member) bool { return f.host.Processes.Probe(m.ID) == job.Dead }
+	accounted := func(m job.Member) bool { return placed[m.ID] || dead(m) }
 	for _, j := range f.jobs {
 		j.strays = slices.DeleteFunc(j.strays, accounted)
+		j.lingering = slices.DeleteFunc(j.lingering, dead)
 		if j.Stage != job.Held {
 			continue
 		}
+		stillFound := present[j.ID]
 		for _, m := range j.step.Members {
-			isIt := func(stray job.Member) bool { return stray.ID == m.ID }
-			if !accounted(m) && !slices.ContainsFunc(j.strays, isIt) && !f.withItsWorker(m, j.step.Members) {
+			isIt := func(other job.Member) bool { return other.ID == m.ID }
+			if stillFound && placed[m.ID] || dead(m) || slices.ContainsFunc(slices.Concat(j.strays, j.lingering), isIt) {
+				continue
+			}
+			switch worker, pooled := f.workerOf(m, j.step.Members); {
+			case pooled && !stillFound && f.trainsFor(worker, m):
+				j.lingering = append(j.lingering, m)
+			case !pooled && !placed[m.ID]:
 				j.strays = append(j.strays, m)
 				f.host.Warn(fmt.Errorf(strayText, j.step.ID, m.Describe(), m.PID))
 			}
@@ -43,21 +54,58 @@ func (f *follower) Found(snapshot *job.Snapshot, found []plan.Step) {
 	}
 }
 
-// withItsWorker reports whether a member is a pooled worker, or is still beneath one. That has only moved on.
-func (f *follower) withItsWorker(m job.Member, members []job.Member) bool {
+// workerOf returns the pooled worker that a member is, or is still beneath. That has only moved on.
+func (f *follower) workerOf(m job.Member, members []job.Member) (worker job.Member, pooled bool) {
 	pid := m.PID
 	for range members {
 		p := f.Machine.Read(pid)
 		i := slices.IndexFunc(members, func(other job.Member) bool { return p != nil && other.ID == p.ID })
 		if i < 0 {
-			return false
+			break
 		}
 		if slices.Contains(members[i].Evidence, job.ByClaim) {
-			return true
+			return members[i], true
 		}
 		pid = p.PPID
 	}
-	return false
+	return job.Member{}, false
+}
+
+// trainsFor reports whether a member holds a GPU, and has started under its worker's claim.
+func (f *follower) trainsFor(worker, m job.Member) bool {
+	const rounding = 5 * job.Tick
+	underClaim := f.Machine.Started(m.ID).After(worker.Claimed.Add(-rounding))
+	return m.ID != worker.ID && underClaim && len(f.host.Holds(m.Process)) > 0
+}
+
+// judgeLingering asks why a worker has left a row. If that has ended, what lingers keeps the job
+// on the board. Otherwise the task is done, and what the worker keeps is for its next one.
+func (f *follower) judgeLingering(ctx context.Context) {
+	f.mu.Lock()
+	var due []*followed
+	var subjects []job.Subject
+	for _, j := range f.jobs {
+		if len(j.lingering) > 0 && !j.blamed {
+			due = append(due, j)
+			subjects = append(subjects, job.Subject{Key: j.step.Subject.Key})
+		}
+	}
+	f.mu.Unlock()
+	answers := f.asker.Ask(ctx, subjects)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for i, j := range due {
+		switch answer := answers[i]; {
+		case answer.Failed: // It is asked about again.
+		case answer.Verdict != job.Ended || answer.Finished:
+			j.lingering = nil
+		default:
+			j.blamed = true
+			for _, m := range j.lingering {
+				f.host.Warn(fmt.Errorf(strayText, j.step.ID, m.Describe(), m.PID))
+			}
+		}
+	}
 }
 
 // strayGaps keep the stop of a job from ending in gone while its strays live.

@@ -33,6 +33,7 @@ func (q inquiry) run(ctx context.Context) (gaps []job.Gap) {
 		return []job.Gap{job.NotAsked.Gap("the holders of the GPUs could not be listed: " + err.Error())}
 	}
 	holders := slices.DeleteFunc(slices.Clone(snapshot.Processes), func(p *job.Process) bool { return !q.isLoose(p) })
+	holders = q.withoutThoseBeingStopped(holders)
 	if len(holders) == 0 {
 		return nil
 	}
@@ -69,6 +70,20 @@ func (q inquiry) isLoose(p *job.Process) bool {
 	}
 	return len(p.Holds) > 0 && q.terms.Users.Take(p) && p.PPID != q.host.Self.PID && !slices.ContainsFunc(q.all, has) &&
 		attribute.Ownerless(p, q.Machine.Launchers(), q.recognition.marks.Parent)
+}
+
+// withoutThoseBeingStopped leaves out what an unfinished stop of another job has found. Its labelled
+// parent may have died by now, but that stop still answers for it.
+func (q inquiry) withoutThoseBeingStopped(holders []*job.Process) []*job.Process {
+	if len(holders) == 0 {
+		return nil
+	}
+	for _, r := range q.Ledger.Owed(q.traits.Identity) {
+		if !job.PartOf(r.ID, q.id) {
+			holders = slices.DeleteFunc(holders, func(p *job.Process) bool { return slices.Contains(r.Members, p.ID) })
+		}
+	}
+	return holders
 }
 
 func (q inquiry) addTo(id string, gap job.Gap) (added bool) {

@@ -54,8 +54,13 @@ func (w *world) command(uid int, what string, dryRun, asks bool) *command {
 		Machine: consult.NewMachine(h, launchers()), Ledger: ledger.New(h),
 	}
 	terms := job.Terms{Users: job.Users{UID: alice}, Teardown: &job.Teardown{Command: "teardown", Timeout: time.Second}}
+	var table job.Authority = w.table(c.process)
+	if w.holdings != nil {
+		table = fakeBoard{w.table(c.process)}
+		terms.Announce = true
+	}
 	owners := []plan.Owner{
-		named, consult.New(shared, w.table(c.process), terms), consult.New(shared, w.scheduler(c.process), terms),
+		named, consult.New(shared, table, terms), consult.New(shared, w.scheduler(c.process), terms),
 		&containers.Owner{Host: h, Engine: job.Docker},
 	}
 	c.Engine = engine.New(named.Stopper(), named.Fleet, owners)

@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/quench-run/quench/internal/host/sim"
@@ -13,7 +14,13 @@ import (
 func aJobByItsText(w *world) func(*command) {
 	const text = "sweep.py"
 	j := w.newJob(truth{uid: alice, id: "text:" + text})
-	w.tree(w.shells[alice], j, func(p *sim.Process) {
+	parent := w.shells[alice]
+	if w.chance(0.3) {
+		parent = w.member(parent, j, habits{}, func(p *sim.Process) {
+			p.Comm, p.Args = "bash", []string{"bash", "-c", "for c in $(ls | grep " + text + "); do python $c; done"}
+		})
+	}
+	w.tree(parent, j, func(p *sim.Process) {
 		p.Args = []string{"python", text}
 		leadSession(p)
 	})
@@ -28,6 +35,12 @@ func aJobByItsText(w *world) func(*command) {
 	mention("tmux: server", "tmux", "new", "python "+text)
 	mention("bash", "bash", "-c", "tail -f "+text+".log | grep loss")
 	mention("bash", "bash", "-euo", "pipefail", "-c", "LOG="+text+".log; tail -f $LOG & python other.py")
+	if w.flaw(0.3) { // Nothing shows whether these will come to run it.
+		mention("bash", "bash", "-c", "f="+text+".log; tail -1 $f; f=other.py; python $f; true")
+		mention("bash", "bash", "-c", "export LOG="+text+".log; tail -f $LOG & python other.py")
+		mention("bash", "bash", "-c", "echo baseline for "+text+" > README; python other.py; true")
+		mention("bash", "bash", "-c", "python other.py; true # Compare with "+text)
+	}
 	mention("flock", "flock", "lock", "quench", "run", "--follow", text+".log", "--", "python", "other.py")
 	follower := w.startRun(w.shells[alice], "follower", nil, 0)
 	w.Change(follower.supervisor, "mentions the text", func(p *sim.Process) {
@@ -69,41 +82,23 @@ func aRowThatStartsAnother(w *world) func(*command) {
 	return (*command).watch
 }
 
-// aWorkerThatRetries answers TERM by claiming its row again, once that has been requeued.
-func aWorkerThatRetries(w *world) func(*command) {
-	first := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: true})
-	retry := func(worker *sim.Process) {
-		// A worker that is too slow for the grace, or that no look shows, gets its KILL as any other.
-		if w.policy.Grace == 0 || w.Faults.ScanFails != (sim.Window{}) {
+// aRunWhoseTmuxIsUsedLater is cancelled again when another job has a GPU in a new window of its server.
+func aRunWhoseTmuxIsUsedLater(w *world) func(*command) {
+	r := w.startRun(w.shells[alice], "train", nil, 0)
+	w.sleep(time.Second)
+	server := w.fork(r.truth.root, "tmux", role{}, func(p *sim.Process) {
+		p.Comm = "tmux: server"
+		leadSession(p)
+	})
+	byName := job.Selection{Jobs: []string{"train"}}
+	return func(c *command) {
+		if c.cancel(byName, r.truth) != job.Gone || !w.sleep(time.Second) {
 			return
 		}
-		w.setStatus(rowID, job.Wanted)
-		second := w.newJob(truth{id: first.id, name: rowID, uid: alice, root: worker})
-		w.Change(worker, "claims its row again", func(p *sim.Process) {
-			p.Env = sim.Environ(p.Env, claimVar+"="+time.Now().Format(time.RFC3339Nano))
-			w.locked(func() { w.roles[p].job = second })
+		w.fork(server, "a later job", role{}, func(p *sim.Process) {
+			p.Env = sim.Environ(p.Env, fmt.Sprintf("TMUX=/tmp/tmux,%d,0", server.PID))
+			p.Memory = 1 << 30
 		})
-		w.fork(worker, "a child of the second attempt", role{job: second}, func(*sim.Process) {})
-		if w.chance(0.5) {
-			// This helper has only the tag that the worker got in the first attempt.
-			w.locked(func() { w.flaws++ })
-			withoutID := func(p *sim.Process) { p.Env = "" }
-			shell := w.fork(worker, "a shell of the second attempt", role{job: second}, withoutID)
-			w.fork(shell, "its background helper", role{job: second}, withoutID)
-			w.Exit(shell)
-		}
-		if w.Faults == (sim.Faults{}) && w.sleep(w.policy.Grace*2/3) {
-			w.Change(worker, "releases its claim", func(p *sim.Process) { p.Env = sim.Environ(p.Env, rowVar+"=") })
-		}
+		w.command(c.process.UID, "a repeated cancel", false, false).cancel(byName, r.truth)
 	}
-	worker := w.fork(w.shells[alice], "a pooled worker", role{job: first}, func(p *sim.Process) {
-		p.Env = sim.Environ(p.Env, rowVar+"="+rowID, claimVar+"="+time.Now().Format(time.RFC3339Nano))
-		p.OnSignal = func(job.Signal) { w.after(20*time.Millisecond+1, func() { retry(p) }) }
-		p.Memory = 1 << 30
-		first.root = p
-	})
-	w.member(worker, first, habits{deaf: true}, nil)
-	w.ambiguousWithoutTags()
-	w.after(commandsFrom-1, func() { w.setStatus(rowID, job.Ended) })
-	return (*command).watch
 }

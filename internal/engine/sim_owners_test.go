@@ -66,12 +66,21 @@ func (o *fakeOwner) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 	}
 	if o.id == rowID {
 		attribute.ReassignKeepers(snapshot, found)
+		for _, p := range snapshot.Processes {
+			if since, err := time.Parse(time.RFC3339Nano, p.Env.Get(claimVar)); err == nil && p.Env.Get(rowVar) == "" {
+				found[p.PID] = job.Idle(since)
+			}
+		}
 	}
 	return found
 }
 
 func (o *fakeOwner) reach() error {
 	time.Sleep(answerTime)
+	return o.down()
+}
+
+func (o *fakeOwner) down() error {
 	if now := o.Elapsed(); !o.quench.Alive() || o.ownersFail.From <= now && now < o.ownersFail.To {
 		return errors.New("connection refused")
 	}
@@ -86,7 +95,7 @@ func (o *fakeOwner) Ask(_ context.Context, subjects []job.Subject) []job.Answer 
 	o.locked(func() {
 		answer = job.Answer{Verdict: *o.status, Why: string(*o.status)}
 		if o.id == rowID && o.rowFinishes && *o.status == job.Ended {
-			answer = job.Answer{Verdict: job.Wanted, Finished: true, Why: "finished"}
+			answer = job.Answer{Verdict: job.Wanted, Finished: true, Unsuccessful: true, Why: "failed"}
 		}
 		for _, j := range o.jobs {
 			if j.name == o.id && j.ended && time.Now().Before(j.savesUntil) {

@@ -1,6 +1,8 @@
 package engine_test
 
 import (
+	"context"
+	"sync"
 	"time"
 
 	"github.com/quench-run/quench/internal/host/sim"
@@ -12,7 +14,8 @@ func scenarios() []func(*world) func(*command) {
 	return []func(*world) func(*command){
 		aProcess, aRowByItsVariable, aRow, aBatchJob, aRun, aRunBesideSweeps, aHostileUser, aRowBesideRootsWatch, anOutage,
 		someOrphans, aContainer, aJobByItsText, aRowThatStartsAnother, aRunThatOutrunsEveryLook, aRunThroughSudo,
-		aWorkerThatRetries,
+		aWorkerThatRetries, aWorkerThatMovesOn, aWorkerThatSeesTheCancelFirst, aWorkerThatFails, twoEpilogs,
+		aRunWhoseTmuxIsUsedLater,
 	}
 }
 
@@ -56,8 +59,7 @@ func (w *world) finallySweep(uid int) {
 		w.checkGone("the last sweep", []*truth{j})
 	}
 	for _, j := range w.named(func(j *truth) bool { return j.condemned && j.hasTeardown && j.teardowns == 0 }) {
-		isRun := j.name != rowID && j.name != batchID
-		if isRun && j.root != nil && w.flawless() {
+		if j.isRun() && j.root != nil && w.flawless() {
 			w.fail("the teardown of " + j.id + " never ran")
 		}
 	}
@@ -133,17 +135,16 @@ func aRow(w *world) func(*command) {
 			w.after(time.Duration(w.intN(2)*w.intN(200))*time.Millisecond, w.restartAttempt)
 		}
 	})
-	return func(c *command) {
-		switch how {
-		case 0:
+	switch how {
+	case 0:
+		return func(c *command) {
 			c.asks = false
 			c.cancel(job.Selection{Jobs: []string{j.id}}, j)
-		case 1:
-			c.sweep()
-		default:
-			c.watch()
 		}
+	case 1:
+		return func(c *command) { c.sweep() }
 	}
+	return w.announcingWatch()
 }
 
 // restartAttempt starts the row's next attempt, unless the row has been cancelled again.
@@ -177,6 +178,36 @@ func aBatchJob(w *world) func(*command) {
 		default:
 			c.sweep()
 		}
+	}
+}
+
+// twoEpilogs has a short job end while the epilog of another waits for a GPU worker that has no label.
+func twoEpilogs(w *world) func(*command) {
+	const shortID = "43"
+	start := func(id string) (*sim.Process, *truth) {
+		j := w.newJob(truth{id: "batch:" + id, name: id, uid: alice, hasTeardown: true, condemned: true})
+		return w.member(w.Init, j, habits{}, func(p *sim.Process) {
+			p.UID, p.Env = alice, sim.Environ("", batchVar+"="+id)
+			j.root = p
+		}), j
+	}
+	_, short := start(shortID)
+	server, long := start(batchID)
+	w.member(server, long, habits{deaf: true, memory: 1 << 30}, func(p *sim.Process) { p.Env = "" })
+	w.setStatus(batchID, job.Ended)
+	w.locked(func() { w.memoryCounts = false })
+	epilog := func(c *command, j *truth) {
+		p, err := c.Leftovers(context.Background(), job.SweepRequest{Declared: j.id, DryRun: c.dryRun}, c.asks)
+		c.carryOut(p, err, nil)
+	}
+	var once sync.Once
+	return func(c *command) {
+		once.Do(func() {
+			w.after(time.Duration(w.intN(1000))*time.Millisecond+1, func() {
+				epilog(w.command(c.process.UID, "the short job's epilog", false, false), short)
+			})
+		})
+		epilog(c, long)
 	}
 }
 

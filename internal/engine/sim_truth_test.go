@@ -3,6 +3,7 @@ package engine_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/quench-run/quench/internal/host/sim"
@@ -57,6 +58,8 @@ type role struct {
 func (j *truth) doomed() bool {
 	return j != nil && (j.condemned || j.ended || time.Since(j.endedUntil) < verdictLife || j.outer.doomed())
 }
+
+func (j *truth) isRun() bool { return strings.Contains(j.id, "@") }
 
 func (j *truth) within(outer *truth) bool { return j != nil && (j == outer || j.outer.within(outer)) }
 
@@ -157,7 +160,7 @@ func (w *world) hook(by *sim.Process, name string, as *job.Account) {
 		problem = "twice"
 	case name == rowID && w.rowStatus != job.Ended && !w.rowNamedByForce:
 		problem = "though its row is wanted"
-	case name != rowID && name != batchID && by.UID != attempts[i].uid && (as == nil || as.UID != attempts[i].uid):
+	case attempts[i].isRun() && by.UID != attempts[i].uid && (as == nil || as.UID != attempts[i].uid):
 		problem = "under another account"
 	default:
 		attempts[i].teardowns++

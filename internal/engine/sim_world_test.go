@@ -59,6 +59,8 @@ type world struct {
 	// rowNamedByForce means that a user has cancelled the row though it could not be updated.
 	rowNamedByForce bool
 	ownersFail      sim.Window
+	// holdings are what has been announced. They are nil unless the table takes announcements.
+	holdings map[string]job.Holding
 }
 
 func newWorld(seed uint64, lively bool) *world {

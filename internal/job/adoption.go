@@ -38,3 +38,13 @@ func (t Tag) Lineage() Lineage { return Lineage(t>>selectionBits) & (1<<(pidBits
 func (t Tag) GivenBy(selection string) bool {
 	return selection != "" && uint32(t)&(1<<selectionBits-1) == hashBits(selection, selectionBits)
 }
+
+// movedOn is the selection of the tag that a claim gives.
+const movedOn = "\x00moved on"
+
+// MovedOnTag returns the tag for a pooled worker that has made a new claim since a stop has tagged it.
+// It keeps the worker's lineage, so that a stop of the worker itself still finds what it forks.
+func MovedOnTag(worker ID) Tag { return AdoptedTag(movedOn, worker) }
+
+// OfMovedOn reports whether a tag has come from such a worker.
+func (t Tag) OfMovedOn() bool { return t.Adopted() && t.GivenBy(movedOn) }

@@ -25,6 +25,9 @@ type Recognition struct {
 	Since time.Time
 }
 
+// Idle is the recognition of a pooled worker that has released the claim which it made at this time.
+func Idle(claimed time.Time) Recognition { return Recognition{Nameless: true, Since: claimed} }
+
 // Subject is a job that an authority is asked about.
 type Subject struct {
 	Key

@@ -95,3 +95,6 @@ type Unmarked struct {
 	// FromCaller means that an ssh from the machine that asks has started it.
 	FromCaller bool `json:"from_caller,omitempty"`
 }
+
+// PartOf reports whether a scheduler's id is that of a job, or of one of its parts.
+func PartOf(id, whole string) bool { return id == whole || strings.HasPrefix(id, whole+".") }

@@ -1,6 +1,9 @@
 package job
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // Evidence is one reason why a process belongs to a job.
 type Evidence string
@@ -30,6 +33,8 @@ const (
 type Member struct {
 	*Process
 	Evidence []Evidence
+	// Claimed is when it made its latest claim of any row, if it is a pooled worker.
+	Claimed time.Time
 }
 
 // Exempt is a process that the evidence points at, but that is not signalled.

@@ -86,8 +86,6 @@ type Handover struct {
 	// Sheltered ran beneath them then, and stay spared if they leave them.
 	Sheltered []ID `json:"sheltered,omitempty"`
 	Daemons   []ID `json:"spared_daemons,omitempty"`
-	// MovedOn are the pooled workers that were spared for another claim.
-	MovedOn []ID `json:"moved_on,omitempty"`
 	// Guessed means that the true time is lost, and SparedAt is the earliest that it could be.
 	Guessed bool `json:"-"`
 }
@@ -98,7 +96,6 @@ func (h Handover) With(later Handover) Handover {
 		SparedAt:  max(h.SparedAt, later.SparedAt),
 		Sheltered: Union(h.Sheltered, later.Sheltered),
 		Daemons:   Union(h.Daemons, later.Daemons),
-		MovedOn:   Union(h.MovedOn, later.MovedOn),
 		Guessed:   h.Guessed,
 	}
 }

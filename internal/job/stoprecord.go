@@ -1,6 +1,9 @@
 package job
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // StopRecord is what is remembered of a job that an authority has ended.
 type StopRecord struct {
@@ -27,6 +30,8 @@ type StopRecord struct {
 	// Members are those that an unfinished stop had found. Without their parent,
 	// nothing else may tie them to the job.
 	Members []ID `json:"members,omitempty"`
+	// Workers are those of them that had made a claim.
+	Workers []Worker `json:"workers,omitempty"`
 	// Runs are those that it had found inside the job, and left open.
 	Runs []RunID `json:"runs,omitempty"`
 	// Adopted is the tag that an earlier release gave them.
@@ -38,4 +43,37 @@ type StopRecord struct {
 	// Reported means that the on-stopped statement has run.
 	Reported bool `json:"reported,omitempty"`
 	Handover
+}
+
+// Worker is a member, and when it had made its latest claim. With a later one it has moved on.
+type Worker struct {
+	ID      ID        `json:"process"`
+	Claimed time.Time `json:"claimed"`
+}
+
+// Remember adds a member to the record, or brings it up to date.
+func (r *StopRecord) Remember(m Member) {
+	if !slices.Contains(r.Members, m.ID) {
+		r.Members = append(r.Members, m.ID)
+	}
+	if m.Claimed.After(r.ClaimOf(m.ID)) {
+		others := slices.DeleteFunc(slices.Clone(r.Workers), func(w Worker) bool { return w.ID == m.ID })
+		r.Workers = append(others, Worker{m.ID, m.Claimed})
+	}
+}
+
+// ClaimOf returns when a member had made its latest claim, or the zero time.
+func (r *StopRecord) ClaimOf(id ID) time.Time {
+	for _, w := range r.Workers {
+		if w.ID == id {
+			return w.Claimed
+		}
+	}
+	return time.Time{}
+}
+
+// ForgetMembers empties the record's list of them.
+func (r *StopRecord) ForgetMembers() {
+	r.Members = nil
+	r.Workers = nil
 }

@@ -89,7 +89,7 @@ func pending(c RowCancel, h job.Holding, now time.Time) string {
 	case h.Stage == job.StopBegun:
 		return "it is still stopping " + c.Name + "; cancel again with a longer --wait"
 	}
-	return "it holds " + c.Name + ", and has not begun to stop it; see the log of its watch"
+	return "it holds " + c.Name + ", and is not stopping it; the log of its watch says why"
 }
 
 func unproven(c RowCancel) string {

@@ -38,13 +38,16 @@ type Entry struct {
 // Begin records the intent to stop a job that has these members, without waiting on the disk.
 func (l *Ledger) Begin(blank job.StopRecord, members []job.Member) *Entry {
 	e := &Entry{ledger: l, shares: l.sharesOf(members), recorded: make(chan struct{}), stopWaiting: func() {}}
+	if len(members) == 0 {
+		e.shares = l.sharesOfOwed(l.Load(blank))
+	}
 	e.Leading = e.lock(blank)
 	if partner, has := e.partner(); has && !e.Leading {
 		e.stopWaiting, _ = l.tryWaiting(blank, partner.uid) // If another has it, that shows as much.
 	}
 	r := l.Load(blank)
 	if r.Unstarted { // It has started after all.
-		r = replacing(r, blank)
+		r = blank
 	}
 	// Processes from before a verified stop belong to that stop. A later one makes this a new stop.
 	later := func(m job.Member) bool { return m.Start >= r.VerifiedAt && l.host.Processes.Probe(m.ID) != job.Dead }
@@ -56,9 +59,9 @@ func (l *Ledger) Begin(blank job.StopRecord, members []job.Member) *Entry {
 	}
 	e.Record = r
 	r.Owed = true
-	r.Members = nil
+	r.ForgetMembers()
 	for _, m := range slices.Concat(members, l.Remembered(e.Record)) {
-		r.Members = append(r.Members, m.ID)
+		r.Remember(m)
 	}
 	go func() {
 		defer close(e.recorded)
@@ -71,9 +74,7 @@ func (l *Ledger) Begin(blank job.StopRecord, members []job.Member) *Entry {
 
 // Resume takes up an unfinished stop. It returns nil if another quench is at it, or has finished it.
 func (l *Ledger) Resume(owed job.StopRecord) *Entry {
-	// Its processes may all have gone, so only its user's usual folder is known.
-	shares := l.sharesOf([]job.Member{{Process: &job.Process{ID: youngest(owed), UID: owed.UID}}})
-	e := &Entry{Leading: true, ledger: l, shares: shares, recorded: make(chan struct{}), stopWaiting: func() {}}
+	e := &Entry{Leading: true, ledger: l, shares: l.sharesOfOwed(owed), recorded: make(chan struct{}), stopWaiting: func() {}}
 	if !e.lock(owed) {
 		return nil
 	}
@@ -84,15 +85,6 @@ func (l *Ledger) Resume(owed job.StopRecord) *Entry {
 	}
 	close(e.recorded)
 	return e
-}
-
-// youngest stands for the last member that a stop has known.
-func youngest(r job.StopRecord) job.ID {
-	id := job.ID{Start: r.VerifiedAt}
-	for _, member := range r.Members {
-		id.Start = max(id.Start, member.Start)
-	}
-	return id
 }
 
 // AwaitIntents gives the records of these stops a moment to be written.
@@ -126,7 +118,6 @@ func (e *Entry) Finish(ctx context.Context, id string, f judge.Facts, hooks Hook
 		r = e.Record
 	}
 	if job.Requeued.In(f.Gaps) {
-		r.MovedOn = job.Union(r.MovedOn, f.Handover.MovedOn)
 		l.Drop(r)
 		return f.With(hooks.skipped(id)...)
 	}
@@ -169,7 +160,7 @@ func concluded(r job.StopRecord, f judge.Facts, now uint64) job.StopRecord {
 	r.Runs = judge.Receipt("", f).OpenInside("")
 	if judge.Cleared(f) {
 		r.VerifiedAt = cmp.Or(r.VerifiedAt, now)
-		r.Members = nil
+		r.ForgetMembers()
 		r.Adopted = 0
 		return r
 	}
@@ -177,7 +168,7 @@ func concluded(r job.StopRecord, f judge.Facts, now uint64) job.StopRecord {
 	r.VerifiedAt = 0
 	for _, m := range f.Members {
 		if m.Liveness != job.Dead {
-			r.Members = job.Union(r.Members, []job.ID{m.ID})
+			r.Remember(m.Member)
 		}
 	}
 	return r

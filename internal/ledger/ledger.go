@@ -55,7 +55,7 @@ func (l *Ledger) inThisBoot(r job.StopRecord) job.StopRecord {
 		r.Boot = l.host.Place.Boot
 		r.VerifiedAt = min(r.VerifiedAt, 1)
 		r.FirstVerifiedAt = min(r.FirstVerifiedAt, 1)
-		r.Members = nil
+		r.ForgetMembers()
 		r.Handover = job.Handover{}
 	}
 	return r
@@ -89,14 +89,14 @@ func (l *Ledger) noteOwed(stored job.StopRecord) {
 // NoteUnstarted lets a second cancel know what the job's owner no longer says: that it had not begun.
 func (l *Ledger) NoteUnstarted(blank job.StopRecord) {
 	blank.Unstarted = true
-	l.Save(replacing(l.Load(blank), blank))
+	l.Save(blank)
 }
 
 // NoteUnproven replaces what is remembered of a job's earlier attempts, unless a stop is unfinished.
 func (l *Ledger) NoteUnproven(blank job.StopRecord, since time.Time) {
 	if r := l.Load(blank); !r.Owed {
 		blank.UnprovenSince = since
-		l.Save(replacing(r, blank))
+		l.Save(blank)
 	}
 }
 
@@ -109,21 +109,10 @@ func (l *Ledger) Forget(blank job.StopRecord) {
 	}
 }
 
-// Drop removes a record, with whatever it owes. Only the workers that have moved on stay known.
+// Drop removes a record, with whatever it owes.
 func (l *Ledger) Drop(r job.StopRecord) {
-	if len(r.MovedOn) > 0 {
-		l.Save(replacing(r, blankOf(r)))
-		return
-	}
 	l.unsaved.Delete(key(r))
 	l.host.Warn(l.host.Store.ForgetStop(r.Authority, r.Job))
-}
-
-// replacing returns the record that takes an earlier one's place. It keeps
-// the workers that have moved on, since they keep the job's tag.
-func replacing(earlier, next job.StopRecord) job.StopRecord {
-	next.MovedOn = earlier.MovedOn
-	return next
 }
 
 // blankOf returns a record of the same job that says nothing about it.
@@ -157,6 +146,12 @@ func (l *Ledger) Owed(authority string) (owed []job.StopRecord) {
 	return slices.DeleteFunc(owed, func(r job.StopRecord) bool { return r.Authority != authority })
 }
 
+// Unfinished reports whether a stop of a job has begun, and has not seen the last of its processes.
+func (l *Ledger) Unfinished(blank job.StopRecord) bool {
+	r := l.Load(blank)
+	return r.Owed && !Cleared(r)
+}
+
 // Cleared reports whether a record's job was seen to have no process left.
 func Cleared(r job.StopRecord) bool {
 	return r.VerifiedAt != 0 && r.Outcome != "" && r.Outcome != job.Survivors
@@ -167,7 +162,7 @@ func (l *Ledger) Remembered(r job.StopRecord) (members []job.Member) {
 	for _, id := range r.Members {
 		if l.host.Processes.Probe(id) != job.Dead {
 			p := &job.Process{ID: id, UID: r.UID}
-			members = append(members, job.Member{Process: p, Evidence: []job.Evidence{job.ByLineage}})
+			members = append(members, job.Member{Process: p, Evidence: []job.Evidence{job.ByLineage}, Claimed: r.ClaimOf(id)})
 		}
 	}
 	return members

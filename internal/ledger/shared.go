@@ -44,6 +44,18 @@ func (l *Ledger) sharesOf(members []job.Member) (shares []share) {
 	return shares
 }
 
+// sharesOfOwed is for an unfinished stop. Its processes may all have gone, so only its user's usual folder is known.
+func (l *Ledger) sharesOfOwed(r job.StopRecord) []share {
+	if !r.Owed {
+		return nil
+	}
+	youngest := job.ID{Start: r.VerifiedAt}
+	for _, member := range r.Members {
+		youngest.Start = max(youngest.Start, member.Start)
+	}
+	return l.sharesOf([]job.Member{{Process: &job.Process{ID: youngest, UID: r.UID}}})
+}
+
 // partner returns the share whose word on the teardown counts: for root, that of the job's only user.
 func (e *Entry) partner() (share, bool) {
 	if len(e.shares) == 1 {

@@ -39,7 +39,7 @@ func (s *session) adoptAll(pursuits []*pursuit, snapshot *job.Snapshot) (outdate
 	anyNew := false
 	var complete []*pursuit
 	for _, p := range pursuits {
-		tried, all, err := s.adopt(p)
+		tried, all, err := s.adopt(p, snapshot)
 		if err != nil {
 			return false, fmt.Errorf("%w; %w", err, errUnreadChild)
 		}
@@ -59,14 +59,14 @@ func (s *session) adoptAll(pursuits []*pursuit, snapshot *job.Snapshot) (outdate
 
 // adopt tags the new members of a job that quench did not start. It reports
 // whether there were any, and whether every member now has an adopted tag.
-func (s *session) adopt(p *pursuit) (tried, all bool, err error) {
+func (s *session) adopt(p *pursuit, snapshot *job.Snapshot) (tried, all bool, err error) {
 	if p.Run != nil {
 		return false, false, nil
 	}
 	ofRun := func(m job.Member) bool { return m.Tag.OfRun() }
 	all = len(p.last.Members) > 0 && !slices.ContainsFunc(p.last.Members, ofRun)
 	for id, tag := range p.Adoption.Tags(p.last.Members, p.context.Known) {
-		if p.visited[id] { // It has refused a tag before.
+		if p.visited[id] && !snapshot.Get(id.PID).Tag.OfMovedOn() { // It has refused a tag before.
 			all = false
 			continue
 		}
@@ -78,4 +78,14 @@ func (s *session) adopt(p *pursuit) (tried, all bool, err error) {
 		all = all && (tagged || s.Host.Processes.Probe(id) == job.Dead)
 	}
 	return tried, all, nil
+}
+
+// MoveOn takes the tag of a stop from a worker that has made a new claim.
+// It would otherwise hand that tag to the processes of its next job.
+func (s Stopper) MoveOn(worker job.ID) error {
+	p, err := s.Host.Read(worker.PID)
+	if p != nil && p.Tag.Adopted() {
+		_, err = s.Host.Signals.Adopt(worker, job.MovedOnTag(worker))
+	}
+	return err
 }

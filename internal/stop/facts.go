@@ -3,7 +3,6 @@ package stop
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/quench-run/quench/internal/attribute"
@@ -15,8 +14,7 @@ import (
 // facts gathers what is known of one job whose ladder has ended.
 func (s *session) facts(p *pursuit, result Result) judge.Facts {
 	f := judge.Facts{LastScan: judge.ScanComplete, Claim: p.claim}
-	movedOn := slices.SortedFunc(maps.Keys(p.context.MovedOn), func(a, b job.ID) int { return a.PID - b.PID })
-	for _, id := range movedOn {
+	for id := range p.context.Departed {
 		f.Claim = judge.Without(f.Claim, id)
 	}
 	if errors.Is(result.Err, errUnsettled) {
@@ -34,7 +32,6 @@ func (s *session) facts(p *pursuit, result Result) judge.Facts {
 	if len(f.Members) > 0 || !job.OwnWorkSpared.In(f.Gaps) {
 		f.Handover = attribute.HandoverOf(f.Spared, p.context.Daemons, s.Host.Processes.Now())
 	}
-	f.Handover.MovedOn = movedOn
 	allDead := !slices.ContainsFunc(f.Members, func(m judge.Member) bool { return m.Liveness != job.Dead })
 	if result.CutShort {
 		f = f.With(job.Remark.Gap(cutShort))

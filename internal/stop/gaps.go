@@ -109,6 +109,7 @@ func (s *session) stopGaps(p *pursuit, spared []job.Exempt) (gaps []job.Gap) {
 		// An MPS server keeps a GPU open for all of its clients, and has next to no memory of its own.
 		holds := len(process.Holds) > 0 && !attribute.ServesGPU(process.Process)
 		holds = holds && (process.Why == job.Shared || process.Why == job.OfCaller)
+		holds = holds && (p.Run == nil || !attribute.BegunAfterwards(process.Process, p.snapshot, p.Handover))
 		if !holds && process.Why != job.Newcomer || s.Host.Processes.Probe(process.ID) == job.Dead {
 			continue
 		}

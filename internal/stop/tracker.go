@@ -56,15 +56,12 @@ func newTracker(h *host.Host, target Target) *tracker {
 	}
 	t.context = attribute.Context{
 		Users: t.Users, Handover: t.Handover, Adoption: t.Adoption, Known: map[job.ID]job.Member{},
-		MovedOn:  map[job.ID]bool{},
+		Departed: map[job.ID]bool{},
 		Services: map[job.ID]job.Service{}, TakeKeepers: t.takeKeepers, Contained: attribute.ContainedIn(t.Run),
 		Daemons: slices.Concat(h.Policy.Daemons, t.Policy.Daemons), IncludeShared: t.Policy.IncludeShared,
 	}
 	for _, m := range t.Seen {
 		t.context.Known[m.ID] = m
-	}
-	for _, id := range t.Handover.MovedOn {
-		t.context.MovedOn[id] = true
 	}
 	switch t.Grant {
 	case Named:
@@ -167,13 +164,13 @@ func (t *tracker) remember(snapshot *job.Snapshot) {
 	isMember := make(map[job.ID]bool, len(t.last.Members))
 	for _, m := range t.last.Members {
 		isMember[m.ID] = true
-		if _, known := t.context.Known[m.ID]; !known {
+		if earlier, known := t.context.Known[m.ID]; !known || m.Claimed.After(earlier.Claimed) {
 			t.context.Known[m.ID] = m
 		}
 		delete(t.spared, m.ID)
 		delete(t.doubts, m.ID)
 		delete(t.released, m.ID)
-		delete(t.context.MovedOn, m.ID)
+		delete(t.context.Departed, m.ID)
 	}
 	for _, m := range t.Seen {
 		if !isMember[m.ID] && snapshot.Has(m.ID) {
@@ -199,8 +196,8 @@ func (t *tracker) remember(snapshot *job.Snapshot) {
 // release notes that a process has turned out to be no member.
 func (t *tracker) release(p *job.Process) {
 	t.released[p.ID] = true
-	if t.Rule.Test(p).Renewed {
-		t.context.MovedOn[p.ID] = true
+	if t.context.MovedOn(p.ID, t.Rule.Test(p)) {
+		t.context.Departed[p.ID] = true
 	}
 }
 

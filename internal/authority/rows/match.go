@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -89,7 +90,9 @@ func (t *Table) Interest() (want job.Interest) {
 		want = job.Interest{Text: []string{t.argFlag}}
 	}
 	for _, c := range t.allClaims() {
-		want.PIDs = append(want.PIDs, c.Process.PID)
+		if !c.Released {
+			want.PIDs = append(want.PIDs, c.Process.PID)
+		}
 	}
 	return want
 }
@@ -113,12 +116,14 @@ func (m matcher) idIn(env job.Environ) string {
 // Recognise implements job.Authority.
 func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 	found, traits := map[int]job.Recognition{}, t.Traits()
-	claimed := map[int]claims.Claim{}
+	latest := map[int]claims.Claim{}
 	for _, c := range t.allClaims() {
 		if p := snapshot.Get(c.Process.PID); p != nil && c.Covers(p) {
-			claimed[p.PID] = c
+			latest[p.PID] = c
 		}
 	}
+	claimed := maps.Clone(latest)
+	maps.DeleteFunc(claimed, func(_ int, c claims.Claim) bool { return c.Released })
 	for _, p := range snapshot.Processes {
 		id, evidence := t.idIn(p.Env), job.ByMarker
 		if t.argFlag != "" {
@@ -141,6 +146,11 @@ func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 		}
 	}
 	attribute.ReassignKeepers(snapshot, found)
+	for pid, c := range latest {
+		if _, recognised := found[pid]; !recognised {
+			found[pid] = job.Idle(c.Made)
+		}
+	}
 	return found
 }
 

@@ -1,0 +1,138 @@
+package engine_test
+
+import (
+	"time"
+
+	"github.com/quench-run/quench/internal/host/sim"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// These scenarios have a pooled worker, which outlives the cancel of its row. Its claim is in its variables.
+
+// startWorker returns a worker that has claimed the row, and has a trainer that ignores TERM.
+func (w *world) startWorker(parent *sim.Process, onTerm func(worker *sim.Process)) (*sim.Process, *truth) {
+	j := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: true})
+	worker := w.fork(parent, "a pooled worker", role{job: j}, func(p *sim.Process) {
+		p.Env = withClaim(p.Env, rowID)
+		p.OnSignal = func(job.Signal) { w.after(20*time.Millisecond+1, func() { onTerm(p) }) }
+		p.Memory = 1 << 30
+		j.root = p
+	})
+	w.fork(worker, "the trainer of the first task", role{job: j}, func(p *sim.Process) {
+		p.Env = ""
+		p.Memory = 1 << 30
+	})
+	w.ambiguousWithoutTags()
+	return worker, j
+}
+
+func withClaim(env job.Environ, id string) job.Environ {
+	return sim.Environ(env, rowVar+"="+id, claimVar+"="+time.Now().Format(time.RFC3339Nano))
+}
+
+// claim does what `quench claim` does. From then on the worker is of that job, or with none, a stranger.
+func (w *world) claim(worker *sim.Process, id string, j *truth) {
+	w.Change(worker, "claims row "+id, func(p *sim.Process) {
+		p.Env = withClaim(p.Env, id)
+		w.locked(func() { *w.roles[p] = role{job: j} })
+	})
+	quench := w.fork(worker, "quench claim", role{job: j}, func(p *sim.Process) { p.Env = "" })
+	if quench != nil {
+		_ = w.runsOf(quench).Stopper().MoveOn(worker.ID) // It fails only while reads do.
+		w.Exit(quench)
+	}
+}
+
+func (w *world) releaseClaim(worker *sim.Process) {
+	w.Change(worker, "releases its claim", func(p *sim.Process) { p.Env = sim.Environ(p.Env, rowVar+"=") })
+}
+
+// startHelper has a worker start a process in the background, which has nothing of it but its tag.
+func (w *world) startHelper(worker *sim.Process, r role) {
+	withoutID := func(p *sim.Process) { p.Env = "" }
+	if shell := w.fork(worker, "a shell of the next task", r, withoutID); shell != nil {
+		w.fork(shell, "its background helper", r, withoutID)
+		w.Exit(shell)
+	}
+}
+
+// mayMoveOn is false for a worker that is too slow for the grace, or that no look shows. It gets its KILL as any other.
+func (w *world) mayMoveOn() bool { return w.policy.Grace > 0 && w.Faults.ScanFails == (sim.Window{}) }
+
+// aWorkerThatRetries answers TERM by claiming its row again, once that has been requeued.
+func aWorkerThatRetries(w *world) func(*command) {
+	w.startWorker(w.shells[alice], func(worker *sim.Process) {
+		if !w.mayMoveOn() {
+			return
+		}
+		w.setStatus(rowID, job.Wanted)
+		second := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, root: worker})
+		w.claim(worker, rowID, second)
+		w.fork(worker, "a child of the second attempt", role{job: second}, func(*sim.Process) {})
+		if w.chance(0.5) {
+			w.startHelper(worker, role{job: second})
+		}
+		if w.Faults == (sim.Faults{}) && w.sleep(w.policy.Grace*time.Duration(w.intN(3))/3) {
+			w.releaseClaim(worker)
+		}
+	})
+	w.after(commandsFrom-1, func() { w.setStatus(rowID, job.Ended) })
+	return w.announcingWatch()
+}
+
+// aWorkerThatMovesOn answers TERM with a task of another row, which may be over before any look, and then idles.
+// The stop may be interrupted, and another cancel may come at any time.
+func aWorkerThatMovesOn(w *world) func(*command) {
+	w.locked(func() { w.memoryCounts, w.mayAskTwice = false, true })
+	_, j := w.startWorker(w.shells[alice], func(worker *sim.Process) {
+		if !w.mayMoveOn() || w.Faults.ReadsFail != (sim.Window{}) {
+			return
+		}
+		w.claim(worker, wantedRowID, nil)
+		w.startHelper(worker, role{})
+		w.sleep(time.Duration(w.intN(2)*w.intN(1000)) * time.Millisecond)
+		w.releaseClaim(worker)
+	})
+	selection := job.Selection{Jobs: []string{j.id}}
+	repeats := w.chance(0.5)
+	return func(c *command) {
+		// Without tags, only the ledger of the first cancel's user has the trainer.
+		if repeats && (!w.Faults.NoTags || c.process.UID == alice) {
+			w.after(time.Duration(400+w.intN(2000))*time.Millisecond+1, func() {
+				w.command(alice, "a repeated cancel", false, false).cancel(selection, j)
+			})
+		}
+		repeats = false
+		c.asks = false
+		c.cancel(selection, j)
+	}
+}
+
+// aWorkerThatSeesTheCancelFirst leaves its row before the watch has read that, and keeps its trainer as a child.
+func aWorkerThatSeesTheCancelFirst(w *world) func(*command) {
+	worker, _ := w.startWorker(w.shells[alice], w.Exit)
+	// Only a watch that has seen the trainer under the claim knows whose it is.
+	if w.Faults == (sim.Faults{}) {
+		w.locked(func() { w.onlyWatchKnows = true })
+		w.after(commandsFrom+time.Second+150*time.Millisecond+1, func() {
+			w.setStatus(rowID, job.Ended)
+			w.Change(worker, "goes back to its pool", func(p *sim.Process) { w.locked(func() { *w.roles[p] = role{} }) })
+			w.releaseClaim(worker)
+		})
+	}
+	return w.announcingWatch()
+}
+
+// aWorkerThatFails marks its row as failed on its way out. Its pool may be a run, whose tag it then keeps.
+func aWorkerThatFails(w *world) func(*command) {
+	pool := w.shells[alice]
+	if w.chance(0.5) && !w.Faults.NoTags {
+		pool = w.fork(pool, "a pool", role{}, func(p *sim.Process) { p.Tag = job.RunID("pool@1").Tag() })
+	}
+	w.startWorker(pool, func(worker *sim.Process) {
+		w.locked(func() { w.rowFinishes = true })
+		w.Exit(worker)
+	})
+	w.after(commandsFrom-1, func() { w.setStatus(rowID, job.Ended) })
+	return w.announcingWatch()
+}
