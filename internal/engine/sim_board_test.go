@@ -20,7 +20,7 @@ func (b fakeBoard) Announce(_ context.Context, _ job.Post, changes []job.Holding
 	for _, h := range changes {
 		b.Log(fmt.Sprintf("%v announces that %s is %s", b.quench, h.ID, h.Stage))
 		b.locked(func() { b.holdings[h.ID] = h })
-		if h.Holds() || h.Receipt != nil && h.Receipt.Outcome != job.Gone {
+		if h.Holds() {
 			continue
 		}
 		for _, j := range b.named(func(j *truth) bool { return j.name == h.ID && j.ended }) {

@@ -30,7 +30,7 @@ func play(seed uint64) *world {
 		uid = 0
 	}
 	dryRun, asks := w.chance(0.1), w.chance(0.25)
-	w.interrupted = !dryRun && !asks && !w.onlyWatchKnows && w.flaw(0.15)
+	w.interrupted = !dryRun && !asks && !w.onlyWatchKnows && w.flaw(w.interruptChance)
 	w.sleep(commandsFrom)
 	first := w.command(uid, "the first", dryRun, asks)
 	if w.interrupted {
@@ -55,7 +55,8 @@ func (w *world) finallySweep(uid int) {
 	if w.command(uid, "the last", false, false).sweep() != job.Gone {
 		return
 	}
-	for _, j := range w.named(func(j *truth) bool { return j.uid == alice && j.ended && w.flaws == 0 }) {
+	onlyInterrupted := func() bool { return w.flaws == 0 || w.flaws == 1 && w.interrupted }
+	for _, j := range w.named(func(j *truth) bool { return j.uid == alice && j.ended && onlyInterrupted() }) {
 		w.checkGone("the last sweep", []*truth{j})
 	}
 	for _, j := range w.named(func(j *truth) bool { return j.condemned && j.hasTeardown && j.teardowns == 0 }) {

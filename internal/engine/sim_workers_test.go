@@ -83,6 +83,7 @@ func aWorkerThatRetries(w *world) func(*command) {
 // aWorkerThatMovesOn answers TERM with a task of another row, which may be over before any look, and then idles.
 // The stop may be interrupted, and another cancel may come at any time.
 func aWorkerThatMovesOn(w *world) func(*command) {
+	w.interruptChance = 0.5
 	w.locked(func() { w.memoryCounts, w.mayAskTwice = false, true })
 	_, j := w.startWorker(w.shells[alice], func(worker *sim.Process) {
 		if !w.mayMoveOn() || w.Faults.ReadsFail != (sim.Window{}) {
@@ -125,6 +126,7 @@ func aWorkerThatSeesTheCancelFirst(w *world) func(*command) {
 
 // aWorkerThatFails marks its row as failed on its way out. Its pool may be a run, whose tag it then keeps.
 func aWorkerThatFails(w *world) func(*command) {
+	w.interruptChance = 1
 	pool := w.shells[alice]
 	if w.chance(0.5) && !w.Faults.NoTags {
 		pool = w.fork(pool, "a pool", role{}, func(p *sim.Process) { p.Tag = job.RunID("pool@1").Tag() })

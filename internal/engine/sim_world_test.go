@@ -27,7 +27,8 @@ type world struct {
 	lively, faulty bool
 	onlyRootActs   bool
 	// interrupted means that the first command is killed, and a second one follows.
-	interrupted bool
+	interrupted     bool
+	interruptChance float64
 	// onlyWatchKnows means that no later command could tell a stranger from a member.
 	onlyWatchKnows bool
 	events         sync.WaitGroup
@@ -68,7 +69,7 @@ func newWorld(seed uint64, lively bool) *world {
 		random: rand.New(rand.NewPCG(seed, 0)), lively: lively, halted: make(chan struct{}),
 		roles: map[*sim.Process]*role{}, shells: map[int]*sim.Process{},
 		dryRuns: map[*sim.Process]bool{}, isCommand: map[*sim.Process]bool{},
-		memoryCounts: true, rowStatus: job.Wanted, batchStatus: job.Wanted,
+		memoryCounts: true, interruptChance: 0.15, rowStatus: job.Wanted, batchStatus: job.Wanted,
 	}
 	w.faulty = w.chance(0.6)
 	grace := []time.Duration{0, 300 * time.Millisecond, time.Second}[w.intN(3)]
