@@ -406,3 +406,30 @@ func TestAClaimedJobOwnsUpToAStray(t *testing.T) {
 		d.quench("cancel", "--pid", strconv.Itoa(d.pid("ready"))).exits(0)
 	})
 }
+
+func TestACancelAfterOneThatWasKilledTellsWhatThisNodeHasSeen(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.smi(`lives . && used0=4000 apps="GPU-aaaa, $(cat ready), 4000\n"`)
+		b.sqlite("runs.db", "INSERT INTO runs VALUES (1, 'running', NULL)")
+		args := []string{"cancel", "--db", "runs.db", "--table", "runs", "--match", "env:RUN_ID", "--grace", "1m", "1"}
+		interrupt := func() {
+			b.sh("rm -f asked ready end")
+			const lingers = `exec 3</dev/nvidia0; trap 'echo yes > asked' TERM; echo $$ > ready
+until [ -e end ]; do sleep 0.02; done`
+			worker := b.with("RUN_ID=1").start("sh", "-c", lingers)
+			b.pid("ready")
+			cancel := b.start(append([]string{"quench"}, args...)...)
+			b.untilHas("asked", "yes")
+			cancel.kill()
+			b.write("end", "")
+			worker.wait()
+		}
+		interrupt()
+		b.quench(args...).exits(1).says("known only to the quench that began").omits("ever seen here")
+		b.quench(args...).exits(1).says("its stop here ended as unverified").omits("ever seen here")
+
+		interrupt()
+		b.sqlite("runs.db", "UPDATE runs SET status = 'running'")
+		b.quench(args...).omits("known only to the quench that began")
+	}, twoGPUs()...)
+}

@@ -45,7 +45,7 @@ func (w *walk) byAdoptedTag(p *job.Process) Finding {
 // That happens if the stop has tagged the worker just after its next claim, which would have taken the tag away.
 func (w *walk) movedOnWith(tag job.Tag) bool {
 	worker := w.snapshot.Get(tag.Lineage().PID())
-	return worker != nil && worker.Tag == tag && w.MovedOn(worker.ID, w.rule.Test(worker))
+	return worker != nil && worker.Tag == tag && w.MovedOn(worker, w.rule.Test(worker))
 }
 
 // window returns why a process that began in a tmux or screen window is spared,

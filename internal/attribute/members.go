@@ -25,6 +25,8 @@ type Context struct {
 	Known map[job.ID]job.Member
 	// Departed are the pooled workers that have been seen to move on. Only a claim of this job takes one back.
 	Departed map[job.ID]bool
+	// Begun means that the stop has had its first look.
+	Begun bool
 	// Adoption says which of the tags that stops give are this job's.
 	Adoption Adoption
 	// AllTagged means that there has been a moment at which every member had such a tag.
@@ -40,10 +42,13 @@ type Context struct {
 	Contained Contained
 }
 
-// MovedOn reports whether a process has made another claim since it was last a member.
-func (c Context) MovedOn(id job.ID, f Finding) bool {
-	known, isKnown := c.Known[id]
-	return c.Departed[id] || isKnown && f.Claimed.After(known.Claimed)
+// MovedOn reports whether a pooled worker has left the job: by another claim since it was last a member,
+// or by releasing its claim before any stop had reached it.
+func (c Context) MovedOn(p *job.Process, f Finding) bool {
+	known, isKnown := c.Known[p.ID]
+	released := f.Standing != Claimed && slices.Contains(known.Evidence, job.ByClaim)
+	reached := c.Begun || p.Tag.Adopted() && !p.Tag.OfMovedOn()
+	return c.Departed[p.ID] || isKnown && f.Claimed.After(known.Claimed) || released && !reached
 }
 
 // Why a process is spared that may well be a run's. Records keep these texts, so they never change.
@@ -154,7 +159,7 @@ func (w *walk) test(p *job.Process, from heritage) Finding {
 
 func (w *walk) weigh(p *job.Process, f Finding, from heritage) Finding {
 	known, isKnown := w.Known[p.ID]
-	movedOn := w.MovedOn(p.ID, f)
+	movedOn := w.MovedOn(p, f)
 	isKnown = isKnown && !movedOn && (w.IncludeShared || !slices.Contains(w.Handover.Sheltered, p.ID))
 	if f.Standing == Claimed && p.UID != job.NoUID && !w.Users.Take(p) {
 		f = Finding{}
@@ -236,7 +241,7 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 		if f.Why != job.Newcomer {
 			return heritage{borrowed: f.Reason}, true
 		}
-		if w.MovedOn(p.ID, f) {
+		if w.MovedOn(p, f) {
 			return heritage{apart: p.Tag}, true
 		}
 		return heritage{}, true

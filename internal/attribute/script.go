@@ -14,6 +14,9 @@ import (
 // maxExpansion bounds the text that variables and pipes may add.
 const maxExpansion = 4 * maxScript
 
+// commentSign is the program of the command that stands for a comment.
+const commentSign = "#"
+
 // script gathers the commands of a shell's text.
 type script struct {
 	text     string
@@ -83,10 +86,7 @@ func (s *script) visit(n syntax.Node) bool {
 	case *syntax.DeclClause:
 		s.declare(n)
 	case *syntax.Comment:
-		// A comment of one word is a label, put there to be searched for.
-		if len(strings.Fields(n.Text)) > 1 {
-			s.commands = append(s.commands, command{words: []string{":", "#" + n.Text}})
-		}
+		s.commands = append(s.commands, command{words: []string{commentSign, strings.TrimSpace(n.Text)}})
 	case *syntax.TestClause:
 		s.commands = append(s.commands, command{words: []string{":", s.word(n)}})
 	}
@@ -103,10 +103,18 @@ func (s *script) call(call *syntax.CallExpr, redirections []*syntax.Redirect) {
 		c.around = append(c.around, s.word(variable))
 	}
 	for _, redirection := range redirections {
-		c.around = append(c.around, s.word(redirection.Word))
+		c.around = append(c.around, s.target(redirection))
 	}
 	c.saves = s.saves(redirections) || s.how == generous && c.program() == "printf" && slices.Contains(c.words, "-v")
 	s.commands = append(s.commands, c)
+}
+
+// target returns the file of a redirection, or the text of a here-document.
+func (s *script) target(r *syntax.Redirect) string {
+	if r.Hdoc != nil {
+		return s.word(r.Hdoc)
+	}
+	return s.word(r.Word)
 }
 
 // saves reports whether a command's output goes to a file, and that is taken to be read again.
@@ -154,7 +162,7 @@ func (s *script) declare(clause *syntax.DeclClause) {
 func (s *script) redirected(statement *syntax.Stmt) {
 	var targets []string
 	for _, redirection := range statement.Redirs {
-		targets = append(targets, s.word(redirection.Word))
+		targets = append(targets, s.target(redirection))
 		syntax.Walk(redirection.Word, s.visit)
 	}
 	inside := len(s.commands)

@@ -63,28 +63,6 @@ func (r TextRule) runsIt(p *job.Process) bool {
 	return !strict.onlyLooks(p, r.Text) || hasChildren && slices.ContainsFunc(r.snapshot.Children(p), r.runsIt)
 }
 
-// withoutWatchFlags is a supervisor's command line without the flags that may
-// name another job's files.
-func withoutWatchFlags(args []string) string {
-	watchFlags := []string{
-		"--follow", "--teardown", "--before-stop", "--fail-on", "--done-on", "--progress", "--hostfile", "--log",
-		"--receipt",
-	}
-	var kept []string
-	for i := 0; i < len(args); i++ {
-		flag, _, joined := strings.Cut(args[i], "=")
-		switch {
-		case flag == "--":
-			return strings.Join(append(kept, args[i:]...), " ")
-		case !slices.Contains(watchFlags, flag):
-			kept = append(kept, args[i])
-		case !joined:
-			i++
-		}
-	}
-	return strings.Join(kept, " ")
-}
-
 // onlyLooks recognises the programs that name a job's files without running it.
 // A wrapper is judged by each of its commands that has the text.
 func (how reading) onlyLooks(p *job.Process, text string) bool {
@@ -106,25 +84,9 @@ func (how reading) runWorksOn(args []string, text string) bool {
 	if !strings.Contains(withoutWatchFlags(args), text) {
 		return false
 	}
-	own, inner := splitRun(args)
+	own, inner := SplitRun(args)
 	onlyInside := !strings.Contains(withoutWatchFlags(own), text) && strings.Contains(strings.Join(inner, " "), text)
 	return !onlyInside || how.worksOn(inner, text)
-}
-
-// splitRun tells the words of a `quench run` from those of its command. Without "--",
-// the command is known to begin only where it is a wrapper or a viewer.
-func splitRun(args []string) (own, inner []string) {
-	if at := slices.Index(args, "--"); at >= 0 {
-		return args[:at+1], args[at+1:]
-	}
-	for at := 1; at < len(args); at++ {
-		program := path.Base(args[at])
-		_, wraps := wrapperOf(program)
-		if (wraps || looker(program)) && args[at-1] != "-n" && args[at-1] != "--name" {
-			return args[:at], args[at:]
-		}
-	}
-	return args, nil
 }
 
 // worksOn reports whether a command line that has the text does more with it than look.
@@ -132,6 +94,9 @@ func (how reading) worksOn(args []string, text string) bool {
 	commands := how.commandsIn(command{words: args}, 0)
 	prepares := func(c command) bool { return c.program() == "cd" || c.program() == "export" }
 	works := func(c command) bool {
+		if c.program() == commentSign { // A comment that says nothing else is a label, put there to be searched for.
+			return c.words[1] == text
+		}
 		if c.program() == "quench" && len(c.words) > 1 && c.words[1] == "run" {
 			return !c.mentions(text) || how.runWorksOn(c.words, text)
 		}
@@ -139,17 +104,24 @@ func (how reading) worksOn(args []string, text string) bool {
 	}
 	anyWorks := slices.ContainsFunc(commands, works)
 	mentions := slices.DeleteFunc(commands, func(c command) bool { return !c.mentions(text) })
+	// A text of several words may span commands. One word is in the syntax, as a function's name or a case is.
+	if len(mentions) == 0 {
+		return how == generous || strings.Contains(text, " ")
+	}
 	// A folder or an exported variable is for the sake of the other commands.
-	return len(mentions) == 0 || slices.ContainsFunc(mentions, works) ||
-		anyWorks && slices.ContainsFunc(mentions, prepares)
+	return slices.ContainsFunc(mentions, works) || anyWorks && slices.ContainsFunc(mentions, prepares)
 }
 
 // chore recognises what a shell does beside its work.
 func chore(c command) bool {
 	chores := []string{
 		":", "true", "[", "test", "echo", "printf", "clear", "exit", "local", "declare", "readonly",
-		"kill", "wait", "ps", "date", "ls", "find", "stat", "realpath", "readlink", "dirname", "basename",
-		"cat", "wc", "sort", "uniq", "cut", "tr", "sed", "awk",
+		"kill", "pkill", "killall", "wait", "ps", "date", "ls", "find", "stat", "realpath", "readlink", "dirname", "basename",
+		"cat", "wc", "sort", "uniq", "cut", "column", "tr", "sed", "awk",
+	}
+	asksTmux := c.program() == "tmux" && (slices.Contains(c.words, "has-session") || slices.Contains(c.words, "has"))
+	if asksTmux {
+		return true
 	}
 	if !slices.Contains(chores, c.program()) {
 		return false

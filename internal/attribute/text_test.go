@@ -107,6 +107,10 @@ func TestWhoRunsTheStringAndWhoOnlyMentionsIt(t *testing.T) {
 		"quench run -n watch python train.py":                                            Claimed,
 		"bash -c head -1 train.py.log | while read a; do echo $a; sleep 9; done":         Doubtful,
 		"bash -c tail -F all.log | grep train.py | tee mine":                             Doubtful,
+		"quench run --gpus 1 python x.py --average micro --log train.py":                 Claimed,
+		"bash -c python - <<END\nimport train.py\nEND\ntrue":                             Claimed,
+		"bash -c while tmux has-session -t train.py; do sleep 5; done; python x.py":      Doubtful,
+		"bash -c while pkill -0 -f train.py; do sleep 5; done; python x.py":              Doubtful,
 		"git diff train.py": Doubtful,
 		"vim.gtk3 train.py": Doubtful,
 		"quench run --follow logs/train.py/* -- sleep 9":      Doubtful,
@@ -154,6 +158,8 @@ func TestAShellThatMayOnlyMentionTheStringIsJudgedByWhatItRuns(t *testing.T) {
 		"for i in 1 2; do echo python train.py $i; done > jobs; while read c; do $c; done < jobs",
 		"printf -v c 'python train.py'; $c; true",
 		"echo baseline for train.py > README; python x.py; true",
+		"#./train.py\npython x.py | tee log",
+		"case $MODE in train.py) python fit.py;; *) python x.py;; esac; true",
 		"python x.py; true # Compare this with train.py.",
 	} {
 		for running, want := range map[string]job.Exemption{"x.py": job.Suspect, "train.py": 0} {

@@ -17,24 +17,38 @@ func (o *Owner) Begin(ctx context.Context, steps []plan.Step, steering job.Steer
 	var entries []*ledger.Entry
 	for _, told := range o.tellAll(ctx, steps, steering) {
 		step := told.Step
-		var entry *ledger.Entry
-		switch {
-		case step.Resumed:
-			entry = o.Ledger.Resume(o.record(step))
-			if entry == nil {
-				continue
-			}
-		// Hooks are for the node that had the job.
-		case len(step.Subject.Processes) > 0 || step.Target.Run != nil,
-			step.Target.Rule != nil && o.Ledger.Unfinished(o.record(step)):
-			entry = o.Ledger.Begin(o.record(step), step.Members)
+		entry := o.enter(told)
+		if entry != nil {
 			entries = append(entries, entry)
+		} else if step.Resumed {
+			continue
 		}
 		task := o.task(ctx, step, entry, o.hooks(told), steering)
 		tasks = append(tasks, o.proven(ctx, task, told, steering))
 	}
 	ledger.AwaitIntents(entries)
 	return tasks
+}
+
+// enter records the intent to stop a job. It returns nil where there is nothing to record or to resume.
+func (o *Owner) enter(t told) *ledger.Entry {
+	blank := o.record(t.Step)
+	switch {
+	case t.Resumed:
+		// A sweep waits for the quench that is at it, so as not to say that nothing is left.
+		if entry := o.Ledger.Resume(blank); entry != nil || t.Order.Watching {
+			return entry
+		}
+	// Hooks are for the node that had the job.
+	case len(t.Subject.Processes) > 0 || t.Target.Run != nil:
+		return o.Ledger.Begin(blank, t.Members)
+	case t.was == job.RowLive && !t.unreachable && o.Ledger.Unfinished(blank): // That stop was of an earlier attempt.
+		o.Ledger.Abandon(blank)
+	}
+	if t.Target.Rule != nil && o.Ledger.Unfinished(blank) {
+		return o.Ledger.Begin(blank, nil)
+	}
+	return nil
 }
 
 // tellAll passes on each request once, and all at the same time.
@@ -66,10 +80,12 @@ func (o *Owner) task(
 		if entry == nil {
 			return f
 		}
+		if entry.TakesOver() && len(step.Subject.Processes) == 0 && step.Target.Run == nil {
+			f = o.withLostClaim(f)
+		}
 		return entry.Finish(ctx, step.ID, f, hooks)
 	}
 	task := plan.Task{Step: step, Finish: func(f judge.Facts) job.Receipt { return judge.Receipt(step.ID, finish(f)) }}
-	finishAnothers := func(f judge.Facts) job.Receipt { return judge.Receipt(step.ID, finish(o.withLostClaim(f))) }
 	switch {
 	case step.Target.Run != nil:
 		task.Finish = func(f judge.Facts) job.Receipt {
@@ -82,12 +98,11 @@ func (o *Owner) task(
 		}
 	case step.Resumed:
 		task.Target = new(o.resumedTarget(step))
-		task.Finish = finishAnothers
+		if !entry.Leading {
+			task.Target.Policy.Signal = 0
+		}
 	case step.Target.Rule != nil && entry != nil:
 		task.Target = new(o.target(step, entry))
-		if entry.Leading && len(step.Subject.Processes) == 0 {
-			task.Finish = finishAnothers
-		}
 	case step.Target.Rule != nil:
 		return o.unrecorded(task)
 	}

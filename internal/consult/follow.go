@@ -90,8 +90,8 @@ func (f *follower) reach(step plan.Step, stage job.Stage, receipt *job.Receipt) 
 	}
 	changed := j.Stage != stage || receipt != nil
 	*j = followed{
-		Holding: job.Holding{ID: id, Stage: stage, Receipt: receipt}, step: step, strays: j.strays,
-		unsent: j.unsent || changed,
+		Holding: job.Holding{ID: id, Stage: stage, Receipt: receipt}, step: step, unsent: j.unsent || changed,
+		strays: j.strays, lingering: j.lingering, blamed: j.blamed,
 	}
 }
 

@@ -185,15 +185,22 @@ func (o *Owner) Unfinished(ctx context.Context, found []plan.Step, order plan.Or
 		// No sweep takes the processes that a finished job is recognised in, so its hooks have to wait for them.
 		case answer.Finished && i >= 0 && atWork(found[i]):
 		case answer.Finished && len(step.Target.Seen) == 0,
-			judge.StopStands(answer) && !slices.ContainsFunc(step.Target.Seen, isWorker):
+			judge.StopStands(answer) && !slices.ContainsFunc(step.Target.Seen, o.mayBeIdle):
 			steps = append(steps, step.Under(order))
 		}
 	}
 	return steps
 }
 
-// isWorker reports whether a remembered member has made a claim, and so may have gone back to its pool.
-func isWorker(m job.Member) bool { return !m.Claimed.IsZero() }
+// mayBeIdle reports whether a remembered member is a pooled worker that has made no claim since.
+// It may have gone back to its pool, and a stop would not spare it.
+func (o *Owner) mayBeIdle(m job.Member) bool {
+	if m.Claimed.IsZero() {
+		return false
+	}
+	p := o.Machine.Read(m.PID)
+	return p == nil || !o.authority.Recognise(job.NewSnapshot([]*job.Process{p}))[p.PID].Since.After(m.Claimed)
+}
 
 // atWork reports whether a job has a process, which may have been spared.
 func atWork(step plan.Step) bool {

@@ -36,12 +36,18 @@ func (o *Owner) proven(ctx context.Context, task plan.Task, t told, steering job
 	task.Finish = func(f judge.Facts) job.Receipt {
 		own := finish(f)
 		c.SeenHere = len(own.Stopped)+len(own.Survivors)+len(t.Subject.Processes) > 0 || t.Target.Run != nil
+		var earlier job.Outcome
 		if !c.SeenHere {
 			t = o.sinceFirstCancel(t)
 			c.Was = t.was
-			c.SeenHere = t.was == job.RowEnded && o.stoppedHere(t)
+			earlier = o.outcomeHere(t)
+			c.SeenHere = earlier != ""
 		}
 		proof := o.awaitProof(ctx, board, t, c, began, steering)
+		if earlier != "" && earlier != job.Gone && own.Outcome == job.Gone {
+			const text = "the processes of %s have gone, but its stop here ended as %s; to check the GPUs: quench gpu"
+			proof.Gaps = append(proof.Gaps, job.NotAsked.Gap(fmt.Sprintf(text, c.Name, earlier)))
+		}
 		if !c.SeenHere && len(proof.Gaps) == 0 && len(proof.Parts) == 0 && t.was == job.RowWaiting {
 			o.Ledger.NoteUnstarted(o.record(t.Step))
 		}
@@ -74,17 +80,25 @@ func (o *Owner) sinceFirstCancel(t told) told {
 	return t
 }
 
-// stoppedHere reports whether this machine has seen the end of a cancelled job that has no process now.
-func (o *Owner) stoppedHere(t told) bool {
-	if o.traits.ByName && slices.Contains(o.Named.Names(nil, true), t.Request.ID) {
-		return true
+// outcomeHere returns how this machine has seen a cancelled job end that has no process now, or "" if it has not.
+func (o *Owner) outcomeHere(t told) (outcome job.Outcome) {
+	if t.was != job.RowEnded {
+		return ""
 	}
-	return slices.ContainsFunc(t.Request.Resolution.IDs, func(id string) bool {
+	if o.traits.ByName && slices.Contains(o.Named.Names(nil, true), t.Request.ID) {
+		return job.Gone
+	}
+	for _, id := range t.Request.Resolution.IDs {
 		step := t.Step
 		step.Subject.Key = o.traits.KeyOf(id)
-		r := o.Ledger.Load(o.record(step))
-		return r.Unstarted || ledger.Cleared(r) && r.Outcome == job.Gone
-	})
+		switch r := o.Ledger.Load(o.record(step)); {
+		case r.Unstarted || ledger.Cleared(r) && r.Outcome == job.Gone:
+			return job.Gone
+		case ledger.Cleared(r):
+			outcome = r.Outcome
+		}
+	}
+	return outcome
 }
 
 func (o *Owner) awaitProof(

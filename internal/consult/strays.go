@@ -19,11 +19,12 @@ func (f *follower) Found(snapshot *job.Snapshot, found []plan.Step) {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	placed, present := map[job.ID]bool{}, map[string]bool{}
+	placed, rows := map[job.ID]bool{}, map[job.ID]string{}
 	for _, step := range found {
-		present[f.idOf(step)] = true
+		row := f.idOf(step)
 		for _, id := range step.IDs() {
 			placed[id] = true
+			rows[id] = row
 		}
 		for _, p := range step.Spared {
 			placed[p.ID] = true
@@ -33,18 +34,18 @@ func (f *follower) Found(snapshot *job.Snapshot, found []plan.Step) {
 	accounted := func(m job.Member) bool { return placed[m.ID] || dead(m) }
 	for _, j := range f.jobs {
 		j.strays = slices.DeleteFunc(j.strays, accounted)
-		j.lingering = slices.DeleteFunc(j.lingering, dead)
+		settled := func(m job.Member) bool { return rows[m.ID] == j.ID || dead(m) }
+		j.lingering = slices.DeleteFunc(j.lingering, settled)
 		if j.Stage != job.Held {
 			continue
 		}
-		stillFound := present[j.ID]
 		for _, m := range j.step.Members {
 			isIt := func(other job.Member) bool { return other.ID == m.ID }
-			if stillFound && placed[m.ID] || dead(m) || slices.ContainsFunc(slices.Concat(j.strays, j.lingering), isIt) {
+			if settled(m) || slices.ContainsFunc(slices.Concat(j.strays, j.lingering), isIt) {
 				continue
 			}
 			switch worker, pooled := f.workerOf(m, j.step.Members); {
-			case pooled && !stillFound && f.trainsFor(worker, m):
+			case pooled && f.trainsFor(worker, m):
 				j.lingering = append(j.lingering, m)
 			case !pooled && !placed[m.ID]:
 				j.strays = append(j.strays, m)
@@ -110,7 +111,7 @@ func (f *follower) judgeLingering(ctx context.Context) {
 
 // strayGaps keep the stop of a job from ending in gone while its strays live.
 func (j *followed) strayGaps() (gaps []job.Gap) {
-	for _, m := range j.strays {
+	for _, m := range slices.Concat(j.strays, j.lingering) {
 		text := fmt.Sprintf(strayText, j.step.ID, m.Describe(), m.PID)
 		gaps = append(gaps, job.Gap{Kind: job.Unproven, Process: m.Process, Text: text})
 	}

@@ -33,7 +33,6 @@ func (q inquiry) run(ctx context.Context) (gaps []job.Gap) {
 		return []job.Gap{job.NotAsked.Gap("the holders of the GPUs could not be listed: " + err.Error())}
 	}
 	holders := slices.DeleteFunc(slices.Clone(snapshot.Processes), func(p *job.Process) bool { return !q.isLoose(p) })
-	holders = q.withoutThoseBeingStopped(holders)
 	if len(holders) == 0 {
 		return nil
 	}
@@ -44,10 +43,15 @@ func (q inquiry) run(ctx context.Context) (gaps []job.Gap) {
 	brief, cancel := context.WithTimeout(ctx, q.host.DriverTimeout)
 	defer cancel()
 	devices := attribute.Occupancy(q.host.ReadDevices(brief, false), snapshot, q.host.UID == 0)
+	owed := q.Ledger.Owed(q.traits.Identity)
 	for _, p := range holders {
 		s := attribute.Suspicion{Holder: p, Started: q.Machine.Started(p.ID), Devices: devices, Live: live}
 		for _, stint := range ended {
-			if gap, suspect := s.Of(q.traits.Prefix+stint.ID, stint); suspect && !q.addTo(stint.ID, gap) {
+			gap, suspect := s.Of(q.traits.Prefix+stint.ID, stint)
+			if beingStopped(p, owed) {
+				gap.Until = time.Now().Add(q.host.Policy.Grace + q.host.Policy.Timeout)
+			}
+			if suspect && !q.addTo(stint.ID, gap) {
 				gaps = append(gaps, gap)
 			}
 		}
@@ -72,18 +76,10 @@ func (q inquiry) isLoose(p *job.Process) bool {
 		attribute.Ownerless(p, q.Machine.Launchers(), q.recognition.marks.Parent)
 }
 
-// withoutThoseBeingStopped leaves out what an unfinished stop of another job has found. Its labelled
-// parent may have died by now, but that stop still answers for it.
-func (q inquiry) withoutThoseBeingStopped(holders []*job.Process) []*job.Process {
-	if len(holders) == 0 {
-		return nil
-	}
-	for _, r := range q.Ledger.Owed(q.traits.Identity) {
-		if !job.PartOf(r.ID, q.id) {
-			holders = slices.DeleteFunc(holders, func(p *job.Process) bool { return slices.Contains(r.Members, p.ID) })
-		}
-	}
-	return holders
+// beingStopped reports whether another quench has begun to stop a process, whose labelled parent may have died by now.
+func beingStopped(p *job.Process, owed []job.StopRecord) bool {
+	lists := func(r job.StopRecord) bool { return slices.Contains(r.Members, p.ID) }
+	return p.Tag.Adopted() || slices.ContainsFunc(owed, lists)
 }
 
 func (q inquiry) addTo(id string, gap job.Gap) (added bool) {

@@ -23,8 +23,12 @@ func (b fakeBoard) Announce(_ context.Context, _ job.Post, changes []job.Holding
 		if h.Holds() {
 			continue
 		}
+		of := itsProcesses
+		if h.Receipt != nil && h.Receipt.Outcome != job.Gone {
+			of = itsProvenMembers
+		}
 		for _, j := range b.named(func(j *truth) bool { return j.name == h.ID && j.ended }) {
-			if left := b.remains(j, false); left != "" {
+			if left := b.remains(j, of); left != "" {
 				b.fail(fmt.Sprintf("the board says that %s is gone, but %s", j.id, left))
 			}
 		}

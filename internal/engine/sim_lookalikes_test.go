@@ -39,6 +39,7 @@ func aJobByItsText(w *world) func(*command) {
 		mention("bash", "bash", "-c", "f="+text+".log; tail -1 $f; f=other.py; python $f; true")
 		mention("bash", "bash", "-c", "export LOG="+text+".log; tail -f $LOG & python other.py")
 		mention("bash", "bash", "-c", "echo baseline for "+text+" > README; python other.py; true")
+		mention("bash", "bash", "-c", "case $MODE in "+text+") python fit.py;; *) python other.py;; esac; true")
 		mention("bash", "bash", "-c", "python other.py; true # Compare with "+text)
 	}
 	mention("flock", "flock", "lock", "quench", "run", "--follow", text+".log", "--", "python", "other.py")

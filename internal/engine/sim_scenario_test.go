@@ -15,7 +15,7 @@ func scenarios() []func(*world) func(*command) {
 		aProcess, aRowByItsVariable, aRow, aBatchJob, aRun, aRunBesideSweeps, aHostileUser, aRowBesideRootsWatch, anOutage,
 		someOrphans, aContainer, aJobByItsText, aRowThatStartsAnother, aRunThatOutrunsEveryLook, aRunThroughSudo,
 		aWorkerThatRetries, aWorkerThatMovesOn, aWorkerThatSeesTheCancelFirst, aWorkerThatFails, twoEpilogs,
-		aRunWhoseTmuxIsUsedLater,
+		aRunWhoseTmuxIsUsedLater, aWorkerThatLeavesInTime, aSweepDuringAStop,
 	}
 }
 
@@ -182,7 +182,8 @@ func aBatchJob(w *world) func(*command) {
 	}
 }
 
-// twoEpilogs has a short job end while the epilog of another waits for a GPU worker that has no label.
+// twoEpilogs has an epilog run while a quench waits for a GPU worker that has no label. The epilog
+// is that of a short job beside it, or of the very job that is being cancelled.
 func twoEpilogs(w *world) func(*command) {
 	const shortID = "43"
 	start := func(id string) (*sim.Process, *truth) {
@@ -201,14 +202,19 @@ func twoEpilogs(w *world) func(*command) {
 		p, err := c.Leftovers(context.Background(), job.SweepRequest{Declared: j.id, DryRun: c.dryRun}, c.asks)
 		c.carryOut(p, err, nil)
 	}
+	second := []*truth{short, long}[w.intN(2)]
 	var once sync.Once
 	return func(c *command) {
 		once.Do(func() {
 			w.after(time.Duration(w.intN(1000))*time.Millisecond+1, func() {
-				epilog(w.command(c.process.UID, "the short job's epilog", false, false), short)
+				epilog(w.command(c.process.UID, "another epilog", false, false), second)
 			})
 		})
-		epilog(c, long)
+		if second == short {
+			epilog(c, long)
+		} else {
+			c.cancel(job.Selection{Jobs: []string{long.id}}, long)
+		}
 	}
 }
 

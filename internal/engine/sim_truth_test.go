@@ -50,6 +50,8 @@ type role struct {
 	keeper bool
 	// lost means that nothing ties the member to its job any more, through no act of quench's.
 	lost bool
+	// suspect means that quench can only suspect the member. It keeps a job from being gone, but not from its teardown.
+	suspect bool
 	// protected means that the member is a part of quench's caller.
 	protected bool
 	asked     int
@@ -114,18 +116,27 @@ func (w *world) judgeAct(by, on *sim.Process, signal job.Signal) (problem string
 	return ""
 }
 
+// extent is how much of a job has to have gone.
+type extent int
+
+const (
+	itsProvenMembers extent = iota
+	itsProcesses
+	itsMemoryToo
+)
+
 // remains describes what is left of a job, or returns "".
-func (w *world) remains(j *truth, memory bool) (left string) {
+func (w *world) remains(j *truth, of extent) (left string) {
 	w.Look(func([]*sim.Process) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		for _, p := range w.processes {
 			r := w.roles[p]
 			switch {
-			case !r.job.within(j) || r.keeper || r.lost || j.late:
+			case !r.job.within(j) || r.keeper || r.lost || j.late || r.suspect && of == itsProvenMembers:
 			case p.Alive():
 				left = p.String() + " lives"
-			case memory && p.HoldsMemory() && !w.masked(p):
+			case of == itsMemoryToo && p.HoldsMemory() && !w.masked(p):
 				left = p.String() + " still has its memory"
 			}
 		}
@@ -146,7 +157,7 @@ func (w *world) masked(p *sim.Process) bool {
 func (w *world) hook(by *sim.Process, name string, as *job.Account) {
 	attempts := w.named(func(j *truth) bool { return j.name == name && j.hasTeardown })
 	for _, j := range attempts {
-		if left := w.remains(j, false); left != "" {
+		if left := w.remains(j, itsProvenMembers); left != "" {
 			w.fail(fmt.Sprintf("the teardown of %s ran while %s", name, left))
 		}
 	}
@@ -180,8 +191,12 @@ func (w *world) named(has func(*truth) bool) []*truth {
 
 // checkGone fails if any of these jobs is not.
 func (w *world) checkGone(who string, jobs []*truth) {
+	of := itsProcesses
+	if w.memoryCounts {
+		of = itsMemoryToo
+	}
 	for _, j := range jobs {
-		if left := w.remains(j, w.memoryCounts); left != "" {
+		if left := w.remains(j, of); left != "" {
 			w.fail(fmt.Sprintf("%s says that %s is gone, but %s", who, j.id, left))
 		}
 	}

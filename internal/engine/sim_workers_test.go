@@ -47,6 +47,12 @@ func (w *world) releaseClaim(worker *sim.Process) {
 	w.Change(worker, "releases its claim", func(p *sim.Process) { p.Env = sim.Environ(p.Env, rowVar+"=") })
 }
 
+// backToPool has a worker end its task by itself.
+func (w *world) backToPool(worker *sim.Process) {
+	w.locked(func() { *w.roles[worker] = role{} })
+	w.releaseClaim(worker)
+}
+
 // startHelper has a worker start a process in the background, which has nothing of it but its tag.
 func (w *world) startHelper(worker *sim.Process, r role) {
 	withoutID := func(p *sim.Process) { p.Env = "" }
@@ -111,14 +117,24 @@ func aWorkerThatMovesOn(w *world) func(*command) {
 
 // aWorkerThatSeesTheCancelFirst leaves its row before the watch has read that, and keeps its trainer as a child.
 func aWorkerThatSeesTheCancelFirst(w *world) func(*command) {
-	worker, _ := w.startWorker(w.shells[alice], w.Exit)
+	worker, j := w.startWorker(w.shells[alice], w.Exit)
+	if w.chance(0.5) {
+		w.fork(w.shells[alice], "another worker of the row", role{job: j}, func(p *sim.Process) {
+			p.Env = withClaim(p.Env, rowID)
+		})
+	}
 	// Only a watch that has seen the trainer under the claim knows whose it is.
 	if w.Faults == (sim.Faults{}) {
 		w.locked(func() { w.onlyWatchKnows = true })
 		w.after(commandsFrom+time.Second+150*time.Millisecond+1, func() {
 			w.setStatus(rowID, job.Ended)
-			w.Change(worker, "goes back to its pool", func(p *sim.Process) { w.locked(func() { *w.roles[p] = role{} }) })
-			w.releaseClaim(worker)
+			w.backToPool(worker)
+			w.locked(func() {
+				w.flaws++
+				for p, r := range w.roles {
+					r.suspect = p.PPID == worker.PID
+				}
+			})
 		})
 	}
 	return w.announcingWatch()
@@ -137,4 +153,33 @@ func aWorkerThatFails(w *world) func(*command) {
 	})
 	w.after(commandsFrom-1, func() { w.setStatus(rowID, job.Ended) })
 	return w.announcingWatch()
+}
+
+// aWorkerThatLeavesInTime ends its task while a sweep's question is open.
+func aWorkerThatLeavesInTime(w *world) func(*command) {
+	worker, _ := w.startWorker(w.shells[alice], w.Exit)
+	w.setStatus(rowID, job.Ended)
+	w.locked(func() { w.memoryCounts = false })
+	return func(c *command) {
+		if c.asks {
+			w.after(thinkingTime/2, func() { w.backToPool(worker) })
+		}
+		c.sweep()
+	}
+}
+
+// aSweepDuringAStop comes when a watch has only the trainer left, which has no label.
+func aSweepDuringAStop(w *world) func(*command) {
+	_, j := w.startWorker(w.shells[alice], w.Exit)
+	w.setStatus(rowID, job.Ended)
+	w.locked(func() { w.memoryCounts = false })
+	w.interruptChance = 0
+	return func(c *command) {
+		if !c.dryRun && w.flawless() {
+			w.after(time.Duration(w.intN(1000))*time.Millisecond+1, func() {
+				w.command(c.process.UID, "a sweep", false, false).sweep(j)
+			})
+		}
+		c.watch()
+	}
 }

@@ -69,6 +69,7 @@ func (e *Engine) Watch(ctx context.Context, request WatchRequest, watcher Watche
 	if _, err := e.Check(ctx, !request.DryRun); err != nil { // One that is down is reported by its first pass.
 		return err
 	}
+	order.Watching = true
 	w := &watch{Engine: e, WatchRequest: request, order: order, watcher: watcher, wake: make(chan struct{}, 1)}
 	defer w.work.Wait()
 	for _, owner := range e.swept() {

@@ -3,6 +3,7 @@ package job
 import (
 	"fmt"
 	"slices"
+	"time"
 )
 
 // Liveness is what a look at one process has shown. Not seen is not dead: only
@@ -73,6 +74,8 @@ type Gap struct {
 	Text string
 	// Process is set if the gap is about one process, and so closes when that has died.
 	Process *Process
+	// Until, if set, is how long that is worth waiting for.
+	Until time.Time
 }
 
 // Gap returns a gap of this kind.

@@ -87,6 +87,9 @@ func (l *Ledger) Resume(owed job.StopRecord) *Entry {
 	return e
 }
 
+// TakesOver reports whether the quench that began this stop has left it unfinished.
+func (e *Entry) TakesOver() bool { return e.Leading && e.Record.Owed && !Cleared(e.Record) }
+
 // AwaitIntents gives the records of these stops a moment to be written.
 func AwaitIntents(entries []*Entry) {
 	limit := time.After(intentWait)

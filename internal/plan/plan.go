@@ -29,6 +29,8 @@ type Order struct {
 	Reason job.Reason
 	// Automatic means that the jobs are stopped on their owners' word, and not on a user's.
 	Automatic bool
+	// Watching means that the next pass will look at the jobs again.
+	Watching bool
 	// Shown means that the plan will be shown, and DryRun that it will not be carried out.
 	Shown, DryRun bool
 	// Tentative means that a name may be another owner's.
@@ -134,11 +136,25 @@ func (p Plan) Look(ctx context.Context, stopper stop.Stopper) Plan {
 		step.preview = &preview.Facts
 		// All that is ever found of a run descends from its supervisor.
 		if step.Target.Run == nil {
+			step.Doubts = slices.Concat(step.Doubts, unshown(step.Target.Seen, preview))
 			step.Target.Seen = preview.Seen
 			step.Target.Grant = stop.Confirmed
 		}
 	}
 	return p
+}
+
+// unshown returns a gap for each member that a failed look has lost. Nothing may tie it to its job by the time of the stop.
+func unshown(seen []job.Member, preview stop.Preview) (gaps []job.Gap) {
+	if preview.Facts.LastScan == judge.ScanComplete && !job.ReadFailed.In(preview.Facts.Gaps) {
+		return nil
+	}
+	for _, m := range seen {
+		if !slices.ContainsFunc(preview.Seen, func(shown job.Member) bool { return shown.ID == m.ID }) {
+			gaps = append(gaps, job.NewcomerSpared.About(m.Process, "could not be read for the plan; run this again"))
+		}
+	}
+	return gaps
 }
 
 // Preview is the receipt of a plan that has been looked at.
@@ -206,9 +222,9 @@ func Unseen(snapshot *job.Snapshot, users job.Users, found []Step) []job.Gap {
 	})
 }
 
-// stillOpen leaves out the gaps that are about a process which has died.
+// stillOpen leaves out the gaps that are about a process which has died, or does so in time.
 func stillOpen(h *host.Host, gaps []job.Gap) []job.Gap {
 	return slices.DeleteFunc(slices.Clone(gaps), func(gap job.Gap) bool {
-		return gap.Process != nil && h.Processes.Probe(gap.Process.ID) == job.Dead
+		return gap.Process != nil && h.Await(gap.Process.ID, time.Until(gap.Until))
 	})
 }

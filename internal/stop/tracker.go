@@ -177,6 +177,7 @@ func (t *tracker) remember(snapshot *job.Snapshot) {
 			t.release(snapshot.Get(m.PID))
 		}
 	}
+	t.context.Begun = true
 	t.sawAll = t.sawAll || t.failure == nil
 	// Under hidepid a member can vanish from /proc and live on.
 	mayHide := !snapshot.Complete() || t.host.Processes.Hidden(1)
@@ -196,7 +197,7 @@ func (t *tracker) remember(snapshot *job.Snapshot) {
 // release notes that a process has turned out to be no member.
 func (t *tracker) release(p *job.Process) {
 	t.released[p.ID] = true
-	if t.context.MovedOn(p.ID, t.Rule.Test(p)) {
+	if t.context.MovedOn(p, t.Rule.Test(p)) {
 		t.context.Departed[p.ID] = true
 	}
 }

@@ -137,6 +137,20 @@ func TestACounterThatStartsOverIsProgress(t *testing.T) {
 	}
 }
 
+func TestEpochsThatStartOverAreProgress(t *testing.T) {
+	for _, epochs := range []int{3, 8, 20} {
+		late := countsLate(12, func(fold int) (text string) {
+			for epoch := range epochs {
+				text += fmt.Sprintf("steps_per_epoch 40 fold %d epoch %d step 0 loss 0.%d%d\n", fold, epoch, 90-epoch, fold)
+			}
+			return text
+		})
+		if late < epochs-1 { // The loss rises at the start of a fold.
+			t.Errorf("with %d epochs in a fold, %d lines are progress", epochs, late)
+		}
+	}
+}
+
 func TestAShortEpochWithAChangingLossIsProgress(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	for _, format := range []string{"step %d lr 0.0%[1]d loss: %.3f\n", "{'loss': %.4[2]f, 'at': 'step %[1]d'}\n"} {

@@ -24,7 +24,6 @@ const (
 type values struct {
 	// recent has the latest distinct values, the last one first.
 	recent []string
-	epoch  string
 	lines  int
 	// words has the line in which each word was last seen. Timestamps would fill it, so it is
 	// replaced from time to time, and older holds the generation before.
@@ -44,7 +43,7 @@ type sighting struct {
 	value string
 }
 
-// moved reports whether a line shows progress. It has this value, between these two texts.
+// moved reports whether a line shows progress. It has this value, between these two texts. Its epoch is a part of it.
 //
 // A new value does. One that was seen lately does not if a word of the line came with just that value the
 // last time, as a frozen rank's label does, whatever it looks like. Otherwise a counter has started over,
@@ -52,15 +51,11 @@ type sighting struct {
 // A fresh measurement, such as a loss, overrules those doubts, since stopping a healthy run is the worse mistake.
 func (v *values) moved(value string, before, after []byte) bool {
 	before, after = before[:min(len(before), labelReach)], after[:min(len(after), labelReach)]
+	value += epochsIn(before) + epochsIn(after)
 	age := slices.Index(v.recent, value)
 	words := slices.Concat(wordsOf(before, 0), wordsOf(after, labelReach))
 	measured := v.noteFractions(words)
 	stands, changed := v.noteWords(value, slices.Concat(words, pairsOf(words)))
-	if epoch := epochOf(before, after); epoch > v.epoch {
-		v.epoch = epoch
-		v.recent = nil
-		age = -1
-	}
 	if age >= 0 {
 		v.recent = slices.Delete(v.recent, age, age+1)
 	}
@@ -132,15 +127,14 @@ func pairsOf(words []word) (pairs []word) {
 	return pairs
 }
 
-// epochOf returns the number after the word epoch, in a form that sorts as the numbers do; or "".
-func epochOf(texts ...[]byte) string {
-	for _, text := range texts {
-		_, rest, found := bytes.Cut(bytes.ToLower(text), []byte("epoch"))
+// epochsIn returns the whole numbers that follow the word epoch.
+func epochsIn(text []byte) (numbers string) {
+	for _, rest := range bytes.Split(bytes.ToLower(text), []byte("epoch"))[1:] {
 		rest = bytes.TrimLeft(rest, " :=[#'\"")
 		digits := rest[:len(rest)-len(bytes.TrimLeft(rest, "0123456789"))]
-		if found && len(digits) > 0 && len(digits) <= maxEpochDigits {
-			return string(rune('a'+len(digits))) + string(digits)
+		if len(digits) <= maxEpochDigits {
+			numbers += " " + string(digits)
 		}
 	}
-	return ""
+	return numbers
 }
