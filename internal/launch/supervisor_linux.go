@@ -58,6 +58,10 @@ func Supervise(ctx context.Context, env Env, spec Spec) (int, error) {
 	id, launcher := inheritDetached()
 	if launcher == nil {
 		id = newID(spec.Name, spec.Command[0])
+		if spec.Replace && awaitsThisHook(env, spec.Name) {
+			const text = "not starting, since %s is waiting for this very command; to run it again, use --restart"
+			return job.ExitFailed, fmt.Errorf(text, spec.Name)
+		}
 		if spec.Detach {
 			return detach(ctx, env, id)
 		}
@@ -80,6 +84,12 @@ func Supervise(ctx context.Context, env Env, spec Spec) (int, error) {
 		return job.ExitFailed, err
 	}
 	return s.supervise(ctx), nil
+}
+
+// awaitsThisHook reports whether this quench is a part of a hook of the live run with this name.
+func awaitsThisHook(env Env, name string) bool {
+	address := control.Address{UID: os.Geteuid(), PIDNamespace: env.Place().PIDNamespace, NameHash: job.NameHash(name)}
+	return job.RunID(os.Getenv(job.HookVar)).Name() == name && control.Listens(address)
 }
 
 // prepare claims the name and sets up every layer that the machine allows.

@@ -39,7 +39,7 @@ type Entry struct {
 func (l *Ledger) Begin(blank job.StopRecord, members []job.Member) *Entry {
 	e := &Entry{ledger: l, shares: l.sharesOf(members), recorded: make(chan struct{}), stopWaiting: func() {}}
 	if len(members) == 0 {
-		e.shares = l.sharesOfOwed(l.Load(blank))
+		e.shares = l.sharesOfOwed(blank)
 	}
 	e.Leading = e.lock(blank)
 	if partner, has := e.partner(); has && !e.Leading {
@@ -74,7 +74,8 @@ func (l *Ledger) Begin(blank job.StopRecord, members []job.Member) *Entry {
 
 // Resume takes up an unfinished stop. It returns nil if another quench is at it, or has finished it.
 func (l *Ledger) Resume(owed job.StopRecord) *Entry {
-	e := &Entry{Leading: true, ledger: l, shares: l.sharesOfOwed(owed), recorded: make(chan struct{}), stopWaiting: func() {}}
+	shares := l.sharesOfOwed(owed)
+	e := &Entry{Leading: true, ledger: l, shares: shares, recorded: make(chan struct{}), stopWaiting: func() {}}
 	if !e.lock(owed) {
 		return nil
 	}
@@ -169,6 +170,8 @@ func concluded(r job.StopRecord, f judge.Facts, now uint64) job.StopRecord {
 	}
 	r.FirstVerifiedAt = cmp.Or(r.FirstVerifiedAt, r.VerifiedAt)
 	r.VerifiedAt = 0
+	// A pooled worker that the stop has let go is no member.
+	r.Members = slices.DeleteFunc(slices.Clone(r.Members), func(id job.ID) bool { return !r.ClaimOf(id).IsZero() })
 	for _, m := range f.Members {
 		if m.Liveness != job.Dead {
 			r.Remember(m.Member)

@@ -45,11 +45,9 @@ func (l *Ledger) sharesOf(members []job.Member) (shares []share) {
 }
 
 // sharesOfOwed is for an unfinished stop. Its processes may all have gone, so only its user's usual folder is known.
-func (l *Ledger) sharesOfOwed(r job.StopRecord) []share {
-	if !r.Owed {
-		return nil
-	}
-	youngest := job.ID{Start: r.VerifiedAt}
+func (l *Ledger) sharesOfOwed(blank job.StopRecord) []share {
+	r := l.Load(blank)
+	var youngest job.ID
 	for _, member := range r.Members {
 		youngest.Start = max(youngest.Start, member.Start)
 	}

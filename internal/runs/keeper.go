@@ -184,11 +184,7 @@ func (s services) BeforeStop(ctx context.Context, run job.Run, output *os.File, 
 }
 
 func (s services) Replace(ctx context.Context, name string, steering job.Steering) error {
-	order := plan.Order{Users: job.Users{UID: s.host.UID}, Reason: job.ReasonReplaced}
-	if hash := job.NameHash(name); !s.mayAsk(hash, order) && s.host.Keepers.Listens(s.host.Address(s.host.UID, hash)) {
-		return fmt.Errorf("not starting, since %s is waiting for this very command; to run it again, use --restart", name)
-	}
-	p, err := s.Select(ctx, name, order)
+	p, err := s.Select(ctx, name, plan.Order{Users: job.Users{UID: s.host.UID}, Reason: job.ReasonReplaced})
 	if job.IsNotFound(err) {
 		return nil
 	}

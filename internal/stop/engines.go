@@ -77,9 +77,21 @@ func (s *session) stopBoxes(p *pursuit, grace time.Duration) (asked bool) {
 	return asked
 }
 
+// runsUnseen reports whether an engine keeps to a first process that no scan has shown.
+// A busy engine takes a moment to notice that one has died.
+func (s *session) runsUnseen(b *box) bool {
+	const lag, poll = 2 * time.Second, 100 * time.Millisecond
+	for deadline := time.Now().Add(lag); ; time.Sleep(poll) {
+		same := s.Host.Engines.Inspect(s.ctx, []job.Container{b.Container})[0].PID == b.state.PID
+		if !same || s.Host.Processes.Hidden(b.state.PID) || time.Now().After(deadline) {
+			return same
+		}
+	}
+}
+
 func (s *session) stopBox(b *box, grace time.Duration) error {
 	if !b.seen && b.state.PID != 0 {
-		b.hidden = s.Host.Engines.Inspect(s.ctx, []job.Container{b.Container})[0].PID == b.state.PID
+		b.hidden = s.runsUnseen(b)
 	}
 	err := s.Host.Engines.Stop(s.ctx, b.Container, b.state, grace)
 	if !errors.Is(err, fs.ErrNotExist) || b.Monitor == 0 {
