@@ -16,6 +16,7 @@ func TestHelpIsGroupedAndOtherToolsWordsAreAnswered(t *testing.T) {
 		b.quench("why", "--help").exits(0).omits("--db")
 		b.quench("why", "--help", "-v").exits(0).says("--db")
 		b.quench("-v").exits(0).says("quench version")
+		b.quench("-v", "run", "true").exits(2).says("after the command")
 		for word, command := range map[string]string{"ps": "ls", "stop": "cancel", "rm": "cancel", "clean": "free"} {
 			b.quench(word, "x").exits(2).says("`quench " + command)
 		}

@@ -46,6 +46,8 @@ func TestWhatIsNoStall(t *testing.T) {
 		"output":        {repeat + "printf .; done"},
 		"steps":         {repeat + `printf '\rstep %s' $i >&2; done`, "--progress", `step (\d+)`},
 		"a heartbeat":   {repeat + "touch beat; done", "--follow", "beat"},
+		"brackets":      {"mkdir 'n=[6,6]'; " + repeat + "echo >> 'n=[6,6]/a.log'; done", "--follow", "n=[6,6]/*.log"},
+		"a negation":    {repeat + "echo >> rank1.log; done", "--follow", "{rank,r}[!0].log"},
 		"a checkpoint":  {"mkdir ckpt; " + repeat + "head -c 9 /dev/zero >> ckpt/a.pt; done", "--follow", "ckpt/*.pt"},
 		"a folder":      {"mkdir ckpt; " + repeat + "head -c 9 /dev/zero >> ckpt/a.pt; done", "--follow", "~/ckpt"},
 		"a deep folder": {"mkdir -p ck/step1; touch -d tomorrow ck/a; " + repeat + "echo >> ck/step1/a.pt; done", "--follow", "ck"},

@@ -102,8 +102,13 @@ func (s *script) call(call *syntax.CallExpr, redirections []*syntax.Redirect) {
 	for _, variable := range call.Assigns {
 		c.around = append(c.around, s.word(variable))
 	}
+	w, _ := wrapperOf(c.program())
 	for _, redirection := range redirections {
-		c.around = append(c.around, s.target(redirection))
+		if redirection.Hdoc != nil && (w.reads || w.takesArguments) {
+			s.commands = append(s.commands, command{words: []string{"sh", "-c", s.target(redirection)}})
+		} else {
+			c.around = append(c.around, s.target(redirection))
+		}
 	}
 	c.saves = s.saves(redirections) || s.how == generous && c.program() == "printf" && slices.Contains(c.words, "-v")
 	s.commands = append(s.commands, c)
@@ -112,7 +117,7 @@ func (s *script) call(call *syntax.CallExpr, redirections []*syntax.Redirect) {
 // target returns the file of a redirection, or the text of a here-document.
 func (s *script) target(r *syntax.Redirect) string {
 	if r.Hdoc != nil {
-		return s.word(r.Hdoc)
+		return strings.TrimSuffix(s.word(r.Hdoc), r.Word.Lit())
 	}
 	return s.word(r.Word)
 }
@@ -194,7 +199,7 @@ func (s *script) feed(commands []command, words []string) {
 	input := strings.Join(words, " ")
 	s.expanded += len(input)
 	for i := 0; i < len(commands) && s.expanded <= maxExpansion; i++ {
-		if !slices.Contains([]string{"read", "sleep", "tee"}, commands[i].program()) {
+		if !slices.Contains([]string{"read", "sleep"}, commands[i].program()) {
 			commands[i].around = append(commands[i].around, input)
 		}
 	}

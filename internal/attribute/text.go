@@ -94,10 +94,10 @@ func (how reading) worksOn(args []string, text string) bool {
 	commands := how.commandsIn(command{words: args}, 0)
 	prepares := func(c command) bool { return c.program() == "cd" || c.program() == "export" }
 	works := func(c command) bool {
-		if c.program() == commentSign { // A comment that says nothing else is a label, put there to be searched for.
-			return c.words[1] == text
+		if c.program() == commentSign { // A comment of just this one word is a label, put there to be searched for.
+			return c.words[1] == text && !strings.Contains(text, " ")
 		}
-		if c.program() == "quench" && len(c.words) > 1 && c.words[1] == "run" {
+		if own, _ := SplitRun(c.words); c.program() == "quench" && slices.Contains(own, "run") {
 			return !c.mentions(text) || how.runWorksOn(c.words, text)
 		}
 		return !c.mentions("quench kill ") && !looker(c.program()) && !chore(c) && !prepares(c)
@@ -117,7 +117,7 @@ func chore(c command) bool {
 	chores := []string{
 		":", "true", "[", "test", "echo", "printf", "clear", "exit", "local", "declare", "readonly",
 		"kill", "pkill", "killall", "wait", "ps", "date", "ls", "find", "stat", "realpath", "readlink", "dirname", "basename",
-		"cat", "wc", "sort", "uniq", "cut", "column", "tr", "sed", "awk",
+		"cat", "tee", "wc", "sort", "uniq", "cut", "column", "tr", "sed", "awk",
 	}
 	asksTmux := c.program() == "tmux" && (slices.Contains(c.words, "has-session") || slices.Contains(c.words, "has"))
 	if asksTmux {

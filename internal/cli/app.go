@@ -87,6 +87,10 @@ func Main(args []string) int {
 		a.console.Print(fmt.Sprintf("quench: there is no command %q; %s\n", args[0], meant(args[0])))
 		return exitUsage
 	}
+	if len(args) > 1 && args[0] == "-v" {
+		a.console.Print("quench: before a command, -v means --version; to see more, write it after the command\n")
+		return exitUsage
+	}
 	root := a.root(args)
 	if len(args) > 0 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd) {
 		completeFlags(root)

@@ -3,10 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"regexp"
-	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -61,17 +58,9 @@ func (w *watchFlags) complete(spec *launch.Spec) (err error) {
 	if err != nil {
 		return err
 	}
-	for i, glob := range watch.Follow {
-		if rest, ok := strings.CutPrefix(glob, "~/"); ok && os.Getenv("HOME") != "" {
-			watch.Follow[i] = filepath.Join(os.Getenv("HOME"), rest)
-		}
-		if strings.Contains(glob, "**") {
-			return fmt.Errorf("--follow %q: ** is not supported; "+
-				"give a --follow for each depth, such as dir/*/*.log", glob)
-		}
-		if _, err := filepath.Match(glob, glob); err != nil || glob == "" {
-			return fmt.Errorf("--follow %q is not a glob", glob)
-		}
+	watch.Follow, err = globsOf(watch.Follow)
+	if err != nil {
+		return err
 	}
 	spec.Restarts = launch.Always
 	if w.restart != "always" {

@@ -42,6 +42,7 @@ func aJobByItsText(w *world) func(*command) {
 		mention("bash", "bash", "-c", "case $MODE in "+text+") python fit.py;; *) python other.py;; esac; true")
 		mention("bash", "bash", "-c", "python other.py; true # Compare with "+text)
 	}
+	mention("bash", "bash", "-c", "bash <<E\nwhile pgrep -f "+text+"; do sleep 5; done; python other.py\nE\ntrue")
 	mention("flock", "flock", "lock", "quench", "run", "--follow", text+".log", "--", "python", "other.py")
 	follower := w.startRun(w.shells[alice], "follower", nil, 0)
 	w.Change(follower.supervisor, "mentions the text", func(p *sim.Process) {

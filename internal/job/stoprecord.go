@@ -57,8 +57,8 @@ func (r *StopRecord) Remember(m Member) {
 		r.Members = append(r.Members, m.ID)
 	}
 	if m.Claimed.After(r.ClaimOf(m.ID)) {
-		others := slices.DeleteFunc(slices.Clone(r.Workers), func(w Worker) bool { return w.ID == m.ID })
-		r.Workers = append(others, Worker{m.ID, m.Claimed})
+		r.Workers = slices.DeleteFunc(slices.Clone(r.Workers), func(w Worker) bool { return w.ID == m.ID })
+		r.Workers = append(r.Workers, Worker{m.ID, m.Claimed})
 	}
 }
 

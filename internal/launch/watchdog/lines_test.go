@@ -141,12 +141,23 @@ func TestEpochsThatStartOverAreProgress(t *testing.T) {
 	for _, epochs := range []int{3, 8, 20} {
 		late := countsLate(12, func(fold int) (text string) {
 			for epoch := range epochs {
-				text += fmt.Sprintf("steps_per_epoch 40 fold %d epoch %d step 0 loss 0.%d%d\n", fold, epoch, 90-epoch, fold)
+				text += fmt.Sprintf("steps_per_epoch 40 fold %d epoch %d step 0\n", fold, epoch)
 			}
 			return text
 		})
-		if late < epochs-1 { // The loss rises at the start of a fold.
+		if late < epochs-2 { // It takes three lines to see that they count up.
 			t.Errorf("with %d epochs in a fold, %d lines are progress", epochs, late)
+		}
+	}
+}
+
+func TestALossIsKnownHoweverItIsPrinted(t *testing.T) {
+	for _, format := range []string{"loss 0.%d", "loss:0.%d", `{"loss":0.%d}`, "train/loss=0.%d", "Loss: 0.%d."} {
+		late := countsLate(12, func(pass int) string {
+			return fmt.Sprintf("step 0 "+format+"\nstep 1 "+format+"\n", 90-2*pass, 89-2*pass)
+		})
+		if late < 2 {
+			t.Errorf("%s: %d lines are progress", format, late)
 		}
 	}
 }

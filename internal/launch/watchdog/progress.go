@@ -2,6 +2,7 @@ package watchdog
 
 import (
 	"bytes"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,7 +25,9 @@ const (
 type values struct {
 	// recent has the latest distinct values, the last one first.
 	recent []string
-	lines  int
+	// epoch is the sum of the last line's, and rises how many lines in a row have added one to it.
+	epoch, rises int
+	lines        int
 	// words has the line in which each word was last seen. Timestamps would fill it, so it is
 	// replaced from time to time, and older holds the generation before.
 	words, older map[word]sighting
@@ -51,7 +54,11 @@ type sighting struct {
 // A fresh measurement, such as a loss, overrules those doubts, since stopping a healthy run is the worse mistake.
 func (v *values) moved(value string, before, after []byte) bool {
 	before, after = before[:min(len(before), labelReach)], after[:min(len(after), labelReach)]
-	value += epochsIn(before) + epochsIn(after)
+	epochs := slices.Concat(epochsIn(before), epochsIn(after))
+	if len(epochs) > 0 {
+		value += fmt.Sprint(epochs)
+	}
+	climbs := v.noteEpochs(epochs)
 	age := slices.Index(v.recent, value)
 	words := slices.Concat(wordsOf(before, 0), wordsOf(after, labelReach))
 	measured := v.noteFractions(words)
@@ -60,7 +67,21 @@ func (v *values) moved(value string, before, after []byte) bool {
 		v.recent = slices.Delete(v.recent, age, age+1)
 	}
 	v.recent = slices.Insert(v.recent[:min(len(v.recent), remembered-1)], 0, value)
-	return age < 0 || age > 0 && (measured || !stands && (changed || age > 1))
+	return age < 0 || climbs || age > 0 && (measured || !stands && (changed || age > 1))
+}
+
+// noteEpochs reports whether three lines in a row have counted up, which frozen ranks are unlikely to.
+func (v *values) noteEpochs(epochs []int) bool {
+	sum := 0
+	for _, epoch := range epochs {
+		sum += epoch
+	}
+	v.rises++
+	if sum != v.epoch+1 {
+		v.rises = 0
+	}
+	v.epoch = sum
+	return v.rises >= 2
 }
 
 // noteFractions reports whether a line has a fresh number that is below the last at its place. A clock only rises.
@@ -69,7 +90,8 @@ func (v *values) noteFractions(words []word) (measured bool) {
 		v.fractions = map[int]float64{}
 	}
 	for _, w := range words {
-		text := strings.TrimRight(w.text[strings.LastIndexByte(w.text, '=')+1:], "};:")
+		text := strings.Trim(valueIn(w.text), `};:"'`)
+		text = strings.TrimRight(text, ".")
 		number, err := strconv.ParseFloat(text, 64)
 		if err != nil || !strings.Contains(text, ".") {
 			continue
@@ -112,11 +134,21 @@ func wordsOf(text []byte, first int) (words []word) {
 	separates := func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune("|,[]()", r) }
 	names := func(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }
 	for i, field := range bytes.FieldsFunc(text, separates) {
-		if bytes.ContainsFunc(field, names) && !bytes.ContainsAny(field, "%/<") {
+		if bytes.ContainsFunc(field, names) && !strings.ContainsAny(valueIn(string(field)), "%/<") {
 			words = append(words, word{first + i, string(field)})
 		}
 	}
 	return words
+}
+
+// valueIn returns a word without the name that it may begin with. A colon after a digit is that of a time.
+func valueIn(text string) string {
+	for i := len(text) - 1; i > 0; i-- {
+		if text[i] == '=' || text[i] == ':' && !unicode.IsDigit(rune(text[i-1])) {
+			return text[i+1:]
+		}
+	}
+	return text
 }
 
 // pairsOf joins neighbours, for a label such as "host0 gpu1", of which neither half is one rank's alone.
@@ -128,12 +160,12 @@ func pairsOf(words []word) (pairs []word) {
 }
 
 // epochsIn returns the whole numbers that follow the word epoch.
-func epochsIn(text []byte) (numbers string) {
+func epochsIn(text []byte) (numbers []int) {
 	for _, rest := range bytes.Split(bytes.ToLower(text), []byte("epoch"))[1:] {
 		rest = bytes.TrimLeft(rest, " :=[#'\"")
 		digits := rest[:len(rest)-len(bytes.TrimLeft(rest, "0123456789"))]
-		if len(digits) <= maxEpochDigits {
-			numbers += " " + string(digits)
+		if number, err := strconv.Atoi(string(digits)); err == nil && len(digits) <= maxEpochDigits {
+			numbers = append(numbers, number)
 		}
 	}
 	return numbers
