@@ -23,7 +23,8 @@ type Context struct {
 	// Known are the members found earlier. They stay members after the parent
 	// that tied them to the job has died.
 	Known map[job.ID]job.Member
-	// Departed are the pooled workers that have been seen to move on. Only a claim of this job takes one back.
+	// Departed are the pooled workers that have been seen to move on, and what they keep.
+	// Only a claim of this job takes one back.
 	Departed map[job.ID]bool
 	// Begun means that the stop has had its first look.
 	Begun bool
@@ -40,15 +41,6 @@ type Context struct {
 	// Services says whom the members serve, as far as that has been asked.
 	Services  map[job.ID]job.Service
 	Contained Contained
-}
-
-// MovedOn reports whether a pooled worker has left the job: by another claim since it was last a member,
-// or by releasing its claim before any stop had reached it.
-func (c Context) MovedOn(p *job.Process, f Finding) bool {
-	known, isKnown := c.Known[p.ID]
-	released := f.Standing != Claimed && slices.Contains(known.Evidence, job.ByClaim)
-	reached := c.Begun || p.Tag.Adopted() && !p.Tag.OfMovedOn()
-	return c.Departed[p.ID] || isKnown && f.Claimed.After(known.Claimed) || released && !reached
 }
 
 // Why a process is spared that may well be a run's. Records keep these texts, so they never change.

@@ -16,14 +16,13 @@ import (
 func (o *Owner) Begin(ctx context.Context, steps []plan.Step, steering job.Steering) (tasks []plan.Task) {
 	var entries []*ledger.Entry
 	for _, told := range o.tellAll(ctx, steps, steering) {
-		step := told.Step
 		entry := o.enter(told)
 		if entry != nil {
 			entries = append(entries, entry)
-		} else if step.Resumed {
+		} else if told.Resumed {
 			continue
 		}
-		task := o.task(ctx, step, entry, o.hooks(told), steering)
+		task := o.task(ctx, told, entry, steering)
 		tasks = append(tasks, o.proven(ctx, task, told, steering))
 	}
 	ledger.AwaitIntents(entries)
@@ -42,8 +41,6 @@ func (o *Owner) enter(t told) *ledger.Entry {
 	// Hooks are for the node that had the job.
 	case len(t.Subject.Processes) > 0 || t.Target.Run != nil:
 		return o.Ledger.Begin(blank, t.Members)
-	case t.was == job.RowLive && !t.unreachable && o.Ledger.Unfinished(blank): // That stop was of an earlier attempt.
-		o.Ledger.Abandon(blank)
 	}
 	if t.Target.Rule != nil && o.Ledger.Unfinished(blank) {
 		return o.Ledger.Begin(blank, nil)
@@ -72,15 +69,17 @@ func (o *Owner) tellAll(ctx context.Context, steps []plan.Step, steering job.Ste
 }
 
 // task returns the rest of a stop. entry is nil if nothing is recorded of it.
-func (o *Owner) task(
-	ctx context.Context, step plan.Step, entry *ledger.Entry, hooks ledger.Hooks, steering job.Steering,
-) plan.Task {
+func (o *Owner) task(ctx context.Context, t told, entry *ledger.Entry, steering job.Steering) plan.Task {
+	step, hooks := t.Step, o.hooks(t)
 	hooks.Steering = steering
+	seen := len(step.Subject.Processes) > 0 || step.Target.Run != nil
+	// A cancel that has found the row live is about a later attempt than any unfinished stop.
+	requeued := o.traits.Configured && step.Request != nil && t.was == job.RowLive && !t.unreachable
 	finish := func(f judge.Facts) judge.Facts {
 		if entry == nil {
 			return f
 		}
-		if entry.TakesOver() && len(step.Subject.Processes) == 0 && step.Target.Run == nil {
+		if entry.TakesOver() && !seen && !requeued {
 			f = o.withLostClaim(f)
 		}
 		return entry.Finish(ctx, step.ID, f, hooks)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/plan"
 )
@@ -74,8 +75,7 @@ func (f *follower) workerOf(m job.Member, members []job.Member) (worker job.Memb
 
 // trainsFor reports whether a member holds a GPU, and has started under its worker's claim.
 func (f *follower) trainsFor(worker, m job.Member) bool {
-	const rounding = 5 * job.Tick
-	underClaim := f.Machine.Started(m.ID).After(worker.Claimed.Add(-rounding))
+	underClaim := attribute.UnderClaim(worker, f.Machine.Started(m.ID))
 	return m.ID != worker.ID && underClaim && len(f.host.Holds(m.Process)) > 0
 }
 

@@ -49,7 +49,7 @@ func (q inquiry) run(ctx context.Context) (gaps []job.Gap) {
 		for _, stint := range ended {
 			gap, suspect := s.Of(q.traits.Prefix+stint.ID, stint)
 			if beingStopped(p, owed) {
-				gap.Until = time.Now().Add(q.host.Policy.Grace + q.host.Policy.Timeout)
+				gap.Until = time.Now().Add(2 * q.host.Policy.Grace) // Its own grace is not known.
 			}
 			if suspect && !q.addTo(stint.ID, gap) {
 				gaps = append(gaps, gap)

@@ -146,9 +146,14 @@ func gpus(devices []job.Occupancy) string {
 // orphanNotes name these users' orphans, for a command that does not stop them.
 func (e *Engine) orphanNotes(v *view, users job.Users) (gaps []job.Gap) {
 	for _, step := range v.steps {
-		if step.Orphan && users.Covers(step.UID) {
-			gaps = append(gaps, job.Remark.Gap(step.OrphanNote()+"; to stop it: "+step.FreeCommand(e.Host.UID)))
+		if !step.Orphan || !users.Covers(step.UID) {
+			continue
 		}
+		gap := job.Remark.Gap(step.OrphanNote() + "; to stop it: " + step.FreeCommand(e.Host.UID))
+		if len(step.Members) == 1 { // A stop that is being resumed may take it.
+			gap.Process = step.Members[0].Process
+		}
+		gaps = append(gaps, gap)
 	}
 	return gaps
 }

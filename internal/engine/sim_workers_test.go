@@ -26,6 +26,14 @@ func (w *world) startWorker(parent *sim.Process, onTerm func(worker *sim.Process
 	return worker, j
 }
 
+// pool returns a worker's parent. That may be of a run, whose tag the worker then keeps.
+func (w *world) pool() *sim.Process {
+	if w.chance(0.5) || w.Faults.NoTags {
+		return w.shells[alice]
+	}
+	return w.fork(w.shells[alice], "a pool", role{}, func(p *sim.Process) { p.Tag = job.RunID("pool@1").Tag() })
+}
+
 func withClaim(env job.Environ, id string) job.Environ {
 	return sim.Environ(env, rowVar+"="+id, claimVar+"="+time.Now().Format(time.RFC3339Nano))
 }
@@ -140,14 +148,10 @@ func aWorkerThatSeesTheCancelFirst(w *world) func(*command) {
 	return w.announcingWatch()
 }
 
-// aWorkerThatFails marks its row as failed on its way out. Its pool may be a run, whose tag it then keeps.
+// aWorkerThatFails marks its row as failed on its way out.
 func aWorkerThatFails(w *world) func(*command) {
 	w.interruptChance = 1
-	pool := w.shells[alice]
-	if w.chance(0.5) && !w.Faults.NoTags {
-		pool = w.fork(pool, "a pool", role{}, func(p *sim.Process) { p.Tag = job.RunID("pool@1").Tag() })
-	}
-	w.startWorker(pool, func(worker *sim.Process) {
+	w.startWorker(w.pool(), func(worker *sim.Process) {
 		w.locked(func() { w.rowFinishes = true })
 		w.Exit(worker)
 	})
@@ -157,12 +161,21 @@ func aWorkerThatFails(w *world) func(*command) {
 
 // aWorkerThatLeavesInTime ends its task while a sweep's question is open.
 func aWorkerThatLeavesInTime(w *world) func(*command) {
-	worker, _ := w.startWorker(w.shells[alice], w.Exit)
+	worker, j := w.startWorker(w.shells[alice], w.Exit)
+	server := w.fork(worker, "the pool's model server", role{job: j}, func(p *sim.Process) {
+		p.Env = ""
+		p.Start -= 100
+		p.Memory = 1 << 30
+		worker.Start = p.Start
+	})
 	w.setStatus(rowID, job.Ended)
 	w.locked(func() { w.memoryCounts = false })
 	return func(c *command) {
 		if c.asks {
-			w.after(thinkingTime/2, func() { w.backToPool(worker) })
+			w.after(thinkingTime/2, func() {
+				w.backToPool(worker)
+				w.locked(func() { *w.roles[server] = role{} })
+			})
 		}
 		c.sweep()
 	}
@@ -181,5 +194,16 @@ func aSweepDuringAStop(w *world) func(*command) {
 			})
 		}
 		c.watch()
+	}
+}
+
+// aRowCancelledTwice is requeued to another node after an interrupted cancel, whose trainer lives on here.
+func aRowCancelledTwice(w *world) func(*command) {
+	w.interruptChance = 1
+	_, j := w.startWorker(w.pool(), w.Exit)
+	return func(c *command) {
+		c.asks = false
+		w.setStatus(rowID, job.Wanted)
+		c.cancel(job.Selection{Jobs: []string{j.id}}, j)
 	}
 }

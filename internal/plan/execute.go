@@ -13,6 +13,9 @@ import (
 	"github.com/quench-run/quench/internal/stop"
 )
 
+// poll is how often a wait looks whether it is over.
+const poll = 100 * time.Millisecond
+
 // Executor carries plans out.
 type Executor struct {
 	stop.Stopper
@@ -48,7 +51,7 @@ func (x Executor) Execute(ctx context.Context, p Plan) job.Receipt {
 	begun.Wait()
 	receipts := x.Carry(ctx, slices.Concat(shared...))
 	done.Wait()
-	f := judge.OfParts(false, slices.Concat(slices.Concat(own...), receipts), stillOpen(x.Host, gaps)...)
+	f := judge.OfParts(false, slices.Concat(slices.Concat(own...), receipts), x.stillOpen(ctx, gaps)...)
 	f.Left = p.Left
 	f.Settling = p.Settling
 	return judge.Receipt("", f)
@@ -63,8 +66,23 @@ func (x Executor) awaitSettling(steps []Step) {
 	}
 	for time.Now().Before(at) {
 		x.Steering.Report(job.Progress{Waiting: "the jobs to settle", Until: at})
-		time.Sleep(min(time.Until(at), 100*time.Millisecond))
+		time.Sleep(min(time.Until(at), poll))
 	}
+}
+
+// stillOpen leaves out the gaps that are about a process which has died, or does so in time.
+func (x Executor) stillOpen(ctx context.Context, gaps []job.Gap) []job.Gap {
+	return slices.DeleteFunc(slices.Clone(gaps), func(gap job.Gap) bool {
+		if time.Now().Before(gap.Until) {
+			wait := job.Progress{Waiting: "another quench to stop " + gap.Process.Describe(), Until: gap.Until}
+			ctx, over := x.Steering.Await(ctx, wait)
+			defer over()
+			for ctx.Err() == nil && time.Now().Before(gap.Until) && x.Host.Processes.Probe(gap.Process.ID) != job.Dead {
+				time.Sleep(poll)
+			}
+		}
+		return gap.Process != nil && x.Host.Processes.Probe(gap.Process.ID) == job.Dead
+	})
 }
 
 // byOwner groups steps, in the order in which their owners first appear.
@@ -162,7 +180,7 @@ func (x Executor) Carry(ctx context.Context, tasks []Task) []job.Receipt {
 	var finishing sync.WaitGroup
 	finish := func(i int, f judge.Facts) {
 		finishing.Go(func() {
-			receipts[i] = tasks[i].Finish(f.With(stillOpen(x.Host, tasks[i].Step.Doubts)...))
+			receipts[i] = tasks[i].Finish(f.With(x.stillOpen(ctx, tasks[i].Step.Doubts)...))
 			if x.Finished != nil {
 				x.Finished(tasks[i].Step, receipts[i])
 			}

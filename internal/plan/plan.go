@@ -15,7 +15,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/quench-run/quench/internal/host"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/stop"
@@ -219,12 +218,5 @@ func Unseen(snapshot *job.Snapshot, users job.Users, found []Step) []job.Gap {
 		}
 		has := func(step Step) bool { return slices.Contains(step.IDs(), gap.Process.ID) }
 		return !users.Covers(gap.Process.UID) || slices.ContainsFunc(found, has)
-	})
-}
-
-// stillOpen leaves out the gaps that are about a process which has died, or does so in time.
-func stillOpen(h *host.Host, gaps []job.Gap) []job.Gap {
-	return slices.DeleteFunc(slices.Clone(gaps), func(gap job.Gap) bool {
-		return gap.Process != nil && h.Await(gap.Process.ID, time.Until(gap.Until))
 	})
 }

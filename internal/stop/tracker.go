@@ -133,6 +133,11 @@ func scanOnce(ctx context.Context, h *host.Host, trackers []*tracker, want job.I
 	}
 	for i, t := range trackers {
 		t.Rule = rules[i]
+		if !t.context.Begun {
+			for _, p := range t.context.KeptByWorkers(snapshot, t.Rule, h.Processes.Started) {
+				t.context.Departed[p.ID] = true
+			}
+		}
 		t.attribute(snapshot, t.context)
 	}
 	return snapshot, nil
