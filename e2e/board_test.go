@@ -407,6 +407,20 @@ func TestAClaimedJobOwnsUpToAStray(t *testing.T) {
 	})
 }
 
+func TestTheLeftoverOfAnEarlierAttemptIsNoProofForTheNext(t *testing.T) {
+	onDatabase(t, "sqlite", func(d *database) {
+		d.set(1, "'running'")
+		worker := d.with("RUN_ID=1").start("sh", "-c", "env -u RUN_ID actor hold deaf & wait")
+		d.pid("ready")
+		cancel := d.start(append([]string{"quench"}, d.args("cancel", "--grace", "1m", "1")...)...)
+		worker.wait()
+		cancel.kill()
+		d.set(1, "'running'")
+		d.quench(d.args("cancel", "--now", "1")...).exits(1).says("unverified", "may still run")
+		d.wantGone()
+	})
+}
+
 func TestACancelAfterOneThatWasKilledTellsWhatThisNodeHasSeen(t *testing.T) {
 	asUser(t, func(b *box) {
 		b.smi(`lives . && used0=4000 apps="GPU-aaaa, $(cat ready), 4000\n"`)

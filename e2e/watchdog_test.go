@@ -33,6 +33,7 @@ func TestAStallIsStoppedWithItsEvidence(t *testing.T) {
 
 		b.watched("while :; do echo step 7 at $(date +%N); sleep 0.01; done", "--stall", "300ms", "--progress", `step (\d+)`).wait().exits(124)
 		b.sh("quench run --stall 300ms --follow '*.log' sleep 1000 > out.log 2>&1").exits(124)
+		b.quench("run", "--stall", "300ms", "--follow", "*.typo", "sleep", "1000").exits(124).says("matched no file")
 		b.sh("quench run --stall 1s --follow '*.log' sleep 1000 2>&1 | tee tee.log").says("stalled")
 		b.watched("sleep 1000", "--stall", "1h", "--start-within", "100ms", "--before-stop", "sleep 1000", "--before-stop-timeout", "100ms").
 			wait().exits(124).says("--before-stop timed-out")

@@ -22,6 +22,8 @@ type script struct {
 	text     string
 	how      reading
 	commands []command
+	// written stand for its here-documents that no program runs at once.
+	written []command
 	// variables has what the text has given to each variable so far, and expanded how much of that has been used.
 	variables map[string]string
 	expanded  int
@@ -45,12 +47,13 @@ func (how reading) parse(text string) ([]command, error) {
 	// A function or a loop may use a variable above the line that sets it, so the first pass only gathers those.
 	syntax.Walk(file, s.visit)
 	s.commands = nil
+	s.written = nil
 	s.gathered = true
 	syntax.Walk(file, s.visit)
 	if s.expanded > maxExpansion {
 		return nil, errors.New("its variables are too long")
 	}
-	return s.commands, nil
+	return slices.Concat(s.commands, s.written), nil
 }
 
 func (s *script) visit(n syntax.Node) bool {
@@ -102,16 +105,34 @@ func (s *script) call(call *syntax.CallExpr, redirections []*syntax.Redirect) {
 	for _, variable := range call.Assigns {
 		c.around = append(c.around, s.word(variable))
 	}
-	w, _ := wrapperOf(c.program())
 	for _, redirection := range redirections {
-		if redirection.Hdoc != nil && (w.reads || w.takesArguments) {
-			s.commands = append(s.commands, command{words: []string{"sh", "-c", s.target(redirection)}})
-		} else {
-			c.around = append(c.around, s.target(redirection))
-		}
+		c.around = append(c.around, s.word(redirection.Word))
 	}
 	c.saves = s.saves(redirections) || s.how == generous && c.program() == "printf" && slices.Contains(c.words, "-v")
+	for _, redirection := range redirections {
+		if redirection.Hdoc != nil {
+			c = s.reading(c, s.target(redirection))
+		}
+	}
 	s.commands = append(s.commands, c)
+}
+
+// reading returns a command that is given a here-document.
+func (s *script) reading(c command, document string) command {
+	reader := s.how.commandsIn(c, maxDepth)[0]
+	w, _ := wrapperOf(reader.program())
+	switch {
+	case w.reads || w.takesArguments:
+		c.around = slices.Concat(c.around, c.words)
+		c.words = []string{"sh", "-c", document}
+	// It is only written down, and may or may not be run later.
+	case chore(reader) || reader.program() == "tee":
+		note := command{words: []string{"cat"}, around: []string{document}, saves: s.how == generous}
+		s.written = append(s.written, note)
+	default:
+		c.around = append(c.around, document)
+	}
+	return c
 }
 
 // target returns the file of a redirection, or the text of a here-document.
@@ -199,7 +220,7 @@ func (s *script) feed(commands []command, words []string) {
 	input := strings.Join(words, " ")
 	s.expanded += len(input)
 	for i := 0; i < len(commands) && s.expanded <= maxExpansion; i++ {
-		if !slices.Contains([]string{"read", "sleep"}, commands[i].program()) {
+		if !slices.Contains([]string{"read", "sleep", "tee"}, commands[i].program()) {
 			commands[i].around = append(commands[i].around, input)
 		}
 	}

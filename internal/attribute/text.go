@@ -117,7 +117,7 @@ func chore(c command) bool {
 	chores := []string{
 		":", "true", "[", "test", "echo", "printf", "clear", "exit", "local", "declare", "readonly",
 		"kill", "pkill", "killall", "wait", "ps", "date", "ls", "find", "stat", "realpath", "readlink", "dirname", "basename",
-		"cat", "tee", "wc", "sort", "uniq", "cut", "column", "tr", "sed", "awk",
+		"cat", "wc", "sort", "uniq", "cut", "column", "tr", "sed", "awk",
 	}
 	asksTmux := c.program() == "tmux" && (slices.Contains(c.words, "has-session") || slices.Contains(c.words, "has"))
 	if asksTmux {

@@ -19,27 +19,24 @@ func (c Context) MovedOn(p *job.Process, f Finding) bool {
 }
 
 // UnderClaim reports whether a process with this start may have been started for the row that a worker had claimed.
-func UnderClaim(worker job.Member, started time.Time) bool {
+func UnderClaim(claimed, started time.Time) bool {
 	const rounding = 5 * job.Tick
-	return started.After(worker.Claimed.Add(-rounding))
+	return started.After(claimed.Add(-rounding))
 }
 
 // KeptByWorkers returns what the workers that have moved on had started before their claims, such as a model server.
 func (c Context) KeptByWorkers(snapshot *job.Snapshot, rule Rule, started func(job.ID) time.Time) []*job.Process {
-	var older []*job.Process
+	var kept []*job.Process
 	for id, worker := range c.Known {
 		p := snapshot.Get(id.PID)
 		if worker.Claimed.IsZero() || !snapshot.Has(id) || !c.MovedOn(p, rule.Test(p)) {
 			continue
 		}
-		for _, child := range snapshot.Children(p) {
-			if !UnderClaim(worker, started(child.ID)) {
-				older = append(older, child)
+		for _, descendant := range snapshot.Beneath(snapshot.Children(p)).Processes {
+			if !UnderClaim(worker.Claimed, started(descendant.ID)) {
+				kept = append(kept, descendant)
 			}
 		}
 	}
-	if len(older) == 0 {
-		return nil
-	}
-	return snapshot.Beneath(older).Processes
+	return kept
 }

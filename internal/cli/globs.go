@@ -1,54 +1,71 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"os"
+	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/pattern"
 )
 
-// maxBraces bounds the globs that one value expands to.
-const maxBraces = 4
+// maxChoices bounds the braces and brackets of one value, each of which multiplies its globs.
+const maxChoices = 6
 
-// alternatives matches a shell's {a,b}.
-var alternatives = pattern.Lazy(`\{[^{}]*,[^{}]*\}`)
+// choice matches a shell's {a,b}, or brackets that are not escaped.
+var choice = pattern.Lazy(`\\.|\{[^{}]*,[^{}]*\}|\[[^][]*\]`)
 
-// globsOf turns the values of --follow, which are written as for a shell, into globs for filepath.Match.
+// globsOf turns the values of --follow into globs for filepath.Match.
 func globsOf(typed []string) (globs []string, err error) {
 	for _, glob := range typed {
-		if _, err := filepath.Match(glob, glob); err != nil || glob == "" {
-			return nil, fmt.Errorf("--follow %q is not a glob", glob)
-		}
 		if strings.Contains(glob, "**") {
 			return nil, fmt.Errorf("--follow %q: ** is not supported; give a --follow for each depth, such as dir/*/*.log", glob)
 		}
-		if strings.Count(glob, "{") > maxBraces {
-			return nil, fmt.Errorf("--follow %q has more than %d braces", glob, maxBraces)
+		if strings.Count(glob, "{")+strings.Count(glob, "[") > maxChoices {
+			return nil, fmt.Errorf("--follow %q has more than %d braces and brackets", glob, maxChoices)
 		}
+		whole := glob
 		if rest, ok := strings.CutPrefix(glob, "~/"); ok && os.Getenv("HOME") != "" {
-			glob = filepath.Join(os.Getenv("HOME"), rest)
+			whole = filepath.Join(os.Getenv("HOME"), rest)
 		}
-		readings := expandBraces(strings.ReplaceAll(glob, "[!", "[^"))
-		// Brackets and braces may as well be a part of a name, as in the folders of a Hydra sweep.
-		if !strings.Contains(glob, `\`) {
-			readings = append(readings, strings.ReplaceAll(glob, "[", `\[`))
+		valid := slices.DeleteFunc(readings(cmp.Or(strings.TrimRight(whole, "/"), whole)), malformed)
+		if len(valid) == 0 || glob == "" {
+			return nil, fmt.Errorf("--follow %q is not a glob", glob)
 		}
-		globs = job.Union(globs, readings)
+		globs = job.Union(globs, valid)
 	}
 	return globs, nil
 }
 
-// expandBraces returns a glob for each choice of its alternatives.
-func expandBraces(glob string) (globs []string) {
-	at := alternatives().FindStringIndex(glob)
+// malformed uses path.Match, which unlike filepath.Match checks all of a pattern.
+func malformed(glob string) bool {
+	_, err := path.Match(glob, "")
+	return err != nil
+}
+
+// readings returns the globs that a value may mean. Brackets and braces
+// may also be a part of a name, as in the folders of a Hydra sweep.
+func readings(value string) (globs []string) {
+	at := choice().FindStringIndex(value)
 	if at == nil {
-		return []string{glob}
+		return []string{value}
 	}
-	for choice := range strings.SplitSeq(glob[at[0]+1:at[1]-1], ",") {
-		globs = append(globs, expandBraces(glob[:at[0]]+choice+glob[at[1]:])...)
+	typed := value[at[0]:at[1]]
+	meanings := []string{typed}
+	switch typed[0] {
+	case '{':
+		meanings = append(meanings, strings.Split(typed[1:len(typed)-1], ",")...)
+	case '[':
+		meanings = []string{strings.Replace(typed, "[!", "[^", 1), `\` + typed}
+	}
+	for _, rest := range readings(value[at[1]:]) {
+		for _, meaning := range meanings {
+			globs = append(globs, value[:at[0]]+meaning+rest)
+		}
 	}
 	return globs
 }

@@ -35,7 +35,7 @@ func (o *Owner) proven(ctx context.Context, task plan.Task, t told, steering job
 	finish := task.Finish
 	task.Finish = func(f judge.Facts) job.Receipt {
 		own := finish(f)
-		c.SeenHere = len(own.Stopped)+len(own.Survivors)+len(t.Subject.Processes) > 0 || t.Target.Run != nil
+		c.SeenHere = showsThisAttempt(own, t.was) || len(t.Subject.Processes) > 0 || t.Target.Run != nil
 		var earlier job.Outcome
 		if !c.SeenHere {
 			t = o.sinceFirstCancel(t)
@@ -57,6 +57,14 @@ func (o *Owner) proven(ctx context.Context, task plan.Task, t told, steering job
 		return judge.Receipt("", judge.OfParts(false, append([]job.Receipt{own}, proof.Parts...), proof.Gaps...))
 	}
 	return task
+}
+
+// showsThisAttempt reports whether a cancel has met a process of the attempt that it is about.
+// If it has found the row live, what only an unfinished stop had found is of an earlier one.
+func showsThisAttempt(r job.Receipt, was job.Standing) bool {
+	ofItsOwn := func(e job.Evidence) bool { return e != job.ByLineage && e != job.ByTag }
+	current := func(p job.Stopped) bool { return was != job.RowLive || slices.ContainsFunc(p.Evidence, ofItsOwn) }
+	return len(r.Survivors) > 0 || slices.ContainsFunc(r.Stopped, current)
 }
 
 func (o *Owner) unmatched(id string) (gaps []job.Gap) {

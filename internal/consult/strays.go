@@ -75,7 +75,7 @@ func (f *follower) workerOf(m job.Member, members []job.Member) (worker job.Memb
 
 // trainsFor reports whether a member holds a GPU, and has started under its worker's claim.
 func (f *follower) trainsFor(worker, m job.Member) bool {
-	underClaim := attribute.UnderClaim(worker, f.Machine.Started(m.ID))
+	underClaim := attribute.UnderClaim(worker.Claimed, f.Machine.Started(m.ID))
 	return m.ID != worker.ID && underClaim && len(f.host.Holds(m.Process)) > 0
 }
 

@@ -168,6 +168,7 @@ func aWorkerThatLeavesInTime(w *world) func(*command) {
 		p.Memory = 1 << 30
 		worker.Start = p.Start
 	})
+	w.fork(server, "a trainer that the server has forked for the row", role{job: j}, func(*sim.Process) {})
 	w.setStatus(rowID, job.Ended)
 	w.locked(func() { w.memoryCounts = false })
 	return func(c *command) {
@@ -204,6 +205,24 @@ func aRowCancelledTwice(w *world) func(*command) {
 	return func(c *command) {
 		c.asks = false
 		w.setStatus(rowID, job.Wanted)
+		c.cancel(job.Selection{Jobs: []string{j.id}}, j)
+	}
+}
+
+// aWorkerThatIsSlowToClaim runs its next `quench claim` in the second half of the grace.
+func aWorkerThatIsSlowToClaim(w *world) func(*command) {
+	w.interruptChance = 0
+	_, j := w.startWorker(w.pool(), func(worker *sim.Process) {
+		if w.policy.Grace < time.Second || !w.flawless() || !w.sleep(w.policy.Grace/3) {
+			return
+		}
+		claiming := w.fork(worker, "a slow quench claim", role{}, func(p *sim.Process) { p.Env = "" })
+		w.sleep(w.policy.Grace / 2)
+		w.claim(worker, wantedRowID, nil)
+		w.Exit(claiming)
+	})
+	return func(c *command) {
+		c.asks = false
 		c.cancel(job.Selection{Jobs: []string{j.id}}, j)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 )
@@ -126,7 +127,7 @@ func (e *Entry) Finish(ctx context.Context, id string, f judge.Facts, hooks Hook
 		return f.With(hooks.skipped(id)...)
 	}
 	if e.Leading || r.Outcome == "" {
-		r = concluded(r, f, l.host.Processes.Now())
+		r = l.concluded(r, f)
 	}
 	return e.runHooks(ctx, id, r, f, hooks)
 }
@@ -152,8 +153,8 @@ func (e *Entry) awaitLock(ctx context.Context, id string, hooks Hooks) (won bool
 	return won
 }
 
-// concluded returns a record with the result of a stop that ended at now.
-func concluded(r job.StopRecord, f judge.Facts, now uint64) job.StopRecord {
+// concluded returns a record with the result of a stop that has just ended.
+func (l *Ledger) concluded(r job.StopRecord, f judge.Facts) job.StopRecord {
 	if outcome := judge.Outcome(f); outcome != r.Outcome {
 		r.Outcome = outcome
 		r.Reported = false
@@ -163,15 +164,19 @@ func concluded(r job.StopRecord, f judge.Facts, now uint64) job.StopRecord {
 	r.Handover = r.With(f.Handover)
 	r.Runs = judge.Receipt("", f).OpenInside("")
 	if judge.Cleared(f) {
-		r.VerifiedAt = cmp.Or(r.VerifiedAt, now)
+		r.VerifiedAt = cmp.Or(r.VerifiedAt, l.host.Processes.Now())
 		r.ForgetMembers()
 		r.Adopted = 0
 		return r
 	}
 	r.FirstVerifiedAt = cmp.Or(r.FirstVerifiedAt, r.VerifiedAt)
 	r.VerifiedAt = 0
-	// A pooled worker that the stop has let go is no member.
-	r.Members = slices.DeleteFunc(slices.Clone(r.Members), func(id job.ID) bool { return !r.ClaimOf(id).IsZero() })
+	// A pooled worker, and what it had before its claim, stay members only if the stop has not let them go.
+	r.Members = slices.DeleteFunc(slices.Clone(r.Members), func(id job.ID) bool {
+		return slices.ContainsFunc(r.Workers, func(w job.Worker) bool {
+			return w.ID == id || !attribute.UnderClaim(w.Claimed, l.host.Processes.Started(id))
+		})
+	})
 	for _, m := range f.Members {
 		if m.Liveness != job.Dead {
 			r.Remember(m.Member)

@@ -13,6 +13,8 @@ const (
 	janitorTime = 10 * time.Second
 	// drainTime lets the reader of a pipe write out what its feeder left it.
 	drainTime = 500 * time.Millisecond
+	// claimTime lets a pooled worker's new child, which may be its next `quench claim`, run to its end.
+	claimTime = time.Second
 	// minVerify is the least time in which KILL is expected to take effect.
 	minVerify = time.Second
 	// engineTime is how long after the grace an engine gets before its members have a KILL
@@ -36,6 +38,9 @@ type Tracked struct {
 	// serves means that it is asked to end only after the rest, whose files it serves.
 	serves  bool
 	drainBy time.Time
+	// late means that the first look did not find it, and claimBy is the end of its claimTime.
+	late    bool
+	claimBy time.Time
 	feeders []*Tracked
 	// delegated, untouchable and mute are as in Delegation. killFrom is the earliest time for its KILL.
 	delegated, untouchable, mute bool
@@ -88,6 +93,7 @@ func newLadder(policy job.Policy, steering job.Steering, now time.Time) *ladder 
 func (l *ladder) observe(members []job.Member) {
 	before := l.live
 	l.live = make(map[int]*Tracked, len(members))
+	late := len(l.all) > 0
 	for _, m := range members {
 		t := before[m.PID]
 		if t != nil && t.ID == m.ID {
@@ -103,6 +109,7 @@ func (l *ladder) observe(members []job.Member) {
 			t.Member = m
 		} else {
 			t = l.track(m)
+			t.late = late
 		}
 		t.janitor = isJanitor(t.Process)
 		l.live[m.PID] = t
@@ -265,7 +272,7 @@ func (l *ladder) ask(workers []*Tracked, now time.Time) (orders []order) {
 	filesNeeded := l.innerAtWork || slices.ContainsFunc(workers, func(t *Tracked) bool { return !t.serves })
 	for _, t := range workers {
 		t.released = t.released || shells[t.PPID]
-		if t.asked || t.delegated || t.serves && filesNeeded || !everyone && !l.top(t, now) {
+		if t.asked || t.delegated || t.serves && filesNeeded || !everyone && !l.top(t, now) || l.mayBeClaiming(t, now) {
 			continue
 		}
 		t.asked = true
@@ -282,6 +289,21 @@ func (l *ladder) ask(workers []*Tracked, now time.Time) (orders []order) {
 		}
 	}
 	return orders
+}
+
+// mayBeClaiming reports whether a pooled worker has only just started t, in order to move on.
+func (l *ladder) mayBeClaiming(t *Tracked, now time.Time) bool {
+	parent := l.live[t.PPID]
+	if parent != nil && parent.late && parent.IsShell() {
+		parent = l.live[parent.PPID]
+	}
+	if !t.late || parent == nil || parent.Claimed.IsZero() {
+		return false
+	}
+	if t.claimBy.IsZero() {
+		t.claimBy = now.Add(claimTime)
+	}
+	return now.Before(t.claimBy)
 }
 
 // top reports whether t has nobody left in the job to wait for.

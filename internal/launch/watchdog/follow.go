@@ -218,6 +218,7 @@ func (f *follower) visit(path string, fresh bool) (folder bool) {
 	if file == nil {
 		return false
 	}
+	f.w.foundFile.Store(true)
 	file.seen = true
 	f.byPath[path] = file
 	if !info.ModTime().Equal(file.modified) || !info.IsDir() && info.Size() != file.offset {

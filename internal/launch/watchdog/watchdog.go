@@ -3,6 +3,7 @@
 package watchdog
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -63,7 +64,9 @@ type Watchdog struct {
 	patterns *patterns
 	// progress counts the signs of progress.
 	progress atomic.Uint64
-	pumps    []*pump
+	// foundFile means that a followed file or folder has been seen.
+	foundFile atomic.Bool
+	pumps     []*pump
 	// outputs are where quench's own streams go.
 	outputs   []os.FileInfo
 	followers []*follower
@@ -199,6 +202,9 @@ func (w *Watchdog) clock() {
 		case quiet >= limit*3/4 && !warned:
 			warned = true
 			w.alarms.Quiet(quiet, limit)
+			if len(w.Follow) > 0 && !w.foundFile.Load() {
+				w.alarms.Warn(errors.New("--follow has matched no file so far"))
+			}
 		case quiet >= limit:
 			w.alarms.Stalled(quiet)
 			return

@@ -1,0 +1,34 @@
+package cli
+
+import (
+	"path/filepath"
+	"slices"
+	"testing"
+)
+
+func TestWhatAFollowedGlobMatches(t *testing.T) {
+	for typed, name := range map[string]string{
+		"layers=[64,64]/{train,val}.log": "layers=[64,64]/val.log",
+		"layers=[64,64]/rank[0-3].log":   "layers=[64,64]/rank2.log",
+		"dims=[-1,3]/*.log":              "dims=[-1,3]/a.log",
+		"aug=[]/*.log":                   "aug=[]/a.log",
+		"{a,b}.log":                      "{a,b}.log",
+		`n=\[4].log`:                     "n=[4].log",
+		"rank[!0].log":                   "rank1.log",
+		"ckpt*/":                         "ckpt1",
+	} {
+		globs, err := globsOf([]string{typed})
+		matches := func(glob string) bool {
+			matched, _ := filepath.Match(glob, name)
+			return matched
+		}
+		if err != nil || !slices.ContainsFunc(globs, matches) {
+			t.Errorf("%s gives %q, %v", typed, globs, err)
+		}
+	}
+	for _, typed := range []string{"", "[", "a/**/b", "[a][b][c][d][e][f][g]"} {
+		if globs, err := globsOf([]string{typed}); err == nil {
+			t.Errorf("%q gives %q", typed, globs)
+		}
+	}
+}
