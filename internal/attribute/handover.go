@@ -75,7 +75,7 @@ func (w *walk) window(p *job.Process, f Finding, from heritage) (job.Exemption, 
 	return 0, ""
 }
 
-// BegunAfterwards reports whether a process beneath a shared daemon comes from nothing that was there when the job ended.
+// BegunAfterwards reports whether a daemon's process comes from nothing that was beneath it when the job ended.
 func BegunAfterwards(p *job.Process, snapshot *job.Snapshot, h job.Handover) bool {
 	if h.SparedAt == 0 || h.Guessed || p.Start <= h.SparedAt {
 		return false

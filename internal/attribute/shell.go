@@ -83,7 +83,8 @@ func wrapperOf(program string) (wrapper, bool) {
 // assignment matches a word that sets a variable for the command after it.
 var assignment = pattern.Lazy(`^\w+=`)
 
-// split returns where the wrapper's own words end, and whether a shell reads the rest. It returns 0 if no command follows.
+// split returns where the wrapper's own words end, and whether a shell reads the rest.
+// It returns 0 if no command follows.
 func (w wrapper) split(words []string) (at int, scripted bool) {
 	scripted = w.reads
 	for at = 1; at < len(words); at++ {

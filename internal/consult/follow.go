@@ -138,12 +138,13 @@ func (f *follower) superseded(ctx context.Context, step plan.Step, r job.Receipt
 // Passed implements plan.Follower.
 func (f *follower) Passed(ctx context.Context, pass plan.Pass) ([]job.Loss, error) {
 	f.warnOfUncovered(pass.Snapshot)
-	if err := f.recall(ctx); err != nil {
-		return nil, err
-	}
+	err := f.recall(ctx)
 	f.judgeLingering(ctx)
 	f.note(pass)
-	err := f.send(ctx)
+	if err != nil {
+		return nil, err
+	}
+	err = f.send(ctx)
 	losses, lossErr := f.losses(ctx)
 	return losses, errors.Join(err, lossErr)
 }

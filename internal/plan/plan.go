@@ -143,7 +143,8 @@ func (p Plan) Look(ctx context.Context, stopper stop.Stopper) Plan {
 	return p
 }
 
-// unshown returns a gap for each member that a failed look has lost. Nothing may tie it to its job by the time of the stop.
+// unshown returns a gap for each member that a failed look has lost.
+// Nothing may tie it to its job by the time of the stop.
 func unshown(seen []job.Member, preview stop.Preview) (gaps []job.Gap) {
 	if preview.Facts.LastScan == judge.ScanComplete && !job.ReadFailed.In(preview.Facts.Gaps) {
 		return nil
