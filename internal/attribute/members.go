@@ -25,7 +25,7 @@ type Context struct {
 	Known map[job.ID]job.Member
 	// Departed are the pooled workers that have been seen to move on, and what they keep.
 	// Only a claim of this job takes one back.
-	Departed map[job.ID]bool
+	Departed map[job.ID]Departure
 	// Begun means that the stop has had its first look.
 	Begun bool
 	// Adoption says which of the tags that stops give are this job's.
@@ -163,6 +163,8 @@ func (w *walk) weigh(p *job.Process, f Finding, from heritage) Finding {
 	switch {
 	case f.Standing != Unrelated && f.Standing != Doubtful:
 		return f
+	case w.Departed[p.ID].Doubtful:
+		return Finding{Standing: Doubtful, Why: job.Suspect, Reason: ofAHelper}
 	case isKnown:
 		return Finding{Standing: Claimed, Evidence: known.Evidence, Main: f.Main}
 	case w.adopted[p.ID] && p.Tag != from.apart && !movedOn:

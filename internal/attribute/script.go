@@ -22,7 +22,7 @@ type script struct {
 	text     string
 	how      reading
 	commands []command
-	// written stand for its here-documents that no program runs at once.
+	// written stand for its here-documents that no shell reads.
 	written []command
 	// variables has what the text has given to each variable so far, and expanded how much of that has been used.
 	variables map[string]string
@@ -102,13 +102,18 @@ func (s *script) call(call *syntax.CallExpr, redirections []*syntax.Redirect) {
 		c.words = append(c.words, s.word(word))
 	}
 	c.words = s.asChore(c.words)
+	if c.program() == "tee" {
+		c.copies = c.words[1:]
+		c.words = append([]string{"cat"}, c.copies...)
+	}
 	for _, variable := range call.Assigns {
 		c.around = append(c.around, s.word(variable))
 	}
 	for _, redirection := range redirections {
 		c.around = append(c.around, s.word(redirection.Word))
 	}
-	c.saves = s.saves(redirections) || s.how == generous && c.program() == "printf" && slices.Contains(c.words, "-v")
+	setsVariable := c.program() == "printf" && slices.Contains(c.words, "-v")
+	c.saves = s.saves(redirections) || s.how == generous && (setsVariable || len(c.copies) > 0)
 	for _, redirection := range redirections {
 		if redirection.Hdoc != nil {
 			c = s.reading(c, s.target(redirection))
@@ -121,16 +126,11 @@ func (s *script) call(call *syntax.CallExpr, redirections []*syntax.Redirect) {
 func (s *script) reading(c command, document string) command {
 	reader := s.how.commandsIn(c, maxDepth)[0]
 	w, _ := wrapperOf(reader.program())
-	switch {
-	case w.reads || w.takesArguments:
+	if w.reads || w.takesArguments {
 		c.around = slices.Concat(c.around, c.words)
 		c.words = []string{"sh", "-c", document}
-	// It is only written down, and may or may not be run later.
-	case chore(reader) || reader.program() == "tee":
-		note := command{words: []string{"cat"}, around: []string{document}, saves: s.how == generous}
-		s.written = append(s.written, note)
-	default:
-		c.around = append(c.around, document)
+	} else { // It may be a job, or a note about one.
+		s.written = append(s.written, command{words: []string{"cat", document}, saves: s.how == generous})
 	}
 	return c
 }
@@ -213,6 +213,10 @@ func (s *script) pipe(pipe *syntax.BinaryCmd) {
 		}
 	}
 	s.feed(s.commands[right:], fed)
+	// A file that tee writes is as much the output of the commands before it as one after ">".
+	for _, c := range s.commands[right:] {
+		s.feed(s.commands[left:right], c.copies)
+	}
 }
 
 // feed gives some words to the commands that could make a job of their input.
@@ -220,7 +224,7 @@ func (s *script) feed(commands []command, words []string) {
 	input := strings.Join(words, " ")
 	s.expanded += len(input)
 	for i := 0; i < len(commands) && s.expanded <= maxExpansion; i++ {
-		if !slices.Contains([]string{"read", "sleep", "tee"}, commands[i].program()) {
+		if !slices.Contains([]string{"read", "sleep"}, commands[i].program()) {
 			commands[i].around = append(commands[i].around, input)
 		}
 	}

@@ -20,6 +20,8 @@ type command struct {
 	around []string
 	// saves means that its output goes to a file, which the other commands may read.
 	saves bool
+	// copies are the arguments of a tee, which is otherwise taken for a cat.
+	copies []string
 }
 
 func (c command) program() string {

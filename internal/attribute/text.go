@@ -92,7 +92,7 @@ func (how reading) runWorksOn(args []string, text string) bool {
 // worksOn reports whether a command line that has the text does more with it than look.
 func (how reading) worksOn(args []string, text string) bool {
 	commands := how.commandsIn(command{words: args}, 0)
-	prepares := func(c command) bool { return c.program() == "cd" || c.program() == "export" }
+	prepares := func(c command) bool { return c.program() == "cd" || c.program() == "export" || c.saves && chore(c) }
 	works := func(c command) bool {
 		if c.program() == commentSign { // A comment of just this one word is a label, put there to be searched for.
 			return c.words[1] == text && !strings.Contains(text, " ")
@@ -108,7 +108,7 @@ func (how reading) worksOn(args []string, text string) bool {
 	if len(mentions) == 0 {
 		return how == generous || strings.Contains(text, " ")
 	}
-	// A folder or an exported variable is for the sake of the other commands.
+	// A folder, an exported variable or a saved output is for the sake of the other commands.
 	return slices.ContainsFunc(mentions, works) || anyWorks && slices.ContainsFunc(mentions, prepares)
 }
 
@@ -127,7 +127,7 @@ func chore(c command) bool {
 		return false
 	}
 	ofSystem := slices.Contains([]string{c.program(), "/bin/" + c.program(), "/usr/bin/" + c.program()}, c.words[0])
-	return ofSystem && !c.saves && !slices.Contains(c.words, "-exec")
+	return ofSystem && !slices.Contains(c.words, "-exec")
 }
 
 func looker(program string) bool {

@@ -28,13 +28,16 @@ func globsOf(typed []string) (globs []string, err error) {
 		if strings.Count(glob, "{")+strings.Count(glob, "[") > maxChoices {
 			return nil, fmt.Errorf("--follow %q has more than %d braces and brackets", glob, maxChoices)
 		}
-		whole := glob
+		whole := cmp.Or(strings.TrimRight(glob, "/"), glob)
 		if rest, ok := strings.CutPrefix(glob, "~/"); ok && os.Getenv("HOME") != "" {
 			whole = filepath.Join(os.Getenv("HOME"), rest)
 		}
-		valid := slices.DeleteFunc(readings(cmp.Or(strings.TrimRight(whole, "/"), whole)), malformed)
+		valid := slices.DeleteFunc(readings(whole), malformed)
 		if len(valid) == 0 || glob == "" {
 			return nil, fmt.Errorf("--follow %q is not a glob", glob)
+		}
+		if literal := strings.ReplaceAll(whole, "[", `\[`); !strings.Contains(whole, `\`) {
+			valid = append(valid, literal)
 		}
 		globs = job.Union(globs, valid)
 	}
@@ -54,17 +57,22 @@ func readings(value string) (globs []string) {
 	if at == nil {
 		return []string{value}
 	}
-	typed := value[at[0]:at[1]]
+	before, typed, after := value[:at[0]], value[at[0]:at[1]], value[at[1]:]
 	meanings := []string{typed}
-	switch typed[0] {
-	case '{':
-		meanings = append(meanings, strings.Split(typed[1:len(typed)-1], ",")...)
-	case '[':
-		meanings = []string{strings.Replace(typed, "[!", "[^", 1), `\` + typed}
+	switch {
+	case typed[0] == '{':
+		for alternative := range strings.SplitSeq(typed[1:len(typed)-1], ",") {
+			meanings = append(meanings, readings(alternative)...)
+		}
+	case typed[0] == '[' && strings.HasSuffix(before, "=") && strings.Contains(typed, ","):
+		meanings = []string{`\` + typed}
+	case typed[0] == '[':
+		class := strings.NewReplacer("[!", "[^", "[-", `[\-`, "-]", `\-]`).Replace(typed)
+		meanings = []string{class, `\` + typed}
 	}
-	for _, rest := range readings(value[at[1]:]) {
+	for _, rest := range readings(after) {
 		for _, meaning := range meanings {
-			globs = append(globs, value[:at[0]]+meaning+rest)
+			globs = append(globs, before+meaning+rest)
 		}
 	}
 	return globs

@@ -15,6 +15,9 @@ func TestWhatAFollowedGlobMatches(t *testing.T) {
 		"{a,b}.log":                      "{a,b}.log",
 		`n=\[4].log`:                     "n=[4].log",
 		"rank[!0].log":                   "rank1.log",
+		"a[-_]b.log":                     "a-b.log",
+		"k=[[3,3],[5,5]]/*.log":          "k=[[3,3],[5,5]]/a.log",
+		"{main,rank[!0]}.log":            "rank1.log",
 		"ckpt*/":                         "ckpt1",
 	} {
 		globs, err := globsOf([]string{typed})
@@ -25,6 +28,9 @@ func TestWhatAFollowedGlobMatches(t *testing.T) {
 		if err != nil || !slices.ContainsFunc(globs, matches) {
 			t.Errorf("%s gives %q, %v", typed, globs, err)
 		}
+	}
+	if globs, _ := globsOf([]string{"gpus=[0,1]/*.log"}); len(globs) != 1 {
+		t.Errorf("the folder of a list is read as a class too: %q", globs)
 	}
 	for _, typed := range []string{"", "[", "a/**/b", "[a][b][c][d][e][f][g]"} {
 		if globs, err := globsOf([]string{typed}); err == nil {

@@ -24,7 +24,7 @@ what nvidia-smi hides. Exit 1 means that a driver failed or did not answer.`,
 			return gather(a, nodes, fleet.Request{GPUs: true}, asJSON, a.listGPUs)
 		},
 	}
-	cmd.Flags().String("user", "", "ask the tables about the jobs of this `user`, or of \"all\" (root)")
+	cmd.Flags().String("user", "", "give verdicts for the rows and batch jobs of this `user`, or of \"all\" (root)")
 	addJSON(cmd.Flags(), &asJSON)
 	nodes.add(cmd.Flags())
 	a.addAuthorities(cmd.Flags())

@@ -34,6 +34,11 @@ func (o *Owner) proven(ctx context.Context, task plan.Task, t told, steering job
 	began := time.Now()
 	finish := task.Finish
 	task.Finish = func(f judge.Facts) job.Receipt {
+		// A watch on this very node may yet stop what this cancel has had to leave out.
+		var leftOut []job.Gap
+		if len(f.Members) == 0 {
+			f.Gaps, leftOut = splitOff(f.Gaps, t.Doubts)
+		}
 		own := finish(f)
 		c.SeenHere = showsThisAttempt(own, t.was) || len(t.Subject.Processes) > 0 || t.Target.Run != nil
 		var earlier job.Outcome
@@ -54,9 +59,26 @@ func (o *Owner) proven(ctx context.Context, task plan.Task, t told, steering job
 		if !c.SeenHere && len(proof.Parts) == 0 {
 			proof.Gaps = append(o.unmatched(t.Request.ID), proof.Gaps...)
 		}
+		for _, gap := range leftOut {
+			if o.host.Processes.Probe(gap.Process.ID) != job.Dead {
+				proof.Gaps = append(proof.Gaps, gap)
+			}
+		}
 		return judge.Receipt("", judge.OfParts(false, append([]job.Receipt{own}, proof.Parts...), proof.Gaps...))
 	}
 	return task
+}
+
+// splitOff takes from some gaps those that are doubts about a process.
+func splitOff(gaps, doubts []job.Gap) (rest, taken []job.Gap) {
+	for _, gap := range gaps {
+		if gap.Process != nil && slices.Contains(doubts, gap) {
+			taken = append(taken, gap)
+		} else {
+			rest = append(rest, gap)
+		}
+	}
+	return rest, taken
 }
 
 // showsThisAttempt reports whether a cancel has met a process of the attempt that it is about.

@@ -159,26 +159,66 @@ func aWorkerThatFails(w *world) func(*command) {
 	return w.announcingWatch()
 }
 
-// aWorkerThatLeavesInTime ends its task while a sweep's question is open.
-func aWorkerThatLeavesInTime(w *world) func(*command) {
-	worker, j := w.startWorker(w.shells[alice], w.Exit)
-	server := w.fork(worker, "the pool's model server", role{job: j}, func(p *sim.Process) {
+// startHelperBefore gives a worker a child that is older than its claim, and ignores TERM.
+func (w *world) startHelperBefore(worker *sim.Process, j *truth) *sim.Process {
+	return w.fork(worker, "the pool's server", role{job: j}, func(p *sim.Process) {
 		p.Env = ""
 		p.Start -= 100
 		p.Memory = 1 << 30
 		worker.Start = p.Start
 	})
-	w.fork(server, "a trainer that the server has forked for the row", role{job: j}, func(*sim.Process) {})
+}
+
+// aWorkerThatLeavesInTime ends its task while a sweep's question is open.
+func aWorkerThatLeavesInTime(w *world) func(*command) {
+	worker, j := w.startWorker(w.shells[alice], w.Exit)
+	server := w.startHelperBefore(worker, j)
+	var forked *sim.Process
+	if w.flaw(0.5) {
+		forked = w.fork(server, "what the server has forked under the claim", role{job: j}, func(*sim.Process) {})
+	}
+	isEngine := w.chance(0.5)
 	w.setStatus(rowID, job.Ended)
 	w.locked(func() { w.memoryCounts = false })
+	leave := func() {
+		w.backToPool(worker)
+		w.locked(func() {
+			*w.roles[server] = role{}
+			if forked != nil && isEngine {
+				*w.roles[forked] = role{}
+			} else if forked != nil {
+				w.roles[forked].suspect = true
+			}
+		})
+	}
 	return func(c *command) {
-		if c.asks {
-			w.after(thinkingTime/2, func() {
-				w.backToPool(worker)
-				w.locked(func() { *w.roles[server] = role{} })
-			})
+		// A plan that has not shown them cannot tell them apart later.
+		if c.asks && w.Faults.ScanFails == (sim.Window{}) {
+			w.after(thinkingTime/2, leave)
 		}
 		c.sweep()
+	}
+}
+
+// aWorkerWithAForkServer moves on during the stop, and has that server start its next trainer.
+func aWorkerWithAForkServer(w *world) func(*command) {
+	var server *sim.Process
+	worker, j := w.startWorker(w.pool(), func(worker *sim.Process) {
+		if w.policy.Grace < time.Second || w.Faults != (sim.Faults{}) {
+			return
+		}
+		w.claim(worker, wantedRowID, nil)
+		w.locked(func() { *w.roles[server] = role{} })
+		w.fork(server, "the trainer of the next task", role{}, func(*sim.Process) {})
+	})
+	server = w.startHelperBefore(worker, j)
+	w.interruptChance = 0
+	return func(c *command) {
+		c.asks = false
+		selection := job.Selection{Jobs: []string{j.id}}
+		if c.cancel(selection, j) == job.Gone {
+			w.command(c.process.UID, "a repeated cancel", false, false).cancel(selection, j)
+		}
 	}
 }
 

@@ -89,3 +89,15 @@ func (s Stopper) MoveOn(worker job.ID) error {
 	}
 	return err
 }
+
+// untagHelpers does the same for what such a worker keeps.
+func (s *session) untagHelpers(p *pursuit, snapshot *job.Snapshot) {
+	for id, departure := range p.context.Departed {
+		if id == departure.Worker || !snapshot.Has(id) {
+			continue
+		}
+		if tag := snapshot.Get(id.PID).Tag; tag.Adopted() && !tag.OfMovedOn() {
+			_, _ = s.Host.Signals.Adopt(id, job.MovedOnTag(departure.Worker)) // The next look tries again.
+		}
+	}
+}

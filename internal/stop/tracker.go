@@ -56,7 +56,7 @@ func newTracker(h *host.Host, target Target) *tracker {
 	}
 	t.context = attribute.Context{
 		Users: t.Users, Handover: t.Handover, Adoption: t.Adoption, Known: map[job.ID]job.Member{},
-		Departed: map[job.ID]bool{},
+		Departed: map[job.ID]attribute.Departure{},
 		Services: map[job.ID]job.Service{}, TakeKeepers: t.takeKeepers, Contained: attribute.ContainedIn(t.Run),
 		Daemons: slices.Concat(h.Policy.Daemons, t.Policy.Daemons), IncludeShared: t.Policy.IncludeShared,
 	}
@@ -133,11 +133,7 @@ func scanOnce(ctx context.Context, h *host.Host, trackers []*tracker, want job.I
 	}
 	for i, t := range trackers {
 		t.Rule = rules[i]
-		if !t.context.Begun {
-			for _, p := range t.context.KeptByWorkers(snapshot, t.Rule, h.Processes.Started) {
-				t.context.Departed[p.ID] = true
-			}
-		}
+		maps.Copy(t.context.Departed, t.context.KeptByWorkers(snapshot, t.Rule, h.Processes.Started))
 		t.attribute(snapshot, t.context)
 	}
 	return snapshot, nil
@@ -202,8 +198,8 @@ func (t *tracker) remember(snapshot *job.Snapshot) {
 // release notes that a process has turned out to be no member.
 func (t *tracker) release(p *job.Process) {
 	t.released[p.ID] = true
-	if t.context.MovedOn(p, t.Rule.Test(p)) {
-		t.context.Departed[p.ID] = true
+	if _, departed := t.context.Departed[p.ID]; !departed && t.context.MovedOn(p, t.Rule.Test(p)) {
+		t.context.Departed[p.ID] = attribute.Departure{Worker: p.ID}
 	}
 }
 
