@@ -88,3 +88,16 @@ func TestKillTakesAMatchBeneathTheTmuxServerThatItStarted(t *testing.T) {
 		b.in("other").wantAlive()
 	})
 }
+
+func TestADetachedRunThatMatchesGoesThoughItsDriverDoesToo(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.write("sweep.sh", "quench run -d -n mine -- sleep $1; quench run -d -n other -- sleep 1002; sleep 1003")
+		b.quench("run", "-d", "-n", "driver", "--", "sh", "sweep.sh", "1001").exits(0)
+		b.await("sleep 1003")
+		mine, other := b.await("sleep 1001"), b.await("sleep 1002")
+		b.quench("kill", " 1001").exits(0)
+		equal(b, "the run that matches lives", alive(mine), false)
+		equal(b, "the other run lives", alive(other), true)
+		b.quench("cancel", "other").exits(0)
+	})
+}

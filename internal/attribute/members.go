@@ -66,6 +66,8 @@ type heritage struct {
 	borrowed string
 	// apart is the tag of another job's process above. That may have had it from this job, and handed it on since.
 	apart job.Tag
+	// inRun is set inside a run that is cancelled whole. Its cancel spares the detached runs that it has started.
+	inRun bool
 }
 
 type walk struct {
@@ -192,6 +194,9 @@ func (w *walk) doubt(p *job.Process, f Finding, from heritage) Finding {
 
 // place files one process, and says what its children inherit.
 func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool) {
+	if from.inRun && p.Tag.Role() != job.RoleDetached {
+		return from, true
+	}
 	if next, placed := w.placeContained(p, from); placed {
 		return next, true
 	}
@@ -202,8 +207,10 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 	// A shell that execs its last command hands quench its other children.
 	case p.ID == w.Caller.Self:
 		return heritage{}, true
-	case w.Caller.Helper(p) || w.delegated(p):
+	case w.Caller.Helper(p):
 		return heritage{}, false
+	case w.delegated(p):
+		return heritage{inRun: true}, true
 	case p.Kernel || p.PID <= 1 && !p.Tag.Keeper():
 		return heritage{shelter: from.shelter}, true
 	case p.Tag.Role() == job.RoleDetached && from.member && f.Standing != Claimed:
@@ -260,7 +267,7 @@ func (w *walk) admit(p *job.Process, f Finding, from heritage) (next heritage, d
 	case p.Tag.Keeper() && !w.TakeKeepers:
 		w.found.Keepers = append(w.found.Keepers, p)
 		w.Delegated = append(w.Delegated, p.Label())
-		return heritage{}, false
+		return heritage{inRun: true}, true
 	case maySpare && SharedDaemon(p, w.Daemons):
 		w.spare(p, job.Shared, "shared daemon")
 		return beneathDaemon(p), true

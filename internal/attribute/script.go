@@ -206,9 +206,12 @@ func (s *script) pipe(pipe *syntax.BinaryCmd) {
 	syntax.Walk(pipe.X, s.visit)
 	right := len(s.commands)
 	syntax.Walk(pipe.Y, s.visit)
+	// What a job prints is its log, and no list of jobs.
+	works := func(c command) bool { return !chore(c) && !looker(c.program()) && c.program() != "cd" }
+	isLog := s.how == strict && slices.ContainsFunc(s.commands[left:right], works)
 	var fed []string
 	for _, c := range s.commands[left:right] {
-		if chore(c) && c.program() != ":" {
+		if chore(c) && c.program() != ":" && !isLog {
 			fed = append(fed, slices.Concat(c.around, c.words)...)
 		}
 	}

@@ -170,6 +170,7 @@ func TestAShellThatMayOnlyMentionTheStringIsJudgedByWhatItRuns(t *testing.T) {
 		"grep acc train.py.log | tee train.py.txt; python x.py; true",
 		"tee -a notes <<< 'baseline for train.py'; python x.py; true",
 		"python x.py; mail me <<E\nThe GPU is free for train.py.\nE\ntrue",
+		"{ echo baseline is train.py; python x.py; } 2>&1 | gzip > log.gz",
 		"#./train.py\npython x.py | tee log",
 		"case $MODE in train.py) python fit.py;; *) python x.py;; esac; true",
 		"python x.py; true # Compare this with train.py.",

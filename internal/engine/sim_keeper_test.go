@@ -20,6 +20,8 @@ type fakeRun struct {
 	listener          *sim.Listener
 	// wedged means that the supervisor does nothing once its job has started.
 	wedged bool
+	// detached means that it outlives the job that has started it.
+	detached bool
 	// env are the variables that only its job is given.
 	env []string
 	// started is closed when the job has.
@@ -116,8 +118,12 @@ func (r *fakeRun) supervise() {
 		}
 	})
 	r.listener = r.Listen(control.Address{UID: self.UID, PIDNamespace: 1, NameHash: job.NameHash(id.Name())}, self)
+	own := job.RoleSupervisor
+	if r.detached {
+		own = job.RoleDetached
+	}
 	r.Change(self, "takes its tag", func(p *sim.Process) {
-		p.Tag, p.Subreaper, p.OnSignal = r.tag(job.RoleSupervisor), true, r.onSignal
+		p.Tag, p.Subreaper, p.OnSignal = r.tag(own), true, r.onSignal
 		r.locked(func() { *r.roles[p] = role{job: r.truth, keeper: true} })
 	})
 	r.startGuard()

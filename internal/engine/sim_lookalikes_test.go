@@ -104,3 +104,20 @@ func aRunWhoseTmuxIsUsedLater(w *world) func(*command) {
 		w.command(c.process.UID, "a repeated cancel", false, false).cancel(byName, r.truth)
 	}
 }
+
+// aDriverOfADetachedRun is selected by a variable that the run which it has started has too.
+func aDriverOfADetachedRun(w *world) func(*command) {
+	const entry = "EXP=1"
+	w.Faults.NoTags = false
+	driver := w.newRun(w.shells[alice], "driver", nil)
+	w.Change(driver.supervisor, "has the variable", func(p *sim.Process) { p.Env = sim.Environ(p.Env, entry) })
+	w.after(0, driver.supervise)
+	w.sleep(time.Second / 2)
+	run := w.newRun(driver.truth.root, "train", nil)
+	run.detached = true
+	w.Change(run.supervisor, "detaches", func(p *sim.Process) {
+		p.Env = sim.Environ(p.Env, entry, job.MarkerVar+"="+run.truth.id)
+	})
+	w.after(0, run.supervise)
+	return func(c *command) { c.cancel(job.Selection{Env: new(entry)}, driver.truth, run.truth) }
+}

@@ -213,6 +213,9 @@ func (l *lines) strip(chunk []byte) []byte {
 			l.state = inControl
 		case l.state == afterEscape && c == ']':
 			l.state = inString
+		case l.state == inControl && c == 'G': // The cursor goes back to redraw the line.
+			l.state = ground
+			l.clean = append(l.clean, '\r')
 		case l.state == afterEscape && c >= '0', l.state == inControl && c >= '@', l.state == inString && c == bell:
 			l.state = ground
 		}

@@ -151,6 +151,15 @@ func TestEpochsThatStartOverAreProgress(t *testing.T) {
 	}
 }
 
+func TestALineThatIsRedrawnBeginsAgain(t *testing.T) {
+	got := 0
+	l := &lines{patterns: progressBy(`^step (\d+)`), progressed: func() { got++ }}
+	l.write([]byte("step 1\x1b[2K\x1b[1Gstep 2\x1b[2K\x1b[1Gstep 3\n"))
+	if got != 3 {
+		t.Errorf("%d of 3 steps are progress", got)
+	}
+}
+
 func TestALossIsKnownHoweverItIsPrinted(t *testing.T) {
 	for _, format := range []string{"loss 0.%d", "loss:0.%d", `{"loss":0.%d}`, "train/loss=0.%d", "Loss: 0.%d."} {
 		late := countsLate(12, func(pass int) string {
