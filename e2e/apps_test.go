@@ -139,6 +139,20 @@ func TestAWorkerThatHasMovedOnIsNotTakenByItsOldTag(t *testing.T) {
 	})
 }
 
+func TestAWorkerThatMovesOnKeepsOnlyWhatItHadBeforeItsFirstClaimOfTheRow(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.sqlite("runs.db", "INSERT INTO runs VALUES (1, 'running', NULL), (2, 'running', NULL)")
+		b.write("pool.sh", `trap '' TERM; sleep 1001 & trap - TERM; quench claim 1; sleep 1002 & quench claim 1
+			trap 'quench claim 2' TERM; touch up; while :; do wait; done`)
+		b.start("bash", "pool.sh")
+		b.until("the claims", func() bool { return b.exists("up") })
+		helper, trainer := b.await("sleep 1001"), b.await("sleep 1002")
+		b.quench("cancel", "--db", "runs.db", "--table", "runs", "--match", "claim", "--grace", "1m", "1").exits(0)
+		equal(b, "the helper lives", alive(helper), true)
+		equal(b, "the trainer lives", alive(trainer), false)
+	})
+}
+
 func (d *database) pooler() *sandbox.Server {
 	pooler, err := sandbox.PgBouncer(d.dir)
 	d.must(err)

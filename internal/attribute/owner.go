@@ -44,7 +44,7 @@ func (r OwnerRule) Given(found map[int]job.Recognition) OwnerRule {
 // Test implements Rule.
 func (r OwnerRule) Test(p *job.Process) Finding {
 	f := r.standing(p)
-	f.Claimed = r.found[p.PID].Since
+	f.Claimed = r.found[p.PID].Claimed
 	return f
 }
 

@@ -2,7 +2,6 @@ package attribute
 
 import (
 	"slices"
-	"time"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -75,7 +74,7 @@ type Finding struct {
 	// Windowed means that the process came from a tmux or screen server that the job started.
 	Windowed bool
 	// Claimed is as in job.Member.
-	Claimed time.Time
+	Claimed job.Tenure
 }
 
 func claimed(evidence ...job.Evidence) Finding {

@@ -2,7 +2,6 @@ package attribute
 
 import (
 	"slices"
-	"time"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -11,8 +10,6 @@ import (
 
 // Departure is how a process has left a job.
 type Departure struct {
-	// Worker is the process itself, or the one that keeps it.
-	Worker job.ID
 	// Doubtful means that it may be the job's all the same.
 	Doubtful bool
 }
@@ -29,36 +26,29 @@ func (c Context) MovedOn(p *job.Process, f Finding) bool {
 	return departed || isKnown && f.Claimed.After(known.Claimed) || released && !reached
 }
 
-// UnderClaim reports whether a process with this start may have been started for the row that a worker had claimed.
-func UnderClaim(claimed, started time.Time) bool {
-	const rounding = 5 * job.Tick
-	return started.After(claimed.Add(-rounding))
+// Helpers returns the children that a worker had before a claim, with all that is beneath those.
+func Helpers(snapshot *job.Snapshot, worker job.ID, claimed job.Tenure) []*job.Process {
+	underClaim := func(child *job.Process) bool { return claimed.Covers(child.ID) }
+	older := slices.DeleteFunc(slices.Clone(snapshot.Children(snapshot.Get(worker.PID))), underClaim)
+	return snapshot.Beneath(older).Processes
 }
 
-// KeptByWorkers returns what leaves the job with the workers that have moved on: the helpers that they had before
-// their claims, and what those have started. That may be a model server's engine, or a fork server's trainer.
-func (c Context) KeptByWorkers(
-	snapshot *job.Snapshot, rule Rule, started func(job.ID) time.Time,
-) map[job.ID]Departure {
+// KeptByWorkers returns the helpers that leave the job with the workers that have moved on. What
+// one has started under the claim may be a model server's engine, or a fork server's trainer.
+func (c Context) KeptByWorkers(snapshot *job.Snapshot, rule Rule) map[job.ID]Departure {
 	kept := map[job.ID]Departure{}
 	for id, worker := range c.Known {
 		if worker.Claimed.IsZero() || !snapshot.Has(id) {
 			continue
 		}
-		p := snapshot.Get(id.PID)
-		now := rule.Test(p)
-		if !c.MovedOn(p, now) {
+		now := rule.Test(snapshot.Get(id.PID))
+		if !c.MovedOn(snapshot.Get(id.PID), now) {
 			continue
 		}
-		ofOldTask := func(other *job.Process) bool {
-			ofNextTask := now.Claimed.After(worker.Claimed) && started(other.ID).After(now.Claimed.Add(-job.Tick))
-			return UnderClaim(worker.Claimed, started(other.ID)) && !ofNextTask
-		}
-		isYounger := func(child *job.Process) bool { return UnderClaim(worker.Claimed, started(child.ID)) }
-		helpers := slices.DeleteFunc(slices.Clone(snapshot.Children(p)), isYounger)
-		for _, other := range snapshot.Beneath(helpers).Processes {
-			if _, departed := c.Departed[other.ID]; !departed {
-				kept[other.ID] = Departure{Worker: id, Doubtful: ofOldTask(other)}
+		for _, p := range Helpers(snapshot, id, worker.Claimed) {
+			ofNextTask := now.Claimed.After(worker.Claimed) && p.Start >= now.Claimed.Latest
+			if _, departed := c.Departed[p.ID]; !departed {
+				kept[p.ID] = Departure{Doubtful: worker.Claimed.Covers(p.ID) && !ofNextTask}
 			}
 		}
 	}

@@ -16,7 +16,6 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
-	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -36,14 +35,14 @@ type Claim struct {
 	Process job.ID
 	ID      string
 	// UID has made it. It counts only for that user's process, unless that is root.
-	UID      int
-	Made     time.Time
+	UID int
+	job.Tenure
 	Released bool
 	path     string
 }
 
-// Covers reports whether the claim is p's.
-func (c Claim) Covers(p *job.Process) bool {
+// IsOf reports whether the claim is p's.
+func (c Claim) IsOf(p *job.Process) bool {
 	return c.Process == p.ID && (c.UID == p.UID || c.UID == 0)
 }
 
@@ -52,7 +51,7 @@ func stem(place job.Place) string {
 	return fmt.Sprintf("%s%.6x-", prefix, sha256.Sum256(fmt.Append(nil, place.Boot, place.PIDNamespace)))
 }
 
-// All returns the claims at a place. Of one process's, the latest comes last.
+// All returns the claims at a place.
 func All(place job.Place) (all []Claim) {
 	entries, _ := os.ReadDir(dir) // Without the folder, no claim can have been made.
 	for _, entry := range entries {
@@ -61,14 +60,12 @@ func All(place job.Place) (all []Claim) {
 			continue
 		}
 		c := Claim{path: filepath.Join(dir, entry.Name()), Released: strings.HasSuffix(rest, releasedSuffix)}
-		var made int64
-		_, nameErr := fmt.Sscanf(rest, "%d-%d-%d-", &c.Process.PID, &c.Process.Start, &made)
+		_, nameErr := fmt.Sscanf(rest, "%d-%d-%d-%d-", &c.Process.PID, &c.Process.Start, &c.First, &c.Latest)
 		var stat syscall.Stat_t
 		statErr := syscall.Lstat(c.path, &stat)
 		id, linkErr := os.Readlink(c.path)
 		if errors.Join(nameErr, statErr, linkErr) == nil {
 			c.ID = id
-			c.Made = time.Unix(0, made)
 			c.UID = int(stat.Uid)
 			all = append(all, c)
 		}
@@ -76,13 +73,27 @@ func All(place job.Place) (all []Claim) {
 	return all
 }
 
-// Make gives a process an id, in place of any that it had.
-func Make(place job.Place, process job.ID, id string) error {
+// Last returns a process's latest claim, or the zero Claim.
+func Last(place job.Place, p *job.Process) (last Claim) {
+	for _, c := range All(place) {
+		if c.IsOf(p) && c.After(last.Tenure) {
+			last = c
+		}
+	}
+	return last
+}
+
+// Make gives a process an id from a tick on, in place of its last claim.
+func Make(place job.Place, process job.ID, id string, last Claim, tick uint64) error {
 	if strings.TrimSpace(id) == "" || len(id) > maxIDLength || !utf8.ValidString(id) ||
 		strings.ContainsFunc(id, unicode.IsControl) {
 		return job.Usage(fmt.Errorf("an id is 1 to %d bytes of text on one line", maxIDLength))
 	}
-	name := fmt.Sprintf("%s%d-%d-%d-%s", stem(place), process.PID, process.Start, time.Now().UnixNano(), rand.Text())
+	first := tick
+	if last.ID == id {
+		first = last.First
+	}
+	name := fmt.Sprintf("%s%d-%d-%d-%d-%s", stem(place), process.PID, process.Start, first, tick, rand.Text())
 	path := filepath.Join(dir, name)
 	if err := os.Symlink(id, path); err != nil {
 		return err

@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -48,10 +50,7 @@ A claim lasts until the process ends, makes another, or releases it.`,
 				meant := func(c claims.Claim) bool { return c.Process == p.ID && (len(args) == 0 || c.ID == args[0]) }
 				return claims.Release(h.Place, meant)
 			}
-			if err := claims.Make(h.Place, p.ID, args[0]); err != nil {
-				return err
-			}
-			return stop.Stopper{Host: h}.MoveOn(p.ID)
+			return makeClaim(a.ctx, h, p, args[0])
 		},
 	}
 	cmd.Flags().Var(
@@ -61,6 +60,20 @@ A claim lasts until the process ends, makes another, or releases it.`,
 	)
 	cmd.Flags().BoolVar(&release, "release", false, "end the claim, as a pooled worker does after each task")
 	return cmd
+}
+
+// makeClaim returns once the next tick has begun. Start times then tell what a process starts
+// under the claim from what it had before.
+func makeClaim(ctx context.Context, h *host.Host, p *job.Process, id string) error {
+	last, tick := claims.Last(h.Place, p), h.Processes.Now()+1
+	if err := claims.Make(h.Place, p.ID, id, last, tick); err != nil {
+		return err
+	}
+	err := stop.Stopper{Host: h}.MoveOn(ctx, p.ID, last.Tenure)
+	for h.Processes.Now() < tick {
+		time.Sleep(time.Millisecond)
+	}
+	return err
 }
 
 // claimant returns the process with this PID, or else the caller.

@@ -199,7 +199,7 @@ func (o *Owner) mayBeIdle(m job.Member) bool {
 		return false
 	}
 	p := o.Machine.Read(m.PID)
-	return p == nil || !o.authority.Recognise(job.NewSnapshot([]*job.Process{p}))[p.PID].Since.After(m.Claimed)
+	return p == nil || !o.authority.Recognise(job.NewSnapshot([]*job.Process{p}))[p.PID].Claimed.After(m.Claimed)
 }
 
 // atWork reports whether a job has a process, which may have been spared.

@@ -50,7 +50,7 @@ func (o *Owner) proven(ctx context.Context, task plan.Task, t told, steering job
 		}
 		proof := o.awaitProof(ctx, board, t, c, began, steering)
 		if earlier != "" && earlier != job.Gone && own.Outcome == job.Gone {
-			const text = "the processes of %s have gone, but its stop here ended as %s; to check the GPUs: quench gpu"
+			const text = "no process of %s is found now, but its stop here ended as %s; to check the GPUs: quench gpu"
 			proof.Gaps = append(proof.Gaps, job.NotAsked.Gap(fmt.Sprintf(text, c.Name, earlier)))
 		}
 		if !c.SeenHere && len(proof.Gaps) == 0 && len(proof.Parts) == 0 && t.was == job.RowWaiting {

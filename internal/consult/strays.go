@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/plan"
 )
@@ -75,8 +74,7 @@ func (f *follower) workerOf(m job.Member, members []job.Member) (worker job.Memb
 
 // trainsFor reports whether a member holds a GPU, and has started under its worker's claim.
 func (f *follower) trainsFor(worker, m job.Member) bool {
-	underClaim := attribute.UnderClaim(worker.Claimed, f.Machine.Started(m.ID))
-	return m.ID != worker.ID && underClaim && len(f.host.Holds(m.Process)) > 0
+	return m.ID != worker.ID && worker.Claimed.Covers(m.ID) && len(f.host.Holds(m.Process)) > 0
 }
 
 // judgeLingering asks why a worker has left a row. If that has ended, what lingers keeps the job

@@ -57,18 +57,18 @@ func (o *fakeOwner) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 	for _, p := range snapshot.Processes {
 		if id := p.Env.Get(o.variable); id != "" {
 			evidence := job.ByMarker
-			since, err := time.Parse(time.RFC3339Nano, p.Env.Get(claimVar))
-			if err == nil {
+			claimed := tenureIn(p.Env)
+			if !claimed.IsZero() {
 				evidence = job.ByClaim
 			}
-			found[p.PID] = job.Recognition{Key: o.traits.KeyOf(id), Evidence: []job.Evidence{evidence}, Since: since}
+			found[p.PID] = job.Recognition{Key: o.traits.KeyOf(id), Evidence: []job.Evidence{evidence}, Claimed: claimed}
 		}
 	}
 	if o.id == rowID {
 		attribute.ReassignKeepers(snapshot, found)
 		for _, p := range snapshot.Processes {
-			if since, err := time.Parse(time.RFC3339Nano, p.Env.Get(claimVar)); err == nil && p.Env.Get(rowVar) == "" {
-				found[p.PID] = job.Idle(since)
+			if claimed := tenureIn(p.Env); !claimed.IsZero() && p.Env.Get(rowVar) == "" {
+				found[p.PID] = job.Idle(claimed)
 			}
 		}
 	}

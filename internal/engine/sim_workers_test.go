@@ -1,6 +1,8 @@
 package engine_test
 
 import (
+	"context"
+	"fmt"
 	"time"
 
 	"github.com/quench-run/quench/internal/host/sim"
@@ -13,7 +15,7 @@ import (
 func (w *world) startWorker(parent *sim.Process, onTerm func(worker *sim.Process)) (*sim.Process, *truth) {
 	j := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: true})
 	worker := w.fork(parent, "a pooled worker", role{job: j}, func(p *sim.Process) {
-		p.Env = withClaim(p.Env, rowID)
+		p.Env = withClaim(p.Env, rowID, p.Start)
 		p.OnSignal = func(job.Signal) { w.after(20*time.Millisecond+1, func() { onTerm(p) }) }
 		p.Memory = 1 << 30
 		j.root = p
@@ -34,21 +36,35 @@ func (w *world) pool() *sim.Process {
 	return w.fork(w.shells[alice], "a pool", role{}, func(p *sim.Process) { p.Tag = job.RunID("pool@1").Tag() })
 }
 
-func withClaim(env job.Environ, id string) job.Environ {
-	return sim.Environ(env, rowVar+"="+id, claimVar+"="+time.Now().Format(time.RFC3339Nano))
+// withClaim returns variables with a claim from a tick on.
+func withClaim(env job.Environ, id string, tick uint64) job.Environ {
+	first := tick
+	if env.Get(rowVar) == id {
+		first = tenureIn(env).First
+	}
+	return sim.Environ(env, rowVar+"="+id, fmt.Sprintf("%s=%d %d", claimVar, first, tick))
+}
+
+func tenureIn(env job.Environ) (t job.Tenure) {
+	_, _ = fmt.Sscan(env.Get(claimVar), &t.First, &t.Latest) // It stays zero without a claim.
+	return t
 }
 
 // claim does what `quench claim` does. From then on the worker is of that job, or with none, a stranger.
 func (w *world) claim(worker *sim.Process, id string, j *truth) {
+	quench := w.fork(worker, "quench claim", role{job: j}, func(p *sim.Process) { p.Env = "" })
+	if quench == nil {
+		return
+	}
+	var last job.Tenure
 	w.Change(worker, "claims row "+id, func(p *sim.Process) {
-		p.Env = withClaim(p.Env, id)
+		last = tenureIn(p.Env)
+		p.Env = withClaim(p.Env, id, quench.Start)
 		w.locked(func() { *w.roles[p] = role{job: j} })
 	})
-	quench := w.fork(worker, "quench claim", role{job: j}, func(p *sim.Process) { p.Env = "" })
-	if quench != nil {
-		_ = w.runsOf(quench).Stopper().MoveOn(worker.ID) // It fails only while reads do.
-		w.Exit(quench)
-	}
+	w.Exit(quench)
+	// The worker waits for this, which fails only while reads do.
+	_ = w.runsOf(worker).Stopper().MoveOn(context.Background(), worker.ID, last)
 }
 
 func (w *world) releaseClaim(worker *sim.Process) {
@@ -128,7 +144,7 @@ func aWorkerThatSeesTheCancelFirst(w *world) func(*command) {
 	worker, j := w.startWorker(w.shells[alice], w.Exit)
 	if w.chance(0.5) {
 		w.fork(w.shells[alice], "another worker of the row", role{job: j}, func(p *sim.Process) {
-			p.Env = withClaim(p.Env, rowID)
+			p.Env = withClaim(p.Env, rowID, p.Start)
 		})
 	}
 	// Only a watch that has seen the trainer under the claim knows whose it is.
@@ -210,8 +226,12 @@ func aWorkerWithAForkServer(w *world) func(*command) {
 		w.claim(worker, wantedRowID, nil)
 		w.locked(func() { *w.roles[server] = role{} })
 		w.fork(server, "the trainer of the next task", role{}, func(*sim.Process) {})
+		w.startHelper(server, role{})
 	})
 	server = w.startHelperBefore(worker, j)
+	if w.chance(0.5) { // Its trainer is no helper for being older than this claim.
+		w.after(time.Second, func() { w.claim(worker, rowID, j) })
+	}
 	w.interruptChance = 0
 	return func(c *command) {
 		c.asks = false

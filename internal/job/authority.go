@@ -21,12 +21,12 @@ type Recognition struct {
 	// Nameless means that the key was made up for want of an id. It may be a
 	// known job whose other processes have died, so it takes no member away.
 	Nameless bool
-	// Since is when the process took the id on, if it has done so while it ran.
-	Since time.Time
+	// Claimed is as in Member.
+	Claimed Tenure
 }
 
-// Idle is the recognition of a pooled worker that has released the claim which it made at this time.
-func Idle(claimed time.Time) Recognition { return Recognition{Nameless: true, Since: claimed} }
+// Idle is the recognition of a pooled worker that has released its claim.
+func Idle(claimed Tenure) Recognition { return Recognition{Nameless: true, Claimed: claimed} }
 
 // Subject is a job that an authority is asked about.
 type Subject struct {

@@ -1,9 +1,6 @@
 package job
 
-import (
-	"slices"
-	"time"
-)
+import "slices"
 
 // Evidence is one reason why a process belongs to a job.
 type Evidence string
@@ -33,8 +30,8 @@ const (
 type Member struct {
 	*Process
 	Evidence []Evidence
-	// Claimed is when it made its latest claim of any row, if it is a pooled worker.
-	Claimed time.Time
+	// Claimed is about its latest claim of any row, even if that is released.
+	Claimed Tenure
 }
 
 // Exempt is a process that the evidence points at, but that is not signalled.

@@ -47,8 +47,8 @@ type StopRecord struct {
 
 // Worker is a member, and when it had made its latest claim. With a later one it has moved on.
 type Worker struct {
-	ID      ID        `json:"process"`
-	Claimed time.Time `json:"claimed"`
+	ID      ID     `json:"process"`
+	Claimed Tenure `json:"claimed"`
 }
 
 // Remember adds a member to the record, or brings it up to date.
@@ -62,14 +62,14 @@ func (r *StopRecord) Remember(m Member) {
 	}
 }
 
-// ClaimOf returns when a member had made its latest claim, or the zero time.
-func (r *StopRecord) ClaimOf(id ID) time.Time {
+// ClaimOf returns what is remembered of a member's claim.
+func (r *StopRecord) ClaimOf(id ID) Tenure {
 	for _, w := range r.Workers {
 		if w.ID == id {
 			return w.Claimed
 		}
 	}
-	return time.Time{}
+	return Tenure{}
 }
 
 // ForgetMembers empties the record's list of them.

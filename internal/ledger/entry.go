@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 )
@@ -173,9 +172,7 @@ func (l *Ledger) concluded(r job.StopRecord, f judge.Facts) job.StopRecord {
 	r.VerifiedAt = 0
 	// A pooled worker, and what it had before its claim, stay members only if the stop has not let them go.
 	r.Members = slices.DeleteFunc(slices.Clone(r.Members), func(id job.ID) bool {
-		return slices.ContainsFunc(r.Workers, func(w job.Worker) bool {
-			return w.ID == id || !attribute.UnderClaim(w.Claimed, l.host.Processes.Started(id))
-		})
+		return slices.ContainsFunc(r.Workers, func(w job.Worker) bool { return w.ID == id || !w.Claimed.Covers(id) })
 	})
 	for _, m := range f.Members {
 		if m.Liveness != job.Dead {

@@ -1,10 +1,12 @@
 package stop
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
 )
 
@@ -80,24 +82,24 @@ func (s *session) adopt(p *pursuit, snapshot *job.Snapshot) (tried, all bool, er
 	return tried, all, nil
 }
 
-// MoveOn takes the tag of a stop from a worker that has made a new claim.
-// It would otherwise hand that tag to the processes of its next job.
-func (s Stopper) MoveOn(worker job.ID) error {
+// MoveOn takes the tag of a stop from a worker that has made a new claim, and from the helpers that it had
+// before its last one. They would otherwise hand that tag to the processes of its next job.
+func (s Stopper) MoveOn(ctx context.Context, worker job.ID, last job.Tenure) error {
 	p, err := s.Host.Read(worker.PID)
-	if p != nil && p.Tag.Adopted() {
-		_, err = s.Host.Signals.Adopt(worker, job.MovedOnTag(worker))
+	if p == nil || !p.Tag.Adopted() || p.Tag.OfMovedOn() {
+		return err
+	}
+	tag := job.MovedOnTag(worker)
+	if _, err := s.Host.Signals.Adopt(worker, tag); err != nil {
+		return err
+	}
+	snapshot, err := s.Host.Processes.Scan(ctx, job.Interest{PIDs: []int{worker.PID}})
+	if err != nil || !snapshot.Has(worker) {
+		return err
+	}
+	for _, helper := range attribute.Helpers(snapshot, worker, last) {
+		_, failure := s.Host.Signals.Adopt(helper.ID, tag)
+		err = errors.Join(err, failure)
 	}
 	return err
-}
-
-// untagHelpers does the same for what such a worker keeps.
-func (s *session) untagHelpers(p *pursuit, snapshot *job.Snapshot) {
-	for id, departure := range p.context.Departed {
-		if id == departure.Worker || !snapshot.Has(id) {
-			continue
-		}
-		if tag := snapshot.Get(id.PID).Tag; tag.Adopted() && !tag.OfMovedOn() {
-			_, _ = s.Host.Signals.Adopt(id, job.MovedOnTag(departure.Worker)) // The next look tries again.
-		}
-	}
 }

@@ -204,7 +204,6 @@ func (s *session) absorb(p *pursuit, snapshot *job.Snapshot) Sighting {
 	}
 	groups := s.restlessGroups(p, snapshot)
 	p.remember(snapshot)
-	s.untagHelpers(p, snapshot)
 	s.watchParents(p)
 	s.noteClaim(p)
 	p.looks++

@@ -133,7 +133,7 @@ func scanOnce(ctx context.Context, h *host.Host, trackers []*tracker, want job.I
 	}
 	for i, t := range trackers {
 		t.Rule = rules[i]
-		maps.Copy(t.context.Departed, t.context.KeptByWorkers(snapshot, t.Rule, h.Processes.Started))
+		maps.Copy(t.context.Departed, t.context.KeptByWorkers(snapshot, t.Rule))
 		t.attribute(snapshot, t.context)
 	}
 	return snapshot, nil
@@ -199,7 +199,7 @@ func (t *tracker) remember(snapshot *job.Snapshot) {
 func (t *tracker) release(p *job.Process) {
 	t.released[p.ID] = true
 	if _, departed := t.context.Departed[p.ID]; !departed && t.context.MovedOn(p, t.Rule.Test(p)) {
-		t.context.Departed[p.ID] = attribute.Departure{Worker: p.ID}
+		t.context.Departed[p.ID] = attribute.Departure{}
 	}
 }
 

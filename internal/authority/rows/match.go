@@ -118,7 +118,7 @@ func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 	found, traits := map[int]job.Recognition{}, t.Traits()
 	latest := map[int]claims.Claim{}
 	for _, c := range t.allClaims() {
-		if p := snapshot.Get(c.Process.PID); p != nil && c.Covers(p) {
+		if p := snapshot.Get(c.Process.PID); p != nil && c.IsOf(p) && c.After(latest[p.PID].Tenure) {
 			latest[p.PID] = c
 		}
 	}
@@ -140,7 +140,7 @@ func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 		switch {
 		case id == "":
 		case t.Program == "" || t.Runs(p):
-			found[p.PID] = job.Recognition{Key: traits.KeyOf(id), Evidence: []job.Evidence{evidence}, Since: claim.Made}
+			found[p.PID] = job.Recognition{Key: traits.KeyOf(id), Evidence: []job.Evidence{evidence}, Claimed: claim.Tenure}
 		default: // This is not enough to be the job, but enough to be no other's.
 			found[p.PID] = job.Recognition{Key: traits.KeyOf(id)}
 		}
@@ -148,7 +148,7 @@ func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 	attribute.ReassignKeepers(snapshot, found)
 	for pid, c := range latest {
 		if _, recognised := found[pid]; !recognised {
-			found[pid] = job.Idle(c.Made)
+			found[pid] = job.Idle(c.Tenure)
 		}
 	}
 	return found
