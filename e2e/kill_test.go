@@ -95,9 +95,31 @@ func TestADetachedRunThatMatchesGoesThoughItsDriverDoesToo(t *testing.T) {
 		b.quench("run", "-d", "-n", "driver", "--", "sh", "sweep.sh", "1001").exits(0)
 		b.await("sleep 1003")
 		mine, other := b.await("sleep 1001"), b.await("sleep 1002")
-		b.quench("kill", " 1001").exits(0)
+		equal(b, "runs listed as spared", strings.Count(b.quench("kill", " 1001").exits(0).out, "a detached run"), 1)
 		equal(b, "the run that matches lives", alive(mine), false)
 		equal(b, "the other run lives", alive(other), true)
 		b.quench("cancel", "other").exits(0)
+	})
+}
+
+func TestASelectionLooksBeneathTheTmuxOfARunThatItCancels(t *testing.T) {
+	need(t, "tmux")
+	asUser(t, func(b *box) {
+		b = b.with("SHELL=/bin/sh")
+		b.write("driver.sh", `tmux -S socket new -d "sleep $1" \; new-window "quench run -- sleep $1 1"; sleep 1003`)
+		b.quench("run", "-d", "--", "sh", "driver.sh", "1001").exits(0)
+		b.await("sleep 1003")
+		plain, inRun := b.await("sleep 1001"), b.await("sleep 1001 1")
+		b.quench("kill", " 1001").exits(1).says(fmt.Sprint("cancel --pid ", plain))
+		equal(b, "the run in a window lives", alive(inRun), false)
+		b.sh("tmux -S socket kill-server").exits(0)
+
+		b.with("EXP=1").quench("run", "-d", "--", "sh", "-c", "tmux -S other new -d sleep 1004; sleep 1005").exits(0)
+		b.await("sleep 1005")
+		b.sh("tmux -S other new-window 'quench run -d -n typed -- sleep 1002'").exits(0)
+		typed := b.await("sleep 1002")
+		b.quench("cancel", "--yes", "--env", "EXP=1").exits(0)
+		equal(b, "the run that was typed in a window lives", alive(typed), true)
+		b.quench("cancel", "typed").exits(0)
 	})
 }

@@ -66,7 +66,7 @@ type heritage struct {
 	borrowed string
 	// apart is the tag of another job's process above. That may have had it from this job, and handed it on since.
 	apart job.Tag
-	// inRun is set inside a run that is cancelled whole. Its cancel spares the detached runs that it has started.
+	// inRun is set inside a run that is cancelled whole.
 	inRun bool
 }
 
@@ -77,6 +77,8 @@ type walk struct {
 	// adopted and servers are what an earlier pass has learnt.
 	adopted map[job.ID]bool
 	servers []job.ID
+	// runsServers are the shared daemons that the runs inside the job will spare.
+	runsServers []job.ID
 	// oldest is the first process of a job that is known by a variable.
 	oldest *job.Process
 	found  job.Membership
@@ -116,6 +118,7 @@ func (w *walk) pass() {
 // learn reports whether another pass could come out differently.
 func (w *walk) learn() bool {
 	before := len(w.servers) + len(w.adopted)
+	w.servers = job.Union(w.servers, w.runsServers)
 	for _, spared := range w.found.Spared {
 		if spared.Why == job.Shared && SharedDaemon(spared.Process, w.Daemons) {
 			w.servers = job.Union(w.servers, []job.ID{spared.ID})
@@ -194,8 +197,8 @@ func (w *walk) doubt(p *job.Process, f Finding, from heritage) Finding {
 
 // place files one process, and says what its children inherit.
 func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool) {
-	if from.inRun && p.Tag.Role() != job.RoleDetached {
-		return from, true
+	if from.inRun && !w.outlivesRun(p, from) {
+		return w.withinRun(p, from), true
 	}
 	if next, placed := w.placeContained(p, from); placed {
 		return next, true
@@ -210,7 +213,7 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 	case w.Caller.Helper(p):
 		return heritage{}, false
 	case w.delegated(p):
-		return heritage{inRun: true}, true
+		return w.withinRun(p, heritage{inRun: true, shelter: from.shelter}), true
 	case p.Kernel || p.PID <= 1 && !p.Tag.Keeper():
 		return heritage{shelter: from.shelter}, true
 	case p.Tag.Role() == job.RoleDetached && from.member && f.Standing != Claimed:

@@ -67,6 +67,9 @@ func aRowThatStartsAnother(w *world) func(*command) {
 	if w.chance(0.5) {
 		// The keepers of this run inherit the first row's id, and only its job has the second.
 		run := w.newRun(j.root, "second", nil)
+		if w.Faults == (sim.Faults{}) && w.chance(0.5) { // No claim is inherited.
+			w.Change(run.supervisor, "has no id", func(p *sim.Process) { p.Env = sim.Environ(p.Env, rowVar+"=") })
+		}
 		run.env = []string{rowVar + "=" + wantedRowID}
 		w.after(0, run.supervise)
 	}

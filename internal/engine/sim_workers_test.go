@@ -273,12 +273,14 @@ func aRowCancelledTwice(w *world) func(*command) {
 func aWorkerThatIsSlowToClaim(w *world) func(*command) {
 	w.interruptChance = 0
 	_, j := w.startWorker(w.pool(), func(worker *sim.Process) {
-		if w.policy.Grace < time.Second || !w.flawless() || !w.sleep(w.policy.Grace/3) {
+		early := time.Duration(w.intN(2)) * w.policy.Grace / 4
+		if w.policy.Grace < time.Second || !w.flawless() || !w.sleep(w.policy.Grace/3-early) {
 			return
 		}
 		claiming := w.fork(worker, "a slow quench claim", role{}, func(p *sim.Process) { p.Env = "" })
-		w.sleep(w.policy.Grace / 2)
+		w.sleep(w.policy.Grace/2 - early)
 		w.claim(worker, wantedRowID, nil)
+		w.sleep(w.policy.Grace / 10)
 		w.Exit(claiming)
 	})
 	return func(c *command) {

@@ -60,6 +60,8 @@ type Facts struct {
 	Released string
 	// Withdrawn, if set, is a reason for which Parts spare processes that a later part has dealt with.
 	Withdrawn string
+	// Supervisors are the PIDs of the runs that are cancelled by themselves, though a part has spared them.
+	Supervisors []int
 
 	// Earlier are the processes that an earlier stop of the job has ended.
 	Earlier  []job.Stopped

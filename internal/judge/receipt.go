@@ -49,6 +49,9 @@ func Receipt(id string, f Facts) job.Receipt {
 	if f.Withdrawn != "" {
 		r.Spared = slices.DeleteFunc(r.Spared, func(p job.Spared) bool { return p.Reason == f.Withdrawn })
 	}
+	r.Spared = slices.DeleteFunc(r.Spared, func(p job.Spared) bool {
+		return p.Host == "" && slices.Contains(f.Supervisors, p.PID)
+	})
 	if id == "" {
 		capResults(&r, f)
 	}

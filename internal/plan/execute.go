@@ -53,6 +53,7 @@ func (x Executor) Execute(ctx context.Context, p Plan) job.Receipt {
 	done.Wait()
 	f := judge.OfParts(false, slices.Concat(slices.Concat(own...), receipts), x.stillOpen(ctx, gaps)...)
 	f.Left = p.Left
+	f.Supervisors = supervisorsOf(steps)
 	f.Settling = p.Settling
 	return judge.Receipt("", f)
 }

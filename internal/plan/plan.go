@@ -173,7 +173,17 @@ func (p Plan) Preview() job.Receipt {
 	}
 	f := judge.OfParts(true, parts, p.Gaps...)
 	f.Left = p.Left
+	f.Supervisors = supervisorsOf(p.Steps)
 	return judge.Receipt("", f)
+}
+
+func supervisorsOf(steps []Step) (pids []int) {
+	for _, step := range steps {
+		if run := step.Target.Run; run != nil {
+			pids = append(pids, run.Supervisor.PID)
+		}
+	}
+	return pids
 }
 
 // Shown returns the processes of a plan that has been looked at.

@@ -46,6 +46,9 @@ func (s *session) facts(p *pursuit, result Result) judge.Facts {
 			f.Claim = judge.Claim(f.Claim, []job.Member{{Process: &job.Process{ID: m.ID, Opaque: true}}})
 		}
 	}
+	for _, keeper := range p.keepers {
+		f.Supervisors = append(f.Supervisors, keeper.PID)
+	}
 	for _, receipt := range p.innerReceipts {
 		f.Parts = append(f.Parts, <-receipt)
 	}

@@ -272,7 +272,7 @@ func (l *ladder) ask(workers []*Tracked, now time.Time) (orders []order) {
 	filesNeeded := l.innerAtWork || slices.ContainsFunc(workers, func(t *Tracked) bool { return !t.serves })
 	for _, t := range workers {
 		t.released = t.released || shells[t.PPID]
-		if t.asked || t.delegated || t.serves && filesNeeded || !everyone && !l.top(t, now) || l.mayBeClaiming(t, now) {
+		if l.mayBeClaiming(t, now) || t.asked || t.delegated || t.serves && filesNeeded || !everyone && !l.top(t, now) {
 			continue
 		}
 		t.asked = true
@@ -297,10 +297,9 @@ func (l *ladder) mayBeClaiming(t *Tracked, now time.Time) bool {
 	if parent != nil && parent.late && parent.IsShell() {
 		parent = l.live[parent.PPID]
 	}
-	if !t.late || parent == nil || parent.Claimed.IsZero() {
-		return false
-	}
-	if t.claimBy.IsZero() {
+	ofWorker := t.late && parent != nil && !parent.Claimed.IsZero()
+	claims := t.Program() == "quench" && len(t.Args) > 1 && t.Args[1] == "claim"
+	if t.claimBy.IsZero() && (ofWorker || claims) {
 		t.claimBy = now.Add(claimTime)
 	}
 	return now.Before(t.claimBy)

@@ -40,6 +40,7 @@ func (s Stopper) preview(ctx context.Context, t *tracker, snapshot *job.Snapshot
 	// A plan on a machine that never stands still is a plan all the same.
 	f := judge.Facts{Preview: true, LastScan: judge.ScanComplete}
 	for _, p := range t.innerRuns(s.Nested, snapshot) {
+		f.Supervisors = append(f.Supervisors, p.PID)
 		if firstMet(ctx, p) {
 			f.Parts = append(f.Parts, s.Nested.PreviewInner(ctx, p, t.innerOverride()))
 		}

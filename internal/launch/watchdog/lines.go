@@ -60,6 +60,7 @@ type lines struct {
 	progressed   func()
 
 	state, sequence int
+	previous        byte
 	clean, partial  []byte
 	// values has an entry for each pattern of progress.
 	values []values
@@ -213,14 +214,20 @@ func (l *lines) strip(chunk []byte) []byte {
 			l.state = inControl
 		case l.state == afterEscape && c == ']':
 			l.state = inString
-		case l.state == inControl && c == 'G': // The cursor goes back to redraw the line.
+		case l.state == inControl && c == 'G' && l.toFirstColumn(): // The line is redrawn.
 			l.state = ground
 			l.clean = append(l.clean, '\r')
 		case l.state == afterEscape && c >= '0', l.state == inControl && c >= '@', l.state == inString && c == bell:
 			l.state = ground
 		}
+		l.previous = c
 	}
 	return l.clean
+}
+
+// toFirstColumn reports whether the sequence that is ending has no number, or one of 0 or 1.
+func (l *lines) toFirstColumn() bool {
+	return l.sequence == len("[G") || l.sequence == len("[1G") && l.previous <= '1'
 }
 
 // ignoreEndings leaves only the search for progress.

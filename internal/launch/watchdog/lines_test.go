@@ -154,7 +154,7 @@ func TestEpochsThatStartOverAreProgress(t *testing.T) {
 func TestALineThatIsRedrawnBeginsAgain(t *testing.T) {
 	got := 0
 	l := &lines{patterns: progressBy(`^step (\d+)`), progressed: func() { got++ }}
-	l.write([]byte("step 1\x1b[2K\x1b[1Gstep 2\x1b[2K\x1b[1Gstep 3\n"))
+	l.write([]byte("step 1\x1b[2K\x1b[1Gstep 2\x1b[2K\x1b[Gstep \x1b[11G3\n"))
 	if got != 3 {
 		t.Errorf("%d of 3 steps are progress", got)
 	}
