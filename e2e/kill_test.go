@@ -110,9 +110,14 @@ func TestASelectionLooksBeneathTheTmuxOfARunThatItCancels(t *testing.T) {
 		b.quench("run", "-d", "--", "sh", "driver.sh", "1001").exits(0)
 		b.await("sleep 1003")
 		plain, inRun := b.await("sleep 1001"), b.await("sleep 1001 1")
-		b.quench("kill", " 1001").exits(1).says(fmt.Sprint("cancel --pid ", plain))
+		b.quench("kill", " 1001").exits(1).says(fmt.Sprintf("pid %d (sleep) matches", plain))
 		equal(b, "the run in a window lives", alive(inRun), false)
 		b.sh("tmux -S socket kill-server").exits(0)
+
+		b.quench("run", "-d", "--include-shared", "--", "sh", "driver.sh", "1006").exits(0)
+		b.await("sleep 1003")
+		b.await("sleep 1006 1")
+		b.quench("kill", " 1006").exits(0)
 
 		b.with("EXP=1").quench("run", "-d", "--", "sh", "-c", "tmux -S other new -d sleep 1004; sleep 1005").exits(0)
 		b.await("sleep 1005")

@@ -1,15 +1,9 @@
 package attribute
 
-import (
-	"slices"
-
-	"github.com/quench-run/quench/internal/job"
-)
+import "github.com/quench-run/quench/internal/job"
 
 // A run that a selection matches is cancelled whole. That spares its detached runs and its
-// shared daemons, so the selection still has to look at what it would match there.
-
-const beneathRunsDaemon = "matches, but is beneath a shared daemon that its run leaves running"
+// shared daemons, so the selection still has to look for other runs there.
 
 // outlivesRun reports whether p supervises another run, which the cancel of the one around it spares.
 func (w *walk) outlivesRun(p *job.Process, from heritage) bool {
@@ -18,9 +12,6 @@ func (w *walk) outlivesRun(p *job.Process, from heritage) bool {
 
 // withinRun passes over a process of such a run, and says what its children inherit.
 func (w *walk) withinRun(p *job.Process, from heritage) heritage {
-	if from.shelter != nil && slices.Contains(w.rule.Test(p).Evidence, job.ByArgument) && w.Users.Take(p) {
-		w.spare(p, job.Suspect, beneathRunsDaemon)
-	}
 	if from.shelter == nil && !w.IncludeShared && SharedDaemon(p, w.Daemons) {
 		w.runsServers = job.Union(w.runsServers, []job.ID{p.ID})
 		from.shelter = beneathDaemon(p).shelter

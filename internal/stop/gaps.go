@@ -102,24 +102,29 @@ func (s *session) untaggedBystanders(p *pursuit, spared []job.Exempt) (gaps []jo
 // tagsTell reports whether all that the job's members have forked is known by its tag.
 func (p *pursuit) tagsTell() bool { return p.context.AllTagged || len(p.visited) == 0 && !p.wasBlind }
 
-// stopGaps returns what only a stop can come up against.
-func (s *session) stopGaps(p *pursuit, spared []job.Exempt) (gaps []job.Gap) {
-	newcomers := 0
+// sparedHolders returns a gap for each daemon's or caller's process that keeps a GPU of the job.
+func (s *session) sparedHolders(p *pursuit, spared []job.Exempt) (gaps []job.Gap) {
 	for _, process := range spared {
 		// An MPS server keeps a GPU open for all of its clients, and has next to no memory of its own.
 		holds := len(process.Holds) > 0 && !attribute.ServesGPU(process.Process)
 		holds = holds && (process.Why == job.Shared || process.Why == job.OfCaller)
 		holds = holds && (p.Run == nil || !attribute.BegunAfterwards(process.Process, p.snapshot, p.Handover))
-		if !holds && process.Why != job.Newcomer || s.Host.Processes.Probe(process.ID) == job.Dead {
-			continue
+		if holds && s.Host.Processes.Probe(process.ID) != job.Dead {
+			const text = "was spared, and holds %s; to stop it: quench cancel --pid %d"
+			advice := fmt.Sprintf(text, process.Holds[0].Node, process.PID)
+			gaps = append(gaps, job.HolderSpared.About(process.Process, advice))
 		}
-		if !holds {
+	}
+	return gaps
+}
+
+// stopGaps returns what only a stop can come up against.
+func (s *session) stopGaps(p *pursuit, spared []job.Exempt) []job.Gap {
+	gaps, newcomers := s.sparedHolders(p, spared), 0
+	for _, process := range spared {
+		if process.Why == job.Newcomer && s.Host.Processes.Probe(process.ID) != job.Dead {
 			newcomers++
-			continue
 		}
-		const text = "was spared, and holds %s; to stop it: quench cancel --pid %d"
-		advice := fmt.Sprintf(text, process.Holds[0].Node, process.PID)
-		gaps = append(gaps, job.HolderSpared.About(process.Process, advice))
 	}
 	switch {
 	// Without a tag, what the old attempt forked on its way out looks like the new one.

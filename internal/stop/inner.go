@@ -45,6 +45,30 @@ func (p *pursuit) innerAtWork() bool {
 	return slices.ContainsFunc(p.innerReceipts, func(receipt chan job.Receipt) bool { return len(receipt) == 0 })
 }
 
+// leftByInnerRuns returns the gaps about what the runs inside a selection have spared, though the selection matches it.
+func (s *session) leftByInnerRuns(p *pursuit, inner []job.Receipt) []job.Gap {
+	spared := map[int]bool{}
+	for _, receipt := range inner {
+		for _, process := range receipt.Spared {
+			spared[process.PID] = true
+		}
+	}
+	if p.Run != nil || len(spared) == 0 {
+		return nil
+	}
+	target := p.Target
+	target.Grant = Named
+	target.Unfinished = nil
+	left := s.Look(s.ctx, []Target{target})[0].Facts
+	gaps := s.sparedHolders(p, left.Spared)
+	for _, m := range left.Members {
+		if spared[m.PID] && slices.Contains(m.Evidence, job.ByArgument) {
+			gaps = append(gaps, job.Unproven.About(m.Process, "matches, but its run has spared it; to stop it, run this again"))
+		}
+	}
+	return gaps
+}
+
 // takePretenders stops what is left of a group or an account once the runs inside it have
 // answered. Any process can wear a keeper's tag and say that it is gone.
 func (s *session) takePretenders(p *pursuit, first judge.Facts) (f judge.Facts) {
