@@ -215,3 +215,20 @@ func TestMySQLsOwnCertificatesAndReplicas(t *testing.T) {
 		sim.wantGone()
 	})
 }
+
+func TestARunThatHasAnotherRowsJobIsSpared(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.sqlite("runs.db", "INSERT INTO runs VALUES (1, 'running', NULL), (2, 'running', NULL), (3, 'running', NULL)")
+		b.write("trial.sh", "quench claim 3; sleep $1; :")
+		b.start("sh", "-c", "quench claim 1; quench run -n only -- sh trial.sh 1001; :")
+		b.start("sh", "-c", "quench claim 2; quench run -n mixed -- sh -c 'sh trial.sh 1002 & sleep 1003'; :")
+		only, mixed := b.await("sleep 1001"), b.await("sleep 1002")
+		cancel := func(id string) result {
+			return b.quench("cancel", "--db", "runs.db", "--table", "runs", "--match", "claim", id)
+		}
+		cancel("1").exits(0)
+		cancel("2").exits(1).says("unverified", "has another row's job")
+		equal(b, "the other row's jobs live", alive(only) && alive(mixed), true)
+		b.quench("cancel", "only", "mixed").exits(0)
+	})
+}

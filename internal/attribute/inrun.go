@@ -1,6 +1,10 @@
 package attribute
 
-import "github.com/quench-run/quench/internal/job"
+import (
+	"slices"
+
+	"github.com/quench-run/quench/internal/job"
+)
 
 // A run that a selection matches is cancelled whole. That spares its detached runs and its
 // shared daemons, so the selection still has to look for other runs there.
@@ -17,4 +21,25 @@ func (w *walk) withinRun(p *job.Process, from heritage) heritage {
 		from.shelter = beneathDaemon(p).shelter
 	}
 	return from
+}
+
+// spareAnothersRun spares a run that a row's job has started, if another row's job is in it. Whatever else
+// is in that run may be the first row's, but ending its main process would end all of it.
+func (w *walk) spareAnothersRun(keeper *job.Process) (spared bool) {
+	rule, ofOwner := w.rule.(OwnerRule)
+	if !ofOwner || len(rule.Launchers) == 0 || rule.Test(keeper).Standing == Claimed {
+		return false
+	}
+	ofAnother := func(p *job.Process) bool { return rule.Test(p).Standing == Foreign }
+	mayBeOurs := func(p *job.Process) bool { return !p.Tag.Keeper() && !ofAnother(p) }
+	children := w.snapshot.Children(keeper)
+	switch {
+	case !slices.ContainsFunc(w.snapshot.Beneath(children).Processes, ofAnother):
+		return false
+	case slices.ContainsFunc(children, mayBeOurs):
+		w.spare(keeper, job.Suspect, "supervises a run that has another row's job, and may have a part of this one")
+	default:
+		w.spare(keeper, job.Separate, "supervises another row's job")
+	}
+	return true
 }

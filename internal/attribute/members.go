@@ -267,6 +267,8 @@ func (w *walk) admit(p *job.Process, f Finding, from heritage) (next heritage, d
 			return heritage{member: true, parent: p}, true
 		}
 		return heritage{}, true
+	case p.Tag.Keeper() && w.spareAnothersRun(p):
+		return heritage{}, true
 	case p.Tag.Keeper() && !w.TakeKeepers:
 		w.found.Keepers = append(w.found.Keepers, p)
 		w.Delegated = append(w.Delegated, p.Label())

@@ -64,7 +64,7 @@ func (r OwnerRule) standing(p *job.Process) Finding {
 }
 
 // ReassignKeepers corrects what has been recognised in the keepers of a run whose job has been given another
-// id than they have, as by a claim or `quench run -- env RUN_ID=2 …`. Taking them would cancel that other job.
+// id than they have inherited, as by `quench run -- env RUN_ID=2 …`. Taking them would cancel that other job.
 func ReassignKeepers(snapshot *job.Snapshot, found map[int]job.Recognition) {
 	missing := missingTags(snapshot)
 	keys := map[job.Label][]job.Key{}
@@ -73,9 +73,9 @@ func ReassignKeepers(snapshot *job.Snapshot, found map[int]job.Recognition) {
 		r, recognised := found[p.PID]
 		tag := cmp.Or(missing[p.PID], p.Tag)
 		switch {
+		case !recognised:
 		case tag.Keeper():
 			keepers[p.PID] = job.Label{UID: p.UID, Tag: tag.Run()}
-		case !recognised:
 		case tag.OfRun():
 			keys[p.Label()] = append(keys[p.Label()], r.Key)
 		case p.Marker() != "":
@@ -84,10 +84,9 @@ func ReassignKeepers(snapshot *job.Snapshot, found map[int]job.Recognition) {
 		}
 	}
 	for pid, run := range keepers {
-		_, recognised := found[pid]
 		if ofJob := keys[run]; len(ofJob) > 0 && !slices.Contains(ofJob, found[pid].Key) {
 			found[pid] = job.Recognition{Key: ofJob[0]}
-		} else if recognised && len(ofJob) == 0 && snapshot.Failure() != nil { // Its job may be among what was not read.
+		} else if len(ofJob) == 0 && snapshot.Failure() != nil { // Its job may be among what was not read.
 			found[pid] = job.Recognition{}
 		}
 	}

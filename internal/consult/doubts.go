@@ -72,7 +72,7 @@ func (o *Owner) excluded(id string, s plan.Survey, kind job.GapKind) (gaps []job
 	found, _ := o.recognition.Recognise(s.Snapshot)
 	for _, p := range s.Snapshot.Processes {
 		r := found[p.PID]
-		leftOut := !p.Tag.Keeper() && len(r.Evidence) == 0 || !o.terms.Users.Take(p)
+		leftOut := len(r.Evidence) == 0 || !o.terms.Users.Take(p)
 		if r.Key == o.traits.KeyOf(id) && leftOut && !slices.Contains(s.Caller.All(), p.ID) {
 			const text = "has that id, but was left out by --program or as another user's; see --user, or use --pid"
 			gaps = append(gaps, kind.About(p, text))

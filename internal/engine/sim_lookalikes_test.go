@@ -67,7 +67,7 @@ func aRowThatStartsAnother(w *world) func(*command) {
 	if w.chance(0.5) {
 		// The keepers of this run inherit the first row's id, and only its job has the second.
 		run := w.newRun(j.root, "second", nil)
-		if w.Faults == (sim.Faults{}) && w.chance(0.5) { // No claim is inherited.
+		if w.Faults == (sim.Faults{}) && w.flaw(0.5) { // No claim is inherited, so an orphan in it may be either row's.
 			w.Change(run.supervisor, "has no id", func(p *sim.Process) { p.Env = sim.Environ(p.Env, rowVar+"=") })
 		}
 		run.env = []string{rowVar + "=" + wantedRowID}

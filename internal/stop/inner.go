@@ -59,6 +59,7 @@ func (s *session) leftByInnerRuns(p *pursuit, inner []job.Receipt) []job.Gap {
 	target := p.Target
 	target.Grant = Named
 	target.Unfinished = nil
+	target.takeKeepers = true // They answer before they exit, and would hide what is beneath them.
 	left := s.Look(s.ctx, []Target{target})[0].Facts
 	gaps := s.sparedHolders(p, left.Spared)
 	for _, m := range left.Members {
