@@ -221,7 +221,7 @@ func TestARunThatHasAnotherRowsJobIsSpared(t *testing.T) {
 		b.sqlite("runs.db", "INSERT INTO runs VALUES (1, 'running', NULL), (2, 'running', NULL), (3, 'running', NULL)")
 		b.write("trial.sh", "quench claim 3; sleep $1; :")
 		b.start("sh", "-c", "quench claim 1; quench run -n only -- sh trial.sh 1001; :")
-		b.start("sh", "-c", "quench claim 2; quench run -n mixed -- sh -c 'sh trial.sh 1002 & sleep 1003'; :")
+		b.start("sh", "-c", "quench claim 2; quench run -n mixed -- quench run -- sh -c 'sh trial.sh 1002 & sleep 1003'; :")
 		only, mixed := b.await("sleep 1001"), b.await("sleep 1002")
 		cancel := func(id string) result {
 			return b.quench("cancel", "--db", "runs.db", "--table", "runs", "--match", "claim", id)

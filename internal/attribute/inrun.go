@@ -31,15 +31,27 @@ func (w *walk) spareAnothersRun(keeper *job.Process) (spared bool) {
 		return false
 	}
 	ofAnother := func(p *job.Process) bool { return rule.Test(p).Standing == Foreign }
-	mayBeOurs := func(p *job.Process) bool { return !p.Tag.Keeper() && !ofAnother(p) }
-	children := w.snapshot.Children(keeper)
+	isOurs := func(p *job.Process) bool { return rule.Test(p).Standing == Claimed }
+	tops := w.topsOfRun(keeper)
 	switch {
-	case !slices.ContainsFunc(w.snapshot.Beneath(children).Processes, ofAnother):
+	case slices.ContainsFunc(tops, isOurs) || !slices.ContainsFunc(w.snapshot.Beneath(tops).Processes, ofAnother):
 		return false
-	case slices.ContainsFunc(children, mayBeOurs):
+	case len(slices.DeleteFunc(tops, ofAnother)) > 0:
 		w.spare(keeper, job.Suspect, "supervises a run that has another row's job, and may have a part of this one")
 	default:
 		w.spare(keeper, job.Separate, "supervises another row's job")
 	}
 	return true
+}
+
+// topsOfRun returns a supervisor's children, with those of the supervisors among them in their place.
+func (w *walk) topsOfRun(keeper *job.Process) (tops []*job.Process) {
+	for _, child := range w.snapshot.Children(keeper) {
+		if child.Tag.Keeper() {
+			tops = append(tops, w.topsOfRun(child)...)
+		} else {
+			tops = append(tops, child)
+		}
+	}
+	return tops
 }
