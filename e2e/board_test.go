@@ -447,3 +447,27 @@ until [ -e end ]; do sleep 0.02; done`
 		b.quench(args...).omits("known only to the quench that began")
 	}, twoGPUs()...)
 }
+
+func TestAFailedRowThatHoldsAGPUInItsTmuxIsNamed(t *testing.T) {
+	need(t, "tmux")
+	asUser(t, func(b *box) {
+		b.sqlite("runs.db", "INSERT INTO runs VALUES (1, 'failed', NULL)")
+		b.with("SHELL=/bin/sh", "RUN_ID=1").run("tmux", "-S", "socket", "new", "-d", "exec actor hold open nvidia0").exits(0)
+		trainer := b.pid("ready")
+		b.smi(fmt.Sprintf(`used0=4000 apps='GPU-aaaa, %d, 4000\n'`, trainer))
+		b.quench("sweep", "--yes", "--db", "runs.db", "--table", "runs", "--match", "env:RUN_ID").
+			exits(0).says(fmt.Sprint("quench cancel --pid ", trainer))
+		b.wantAlive()
+	}, twoGPUs()...)
+}
+
+func TestWhatTwoJobsHaveSparedIsListedOnce(t *testing.T) {
+	need(t, "tmux")
+	asUser(t, func(b *box) {
+		b.with("SHELL=/bin/sh", "K=1").supervise("outer", "sh", "-c", "tmux -S socket new -d 'quench run -n inner -- sleep 1001'; sleep 1002")
+		b.await("sleep 1001")
+		r := b.quench("cancel", "--env", "K=1", "--yes").exits(0).omits("__guard")
+		equal(b, "lines about the inner run", strings.Count(r.out, "): quench run -n inner"), 1)
+		b.quench("cancel", "inner").exits(0)
+	})
+}

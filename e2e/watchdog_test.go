@@ -278,3 +278,12 @@ func TestATeardownCannotReplaceItsOwnRun(t *testing.T) {
 		equal(b, "the next run has started", b.exists("started"), false)
 	})
 }
+
+func TestAJobReplacesItsOwnRunOnlyIfDetached(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.quench("run", "-n", "train", "--", "sh", "-c", "quench run --replace -n train -- touch started").exits(125).says("use --restart")
+		equal(b, "the next run has started", b.exists("started"), false)
+		b.quench("run", "-n", "train", "--", "sh", "-c", "quench run -d --replace -n train -- sh -c 'echo yes > started'").exits(143)
+		b.untilHas("started", "yes")
+	})
+}

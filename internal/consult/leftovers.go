@@ -2,6 +2,7 @@ package consult
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -42,12 +43,29 @@ func (o *Owner) keep(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 	switch {
 	case step.Answer.Hint != "":
 		step.Why += "; it " + step.Answer.Hint
-	case step.Answer.Finished && o.traits.Configured && o.usesGPU(step):
+	case !step.Answer.Finished || !o.traits.Configured:
+		return
+	case o.usesGPU(step):
 		step.Why += "; it has finished and still holds a GPU; to stop such jobs, add --reap-finished 10m"
 	default:
-		return
+		holder := o.holderInWindow(step)
+		if holder == nil {
+			return
+		}
+		const text = "; it has finished, and %s in its window still holds a GPU; to stop that: quench cancel --pid %d"
+		step.Why += fmt.Sprintf(text, holder.Describe(), holder.PID)
 	}
 	t.Left = append(t.Left, step)
+}
+
+// holderInWindow returns a process that uses a GPU, of a job that is all in the tmux or screen that it started.
+func (o *Owner) holderInWindow(step plan.Step) *job.Process {
+	for _, gap := range step.Gaps {
+		if gap.Kind == job.OwnWorkSpared && o.Machine.UsesGPU(gap.Process) {
+			return gap.Process
+		}
+	}
+	return nil
 }
 
 // triage files one ended job.

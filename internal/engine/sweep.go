@@ -84,9 +84,12 @@ func noteUnswept(p *plan.Plan, t plan.Triage) {
 	p.Settling = append(p.Settling, t.Settling...)
 	p.Gaps = append(p.Gaps, t.Gaps...)
 	for _, step := range t.Left {
+		reason := step.ID + ": " + step.Why
 		for _, m := range step.Members {
-			reason := step.ID + ": " + step.Why
 			p.Left = append(p.Left, job.Spared{Entry: job.EntryOf(m.Process, step.ID), Reason: reason})
+		}
+		if len(step.Members) == 0 {
+			p.Gaps = append(p.Gaps, job.Remark.Gap(reason))
 		}
 	}
 	for _, step := range t.Unknown {

@@ -86,7 +86,11 @@ func listProcesses(r *job.Receipt, id string, f Facts) {
 		}
 	}
 	for _, p := range f.Spared {
-		r.Spared = append(r.Spared, job.Spared{Entry: job.EntryOf(p.Process, id), Reason: p.Reason})
+		// A supervisor stands for its guard.
+		supervises := func(other job.Exempt) bool { return other.PID == p.PPID && other.Tag.Keeper() }
+		if p.Tag.Role() != job.RoleGuard || !slices.ContainsFunc(f.Spared, supervises) {
+			r.Spared = append(r.Spared, job.Spared{Entry: job.EntryOf(p.Process, id), Reason: p.Reason})
+		}
 	}
 }
 

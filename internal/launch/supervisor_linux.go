@@ -58,7 +58,7 @@ func Supervise(ctx context.Context, env Env, spec Spec) (int, error) {
 	id, launcher := inheritDetached()
 	if launcher == nil {
 		id = newID(spec.Name, spec.Command[0])
-		if spec.Replace && awaitsThisHook(env, spec.Name) {
+		if spec.Replace && awaitsThisCommand(env, spec) {
 			const text = "not starting, since %s is waiting for this very command; to run it again, use --restart"
 			return job.ExitFailed, fmt.Errorf(text, spec.Name)
 		}
@@ -86,10 +86,17 @@ func Supervise(ctx context.Context, env Env, spec Spec) (int, error) {
 	return s.supervise(ctx), nil
 }
 
-// awaitsThisHook reports whether this quench is a part of a hook of the live run with this name.
-func awaitsThisHook(env Env, name string) bool {
-	address := control.Address{UID: os.Geteuid(), PIDNamespace: env.Place().PIDNamespace, NameHash: job.NameHash(name)}
-	return job.RunID(os.Getenv(job.HookVar)).Name() == name && control.Listens(address)
+// awaitsThisCommand reports whether the live run with the spec's name cannot end before this quench has:
+// because this is a part of one of its hooks, or of its job and is not to be detached.
+func awaitsThisCommand(env Env, spec Spec) bool {
+	inHook := job.RunID(os.Getenv(job.HookVar)).Name() == spec.Name
+	outer := job.RunID(os.Getenv(job.MarkerVar))
+	// A tmux window or a submitted job inherits the marker too, but has another origin.
+	inJob := outer.Name() == spec.Name && env.Origin(outer) == job.Origin(os.Getenv(job.OriginVar))
+	address := control.Address{
+		UID: os.Geteuid(), PIDNamespace: env.Place().PIDNamespace, NameHash: job.NameHash(spec.Name),
+	}
+	return (inHook || inJob && !spec.Detach) && control.Listens(address)
 }
 
 // prepare claims the name and sets up every layer that the machine allows.

@@ -138,8 +138,12 @@ func survivor(w Page, p job.Survivor) {
 }
 
 func remarks(w Page, r job.Receipt) {
+	listed := map[string]bool{} // Several jobs may each have spared a process.
 	for _, p := range r.Spared {
-		fmt.Fprintf(w, "  spared %s (%s): %s\n", pid(p.Entry), Escape(p.Reason), Cut(p.Command, commandWidth))
+		if !listed[pid(p.Entry)] {
+			fmt.Fprintf(w, "  spared %s (%s): %s\n", pid(p.Entry), Escape(p.Reason), Cut(p.Command, commandWidth))
+		}
+		listed[pid(p.Entry)] = true
 	}
 	for _, note := range r.Notes {
 		fmt.Fprintf(w, "  note: %s\n", Escape(note))
