@@ -63,6 +63,9 @@ func behaves(o owner) {
 		{"sweep takes what the scheduler leaves", sweepTakesWhatTheSchedulerLeaves},
 		{"cancel records and stops", cancelRecordsAndStops},
 	}
+	if o.kind != "ray" { // Its jobs have no user.
+		behaviours = append(behaviours, behaviour{"cancel keeps to the user named", cancelKeepsToTheUserNamed})
+	}
 	if !o.needsVariables {
 		behaviours = append(behaviours,
 			behaviour{"sweep knows a process by its output alone", sweepKnowsAProcessByItsOutputAlone},
@@ -119,6 +122,14 @@ func sweepTakesWhatTheSchedulerLeaves(o owner) {
 	j.wantSurvivors((*box).wantGone)
 	equal(o.box, "the reader of its output lives", reader.running(), true)
 	o.sweepNow().exits(0).says("no process to stop")
+}
+
+func cancelKeepsToTheUserNamed(o owner) {
+	j := o.launchJob("anothers", o.marked())
+	o.quench("cancel", "--user", "daemon", j.name).exits(3).says("--user leaves out")
+	equal(o.box, "the cancel is recorded", o.cancelled(j.id), false)
+	j.wantAll((*box).wantAlive)
+	o.quench("cancel", "--now", j.name).exits(0)
 }
 
 func cancelRecordsAndStops(o owner) {

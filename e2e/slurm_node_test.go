@@ -303,3 +303,18 @@ func TestAnEpilogSeesAHolderInTheTmuxOfAnEarlierJob(t *testing.T) {
 		b.sh("tmux -S socket kill-server").exits(0)
 	}, twoGPUs()...)
 }
+
+func TestAnEpilogLeavesAnotherClustersJobOfTheSameID(t *testing.T) {
+	asRoot(t, func(b *box) {
+		start := func(cluster string) *box {
+			work := b.in(cluster)
+			work.with("SLURM_JOB_ID=1", "SLURMD_NODENAME=n1", "SLURM_CLUSTER_NAME="+cluster).start("actor", "hold", "open")
+			work.pid("ready")
+			return work
+		}
+		ours, theirs := start("ours"), start("theirs")
+		b.with("SLURM_CLUSTER_NAME=ours").quench("sweep", "--declare-ended", "slurm:1", "--yes").exits(0)
+		ours.wantGone()
+		theirs.wantAlive()
+	})
+}

@@ -35,9 +35,11 @@ func (o *Owner) Select(ctx context.Context, id string, order plan.Order) (plan.P
 		return !slices.Contains(request.Resolution.IDs, o.traits.IDOf(step.Subject.Key))
 	})
 	found := len(steps) > 0
-	switch {
+	switch stranger := o.userLeftOut(request.Resolution); {
 	case errors.Is(request.Err, job.ErrAmbiguous) || job.IsUsage(request.Err) && !order.Tentative:
 		return plan.Plan{}, job.Usage(request.Err)
+	case stranger != "":
+		return plan.Plan{}, job.NotFoundError{Name: name, Hint: "it belongs to " + stranger + ", whom --user leaves out"}
 	case !found && (order.Follower || errors.Is(request.Err, job.ErrNoSuchJob)):
 		return o.notFound(id, s)
 	case !found:
@@ -141,16 +143,31 @@ func (o *Owner) Declared(ctx context.Context, id string, order plan.Order) (plan
 	}
 	p := plan.Plan{Gaps: plan.Unseen(s.Snapshot, o.terms.Users, all)}
 	for _, step := range all {
-		if job.PartOf(step.Job.Owner.ID, id) {
-			step = step.Under(order)
+		if !job.PartOf(step.Job.Owner.ID, id) {
+			p.Gaps = append(p.Gaps, o.lodgers(ctx, step, all, id)...)
+			continue
+		}
+		step = o.ofThisCluster(step, s).Under(order)
+		if len(step.Subject.Processes) > 0 {
 			step.Target.Policy.IncludeShared = step.Target.Policy.IncludeShared || o.ownsItsDaemons(ctx, step, all)
 			p.Steps = append(p.Steps, step)
-		} else {
-			p.Gaps = append(p.Gaps, o.lodgers(ctx, step, all, id)...)
 		}
 	}
 	p.Gaps = append(p.Gaps, inquiry{Owner: o, ended: p.Steps, all: all, id: id}.run(ctx)...)
 	return p, nil
+}
+
+// ofThisCluster narrows a job that an epilog has declared to the processes of that epilog's cluster.
+func (o *Owner) ofThisCluster(step plan.Step, s plan.Survey) plan.Step {
+	clustered, isClustered := o.authority.(job.Clustered)
+	rule, recognised := step.Target.Rule.(attribute.OwnerRule)
+	if !isClustered || !recognised {
+		return step
+	}
+	rule.Only = func(p *job.Process) bool { return !clustered.OfAnotherCluster(o.recognition.relabelled(p)) }
+	step.Target.Rule = rule
+	step.Subject.Processes = slices.DeleteFunc(slices.Clone(step.Subject.Processes), clustered.OfAnotherCluster)
+	return o.attributed(step, s)
 }
 
 // ownsItsDaemons reports whether nobody but a job that is ending can be using the tmux that it has started:

@@ -47,3 +47,22 @@ func usersOf(processes []*job.Process, snapshot *job.Snapshot) map[int][]*job.Pr
 	}
 	return groups
 }
+
+// userLeftOut returns the name of a job's user if --user has named another, or else "". The scheduler's own
+// cancel would end the job all the same. Without that flag, the scheduler decides whose jobs a user may cancel.
+func (o *Owner) userLeftOut(r job.Resolution) string {
+	if o.terms.Users.All || o.host.UID != 0 && o.terms.Users.UID == o.host.UID {
+		return ""
+	}
+	for _, user := range r.Users {
+		uid, err := o.host.Accounts.UID(user)
+		switch {
+		case user == "":
+		case err != nil:
+			return user
+		case uid != o.terms.Users.UID:
+			return o.host.Accounts.Name(uid)
+		}
+	}
+	return ""
+}

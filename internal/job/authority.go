@@ -97,6 +97,8 @@ type Authority interface {
 // Resolution is the jobs that an id stands for, such as an array's tasks.
 type Resolution struct {
 	IDs, Nodes []string
+	// Users are whose jobs those are, by name or number, as far as the authority says.
+	Users []string
 	// Local are the authority's own names for this node, which need not be its host name.
 	Local []string
 	// Allocations has, for entries of Nodes, the allocation in which the authority's own transport reaches them.
@@ -143,6 +145,12 @@ type Anchored interface {
 	HoldReason() string
 	// Inquiry is the command that shows a job's state.
 	Inquiry(id string) string
+}
+
+// Clustered is a scheduler of which a node may serve several, each with ids of its own.
+type Clustered interface {
+	// OfAnotherCluster reports whether p is not of the one whose epilog has started this quench.
+	OfAnotherCluster(p *Process) bool
 }
 
 // Checker is an authority whose settings can be tried out.

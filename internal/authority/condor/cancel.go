@@ -79,6 +79,7 @@ func (c *Condor) Resolve(ctx context.Context, id string, here []job.Subject) (r 
 	}
 	for _, a := range ads {
 		r.IDs = append(r.IDs, a.id())
+		r.Users = job.Union(r.Users, []string{a.Owner})
 		// A removed job keeps its slot while it shuts down.
 		r.Occupied = r.Occupied || a.occupies() || a.Status == removed && a.RemoteHost != ""
 		if a.RemoteHost != "" {

@@ -39,9 +39,9 @@ type ad struct {
 	Started    int    `json:"JobCurrentStartDate"`
 	RemoteHost string `json:"RemoteHost"`
 	Universe   int    `json:"JobUniverse"`
+	Owner      string `json:"Owner"`
 	// The rest is asked for only of jobs that have to be told by their marks.
 	LastHost string `json:"LastRemoteHost"`
-	Owner    string `json:"Owner"`
 	Folder   string `json:"Iwd"`
 	Out      string `json:"Out"`
 	Err      string `json:"Err"`
@@ -50,8 +50,8 @@ type ad struct {
 
 const (
 	attributes = "ClusterId,ProcId,JobStatus,GlobalJobId,EnteredCurrentStatus,JobCurrentStartDate,RemoteHost," +
-		"JobUniverse"
-	moreAttributes = attributes + ",LastRemoteHost,Owner,Iwd,Out,Err,AssignedGPUs"
+		"JobUniverse,Owner"
+	moreAttributes = attributes + ",LastRemoteHost,Iwd,Out,Err,AssignedGPUs"
 )
 
 func (a ad) id() string { return fmt.Sprintf("%d.%d", a.Cluster, a.Proc) }

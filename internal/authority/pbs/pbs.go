@@ -147,6 +147,7 @@ func (s status) resolve(id string, here []job.Subject) (r job.Resolution, err er
 	if a != nil {
 		id = a["id"]
 		r.IDs = []string{id}
+		r.Users = []string{a.user()}
 	}
 	// A bare number is the default server's job, which a remark names in full.
 	for word := range strings.FieldsSeq(remark) {

@@ -87,6 +87,7 @@ func (s status) resolve(r request, found job.Resolution) (job.Resolution, error)
 			continue
 		}
 		exists = true
+		found.Users = job.Union(found.Users, []string{listed.Owner})
 		if _, host, placed := strings.Cut(listed.Queue, "@"); placed {
 			t := task{job: r.job, index: max(1, positive(listed.Tasks))}
 			found.IDs = job.Union(found.IDs, []string{t.id(listed.Tasks != "")})

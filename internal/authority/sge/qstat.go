@@ -14,6 +14,7 @@ import (
 // row is one line of qstat's list: a job on one of its hosts, or some tasks of an array.
 type row struct {
 	Job     int    `xml:"JB_job_number"`
+	Owner   string `xml:"JB_owner"`
 	State   string `xml:"state"`
 	Started string `xml:"JAT_start_time"`
 	Queue   string `xml:"queue_name"`

@@ -94,7 +94,7 @@ func TestARealGridEngineIsUnderstood(t *testing.T) {
 		return text
 	}
 	rows, err := parseList(said("qstat -u * -xml"))
-	if got := fmt.Sprint(rows); err != nil || got != "[{2 r 2026-12-25T10:35:11 all.q@node0.test }]" {
+	if got := fmt.Sprint(rows); err != nil || got != "[{2 andy r 2026-12-25T10:35:11 all.q@node0.test }]" {
 		t.Errorf("got %s, %v", got, err)
 	}
 	if d, err := parseDetails(said("qstat -j 1,2")); err != nil || fmt.Sprint(d) != "map[2:[]]" {

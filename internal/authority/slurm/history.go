@@ -120,7 +120,9 @@ var placeholder = pattern.Lazy(`%(\d*)(.)`)
 // pattern turns the name of an output file into a pattern for path.Match.
 func (r record) pattern(name string) string {
 	inArray := ValidID(r["ArrayTaskID"]) || r["ArrayTaskID"] == "0"
-	if name == "" || name == "(null)" {
+	// squeue makes up a name for a job that has given none, and is wrong about an array's task.
+	madeUp := inArray && name == path.Join(r["WorkDir"], "slurm-"+r["JobID"]+".out")
+	if name == "" || name == "(null)" || madeUp {
 		name = "slurm-%j.out"
 		if inArray {
 			name = "slurm-%A_%a.out"

@@ -35,7 +35,7 @@ const (
 
 const stepDaemon = "slurmstepd"
 
-// Slurm implements job.Authority, job.Historian and job.NodeNamer.
+// Slurm implements job.Authority, job.Historian, job.Clustered and job.NodeNamer.
 type Slurm struct {
 	runner  *child.Runner
 	machine job.Machine
@@ -127,6 +127,12 @@ func (c cluster) covers(subject job.Subject, listed bool, caller int) error {
 	return nil
 }
 
+// OfAnotherCluster implements job.Clustered.
+func (*Slurm) OfAnotherCluster(p *job.Process) bool {
+	ours, theirs := os.Getenv(clusterVar), p.Env.Get(clusterVar)
+	return ours != "" && theirs != "" && !strings.EqualFold(ours, theirs)
+}
+
 // verdictOf is what a job's state says by itself.
 func verdictOf(state string) job.Answer {
 	switch state {
@@ -193,6 +199,7 @@ func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r j
 	r.Allocations = map[string]string{}
 	for _, row := range rows {
 		r.IDs = append(r.IDs, row.id)
+		r.Users = job.Union(r.Users, []string{row.uid})
 		if row.nodes != "" {
 			r.Nodes = append(r.Nodes, row.nodes)
 		}

@@ -69,6 +69,7 @@ func TestOutputNamesAreExpandedAsSlurmDoes(t *testing.T) {
 		`/w\[1]/a\*-andy.%.12`: plain.pattern("./%x-%u.%%.%j"),
 		"/logs/*/00012.%q":     plain.pattern("/logs/%N/%5j.%q"),
 		"/w/slurm-12_0.out":    task.pattern(""),
+		"/w/slurm-12_1.out":    record{"JobID": "15", "ArrayJobID": "12", "ArrayTaskID": "1", "WorkDir": "/w"}.pattern("/w/slurm-15.out"),
 		"/w/14-0000":           task.pattern("%j-%4a"),
 	} {
 		if got != want {
