@@ -287,3 +287,22 @@ func TestAJobReplacesItsOwnRunOnlyIfDetached(t *testing.T) {
 		b.untilHas("started", "yes")
 	})
 }
+
+func TestARunThatWaitsToReplaceAnotherIsCancelledWithIt(t *testing.T) {
+	for name, how := range map[string]string{
+		"name": "cancel train", "pattern": "cancel --yes tr*", "all": "cancel --all --yes", "text": "kill actor",
+	} {
+		t.Run(name, func(t *testing.T) {
+			asUser(t, func(b *box) {
+				b.supervise("train", "--grace", "1h", "actor", "launch", "ignores-term")
+				b.pid("ready")
+				next := b.start("quench", "run", "-n", "train", "--replace", "--", "sh", "-c", "touch started; actor hold open")
+				b.until("the old run's stop", func() bool { return strings.Contains(b.quench("ls").out, "replaced") })
+				b.until("its record", func() bool { return b.sh("grep -rq replaced $QUENCH_STATE_DIR").code == 0 })
+				b.quench(append(strings.Fields(how), "--grace", "500ms")...).exits(0)
+				next.wait().exits(143)
+				equal(b, "the next run has started", b.exists("started"), false)
+			})
+		})
+	}
+}

@@ -113,9 +113,16 @@ func (e *Engine) selectRuns(ctx context.Context, s job.Selection, order plan.Ord
 		const text = "processes were created faster than they could be followed, so a run may have been missed"
 		p.Gaps = append(p.Gaps, job.NotAsked.Gap(text))
 	}
+	// A run that waits to replace another shows nothing of its name but a hash.
+	patterns := slices.Clone(s.Patterns)
+	for _, step := range v.steps {
+		if s.Patterns.Select(&step.Job) && step.Run != nil && step.Run.IsReplaced() {
+			patterns = append(patterns, step.Name)
+		}
+	}
 	var known []job.RunID
 	for _, step := range v.steps {
-		selected := order.Users.Covers(step.UID) && (s.All || s.Patterns.Select(&step.Job))
+		selected := order.Users.Covers(step.UID) && (s.All || patterns.Select(&step.Job))
 		if selected && (!step.Empty() || step.Verdict != job.Unknown) {
 			takeNarrowed(&p, step.Under(order), s.Narrowing)
 		} else if selected && !s.All {

@@ -80,11 +80,17 @@ func Supervise(ctx context.Context, env Env, spec Spec) (int, error) {
 		s.run.Within = outer
 	}
 	if err := s.prepare(ctx); err != nil {
-		s.launcher.answer(started{Code: job.ExitFailed, Error: err.Error()})
-		return job.ExitFailed, err
+		code := job.ExitFailed
+		if errors.Is(err, errCancelled) {
+			code = job.ExitCancelled
+		}
+		s.launcher.answer(started{Code: code, Error: err.Error()})
+		return code, err
 	}
 	return s.supervise(ctx), nil
 }
+
+var errCancelled = errors.New("not starting, since it was cancelled while it waited for the run that it replaces")
 
 // awaitsThisCommand reports whether the live run with the spec's name cannot end before this quench has:
 // because this is a part of one of its hooks, or of its job and is not to be detached.
@@ -105,9 +111,20 @@ func (s *supervisor) prepare(ctx context.Context) (err error) {
 	if err := s.openOutput(); err != nil {
 		return err
 	}
+	role := job.RoleSupervisor
+	if s.launcher != nil {
+		role = job.RoleDetached
+	}
 	if s.spec.Replace {
+		cancelled := make(chan os.Signal, 1)
+		signal.Notify(cancelled, syscall.Signal(job.Cancelled))
+		defer signal.Stop(cancelled)
+		_ = child.SetTag(0, run.ID.Tag().As(role)) // Without it, a cancel cannot find this run until it begins.
 		if err := s.replace(ctx); err != nil {
 			return err
+		}
+		if len(cancelled) > 0 {
+			return errCancelled
 		}
 	}
 	signals := s.catchSignals()
@@ -120,10 +137,6 @@ func (s *supervisor) prepare(ctx context.Context) (err error) {
 	}
 	if err := errors.Join(s.reserve(), s.Admit(ctx, s.spec)); err != nil {
 		return err
-	}
-	role := job.RoleSupervisor
-	if s.launcher != nil {
-		role = job.RoleDetached
 	}
 	if err := s.redirectOutput(); err != nil {
 		return err

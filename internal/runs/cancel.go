@@ -136,6 +136,10 @@ func (o *Owner) askOnce(
 	if err != nil {
 		return job.Receipt{}, err
 	}
+	byName := request.Name != "" && request.Cancel != job.ReasonReplaced
+	if byName && run.IsReplaced() {
+		o.cancelReplacements(ctx, request.Name, a.UID)
+	}
 	// A retry must not reach a newer run of the name.
 	request.Tag = run.ID.Tag()
 	request.Accepted = run.ID
@@ -150,6 +154,19 @@ func (o *Owner) askOnce(
 		return judge.Receipt(string(run.ID), judge.Facts{LastScan: judge.ScanFailed, ScanError: why}), nil
 	}
 	return receipt, err
+}
+
+// cancelReplacements tells the runs that are waiting for a name not to begin.
+func (o *Owner) cancelReplacements(ctx context.Context, name string, uid int) {
+	p, err := o.selectByScan(ctx, name, plan.Order{Users: job.Users{UID: uid}, LiveOnly: true})
+	if !job.IsNotFound(err) {
+		o.host.Warn(err)
+	}
+	for _, step := range p.Steps {
+		if hasNotBegun(step) {
+			o.Stopper().TellKeepers(*step.Target.Run)
+		}
+	}
 }
 
 // longestStop is how long a keeper that is at work may take to end its run.
