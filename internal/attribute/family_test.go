@@ -109,6 +109,7 @@ func TestFamilies(t *testing.T) {
 		"a lost rank's live job":          {lost + "13 11 13 13 u: " + rank + "python eval.py", "[11 12] train.py!, [13] eval.py its parent, pid 11"},
 		"a daemon":                        {"11 1 10 10 uf: python serve.py", "[11] serve.py"},
 		"the heirs of two trainers":       {"ghost 10\nghost 20\n11 1 5 5 of: python a.py\n12 1 5 5 of: python a.py\n21 1 5 5 of: python b.py", "[11 12] a.py!, [21] b.py!"},
+		"two trainers that forked late":   {"ghost 10\nghost 11\n12 1 5 5 of: python a.py x\n13 1 5 5 of: python a.py y\n14 1 5 5 of: python a.py x", "[12 14] a.py!, [13] a.py!"},
 		"a nohup job among host PIDs":     {"ghost 31999\nghost 7\n11 1 5 5 oh: python train.py\n12 11 5 5 ofph: python train.py", "[11] train.py"},
 		"a daemon among host PIDs":        {"ghost 31999\n11 1 10 10 of: python serve.py", "[11] serve.py"},
 		"Jupyter's kernels": {"10 1 10 5 o: python /bin/jupyter-lab\n11 10 11 11 u: " + kernel + "\n12 10 12 12 u: " + kernel,
@@ -133,6 +134,15 @@ func TestFamilies(t *testing.T) {
 		}
 		if got := strings.Join(all, ", "); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestNoForkIsTheHeirOfOneOfTwoDeadPIDsOnAGuess(t *testing.T) {
+	k, holders := kinOf("ghost 10\nghost 11\n12 1 5 5 of: python a.py x\n13 1 5 5 of: python a.py y")
+	for _, f := range k.Families(holders) {
+		if len(f.Heirs) > 0 || f.Orphan == "" {
+			t.Errorf("got %+v", f)
 		}
 	}
 }

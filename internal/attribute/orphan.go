@@ -43,6 +43,10 @@ func (k Kin) orphaned(p *job.Process, roots []*job.Process) (o orphaning) {
 		return o
 	}
 	o.keeps = k.keptBy(p)
+	unsure := len(o.keeps) > 0 && k.mayBeAnothersFork(p, roots)
+	if unsure {
+		o.keeps = nil
+	}
 	switch {
 	case l != nil && l.variables != nil && l.pidVariable == "" && k.lostLauncher(l, p, roots):
 		o.why = "a worker whose " + l.name + " is dead"
@@ -53,6 +57,9 @@ func (k Kin) orphaned(p *job.Process, roots []*job.Process) (o orphaning) {
 	case len(o.keeps) > 0:
 		o.why = fmt.Sprintf("keeps the GPU memory of pid %d, which is dead", o.keeps[0].PID)
 		o.parent = fmt.Sprint("pid ", o.keeps[0].PID)
+	case unsure:
+		o.why = "keeps the GPU memory of one of several dead PIDs"
+		o.parent = fmt.Sprint(p.Args, " in group ", p.PGID)
 	case l != nil && l.variables == nil:
 		o.why = "a worker of " + l.name + " whose parent is dead"
 		o.parent = fmt.Sprint(l.name, " in group ", p.PGID)
@@ -143,19 +150,7 @@ func (k Kin) forkedWorker(p *job.Process, roots []*job.Process) bool {
 
 // keptBy returns the driver's rows for the dead parent whose descriptors p has inherited.
 func (k Kin) keptBy(p *job.Process) (keeps []job.Share) {
-	// One with memory of its own has opened the driver by itself.
-	if p.SID == p.PID || k.uses(p) {
-		return nil
-	}
-	parent := 0
-	for _, o := range k.Devices {
-		inherited := func(h job.Holder) bool { return h.Process == p && !h.Listed }
-		for _, ghost := range o.Ghosts() {
-			if slices.ContainsFunc(o.Holders, inherited) && k.mayBeParent(ghost.PID, p) {
-				parent = max(parent, ghost.PID)
-			}
-		}
-	}
+	parent := slices.Max(append(k.deadParents(p), 0))
 	for _, o := range k.Devices {
 		for _, ghost := range o.Ghosts() {
 			if ghost.PID == parent {
@@ -164,6 +159,33 @@ func (k Kin) keptBy(p *job.Process) (keeps []job.Share) {
 		}
 	}
 	return keeps
+}
+
+// deadParents returns the dead PIDs on p's devices that it may have inherited those from.
+func (k Kin) deadParents(p *job.Process) (pids []int) {
+	// One with memory of its own has opened the driver by itself.
+	if p.SID == p.PID || k.uses(p) {
+		return nil
+	}
+	for _, o := range k.Devices {
+		inherited := func(h job.Holder) bool { return h.Process == p && !h.Listed }
+		for _, ghost := range o.Ghosts() {
+			if slices.ContainsFunc(o.Holders, inherited) && k.mayBeParent(ghost.PID, p) {
+				pids = job.Union(pids, []int{ghost.PID})
+			}
+		}
+	}
+	return pids
+}
+
+// mayBeAnothersFork reports whether the order of PIDs leaves open which of several dead parents is p's.
+// It does if that would make a sibling of a fork with another command line.
+func (k Kin) mayBeAnothersFork(p *job.Process, roots []*job.Process) bool {
+	parents := k.deadParents(p)
+	return len(parents) > 1 && slices.ContainsFunc(roots, func(other *job.Process) bool {
+		unlike := other.UID == p.UID && other.PGID == p.PGID && other.Forked && !slices.Equal(other.Args, p.Args)
+		return unlike && slices.Max(append(k.deadParents(other), 0)) == slices.Max(parents)
+	})
 }
 
 // mayBeParent reports whether pid is dead, and was in p's process group before p was. The

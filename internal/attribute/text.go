@@ -42,6 +42,8 @@ func (r TextRule) Test(p *job.Process) Finding {
 		return bystander("only mentions it in a flag of quench")
 	case r.runsIt(p):
 		return claimed(job.ByArgument)
+	case repeats(p, r.Text):
+		return Finding{Standing: Doubtful, Why: job.Suspect, Reason: "may be starting it again and again"}
 	case generous.onlyLooks(p, r.Text):
 		return bystander("only mentions it")
 	}
@@ -61,6 +63,13 @@ func (r TextRule) runsIt(p *job.Process) bool {
 	_, wraps := wrapperOf(p.Program())
 	hasChildren := r.snapshot != nil && (wraps || p.Tag.Keeper())
 	return !strict.onlyLooks(p, r.Text) || hasChildren && slices.ContainsFunc(r.snapshot.Children(p), r.runsIt)
+}
+
+// repeats reports whether p is a `watch` whose command works on the text. Most are there only to show something.
+func repeats(p *job.Process, text string) bool {
+	watch := wrapper{valueFlags: "nq", longValueFlags: []string{"--interval", "--equexit"}, reads: true}
+	at, _ := watch.split(p.Args)
+	return p.Program() == "watch" && at > 0 && strict.worksOn([]string{"sh", "-c", strings.Join(p.Args[at:], " ")}, text)
 }
 
 // onlyLooks recognises the programs that name a job's files without running it.
@@ -117,7 +126,7 @@ func chore(c command) bool {
 	chores := []string{
 		":", "true", "[", "test", "echo", "printf", "clear", "exit", "local", "declare", "readonly",
 		"kill", "pkill", "killall", "wait", "ps", "date", "ls", "find", "stat", "realpath", "readlink", "dirname", "basename",
-		"cat", "wc", "sort", "uniq", "cut", "column", "tr", "sed", "awk",
+		"cat", "wc", "sort", "uniq", "cut", "column", "tr", "sed", "awk", "du", "df", "squeue", "sacct", "qstat", "condor_q",
 	}
 	asksTmux := c.program() == "tmux" && (slices.Contains(c.words, "has-session") || slices.Contains(c.words, "has"))
 	if asksTmux {

@@ -192,3 +192,18 @@ func TestACommandThatIsCommentedOutIsNoLabel(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 }
+
+func TestAWatchIsSuspectOnlyIfItRunsTheJob(t *testing.T) {
+	for command, want := range map[string]job.Exemption{
+		"watch -n 2 python train.py":       job.Suspect,
+		"watch -d -n2 ./train.py":          job.Suspect,
+		"watch -n 2 tail train.py.log":     job.Bystander,
+		"watch nvidia-smi | grep train.py": job.Bystander,
+		"watch squeue -n train.py":         job.Bystander,
+	} {
+		got := TextRule{Text: "train.py"}.Test(&job.Process{Comm: "watch", Args: strings.Fields(command)})
+		if got.Standing != Doubtful || got.Why != want {
+			t.Errorf("%s: got %+v", command, got)
+		}
+	}
+}
