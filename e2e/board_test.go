@@ -471,3 +471,57 @@ func TestWhatTwoJobsHaveSparedIsListedOnce(t *testing.T) {
 		b.quench("cancel", "inner").exits(0)
 	})
 }
+
+func TestAWatchRunsItsHooksAfterAnotherQuenchsCancel(t *testing.T) {
+	asRoot(t, func(root *box) {
+		b := root.nobody()
+		b.sqlite("runs.db", "INSERT INTO runs VALUES (1, 'running', NULL), (2, 'running', NULL), (3, 'running', NULL)")
+		b.must(os.Chmod(b.path("runs.db"), 0o666))
+		table := []string{"--db", b.path("runs.db"), "--table", "runs", "--match", "env:RUN_ID"}
+		teardown := "echo $QUENCH_RUN_NAME >> " + b.write("teardowns", "")
+		b.must(os.Chmod(b.path("teardowns"), 0o666))
+		jobs := map[string]*proc{}
+		for _, id := range []string{"1", "2", "3"} {
+			jobs[id] = b.with("RUN_ID="+id).start("sleep", "100"+id)
+			b.await("sleep 100" + id)
+		}
+		w := root.start(slices.Concat([]string{"quench", "watch", "--user", "all", "--interval", "100ms", "--teardown", teardown}, table)...)
+		root.untilHas(w.err, "jobs=3")
+		w.signal(syscall.SIGSTOP)
+		b.quench(slices.Concat([]string{"cancel", "1", "--teardown", teardown}, table)...).exits(0)
+		jobs["3"].kill()
+		b.quench(append([]string{"cancel", "2"}, table...)...).exits(0)
+		w.signal(syscall.SIGCONT)
+		b.untilHas("teardowns", "2\n")
+		w.stop()
+		equal(b, "teardowns", b.read("teardowns"), "1\n2\n")
+	})
+}
+
+func TestARunThatEndedByItselfIsNoProofOfACancel(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.sqlite("runs.db", "INSERT INTO runs VALUES (1, 'cancelled', NULL), (2, 'cancelled', NULL)")
+		b.quench("run", "-n", "1", "false").exits(1)
+		b.supervise("2", "sleep", "1000")
+		b.await("sleep 1000")
+		b.quench("cancel", "2").exits(0)
+		b.quench("cancel", "--db", "runs.db", "--table", "runs", "1").exits(1).says("unverified")
+		b.quench("cancel", "--db", "runs.db", "--table", "runs", "2").exits(0)
+	})
+}
+
+func TestARowHoldsTheGPUOfItsRun(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.sqlite("runs.db", "INSERT INTO runs VALUES (1, 'cancelled', NULL)")
+		table := []string{"--db", "runs.db", "--table", "runs", "--match", "env:RUN_ID"}
+		// The second run has the id after a verified stop.
+		for _, command := range []string{"free", "sweep"} {
+			work := b.in(command)
+			work.with("RUN_ID=1").supervise(command, "actor", "hold", "open", "nvidia0")
+			b.smi(fmt.Sprintf(`! lives %s || used0=4000 apps='GPU-aaaa, %d, 4000\n'`, command, work.pid("ready")))
+			b.quench(append([]string{"gpu"}, table...)...).says("LEFTOVER", "quench cancel --pid")
+			b.quench(append([]string{command, "--yes"}, table...)...).exits(0)
+			work.wantGone()
+		}
+	}, twoGPUs()...)
+}

@@ -198,7 +198,8 @@ func TestSlurmRequeuesArraysAndHeterogeneousJobs(t *testing.T) {
 		b.untilSlurmSays(array+"_1", "CANCELLED")
 		het, parts := b.sbatch("-n1", ":", "-n1")
 
-		b.sweepNow().exits(0)
+		b.sweepNow("--teardown", "echo $QUENCH_RUN_NAME >> teardowns").exits(0)
+		equal(b, "teardowns", b.read("teardowns"), array+"\n")
 		first.wantGone()
 		last.wantGone()
 		for _, kept := range []*box{b.in(id + ".1"), task, parts} {

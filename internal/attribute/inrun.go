@@ -20,6 +20,10 @@ func (w *walk) withinRun(p *job.Process, from heritage) heritage {
 		w.runsServers = job.Union(w.runsServers, []job.ID{p.ID})
 		from.shelter = beneathDaemon(p).shelter
 	}
+	from.anothers = from.anothers || !p.Tag.Keeper() && w.rule.Test(p).Standing == Foreign
+	if from.shelter == nil && !from.anothers && !p.Tag.Keeper() && p.Tag.Role() != job.RoleHook {
+		w.found.Inside = append(w.found.Inside, job.InRun{Process: p, Run: *from.run})
+	}
 	return from
 }
 

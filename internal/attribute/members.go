@@ -66,8 +66,10 @@ type heritage struct {
 	borrowed string
 	// apart is the tag of another job's process above. That may have had it from this job, and handed it on since.
 	apart job.Tag
-	// inRun is set inside a run that is cancelled whole.
-	inRun bool
+	// run is set inside a run that is cancelled whole.
+	run *job.Label
+	// anothers is set there from a process of another job on.
+	anothers bool
 }
 
 type walk struct {
@@ -197,7 +199,7 @@ func (w *walk) doubt(p *job.Process, f Finding, from heritage) Finding {
 
 // place files one process, and says what its children inherit.
 func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool) {
-	if from.inRun && !w.outlivesRun(p, from) {
+	if from.run != nil && !w.outlivesRun(p, from) {
 		return w.withinRun(p, from), true
 	}
 	if next, placed := w.placeContained(p, from); placed {
@@ -213,7 +215,7 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 	case w.Caller.Helper(p):
 		return heritage{}, false
 	case w.delegated(p):
-		return w.withinRun(p, heritage{inRun: true, shelter: from.shelter}), true
+		return w.withinRun(p, heritage{run: new(p.Label()), shelter: from.shelter}), true
 	case p.Kernel || p.PID <= 1 && !p.Tag.Keeper():
 		return heritage{shelter: from.shelter}, true
 	case p.Tag.Role() == job.RoleDetached && from.member && f.Standing != Claimed:
@@ -272,7 +274,7 @@ func (w *walk) admit(p *job.Process, f Finding, from heritage) (next heritage, d
 	case p.Tag.Keeper() && !w.TakeKeepers:
 		w.found.Keepers = append(w.found.Keepers, p)
 		w.Delegated = append(w.Delegated, p.Label())
-		return heritage{inRun: true}, true
+		return heritage{run: new(p.Label())}, true
 	case maySpare && SharedDaemon(p, w.Daemons):
 		w.spare(p, job.Shared, "shared daemon")
 		return beneathDaemon(p), true

@@ -3,6 +3,7 @@ package consult
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/quench-run/quench/internal/job"
@@ -40,10 +41,10 @@ func (o *Owner) enter(t told) *ledger.Entry {
 		}
 	// Hooks are for the node that had the job.
 	case len(t.Subject.Processes) > 0 || t.Target.Run != nil:
-		return o.Ledger.Begin(blank, t.Members)
+		return o.Ledger.Begin(blank, t.Membership)
 	}
-	if t.Target.Rule != nil && o.Ledger.Unfinished(blank) {
-		return o.Ledger.Begin(blank, nil)
+	if t.Target.Rule != nil && (o.Ledger.Unfinished(blank) || len(o.Ledger.Load(blank).Suspects) > 0) {
+		return o.Ledger.Begin(blank, job.Membership{})
 	}
 	return nil
 }
@@ -171,10 +172,13 @@ func (o *Owner) withLostClaim(f judge.Facts) judge.Facts {
 }
 
 func (o *Owner) hooks(t told) ledger.Hooks {
-	var hooks ledger.Hooks
-	// A run has a teardown of its own.
-	onlyRuns := o.traits.ByName || len(t.Members) == 0 && len(t.Keepers) > 0
-	if !onlyRuns {
+	hooks := ledger.Hooks{
+		OnlyRuns: o.traits.ByName || t.OnlyRuns(),
+		// Any GPU process that a user has started during a scheduler's job is a suspect.
+		AwaitsSuspects: !o.traits.Scheduler,
+	}
+	// The teardown of an earlier attempt would be given the id of the one that is running.
+	if !hooks.OnlyRuns && !strings.HasSuffix(t.ID, earlierSuffix) {
 		hooks.Teardown = o.terms.Teardown
 	}
 	if o.traits.Reports {

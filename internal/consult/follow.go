@@ -45,6 +45,8 @@ type follower struct {
 	board  job.Board
 	post   job.Post
 	dryRun bool
+	// vanished are the jobs that have gone, though not by this watch's stop. Only a pass uses them.
+	vanished map[string]plan.Step
 
 	mu   sync.Mutex
 	jobs map[string]*followed
@@ -64,8 +66,8 @@ func (o *Owner) Follower(interval time.Duration, dryRun bool) plan.Follower {
 	if !hasBoard {
 		return nil
 	}
-	return &follower{
-		Owner: o, board: board, dryRun: dryRun, jobs: map[string]*followed{},
+	f := &follower{
+		Owner: o, board: board, dryRun: dryRun, jobs: map[string]*followed{}, vanished: map[string]plan.Step{},
 		stops: map[string]int{}, receipts: map[string][]job.Receipt{},
 		nextPrune: time.Now().Add(rand.N(pruneEvery)),
 		post: job.Post{
@@ -74,6 +76,8 @@ func (o *Owner) Follower(interval time.Duration, dryRun bool) plan.Follower {
 			Beat: max(interval, leastBeat),
 		},
 	}
+	f.followOwed()
+	return f
 }
 
 func (f *follower) idOf(step plan.Step) string {
@@ -141,6 +145,7 @@ func (f *follower) Passed(ctx context.Context, pass plan.Pass) ([]job.Loss, erro
 	err := f.recall(ctx)
 	f.judgeLingering(ctx)
 	f.note(pass)
+	f.inheritHooks(ctx, pass)
 	if err != nil {
 		return nil, err
 	}
@@ -214,8 +219,7 @@ func (f *follower) note(pass plan.Pass) {
 			}
 			f.reach(j.step, job.StopEnded, new(judge.Receipt(j.step.ID, facts)))
 		case j.Stage == job.Held && len(j.strays)+len(j.lingering) == 0:
-			f.reach(j.step, job.Left, nil)
-			j.leftAt = time.Now()
+			f.leave(j)
 		case j.Stage != job.Held && j.leftAt.IsZero() && !j.unsent && len(j.strays) == 0:
 			delete(f.jobs, id)
 		}

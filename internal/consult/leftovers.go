@@ -130,10 +130,18 @@ func (o *Owner) leftover(step plan.Step) judge.Leftover {
 		}
 	}
 	if o.traits.ReusesIDs {
-		matcher, matches := o.authority.(job.Matcher)
-		l.Suspect = func(p *job.Process) bool { return matches && matcher.Runs(p) || len(o.host.Holds(p)) > 0 }
+		l.Suspect = func(p *job.Process) bool {
+			inItsRun := func(other job.InRun) bool { return other.Run == p.Label() && o.trains(other.Process) }
+			return o.trains(p) || p.Tag.Keeper() && slices.ContainsFunc(step.Inside, inItsRun)
+		}
 	}
 	return l
+}
+
+// trains reports whether p holds a GPU, or is the program that the user has named as the job.
+func (o *Owner) trains(p *job.Process) bool {
+	matcher, matches := o.authority.(job.Matcher)
+	return matches && matcher.Runs(p) || len(o.host.Holds(p)) > 0
 }
 
 // narrowed splits a job into what a sweep takes, and what has come by its id since it was last stopped.
@@ -195,7 +203,9 @@ func (o *Owner) Unfinished(ctx context.Context, found []plan.Step, order plan.Or
 			answer = o.asker.Ask(ctx, []job.Subject{step.Subject})[0]
 			step.Stale = true
 		}
+		onlyWaits := ledger.Cleared(r) && len(o.Ledger.Suspects(r)) > 0 && (r.Reported || !o.traits.Reports)
 		switch {
+		case order.Watching && onlyWaits && !judge.Requeued(answer):
 		case answer.Verdict == job.Ended || i >= 0 && found[i].Verdict == job.Ended:
 			steps = append(steps, step.Under(order))
 		case judge.Requeued(answer) && !order.DryRun: // The cancel has been taken back.

@@ -273,5 +273,5 @@ func (o *Owner) answered(step plan.Step, a job.Answer, s plan.Survey) []plan.Ste
 }
 
 func (o *Owner) usesGPU(step plan.Step) bool {
-	return slices.ContainsFunc(step.Members, func(m job.Member) bool { return o.Machine.UsesGPU(m.Process) })
+	return slices.ContainsFunc(step.Processes(), o.Machine.UsesGPU)
 }

@@ -45,7 +45,7 @@ func (o *Owner) proven(ctx context.Context, task plan.Task, t told, steering job
 		if !c.SeenHere {
 			t = o.sinceFirstCancel(t)
 			c.Was = t.was
-			earlier = o.outcomeHere(t)
+			earlier = o.outcomeHere(ctx, t)
 			c.SeenHere = earlier != ""
 		}
 		proof := o.awaitProof(ctx, board, t, c, began, steering)
@@ -111,11 +111,11 @@ func (o *Owner) sinceFirstCancel(t told) told {
 }
 
 // outcomeHere returns how this machine has seen a cancelled job end that has no process now, or "" if it has not.
-func (o *Owner) outcomeHere(t told) (outcome job.Outcome) {
+func (o *Owner) outcomeHere(ctx context.Context, t told) (outcome job.Outcome) {
 	if t.was != job.RowEnded {
 		return ""
 	}
-	if o.traits.ByName && slices.Contains(o.Named.Names(nil, true), t.Request.ID) {
+	if o.traits.ByName && o.wasCancelledHere(ctx, t.Request.ID) {
 		return job.Gone
 	}
 	for _, id := range t.Request.Resolution.IDs {
@@ -129,6 +129,16 @@ func (o *Owner) outcomeHere(t told) (outcome job.Outcome) {
 		}
 	}
 	return outcome
+}
+
+// wasCancelledHere reports whether the last run with this name was. One that has ended
+// by itself may have been followed by another attempt elsewhere.
+func (o *Owner) wasCancelledHere(ctx context.Context, name string) bool {
+	p, _ := o.Named.Select(ctx, name, plan.Order{Users: o.terms.Users, Shown: true, DryRun: true}) // A failure is no.
+	return slices.ContainsFunc(p.Steps, func(step plan.Step) bool {
+		run := step.Run
+		return run != nil && run.Closed && run.Host == o.host.Place.Host && run.Ending.Reason == job.ReasonCancelled
+	})
 }
 
 func (o *Owner) awaitProof(

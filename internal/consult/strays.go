@@ -6,11 +6,11 @@ import (
 	"slices"
 
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/plan"
 )
 
-const strayText = "%s has left %s, which no longer matches, so no cancel of its row finds it; " +
-	"to stop it: quench cancel --pid %d"
+const strayText = "%s has left %s, " + judge.NoLongerMatches + "; to stop it: quench cancel --pid %d"
 
 // Found implements plan.Follower. It notes the members of each held job that are alive, and are no longer in any job.
 func (f *follower) Found(snapshot *job.Snapshot, found []plan.Step) {

@@ -108,6 +108,7 @@ func (e *Engine) addDesktop(v *view, snapshot *job.Snapshot) {
 
 // jobsByPID maps each member to its job. Of two jobs that nest, a leftover comes
 // first, and otherwise the inner: the one that was found first, or whose root the member is.
+// A leftover also has the processes of the runs that would be cancelled with it.
 func (v *view) jobsByPID() map[int]*plan.Step {
 	jobs := map[int]*plan.Step{}
 	for _, step := range v.steps {
@@ -116,6 +117,13 @@ func (v *view) jobsByPID() map[int]*plan.Step {
 			first := other == nil || step.Leftover() && !other.Leftover() || step.Orphan && other.Houses
 			if first || other.Root.PID != 0 && step.Root == m.ID {
 				jobs[m.PID] = step
+			}
+		}
+	}
+	for _, step := range v.steps {
+		for _, p := range step.Inside {
+			if other := jobs[p.PID]; step.Leftover() && (other == nil || !other.Leftover()) {
+				jobs[p.PID] = step
 			}
 		}
 	}

@@ -81,6 +81,16 @@ func (f *freeing) holds(j *job.Job) bool {
 
 func (f *freeing) mine(j *job.Job) bool { return f.holds(j) && f.order.Users.Covers(j.UID) }
 
+// sharesHolder reports whether a job has a process on the devices that is listed under another, such as a run.
+func (f *freeing) sharesHolder(j *job.Job) bool {
+	processes := j.Processes()
+	inside := func(h job.Holder) bool {
+		isIt := func(p *job.Process) bool { return p.ID == h.ID }
+		return h.Job != nil && f.mine(h.Job) && slices.ContainsFunc(processes, isIt)
+	}
+	return slices.ContainsFunc(f.devices, func(d job.Occupancy) bool { return slices.ContainsFunc(d.Holders, inside) })
+}
+
 func (f *freeing) isTaken(j *job.Job) bool {
 	return slices.ContainsFunc(j.IDs(), func(id job.ID) bool { return f.taken[id] })
 }
@@ -90,6 +100,9 @@ func (f *freeing) note(j job.Job, why string) {
 	for _, id := range j.IDs() {
 		f.taken[id] = true
 	}
+	for _, p := range j.Inside {
+		f.taken[p.ID] = true
+	}
 	f.Gaps = append(f.Gaps, job.Remark.Gap(why))
 }
 
@@ -98,7 +111,9 @@ func (f *freeing) takeLeftovers(ctx context.Context, v *view) (failures []error)
 	order := f.order
 	order.Automatic = true
 	for _, owner := range f.swept() {
-		found := slices.DeleteFunc(v.of(owner), func(step plan.Step) bool { return !f.mine(&step.Job) })
+		found := slices.DeleteFunc(v.of(owner), func(step plan.Step) bool {
+			return !f.mine(&step.Job) && !f.sharesHolder(&step.Job)
+		})
 		t := owner.Leftovers(ctx, found, plan.Sweep{Order: order, Wait: shortSettle, Holders: v.snapshot})
 		for _, step := range t.Due {
 			f.note(step.Job, step.Label()+" is a leftover: "+step.Why)

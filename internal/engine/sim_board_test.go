@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
+	"github.com/quench-run/quench/internal/host/sim"
 	"github.com/quench-run/quench/internal/job"
 )
 
@@ -56,4 +58,25 @@ func (fakeBoard) Canonical(id string) string                             { retur
 func (w *world) announcingWatch() func(*command) {
 	w.holdings = map[string]job.Holding{}
 	return (*command).watch
+}
+
+// aCancelBetweenTwoLooks has a user without hooks cancel a row that a watch with hooks has seen.
+func aCancelBetweenTwoLooks(w *world) func(*command) {
+	j := w.startAttempt()
+	w.interruptChance = 0
+	// Like a plan, a watch may have seen a process that loses its parent before the stop, and rightly names it.
+	w.locked(func() { w.memoryCounts, w.planShown = false, true })
+	watch := w.announcingWatch()
+	return func(c *command) {
+		dryRun := c.dryRun
+		w.after(time.Duration(500+w.intN(500))*time.Millisecond+1, func() {
+			w.command(alice, withoutHooks, dryRun, false).cancel(job.Selection{Jobs: []string{j.id}}, j)
+		})
+		watch(c)
+		tornDown := len(w.named(func(j *truth) bool { return j.teardowns > 0 })) > 0
+		// A slow stop may outlast the watch.
+		if !tornDown && !dryRun && w.flawless() && w.Faults.Slow == (sim.Window{}) && w.policy.Grace < time.Second {
+			w.fail("the watch has not run the teardown of a job that another quench has stopped")
+		}
+	}
 }

@@ -22,6 +22,8 @@ const (
 	thinkingTime = 8 * time.Second
 	// commandLimit is far more than all the waits of one command together.
 	commandLimit = 45 * time.Second
+	// withoutHooks names a command that is given no teardown and no statement.
+	withoutHooks = "a cancel without hooks"
 )
 
 func (w *world) runsOf(quench *sim.Process) *runs.Owner {
@@ -54,9 +56,13 @@ func (w *world) command(uid int, what string, dryRun, asks bool) *command {
 		Machine: consult.NewMachine(h, launchers()), Ledger: ledger.New(h),
 	}
 	terms := job.Terms{Users: job.Users{UID: alice}, Teardown: &job.Teardown{Command: "teardown", Timeout: time.Second}}
-	var table job.Authority = w.table(c.process)
+	rows := w.table(c.process)
+	if what == withoutHooks {
+		terms.Teardown, rows.traits.Reports = nil, false
+	}
+	var table job.Authority = rows
 	if w.holdings != nil {
-		table = fakeBoard{w.table(c.process)}
+		table = fakeBoard{rows}
 		terms.Announce = true
 	}
 	owners := []plan.Owner{

@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 	"syscall"
+	"time"
 
 	"github.com/quench-run/quench/internal/engine"
 	"github.com/quench-run/quench/internal/host/sim"
+	"github.com/quench-run/quench/internal/job"
 )
 
 // someOrphans has launchers and trainers that may have died, or may die at any instant, beside their healthy twins.
@@ -118,4 +120,23 @@ func (w *world) healthyTwins() {
 		rankEnv(p, "service")
 		leadSession(p)
 	})
+}
+
+// aRowThatTrainsInARun is freed, though only a process of that run is on the GPU.
+func aRowThatTrainsInARun(w *world) func(*command) {
+	// Without tags, a listing cannot tell that the row is nothing but a run, which has a teardown of its own.
+	j := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: w.Faults.NoTags})
+	r := w.newRun(w.shells[alice], "train", nil)
+	w.Change(r.supervisor, "has the row's id", func(p *sim.Process) { p.Env = sim.Environ(p.Env, rowVar+"="+rowID) })
+	w.locked(func() { r.truth.outer = j })
+	w.after(0, r.supervise)
+	w.sleep(time.Second)
+	w.member(r.truth.root, r.truth, habits{memory: 1 << 30}, nil)
+	w.setStatus(rowID, job.Ended)
+	meant := []*truth{j}
+	return func(c *command) {
+		p, _, err := c.Free(context.Background(), engine.FreeRequest{DryRun: c.dryRun, User: fmt.Sprint(alice)}, c.asks)
+		c.carryOut(p, err, meant)
+		meant = nil // What an interrupted stop has left may hold no GPU any more.
+	}
 }

@@ -16,7 +16,8 @@ func scenarios() []func(*world) func(*command) {
 		someOrphans, aContainer, aJobByItsText, aRowThatStartsAnother, aRunThatOutrunsEveryLook, aRunThroughSudo,
 		aWorkerThatRetries, aWorkerThatMovesOn, aWorkerThatSeesTheCancelFirst, aWorkerThatFails, twoEpilogs,
 		aRunWhoseTmuxIsUsedLater, aWorkerThatLeavesInTime, aSweepDuringAStop, aRowCancelledTwice,
-		aWorkerThatIsSlowToClaim, aWorkerWithAForkServer, aDriverOfADetachedRun,
+		aWorkerThatIsSlowToClaim, aWorkerWithAForkServer, aDriverOfADetachedRun, aCancelBetweenTwoLooks,
+		aRowThatTrainsInARun,
 	}
 }
 

@@ -50,7 +50,7 @@ type role struct {
 	keeper bool
 	// lost means that nothing ties the member to its job any more, through no act of quench's.
 	lost bool
-	// suspect means that quench can only suspect the member. It keeps a job from being gone, but not from its teardown.
+	// suspect means that quench can only suspect the member. It keeps a job from being gone, though it is left alone.
 	suspect bool
 	// protected means that the member is a part of quench's caller.
 	protected bool
@@ -81,7 +81,7 @@ func (w *world) acted(by, on *sim.Process, signal job.Signal) {
 	// Without tags, a KILL loses the children that no look has shown.
 	if signal == job.Kill && w.Faults.NoTags && !on.Unkillable {
 		unseen := lookTakes
-		if w.Faults.ScanFails != (sim.Window{}) {
+		if w.Faults.ScanFails != (sim.Window{}) || w.Faults.ReadsFail != (sim.Window{}) {
 			unseen = forever
 		}
 		w.loseChildren(on, unseen)
@@ -157,7 +157,7 @@ func (w *world) masked(p *sim.Process) bool {
 func (w *world) hook(by *sim.Process, name string, as *job.Account) {
 	attempts := w.named(func(j *truth) bool { return j.name == name && j.hasTeardown })
 	for _, j := range attempts {
-		if left := w.remains(j, itsProvenMembers); left != "" {
+		if left := w.remains(j, itsProcesses); left != "" {
 			w.fail(fmt.Sprintf("the teardown of %s ran while %s", name, left))
 		}
 	}

@@ -47,6 +47,9 @@ func (h *Host) StoreOf(uid int, root string) *records.Store {
 	return h.homeStore(uid)
 }
 
+// HomeStore returns the store in the caller's home, which a service may have been told not to use.
+func (h *Host) HomeStore() *records.Store { return h.StoreOf(h.UID, h.homeRoot(h.UID)) }
+
 // ownStoreAt keeps each store, so that a hung one stays known as hung.
 func (h *Host) ownStoreAt(root string) *records.Store {
 	kept, _ := h.stores.LoadOrStore(root, records.New(h.Disk, h.UID, root, h.Place.Host))

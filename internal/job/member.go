@@ -34,6 +34,12 @@ type Member struct {
 	Claimed Tenure
 }
 
+// InRun is a process, and the outermost run that it is cancelled with.
+type InRun struct {
+	*Process
+	Run Label
+}
+
 // Exempt is a process that the evidence points at, but that is not signalled.
 type Exempt struct {
 	*Process
@@ -68,6 +74,8 @@ type Membership struct {
 	// Keepers are the supervisors and guards that were selected. Their runs
 	// are cancelled whole, instead of being signalled piece by piece.
 	Keepers []*Process
+	// Inside are the processes of those runs, but for any other job that is in them.
+	Inside []InRun
 	// Others are matches that belong to a user whom the selection leaves out.
 	Others []*Process
 	// Gaps are what may hide a member, or has kept one from being taken.
@@ -76,6 +84,9 @@ type Membership struct {
 
 // Empty reports whether there is nothing to stop.
 func (m Membership) Empty() bool { return len(m.Members) == 0 && len(m.Keepers) == 0 }
+
+// OnlyRuns reports whether the job is nothing but runs, which have teardowns of their own.
+func (m Membership) OnlyRuns() bool { return len(m.Members) == 0 && len(m.Keepers) > 0 }
 
 // IDs returns the members and the keepers.
 func (m Membership) IDs() []ID {
@@ -89,6 +100,18 @@ func (m Membership) IDs() []ID {
 	return ids
 }
 
+// Processes returns the members, and the processes of the runs that go with them.
+func (m Membership) Processes() []*Process {
+	all := make([]*Process, 0, len(m.Members)+len(m.Inside))
+	for _, member := range m.Members {
+		all = append(all, member.Process)
+	}
+	for _, p := range m.Inside {
+		all = append(all, p.Process)
+	}
+	return all
+}
+
 // Split returns the membership with only these of its members and keepers, and with only the others.
 func (m Membership) Split(ids []ID) (in, out Membership) {
 	part := func(listed bool) Membership {
@@ -98,6 +121,9 @@ func (m Membership) Split(ids []ID) (in, out Membership) {
 		})
 		part.Keepers = slices.DeleteFunc(slices.Clone(m.Keepers), func(keeper *Process) bool {
 			return slices.Contains(ids, keeper.ID) != listed
+		})
+		part.Inside = slices.DeleteFunc(slices.Clone(m.Inside), func(p InRun) bool {
+			return !slices.ContainsFunc(part.Keepers, func(keeper *Process) bool { return keeper.Label() == p.Run })
 		})
 		return part
 	}

@@ -32,6 +32,8 @@ type StopRecord struct {
 	Members []ID `json:"members,omitempty"`
 	// Workers are those of them that had made a claim.
 	Workers []Worker `json:"workers,omitempty"`
+	// Suspects were left alone for want of evidence. The teardown waits for them.
+	Suspects []ID `json:"suspects,omitempty"`
 	// Runs are those that it had found inside the job, and left open.
 	Runs []RunID `json:"runs,omitempty"`
 	// Adopted is the tag that an earlier release gave them.

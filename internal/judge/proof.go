@@ -3,10 +3,15 @@ package judge
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
 )
+
+// NoLongerMatches is a part of what a watch says of a process that has lost its id and its parent.
+// Boards keep this text, so it never changes.
+const NoLongerMatches = "which no longer matches, so no cancel of its row finds it"
 
 // RowCancel is what is known here of the cancel of a row whose job may be on any node.
 type RowCancel struct {
@@ -40,6 +45,9 @@ func Prove(c RowCancel, n job.Notice) Proof {
 		switch {
 		// This machine's watch has mostly had the very processes that this cancel has.
 		case c.SeenHere && h.By.Place == c.Place && (!c.Waited || !h.Holds()):
+			if !earlier {
+				p.Gaps = append(p.Gaps, strayGaps(h.Receipt)...)
+			}
 		case takenOver(h, n):
 		case earlier && !h.Holds() && (h.Receipt != nil || c.Was != job.RowLive):
 		case h.Receipt != nil && !earlier:
@@ -68,6 +76,19 @@ func Prove(c RowCancel, n job.Notice) Proof {
 		p.Gaps = []job.Gap{job.NotAsked.Gap(unproven(c))}
 	}
 	return p
+}
+
+// strayGaps returns what only the watch that has written a receipt could know.
+func strayGaps(r *job.Receipt) (gaps []job.Gap) {
+	if r == nil {
+		return nil
+	}
+	for _, note := range r.Notes {
+		if strings.Contains(note, NoLongerMatches) {
+			gaps = append(gaps, job.NotAsked.Gap(note))
+		}
+	}
+	return gaps
 }
 
 // takenOver reports whether a watch has fallen silent, and one that covers more has spoken of its job since.

@@ -58,3 +58,16 @@ func TestProve(t *testing.T) {
 		t.Error("a loss is reported by the node that saw it last, once no node holds the job")
 	}
 }
+
+func TestACancelHearsOfTheStraysOfItsOwnNodesWatch(t *testing.T) {
+	cancelled := time.Unix(1000, 0)
+	c := RowCancel{Was: job.RowLive, At: cancelled, SeenHere: true, Place: "here", Waited: true}
+	for note, want := range map[string]job.Outcome{"pid 4, " + NoLongerMatches: job.Unverified, "its driver failed": job.Gone} {
+		h := job.Holding{By: job.Post{Place: "here"}, Stage: job.StopEnded, Updated: cancelled.Add(time.Second)}
+		h.Receipt = &job.Receipt{Outcome: job.Unverified, Notes: []string{note}}
+		p := Prove(c, job.Notice{Holdings: []job.Holding{h}})
+		if got := Outcome(OfParts(false, p.Parts, p.Gaps...)); got != want {
+			t.Errorf("%s: got %s", note, got)
+		}
+	}
+}

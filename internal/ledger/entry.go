@@ -35,8 +35,9 @@ type Entry struct {
 	recorded             chan struct{}
 }
 
-// Begin records the intent to stop a job that has these members, without waiting on the disk.
-func (l *Ledger) Begin(blank job.StopRecord, members []job.Member) *Entry {
+// Begin records the intent to stop a job of which this has been found, without waiting on the disk.
+func (l *Ledger) Begin(blank job.StopRecord, found job.Membership) *Entry {
+	members := found.Members
 	e := &Entry{ledger: l, shares: l.sharesOf(members), recorded: make(chan struct{}), stopWaiting: func() {}}
 	if len(members) == 0 {
 		e.shares = l.sharesOfOwed(blank)
@@ -58,6 +59,12 @@ func (l *Ledger) Begin(blank job.StopRecord, members []job.Member) *Entry {
 		r = blank
 	}
 	e.Record = r
+	if found.OnlyRuns() && !r.Owed {
+		r.Teardown = cmp.Or(r.Teardown, job.TeardownDone)
+	}
+	for _, keeper := range found.Keepers {
+		r.Runs = job.Union(r.Runs, []job.RunID{keeper.Tag.Run().ID()})
+	}
 	r.Owed = true
 	r.ForgetMembers()
 	for _, m := range slices.Concat(members, l.Remembered(e.Record)) {
@@ -128,6 +135,9 @@ func (e *Entry) Finish(ctx context.Context, id string, f judge.Facts, hooks Hook
 	if e.Leading || r.Outcome == "" {
 		r = l.concluded(r, f)
 	}
+	if hooks.AwaitsSuspects {
+		r = l.withSuspects(r, f)
+	}
 	return e.runHooks(ctx, id, r, f, hooks)
 }
 
@@ -178,6 +188,22 @@ func (l *Ledger) concluded(r job.StopRecord, f judge.Facts) job.StopRecord {
 		if m.Liveness != job.Dead {
 			r.Remember(m.Member)
 		}
+	}
+	return r
+}
+
+// withSuspects adds the processes that a stop has left for want of evidence. The quench
+// that led it may not have known of them.
+func (l *Ledger) withSuspects(r job.StopRecord, f judge.Facts) job.StopRecord {
+	for _, gap := range f.Gaps {
+		if gap.Kind == job.Unproven && gap.Process != nil {
+			r.Suspects = job.Union(r.Suspects, []job.ID{gap.Process.ID})
+		}
+	}
+	r.Suspects = l.Suspects(r)
+	if len(r.Suspects) > 0 && r.Outcome == job.Gone {
+		r.Outcome = job.Unverified
+		r.Reported = false
 	}
 	return r
 }

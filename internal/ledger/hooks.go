@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -16,6 +17,10 @@ type Hooks struct {
 	// Teardown runs once, after the job is gone. Reporter hears of each new outcome. Either may be nil.
 	Teardown *job.Teardown
 	Reporter job.Reporter
+	// OnlyRuns means that the job is nothing but runs, which have teardowns of their own.
+	OnlyRuns bool
+	// AwaitsSuspects means that the teardown waits for the processes that only may be the job's, too.
+	AwaitsSuspects bool
 	// Recheck, if set, asks the job's owner about it once more. The job may have
 	// been requeued during its grace, and the hooks would act on its next attempt.
 	Recheck func(context.Context) job.Answer
@@ -35,14 +40,14 @@ func (h Hooks) skipped(id string) []job.Gap {
 // runHooks runs what a record owes, and saves it. The caller holds the stop's lock.
 func (e *Entry) runHooks(ctx context.Context, id string, r job.StopRecord, f judge.Facts, hooks Hooks) judge.Facts {
 	l := e.ledger
-	if hooks.Teardown != nil {
-		r = e.withTeardown(r, *hooks.Teardown)
-	}
-	cleared := Cleared(r) && judge.Cleared(f)
-	tearDown := hooks.Teardown != nil && cleared && (r.Teardown == "" || r.Teardown == job.TeardownRunning)
+	r = e.withHooks(r, hooks)
+	suspects := l.Suspects(r)
+	due := hooks.Teardown != nil && (r.Teardown == "" || r.Teardown == job.TeardownRunning)
+	waits := due && r.Teardown == "" && len(suspects) > 0
 	report := hooks.Reporter != nil && !r.Reported
 	r.Owed = true
-	if tearDown {
+	f = f.With(judge.SuspectGaps(id, suspects, waits, f.Gaps)...)
+	if due && !waits && Cleared(r) && judge.Cleared(f) {
 		if gaps, stands := l.recheck(ctx, id, r, hooks); !stands {
 			return f.With(gaps...)
 		}
@@ -61,9 +66,20 @@ func (e *Entry) runHooks(ctx context.Context, id string, r job.StopRecord, f jud
 			f = f.With(job.StepFailed.Gap(text))
 		}
 	}
-	r.Owed = !Cleared(r) || report && !r.Reported
+	r.Owed = !Cleared(r) || waits || report && !r.Reported
 	l.Save(r)
 	return f
+}
+
+// withHooks returns a record that says how far the teardown of these hooks has come.
+func (e *Entry) withHooks(r job.StopRecord, hooks Hooks) job.StopRecord {
+	if hooks.OnlyRuns {
+		r.Teardown = cmp.Or(r.Teardown, job.TeardownDone)
+	}
+	if hooks.Teardown != nil {
+		r = e.withTeardown(r, *hooks.Teardown)
+	}
+	return r
 }
 
 // recheck reports whether a hook may run now. If not, it has dropped or saved the record.

@@ -56,6 +56,7 @@ func (l *Ledger) inThisBoot(r job.StopRecord) job.StopRecord {
 		r.VerifiedAt = min(r.VerifiedAt, 1)
 		r.FirstVerifiedAt = min(r.FirstVerifiedAt, 1)
 		r.ForgetMembers()
+		r.Suspects = nil
 		r.Handover = job.Handover{}
 	}
 	return r
@@ -166,4 +167,10 @@ func (l *Ledger) Remembered(r job.StopRecord) (members []job.Member) {
 		}
 	}
 	return members
+}
+
+// Suspects returns those of a record's that may still be alive.
+func (l *Ledger) Suspects(r job.StopRecord) []job.ID {
+	dead := func(id job.ID) bool { return l.host.Processes.Probe(id) == job.Dead }
+	return slices.DeleteFunc(slices.Clone(r.Suspects), dead)
 }

@@ -77,10 +77,12 @@ func (s share) load(ours job.StopRecord) job.StopRecord {
 	return theirs
 }
 
+func hashOf(t job.Teardown) string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(t.Command))) }
+
 // withTeardown returns a record that says how far this very teardown has come under either account.
 // Root's teardown and a user's are two, unless they are the same command.
 func (e *Entry) withTeardown(r job.StopRecord, t job.Teardown) job.StopRecord {
-	command := fmt.Sprintf("%.8x", sha256.Sum256([]byte(t.Command)))
+	command := hashOf(t)
 	if r.Mirror && r.Command != command {
 		r.Teardown = ""
 		r.Mirror = false

@@ -134,12 +134,18 @@ func stopCommand(j *job.Job, uid int) string {
 		// The command names PIDs, because a cancel by id would also cancel the job
 		// at its scheduler, or would need to be told the job's table.
 		command := "quench cancel"
-		members := map[int]bool{}
-		for _, m := range j.Members {
-			members[m.PID] = true
-			if !members[m.PPID] {
-				command += " --pid " + strconv.Itoa(m.PID)
+		listed := map[int]bool{}
+		add := func(p *job.Process) {
+			listed[p.PID] = true
+			if !listed[p.PPID] {
+				command += " --pid " + strconv.Itoa(p.PID)
 			}
+		}
+		for _, m := range j.Members {
+			add(m.Process)
+		}
+		for _, keeper := range j.Keepers {
+			add(keeper)
 		}
 		return command
 	case j.Leftover():

@@ -1,0 +1,97 @@
+package ledger
+
+import (
+	"slices"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/records"
+)
+
+// A cancel may stop a job between two looks of a watch, and have none of that watch's hooks.
+
+// maxSuspects is how many of them are taken from another ledger, which a user may have written.
+const maxSuspects = 256
+
+// OthersStop says what has come of any stop of a job that is no longer to be seen, and last had these
+// members. The outcome is empty if no ledger knows of one. over is false while that stop is unfinished.
+func (l *Ledger) OthersStop(blank job.StopRecord, members []job.Member) (outcome job.Outcome, over bool) {
+	e := &Entry{ledger: l, shares: l.sharesOf(members)}
+	if !e.lock(blank) {
+		return "", false
+	}
+	defer e.release()
+	r, _ := l.stopOf(blank, members, Hooks{})
+	return r.Outcome, !r.Owed || Cleared(r)
+}
+
+// Inherit makes those hooks owed that such a stop has not run. It reports false if the stop is not over yet.
+// A job that no ledger knows has ended by itself, and gets none.
+func (l *Ledger) Inherit(blank job.StopRecord, members []job.Member, hooks Hooks) (settled bool) {
+	e := &Entry{ledger: l, shares: l.sharesOf(members), Leading: true}
+	if !e.lock(blank) {
+		return false
+	}
+	defer e.release()
+	r, found := l.stopOf(blank, members, hooks)
+	if !found || !Cleared(r) {
+		return !found
+	}
+	r = e.withHooks(r, hooks)
+	r.Owed = hooks.Teardown != nil && r.Teardown == "" || hooks.Reporter != nil && !r.Reported
+	// Whoever resumes the stop tells it from the job's earlier ones by this member's age.
+	r.Members = []job.ID{youngest(members)}
+	if r.Owed {
+		l.Save(r)
+	}
+	return true
+}
+
+func youngest(members []job.Member) (id job.ID) {
+	for _, m := range members {
+		if m.Start >= id.Start {
+			id = m.ID
+		}
+	}
+	return id
+}
+
+// stopOf returns a stop of these very members, from whichever ledger, as a record of this one.
+func (l *Ledger) stopOf(blank job.StopRecord, members []job.Member, hooks Hooks) (r job.StopRecord, found bool) {
+	current := func(r job.StopRecord) bool {
+		listed := slices.ContainsFunc(members, func(m job.Member) bool { return slices.Contains(r.Members, m.ID) })
+		return r.Boot == blank.Boot && (r.Owed && listed || Cleared(r) && r.VerifiedAt >= youngest(members).Start)
+	}
+	if own := l.Load(blank); current(own) {
+		return own, true
+	}
+	for _, store := range l.otherStores(members) {
+		theirs, err := store.LoadStop(blank.Authority, blank.Job)
+		if err != nil || !current(theirs) {
+			continue
+		}
+		r = blank
+		r.Owed = theirs.Owed
+		r.Outcome = theirs.Outcome.Worse(job.Gone)
+		r.VerifiedAt = min(theirs.VerifiedAt, l.host.Processes.Now())
+		r.Suspects = theirs.Suspects[:min(len(theirs.Suspects), maxSuspects)]
+		if hooks.Teardown != nil && theirs.Command == hashOf(*hooks.Teardown) {
+			r.Teardown = theirs.Teardown
+			r.Command = theirs.Command
+		}
+		return r, true
+	}
+	return blank, false
+}
+
+// otherStores returns the folders in which a cancel of these processes is likely to keep its ledger.
+func (l *Ledger) otherStores(members []job.Member) []*records.Store {
+	stores := []*records.Store{l.host.HomeStore()}
+	asked := map[int]bool{}
+	for _, m := range members {
+		if !asked[m.UID] {
+			asked[m.UID] = true
+			stores = append(stores, l.host.StoreOf(m.UID, records.DefaultRoot(m.Env.Get)))
+		}
+	}
+	return slices.DeleteFunc(stores, func(s *records.Store) bool { return s == nil || s == l.host.Store })
+}
