@@ -167,7 +167,7 @@ func (s *Service) Paused(name string, why error) {
 
 // Left implements engine.Watcher.
 func (s *Service) Left(j job.Job, why string) {
-	s.log.Info("left alone", "job", j.ID, "processes", len(j.Members), "why", why)
+	s.log.Info("left alone", "job", j.ID, "processes", len(j.Processes()), "why", why)
 }
 
 // Idle implements engine.Watcher.
@@ -180,7 +180,7 @@ func (s *Service) Idle(j job.Job) {
 
 // Stopping implements engine.Watcher.
 func (s *Service) Stopping(j job.Job) {
-	s.log.Info("stopping", "job", j.ID, "processes", len(j.Members), "why", j.Why)
+	s.log.Info("stopping", "job", j.ID, "processes", len(j.Processes()), "why", j.Why)
 }
 
 // Lost implements engine.Watcher.
