@@ -299,10 +299,36 @@ func TestARunThatWaitsToReplaceAnotherIsCancelledWithIt(t *testing.T) {
 				next := b.start("quench", "run", "-n", "train", "--replace", "--", "sh", "-c", "touch started; actor hold open")
 				b.until("the old run's stop", func() bool { return strings.Contains(b.quench("ls").out, "replaced") })
 				b.until("its record", func() bool { return b.sh("grep -rq replaced $QUENCH_STATE_DIR").code == 0 })
+				b.quench("show", "train").says("ignores-term")
 				b.quench(append(strings.Fields(how), "--grace", "500ms")...).exits(0)
 				next.wait().exits(143)
 				equal(b, "the next run has started", b.exists("started"), false)
 			})
 		})
 	}
+}
+
+func TestAReplacementThatWaitsForATeardownIsCalledOff(t *testing.T) {
+	asUser(t, func(b *box) {
+		old := b.start("quench", "run", "-n", "train", "--teardown", "echo began > teardown; until [ -e go ]; do sleep 0.01; done", "true")
+		b.untilHas("teardown", "began")
+		replace := func() *proc {
+			next := b.start("quench", "run", "-d", "-n", "train", "--replace", "touch", "started")
+			b.until("the replacement", func() bool { return strings.Contains(b.quench("ls").out, "starting") })
+			return next
+		}
+		interrupted := replace()
+		interrupted.signal(syscall.SIGINT)
+		interrupted.wait().exits(130)
+		b.until("it to go", func() bool { return !strings.Contains(b.quench("ls").out, "starting") })
+
+		next := replace()
+		cancel := b.start("quench", "cancel", "train")
+		b.untilHas(cancel.err, "teardown")
+		b.write("go", "")
+		cancel.wait().exits(0)
+		next.wait().exits(143)
+		old.wait()
+		equal(b, "a next run has started", b.exists("started"), false)
+	})
 }

@@ -139,10 +139,25 @@ func TestFamilies(t *testing.T) {
 }
 
 func TestNoForkIsTheHeirOfOneOfTwoDeadPIDsOnAGuess(t *testing.T) {
-	k, holders := kinOf("ghost 10\nghost 11\n12 1 5 5 of: python a.py x\n13 1 5 5 of: python a.py y")
-	for _, f := range k.Families(holders) {
-		if len(f.Heirs) > 0 || f.Orphan == "" {
-			t.Errorf("got %+v", f)
+	for forks, want := range map[string]string{
+		"22 1 5 5 of: python a.py x\n23 1 5 5 of: python a.py y":                               "[]",
+		"22 1 5 5 of: python a.py\n23 1 5 5 of: python a.py":                                   "[]",
+		"11 1 5 5 of: S=1 python a.py\n22 1 5 5 of: S=1 python a.py\n23 1 5 5 of: python a.py": "[11:10]",
+		"11 1 5 5 of: python a.py\n22 1 5 5 of: python a.py":                                   "[11:10 22:20]",
+		"22 1 10 10 of: python a.py\n23 1 20 20 of: python a.py":                               "[22:10 23:20]",
+	} {
+		k, holders := kinOf("ghost 10\nghost 20\n" + forks)
+		var heirs []string
+		for _, f := range k.Families(holders) {
+			for _, heir := range f.Heirs {
+				heirs = append(heirs, fmt.Sprint(heir.PID, ":", heir.Of))
+			}
+			if f.Orphan == "" {
+				t.Errorf("%s: %v is no orphan", forks, f.Roots[0].PID)
+			}
+		}
+		if got := fmt.Sprint(heirs); got != want {
+			t.Errorf("%s: got %s, want %s", forks, got, want)
 		}
 	}
 }

@@ -178,14 +178,23 @@ func (k Kin) deadParents(p *job.Process) (pids []int) {
 	return pids
 }
 
-// mayBeAnothersFork reports whether the order of PIDs leaves open which of several dead parents is p's.
-// It does if that would make a sibling of a fork with another command line.
+// mayBeAnothersFork reports whether the order of PIDs leaves open which of several dead parents is p's. It does if
+// that would leave one of them with nobody to keep its memory, or make siblings of forks that were started differently.
 func (k Kin) mayBeAnothersFork(p *job.Process, roots []*job.Process) bool {
 	parents := k.deadParents(p)
-	return len(parents) > 1 && slices.ContainsFunc(roots, func(other *job.Process) bool {
-		unlike := other.UID == p.UID && other.PGID == p.PGID && other.Forked && !slices.Equal(other.Args, p.Args)
-		return unlike && slices.Max(append(k.deadParents(other), 0)) == slices.Max(parents)
-	})
+	if len(parents) < 2 {
+		return false
+	}
+	heirs := map[int][]*job.Process{}
+	for _, root := range roots {
+		if root.UID == p.UID {
+			parent := slices.Max(append(k.deadParents(root), 0))
+			heirs[parent] = append(heirs[parent], root)
+		}
+	}
+	unlike := func(other *job.Process) bool { return other.Env != p.Env || !slices.Equal(other.Args, p.Args) }
+	childless := func(pid int) bool { return len(heirs[pid]) == 0 }
+	return slices.ContainsFunc(parents, childless) || slices.ContainsFunc(heirs[slices.Max(parents)], unlike)
 }
 
 // mayBeParent reports whether pid is dead, and was in p's process group before p was. The
@@ -198,7 +207,8 @@ func (k Kin) mayBeParent(pid int, p *job.Process) bool {
 	if !p.Forked { // It may have opened the device by itself.
 		return led && !p.Ignores(job.Signal(syscall.SIGHUP))
 	}
-	if k.otherScriptBetween(pid, p) {
+	ledAnother := func(other *job.Process) bool { return other.PGID == pid }
+	if k.otherScriptBetween(pid, p) || !led && slices.ContainsFunc(k.Snapshot.Processes, ledAnother) {
 		return false
 	}
 	// PIDs are handed out in order. Where they have wrapped around, only the driver's being ours is left to go by.

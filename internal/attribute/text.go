@@ -126,7 +126,8 @@ func chore(c command) bool {
 	chores := []string{
 		":", "true", "[", "test", "echo", "printf", "clear", "exit", "local", "declare", "readonly",
 		"kill", "pkill", "killall", "wait", "ps", "date", "ls", "find", "stat", "realpath", "readlink", "dirname", "basename",
-		"cat", "wc", "sort", "uniq", "cut", "column", "tr", "sed", "awk", "du", "df", "squeue", "sacct", "qstat", "condor_q",
+		"cat", "wc", "sort", "uniq", "cut", "column", "tr", "sed", "awk", "du", "df", "jq", "tree", "tac", "nvidia-smi",
+		"squeue", "sacct", "qstat", "condor_q",
 	}
 	asksTmux := c.program() == "tmux" && (slices.Contains(c.words, "has-session") || slices.Contains(c.words, "has"))
 	if asksTmux {

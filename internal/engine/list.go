@@ -107,11 +107,16 @@ func (e *Engine) show(ctx context.Context, name, user string, what surveying) (j
 		return job.Job{}, err
 	}
 	e.Host.Warn(errors.Join(append(v.driverErrors, v.snapshot.Failure())...))
-	for _, step := range slices.Backward(v.steps) {
-		if step.ID == name || step.Root.PID == 0 && step.Called(name) && users.Covers(step.UID) {
-			e.describe(step)
-			return step.Job, nil
+	var meant *plan.Step
+	for _, step := range v.steps {
+		called := step.ID == name || step.Root.PID == 0 && step.Called(name) && users.Covers(step.UID)
+		if called && (meant == nil || !step.NotBegun) {
+			meant = step
 		}
+	}
+	if meant != nil {
+		e.describe(meant)
+		return meant.Job, nil
 	}
 	if pid, ok := job.ParsePIDJob(name); ok {
 		return e.showPID(ctx, pid)

@@ -116,7 +116,7 @@ func (e *Engine) selectRuns(ctx context.Context, s job.Selection, order plan.Ord
 	// A run that waits to replace another shows nothing of its name but a hash.
 	patterns := slices.Clone(s.Patterns)
 	for _, step := range v.steps {
-		if s.Patterns.Select(&step.Job) && step.Run != nil && step.Run.IsReplaced() {
+		if s.Patterns.Select(&step.Job) && step.Run != nil {
 			patterns = append(patterns, step.Name)
 		}
 	}

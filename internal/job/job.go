@@ -77,6 +77,8 @@ type Job struct {
 	Root ID
 	// Run is set for a quench run.
 	Run *Run
+	// NotBegun means that a run is nothing but a supervisor so far, as while it waits for the run that it replaces.
+	NotBegun bool
 }
 
 // Leftover reports whether the job has ended and still has processes.

@@ -65,6 +65,3 @@ func (r Run) State() RunState {
 	}
 	return Running
 }
-
-// IsReplaced reports whether the run is ending, or has ended, to make way for another of its name.
-func (r Run) IsReplaced() bool { return r.Ending != nil && r.Ending.Reason == ReasonReplaced }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"syscall"
 
 	"github.com/quench-run/quench/internal/child"
@@ -48,7 +49,14 @@ func (s *supervisor) tellLauncher(waiting string) {
 
 // detach runs this same command again in a session of its own, and waits until
 // that copy has started the job.
-func detach(ctx context.Context, env Env, id job.RunID) (int, error) {
+func detach(ctx context.Context, env Env, id job.RunID, replaces bool) (int, error) {
+	// A replacement may wait for a long time, and Ctrl-C calls it off as it does in the foreground.
+	interrupts := make(chan os.Signal, 1)
+	if replaces && !signal.Ignored(syscall.SIGINT) {
+		signal.Notify(interrupts, syscall.SIGINT)
+		defer signal.Stop(interrupts)
+	}
+	var supervisor *child.Process
 	read, write, err := os.Pipe()
 	if err != nil {
 		return job.ExitFailed, fmt.Errorf("detach: %w", err)
@@ -60,7 +68,7 @@ func detach(ctx context.Context, env Env, id job.RunID) (int, error) {
 		self, _ := os.Executable() // unlike /proc/self/exe, it keeps the program's name
 		environ := child.SetEnv(os.Environ(), append(job.MarkerVars(), job.HookVar, job.OriginVar)...)
 		environ = child.SetEnv(environ, detachedVar+"="+string(id), job.MarkerVar+"="+string(id))
-		_, err = env.Runner.Start(child.Spec{
+		supervisor, err = env.Runner.Start(child.Spec{
 			Path: self, Args: os.Args, Env: environ, Files: []*os.File{null, null, null, write}, Session: true,
 			Tag: id.Tag().As(job.RoleDetached), Keeper: true,
 		})
@@ -70,7 +78,15 @@ func detach(ctx context.Context, env Env, id job.RunID) (int, error) {
 		return job.ExitFailed, fmt.Errorf("detach: %w", err)
 	}
 	var answer started
-	if err := json.NewDecoder(read).Decode(&answer); err != nil {
+	answered := make(chan error, 1)
+	go func() { answered <- json.NewDecoder(read).Decode(&answer) }()
+	select {
+	case err = <-answered:
+	case <-interrupts:
+		supervisor.Signal(syscall.SIGTERM)
+		return job.Int.ExitCode(), errors.New("interrupted, so the new run does not start")
+	}
+	if err != nil {
 		return job.ExitFailed, fmt.Errorf("the detached supervisor died before it started the job: %w", err)
 	}
 	if answer.Error != "" {

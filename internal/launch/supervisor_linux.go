@@ -63,7 +63,7 @@ func Supervise(ctx context.Context, env Env, spec Spec) (int, error) {
 			return job.ExitFailed, fmt.Errorf(text, spec.Name)
 		}
 		if spec.Detach {
-			return detach(ctx, env, id)
+			return detach(ctx, env, id, spec.Replace)
 		}
 	}
 	limitOwnThreads()

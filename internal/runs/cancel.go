@@ -126,6 +126,7 @@ func (o *Owner) ask(
 func (o *Owner) askOnce(
 	ctx context.Context, a control.Address, request *control.Request, steering job.Steering,
 ) (job.Receipt, error) {
+	asked := time.Now()
 	call, err := o.host.Keepers.Send(a, *request)
 	if err != nil {
 		return job.Receipt{}, err
@@ -137,7 +138,8 @@ func (o *Owner) askOnce(
 		return job.Receipt{}, err
 	}
 	byName := request.Name != "" && request.Cancel != job.ReasonReplaced
-	if byName && run.IsReplaced() {
+	// A replacement would have ended the run before this request did.
+	if byName && run.Ending != nil && run.Ending.At.Before(asked) {
 		o.cancelReplacements(ctx, request.Name, a.UID)
 	}
 	// A retry must not reach a newer run of the name.
@@ -163,7 +165,7 @@ func (o *Owner) cancelReplacements(ctx context.Context, name string, uid int) {
 		o.host.Warn(err)
 	}
 	for _, step := range p.Steps {
-		if hasNotBegun(step) {
+		if step.NotBegun {
 			o.Stopper().TellKeepers(*step.Target.Run)
 		}
 	}

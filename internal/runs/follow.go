@@ -60,7 +60,7 @@ func (o *Owner) expand(ctx context.Context, pattern string, users job.Users) ([]
 			continue
 		}
 		step, name := o.step(v, snapshot), fmt.Sprint(v.run.UID, " ", id.Name())
-		if other := byName[name]; other == nil || step.Started.After(other.step.Started) {
+		if other := byName[name]; other == nil || byClaimToName(step, other.step) > 0 {
 			byName[name] = &Followed{owner: o, users: users}
 			byName[name].see(step)
 		}
@@ -81,8 +81,20 @@ func (f *Followed) find(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	f.see(slices.MaxFunc(p.Steps, func(a, b plan.Step) int { return a.Started.Compare(b.Started) }))
+	f.see(slices.MaxFunc(p.Steps, byClaimToName))
 	return nil
+}
+
+// byClaimToName puts last the run that a name means: the latest, unless that is waiting for a live one.
+func byClaimToName(a, b plan.Step) int {
+	waitsFor := func(a, b plan.Step) bool { return a.NotBegun && b.Run != nil && !b.Run.Closed }
+	switch {
+	case waitsFor(a, b):
+		return -1
+	case waitsFor(b, a):
+		return 1
+	}
+	return a.Started.Compare(b.Started)
 }
 
 func (f *Followed) see(step plan.Step) {

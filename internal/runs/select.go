@@ -40,7 +40,7 @@ func (o *Owner) selectByScan(ctx context.Context, name string, order plan.Order)
 		switch {
 		case !users.Covers(step.UID):
 			strangers = append(strangers, step)
-		case order.Reason == job.ReasonReplaced && hasNotBegun(step): // It is the caller, or another replacement.
+		case order.Reason == job.ReasonReplaced && step.NotBegun: // It is the caller, or another replacement.
 		case o.active(step):
 			active = append(active, step)
 		case step.Run != nil || len(step.Spared) > 0:
@@ -65,12 +65,6 @@ func (o *Owner) selectByScan(ctx context.Context, name string, order plan.Order)
 		return plan.Plan{}, err
 	}
 	return plan.Plan{Steps: []plan.Step{step.Under(order)}}, nil
-}
-
-// hasNotBegun reports whether a run is nothing but a supervisor, as one is that waits for the run that it replaces.
-func hasNotBegun(step plan.Step) bool {
-	run := step.Target.Run
-	return step.Run == nil && step.Empty() && run.Supervisor.PID != 0 && run.Guard.PID == 0
 }
 
 func proven(step plan.Step) bool { return step.Run != nil || kept(*step.Target.Run) }

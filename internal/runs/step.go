@@ -104,6 +104,10 @@ func (o *Owner) step(v *sighting, snapshot *job.Snapshot) plan.Step {
 		}
 	}
 	step.Membership = attribute.Members(snapshot.Beneath(seeds), step.Target.Rule, c)
+	step.NotBegun = !v.recorded && step.Empty() && run.Supervisor.PID != 0 && run.Guard.PID == 0
+	if step.NotBegun {
+		step.Why = "starting"
+	}
 	return step
 }
 
