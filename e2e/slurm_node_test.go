@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/sandbox"
@@ -316,5 +317,18 @@ func TestAnEpilogLeavesAnotherClustersJobOfTheSameID(t *testing.T) {
 		b.with("SLURM_CLUSTER_NAME=ours").quench("sweep", "--declare-ended", "slurm:1", "--yes").exits(0)
 		ours.wantGone()
 		theirs.wantAlive()
+	})
+}
+
+func TestTheEpilogKnowsARequeuedAttemptsOutputThroughALink(t *testing.T) {
+	onBothSlurms(t, withEpilog, func(b *box) {
+		work := b.in("real")
+		b.must(os.Symlink(work.path(""), b.path("link")))
+		script := "cd real; (setsid env -i \"$(command -v actor)\" hold open &); sleep 1000"
+		id := strings.TrimSpace(b.run("sbatch", "--parsable", "--requeue", "-o", "link/%j.out", "--wrap", script).exits(0).out)
+		leftover := work.pid("ready")
+		time.Sleep(2 * time.Second) // Slurm's times are whole seconds.
+		b.run("scontrol", "requeuehold", id).exits(0)
+		b.until("the leftover to go", func() bool { return !alive(leftover) })
 	})
 }

@@ -105,6 +105,10 @@ func ByOutput(p *job.Process, started time.Time, stints []job.Stint) (job.Sighti
 	candidates := slices.DeleteFunc(slices.Clone(stints), func(s job.Stint) bool {
 		return s.From.IsZero() || !s.Covers(p.UID, started) || !slices.ContainsFunc(s.Outputs, writesTo)
 	})
+	// Where a requeued job's attempts overlap, the process may be of the latest.
+	if len(candidates) == 2 && candidates[0].ID == candidates[1].ID {
+		candidates = slices.DeleteFunc(candidates, func(s job.Stint) bool { return s.Earlier })
+	}
 	if len(candidates) != 1 {
 		return job.Sighting{}, false
 	}

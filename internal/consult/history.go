@@ -2,11 +2,14 @@ package consult
 
 import (
 	"context"
+	"path"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/authority"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/plan"
 )
@@ -72,10 +75,35 @@ func (o *Owner) askHistory(ctx context.Context, snapshot *job.Snapshot) {
 	o.history.asked = map[job.ID]bool{}
 	for _, p := range adrift {
 		o.history.asked[p.ID] = true
-		if sighting, tied := attribute.ByOutput(p, o.Machine.Started(p.ID), stints); tied {
+		if sighting, tied := attribute.ByOutput(p, o.Machine.Started(p.ID), o.throughLinks(p, stints)); tied {
 			o.recognition.add([]job.Sighting{sighting})
 		}
 	}
+}
+
+// throughLinks adds the real paths of the output files that may be p's. The kernel names a file without symbolic links.
+func (o *Owner) throughLinks(p *job.Process, stints []job.Stint) []job.Stint {
+	stints = slices.Clone(stints)
+	for i, stint := range stints {
+		for _, pattern := range stint.Outputs {
+			folder, name := path.Split(pattern)
+			named := func(target string) bool {
+				matches, _ := path.Match(name, path.Base(target)) // A bad pattern matches nothing.
+				return matches
+			}
+			if stint.UID != p.UID || !named(p.Stdout) && !named(p.Stderr) {
+				continue
+			}
+			resolved, err := authority.ReadAs(o.Machine, p, func() ([]byte, error) {
+				resolved, err := filepath.EvalSymlinks(folder)
+				return []byte(resolved), err
+			})
+			if err == nil {
+				stints[i].Outputs = append(slices.Clip(stints[i].Outputs), path.Join(authority.Literal(string(resolved)), name))
+			}
+		}
+	}
+	return stints
 }
 
 func (o *Owner) adrift(snapshot *job.Snapshot) []*job.Process {

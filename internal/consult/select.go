@@ -137,37 +137,55 @@ func (o *Owner) selectEarlier(ctx context.Context, name string, order plan.Order
 
 // Declared implements plan.Declarer.
 func (o *Owner) Declared(ctx context.Context, id string, order plan.Order) (plan.Plan, error) {
-	all, s, err := o.here(ctx)
+	found, s, err := o.here(ctx)
 	if err != nil {
 		return plan.Plan{}, err
 	}
+	var all []plan.Step
+	for _, step := range found {
+		all = append(all, o.byCluster(step, s)...)
+	}
 	p := plan.Plan{Gaps: plan.Unseen(s.Snapshot, o.terms.Users, all)}
 	for _, step := range all {
-		if !job.PartOf(step.Job.Owner.ID, id) {
-			p.Gaps = append(p.Gaps, o.lodgers(ctx, step, all, id)...)
-			continue
-		}
-		step = o.ofThisCluster(step, s).Under(order)
-		if len(step.Subject.Processes) > 0 {
+		switch {
+		case job.PartOf(step.Job.Owner.ID, id):
+			step = step.Under(order)
 			step.Target.Policy.IncludeShared = step.Target.Policy.IncludeShared || o.ownsItsDaemons(ctx, step, all)
 			p.Steps = append(p.Steps, step)
+		case !strings.HasSuffix(step.ID, foreignSuffix):
+			p.Gaps = append(p.Gaps, o.lodgers(ctx, step, all, id)...)
 		}
 	}
 	p.Gaps = append(p.Gaps, inquiry{Owner: o, ended: p.Steps, all: all, id: id}.run(ctx)...)
 	return p, nil
 }
 
-// ofThisCluster narrows a job that an epilog has declared to the processes of that epilog's cluster.
-func (o *Owner) ofThisCluster(step plan.Step, s plan.Survey) plan.Step {
+// foreignSuffix ends the id of a job that is not of the cluster whose epilog this is.
+const foreignSuffix = " of another cluster"
+
+// byCluster splits a job into what is of the epilog's cluster, and what is of any other.
+func (o *Owner) byCluster(step plan.Step, s plan.Survey) (parts []plan.Step) {
 	clustered, isClustered := o.authority.(job.Clustered)
 	rule, recognised := step.Target.Rule.(attribute.OwnerRule)
 	if !isClustered || !recognised {
-		return step
+		return []plan.Step{step}
 	}
-	rule.Only = func(p *job.Process) bool { return !clustered.OfAnotherCluster(o.recognition.relabelled(p)) }
-	step.Target.Rule = rule
-	step.Subject.Processes = slices.DeleteFunc(slices.Clone(step.Subject.Processes), clustered.OfAnotherCluster)
-	return o.attributed(step, s)
+	for _, foreign := range []bool{false, true} {
+		part := step
+		apart := func(p *job.Process) bool { return clustered.OfAnotherCluster(o.recognition.relabelled(p)) != foreign }
+		rule.Only = func(p *job.Process) bool { return !apart(p) }
+		part.Target.Rule = rule
+		part.Subject.Processes = slices.DeleteFunc(slices.Clone(step.Subject.Processes), apart)
+		if foreign {
+			part.ID += foreignSuffix
+			part.Job.Owner.ID += foreignSuffix
+			part.Subject.Owner.ID += foreignSuffix
+		}
+		if len(part.Subject.Processes) > 0 {
+			parts = append(parts, o.attributed(part, s))
+		}
+	}
+	return parts
 }
 
 // ownsItsDaemons reports whether nobody but a job that is ending can be using the tmux that it has started:

@@ -127,7 +127,7 @@ func (q inquiry) told(ctx context.Context, holders []*job.Process) (stints []job
 		stints, _ = historian.Stints(brief, q.id, nil)
 	}
 	hasThisNode := q.nodeFinder(ctx)
-	return slices.DeleteFunc(stints, func(s job.Stint) bool { return s.Nodes != "" && !hasThisNode(s.Nodes) })
+	return slices.DeleteFunc(stints, func(s job.Stint) bool { return s.Earlier || s.Nodes != "" && !hasThisNode(s.Nodes) })
 }
 
 // nodeFinder returns a test of whether a scheduler's list of nodes has this one. However

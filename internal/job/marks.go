@@ -55,6 +55,8 @@ type Stint struct {
 	From, To time.Time
 	// Closing means that it has ended, and its scheduler is still clearing up after it.
 	Closing bool
+	// Earlier means that it stands for the attempts before a requeue. Only their output files are known.
+	Earlier bool
 	// Env has the job's labels, and says which GPUs it could see, as far as that is known.
 	Env Environ
 	// Outputs are the files that its scheduler opened for it, as patterns for path.Match.

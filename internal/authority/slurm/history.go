@@ -23,7 +23,7 @@ type record map[string]string
 func recordColumns() []string {
 	return []string{
 		"JobID", "State", "StartTime", "EndTime", "UserID", "RestartCnt", "NodeList", "Cluster", "ArrayJobID",
-		"ArrayTaskID", "BatchFlag", "UserName", "WorkDir", "STDOUT", "STDERR", "Name",
+		"ArrayTaskID", "BatchFlag", "UserName", "WorkDir", "STDOUT", "STDERR", "Name", "SubmitTime",
 	}
 }
 
@@ -85,8 +85,12 @@ func parseStints(text, separator string, now time.Time) (stints []job.Stint, err
 		for i, column := range columns {
 			r[column] = strings.TrimSpace(row[i])
 		}
-		if stint, ran := r.stint(now); ran {
+		stint, ran := r.stint(now)
+		if ran {
 			stints = append(stints, stint)
+		}
+		if earlier := r.earlierStint(stint, now); len(earlier.Outputs) > 0 {
+			stints = append(stints, earlier)
 		}
 	}
 	return stints, nil
@@ -96,10 +100,7 @@ func parseStints(text, separator string, now time.Time) (stints []job.Stint, err
 func (r record) stint(now time.Time) (job.Stint, bool) {
 	uid, err := strconv.Atoi(r["UserID"])
 	s := job.Stint{ID: r["JobID"], UID: uid, From: past(r["StartTime"], now), Nodes: r["NodeList"]}
-	s.Env = job.Environ(strings.Join([]string{
-		idVar + "=" + s.ID, nodeVar + "=" + unknownNode, clusterVar + "=" + r["Cluster"],
-		restartVar + "=" + r["RestartCnt"], userVar + "=" + r["UserID"], "",
-	}, "\x00"))
+	s.Env = r.labels(r["RestartCnt"])
 	answer := verdictOf(r["State"])
 	s.Closing = answer.Closing
 	if answer.Verdict == job.Ended && !answer.Closing {
@@ -108,7 +109,38 @@ func (r record) stint(now time.Time) (job.Stint, bool) {
 	if r["BatchFlag"] != "0" { // Any other job writes to its srun.
 		s.Outputs = job.Union(nil, []string{r.pattern(r["STDOUT"]), r.pattern(r["STDERR"])})
 	}
-	return s, err == nil && ValidID(s.ID) && !s.From.IsZero()
+	if err != nil || !ValidID(s.ID) {
+		return job.Stint{}, false
+	}
+	return s, !s.From.IsZero()
+}
+
+// earlierStint describes the attempts of a requeued job before its latest. A requeue resets all of a job's times,
+// so it has only the output files whose names have the job's number, and can be no other job's.
+func (r record) earlierStint(latest job.Stint, now time.Time) job.Stint {
+	restarts, _ := strconv.Atoi(r["RestartCnt"]) // Unreadable counts as none.
+	s := job.Stint{ID: latest.ID, UID: latest.UID, From: time.Unix(0, 0), To: past(r["SubmitTime"], now), Earlier: true}
+	// While the epilog of an attempt runs, only the start has been reset.
+	if latest.From.After(s.To) {
+		s.To = latest.From
+	}
+	if restarts <= 0 || s.To.IsZero() {
+		return job.Stint{}
+	}
+	s.Env = r.labels(strconv.Itoa(restarts - 1))
+	for _, output := range latest.Outputs {
+		if strings.Contains(output, s.ID) || strings.Contains(output, r["ArrayJobID"]+"_"+r["ArrayTaskID"]) {
+			s.Outputs = append(s.Outputs, output)
+		}
+	}
+	return s
+}
+
+func (r record) labels(restarts string) job.Environ {
+	return job.Environ(strings.Join([]string{
+		idVar + "=" + r["JobID"], nodeVar + "=" + unknownNode, clusterVar + "=" + r["Cluster"],
+		restartVar + "=" + restarts, userVar + "=" + r["UserID"], "",
+	}, "\x00"))
 }
 
 // unknownNode stands for this node's name, in the labels of a job that is known from the controller alone.
@@ -121,7 +153,7 @@ var placeholder = pattern.Lazy(`%(\d*)(.)`)
 func (r record) pattern(name string) string {
 	inArray := ValidID(r["ArrayTaskID"]) || r["ArrayTaskID"] == "0"
 	// squeue makes up a name for a job that has given none, and is wrong about an array's task.
-	madeUp := inArray && name == path.Join(r["WorkDir"], "slurm-"+r["JobID"]+".out")
+	madeUp := inArray && path.Clean(name) == path.Join(r["WorkDir"], "slurm-"+r["JobID"]+".out")
 	if name == "" || name == "(null)" || madeUp {
 		name = "slurm-%j.out"
 		if inArray {
@@ -166,7 +198,7 @@ func epilogsStint(getenv func(string) string) (job.Stint, bool) {
 
 // withEpilogs adds what the epilog knows to the controller's word. It leaves out an array's other tasks.
 func withEpilogs(stints []job.Stint, own job.Stint) []job.Stint {
-	if i := slices.IndexFunc(stints, func(s job.Stint) bool { return s.ID == own.ID }); i >= 0 {
+	if i := slices.IndexFunc(stints, func(s job.Stint) bool { return s.ID == own.ID && !s.Earlier }); i >= 0 {
 		own.From = cmp.Or(own.From, stints[i].From)
 		own.Outputs = stints[i].Outputs
 		own.Env += stints[i].Env

@@ -196,6 +196,11 @@ func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r j
 	if len(rows) > 1 || strings.Contains(id, "+") {
 		parts = s.heterogeneousParts(ctx, id)
 	}
+	if err == nil && len(parts) == 0 {
+		if err := arrayOrItsTask(id, rows, here); err != nil {
+			return r, err
+		}
+	}
 	r.Allocations = map[string]string{}
 	for _, row := range rows {
 		r.IDs = append(r.IDs, row.id)
@@ -228,6 +233,25 @@ func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r j
 		err = job.ErrNoSuchJob // scancel would not say so
 	}
 	return r, err
+}
+
+// arrayOrItsTask refuses an id that stands for a live array, and also for a leftover here. An array's last task has the
+// array's own number, so that a user who copies it from a listing would cancel the healthy tasks.
+func arrayOrItsTask(id string, rows []row, here []job.Subject) error {
+	live := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return verdictOf(r.state).Verdict == job.Ended })
+	i := slices.IndexFunc(here, func(subject job.Subject) bool { return subject.Owner.ID == id })
+	if i < 0 || len(live) == 0 || slices.ContainsFunc(live, func(r row) bool { return r.id == id }) {
+		return nil
+	}
+	command := "quench sweep --settle 0"
+	for _, p := range here[i].Processes {
+		if task := p.Env.Get("SLURM_ARRAY_TASK_ID"); authority.IsNumber(task) {
+			command = "quench cancel slurm:" + id + "_" + task
+		}
+	}
+	const text = "%w: %s is an array that is still running, and also its task that has left processes here. " +
+		"Stop those with `%s`; after that, this id means the array"
+	return fmt.Errorf(text, job.ErrAmbiguous, id, command)
 }
 
 // Cancel implements job.Authority.

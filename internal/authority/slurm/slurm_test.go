@@ -1,6 +1,8 @@
 package slurm
 
 import (
+	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -79,12 +81,43 @@ func TestOutputNamesAreExpandedAsSlurmDoes(t *testing.T) {
 }
 
 func TestAJobsNameCannotAddAJobToTheList(t *testing.T) {
-	row := "7|FAILED|100|200|1000|0|n1|t|7|N/A|1|andy|/w|/w/out|(null)|x\n8;FAILED|\n"
+	row := "7|FAILED|100|200|1000|0|n1|t|7|N/A|1|andy|/w|/w/out|(null)|x\n8;FAILED|90|\n"
 	stints, err := parseStints(row, "|", time.Unix(300, 0))
 	if err != nil || len(stints) != 1 || stints[0].To.Unix() != 200 || stints[0].Env.Get(clusterVar) != "t" {
 		t.Errorf("got %+v, %v", stints, err)
 	}
 	if stints, err := parseStints("1|RUNNING|\n", "|", time.Now()); err == nil {
 		t.Errorf("a short row gave %+v", stints)
+	}
+}
+
+func TestARequeuedJobKeepsOnlyTheOutputThatHasItsNumber(t *testing.T) {
+	row := "77|PENDING|N/A|N/A|1000|2||t|77|N/A|1|andy|/w|/w/%j.out|/w/all.err|x|200|\n"
+	stints, err := parseStints(row, "|", time.Unix(300, 0))
+	if err != nil || len(stints) != 1 {
+		t.Fatalf("got %+v, %v", stints, err)
+	}
+	s := stints[0]
+	if got := fmt.Sprint(s.Earlier, s.To.Unix(), s.Outputs, s.Env.Get(restartVar)); got != "true 200 [/w/77.out]1" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestAnArraysNumberIsRefusedOnlyBesideItsTasksLeftover(t *testing.T) {
+	here := []job.Subject{{Key: job.Key{Owner: job.OwnerID{Kind: Kind, ID: "2"}}}}
+	for name, c := range map[string]struct {
+		rows    []row
+		here    []job.Subject
+		refused bool
+	}{
+		"a leftover":        {[]row{{id: "2", state: "COMPLETED"}, {id: "3", state: "RUNNING"}}, here, true},
+		"a forgotten one":   {[]row{{id: "3", state: "RUNNING"}}, here, true},
+		"no leftover":       {[]row{{id: "2", state: "COMPLETED"}, {id: "3", state: "RUNNING"}}, nil, false},
+		"all are running":   {[]row{{id: "2", state: "RUNNING"}, {id: "3", state: "RUNNING"}}, here, false},
+		"all of them ended": {[]row{{id: "2", state: "COMPLETED"}, {id: "3", state: "FAILED"}}, here, false},
+	} {
+		if err := arrayOrItsTask("2", c.rows, c.here); errors.Is(err, job.ErrAmbiguous) != c.refused {
+			t.Errorf("%s: got %v", name, err)
+		}
 	}
 }
