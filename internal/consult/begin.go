@@ -32,7 +32,7 @@ func (o *Owner) Begin(ctx context.Context, steps []plan.Step, steering job.Steer
 
 // enter records the intent to stop a job. It returns nil where there is nothing to record or to resume.
 func (o *Owner) enter(t told) *ledger.Entry {
-	blank := o.record(t.Step)
+	blank, hooks := o.record(t.Step), o.hooks(t)
 	switch {
 	case t.Resumed:
 		// A sweep waits for the quench that is at it, so as not to say that nothing is left.
@@ -41,10 +41,13 @@ func (o *Owner) enter(t told) *ledger.Entry {
 		}
 	// Hooks are for the node that had the job.
 	case len(t.Subject.Processes) > 0 || t.Target.Run != nil:
-		return o.Ledger.Begin(blank, t.Membership)
+		return o.Ledger.Begin(blank, t.Membership, t.OnlyRuns() && !t.HadMembers, hooks)
 	}
-	if t.Target.Rule != nil && (o.Ledger.Unfinished(blank) || len(o.Ledger.Load(blank).Suspects) > 0) {
-		return o.Ledger.Begin(blank, job.Membership{})
+	// A cancel that is repeated looks at the suspects of the first, and runs the hooks that were waiting for those.
+	r := o.Ledger.Load(blank)
+	awaited := r.OnlySuspects || r.Outcome == job.Gone && r.Owed && o.Ledger.Advances(r, hooks)
+	if t.Target.Rule != nil && (o.Ledger.Unfinished(blank) || awaited) {
+		return o.Ledger.Begin(blank, job.Membership{}, false, hooks)
 	}
 	return nil
 }
@@ -94,7 +97,7 @@ func (o *Owner) task(ctx context.Context, t told, entry *ledger.Entry, steering 
 		}
 	case step.Resumed && ledger.Cleared(entry.Record):
 		task.Finish = func(judge.Facts) job.Receipt {
-			return judge.Receipt(step.ID, finish(judge.Recorded(entry.Record.Outcome)))
+			return judge.Receipt(step.ID, finish(ledger.Facts(entry.Record)))
 		}
 	case step.Resumed:
 		task.Target = new(o.resumedTarget(step))
@@ -172,13 +175,10 @@ func (o *Owner) withLostClaim(f judge.Facts) judge.Facts {
 }
 
 func (o *Owner) hooks(t told) ledger.Hooks {
-	hooks := ledger.Hooks{
-		OnlyRuns: o.traits.ByName || t.OnlyRuns(),
-		// Any GPU process that a user has started during a scheduler's job is a suspect.
-		AwaitsSuspects: !o.traits.Scheduler,
-	}
-	// The teardown of an earlier attempt would be given the id of the one that is running.
-	if !hooks.OnlyRuns && !strings.HasSuffix(t.ID, earlierSuffix) {
+	// Any GPU process that a user has started during a scheduler's job is a suspect.
+	hooks := ledger.Hooks{AwaitsSuspects: !o.traits.Scheduler}
+	// A run has a teardown of its own. That of an earlier attempt would be given the id of the one that is running.
+	if !o.traits.ByName && !strings.HasSuffix(t.ID, earlierSuffix) {
 		hooks.Teardown = o.terms.Teardown
 	}
 	if o.traits.Reports {

@@ -32,6 +32,8 @@ type followed struct {
 	// blamed means that they did so after the row had ended.
 	lingering []job.Member
 	blamed    bool
+	// noted are those of both that the ledger has been told of.
+	noted []job.ID
 	// unsent means that the board has not heard of its stage.
 	unsent bool
 	// leftAt is when it was seen to have ended by itself, and suspected means that its row was still live then.
@@ -66,7 +68,7 @@ func (o *Owner) Follower(interval time.Duration, dryRun bool) plan.Follower {
 	if !hasBoard {
 		return nil
 	}
-	f := &follower{
+	return &follower{
 		Owner: o, board: board, dryRun: dryRun, jobs: map[string]*followed{}, vanished: map[string]plan.Step{},
 		stops: map[string]int{}, receipts: map[string][]job.Receipt{},
 		nextPrune: time.Now().Add(rand.N(pruneEvery)),
@@ -76,8 +78,6 @@ func (o *Owner) Follower(interval time.Duration, dryRun bool) plan.Follower {
 			Beat: max(interval, leastBeat),
 		},
 	}
-	f.followOwed()
-	return f
 }
 
 func (f *follower) idOf(step plan.Step) string {
@@ -95,19 +95,22 @@ func (f *follower) reach(step plan.Step, stage job.Stage, receipt *job.Receipt) 
 	changed := j.Stage != stage || receipt != nil
 	*j = followed{
 		Holding: job.Holding{ID: id, Stage: stage, Receipt: receipt}, step: step, unsent: j.unsent || changed,
-		strays: j.strays, lingering: j.lingering, blamed: j.blamed,
+		strays: j.strays, lingering: j.lingering, blamed: j.blamed, noted: j.noted,
 	}
 }
 
 // Stopping implements plan.Follower. A stop that has failed stays on the board while it is tried again.
-func (f *follower) Stopping(step plan.Step) []job.Gap {
+func (f *follower) Stopping(step plan.Step) plan.Step {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.stops[f.idOf(step)]++
-	if j := f.jobs[f.idOf(step)]; j == nil || j.Receipt == nil || !j.Holds() {
+	j := f.jobs[f.idOf(step)]
+	step.HadMembers = j != nil && j.Stage == job.Held && len(j.step.Members) > 0
+	if j == nil || j.Receipt == nil || !j.Holds() {
 		f.reach(step, job.StopBegun, nil)
 	}
-	return f.jobs[f.idOf(step)].strayGaps()
+	step.Doubts = slices.Concat(step.Doubts, f.jobs[f.idOf(step)].strayGaps())
+	return step
 }
 
 // Stopped implements plan.Follower.
@@ -144,6 +147,7 @@ func (f *follower) Passed(ctx context.Context, pass plan.Pass) ([]job.Loss, erro
 	f.warnOfUncovered(pass.Snapshot)
 	err := f.recall(ctx)
 	f.judgeLingering(ctx)
+	f.noteStrays()
 	f.note(pass)
 	f.inheritHooks(ctx, pass)
 	if err != nil {
@@ -218,8 +222,9 @@ func (f *follower) note(pass plan.Pass) {
 				facts = facts.With(job.NotAsked.Gap(text))
 			}
 			f.reach(j.step, job.StopEnded, new(judge.Receipt(j.step.ID, facts)))
-		case j.Stage == job.Held && len(j.strays)+len(j.lingering) == 0:
+		case j.Stage == job.Held:
 			f.leave(j)
+		case f.awaitsSuspects(j):
 		case j.Stage != job.Held && j.leftAt.IsZero() && !j.unsent && len(j.strays) == 0:
 			delete(f.jobs, id)
 		}

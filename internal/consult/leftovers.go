@@ -203,9 +203,10 @@ func (o *Owner) Unfinished(ctx context.Context, found []plan.Step, order plan.Or
 			answer = o.asker.Ask(ctx, []job.Subject{step.Subject})[0]
 			step.Stale = true
 		}
-		onlyWaits := ledger.Cleared(r) && len(o.Ledger.Suspects(r)) > 0 && (r.Reported || !o.traits.Reports)
+		// A sweep names the suspects again, so as not to say that nothing is left.
+		idle := !o.Ledger.Advances(r, o.hooks(told{Step: step})) && (order.Watching || len(o.Ledger.Load(r).Suspects) == 0)
 		switch {
-		case order.Watching && onlyWaits && !judge.Requeued(answer):
+		case idle && !judge.Requeued(answer):
 		case answer.Verdict == job.Ended || i >= 0 && found[i].Verdict == job.Ended:
 			steps = append(steps, step.Under(order))
 		case judge.Requeued(answer) && !order.DryRun: // The cancel has been taken back.

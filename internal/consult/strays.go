@@ -49,7 +49,6 @@ func (f *follower) Found(snapshot *job.Snapshot, found []plan.Step) {
 				j.lingering = append(j.lingering, m)
 			case !pooled && !placed[m.ID]:
 				j.strays = append(j.strays, m)
-				f.host.Warn(fmt.Errorf(strayText, j.step.ID, m.Describe(), m.PID))
 			}
 		}
 	}
@@ -100,11 +99,41 @@ func (f *follower) judgeLingering(ctx context.Context) {
 			j.lingering = nil
 		default:
 			j.blamed = true
-			for _, m := range j.lingering {
-				f.host.Warn(fmt.Errorf(strayText, j.step.ID, m.Describe(), m.PID))
-			}
 		}
 	}
+}
+
+// noteStrays warns of the new strays, and tells the ledger, so that any stop of their jobs knows of them.
+func (f *follower) noteStrays() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, j := range f.jobs {
+		candidates := j.strays
+		if j.blamed {
+			candidates = slices.Concat(j.strays, j.lingering)
+		}
+		var ids []job.ID
+		var warnings []error
+		for _, m := range candidates {
+			if !slices.Contains(j.noted, m.ID) && !f.isExiting(m) {
+				ids = append(ids, m.ID)
+				warnings = append(warnings, fmt.Errorf(strayText, j.step.ID, m.Describe(), m.PID))
+			}
+		}
+		if len(ids) == 0 || !f.dryRun && !f.Ledger.NoteSuspects(f.record(j.step), ids) {
+			continue
+		}
+		j.noted = append(j.noted, ids...)
+		for _, warning := range warnings {
+			f.host.Warn(warning)
+		}
+	}
+}
+
+// isExiting reports whether a member has lost its id only because the kernel has taken its memory away.
+func (f *follower) isExiting(m job.Member) bool {
+	p, _ := f.host.Read(m.PID) // It is looked at again in the next pass.
+	return p == nil || p.Dying || len(p.Args) == 0
 }
 
 // strayGaps keep the stop of a job from ending in gone while its strays live.

@@ -72,6 +72,7 @@ func aCancelBetweenTwoLooks(w *world) func(*command) {
 		w.after(time.Duration(500+w.intN(500))*time.Millisecond+1, func() {
 			w.command(alice, withoutHooks, dryRun, false).cancel(job.Selection{Jobs: []string{j.id}}, j)
 		})
+		w.sometime(0.5, func() { w.command(alice, withoutHooks, dryRun, false).sweep() })
 		watch(c)
 		tornDown := len(w.named(func(j *truth) bool { return j.teardowns > 0 })) > 0
 		// A slow stop may outlast the watch.

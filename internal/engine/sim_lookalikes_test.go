@@ -90,6 +90,7 @@ func aRowThatStartsAnother(w *world) func(*command) {
 // aRunWhoseTmuxIsUsedLater is cancelled again when another job has a GPU in a new window of its server.
 func aRunWhoseTmuxIsUsedLater(w *world) func(*command) {
 	r := w.startRun(w.shells[alice], "train", nil, 0)
+	<-r.started
 	w.sleep(time.Second)
 	server := w.fork(r.truth.root, "tmux", role{}, func(p *sim.Process) {
 		p.Comm = "tmux: server"

@@ -130,6 +130,7 @@ func aRowThatTrainsInARun(w *world) func(*command) {
 	w.Change(r.supervisor, "has the row's id", func(p *sim.Process) { p.Env = sim.Environ(p.Env, rowVar+"="+rowID) })
 	w.locked(func() { r.truth.outer = j })
 	w.after(0, r.supervise)
+	<-r.started
 	w.sleep(time.Second)
 	w.member(r.truth.root, r.truth, habits{memory: 1 << 30}, nil)
 	w.setStatus(rowID, job.Ended)

@@ -189,7 +189,7 @@ func (t *track) stop(ctx context.Context, due []plan.Step) {
 		due[i].EndedAt = cmp.Or(step.EndedAt, time.Now())
 		t.stopping.Store(keyOf(step), true)
 		if t.follower != nil {
-			due[i].Doubts = slices.Concat(step.Doubts, t.follower.Stopping(step))
+			due[i] = t.follower.Stopping(due[i])
 		}
 		t.watcher.Stopping(step.Job)
 	}

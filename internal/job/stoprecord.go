@@ -33,7 +33,12 @@ type StopRecord struct {
 	// Workers are those of them that had made a claim.
 	Workers []Worker `json:"workers,omitempty"`
 	// Suspects were left alone for want of evidence. The teardown waits for them.
-	Suspects []ID `json:"suspects,omitempty"`
+	// OnlySuspects means that nothing else has kept the outcome from being gone.
+	Suspects     []ID `json:"suspects,omitempty"`
+	OnlySuspects bool `json:"only_suspects,omitempty"`
+	// TeardownDue and ReportDue say which hooks a quench that has them has had to leave for later.
+	TeardownDue bool `json:"teardown_due,omitempty"`
+	ReportDue   bool `json:"report_due,omitempty"`
 	// Runs are those that it had found inside the job, and left open.
 	Runs []RunID `json:"runs,omitempty"`
 	// Adopted is the tag that an earlier release gave them.

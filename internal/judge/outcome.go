@@ -159,21 +159,6 @@ func TeardownGaps(name string, t *job.Teardown) []job.Gap {
 	return []job.Gap{job.StepFailed.Gap("the teardown of " + name + " " + what)}
 }
 
-// SuspectGaps returns what is still to be said, beside known, about the living suspects of a job.
-// waits means that its teardown is waiting for them.
-func SuspectGaps(name string, suspects []job.ID, waits bool, known []job.Gap) (gaps []job.Gap) {
-	for _, id := range suspects {
-		if !slices.ContainsFunc(known, func(gap job.Gap) bool { return gap.Process != nil && gap.Process.ID == id }) {
-			const text = "pid %d may be of %s, and was left alone; to stop it: quench cancel --pid %[1]d"
-			gaps = append(gaps, job.Unproven.Gap(fmt.Sprintf(text, id.PID, name)))
-		}
-	}
-	if waits {
-		gaps = append(gaps, job.Remark.Gap(fmt.Sprintf("the teardown of %s waits for pid %d", name, suspects[0].PID)))
-	}
-	return gaps
-}
-
 const unverifiedMemory = "the processes are gone, but their GPU memory could not be verified: "
 
 // OnlyMemoryInDoubt reports whether a receipt says nothing but that GPU memory could not be verified.

@@ -29,6 +29,8 @@ type Entry struct {
 
 	ledger *Ledger
 	shares []share
+	// onlyRuns means that the job has been nothing but runs, whose own teardowns stand for its.
+	onlyRuns bool
 	// superseded is when an earlier stop of the job was verified, if this is a new one.
 	superseded           uint64
 	release, stopWaiting func()
@@ -36,7 +38,8 @@ type Entry struct {
 }
 
 // Begin records the intent to stop a job of which this has been found, without waiting on the disk.
-func (l *Ledger) Begin(blank job.StopRecord, found job.Membership) *Entry {
+// onlyRuns means that it has never been seen to have a process outside a run.
+func (l *Ledger) Begin(blank job.StopRecord, found job.Membership, onlyRuns bool, hooks Hooks) *Entry {
 	members := found.Members
 	e := &Entry{ledger: l, shares: l.sharesOf(members), recorded: make(chan struct{}), stopWaiting: func() {}}
 	if len(members) == 0 {
@@ -56,15 +59,19 @@ func (l *Ledger) Begin(blank job.StopRecord, found job.Membership) *Entry {
 		e.superseded = r.VerifiedAt
 		blank.FirstVerifiedAt = cmp.Or(r.FirstVerifiedAt, r.VerifiedAt)
 		blank.Handover = r.Handover
+		blank.Suspects = r.Suspects
 		r = blank
 	}
 	e.Record = r
-	if found.OnlyRuns() && !r.Owed {
+	// A stop that is under way may have taken the rest already.
+	e.onlyRuns = onlyRuns && !r.Owed
+	if e.onlyRuns {
 		r.Teardown = cmp.Or(r.Teardown, job.TeardownDone)
 	}
 	for _, keeper := range found.Keepers {
 		r.Runs = job.Union(r.Runs, []job.RunID{keeper.Tag.Run().ID()})
 	}
+	r = hooks.due(r)
 	r.Owed = true
 	r.ForgetMembers()
 	for _, m := range slices.Concat(members, l.Remembered(e.Record)) {
@@ -132,12 +139,18 @@ func (e *Entry) Finish(ctx context.Context, id string, f judge.Facts, hooks Hook
 		l.Drop(r)
 		return f.With(hooks.skipped(id)...)
 	}
-	if e.Leading || r.Outcome == "" {
-		r = l.concluded(r, f)
-	}
+	var suspects []job.ID
+	rest := f
 	if hooks.AwaitsSuspects {
-		r = l.withSuspects(r, f)
+		suspects, rest = judge.Suspects(f)
 	}
+	before := r
+	if e.Leading || r.Outcome == "" {
+		r = l.concluded(r, rest)
+	}
+	// The quench that led the stop may not have known of these.
+	r = l.withSuspects(r, suspects)
+	r.Reported = before.Reported && r.Outcome == before.Outcome
 	return e.runHooks(ctx, id, r, f, hooks)
 }
 
@@ -164,10 +177,8 @@ func (e *Entry) awaitLock(ctx context.Context, id string, hooks Hooks) (won bool
 
 // concluded returns a record with the result of a stop that has just ended.
 func (l *Ledger) concluded(r job.StopRecord, f judge.Facts) job.StopRecord {
-	if outcome := judge.Outcome(f); outcome != r.Outcome {
-		r.Outcome = outcome
-		r.Reported = false
-	}
+	r.Outcome = judge.Outcome(f)
+	r.OnlySuspects = false
 	r.Unstarted = false
 	r.UnprovenSince = time.Time{}
 	r.Handover = r.With(f.Handover)
@@ -188,22 +199,6 @@ func (l *Ledger) concluded(r job.StopRecord, f judge.Facts) job.StopRecord {
 		if m.Liveness != job.Dead {
 			r.Remember(m.Member)
 		}
-	}
-	return r
-}
-
-// withSuspects adds the processes that a stop has left for want of evidence. The quench
-// that led it may not have known of them.
-func (l *Ledger) withSuspects(r job.StopRecord, f judge.Facts) job.StopRecord {
-	for _, gap := range f.Gaps {
-		if gap.Kind == job.Unproven && gap.Process != nil {
-			r.Suspects = job.Union(r.Suspects, []job.ID{gap.Process.ID})
-		}
-	}
-	r.Suspects = l.Suspects(r)
-	if len(r.Suspects) > 0 && r.Outcome == job.Gone {
-		r.Outcome = job.Unverified
-		r.Reported = false
 	}
 	return r
 }

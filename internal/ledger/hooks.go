@@ -17,8 +17,6 @@ type Hooks struct {
 	// Teardown runs once, after the job is gone. Reporter hears of each new outcome. Either may be nil.
 	Teardown *job.Teardown
 	Reporter job.Reporter
-	// OnlyRuns means that the job is nothing but runs, which have teardowns of their own.
-	OnlyRuns bool
 	// AwaitsSuspects means that the teardown waits for the processes that only may be the job's, too.
 	AwaitsSuspects bool
 	// Recheck, if set, asks the job's owner about it once more. The job may have
@@ -29,6 +27,23 @@ type Hooks struct {
 }
 
 func (h Hooks) any() bool { return h.Teardown != nil || h.Reporter != nil }
+
+// due notes in a record which of these hooks are still to run. What another quench has noted stays for that one.
+func (h Hooks) due(r job.StopRecord) job.StopRecord {
+	r.TeardownDue = (r.TeardownDue || h.Teardown != nil) && (r.Teardown == "" || r.Teardown == job.TeardownRunning)
+	// The outcome changes when the last suspect has gone.
+	r.ReportDue = (r.ReportDue || h.Reporter != nil) && (!r.Reported || r.OnlySuspects)
+	return r
+}
+
+// Advances reports whether a quench with these hooks has anything to do about an unfinished stop now.
+// Earlier releases did not note which hooks were due.
+func (l *Ledger) Advances(r job.StopRecord, h Hooks) bool {
+	r = l.withoutDeadSuspects(r)
+	tearsDown := r.TeardownDue && h.Teardown != nil && len(r.Suspects) == 0
+	reports := r.ReportDue && h.Reporter != nil && !r.Reported
+	return !Cleared(r) || !r.TeardownDue && !r.ReportDue || tearsDown || reports
+}
 
 func (h Hooks) skipped(id string) []job.Gap {
 	if !h.any() {
@@ -41,12 +56,12 @@ func (h Hooks) skipped(id string) []job.Gap {
 func (e *Entry) runHooks(ctx context.Context, id string, r job.StopRecord, f judge.Facts, hooks Hooks) judge.Facts {
 	l := e.ledger
 	r = e.withHooks(r, hooks)
-	suspects := l.Suspects(r)
 	due := hooks.Teardown != nil && (r.Teardown == "" || r.Teardown == job.TeardownRunning)
-	waits := due && r.Teardown == "" && len(suspects) > 0
+	waits := due && r.Teardown == "" && len(r.Suspects) > 0
 	report := hooks.Reporter != nil && !r.Reported
 	r.Owed = true
-	f = f.With(judge.SuspectGaps(id, suspects, waits, f.Gaps)...)
+	r = hooks.due(r)
+	f = f.With(judge.SuspectGaps(id, r.Suspects, waits, f.Gaps)...)
 	if due && !waits && Cleared(r) && judge.Cleared(f) {
 		if gaps, stands := l.recheck(ctx, id, r, hooks); !stands {
 			return f.With(gaps...)
@@ -66,14 +81,15 @@ func (e *Entry) runHooks(ctx context.Context, id string, r job.StopRecord, f jud
 			f = f.With(job.StepFailed.Gap(text))
 		}
 	}
-	r.Owed = !Cleared(r) || waits || report && !r.Reported
+	r = hooks.due(r)
+	r.Owed = !Cleared(r) || r.TeardownDue || r.ReportDue
 	l.Save(r)
 	return f
 }
 
 // withHooks returns a record that says how far the teardown of these hooks has come.
 func (e *Entry) withHooks(r job.StopRecord, hooks Hooks) job.StopRecord {
-	if hooks.OnlyRuns {
+	if e.onlyRuns {
 		r.Teardown = cmp.Or(r.Teardown, job.TeardownDone)
 	}
 	if hooks.Teardown != nil {

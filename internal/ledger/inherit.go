@@ -12,9 +12,10 @@ import (
 // maxSuspects is how many of them are taken from another ledger, which a user may have written.
 const maxSuspects = 256
 
-// OthersStop says what has come of any stop of a job that is no longer to be seen, and last had these
-// members. The outcome is empty if no ledger knows of one. over is false while that stop is unfinished.
-func (l *Ledger) OthersStop(blank job.StopRecord, members []job.Member) (outcome job.Outcome, over bool) {
+// OthersStop says what has come of any stop of a job that is no longer to be seen, and was last
+// seen so. The outcome is empty if no ledger knows of one. over is false while that stop is unfinished.
+func (l *Ledger) OthersStop(blank job.StopRecord, last job.Membership) (outcome job.Outcome, over bool) {
+	members := withKeepers(last)
 	e := &Entry{ledger: l, shares: l.sharesOf(members)}
 	if !e.lock(blank) {
 		return "", false
@@ -25,9 +26,10 @@ func (l *Ledger) OthersStop(blank job.StopRecord, members []job.Member) (outcome
 }
 
 // Inherit makes those hooks owed that such a stop has not run. It reports false if the stop is not over yet.
-// A job that no ledger knows has ended by itself, and gets none.
-func (l *Ledger) Inherit(blank job.StopRecord, members []job.Member, hooks Hooks) (settled bool) {
-	e := &Entry{ledger: l, shares: l.sharesOf(members), Leading: true}
+// A job that no ledger knows has ended by itself, and gets none. last is the job as it was last seen.
+func (l *Ledger) Inherit(blank job.StopRecord, last job.Membership, hooks Hooks) (settled bool) {
+	members := withKeepers(last)
+	e := &Entry{ledger: l, shares: l.sharesOf(members), Leading: true, onlyRuns: last.OnlyRuns()}
 	if !e.lock(blank) {
 		return false
 	}
@@ -36,14 +38,22 @@ func (l *Ledger) Inherit(blank job.StopRecord, members []job.Member, hooks Hooks
 	if !found || !Cleared(r) {
 		return !found
 	}
-	r = e.withHooks(r, hooks)
-	r.Owed = hooks.Teardown != nil && r.Teardown == "" || hooks.Reporter != nil && !r.Reported
+	r = hooks.due(e.withHooks(r, hooks))
+	r.Owed = r.TeardownDue || r.ReportDue
 	// Whoever resumes the stop tells it from the job's earlier ones by this member's age.
 	r.Members = []job.ID{youngest(members)}
 	if r.Owed {
 		l.Save(r)
 	}
 	return true
+}
+
+func withKeepers(m job.Membership) []job.Member {
+	members := slices.Clone(m.Members)
+	for _, keeper := range m.Keepers {
+		members = append(members, job.Member{Process: keeper})
+	}
+	return members
 }
 
 func youngest(members []job.Member) (id job.ID) {
@@ -61,7 +71,8 @@ func (l *Ledger) stopOf(blank job.StopRecord, members []job.Member, hooks Hooks)
 		listed := slices.ContainsFunc(members, func(m job.Member) bool { return slices.Contains(r.Members, m.ID) })
 		return r.Boot == blank.Boot && (r.Owed && listed || Cleared(r) && r.VerifiedAt >= youngest(members).Start)
 	}
-	if own := l.Load(blank); current(own) {
+	own := l.Load(blank)
+	if current(own) {
 		return own, true
 	}
 	for _, store := range l.otherStores(members) {
@@ -74,6 +85,8 @@ func (l *Ledger) stopOf(blank job.StopRecord, members []job.Member, hooks Hooks)
 		r.Outcome = theirs.Outcome.Worse(job.Gone)
 		r.VerifiedAt = min(theirs.VerifiedAt, l.host.Processes.Now())
 		r.Suspects = theirs.Suspects[:min(len(theirs.Suspects), maxSuspects)]
+		r.OnlySuspects = theirs.OnlySuspects
+		r = l.withSuspects(r, own.Suspects)
 		if hooks.Teardown != nil && theirs.Command == hashOf(*hooks.Teardown) {
 			r.Teardown = theirs.Teardown
 			r.Command = theirs.Command

@@ -32,7 +32,7 @@ func (l *Ledger) Load(blank job.StopRecord) job.StopRecord {
 	kept, _ := l.unsaved.Load(key(blank))
 	r, ok := kept.(job.StopRecord)
 	if ok {
-		return r
+		return l.withoutDeadSuspects(r)
 	}
 	r, err := l.host.Store.LoadStop(blank.Authority, blank.Job)
 	if err != nil {
@@ -46,7 +46,7 @@ func (l *Ledger) Load(blank job.StopRecord) job.StopRecord {
 	if r.Owed && !ours {
 		r = l.host.Store.RestoreStop(r)
 	}
-	return l.inThisBoot(r)
+	return l.withoutDeadSuspects(l.inThisBoot(r))
 }
 
 // inThisBoot drops the identities and times of a record from before the machine restarted.
@@ -167,10 +167,4 @@ func (l *Ledger) Remembered(r job.StopRecord) (members []job.Member) {
 		}
 	}
 	return members
-}
-
-// Suspects returns those of a record's that may still be alive.
-func (l *Ledger) Suspects(r job.StopRecord) []job.ID {
-	dead := func(id job.ID) bool { return l.host.Processes.Probe(id) == job.Dead }
-	return slices.DeleteFunc(slices.Clone(r.Suspects), dead)
 }

@@ -107,8 +107,8 @@ type Follower interface {
 	Found(*job.Snapshot, []Step)
 	// Passed returns the jobs that have turned out to be lost.
 	Passed(context.Context, Pass) ([]job.Loss, error)
-	// Stopping returns what only the watch knows to stand in the way of gone.
-	Stopping(Step) []job.Gap
+	// Stopping returns the step with what only the watch knows of its job.
+	Stopping(Step) Step
 	Stopped(context.Context, Step, job.Receipt)
 }
 

@@ -76,6 +76,8 @@ type Step struct {
 
 	// preview is set by Look.
 	preview *judge.Facts
+	// HadMembers means that a watch has seen the job with a process outside any run, which may have gone by now.
+	HadMembers bool
 }
 
 // Under returns the step as an order would have it stopped.

@@ -1,0 +1,37 @@
+package judge
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// Suspects returns the processes that a stop has left alone for want of evidence, and its facts without those.
+func Suspects(f Facts) (suspects []job.ID, rest Facts) {
+	rest = f
+	rest.Gaps = nil
+	for _, gap := range f.Gaps {
+		if gap.Kind == job.Unproven && gap.Process != nil {
+			suspects = append(suspects, gap.Process.ID)
+		} else {
+			rest.Gaps = append(rest.Gaps, gap)
+		}
+	}
+	return suspects, rest
+}
+
+// SuspectGaps returns what is still to be said, beside known, about the living suspects of a job.
+// waits means that its teardown is waiting for them.
+func SuspectGaps(name string, suspects []job.ID, waits bool, known []job.Gap) (gaps []job.Gap) {
+	for _, id := range suspects {
+		if !slices.ContainsFunc(known, func(gap job.Gap) bool { return gap.Process != nil && gap.Process.ID == id }) {
+			const text = "pid %d may be of %s, and was left alone; to stop it: quench cancel --pid %[1]d"
+			gaps = append(gaps, job.Unproven.Gap(fmt.Sprintf(text, id.PID, name)))
+		}
+	}
+	if waits {
+		gaps = append(gaps, job.Remark.Gap(fmt.Sprintf("the teardown of %s waits for pid %d", name, suspects[0].PID)))
+	}
+	return gaps
+}
