@@ -322,6 +322,7 @@ func TestAnEpilogLeavesAnotherClustersJobOfTheSameID(t *testing.T) {
 
 func TestTheEpilogKnowsARequeuedAttemptsOutputThroughALink(t *testing.T) {
 	onBothSlurms(t, withEpilog, func(b *box) {
+		b.smi("")
 		work := b.in("real")
 		b.must(os.Symlink(work.path(""), b.path("link")))
 		script := "cd real; (setsid env -i \"$(command -v actor)\" hold open &); sleep 1000"
@@ -330,5 +331,5 @@ func TestTheEpilogKnowsARequeuedAttemptsOutputThroughALink(t *testing.T) {
 		time.Sleep(2 * time.Second) // Slurm's times are whole seconds.
 		b.run("scontrol", "requeuehold", id).exits(0)
 		b.until("the leftover to go", func() bool { return !alive(leftover) })
-	})
+	}, twoGPUs()...)
 }

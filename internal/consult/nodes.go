@@ -25,6 +25,7 @@ func (o *Owner) Span(ctx context.Context, id string) (plan.Span, error) {
 	}
 	request := o.resolve(ctx, id, here, plan.Order{})
 	span := plan.Span{Nodes: o.otherNodes(request.Resolution), Placed: len(request.Resolution.Nodes) > 0}
+	span.Refusal = o.refusal(request)
 	span.Allocations = map[string]string{}
 	for list, allocation := range request.Resolution.Allocations {
 		for _, node := range o.Fleet.Others([]string{list}) {

@@ -35,11 +35,11 @@ func (o *Owner) Select(ctx context.Context, id string, order plan.Order) (plan.P
 		return !slices.Contains(request.Resolution.IDs, o.traits.IDOf(step.Subject.Key))
 	})
 	found := len(steps) > 0
-	switch stranger := o.userLeftOut(request.Resolution); {
-	case errors.Is(request.Err, job.ErrAmbiguous) || job.IsUsage(request.Err) && !order.Tentative:
+	switch refusal := o.refusal(request); {
+	case refusal != nil:
+		return plan.Plan{}, refusal
+	case job.IsUsage(request.Err) && !order.Tentative:
 		return plan.Plan{}, job.Usage(request.Err)
-	case stranger != "":
-		return plan.Plan{}, job.NotFoundError{Name: name, Hint: "it belongs to " + stranger + ", whom --user leaves out"}
 	case !found && (order.Follower || errors.Is(request.Err, job.ErrNoSuchJob)):
 		return o.notFound(id, s)
 	case !found:
@@ -90,6 +90,17 @@ func (o *Owner) resolve(ctx context.Context, id string, here []plan.Step, order 
 	}
 	request.Resolution.IDs = job.Union([]string{id}, request.Resolution.IDs)
 	return request
+}
+
+// refusal returns why a request may reach a job that the user does not mean, or nil.
+func (o *Owner) refusal(r *plan.Request) error {
+	if errors.Is(r.Err, job.ErrAmbiguous) {
+		return job.Usage(r.Err)
+	}
+	if user := o.userLeftOut(r.Resolution); user != "" {
+		return job.NotFoundError{Name: o.traits.Prefix + r.ID, Hint: "it belongs to " + user + ", whom --user leaves out"}
+	}
+	return nil
 }
 
 // notFound is for an id that neither the authority nor any process has, as far as could be seen.

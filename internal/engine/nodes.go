@@ -134,6 +134,11 @@ func (e *Engine) CancelOnNodes(
 	request.InFleet = true
 	reached := make(chan struct{})
 	forOthers, spans := e.forOthers(ctx, request)
+	for _, span := range spans {
+		if span.Refusal != nil {
+			return job.Receipt{}, nil, span.Refusal
+		}
+	}
 	all := e.fleet.Stop(fleet.Round{
 		Nodes: nodes, Request: fleet.Request{Cancel: &forOthers}, Steering: steering,
 		Local:   func() fleet.Reply { return e.answerCancel(ctx, request, plan.Order{Reached: reached}, steering) },

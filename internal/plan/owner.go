@@ -150,6 +150,8 @@ type Span struct {
 	Policy *job.Policy
 	// Launch, if set, says that it may have started ranks which have no marker.
 	Launch *judge.Launch
+	// Refusal, if set, is why the job must not be cancelled on any node.
+	Refusal error
 }
 
 // Spanner is an owner whose jobs may have processes on other nodes.

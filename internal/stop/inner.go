@@ -63,7 +63,7 @@ func (s *session) leftByInnerRuns(p *pursuit, inner []job.Receipt) []job.Gap {
 	left := s.Look(s.ctx, []Target{target})[0].Facts
 	gaps := s.sparedHolders(p, left.Spared)
 	for _, m := range left.Members {
-		if spared[m.PID] && slices.Contains(m.Evidence, job.ByArgument) {
+		if spared[m.PID] && !slices.Contains(p.keepers, m.ID) && slices.Contains(m.Evidence, job.ByArgument) {
 			gaps = append(gaps, job.Unproven.About(m.Process, "matches, but its run has spared it; to stop it, run this again"))
 		}
 	}
