@@ -159,6 +159,9 @@ func (id RunID) Tag() Tag {
 // NameHash is the part of a tag that depends on the name alone.
 func NameHash(name string) uint32 { return hashBits(name, nameBits) }
 
+// ReplacingHash stands for the runs that are waiting to replace the one with this name.
+func ReplacingHash(name string) uint32 { return NameHash(name + "\x00replacing") }
+
 func hashBits(text string, bits int) uint32 {
 	sum := sha256.Sum256([]byte(text))
 	return binary.BigEndian.Uint32(sum[:]) >> (32 - bits)

@@ -84,7 +84,15 @@ func detach(ctx context.Context, env Env, id job.RunID, replaces bool) (int, err
 	case err = <-answered:
 	case <-interrupts:
 		supervisor.Signal(syscall.SIGTERM)
-		return job.Int.ExitCode(), errors.New("interrupted, so the new run does not start")
+		env.Console.Warn(errors.New("interrupted, so the new run does not start"))
+		dieOf(env, syscall.SIGINT)
+		return job.Int.ExitCode(), nil
+	}
+	if err != nil && replaces {
+		<-supervisor.Done()
+		if supervisor.DiedOf(syscall.SIGTERM) {
+			return job.ExitCancelled, errors.New("not starting, since it was cancelled while it waited for the old run")
+		}
 	}
 	if err != nil {
 		return job.ExitFailed, fmt.Errorf("the detached supervisor died before it started the job: %w", err)

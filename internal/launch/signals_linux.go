@@ -150,8 +150,8 @@ func (s *supervisor) forward(sig syscall.Signal) {
 }
 
 // dieOf ends quench by the signal that has ended its job, so that its parent sees what it would have without quench.
-func (s *supervisor) dieOf(sig syscall.Signal) {
-	s.Console.Flush()
+func dieOf(env Env, sig syscall.Signal) {
+	env.Console.Flush()
 	// Neither fails, and they only keep quench's core from replacing the job's.
 	_ = unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{})
 	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)

@@ -1,12 +1,10 @@
 package launch
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"os/signal"
 	"sync"
 	"sync/atomic"
@@ -20,7 +18,6 @@ import (
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/launch/watchdog"
-	"github.com/quench-run/quench/internal/reserve"
 )
 
 // recordWait is how long a start waits for its record to reach a slow disk.
@@ -80,29 +77,10 @@ func Supervise(ctx context.Context, env Env, spec Spec) (int, error) {
 		s.run.Within = outer
 	}
 	if err := s.prepare(ctx); err != nil {
-		code := job.ExitFailed
-		if errors.Is(err, errCancelled) {
-			code = job.ExitCancelled
-		}
-		s.launcher.answer(started{Code: code, Error: err.Error()})
-		return code, err
+		s.launcher.answer(started{Code: job.ExitFailed, Error: err.Error()})
+		return job.ExitFailed, err
 	}
 	return s.supervise(ctx), nil
-}
-
-var errCancelled = errors.New("not starting, since it was cancelled while it waited for the run that it replaces")
-
-// awaitsThisCommand reports whether the live run with the spec's name cannot end before this quench has:
-// because this is a part of one of its hooks, or of its job and is not to be detached.
-func awaitsThisCommand(env Env, spec Spec) bool {
-	inHook := job.RunID(os.Getenv(job.HookVar)).Name() == spec.Name
-	outer := job.RunID(os.Getenv(job.MarkerVar))
-	// A tmux window or a submitted job inherits the marker too, but has another origin.
-	inJob := outer.Name() == spec.Name && env.Origin(outer) == job.Origin(os.Getenv(job.OriginVar))
-	address := control.Address{
-		UID: os.Geteuid(), PIDNamespace: env.Place().PIDNamespace, NameHash: job.NameHash(spec.Name),
-	}
-	return (inHook || inJob && !spec.Detach) && control.Listens(address)
 }
 
 // prepare claims the name and sets up every layer that the machine allows.
@@ -116,15 +94,10 @@ func (s *supervisor) prepare(ctx context.Context) (err error) {
 		role = job.RoleDetached
 	}
 	if s.spec.Replace {
-		cancelled := make(chan os.Signal, 1)
-		signal.Notify(cancelled, syscall.Signal(job.Cancelled))
-		defer signal.Stop(cancelled)
 		_ = child.SetTag(0, run.ID.Tag().As(role)) // Without it, a cancel cannot find this run until it begins.
+		defer s.showReplacing()()
 		if err := s.replace(ctx); err != nil {
 			return err
-		}
-		if len(cancelled) > 0 {
-			return errCancelled
 		}
 	}
 	signals := s.catchSignals()
@@ -175,21 +148,6 @@ func (s *supervisor) prepare(ctx context.Context) (err error) {
 		go s.followParent(parent)
 	}
 	return nil
-}
-
-// replace cancels the run that has this one's name. A typing mistake must not cost that run.
-func (s *supervisor) replace(ctx context.Context) error {
-	name := s.run.ID.Name()
-	if _, err := exec.LookPath(s.spec.Command[0]); err != nil && !errors.Is(err, exec.ErrDot) {
-		return fmt.Errorf("not replacing %s: %w", name, err)
-	}
-	if s.spec.GPUs > 0 {
-		candidates, err := s.look(ctx)
-		if err := cmp.Or(err, reserve.CheckCount(s.spec.GPUs, candidates)); err != nil {
-			return fmt.Errorf("not replacing %s: %w", name, err)
-		}
-	}
-	return s.Replace(ctx, name, job.Steering{Progress: s.Console.Progress})
 }
 
 // describe waits for a start that is in progress. Whoever has seen the job running
@@ -252,8 +210,9 @@ func (s *supervisor) supervise(ctx context.Context) int {
 	sig := syscall.Signal(code - job.Signal(0).ExitCode())
 	// After Ctrl-C a shell reports 130 either way, but goes on with its loop or script if a command merely exits.
 	forShell := func() bool { return sig == syscall.SIGINT && !signal.Ignored(sig) && s.IsShell(os.Getppid()) }
-	if main := s.main.Load(); main != nil && main.DiedOf(sig) && (s.spec.Transparent || forShell()) {
-		s.dieOf(sig)
+	main := s.main.Load()
+	if main == nil && forShell() || main != nil && main.DiedOf(sig) && (s.spec.Transparent || forShell()) {
+		dieOf(s.Env, sig)
 	}
 	return code
 }

@@ -73,19 +73,19 @@ func (o *Owner) mayAsk(nameHash uint32, order plan.Order) bool {
 func (o *Owner) throughKeeper(
 	ctx context.Context, uid int, request control.Request, order plan.Order, steering job.Steering,
 ) []job.Receipt {
-	receipt, askErr := o.ask(ctx, uid, &request, order, steering)
-	if askErr == nil {
-		return []job.Receipt{receipt}
-	}
 	var p plan.Plan
-	var err error
-	if request.Name != "" {
-		p, err = o.selectByScan(ctx, cmp.Or(string(request.Accepted), request.Name), order)
-	} else {
-		p, err = o.selectByTag(ctx, request.Tag, uid, order)
-	}
-	if request.Accepted != "" { // Another user may be wearing that run's label.
-		p.Steps = slices.DeleteFunc(p.Steps, func(step plan.Step) bool { return step.UID != uid })
+	var askErr, err error
+	// A supervisor that has not begun is told to leave. It may begin all the same, and is then asked.
+	for try := range 2 {
+		var receipt job.Receipt
+		receipt, askErr = o.ask(ctx, uid, &request, order, steering)
+		if askErr == nil {
+			return []job.Receipt{receipt}
+		}
+		p, err = o.selectAsked(ctx, uid, request, order)
+		if try > 0 || !o.dismiss(p.Steps) {
+			break
+		}
 	}
 	id := cmp.Or(string(request.Accepted), request.Name, request.Shown, string(request.Tag.ID()))
 	if err != nil && !job.IsNotFound(err) {
@@ -99,6 +99,33 @@ func (o *Owner) throughKeeper(
 		tasks = append(tasks, o.takeOver(ctx, step, errors.Is(askErr, control.ErrSilent), steering))
 	}
 	return o.executor(steering).Carry(ctx, tasks)
+}
+
+// selectAsked returns the runs that a request was for.
+func (o *Owner) selectAsked(
+	ctx context.Context, uid int, request control.Request, order plan.Order,
+) (p plan.Plan, err error) {
+	if request.Name != "" {
+		p, err = o.selectByScan(ctx, cmp.Or(string(request.Accepted), request.Name), order)
+	} else {
+		p, err = o.selectByTag(ctx, request.Tag, uid, order)
+	}
+	if request.Accepted != "" { // Another user may be wearing that run's label.
+		p.Steps = slices.DeleteFunc(p.Steps, func(step plan.Step) bool { return step.UID != uid })
+	}
+	return p, err
+}
+
+// dismiss ends the supervisors of those runs that have not begun, and reports whether there were any.
+func (o *Owner) dismiss(steps []plan.Step) (found bool) {
+	for _, step := range steps {
+		if step.NotBegun {
+			found = true
+			o.Stopper().DismissKeeper(*step.Target.Run)
+			o.host.Await(step.Target.Run.Supervisor, keeperWait)
+		}
+	}
+	return found
 }
 
 // ask has a run's supervisor cancel it. If the supervisor dies meanwhile, the guard answers in its place.
@@ -126,7 +153,6 @@ func (o *Owner) ask(
 func (o *Owner) askOnce(
 	ctx context.Context, a control.Address, request *control.Request, steering job.Steering,
 ) (job.Receipt, error) {
-	asked := time.Now()
 	call, err := o.host.Keepers.Send(a, *request)
 	if err != nil {
 		return job.Receipt{}, err
@@ -136,11 +162,6 @@ func (o *Owner) askOnce(
 	run, err := call.Run()
 	if err != nil {
 		return job.Receipt{}, err
-	}
-	byName := request.Name != "" && request.Cancel != job.ReasonReplaced
-	// A replacement would have ended the run before this request did.
-	if byName && run.Ending != nil && run.Ending.At.Before(asked) {
-		o.cancelReplacements(ctx, request.Name, a.UID)
 	}
 	// A retry must not reach a newer run of the name.
 	request.Tag = run.ID.Tag()
@@ -156,19 +177,6 @@ func (o *Owner) askOnce(
 		return judge.Receipt(string(run.ID), judge.Facts{LastScan: judge.ScanFailed, ScanError: why}), nil
 	}
 	return receipt, err
-}
-
-// cancelReplacements tells the runs that are waiting for a name not to begin.
-func (o *Owner) cancelReplacements(ctx context.Context, name string, uid int) {
-	p, err := o.selectByScan(ctx, name, plan.Order{Users: job.Users{UID: uid}, LiveOnly: true})
-	if !job.IsNotFound(err) {
-		o.host.Warn(err)
-	}
-	for _, step := range p.Steps {
-		if step.NotBegun {
-			o.Stopper().TellKeepers(*step.Target.Run)
-		}
-	}
 }
 
 // longestStop is how long a keeper that is at work may take to end its run.

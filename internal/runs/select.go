@@ -17,7 +17,9 @@ func (o *Owner) Select(ctx context.Context, name string, order plan.Order) (plan
 	// A live supervisor can be reached without looking at anything else.
 	plain := !order.Shown && !order.Users.All && job.CheckName(name) == nil
 	hash := job.NameHash(name)
-	if plain && o.mayAsk(hash, order) && o.host.Keepers.Listens(o.host.Address(order.Users.UID, hash)) {
+	listens := func(hash uint32) bool { return o.host.Keepers.Listens(o.host.Address(order.Users.UID, hash)) }
+	alone := func() bool { return order.Reason == job.ReasonReplaced || !listens(job.ReplacingHash(name)) }
+	if plain && o.mayAsk(hash, order) && alone() && listens(hash) {
 		step := plan.Step{Job: job.Job{ID: name, Name: name, UID: order.Users.UID}, Owner: o}
 		return plan.Plan{Steps: []plan.Step{step.Under(order)}}, nil
 	}

@@ -29,6 +29,14 @@ func (s Stopper) TellKeepers(run job.Run) {
 	}
 }
 
+// DismissKeeper ends a supervisor that has not begun its run, unless it is a part of the caller.
+func (s Stopper) DismissKeeper(run job.Run) {
+	caller, err := s.Host.WholeCaller()
+	if err == nil && !slices.Contains(caller.All(), run.Supervisor) && s.keeps(run.Supervisor, run) {
+		_ = s.Host.Signals.Send(run.Supervisor, job.Term, job.Cont) // The next look shows whether it has gone.
+	}
+}
+
 // KillKeeper kills a keeper of the run that has stopped answering, unless it is
 // a part of the caller. It reports whether the signal was sent.
 func (s Stopper) KillKeeper(id job.ID, run job.Run) bool {
