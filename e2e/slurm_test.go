@@ -308,3 +308,15 @@ func TestWatchAsksASchedulerOnlySoOften(t *testing.T) {
 		equal(b, "left", fmt.Sprint(decode[report.JobList](b.quench("ls", "--json")).Jobs), "[]")
 	})
 }
+
+func TestAJobThatSavesAndRequeuesItselfInATrapIsCancelledForGood(t *testing.T) {
+	onBothSlurms(t, slurmConf(), func(b *box) {
+		b.write("trap.sh", "#!/bin/bash\nsave() { trap - TERM; sleep 1 && echo saved > saved; scontrol requeue $SLURM_JOB_ID; exit; }\n"+
+			"trap save TERM\nsleep 1001 & wait\n")
+		id := strings.TrimSpace(b.run("sbatch", "--parsable", "--requeue", "trap.sh").exits(0).out)
+		b.await("sleep 1001")
+		b.quench("cancel", "--local", "slurm:"+id).exits(0)
+		equal(b, "the checkpoint", b.read("saved"), "saved\n")
+		b.untilSlurmSays(id, "CANCELLED")
+	})
+}

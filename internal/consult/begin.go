@@ -80,6 +80,7 @@ func (o *Owner) task(ctx context.Context, t told, entry *ledger.Entry, steering 
 	// A cancel that has found the row live is about a later attempt than any unfinished stop.
 	requeued := o.traits.Configured && step.Request != nil && t.was == job.RowLive && !t.unreachable
 	finish := func(f judge.Facts) judge.Facts {
+		f = f.With(o.insist(ctx, t)...)
 		if entry == nil {
 			return f
 		}

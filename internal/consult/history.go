@@ -11,6 +11,7 @@ import (
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/authority"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/pattern"
 	"github.com/quench-run/quench/internal/plan"
 )
 
@@ -81,12 +82,15 @@ func (o *Owner) askHistory(ctx context.Context, snapshot *job.Snapshot) {
 	}
 }
 
+// escaped matches a character that a pattern takes literally.
+var escaped = pattern.Lazy(`\\(.)`)
+
 // throughLinks adds the real paths of the output files that may be p's. The kernel names a file without symbolic links.
 func (o *Owner) throughLinks(p *job.Process, stints []job.Stint) []job.Stint {
 	stints = slices.Clone(stints)
 	for i, stint := range stints {
-		for _, pattern := range stint.Outputs {
-			folder, name := path.Split(pattern)
+		for _, output := range stint.Outputs {
+			folder, name := path.Split(output)
 			named := func(target string) bool {
 				matches, _ := path.Match(name, path.Base(target)) // A bad pattern matches nothing.
 				return matches
@@ -95,7 +99,7 @@ func (o *Owner) throughLinks(p *job.Process, stints []job.Stint) []job.Stint {
 				continue
 			}
 			resolved, err := authority.ReadAs(o.Machine, p, func() ([]byte, error) {
-				resolved, err := filepath.EvalSymlinks(folder)
+				resolved, err := filepath.EvalSymlinks(escaped().ReplaceAllString(folder, "$1"))
 				return []byte(resolved), err
 			})
 			if err == nil {

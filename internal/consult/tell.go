@@ -85,6 +85,7 @@ func (o *Owner) cancel(ctx context.Context, steps []plan.Step) ([]plan.Step, tol
 		<-order.Reached
 	}
 	seen := slices.DeleteFunc(subjectsOf(steps), func(s job.Subject) bool { return len(s.Processes) == 0 })
+	groups := o.launchedGroups(seen)
 	at := time.Now()
 	cancellation, err := o.cancelWithin(ctx, request, seen)
 	var gaps []job.Gap
@@ -101,6 +102,8 @@ func (o *Owner) cancel(ctx context.Context, steps []plan.Step) ([]plan.Step, tol
 	for i := range steps {
 		if err != nil {
 			steps[i].Target.KillFirst = o.launched(steps[i].Subject)
+		} else {
+			steps[i].Target.Termed = groups
 		}
 	}
 	if len(seen) == 0 && len(cancellation.Drivers) > 0 {
@@ -117,6 +120,36 @@ func (o *Owner) cancel(ctx context.Context, steps []plan.Step) ([]plan.Step, tol
 		result.ended, result.finished = o.standing(ctx, request.ID, cancellation)
 	}
 	return withDoubts(steps, gaps...), result
+}
+
+// launchedGroups returns the process groups that the scheduler's own cancel of these jobs will send TERM.
+func (o *Owner) launchedGroups(subjects []job.Subject) (groups []int) {
+	if !o.traits.SendsTerm {
+		return nil
+	}
+	for _, subject := range subjects {
+		launched := o.launched(subject)
+		for _, p := range subject.Processes {
+			if slices.Contains(launched, p.ID) && p.PGID == p.PID {
+				groups = append(groups, p.PID)
+			}
+		}
+	}
+	return groups
+}
+
+// insist cancels a job again that has requeued itself on its way out. It returns what there is to say of that.
+func (o *Owner) insist(ctx context.Context, t told) []job.Gap {
+	if !o.traits.Undoable || t.at.IsZero() || t.unreachable || len(t.Subject.Processes) == 0 {
+		return nil
+	}
+	if o.asker.askTogether(ctx, t.Subject).Verdict != job.Wanted {
+		return nil
+	}
+	if _, err := o.cancelWithin(ctx, t.Request, nil); err != nil {
+		return []job.Gap{job.NotAsked.Gap(t.ID + " has requeued itself, and may run again: " + err.Error())}
+	}
+	return []job.Gap{job.Remark.Gap(t.ID + " had requeued itself, and was cancelled again")}
 }
 
 // standing reports whether a job is over once it has been cancelled, so that a requeue would show.

@@ -42,6 +42,10 @@ type Traits struct {
 	NodeDaemons []string
 	// Lingers means that a job which it has cancelled may be given time to shut down.
 	Lingers bool
+	// SendsTerm means that its own cancel sends TERM to the process groups that it has started.
+	SendsTerm bool
+	// Undoable means that a job can take its cancel back on its way out, by requeueing itself.
+	Undoable bool
 	// ValidID, if set, reports whether one of its jobs could have this id.
 	ValidID func(id string) bool
 	// Via, if set, is a way to reach the nodes of one of its jobs.

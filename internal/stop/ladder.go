@@ -61,10 +61,10 @@ type ladder struct {
 	policy      job.Policy
 	interrupted int
 	forward     job.Signal
-	// askedUsers are as Asked in Target.
-	askedUsers []int
-	started    time.Time
-	killAt     time.Time
+	// askedUsers and termedGroups are as Asked and Termed in Target.
+	askedUsers, termedGroups []int
+	started                  time.Time
+	killAt                   time.Time
 	// janitorsBy is set once only janitors are left.
 	janitorsBy time.Time
 	// innerAtWork is as in Sighting, and cutShort as in Result.
@@ -162,6 +162,10 @@ func (l *ladder) track(m job.Member) *Tracked {
 	if l.interrupted != 0 && m.PGID == l.interrupted && !m.Ignores(job.Int) {
 		t.asked = true
 		t.Signal = job.Int
+	}
+	// A second TERM may cut a checkpoint short, and so may a first for what a trap has started since.
+	if l.policy.Signal == job.Term && slices.Contains(l.termedGroups, m.PGID) {
+		t.asked = true
 	}
 	// A suspended data loader would keep its trainer from saving.
 	if m.Stopped() {

@@ -39,6 +39,8 @@ type Target struct {
 	Grant  Grant
 	// Asked are the users whose processes get their polite signal from another quench.
 	Asked []int
+	// Termed are the process groups that the job's scheduler has sent TERM.
+	Termed []int
 	// Seen are the members that it had when it was chosen.
 	Seen []job.Member
 	// Handover is what an earlier stop of it has spared.

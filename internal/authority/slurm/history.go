@@ -128,12 +128,29 @@ func (r record) earlierStint(latest job.Stint, now time.Time) job.Stint {
 		return job.Stint{}
 	}
 	s.Env = r.labels(strconv.Itoa(restarts - 1))
-	for _, output := range latest.Outputs {
-		if strings.Contains(output, s.ID) || strings.Contains(output, r["ArrayJobID"]+"_"+r["ArrayTaskID"]) {
-			s.Outputs = append(s.Outputs, output)
+	for _, name := range []string{r["STDOUT"], r["STDERR"]} {
+		if len(latest.Outputs) > 0 && r.isNumbered(name) {
+			s.Outputs = job.Union(s.Outputs, []string{r.pattern(name)})
 		}
 	}
 	return s
+}
+
+// isNumbered reports whether Slurm makes the name of an output file from the job's number.
+func (r record) isNumbered(name string) bool {
+	letters := ""
+	for _, parts := range placeholder().FindAllStringSubmatch(name, -1) {
+		letters += parts[2]
+	}
+	ofTask := strings.Contains(letters, "A") && (strings.Contains(letters, "a") || !r.inArray())
+	return r.isDefault(name) || strings.ContainsAny(letters, "jJ") || ofTask
+}
+
+func (r record) inArray() bool { return ValidID(r["ArrayTaskID"]) || r["ArrayTaskID"] == "0" }
+
+// isDefault reports whether a job has named no file. squeue may make up a name then, and is wrong about an array's task.
+func (r record) isDefault(name string) bool {
+	return name == "" || name == "(null)" || path.Clean(name) == path.Join(r["WorkDir"], "slurm-"+r["JobID"]+".out")
 }
 
 func (r record) labels(restarts string) job.Environ {
@@ -151,10 +168,8 @@ var placeholder = pattern.Lazy(`%(\d*)(.)`)
 
 // pattern turns the name of an output file into a pattern for path.Match.
 func (r record) pattern(name string) string {
-	inArray := ValidID(r["ArrayTaskID"]) || r["ArrayTaskID"] == "0"
-	// squeue makes up a name for a job that has given none, and is wrong about an array's task.
-	madeUp := inArray && path.Clean(name) == path.Join(r["WorkDir"], "slurm-"+r["JobID"]+".out")
-	if name == "" || name == "(null)" || madeUp {
+	inArray := r.inArray()
+	if r.isDefault(name) {
 		name = "slurm-%j.out"
 		if inArray {
 			name = "slurm-%A_%a.out"

@@ -64,6 +64,8 @@ func (*Slurm) Traits() job.Traits {
 	traits.NodeDaemons = []string{"slurmd"}
 	traits.ValidID = ValidID
 	traits.Via = job.ViaSrun
+	traits.SendsTerm = true
+	traits.Undoable = true
 	return traits
 }
 
@@ -151,6 +153,12 @@ func verdictOf(state string) job.Answer {
 func (s *Slurm) judge(r row, subject job.Subject) job.Answer {
 	answer := verdictOf(r.state)
 	answer.Began = r.started
+	requeuedAt := r.submitted // A requeue resets the time of submission.
+	// While a requeued job is cleaned up, its end has not come, and only its start has been reset.
+	if answer.Closing && r.restarts > 0 && r.ended.IsZero() {
+		answer = job.Answer{Verdict: job.Wanted, Why: "COMPLETING, and requeued"}
+		requeuedAt = r.started
+	}
 	if answer.Verdict == job.Ended {
 		answer.EndedAt = r.ended
 	}
@@ -170,8 +178,7 @@ func (s *Slurm) judge(r row, subject job.Subject) job.Answer {
 	}
 	if slices.ContainsFunc(subject.Processes, earlier) {
 		answer.Earlier = earlier
-		// A requeue resets the time of submission.
-		answer.EndedAt = r.submitted
+		answer.EndedAt = requeuedAt
 	}
 	return answer
 }

@@ -121,3 +121,25 @@ func TestAnArraysNumberIsRefusedOnlyBesideItsTasksLeftover(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyANameThatSlurmHasNumberedIsAJobsOwn(t *testing.T) {
+	plain := record{"JobID": "1", "ArrayTaskID": "N/A", "WorkDir": "/w"}
+	task := record{"JobID": "2", "ArrayJobID": "1", "ArrayTaskID": "0", "WorkDir": "/w"}
+	got := fmt.Sprint(plain.isNumbered("/w/slurm-1.out"), plain.isNumbered("%x-%8j"), task.isNumbered("%A_%a"),
+		plain.isNumbered("exp1/run1.log"), plain.isNumbered("100%%j"), task.isNumbered("%A.log"))
+	if got != "true true true false false false" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestARequeuedJobIsWantedWhileItIsCleanedUp(t *testing.T) {
+	for end, want := range map[string]job.Verdict{"NONE": job.Wanted, "9000": job.Wanted, "200": job.Ended} {
+		rows, err := parseQueue("1|COMPLETING|100|200|"+end+"|1|1000|n1|\n", time.Unix(300, 0))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := new(Slurm).judge(rows[0], job.Subject{}); got.Verdict != want {
+			t.Errorf("ending at %s: got %+v", end, got)
+		}
+	}
+}
