@@ -540,7 +540,7 @@ func TestATeardownWaitsForAStrayWhoeverStopsTheJob(t *testing.T) {
 		cancel := slices.Concat([]string{"cancel", "1"}, table)
 		b.quench(cancel...).exits(1).says(fmt.Sprint("--pid ", stray))
 		b.until("the failed stop", func() bool { return strings.Contains(b.quench("fleet", "--db", "runs.db").out, "unverified") })
-		b.quench(append([]string{"sweep", "--yes"}, table...)...)
+		b.quench(append([]string{"sweep", "--yes"}, table...)...).exits(1)
 		equal(b, "a teardown has run", b.exists("teardowns"), false)
 
 		b.quench("cancel", "--pid", fmt.Sprint(stray)).exits(0)

@@ -147,6 +147,7 @@ func (f *follower) Passed(ctx context.Context, pass plan.Pass) ([]job.Loss, erro
 	f.warnOfUncovered(pass.Snapshot)
 	err := f.recall(ctx)
 	f.judgeLingering(ctx)
+	f.followStrays(ctx, pass.Found)
 	f.noteStrays()
 	f.note(pass)
 	f.inheritHooks(ctx, pass)

@@ -43,7 +43,7 @@ func (f *follower) awaitsSuspects(j *followed) bool {
 	return r.OnlySuspects
 }
 
-// inheritHooks makes the watch's hooks owed for the jobs that another quench has stopped. The next chores run them.
+// inheritHooks makes the watch's hooks owed for the jobs that another quench has stopped. The pass's chores run them.
 func (f *follower) inheritHooks(ctx context.Context, pass plan.Pass) {
 	for _, step := range pass.Found {
 		delete(f.vanished, f.idOf(step))
@@ -58,10 +58,15 @@ func (f *follower) inheritHooks(ctx context.Context, pass plan.Pass) {
 	}
 	for i, answer := range f.asker.Ask(ctx, subjects) {
 		step := steps[i]
+		// Another user's record cannot have the hooks run for a row that has succeeded.
+		stands := judge.StopStands(answer) || answer.Finished && step.UID == f.host.UID
 		switch {
 		case answer.Failed: // It is asked about again.
-		case answer.Verdict != job.Ended, f.Ledger.Inherit(f.record(step), step.Membership, f.hooks(told{Step: step})):
+		case !stands:
 			delete(f.vanished, f.idOf(step))
+		case f.Ledger.Inherit(f.record(step), step.Membership, f.hooks(told{Step: step})):
+			delete(f.vanished, f.idOf(step))
+			pass.HooksDue()
 		}
 	}
 }

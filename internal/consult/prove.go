@@ -41,6 +41,7 @@ func (o *Owner) proven(ctx context.Context, task plan.Task, t told, steering job
 		}
 		own := finish(f)
 		c.SeenHere = showsThisAttempt(own, t.was) || len(t.Subject.Processes) > 0 || t.Target.Run != nil
+		c.Doubted = own.Outcome != job.Gone
 		var earlier job.Outcome
 		if !c.SeenHere {
 			t = o.sinceFirstCancel(t)

@@ -103,6 +103,42 @@ func (f *follower) judgeLingering(ctx context.Context) {
 	}
 }
 
+// followStrays adds the GPU holders that strays have started since, unless those are in a job.
+func (f *follower) followStrays(ctx context.Context, found []plan.Step) {
+	var pids []int
+	f.mu.Lock()
+	for _, j := range f.jobs {
+		for _, m := range j.strays {
+			pids = append(pids, m.PID)
+		}
+	}
+	f.mu.Unlock()
+	if len(pids) == 0 {
+		return
+	}
+	snapshot, err := f.host.Processes.Scan(ctx, job.Interest{PIDs: pids, Full: true, Holds: true})
+	if err != nil {
+		return // The next pass looks again.
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, j := range f.jobs {
+		var tops []*job.Process
+		for _, m := range j.strays {
+			if snapshot.Has(m.ID) {
+				tops = append(tops, snapshot.Get(m.PID))
+			}
+		}
+		for _, p := range snapshot.Beneath(tops).Processes {
+			listed := slices.ContainsFunc(j.strays, func(m job.Member) bool { return m.ID == p.ID })
+			placed := slices.ContainsFunc(found, func(step plan.Step) bool { return slices.Contains(step.IDs(), p.ID) })
+			if len(p.Holds) > 0 && !listed && !placed {
+				j.strays = append(j.strays, job.Member{Process: p})
+			}
+		}
+	}
+}
+
 // noteStrays warns of the new strays, and tells the ledger, so that any stop of their jobs knows of them.
 func (f *follower) noteStrays() {
 	f.mu.Lock()

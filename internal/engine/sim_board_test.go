@@ -66,6 +66,8 @@ func aCancelBetweenTwoLooks(w *world) func(*command) {
 	w.interruptChance = 0
 	// Like a plan, a watch may have seen a process that loses its parent before the stop, and rightly names it.
 	w.locked(func() { w.memoryCounts, w.planShown = false, true })
+	fails := w.chance(0.3) // The row is marked as failed, and not as cancelled.
+	w.locked(func() { w.rowFinishes = fails })
 	watch := w.announcingWatch()
 	return func(c *command) {
 		dryRun := c.dryRun

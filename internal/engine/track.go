@@ -70,7 +70,7 @@ func (t *track) pass(ctx context.Context, s plan.Survey) {
 		err = checker.Check(ctx, false)
 	}
 	err = cmp.Or(err, t.follow(ctx, s.Snapshot, found, triage))
-	if recovered := t.backOff > 0 && err == nil; s.Chores || recovered {
+	if recovered := t.backOff > 0 && err == nil; s.Chores || recovered || t.nextChores.IsZero() {
 		t.chores(context.WithoutCancel(ctx), s.Snapshot, found)
 	}
 	if ctx.Err() == nil {
@@ -100,10 +100,10 @@ func (t *track) follow(ctx context.Context, snapshot *job.Snapshot, found []plan
 		isIt := func(due plan.Step) bool { return due.ID == step.ID }
 		return slices.Contains(triage.Settling, step.ID) || slices.ContainsFunc(triage.Due, isIt)
 	}
-	losses, err := t.follower.Passed(
-		ctx,
-		plan.Pass{Snapshot: snapshot, Found: found, Stopping: t.isStopping, Owed: owed},
-	)
+	losses, err := t.follower.Passed(ctx, plan.Pass{
+		Snapshot: snapshot, Found: found, Stopping: t.isStopping, Owed: owed,
+		HooksDue: func() { t.nextChores = time.Time{} },
+	})
 	for _, loss := range losses {
 		loss.Job = t.labelled(loss.Job)
 		t.watcher.Lost(loss)

@@ -23,6 +23,8 @@ type RowCancel struct {
 	// SeenHere means that this machine, which is Place, has had the job, and has a receipt of its own.
 	SeenHere bool
 	Place    string
+	// Doubted means that its own receipt is not gone, so that it needs no doubt from this machine's watch.
+	Doubted bool
 	// Waited means that the user has asked to wait for other nodes.
 	Waited bool
 }
@@ -42,10 +44,14 @@ func Prove(c RowCancel, n job.Notice) Proof {
 		node := job.NodeResult{Host: h.By.Host}
 		// What a live row's last attempt came to says nothing of this one.
 		earlier := c.Was != job.RowEnded && h.Updated.Before(c.At)
+		// A worker may mark its row as failed while it is being stopped.
+		if c.Was == job.RowFinished && h.Receipt != nil && h.Receipt.Outcome != job.Gone {
+			earlier = false
+		}
 		switch {
 		// This machine's watch has mostly had the very processes that this cancel has.
 		case c.SeenHere && h.By.Place == c.Place && (!c.Waited || !h.Holds()):
-			if !earlier {
+			if !earlier && !c.Doubted {
 				p.Gaps = append(p.Gaps, strayGaps(h.Receipt)...)
 			}
 		case takenOver(h, n):

@@ -97,6 +97,7 @@ func (l *Ledger) NoteUnstarted(blank job.StopRecord) {
 func (l *Ledger) NoteUnproven(blank job.StopRecord, since time.Time) {
 	if r := l.Load(blank); !r.Owed {
 		blank.UnprovenSince = since
+		blank.Suspects = r.Suspects
 		l.Save(blank)
 	}
 }
@@ -110,8 +111,12 @@ func (l *Ledger) Forget(blank job.StopRecord) {
 	}
 }
 
-// Drop removes a record, with whatever it owes.
+// Drop removes a record, with whatever it owes. Its suspects stay, for the job's next stop.
 func (l *Ledger) Drop(r job.StopRecord) {
+	if suspects := l.withoutDeadSuspects(r).Suspects; len(suspects) > 0 {
+		l.Save(l.withSuspects(blankOf(r), suspects))
+		return
+	}
 	l.unsaved.Delete(key(r))
 	l.host.Warn(l.host.Store.ForgetStop(r.Authority, r.Job))
 }

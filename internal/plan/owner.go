@@ -118,6 +118,8 @@ type Pass struct {
 	Found    []Step
 	// Stopping reports whether a job's stop was under way during the look, and Owed whether one is still to come.
 	Stopping, Owed func(Step) bool
+	// HooksDue has the unfinished stops looked at in this very pass.
+	HooksDue func()
 }
 
 // Tidier is an owner that has things to clear away after a sweep.

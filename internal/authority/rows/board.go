@@ -267,9 +267,11 @@ func (t *Table) Own(ctx context.Context, by job.Post) (job.Notice, error) {
 
 // Holders implements job.Board.
 func (t *Table) Holders(ctx context.Context, id string) (job.Notice, error) {
-	values := map[string]string{"id": t.Canonical(id), "source": strings.ToLower(label(t.Table))}
-	const silent = "n.source = :source AND n.last_seen_ms < NOW - 5 * n.beat_ms"
-	return t.notice(ctx, "j.job_id = :id AND n.source = :source", silent, values)
+	// A watch may have named PostgreSQL's usual schema, or left it out.
+	bare := strings.TrimPrefix(strings.ToLower(label(t.Table)), "public.")
+	values := map[string]string{"id": t.Canonical(id), "bare": bare, "full": "public." + bare}
+	const ofTable = "n.source IN (:bare, :full)"
+	return t.notice(ctx, "j.job_id = :id AND "+ofTable, ofTable+" AND n.last_seen_ms < NOW - 5 * n.beat_ms", values)
 }
 
 // Fleet returns every watch of a database, with the jobs that it holds or has failed to stop.
