@@ -128,3 +128,24 @@ func TestASelectionLooksBeneathTheTmuxOfARunThatItCancels(t *testing.T) {
 		b.quench("cancel", "typed").exits(0)
 	})
 }
+
+func TestARunThatBeginsDuringTheStopOfOthersIsNamed(t *testing.T) {
+	for name, how := range map[string]string{"pattern": "cancel --yes sw-*", "all": "cancel --yes --all", "env": "cancel --yes --env K=1"} {
+		t.Run(name, func(t *testing.T) {
+			asUser(t, func(b *box) {
+				const slow = "echo began > slow; until [ -e go ]; do sleep 0.01; done"
+				b.with("K=1").start("quench", "run", "-n", "sw-1", "--teardown", slow, "sleep", "1001")
+				b.await("sleep 1001")
+				cancel := b.start(append([]string{"quench"}, strings.Fields(how)...)...)
+				b.untilHas("slow", "began")
+				b.with("K=1").supervise("sw-2", "sleep", "1002")
+				next := b.await("sleep 1002")
+				b.write("go", "")
+				if r := cancel.wait(); alive(next) {
+					r.exits(1).says("unverified", "run this again")
+				}
+				b.quench("cancel", "sw-2").exits(0)
+			})
+		})
+	}
+}

@@ -6,13 +6,25 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/plan"
 )
 
 // selectGPUs takes the jobs that provably use some devices.
 func (e *Engine) selectGPUs(ctx context.Context, request job.CancelRequest, order plan.Order) (plan.Plan, error) {
+	p, err := e.planGPUs(ctx, request, order)
+	// The memory of a process that was exiting during the reading is unexplained for a moment.
+	if err == nil && job.Unproven.In(p.Gaps) {
+		time.Sleep(judge.SecondLook)
+		return e.planGPUs(ctx, request, order)
+	}
+	return p, err
+}
+
+func (e *Engine) planGPUs(ctx context.Context, request job.CancelRequest, order plan.Order) (plan.Plan, error) {
 	// An allocation or a launch is too wide a job to stop for the sake of one GPU.
 	what := surveying{owners: e.supervisors(), devices: true, choosing: true, idleness: request.Idle > 0}
 	v, err := e.surveyAndObserve(ctx, what)

@@ -116,7 +116,7 @@ func (e *Engine) selectRuns(ctx context.Context, s job.Selection, order plan.Ord
 	// A run that waits to replace another shows nothing of its name but a hash.
 	patterns := slices.Clone(s.Patterns)
 	for _, step := range v.steps {
-		if s.Patterns.Select(&step.Job) && step.Run != nil {
+		if s.Patterns.Select(&step.Job) && !step.NotBegun {
 			patterns = append(patterns, step.Name)
 		}
 	}
@@ -132,6 +132,9 @@ func (e *Engine) selectRuns(ctx context.Context, s job.Selection, order plan.Ord
 			known = append(known, job.RunID(step.ID))
 		}
 	}
+	if !s.Narrows() {
+		p.Newcomers = func(ctx context.Context) []job.Gap { return e.newRuns(ctx, s, order.Users, v) }
+	}
 	if !s.Narrows() && e.Host.Devices.Present() {
 		held, err := e.stillHeld(ctx, s, order, known)
 		if err != nil {
@@ -143,6 +146,24 @@ func (e *Engine) selectRuns(ctx context.Context, s job.Selection, order plan.Ord
 		return p, nil
 	}
 	return p, e.checkMatched(s.Patterns, known)
+}
+
+// newRuns names the live runs that a selection matches, and that have begun since it was made.
+func (e *Engine) newRuns(ctx context.Context, s job.Selection, users job.Users, before *view) (gaps []job.Gap) {
+	v, err := e.survey(ctx, surveying{owners: e.supervisors(), noDevices: true})
+	if err != nil {
+		return []job.Gap{job.NotAsked.Gap("runs that began during the stop could not be looked for: " + err.Error())}
+	}
+	for _, step := range v.steps {
+		selected := users.Covers(step.UID) && (s.All || s.Patterns.Select(&step.Job))
+		same := func(other *plan.Step) bool { return job.RunID(other.ID).TagMeant() == job.RunID(step.ID).TagMeant() }
+		ending := step.Run != nil && step.Run.Ending != nil
+		if selected && step.Verdict == job.Wanted && !ending && !slices.ContainsFunc(before.steps, same) {
+			const text = "%s has begun since the plan was made, and was left running; to stop it, run this again"
+			gaps = append(gaps, job.Unproven.Gap(fmt.Sprintf(text, step.Name)))
+		}
+	}
+	return gaps
 }
 
 // stillHeld returns the selected runs that are over, and whose GPU memory had not come back. Without

@@ -51,6 +51,9 @@ func (x Executor) Execute(ctx context.Context, p Plan) job.Receipt {
 	begun.Wait()
 	receipts := x.Carry(ctx, slices.Concat(shared...))
 	done.Wait()
+	if p.Newcomers != nil {
+		gaps = append(gaps, p.Newcomers(ctx)...)
+	}
 	f := judge.OfParts(false, slices.Concat(slices.Concat(own...), receipts), x.stillOpen(ctx, gaps)...)
 	f.Left = p.Left
 	f.Supervisors = supervisorsOf(steps)

@@ -110,6 +110,8 @@ type Plan struct {
 	CheckGPUs bool
 	// Searched, if set, are the users whose orphans are worth a word should the plan match nothing.
 	Searched *job.Users
+	// Newcomers, if set, names the jobs that the selection has come to match by the end of the stop.
+	Newcomers func(context.Context) []job.Gap
 }
 
 // Add adds the steps and the gaps of another plan.

@@ -45,7 +45,8 @@ func (p *pursuit) innerAtWork() bool {
 	return slices.ContainsFunc(p.innerReceipts, func(receipt chan job.Receipt) bool { return len(receipt) == 0 })
 }
 
-// leftByInnerRuns returns the gaps about what the runs inside a selection have spared, though the selection matches it.
+// leftByInnerRuns returns the gaps about what a selection still matches once the runs inside it have
+// ended: what those have spared, and what has begun while only they were being waited for.
 func (s *session) leftByInnerRuns(p *pursuit, inner []job.Receipt) []job.Gap {
 	spared := map[int]bool{}
 	for _, receipt := range inner {
@@ -53,7 +54,7 @@ func (s *session) leftByInnerRuns(p *pursuit, inner []job.Receipt) []job.Gap {
 			spared[process.PID] = true
 		}
 	}
-	if p.Run != nil || len(spared) == 0 {
+	if p.Run != nil || len(inner) == 0 {
 		return nil
 	}
 	target := p.Target
@@ -62,9 +63,18 @@ func (s *session) leftByInnerRuns(p *pursuit, inner []job.Receipt) []job.Gap {
 	target.takeKeepers = true // They answer before they exit, and would hide what is beneath them.
 	left := s.Look(s.ctx, []Target{target})[0].Facts
 	gaps := s.sparedHolders(p, left.Spared)
+	listed := map[int]bool{}
 	for _, m := range left.Members {
-		if spared[m.PID] && !slices.Contains(p.keepers, m.ID) && slices.Contains(m.Evidence, job.ByArgument) {
+		listed[m.PID] = true
+		ofInnerRun := slices.ContainsFunc(p.context.Delegated, func(run job.Label) bool { return run.Covers(m.Process) })
+		// An owner's job may have been requeued, and its next sweep decides about that.
+		isNew := p.Asker == nil && m.Start >= s.began && !ofInnerRun && !listed[m.PPID]
+		switch {
+		case slices.Contains(p.keepers, m.ID):
+		case spared[m.PID] && slices.Contains(m.Evidence, job.ByArgument):
 			gaps = append(gaps, job.Unproven.About(m.Process, "matches, but its run has spared it; to stop it, run this again"))
+		case isNew && !spared[m.PID]:
+			gaps = append(gaps, job.Unproven.About(m.Process, "has begun during the stop; to stop it, run this again"))
 		}
 	}
 	return gaps
