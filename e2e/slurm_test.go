@@ -311,11 +311,12 @@ func TestWatchAsksASchedulerOnlySoOften(t *testing.T) {
 
 func TestAJobThatSavesAndRequeuesItselfInATrapIsCancelledForGood(t *testing.T) {
 	onBothSlurms(t, slurmConf(), func(b *box) {
-		b.write("trap.sh", "#!/bin/bash\nsave() { trap - TERM; sleep 1 && echo saved > saved; scontrol requeue $SLURM_JOB_ID; exit; }\n"+
-			"trap save TERM\nsleep 1001 & wait\n")
+		b.write("trap.sh", "#!/bin/bash\nsave() { trap - TERM; wait; sleep 1 && echo saved > saved; scontrol requeue $SLURM_JOB_ID; exit; }\n"+
+			"trap save TERM\nsetsid sleep 1001 & sleep 1002 & wait\n")
 		id := strings.TrimSpace(b.run("sbatch", "--parsable", "--requeue", "trap.sh").exits(0).out)
 		b.await("sleep 1001")
-		b.quench("cancel", "--local", "slurm:"+id).exits(0)
+		// The trainer is out of Slurm's reach, and must not have to wait for half of the grace.
+		b.quench("cancel", "--local", "--grace", "1h", "slurm:"+id).exits(0)
 		equal(b, "the checkpoint", b.read("saved"), "saved\n")
 		b.untilSlurmSays(id, "CANCELLED")
 	})

@@ -14,7 +14,7 @@ session = {"path": "demo.ipynb", "name": "demo.ipynb", "type": "notebook", "kern
 server.request("POST", "/api/sessions", json.dumps(session), {"Authorization": "token t"})
 kernel = BlockingKernelClient(connection_file=find_connection_file(json.load(server.getresponse())["kernel"]["id"]))
 kernel.load_connection_file()
-kernel.start_channels()
+kernel.start_channels(hb=False)  # On a busy machine, a kernel that is slow to start would be taken for dead.
 kernel.wait_for_ready(100)
 kernel.execute(sys.argv[1])
 kernel.get_iopub_msg(timeout=100)

@@ -89,9 +89,13 @@ func (o *Owner) Close(
 	}
 	deadline := time.Now().Add(o.host.Policy.With(order.Override).Timeout)
 	unfinished := func(a job.Answer) bool { return a.Verdict != job.Ended || a.Closing }
-	for slices.ContainsFunc(o.asker.Ask(ctx, held), unfinished) {
+	wanted := func(a job.Answer) bool { return a.Verdict == job.Wanted }
+	for answers := o.asker.Ask(ctx, held); slices.ContainsFunc(answers, unfinished); answers = o.asker.Ask(ctx, held) {
 		if time.Now().After(deadline) {
 			return whole.With(unended), true
+		}
+		if o.traits.Undoable && slices.ContainsFunc(answers, wanted) {
+			whole = whole.With(o.cancelAgain(ctx, request)...)
 		}
 		waiting := anchored.Scheduler() + " to end " + anchored.AnchorName()
 		steering.Report(job.Progress{Waiting: waiting, Until: deadline})

@@ -85,7 +85,7 @@ func (o *Owner) cancel(ctx context.Context, steps []plan.Step) ([]plan.Step, tol
 		<-order.Reached
 	}
 	seen := slices.DeleteFunc(subjectsOf(steps), func(s job.Subject) bool { return len(s.Processes) == 0 })
-	groups := o.launchedGroups(seen)
+	termed := stop.Termed{Groups: o.launchedGroups(seen), At: o.host.Processes.Now()}
 	at := time.Now()
 	cancellation, err := o.cancelWithin(ctx, request, seen)
 	var gaps []job.Gap
@@ -103,7 +103,7 @@ func (o *Owner) cancel(ctx context.Context, steps []plan.Step) ([]plan.Step, tol
 		if err != nil {
 			steps[i].Target.KillFirst = o.launched(steps[i].Subject)
 		} else {
-			steps[i].Target.Termed = groups
+			steps[i].Target.Termed = termed
 		}
 	}
 	if len(seen) == 0 && len(cancellation.Drivers) > 0 {
@@ -146,10 +146,15 @@ func (o *Owner) insist(ctx context.Context, t told) []job.Gap {
 	if o.asker.askTogether(ctx, t.Subject).Verdict != job.Wanted {
 		return nil
 	}
-	if _, err := o.cancelWithin(ctx, t.Request, nil); err != nil {
-		return []job.Gap{job.NotAsked.Gap(t.ID + " has requeued itself, and may run again: " + err.Error())}
+	return o.cancelAgain(ctx, t.Request)
+}
+
+func (o *Owner) cancelAgain(ctx context.Context, r *plan.Request) []job.Gap {
+	name := o.traits.Prefix + r.ID
+	if _, err := o.cancelWithin(ctx, r, nil); err != nil {
+		return []job.Gap{job.NotAsked.Gap(name + " has requeued itself, and may run again: " + err.Error())}
 	}
-	return []job.Gap{job.Remark.Gap(t.ID + " had requeued itself, and was cancelled again")}
+	return []job.Gap{job.Remark.Gap(name + " had requeued itself, and was cancelled again")}
 }
 
 // standing reports whether a job is over once it has been cancelled, so that a requeue would show.

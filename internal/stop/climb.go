@@ -59,8 +59,9 @@ type Job struct {
 	Name   string
 	Policy job.Policy
 	// Asked and Termed are as in Target.
-	Asked, Termed []int
-	First         Sighting
+	Asked  []int
+	Termed Termed
+	First  Sighting
 	// Refused, if set, hears at once of each member that cannot be signalled.
 	Refused func(job.Member)
 	// GraceOver, if set, is called once, when only KILL is left.
@@ -108,7 +109,7 @@ func All(kernel Kernel, jobs []Job, look Look, steering job.Steering) {
 	for i, j := range jobs {
 		c := &climb{ladder: newLadder(j.Policy, steering, kernel.Now()), Job: j, index: i}
 		c.askedUsers = j.Asked
-		c.termedGroups = j.Termed
+		c.termed = j.Termed
 		c.see(j.First, kernel.Now())
 		c.lookedToKill = j.Policy.Immediate()
 		climbs = append(climbs, c)

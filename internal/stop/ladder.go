@@ -17,6 +17,8 @@ const (
 	claimTime = time.Second
 	// minVerify is the least time in which KILL is expected to take effect.
 	minVerify = time.Second
+	// deliveryTime lets a scheduler's TERM reach a script first. Otherwise that would end with its trainer, and not trap.
+	deliveryTime = time.Second
 	// engineTime is how long after the grace an engine gets before its members have a KILL
 	// from quench too, and engineVerify the least time in which it is expected to finish.
 	engineTime, engineVerify = 3 * time.Second, 15 * time.Second
@@ -34,7 +36,9 @@ type Tracked struct {
 	asked bool // it has had its one polite signal
 	// released means that its parent is a shell that has been asked.
 	released bool
-	janitor  bool
+	// missedTerm means that its parent is a shell which the scheduler has asked, but perhaps not yet reached.
+	missedTerm bool
+	janitor    bool
 	// serves means that it is asked to end only after the rest, whose files it serves.
 	serves  bool
 	drainBy time.Time
@@ -61,10 +65,11 @@ type ladder struct {
 	policy      job.Policy
 	interrupted int
 	forward     job.Signal
-	// askedUsers and termedGroups are as Asked and Termed in Target.
-	askedUsers, termedGroups []int
-	started                  time.Time
-	killAt                   time.Time
+	// askedUsers and termed are as Asked and Termed in Target.
+	askedUsers []int
+	termed     Termed
+	started    time.Time
+	killAt     time.Time
 	// janitorsBy is set once only janitors are left.
 	janitorsBy time.Time
 	// innerAtWork is as in Sighting, and cutShort as in Result.
@@ -164,14 +169,18 @@ func (l *ladder) track(m job.Member) *Tracked {
 		t.Signal = job.Int
 	}
 	// A second TERM may cut a checkpoint short, and so may a first for what a trap has started since.
-	if l.policy.Signal == job.Term && slices.Contains(l.termedGroups, m.PGID) {
-		t.asked = true
-	}
+	t.asked = t.asked || l.hasHadTerm(m.Process)
+	parent := l.live[m.PPID]
+	t.missedTerm = parent != nil && parent.IsShell() && l.hasHadTerm(parent.Process) && m.Start <= l.termed.At
 	// A suspended data loader would keep its trainer from saving.
 	if m.Stopped() {
 		l.wake = append(l.wake, order{to: t, signal: job.Cont})
 	}
 	return t
+}
+
+func (l *ladder) hasHadTerm(p *job.Process) bool {
+	return l.policy.Signal == job.Term && slices.Contains(l.termed.Groups, p.PGID)
 }
 
 func (l *ladder) linkPipes() {
@@ -275,7 +284,7 @@ func (l *ladder) ask(workers []*Tracked, now time.Time) (orders []order) {
 	shells := map[int]bool{}
 	filesNeeded := l.innerAtWork || slices.ContainsFunc(workers, func(t *Tracked) bool { return !t.serves })
 	for _, t := range workers {
-		t.released = t.released || shells[t.PPID]
+		t.released = t.released || shells[t.PPID] || t.missedTerm && now.Sub(l.started) >= deliveryTime
 		if l.mayBeClaiming(t, now) || t.asked || t.delegated || t.serves && filesNeeded || !everyone && !l.top(t, now) {
 			continue
 		}

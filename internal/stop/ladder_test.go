@@ -236,3 +236,17 @@ func TestAJobThatOutrunsEveryLookIsKilledByItsGroupOrNotCalledGone(t *testing.T)
 		}
 	}
 }
+
+func TestASchedulersTermIsNotRepeatedButReachesAShellsOtherGroups(t *testing.T) {
+	w := newWorld()
+	script := w.add(1, "bash", ignores)
+	trainer, saver := w.add(script.PID, "python", obeys), w.add(script.PID, "timeout", obeys)
+	script.PGID, trainer.PGID, saver.PGID = 7, 8, 9
+	script.Args, trainer.Start, saver.Start = []string{"bash"}, 5, 6
+	look := func([]int) ([]Sighting, error) { return []Sighting{w.sighting()}, nil }
+	policy := job.DefaultPolicy()
+	All(w, []Job{{Policy: policy, Termed: Termed{[]int{7}, 5}, First: w.sighting(), Done: func(Result) {}}}, look, job.Steering{})
+	if !slices.Equal(script.got, []job.Signal{job.Kill}) || trainer.askedAt > 2*deliveryTime || saver.askedAt < policy.Grace/2 {
+		t.Errorf("the script got %v; its children were asked after %v and %v", script.got, trainer.askedAt, saver.askedAt)
+	}
+}

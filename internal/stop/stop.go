@@ -28,6 +28,12 @@ const (
 	Named
 )
 
+// Termed says which process groups a job's scheduler has sent TERM, and when, in ticks since boot.
+type Termed struct {
+	Groups []int
+	At     uint64
+}
+
 // Target is one job that has been chosen.
 type Target struct {
 	ID    string
@@ -38,9 +44,8 @@ type Target struct {
 	Policy job.Policy
 	Grant  Grant
 	// Asked are the users whose processes get their polite signal from another quench.
-	Asked []int
-	// Termed are the process groups that the job's scheduler has sent TERM.
-	Termed []int
+	Asked  []int
+	Termed Termed
 	// Seen are the members that it had when it was chosen.
 	Seen []job.Member
 	// Handover is what an earlier stop of it has spared.
