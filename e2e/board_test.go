@@ -532,7 +532,8 @@ func TestATeardownWaitsForAStrayWhoeverStopsTheJob(t *testing.T) {
 		table := []string{"--db", "runs.db", "--table", "runs", "--match", "env:RUN_ID"}
 		b.with("RUN_ID=1").start("sh", "-c", "sh -c 'env -i sleep 1001 & until [ -e go ]; do sleep 0.01; done'; sleep 1002")
 		stray := b.await("sleep 1001")
-		w := b.start(slices.Concat([]string{"quench", "watch", "--interval", "100ms", "--announce", "--teardown", "echo $QUENCH_OUTCOME >> teardowns"}, table)...)
+		watch := slices.Concat([]string{"quench", "watch", "--interval", "100ms", "--announce", "--teardown", "echo $QUENCH_OUTCOME >> teardowns"}, table)
+		w := b.start(watch...)
 		b.untilHas(w.err, "jobs=1")
 		b.write("go", "")
 		b.untilHas(w.err, "no longer matches")
@@ -543,6 +544,9 @@ func TestATeardownWaitsForAStrayWhoeverStopsTheJob(t *testing.T) {
 		b.quench(append([]string{"sweep", "--yes"}, table...)...).exits(1)
 		equal(b, "a teardown has run", b.exists("teardowns"), false)
 
+		w.stop()
+		w = b.start(watch...)
+		b.untilHas(w.err, "following a table")
 		b.quench("cancel", "--pid", fmt.Sprint(stray)).exits(0)
 		b.untilHas("teardowns", "gone")
 		b.until("the receipt to be revised", func() bool { return b.quench(cancel...).code == 0 })

@@ -189,7 +189,9 @@ func (f *follower) recall(ctx context.Context) error {
 	defer f.mu.Unlock()
 	for _, h := range notice.Holdings {
 		if f.jobs[h.ID] == nil {
-			f.jobs[h.ID] = &followed{Holding: h, step: f.step(job.Subject{Key: f.traits.KeyOf(h.ID)}, nil)}
+			j := &followed{Holding: h, step: f.step(job.Subject{Key: f.traits.KeyOf(h.ID)}, nil)}
+			f.recallStrays(j)
+			f.jobs[h.ID] = j
 		}
 	}
 	return err

@@ -59,12 +59,12 @@ func (f *follower) inheritHooks(ctx context.Context, pass plan.Pass) {
 	for i, answer := range f.asker.Ask(ctx, subjects) {
 		step := steps[i]
 		// Another user's record cannot have the hooks run for a row that has succeeded.
-		stands := judge.StopStands(answer) || answer.Finished && step.UID == f.host.UID
+		believesUsers := judge.StopStands(answer)
 		switch {
 		case answer.Failed: // It is asked about again.
-		case !stands:
+		case !believesUsers && !answer.Finished:
 			delete(f.vanished, f.idOf(step))
-		case f.Ledger.Inherit(f.record(step), step.Membership, f.hooks(told{Step: step})):
+		case f.Ledger.Inherit(f.record(step), step.Membership, f.hooks(told{Step: step}), believesUsers):
 			delete(f.vanished, f.idOf(step))
 			pass.HooksDue()
 		}

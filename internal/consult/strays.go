@@ -76,8 +76,8 @@ func (f *follower) trainsFor(worker, m job.Member) bool {
 	return m.ID != worker.ID && worker.Claimed.Covers(m.ID) && len(f.host.Holds(m.Process)) > 0
 }
 
-// judgeLingering asks why a worker has left a row. If that has ended, what lingers keeps the job
-// on the board. Otherwise the task is done, and what the worker keeps is for its next one.
+// judgeLingering asks why a worker has left a row. If that has ended or failed, what lingers keeps
+// the job on the board. Otherwise the task is done, and what the worker keeps is for its next one.
 func (f *follower) judgeLingering(ctx context.Context) {
 	f.mu.Lock()
 	var due []*followed
@@ -95,11 +95,23 @@ func (f *follower) judgeLingering(ctx context.Context) {
 	for i, j := range due {
 		switch answer := answers[i]; {
 		case answer.Failed: // It is asked about again.
-		case answer.Verdict != job.Ended || answer.Finished:
+		case !judge.StopStands(answer) || answer.Finished && !answer.Unsuccessful:
 			j.lingering = nil
 		default:
 			j.blamed = true
 		}
+	}
+}
+
+// recallStrays gives a job from before a restart the strays that the ledger has.
+func (f *follower) recallStrays(j *followed) {
+	j.noted = f.Ledger.Load(f.record(j.step)).Suspects
+	for _, id := range j.noted {
+		p, _ := f.host.Read(id.PID) // Without it, the process is known by its number.
+		if p == nil || p.ID != id {
+			p = &job.Process{ID: id}
+		}
+		j.strays = append(j.strays, job.Member{Process: p})
 	}
 }
 

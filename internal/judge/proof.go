@@ -44,8 +44,8 @@ func Prove(c RowCancel, n job.Notice) Proof {
 		node := job.NodeResult{Host: h.By.Host}
 		// What a live row's last attempt came to says nothing of this one.
 		earlier := c.Was != job.RowEnded && h.Updated.Before(c.At)
-		// A worker may mark its row as failed while it is being stopped.
-		if c.Was == job.RowFinished && h.Receipt != nil && h.Receipt.Outcome != job.Gone {
+		// But its failure stands if there has been no other since. So do its strays, until the watch sees them end.
+		if h.Receipt != nil && h.Receipt.Outcome != job.Gone && (c.Was != job.RowLive || len(strayGaps(h.Receipt)) > 0) {
 			earlier = false
 		}
 		switch {

@@ -32,6 +32,7 @@ func TestProve(t *testing.T) {
 		"failed on one of two":       {job.RowLive, []job.Holding{gone, on("b", job.StopEnded, job.GPUHeld, 1)}, job.GPUHeld},
 		"verified earlier":           {job.RowEnded, []job.Holding{old}, job.Gone},
 		"an earlier attempt's proof": {job.RowLive, []job.Holding{old}, job.Unverified},
+		"failed, and then requeued":  {job.RowWaiting, []job.Holding{on("a", job.StopEnded, job.GPUHeld, -1)}, job.GPUHeld},
 		"failed, and then finished":  {job.RowFinished, []job.Holding{on("a", job.StopEnded, job.GPUHeld, -1)}, job.GPUHeld},
 		"ended by itself":            {job.RowLive, []job.Holding{on("a", job.Left, "", 1)}, job.Gone},
 		"a newer quench's stage":     {job.RowLive, []job.Holding{on("a", "draining", "", 1)}, job.Unverified},

@@ -21,20 +21,21 @@ func (l *Ledger) OthersStop(blank job.StopRecord, last job.Membership) (outcome 
 		return "", false
 	}
 	defer e.release()
-	r, _ := l.stopOf(blank, members, Hooks{})
+	r, _ := l.stopOf(blank, members, Hooks{}, l.otherStores(members, true))
 	return r.Outcome, !r.Owed || Cleared(r)
 }
 
 // Inherit makes those hooks owed that such a stop has not run. It reports false if the stop is not over yet.
 // A job that no ledger knows has ended by itself, and gets none. last is the job as it was last seen.
-func (l *Ledger) Inherit(blank job.StopRecord, last job.Membership, hooks Hooks) (settled bool) {
+// Without believesUsers, only the caller's own ledgers count.
+func (l *Ledger) Inherit(blank job.StopRecord, last job.Membership, hooks Hooks, believesUsers bool) (settled bool) {
 	members := withKeepers(last)
 	e := &Entry{ledger: l, shares: l.sharesOf(members), Leading: true, onlyRuns: last.OnlyRuns()}
 	if !e.lock(blank) {
 		return false
 	}
 	defer e.release()
-	r, found := l.stopOf(blank, members, hooks)
+	r, found := l.stopOf(blank, members, hooks, l.otherStores(members, believesUsers))
 	if !found || !Cleared(r) {
 		return !found
 	}
@@ -66,7 +67,9 @@ func youngest(members []job.Member) (id job.ID) {
 }
 
 // stopOf returns a stop of these very members, from whichever ledger, as a record of this one.
-func (l *Ledger) stopOf(blank job.StopRecord, members []job.Member, hooks Hooks) (r job.StopRecord, found bool) {
+func (l *Ledger) stopOf(
+	blank job.StopRecord, members []job.Member, hooks Hooks, others []*records.Store,
+) (r job.StopRecord, found bool) {
 	current := func(r job.StopRecord) bool {
 		listed := slices.ContainsFunc(members, func(m job.Member) bool { return slices.Contains(r.Members, m.ID) })
 		return r.Boot == blank.Boot && (r.Owed && listed || Cleared(r) && r.VerifiedAt >= youngest(members).Start)
@@ -75,7 +78,7 @@ func (l *Ledger) stopOf(blank job.StopRecord, members []job.Member, hooks Hooks)
 	if current(own) {
 		return own, true
 	}
-	for _, store := range l.otherStores(members) {
+	for _, store := range others {
 		theirs, err := store.LoadStop(blank.Authority, blank.Job)
 		if err != nil || !current(theirs) {
 			continue
@@ -97,11 +100,11 @@ func (l *Ledger) stopOf(blank job.StopRecord, members []job.Member, hooks Hooks)
 }
 
 // otherStores returns the folders in which a cancel of these processes is likely to keep its ledger.
-func (l *Ledger) otherStores(members []job.Member) []*records.Store {
+func (l *Ledger) otherStores(members []job.Member, ofUsers bool) []*records.Store {
 	stores := []*records.Store{l.host.HomeStore()}
 	asked := map[int]bool{}
 	for _, m := range members {
-		if !asked[m.UID] {
+		if !asked[m.UID] && (ofUsers || m.UID == l.host.UID) {
 			asked[m.UID] = true
 			stores = append(stores, l.host.StoreOf(m.UID, records.DefaultRoot(m.Env.Get)))
 		}

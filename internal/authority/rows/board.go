@@ -261,7 +261,7 @@ func (t *Table) notice(ctx context.Context, where, posts string, values map[stri
 
 // Own implements job.Board.
 func (t *Table) Own(ctx context.Context, by job.Post) (job.Notice, error) {
-	const where = "j.node = :node AND j.stage IN ('held', 'stopping')"
+	const where = "j.node = :node AND (j.stage IN ('held', 'stopping') OR j.outcome = 'unverified')"
 	return t.notice(ctx, where, "", map[string]string{"node": by.Key})
 }
 
