@@ -223,9 +223,10 @@ func (o *Owner) awaitCancel(ctx context.Context, steps []plan.Step) []plan.Step 
 	}
 }
 
-// hold has the anchor of each job suspended instead of stopped.
+// hold has the anchor of each job suspended instead of stopped. Its clients end with the tasks, which every node asks.
 func hold(steps []plan.Step, anchored job.Anchored) []plan.Step {
 	for i, step := range steps {
+		steps[i].Target.Unasked = anchored.Clients(step.Subject)
 		if anchor := anchored.Anchor(step.Subject); anchor != nil {
 			steps[i].Target.Hold = anchor.ID
 			steps[i].Target.HoldReason = anchored.HoldReason()

@@ -138,6 +138,8 @@ type Cancellation struct {
 type Anchored interface {
 	// Anchor returns the process whose exit ends the whole job, if that is here.
 	Anchor(Subject) *Process
+	// Clients returns the processes here that stand for the job's tasks, and kill those at once if they get a signal.
+	Clients(Subject) []ID
 	// Scheduler and AnchorName are what users call the authority and that process.
 	Scheduler() string
 	AnchorName() string

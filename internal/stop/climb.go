@@ -58,10 +58,11 @@ type Sighting struct {
 type Job struct {
 	Name   string
 	Policy job.Policy
-	// Asked and Termed are as in Target.
-	Asked  []int
-	Termed Termed
-	First  Sighting
+	// Asked, Termed and Unasked are as in Target.
+	Asked   []int
+	Termed  Termed
+	Unasked []job.ID
+	First   Sighting
 	// Refused, if set, hears at once of each member that cannot be signalled.
 	Refused func(job.Member)
 	// GraceOver, if set, is called once, when only KILL is left.
@@ -110,6 +111,7 @@ func All(kernel Kernel, jobs []Job, look Look, steering job.Steering) {
 		c := &climb{ladder: newLadder(j.Policy, steering, kernel.Now()), Job: j, index: i}
 		c.askedUsers = j.Asked
 		c.termed = j.Termed
+		c.unasked = j.Unasked
 		c.see(j.First, kernel.Now())
 		c.lookedToKill = j.Policy.Immediate()
 		climbs = append(climbs, c)

@@ -65,9 +65,10 @@ type ladder struct {
 	policy      job.Policy
 	interrupted int
 	forward     job.Signal
-	// askedUsers and termed are as Asked and Termed in Target.
+	// askedUsers, termed and unasked are as Asked, Termed and Unasked in Target.
 	askedUsers []int
 	termed     Termed
+	unasked    []job.ID
 	started    time.Time
 	killAt     time.Time
 	// janitorsBy is set once only janitors are left.
@@ -169,7 +170,7 @@ func (l *ladder) track(m job.Member) *Tracked {
 		t.Signal = job.Int
 	}
 	// A second TERM may cut a checkpoint short, and so may a first for what a trap has started since.
-	t.asked = t.asked || l.hasHadTerm(m.Process)
+	t.asked = t.asked || l.hasHadTerm(m.Process) || slices.Contains(l.unasked, m.ID)
 	parent := l.live[m.PPID]
 	t.missedTerm = parent != nil && parent.IsShell() && l.hasHadTerm(parent.Process) && m.Start <= l.termed.At
 	// A suspended data loader would keep its trainer from saving.

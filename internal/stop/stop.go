@@ -46,6 +46,8 @@ type Target struct {
 	// Asked are the users whose processes get their polite signal from another quench.
 	Asked  []int
 	Termed Termed
+	// Unasked are members that get no polite signal.
+	Unasked []job.ID
 	// Seen are the members that it had when it was chosen.
 	Seen []job.Member
 	// Handover is what an earlier stop of it has spared.

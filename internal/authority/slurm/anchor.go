@@ -32,3 +32,13 @@ func (*Slurm) HoldReason() string {
 
 // Inquiry implements job.Anchored.
 func (*Slurm) Inquiry(id string) string { return "squeue -j " + job.ShellQuote(id) }
+
+// Clients implements job.Anchored.
+func (*Slurm) Clients(subject job.Subject) (ids []job.ID) {
+	for _, p := range subject.Processes {
+		if p.Comm == "srun" {
+			ids = append(ids, p.ID)
+		}
+	}
+	return ids
+}
