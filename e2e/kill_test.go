@@ -149,3 +149,12 @@ func TestARunThatBeginsDuringTheStopOfOthersIsNamed(t *testing.T) {
 		})
 	}
 }
+
+func TestACancelFromInsideARunEndsTheOthersFirst(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.start("quench", "run", "-n", "other", "--teardown", "sleep 0.3; echo other >> order", "sleep", "1001")
+		b.await("sleep 1001")
+		b.quench("run", "-n", "boss", "--teardown", "echo boss >> order", "quench", "cancel", "--all", "--yes").exits(143)
+		equal(b, "teardowns", b.read("order"), "other\nboss\n")
+	})
+}

@@ -21,10 +21,24 @@ const slack = 30 * time.Second
 
 // Begin implements plan.Owner. A run is cancelled through its keeper if it has one.
 func (o *Owner) Begin(ctx context.Context, steps []plan.Step, steering job.Steering) (tasks []plan.Task) {
+	var others sync.WaitGroup
+	enclosing := job.RunID(o.host.Getenv(job.MarkerVar))
 	for _, step := range steps {
 		task := o.begin(ctx, step, steering)
 		finish := task.Finish
-		task.Finish = func(f judge.Facts) job.Receipt { return o.signed(finish(f), step.UID) }
+		// The run that this quench is a part of goes last, since it takes this quench with it.
+		last := enclosing != "" && enclosing.Called(step.ID)
+		if !last {
+			others.Add(1)
+		}
+		task.Finish = func(f judge.Facts) job.Receipt {
+			if last {
+				others.Wait()
+			} else {
+				defer others.Done()
+			}
+			return o.signed(finish(f), step.UID)
+		}
 		tasks = append(tasks, task)
 	}
 	return tasks

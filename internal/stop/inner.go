@@ -46,7 +46,7 @@ func (p *pursuit) innerAtWork() bool {
 }
 
 // leftByInnerRuns returns the gaps about what a selection still matches once the runs inside it have
-// ended: what those have spared, and what has begun while only they were being waited for.
+// ended: what those have spared, and what has come to match while only they were being waited for.
 func (s *session) leftByInnerRuns(p *pursuit, inner []job.Receipt) []job.Gap {
 	spared := map[int]bool{}
 	for _, receipt := range inner {
@@ -68,16 +68,23 @@ func (s *session) leftByInnerRuns(p *pursuit, inner []job.Receipt) []job.Gap {
 		listed[m.PID] = true
 		ofInnerRun := slices.ContainsFunc(p.context.Delegated, func(run job.Label) bool { return run.Covers(m.Process) })
 		// An owner's job may have been requeued, and its next sweep decides about that.
-		isNew := p.Asker == nil && m.Start >= s.began && !ofInnerRun && !listed[m.PPID]
+		isNew := p.Asker == nil && !p.hasPlaced(m.ID) && !ofInnerRun && !listed[m.PPID]
 		switch {
 		case slices.Contains(p.keepers, m.ID):
 		case spared[m.PID] && slices.Contains(m.Evidence, job.ByArgument):
 			gaps = append(gaps, job.Unproven.About(m.Process, "matches, but its run has spared it; to stop it, run this again"))
 		case isNew && !spared[m.PID]:
-			gaps = append(gaps, job.Unproven.About(m.Process, "has begun during the stop; to stop it, run this again"))
+			gaps = append(gaps, job.Unproven.About(m.Process, "has come to match during the stop; to stop it, run this again"))
 		}
 	}
 	return gaps
+}
+
+// hasPlaced reports whether the stop has taken a process, or has had a reason of its own to spare it.
+func (p *pursuit) hasPlaced(id job.ID) bool {
+	_, taken := p.context.Known[id]
+	spared, isSpared := p.spared[id]
+	return taken || isSpared && spared.Why != job.Bystander
 }
 
 // takePretenders stops what is left of a group or an account once the runs inside it have
