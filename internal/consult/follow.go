@@ -89,8 +89,12 @@ func (f *follower) reach(step plan.Step, stage job.Stage, receipt *job.Receipt) 
 	id := f.idOf(step)
 	j := f.jobs[id]
 	if j == nil {
-		j = &followed{}
+		j = &followed{step: step}
+		f.recallStrays(j)
 		f.jobs[id] = j
+	}
+	if stage == job.Held && j.Receipt != nil {
+		j.keepSurvivors()
 	}
 	changed := j.Stage != stage || receipt != nil
 	*j = followed{

@@ -76,8 +76,8 @@ func (f *follower) trainsFor(worker, m job.Member) bool {
 	return m.ID != worker.ID && worker.Claimed.Covers(m.ID) && len(f.host.Holds(m.Process)) > 0
 }
 
-// judgeLingering asks why a worker has left a row. If that has ended or failed, what lingers keeps
-// the job on the board. Otherwise the task is done, and what the worker keeps is for its next one.
+// judgeLingering asks why a worker has left a row. If that is cancelled, failed or queued again,
+// what lingers keeps the job on the board. Otherwise the task is done, and what the worker keeps is for the next.
 func (f *follower) judgeLingering(ctx context.Context) {
 	f.mu.Lock()
 	var due []*followed
@@ -95,15 +95,25 @@ func (f *follower) judgeLingering(ctx context.Context) {
 	for i, j := range due {
 		switch answer := answers[i]; {
 		case answer.Failed: // It is asked about again.
-		case !judge.StopStands(answer) || answer.Finished && !answer.Unsuccessful:
-			j.lingering = nil
-		default:
+		case answer.Verdict == job.Ended && !answer.Finished, answer.Unsuccessful, answer.Waiting:
 			j.blamed = true
+		default:
+			j.lingering = nil
 		}
 	}
 }
 
-// recallStrays gives a job from before a restart the strays that the ledger has.
+// keepSurvivors makes strays of what has outlived the stop of a job that is wanted again.
+func (j *followed) keepSurvivors() {
+	for _, s := range j.Receipt.Survivors {
+		p := &job.Process{ID: job.ID{PID: s.PID, Start: s.Start}, Args: []string{s.Command}}
+		if !slices.ContainsFunc(j.strays, func(m job.Member) bool { return m.ID == p.ID }) {
+			j.strays = append(j.strays, job.Member{Process: p})
+		}
+	}
+}
+
+// recallStrays gives a job that is new to this watch the strays that the ledger has.
 func (f *follower) recallStrays(j *followed) {
 	j.noted = f.Ledger.Load(f.record(j.step)).Suspects
 	for _, id := range j.noted {

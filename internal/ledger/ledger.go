@@ -111,8 +111,11 @@ func (l *Ledger) Forget(blank job.StopRecord) {
 	}
 }
 
-// Drop removes a record, with whatever it owes. Its suspects stay, for the job's next stop.
+// Drop removes a record, with whatever it owes. Its suspects and survivors stay, as suspects of the job's next stop.
 func (l *Ledger) Drop(r job.StopRecord) {
+	if r.Outcome == job.Survivors && len(r.Workers) == 0 {
+		r.Suspects = job.Union(r.Suspects, r.Members)
+	}
 	if suspects := l.withoutDeadSuspects(r).Suspects; len(suspects) > 0 {
 		l.Save(l.withSuspects(blankOf(r), suspects))
 		return
