@@ -150,11 +150,11 @@ func TestARunThatBeginsDuringTheStopOfOthersIsNamed(t *testing.T) {
 	}
 }
 
-func TestACancelFromInsideARunEndsTheOthersFirst(t *testing.T) {
+func TestACancelFromInsideARunEndsItAndTheOthersTogether(t *testing.T) {
 	asUser(t, func(b *box) {
-		b.start("quench", "run", "-n", "other", "--teardown", "sleep 0.3; echo other >> order", "sleep", "1001")
+		other := b.start("quench", "run", "-n", "other", "--teardown", "until [ -e go ]; do sleep 0.01; done", "sleep", "1001")
 		b.await("sleep 1001")
-		b.quench("run", "-n", "boss", "--teardown", "echo boss >> order", "quench", "cancel", "--all", "--yes").exits(143)
-		equal(b, "teardowns", b.read("order"), "other\nboss\n")
+		b.quench("run", "-n", "boss", "--teardown", "touch go", "quench", "cancel", "--all", "--yes").exits(143)
+		other.wait().exits(143)
 	})
 }

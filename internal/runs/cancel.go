@@ -19,23 +19,18 @@ import (
 // slack covers the steps of a stop that its policy does not time.
 const slack = 30 * time.Second
 
+// headStart is the time in which the other runs are asked, before the one that takes this quench with it.
+const headStart = 250 * time.Millisecond
+
 // Begin implements plan.Owner. A run is cancelled through its keeper if it has one.
 func (o *Owner) Begin(ctx context.Context, steps []plan.Step, steering job.Steering) (tasks []plan.Task) {
-	var others sync.WaitGroup
 	enclosing := job.RunID(o.host.Getenv(job.MarkerVar))
 	for _, step := range steps {
 		task := o.begin(ctx, step, steering)
 		finish := task.Finish
-		// The run that this quench is a part of goes last, since it takes this quench with it.
-		last := enclosing != "" && enclosing.Called(step.ID)
-		if !last {
-			others.Add(1)
-		}
 		task.Finish = func(f judge.Facts) job.Receipt {
-			if last {
-				others.Wait()
-			} else {
-				defer others.Done()
+			if len(steps) > 1 && enclosing != "" && enclosing.Called(step.ID) {
+				time.Sleep(headStart)
 			}
 			return o.signed(finish(f), step.UID)
 		}
