@@ -337,7 +337,7 @@ func TestTheEpilogKnowsARequeuedAttemptsOutputThroughALink(t *testing.T) {
 func TestCancelOnAJobsNodesLetsSrunsTasksSave(t *testing.T) {
 	onBothSlurms(t, slurmConf(), func(b *box) {
 		b.write("task.sh", "trap 'sleep 2; echo saved > saved; exit' TERM; sleep 1001 & wait")
-		id := strings.TrimSpace(b.run("sbatch", "--parsable", "--wrap", "srun sh task.sh").exits(0).out)
+		id := strings.TrimSpace(b.run("sbatch", "--parsable", "--wrap", "timeout 1h srun sh task.sh").exits(0).out)
 		b.await("sleep 1001")
 		b.quench("cancel", "--hostfile", b.write("hosts", sandbox.Host+"\n"), "slurm:"+id).exits(0)
 		equal(b, "the checkpoint", b.read("saved"), "saved\n")

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 
@@ -110,6 +111,10 @@ func (e *Engine) show(ctx context.Context, name, user string, what surveying) (j
 	var meant *plan.Step
 	for _, step := range v.steps {
 		called := step.ID == name || step.Root.PID == 0 && step.Called(name) && users.Covers(step.UID)
+		if called && meant != nil && meant.UID != step.UID {
+			const text = "both %s and %s have a job called %s, and this is the later one; --user chooses"
+			e.Host.Warn(fmt.Errorf(text, meant.User, step.User, name))
+		}
 		if called && (meant == nil || !step.NotBegun) {
 			meant = step
 		}

@@ -1,6 +1,10 @@
 package slurm
 
-import "github.com/quench-run/quench/internal/job"
+import (
+	"slices"
+
+	"github.com/quench-run/quench/internal/job"
+)
 
 // Once a job's batch script exits or the job is cancelled, Slurm kills every step
 // and every adopted ssh session, the ones in which quench is at work included.
@@ -33,10 +37,16 @@ func (*Slurm) HoldReason() string {
 // Inquiry implements job.Anchored.
 func (*Slurm) Inquiry(id string) string { return "squeue -j " + job.ShellQuote(id) }
 
-// Clients implements job.Anchored.
+// Clients implements job.Anchored. An srun forks a helper once it has its step, so one without is still
+// waiting, and must not start. A timeout around it would pass its own signal on.
 func (*Slurm) Clients(subject job.Subject) (ids []job.ID) {
-	for _, p := range subject.Processes {
-		if p.Comm == "srun" {
+	tree := job.NewSnapshot(subject.Processes)
+	for _, helper := range subject.Processes {
+		parent := tree.Parent(helper)
+		if helper.Comm != "srun" || parent == nil || parent.Comm != "srun" {
+			continue
+		}
+		for p := helper; p != nil && slices.Contains([]string{"srun", "timeout"}, p.Comm); p = tree.Parent(p) {
 			ids = append(ids, p.ID)
 		}
 	}
