@@ -232,7 +232,7 @@ func (f *follower) note(pass plan.Pass) {
 		case j.Stage == job.Held:
 			f.leave(j)
 		case f.awaitsSuspects(j):
-		case j.Stage != job.Held && j.leftAt.IsZero() && !j.unsent && len(j.strays) == 0:
+		case j.Stage != job.Held && j.leftAt.IsZero() && !j.unsent && len(j.suspects()) == 0:
 			delete(f.jobs, id)
 		}
 	}

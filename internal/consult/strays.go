@@ -77,7 +77,7 @@ func (f *follower) trainsFor(worker, m job.Member) bool {
 }
 
 // judgeLingering asks why a worker has left a row. If that is cancelled, failed or queued again,
-// what lingers keeps the job on the board. Otherwise the task is done, and what the worker keeps is for the next.
+// what lingers keeps the job on the board. Once the task has succeeded, what the worker keeps is for the next.
 func (f *follower) judgeLingering(ctx context.Context) {
 	f.mu.Lock()
 	var due []*followed
@@ -97,10 +97,19 @@ func (f *follower) judgeLingering(ctx context.Context) {
 		case answer.Failed: // It is asked about again.
 		case answer.Verdict == job.Ended && !answer.Finished, answer.Unsuccessful, answer.Waiting:
 			j.blamed = true
+		case answer.Verdict == job.Wanted && !answer.Finished: // How the task has ended is still to be written.
 		default:
 			j.lingering = nil
 		}
 	}
+}
+
+// suspects are the strays, and what lingers once that is blamed on the job.
+func (j *followed) suspects() []job.Member {
+	if j.blamed {
+		return slices.Concat(j.strays, j.lingering)
+	}
+	return j.strays
 }
 
 // keepSurvivors makes strays of what has outlived the stop of a job that is wanted again.
@@ -121,7 +130,9 @@ func (f *follower) recallStrays(j *followed) {
 		if p == nil || p.ID != id {
 			p = &job.Process{ID: id}
 		}
-		j.strays = append(j.strays, job.Member{Process: p})
+		// It may be beneath a worker that is another row's by now, so only this row can account for it.
+		j.lingering = append(j.lingering, job.Member{Process: p})
+		j.blamed = true
 	}
 }
 
@@ -130,7 +141,7 @@ func (f *follower) followStrays(ctx context.Context, found []plan.Step) {
 	var pids []int
 	f.mu.Lock()
 	for _, j := range f.jobs {
-		for _, m := range j.strays {
+		for _, m := range j.suspects() {
 			pids = append(pids, m.PID)
 		}
 	}
@@ -146,13 +157,13 @@ func (f *follower) followStrays(ctx context.Context, found []plan.Step) {
 	defer f.mu.Unlock()
 	for _, j := range f.jobs {
 		var tops []*job.Process
-		for _, m := range j.strays {
+		for _, m := range j.suspects() {
 			if snapshot.Has(m.ID) {
 				tops = append(tops, snapshot.Get(m.PID))
 			}
 		}
 		for _, p := range snapshot.Beneath(tops).Processes {
-			listed := slices.ContainsFunc(j.strays, func(m job.Member) bool { return m.ID == p.ID })
+			listed := slices.ContainsFunc(j.suspects(), func(m job.Member) bool { return m.ID == p.ID })
 			placed := slices.ContainsFunc(found, func(step plan.Step) bool { return slices.Contains(step.IDs(), p.ID) })
 			if len(p.Holds) > 0 && !listed && !placed {
 				j.strays = append(j.strays, job.Member{Process: p})
@@ -166,13 +177,9 @@ func (f *follower) noteStrays() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, j := range f.jobs {
-		candidates := j.strays
-		if j.blamed {
-			candidates = slices.Concat(j.strays, j.lingering)
-		}
 		var ids []job.ID
 		var warnings []error
-		for _, m := range candidates {
+		for _, m := range j.suspects() {
 			if !slices.Contains(j.noted, m.ID) && !f.isExiting(m) {
 				ids = append(ids, m.ID)
 				warnings = append(warnings, fmt.Errorf(strayText, j.step.ID, m.Describe(), m.PID))

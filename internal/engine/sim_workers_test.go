@@ -288,3 +288,27 @@ func aWorkerThatIsSlowToClaim(w *world) func(*command) {
 		c.cancel(job.Selection{Jobs: []string{j.id}}, j)
 	}
 }
+
+// aWorkerThatWritesLate leaves its row and its trainer, and marks the row as failed only after some looks of a watch.
+func aWorkerThatWritesLate(w *world) func(*command) {
+	worker, j := w.startWorker(w.shells[alice], w.Exit)
+	watch := w.announcingWatch()
+	if w.Faults != (sim.Faults{}) || w.ownersFail != (sim.Window{}) {
+		return watch
+	}
+	w.locked(func() { w.onlyWatchKnows = true })
+	w.after(commandsFrom+time.Second+1, func() {
+		w.backToPool(worker)
+		w.sleep(time.Duration(w.intN(1000)) * time.Millisecond)
+		w.locked(func() { w.rowFinishes = true })
+		w.setStatus(rowID, job.Ended)
+	})
+	return func(c *command) {
+		watch(c)
+		var last job.Holding
+		w.locked(func() { last = w.holdings[rowID] })
+		if left := w.remains(j, itsProcesses); left != "" && last.Stage == job.Left {
+			w.fail("the board says that the job has ended by itself, but " + left)
+		}
+	}
+}
