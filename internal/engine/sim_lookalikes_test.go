@@ -116,6 +116,7 @@ func aDriverOfADetachedRun(w *world) func(*command) {
 	driver := w.newRun(w.shells[alice], "driver", nil)
 	w.Change(driver.supervisor, "has the variable", func(p *sim.Process) { p.Env = sim.Environ(p.Env, entry) })
 	w.after(0, driver.supervise)
+	<-driver.started
 	w.sleep(time.Second / 2)
 	run := w.newRun(driver.truth.root, "train", nil)
 	run.detached = true
