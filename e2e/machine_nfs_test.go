@@ -40,11 +40,15 @@ func (g *guest) cancelAloud(name string, gpu int) *proc {
 	cancel := g.start("quench", "cancel", name)
 	g.awaitFree(gpu)
 	said := func() string { return g.read(cancel.out) + g.read(cancel.err) }
+	// A writer may be asleep in the dead mount, and then it is waited for first.
+	explains := func() bool {
+		return strings.Contains(said(), "teardown") || strings.Contains(said(), "to die after KILL")
+	}
 	deadline := time.Now().Add(longestSilence)
 	g.await("a word from the cancel", func() bool {
-		return !cancel.running() || strings.Contains(said(), "teardown") || time.Now().After(deadline)
+		return !cancel.running() || explains() || time.Now().After(deadline)
 	})
-	if cancel.running() && !strings.Contains(said(), "teardown") {
+	if cancel.running() && !explains() {
 		g.Errorf("the cancel of %s does not say what it waits for\n%s", name, said())
 	}
 	g.Log(said())
