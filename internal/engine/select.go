@@ -116,7 +116,9 @@ func (e *Engine) selectRuns(ctx context.Context, s job.Selection, order plan.Ord
 	// A run that waits to replace another shows nothing of its name but a hash.
 	patterns := slices.Clone(s.Patterns)
 	for _, step := range v.steps {
-		if s.Patterns.Select(&step.Job) && !step.NotBegun {
+		// Every run that is known only by its tag has the same name, which would select them all.
+		named := step.Name != job.RunID(step.ID).TagMeant().ID().Name()
+		if s.Patterns.Select(&step.Job) && named && !step.NotBegun {
 			patterns = append(patterns, step.Name)
 		}
 	}
