@@ -150,7 +150,7 @@ func (k Kin) forkedWorker(p *job.Process, roots []*job.Process) bool {
 
 // keptBy returns the driver's rows for the dead parent whose descriptors p has inherited.
 func (k Kin) keptBy(p *job.Process) (keeps []job.Share) {
-	parent := slices.Max(append(k.deadParents(p), 0))
+	parent := k.likeliestParent(p)
 	for _, o := range k.Devices {
 		for _, ghost := range o.Ghosts() {
 			if ghost.PID == parent {
@@ -160,6 +160,9 @@ func (k Kin) keptBy(p *job.Process) (keeps []job.Share) {
 	}
 	return keeps
 }
+
+// likeliestParent returns the latest of p's dead parents, or 0 if it has none.
+func (k Kin) likeliestParent(p *job.Process) int { return slices.Max(append(k.deadParents(p), 0)) }
 
 // deadParents returns the dead PIDs on p's devices that it may have inherited those from.
 func (k Kin) deadParents(p *job.Process) (pids []int) {
@@ -188,7 +191,7 @@ func (k Kin) mayBeAnothersFork(p *job.Process, roots []*job.Process) bool {
 	heirs := map[int][]*job.Process{}
 	for _, root := range roots {
 		if root.UID == p.UID {
-			parent := slices.Max(append(k.deadParents(root), 0))
+			parent := k.likeliestParent(root)
 			heirs[parent] = append(heirs[parent], root)
 		}
 	}

@@ -67,9 +67,12 @@ func (r TextRule) runsIt(p *job.Process) bool {
 
 // repeats reports whether p is a `watch` whose command works on the text. Most are there only to show something.
 func repeats(p *job.Process, text string) bool {
+	if p.Program() != "watch" {
+		return false
+	}
 	watch := wrapper{valueFlags: "nq", longValueFlags: []string{"--interval", "--equexit"}, reads: true}
 	at, _ := watch.split(p.Args)
-	return p.Program() == "watch" && at > 0 && strict.worksOn([]string{"sh", "-c", strings.Join(p.Args[at:], " ")}, text)
+	return at > 0 && strict.worksOn([]string{"sh", "-c", strings.Join(p.Args[at:], " ")}, text)
 }
 
 // onlyLooks recognises the programs that name a job's files without running it.

@@ -46,7 +46,7 @@ func (o *Owner) enter(t told) *ledger.Entry {
 	// A cancel that is repeated looks at the suspects of the first, and runs the hooks that were waiting for those.
 	r := o.Ledger.Load(blank)
 	awaited := r.OnlySuspects || r.Outcome == job.Gone && r.Owed && o.Ledger.Advances(r, hooks)
-	if t.Target.Rule != nil && (o.Ledger.Unfinished(blank) || awaited) {
+	if t.Target.Rule != nil && (ledger.Unfinished(r) || awaited) {
 		return o.Ledger.Begin(blank, job.Membership{}, false, hooks)
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
+	"github.com/quench-run/quench/internal/ledger"
 	"github.com/quench-run/quench/internal/plan"
 	"github.com/quench-run/quench/internal/stop"
 )
@@ -221,7 +222,7 @@ func (f *follower) note(pass plan.Pass) {
 	for id, j := range f.jobs {
 		switch {
 		case present[id] || f.stops[id] > 0 || pass.Stopping(j.step) || !pass.Snapshot.Complete():
-		case j.Stage == job.StopBegun && f.Ledger.Unfinished(f.record(j.step)): // It is about to be resumed.
+		case j.Stage == job.StopBegun && ledger.Unfinished(f.Ledger.Load(f.record(j.step))): // It will be resumed.
 		case j.Stage == job.StopBegun:
 			const text = "its watch was restarted during the stop, so its GPU memory was not verified"
 			facts := judge.OfParts(false, nil)
@@ -232,7 +233,7 @@ func (f *follower) note(pass plan.Pass) {
 		case j.Stage == job.Held:
 			f.leave(j)
 		case f.awaitsSuspects(j):
-		case j.Stage != job.Held && j.leftAt.IsZero() && !j.unsent && len(j.suspects()) == 0:
+		case j.leftAt.IsZero() && !j.unsent && len(j.suspects()) == 0:
 			delete(f.jobs, id)
 		}
 	}

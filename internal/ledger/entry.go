@@ -103,7 +103,7 @@ func (l *Ledger) Resume(owed job.StopRecord) *Entry {
 }
 
 // TakesOver reports whether the quench that began this stop has left it unfinished.
-func (e *Entry) TakesOver() bool { return e.Leading && e.Record.Owed && !Cleared(e.Record) }
+func (e *Entry) TakesOver() bool { return e.Leading && Unfinished(e.Record) }
 
 // AwaitIntents gives the records of these stops a moment to be written.
 func AwaitIntents(entries []*Entry) {

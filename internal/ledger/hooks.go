@@ -56,11 +56,11 @@ func (h Hooks) skipped(id string) []job.Gap {
 func (e *Entry) runHooks(ctx context.Context, id string, r job.StopRecord, f judge.Facts, hooks Hooks) judge.Facts {
 	l := e.ledger
 	r = e.withHooks(r, hooks)
-	due := hooks.Teardown != nil && (r.Teardown == "" || r.Teardown == job.TeardownRunning)
+	r = hooks.due(r)
+	due := hooks.Teardown != nil && r.TeardownDue
 	waits := due && r.Teardown == "" && len(r.Suspects) > 0
 	report := hooks.Reporter != nil && !r.Reported
 	r.Owed = true
-	r = hooks.due(r)
 	f = f.With(judge.SuspectGaps(id, r.Suspects, waits, f.Gaps)...)
 	if due && !waits && Cleared(r) && judge.Cleared(f) {
 		if gaps, stands := l.recheck(ctx, id, r, hooks); !stands {

@@ -22,7 +22,7 @@ func (l *Ledger) OthersStop(blank job.StopRecord, last job.Membership) (outcome 
 	}
 	defer e.release()
 	r, _ := l.stopOf(blank, members, Hooks{}, l.otherStores(members, true))
-	return r.Outcome, !r.Owed || Cleared(r)
+	return r.Outcome, !Unfinished(r)
 }
 
 // Inherit makes those hooks owed that such a stop has not run. It reports false if the stop is not over yet.

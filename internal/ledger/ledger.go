@@ -116,8 +116,8 @@ func (l *Ledger) Drop(r job.StopRecord) {
 	if r.Outcome == job.Survivors && len(r.Workers) == 0 {
 		r.Suspects = job.Union(r.Suspects, r.Members)
 	}
-	if suspects := l.withoutDeadSuspects(r).Suspects; len(suspects) > 0 {
-		l.Save(l.withSuspects(blankOf(r), suspects))
+	if kept := l.withSuspects(blankOf(r), r.Suspects); len(kept.Suspects) > 0 {
+		l.Save(kept)
 		return
 	}
 	l.unsaved.Delete(key(r))
@@ -156,10 +156,7 @@ func (l *Ledger) Owed(authority string) (owed []job.StopRecord) {
 }
 
 // Unfinished reports whether a stop of a job has begun, and has not seen the last of its processes.
-func (l *Ledger) Unfinished(blank job.StopRecord) bool {
-	r := l.Load(blank)
-	return r.Owed && !Cleared(r)
-}
+func Unfinished(r job.StopRecord) bool { return r.Owed && !Cleared(r) }
 
 // Cleared reports whether a record's job was seen to have no process left.
 func Cleared(r job.StopRecord) bool {

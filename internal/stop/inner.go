@@ -48,14 +48,14 @@ func (p *pursuit) innerAtWork() bool {
 // leftByInnerRuns returns the gaps about what a selection still matches once the runs inside it have
 // ended: what those have spared, and what has come to match while only they were being waited for.
 func (s *session) leftByInnerRuns(p *pursuit, inner []job.Receipt) []job.Gap {
+	if p.Run != nil || len(inner) == 0 {
+		return nil
+	}
 	spared := map[int]bool{}
 	for _, receipt := range inner {
 		for _, process := range receipt.Spared {
 			spared[process.PID] = true
 		}
-	}
-	if p.Run != nil || len(inner) == 0 {
-		return nil
 	}
 	target := p.Target
 	target.Grant = Named
