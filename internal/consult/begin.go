@@ -144,7 +144,7 @@ func (o *Owner) target(step plan.Step, entry *ledger.Entry) stop.Target {
 	if !entry.Leading {
 		target.Policy.Signal = 0
 	}
-	target.Asked = entry.Asked
+	target.Asked.Users = entry.Asked
 	if !step.Order.Shown {
 		target.Seen = slices.Concat(o.Ledger.Remembered(entry.Record), target.Seen)
 	}

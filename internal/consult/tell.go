@@ -85,7 +85,7 @@ func (o *Owner) cancel(ctx context.Context, steps []plan.Step) ([]plan.Step, tol
 		<-order.Reached
 	}
 	seen := slices.DeleteFunc(subjectsOf(steps), func(s job.Subject) bool { return len(s.Processes) == 0 })
-	termed := stop.Termed{Groups: o.launchedGroups(seen), At: o.host.Processes.Now()}
+	termed, termedAt := o.launchedGroups(seen), o.host.Processes.Now()
 	at := time.Now()
 	cancellation, err := o.cancelWithin(ctx, request, seen)
 	var gaps []job.Gap
@@ -103,7 +103,8 @@ func (o *Owner) cancel(ctx context.Context, steps []plan.Step) ([]plan.Step, tol
 		if err != nil {
 			steps[i].Target.KillFirst = o.launched(steps[i].Subject)
 		} else {
-			steps[i].Target.Termed = termed
+			steps[i].Target.Asked.Termed = termed
+			steps[i].Target.Asked.TermedAt = termedAt
 		}
 	}
 	if len(seen) == 0 && len(cancellation.Drivers) > 0 {
@@ -226,7 +227,7 @@ func (o *Owner) awaitCancel(ctx context.Context, steps []plan.Step) []plan.Step 
 // hold has the anchor of each job suspended instead of stopped. Its clients end with the tasks, which every node asks.
 func hold(steps []plan.Step, anchored job.Anchored) []plan.Step {
 	for i, step := range steps {
-		steps[i].Target.Unasked = anchored.Clients(step.Subject)
+		steps[i].Target.Asked.Clients = anchored.Clients(step.Subject)
 		if anchor := anchored.Anchor(step.Subject); anchor != nil {
 			steps[i].Target.Hold = anchor.ID
 			steps[i].Target.HoldReason = anchored.HoldReason()

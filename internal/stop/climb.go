@@ -58,11 +58,8 @@ type Sighting struct {
 type Job struct {
 	Name   string
 	Policy job.Policy
-	// Asked, Termed and Unasked are as in Target.
-	Asked   []int
-	Termed  Termed
-	Unasked []job.ID
-	First   Sighting
+	Asked  Asked
+	First  Sighting
 	// Refused, if set, hears at once of each member that cannot be signalled.
 	Refused func(job.Member)
 	// GraceOver, if set, is called once, when only KILL is left.
@@ -108,10 +105,7 @@ type climb struct {
 func All(kernel Kernel, jobs []Job, look Look, steering job.Steering) {
 	var climbs []*climb
 	for i, j := range jobs {
-		c := &climb{ladder: newLadder(j.Policy, steering, kernel.Now()), Job: j, index: i}
-		c.askedUsers = j.Asked
-		c.termed = j.Termed
-		c.unasked = j.Unasked
+		c := &climb{ladder: newLadder(j.Policy, j.Asked, steering, kernel.Now()), Job: j, index: i}
 		c.see(j.First, kernel.Now())
 		c.lookedToKill = j.Policy.Immediate()
 		climbs = append(climbs, c)

@@ -62,15 +62,11 @@ type order struct {
 // ladder decides which member of one job gets which signal when. It has no
 // clock and does no I/O.
 type ladder struct {
-	policy      job.Policy
-	interrupted int
-	forward     job.Signal
-	// askedUsers, termed and unasked are as Asked, Termed and Unasked in Target.
-	askedUsers []int
-	termed     Termed
-	unasked    []job.ID
-	started    time.Time
-	killAt     time.Time
+	policy  job.Policy
+	forward job.Signal
+	asked   Asked
+	started time.Time
+	killAt  time.Time
 	// janitorsBy is set once only janitors are left.
 	janitorsBy time.Time
 	// innerAtWork is as in Sighting, and cutShort as in Result.
@@ -84,9 +80,10 @@ type ladder struct {
 	wake []order
 }
 
-func newLadder(policy job.Policy, steering job.Steering, now time.Time) *ladder {
+func newLadder(policy job.Policy, asked Asked, steering job.Steering, now time.Time) *ladder {
+	asked.interrupted = steering.Interrupted
 	l := &ladder{
-		policy: policy, interrupted: steering.Interrupted, forward: steering.Forward,
+		policy: policy, asked: asked, forward: steering.Forward,
 		started: now, killAt: now, live: map[int]*Tracked{},
 	}
 	if !policy.Immediate() {
@@ -124,7 +121,7 @@ func (l *ladder) observe(members []job.Member) {
 		t.Gone = true
 	}
 	// Ctrl-C reached only those that were there when it was pressed.
-	l.interrupted = 0
+	l.asked.interrupted = 0
 	l.linkPipes()
 }
 
@@ -163,25 +160,18 @@ func (l *ladder) mayKill(t *Tracked, now time.Time) bool {
 }
 
 func (l *ladder) track(m job.Member) *Tracked {
-	t := &Tracked{Member: m, asked: slices.Contains(l.askedUsers, m.UID)}
+	t := &Tracked{Member: m, asked: l.asked.covers(m.Process, l.policy.Signal)}
 	l.all = append(l.all, t)
-	if l.interrupted != 0 && m.PGID == l.interrupted && !m.Ignores(job.Int) {
-		t.asked = true
+	if l.asked.hadCtrlC(m.Process) {
 		t.Signal = job.Int
 	}
-	// A second TERM may cut a checkpoint short, and so may a first for what a trap has started since.
-	t.asked = t.asked || l.hasHadTerm(m.Process) || slices.Contains(l.unasked, m.ID)
 	parent := l.live[m.PPID]
-	t.missedTerm = parent != nil && parent.IsShell() && l.hasHadTerm(parent.Process) && m.Start <= l.termed.At
+	t.missedTerm = parent != nil && l.asked.missedTerm(m.Process, parent.Process, l.policy.Signal)
 	// A suspended data loader would keep its trainer from saving.
 	if m.Stopped() {
 		l.wake = append(l.wake, order{to: t, signal: job.Cont})
 	}
 	return t
-}
-
-func (l *ladder) hasHadTerm(p *job.Process) bool {
-	return l.policy.Signal == job.Term && slices.Contains(l.termed.Groups, p.PGID)
 }
 
 func (l *ladder) linkPipes() {

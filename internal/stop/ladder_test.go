@@ -245,7 +245,7 @@ func TestASchedulersTermIsNotRepeatedButReachesAShellsOtherGroups(t *testing.T) 
 	script.Args, trainer.Start, saver.Start = []string{"bash"}, 5, 6
 	look := func([]int) ([]Sighting, error) { return []Sighting{w.sighting()}, nil }
 	policy := job.DefaultPolicy()
-	All(w, []Job{{Policy: policy, Termed: Termed{[]int{7}, 5}, First: w.sighting(), Done: func(Result) {}}}, look, job.Steering{})
+	All(w, []Job{{Policy: policy, Asked: Asked{Termed: []int{7}, TermedAt: 5}, First: w.sighting(), Done: func(Result) {}}}, look, job.Steering{})
 	if !slices.Equal(script.got, []job.Signal{job.Kill}) || trainer.askedAt > 2*deliveryTime || saver.askedAt < policy.Grace/2 {
 		t.Errorf("the script got %v; its children were asked after %v and %v", script.got, trainer.askedAt, saver.askedAt)
 	}

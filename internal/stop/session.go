@@ -119,7 +119,7 @@ func (s *session) begin() []Job {
 	for i, p := range s.pursuits {
 		sightings[i].Delegation = s.delegate(p)
 		jobs[i] = Job{
-			Name: p.ID, Policy: p.Policy, Asked: p.Asked, Termed: p.Termed, Unasked: p.Unasked, First: sightings[i],
+			Name: p.ID, Policy: p.Policy, Asked: p.Asked, First: sightings[i],
 			GraceOver: func() { s.endGrace(p) },
 			Refused: func(m job.Member) {
 				s.steering.Report(job.Progress{Job: p.ID, Warning: m.Describe() + " " + s.refusal(m.PID)})

@@ -28,12 +28,6 @@ const (
 	Named
 )
 
-// Termed says which process groups a job's scheduler has sent TERM, and when, in ticks since boot.
-type Termed struct {
-	Groups []int
-	At     uint64
-}
-
 // Target is one job that has been chosen.
 type Target struct {
 	ID    string
@@ -43,11 +37,7 @@ type Target struct {
 	UID    int
 	Policy job.Policy
 	Grant  Grant
-	// Asked are the users whose processes get their polite signal from another quench.
-	Asked  []int
-	Termed Termed
-	// Unasked are members that get no polite signal.
-	Unasked []job.ID
+	Asked  Asked
 	// Seen are the members that it had when it was chosen.
 	Seen []job.Member
 	// Handover is what an earlier stop of it has spared.
