@@ -153,6 +153,9 @@ func (e *Engine) selectRuns(ctx context.Context, s job.Selection, order plan.Ord
 // newRuns names the live runs that a selection matches, and that have begun since it was made.
 func (e *Engine) newRuns(ctx context.Context, s job.Selection, users job.Users, before *view) (gaps []job.Gap) {
 	v, err := e.survey(ctx, surveying{owners: e.supervisors(), noDevices: true})
+	if err == nil {
+		err = v.snapshot.Failure()
+	}
 	if err != nil {
 		return []job.Gap{job.NotAsked.Gap("runs that began during the stop could not be looked for: " + err.Error())}
 	}

@@ -17,7 +17,7 @@ func scenarios() []func(*world) func(*command) {
 		aWorkerThatRetries, aWorkerThatMovesOn, aWorkerThatSeesTheCancelFirst, aWorkerThatFails, twoEpilogs,
 		aRunWhoseTmuxIsUsedLater, aWorkerThatLeavesInTime, aSweepDuringAStop, aRowCancelledTwice,
 		aWorkerThatIsSlowToClaim, aWorkerWithAForkServer, aDriverOfADetachedRun, aCancelBetweenTwoLooks,
-		aRowThatTrainsInARun, aWorkerThatWritesLate,
+		aRowThatTrainsInARun, aWorkerThatWritesLate, someRunsByPattern, aDriverThatStartsTheNextRun,
 	}
 }
 

@@ -150,7 +150,7 @@ func (p Plan) Look(ctx context.Context, stopper stop.Stopper) Plan {
 // unshown returns a gap for each member that a failed look has lost.
 // Nothing may tie it to its job by the time of the stop.
 func unshown(seen []job.Member, preview stop.Preview) (gaps []job.Gap) {
-	if preview.Facts.LastScan == judge.ScanComplete && !job.ReadFailed.In(preview.Facts.Gaps) {
+	if preview.Err == nil {
 		return nil
 	}
 	for _, m := range seen {

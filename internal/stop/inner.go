@@ -61,7 +61,11 @@ func (s *session) leftByInnerRuns(p *pursuit, inner []job.Receipt) []job.Gap {
 	target.Grant = Named
 	target.Unfinished = nil
 	target.takeKeepers = true // They answer before they exit, and would hide what is beneath them.
-	left := s.Look(s.ctx, []Target{target})[0].Facts
+	look := s.Look(s.ctx, []Target{target})[0]
+	if look.Err != nil {
+		return []job.Gap{job.NotAsked.Gap("what its runs have left could not be looked for: " + look.Err.Error())}
+	}
+	left := look.Facts
 	gaps := s.sparedHolders(p, left.Spared)
 	listed := map[int]bool{}
 	for _, m := range left.Members {

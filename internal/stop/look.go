@@ -12,6 +12,8 @@ type Preview struct {
 	Facts judge.Facts
 	// Seen are its members, and the keepers of the runs inside it.
 	Seen []job.Member
+	// Err is why the look may have missed some.
+	Err error
 }
 
 // Look finds the members of targets, in one scan. It acts on no process.
@@ -29,6 +31,7 @@ func (s Stopper) Look(ctx context.Context, targets []Target) []Preview {
 	for i, t := range trackers {
 		if err != nil {
 			previews[i].Facts = judge.Facts{Preview: true, LastScan: judge.ScanFailed, ScanError: err}
+			previews[i].Err = err
 		} else {
 			previews[i] = s.preview(ctx, t, snapshot)
 		}
@@ -51,5 +54,5 @@ func (s Stopper) preview(ctx context.Context, t *tracker, snapshot *job.Snapshot
 	}
 	f.Spared = t.sparedInOrder()
 	f.Gaps = t.gaps(f.Members)
-	return Preview{Facts: f, Seen: Seen(t.last)}
+	return Preview{Facts: f, Seen: Seen(t.last), Err: t.failure}
 }
