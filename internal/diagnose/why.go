@@ -245,7 +245,10 @@ func (d *diagnosis) bySignals() {
 		d.note("state T")
 		summary := "it is suspended, as by Ctrl-Z, and acts on no signal but KILL until it gets CONT"
 		d.conclude(job.CauseStopped, summary, d.cancel())
-	case term != "" || interrupt != "":
+	case term == "" && interrupt != "":
+		d.note(interrupt)
+		d.conclude(job.CauseIgnoresSignals, "it does not listen to Ctrl-C; a cancel sends it TERM", d.cancel())
+	case term != "":
 		for _, evidence := range slices.DeleteFunc([]string{term, interrupt}, func(s string) bool { return s == "" }) {
 			d.note(evidence)
 		}

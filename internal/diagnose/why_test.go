@@ -105,3 +105,13 @@ func TestACuredFaultCallsForNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAProcessThatIsDeafToTermLosesItsGrace(t *testing.T) {
+	for signal, wantsNow := range map[job.Signal]bool{job.Term: true, job.Int: false} {
+		seen := job.Inspection{Threads: []job.Thread{{State: 'S'}}, Ignored: 1 << (signal - 1)}
+		d := Process(Facts{Before: seen, Now: seen, Permitted: true})
+		if d.Cause != job.CauseIgnoresSignals || strings.Contains(strings.Join(d.NextSteps, " "), "--now") != wantsNow {
+			t.Errorf("ignoring %v: got %s, %q", signal, d.Cause, d.NextSteps)
+		}
+	}
+}
