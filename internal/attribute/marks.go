@@ -94,7 +94,10 @@ func (m Marks) ByOpenFile(snapshot *job.Snapshot, found map[int]job.Recognition)
 }
 
 // ByOutput ties a process that is adrift to the one job that had its output file at the time of its start.
-func ByOutput(p *job.Process, started time.Time, stints []job.Stint) (job.Sighting, bool) {
+// A job on other nodes may have the same file, but cannot have started a process here.
+func ByOutput(
+	p *job.Process, started time.Time, stints []job.Stint, hasThisNode func(nodes string) bool,
+) (job.Sighting, bool) {
 	writesTo := func(pattern string) bool {
 		return slices.ContainsFunc([]string{p.Stdout, p.Stderr}, func(target string) bool {
 			// A bad pattern matches nothing.
@@ -109,7 +112,7 @@ func ByOutput(p *job.Process, started time.Time, stints []job.Stint) (job.Sighti
 	if len(candidates) == 2 && candidates[0].ID == candidates[1].ID {
 		candidates = slices.DeleteFunc(candidates, func(s job.Stint) bool { return s.Earlier })
 	}
-	if len(candidates) != 1 {
+	if len(candidates) != 1 || candidates[0].Nodes != "" && !hasThisNode(candidates[0].Nodes) {
 		return job.Sighting{}, false
 	}
 	return job.Sighting{ID: p.ID, Labels: candidates[0].Env, By: job.ByLogFile}, true

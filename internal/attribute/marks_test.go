@@ -36,6 +36,8 @@ func TestAnOutputFileNamesOneJobOfItsUserAndTime(t *testing.T) {
 		return job.Stint{UID: uid, From: at(from), To: at(to), Outputs: []string{file}}
 	}
 	its := stint(5, 50, 150, "/w/out")
+	elsewhere := its
+	elsewhere.Nodes = "far"
 	for name, c := range map[string]struct {
 		stints []job.Stint
 		want   bool
@@ -44,9 +46,10 @@ func TestAnOutputFileNamesOneJobOfItsUserAndTime(t *testing.T) {
 		"two jobs had it":  {[]job.Stint{its, stint(5, 90, 200, "/w/*")}, false},
 		"another user's":   {[]job.Stint{stint(6, 50, 150, "/w/out")}, false},
 		"it started later": {[]job.Stint{stint(5, 10, 40, "/w/out")}, false},
+		"another node's":   {[]job.Stint{elsewhere}, false},
 		"another file":     {[]job.Stint{stint(5, 50, 150, "/w/err")}, false},
 	} {
-		if _, got := ByOutput(p, at(100), c.stints); got != c.want {
+		if _, got := ByOutput(p, at(100), c.stints, func(nodes string) bool { return nodes != "far" }); got != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}

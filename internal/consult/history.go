@@ -74,9 +74,11 @@ func (o *Owner) askHistory(ctx context.Context, snapshot *job.Snapshot) {
 		return // Nothing has suggested that these processes are a job's.
 	}
 	o.history.asked = map[job.ID]bool{}
+	hasThisNode := o.nodeFinder(ctx)
 	for _, p := range adrift {
 		o.history.asked[p.ID] = true
-		if sighting, tied := attribute.ByOutput(p, o.Machine.Started(p.ID), o.throughLinks(p, stints)); tied {
+		sighting, tied := attribute.ByOutput(p, o.Machine.Started(p.ID), o.throughLinks(p, stints), hasThisNode)
+		if tied {
 			o.recognition.add([]job.Sighting{sighting})
 		}
 	}

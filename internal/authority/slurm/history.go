@@ -20,6 +20,9 @@ import (
 // record is what squeue says of one job, by the names of its columns.
 type record map[string]string
 
+// hostKey is where a record has this machine's host name, which is no column.
+const hostKey = "(host)"
+
 func recordColumns() []string {
 	return []string{
 		"JobID", "State", "StartTime", "EndTime", "UserID", "RestartCnt", "NodeList", "Cluster", "ArrayJobID",
@@ -44,7 +47,8 @@ func (s *Slurm) Stints(ctx context.Context, id string, uids []int) ([]job.Stint,
 	out, err := s.squeue(ctx, filter, "--Format="+strings.Join(recordColumns(), ":"+separator+",")+":"+separator)
 	var stints []job.Stint
 	if err == nil {
-		stints, err = parseStints(out, separator, time.Now())
+		host, _ := os.Hostname() // It cannot fail on Linux.
+		stints, err = parseStints(out, separator, host, time.Now())
 	}
 	if own, inEpilog := epilogsStint(os.Getenv); inEpilog && own.ID == id {
 		return withEpilogs(stints, own), nil
@@ -74,14 +78,14 @@ func (s *Slurm) aliases(ctx context.Context) []string {
 	return names
 }
 
-func parseStints(text, separator string, now time.Time) (stints []job.Stint, err error) {
+func parseStints(text, separator, host string, now time.Time) (stints []job.Stint, err error) {
 	columns := recordColumns()
 	cells := strings.Split(text, separator)
 	if len(cells)%len(columns) != 1 || strings.TrimSpace(cells[len(cells)-1]) != "" {
 		return nil, fmt.Errorf("squeue printed %.100q, which is no list of jobs", text)
 	}
 	for row := range slices.Chunk(cells[:len(cells)-1], len(columns)) {
-		r := record{}
+		r := record{hostKey: host}
 		for i, column := range columns {
 			r[column] = strings.TrimSpace(row[i])
 		}
@@ -182,8 +186,10 @@ func (r record) pattern(name string) string {
 		numbers["A"] = r["ArrayJobID"]
 		numbers["a"] = r["ArrayTaskID"]
 	}
+	shortHost, _, _ := strings.Cut(r[hostKey], ".")
 	texts := map[string]string{
-		"%": "%", "s": "batch", "u": authority.Literal(r["UserName"]), "x": authority.Literal(r["Name"]), "N": "*",
+		"%": "%", "s": "batch", "u": authority.Literal(r["UserName"]), "x": authority.Literal(r["Name"]),
+		"N": authority.Literal(shortHost),
 	}
 	expanded := placeholder().ReplaceAllStringFunc(authority.Literal(name), func(found string) string {
 		parts := placeholder().FindStringSubmatch(found)

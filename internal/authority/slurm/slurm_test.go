@@ -64,12 +64,12 @@ func TestASLUIDIsNamedOnlyByVariablesThatAgree(t *testing.T) {
 }
 
 func TestOutputNamesAreExpandedAsSlurmDoes(t *testing.T) {
-	plain := record{"JobID": "12", "ArrayTaskID": "N/A", "WorkDir": "/w[1]", "Name": "a*", "UserName": "andy"}
+	plain := record{"JobID": "12", "ArrayTaskID": "N/A", "WorkDir": "/w[1]", "Name": "a*", "UserName": "andy", hostKey: "n1.example.org"}
 	task := record{"JobID": "14", "ArrayJobID": "12", "ArrayTaskID": "0", "WorkDir": "/w"}
 	for want, got := range map[string]string{
 		`/w\[1]/slurm-12.out`:  plain.pattern("(null)"),
 		`/w\[1]/a\*-andy.%.12`: plain.pattern("./%x-%u.%%.%j"),
-		"/logs/*/00012.%q":     plain.pattern("/logs/%N/%5j.%q"),
+		"/logs/n1/00012.%q":    plain.pattern("/logs/%N/%5j.%q"),
 		"/w/slurm-12_0.out":    task.pattern(""),
 		"/w/slurm-12_1.out":    record{"JobID": "15", "ArrayJobID": "12", "ArrayTaskID": "1", "WorkDir": "/w"}.pattern("/w/slurm-15.out"),
 		"/w/14-0000":           task.pattern("%j-%4a"),
@@ -82,18 +82,18 @@ func TestOutputNamesAreExpandedAsSlurmDoes(t *testing.T) {
 
 func TestAJobsNameCannotAddAJobToTheList(t *testing.T) {
 	row := "7|FAILED|100|200|1000|0|n1|t|7|N/A|1|andy|/w|/w/out|(null)|x\n8;FAILED|90|\n"
-	stints, err := parseStints(row, "|", time.Unix(300, 0))
+	stints, err := parseStints(row, "|", "n1", time.Unix(300, 0))
 	if err != nil || len(stints) != 1 || stints[0].To.Unix() != 200 || stints[0].Env.Get(clusterVar) != "t" {
 		t.Errorf("got %+v, %v", stints, err)
 	}
-	if stints, err := parseStints("1|RUNNING|\n", "|", time.Now()); err == nil {
+	if stints, err := parseStints("1|RUNNING|\n", "|", "n1", time.Now()); err == nil {
 		t.Errorf("a short row gave %+v", stints)
 	}
 }
 
 func TestARequeuedJobKeepsOnlyTheOutputThatHasItsNumber(t *testing.T) {
 	row := "77|PENDING|N/A|N/A|1000|2||t|77|N/A|1|andy|/w|/w/%j.out|/w/all.err|x|200|\n"
-	stints, err := parseStints(row, "|", time.Unix(300, 0))
+	stints, err := parseStints(row, "|", "n1", time.Unix(300, 0))
 	if err != nil || len(stints) != 1 {
 		t.Fatalf("got %+v, %v", stints, err)
 	}
