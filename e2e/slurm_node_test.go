@@ -263,13 +263,17 @@ func TestTheSlurmHealthCheckDrainsForAnUnkillableProcess(t *testing.T) {
 }
 
 func TestTheSlurmHealthCheckDrainsForASickGPUOrAStray(t *testing.T) {
+	need(t, "tmux")
 	onBothSlurms(t, withHealthCheck, func(b *box) {
 		const strays = "QUENCH_DRAIN_STRAYS=1"
 		b.smi(`[ -e job/holder/ready ] && used0=4000 apps="GPU-aaaa, $(cat job/holder/ready), 4000\n"
+[ -e job/window/ready ] && used0=8000 apps="${apps}GPU-aaaa, $(cat job/window/ready), 4000\n"
 [ -e stray/ready ] && used1=4000 apps="${apps}GPU-bbbb, $(cat stray/ready), 4000\n"
 [ -e lost ] && { echo "Unable to determine the device handle for GPU0000:0F:00.0: Unknown Error"; exit 15; }`)
 		o := asSlurmUser(b)
-		j := o.launchJob("job", survivor{"holder", "setsid -f actor hold open nvidia0"})
+		o.box = o.with("SHELL=/bin/sh")
+		inItsTmux := `tmux -S socket new -d "exec env -i $(command -v actor) hold open nvidia0"`
+		j := o.launchJob("job", survivor{"holder", "setsid -f actor hold open nvidia0"}, survivor{"window", inItsTmux})
 		b.checkHealth(strays)
 		b.wantNotDrained()
 
@@ -341,5 +345,19 @@ func TestCancelOnAJobsNodesLetsSrunsTasksSave(t *testing.T) {
 		b.await("sleep 1001")
 		b.quench("cancel", "--hostfile", b.write("hosts", sandbox.Host+"\n"), "slurm:"+id).exits(0)
 		equal(b, "the checkpoint", b.read("saved"), "saved\n")
+	})
+}
+
+func TestCancelTakesASlurmTaskThatHasWipedItsVariables(t *testing.T) {
+	onBothSlurms(t, slurmConf("KillWait=300"), func(b *box) {
+		for folder, start := range map[string]string{"script": "exec", "step": "srun"} {
+			work := b.in(folder)
+			task := work.write("task.sh", "#!/bin/sh\ntrap '' TERM\nexec env -i \"$(command -v actor)\" hold open"+silenced)
+			id := strings.TrimSpace(work.run("sbatch", "--parsable", "--wrap", start+" "+task).exits(0).out)
+			pid := work.pid("ready")
+			b.quench("cancel", "--dry-run", "slurm:"+id).exits(0).says(fmt.Sprint(pid))
+			b.quench("cancel", "--grace", "200ms", "slurm:"+id).exits(0)
+			work.wantGone()
+		}
 	})
 }

@@ -168,6 +168,8 @@ func (w *walk) weigh(p *job.Process, f Finding, from heritage) Finding {
 		f = w.doubt(p, f, from)
 	}
 	switch {
+	case f.Inherited && isKnown: // What has shown whose it is may have died in this very stop.
+		return claimed(known.Evidence...)
 	case f.Standing != Unrelated && f.Standing != Doubtful:
 		return f
 	case w.Departed[p.ID].Doubtful:

@@ -54,7 +54,7 @@ func (r OwnerRule) standing(p *job.Process) Finding {
 	case found.Key != r.Key && found.Nameless:
 		return Finding{}
 	case recognised && found.Key != r.Key:
-		return Finding{Standing: Foreign}
+		return Finding{Standing: Foreign, Inherited: found.Inherited}
 	case recognised && r.Stays != nil && r.Stays(p):
 		return Finding{Standing: Kept, Reason: "outlives its job by design"}
 	case r.Only != nil && !r.Only(p):

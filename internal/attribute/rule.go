@@ -73,6 +73,8 @@ type Finding struct {
 	Main bool
 	// Windowed means that the process came from a tmux or screen server that the job started.
 	Windowed bool
+	// Inherited is as in job.Recognition.
+	Inherited bool
 	// Claimed is as in job.Member.
 	Claimed job.Tenure
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
 )
 
@@ -25,13 +26,12 @@ type walk struct {
 	snapshot  *job.Snapshot
 	found     map[int]job.Recognition
 	submitted map[submission]bool
-	// launched holds the processes that their own scheduler has started.
-	launched map[int]bool
+	machine   job.Machine
 }
 
 // Each recognises a snapshot's processes one by one, and leaves out those that
-// have merely inherited a job's variables: a login shell with all that is typed
-// into it, and another scheduler's job that was submitted from inside this one.
+// have merely inherited a job's variables: a login shell that does not descend from the
+// scheduler, with all that is typed into it, and another scheduler's job that was submitted from inside this one.
 func Each(
 	snapshot *job.Snapshot, machine job.Machine, recognise func(*job.Process) (job.Recognition, bool),
 ) map[int]job.Recognition {
@@ -39,7 +39,7 @@ func Each(
 		snapshot:  snapshot,
 		found:     map[int]job.Recognition{},
 		submitted: map[submission]bool{},
-		launched:  map[int]bool{},
+		machine:   machine,
 	}
 	for _, p := range snapshot.Processes {
 		if r, ok := recognise(p); ok {
@@ -47,8 +47,8 @@ func Each(
 		}
 	}
 	for pid, r := range w.found {
-		if p := snapshot.Get(pid); len(r.Evidence) > 0 && (loginShell(p) || InAnothersJob(p, r.Owner.Kind, machine)) {
-			w.noteLauncher(p, r, machine)
+		if p := snapshot.Get(pid); len(r.Evidence) > 0 && InAnothersJob(p, r.Owner.Kind, machine) {
+			w.noteSubmission(p, r)
 		}
 	}
 	for _, p := range snapshot.Processes {
@@ -67,17 +67,32 @@ func ParentOf(p *job.Process, snapshot *job.Snapshot, machine job.Machine) *job.
 	return machine.Read(p.PPID)
 }
 
-func (w *walk) noteLauncher(p *job.Process, r job.Recognition, machine job.Machine) {
-	parent := ParentOf(p, w.snapshot, machine)
-	for _, l := range machine.Launchers() {
+func (w *walk) noteSubmission(p *job.Process, r job.Recognition) {
+	parent := ParentOf(p, w.snapshot, w.machine)
+	for _, l := range w.machine.Launchers() {
 		switch {
-		case parent == nil || parent.Comm != l.Daemon:
-		case l.Kind == r.Owner.Kind:
-			w.launched[p.PID] = true
+		case parent == nil || parent.Comm != l.Daemon || l.Kind == r.Owner.Kind:
 		// A launcher that is itself in the job, as a glidein's is, passes the job on.
 		case w.found[parent.PID].Key != r.Key && !slices.Contains(r.Evidence, job.ByCgroup):
 			w.submitted[submission{r.Key, l.Variable, p.Env.Get(l.Variable)}] = true
 		}
+	}
+}
+
+// launched reports whether p descends from a daemon that starts the jobs of this kind. A shared
+// daemon on the way, such as sshd, breaks that tie.
+func (w *walk) launched(p *job.Process, kind job.Kind) bool {
+	for {
+		parent := ParentOf(p, w.snapshot, w.machine)
+		// A parent that is younger than its child has been given a dead one's PID.
+		if parent == nil || parent.Start > p.Start || attribute.SharedDaemon(parent, nil) {
+			return false
+		}
+		isParent := func(l job.Launcher) bool { return l.Kind == kind && l.Daemon == parent.Comm }
+		if slices.ContainsFunc(w.machine.Launchers(), isParent) {
+			return true
+		}
+		p = parent
 	}
 }
 
@@ -89,11 +104,13 @@ func (w *walk) visit(p *job.Process, sheltered bool, borrowed job.Key) {
 			borrowed = r.Key
 		}
 	}
-	if recognised && loginShell(p) && !w.launched[p.PID] {
+	if recognised && loginShell(p) && !w.launched(p, r.Owner.Kind) {
 		sheltered = true
 	}
-	if sheltered || recognised && r.Key == borrowed {
+	if recognised && r.Key == borrowed {
 		w.found[p.PID] = job.Recognition{}
+	} else if sheltered {
+		w.found[p.PID] = job.Recognition{Inherited: true}
 	}
 	for _, child := range w.snapshot.Children(p) {
 		w.visit(child, sheltered, borrowed)

@@ -31,7 +31,9 @@ func scheduled(j job.Job, m Machine) bool {
 	}
 	return slices.ContainsFunc(m.Schedulers, func(t job.Traits) bool {
 		hasIt := func(other job.Job) bool {
-			return other.Owner.Kind == t.Kind && slices.Contains(other.IDs(), j.Members[0].ID)
+			first := j.Members[0].ID
+			inItsTmux := slices.ContainsFunc(other.Spared, func(p job.Exempt) bool { return p.ID == first })
+			return other.Owner.Kind == t.Kind && (slices.Contains(other.IDs(), first) || inItsTmux)
 		}
 		return slices.ContainsFunc(t.Launchers(), labelled) || slices.ContainsFunc(m.Jobs, hasIt)
 	})

@@ -66,7 +66,7 @@ func (w *world) command(uid int, what string, dryRun, asks bool) *command {
 		terms.Announce = true
 	}
 	owners := []plan.Owner{
-		named, consult.New(shared, table, terms), consult.New(shared, w.scheduler(c.process), terms),
+		named, consult.New(shared, table, terms), consult.New(shared, w.scheduler(c.process, shared.Machine), terms),
 		&containers.Owner{Host: h, Engine: job.Docker},
 	}
 	c.Engine = engine.New(named.Stopper(), named.Fleet, owners)

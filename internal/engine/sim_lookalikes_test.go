@@ -126,3 +126,24 @@ func aDriverOfADetachedRun(w *world) func(*command) {
 	w.after(0, run.supervise)
 	return func(c *command) { c.cancel(job.Selection{Env: new(entry)}, driver.truth, run.truth) }
 }
+
+// aBatchJobWithATerminal has a login shell beneath its notebook server, and another that has only inherited its id.
+func aBatchJobWithATerminal(w *world) func(*command) {
+	w.interruptChance = 0 // Only the first command sees the shell beneath the scheduler.
+	labelled := func(p *sim.Process) { p.UID, p.Env = alice, sim.Environ("", batchVar+"="+batchID) }
+	loginShell := func(p *sim.Process) {
+		labelled(p)
+		p.Comm, p.Args, p.Stdin = "bash", []string{"bash", "-l"}, "/dev/pts/1"
+		leadSession(p)
+	}
+	trainer := func(p *sim.Process) { p.Comm, p.Args, p.Env = "python", []string{"trainer"}, "" }
+	j := w.newJob(truth{id: "batch:" + batchID, name: batchID, uid: alice, hasTeardown: true})
+	daemon := w.fork(w.Init, "the scheduler's daemon", role{}, func(p *sim.Process) { p.Comm = "batchd" })
+	j.root = w.member(daemon, j, habits{}, labelled)
+	w.member(w.member(j.root, j, habits{deaf: true}, loginShell), j, habits{memory: 1 << 30}, trainer)
+	w.fork(w.fork(w.Init, "a stranger's login", role{}, loginShell), "what is typed there", role{}, trainer)
+	if w.chance(0.5) && w.Faults == (sim.Faults{}) {
+		w.schedulerKills = j.root
+	}
+	return func(c *command) { c.cancel(job.Selection{Jobs: []string{j.id}}, j) }
+}

@@ -32,21 +32,23 @@ type fakeOwner struct {
 	traits       job.Traits
 	variable, id string
 	status       *job.Verdict
+	// machine is set for the scheduler.
+	machine job.Machine
 }
 
 func (w *world) table(quench *sim.Process) *fakeOwner {
 	traits := job.Traits{
 		Kind: "row", Label: "runs", Identity: "runs", Prefix: "row:runs/", Configured: true, ReusesIDs: true, Reports: true,
 	}
-	return &fakeOwner{w, quench, traits, rowVar, rowID, &w.rowStatus}
+	return &fakeOwner{w, quench, traits, rowVar, rowID, &w.rowStatus, nil}
 }
 
-func (w *world) scheduler(quench *sim.Process) *fakeOwner {
+func (w *world) scheduler(quench *sim.Process, machine job.Machine) *fakeOwner {
 	traits := authority.Scheduler("batch")
 	traits.Launcher = launchers()[0]
 	traits.Labels = []string{batchVar + "="}
 	traits.Lingers = true
-	return &fakeOwner{w, quench, traits, batchVar, batchID, &w.batchStatus}
+	return &fakeOwner{w, quench, traits, batchVar, batchID, &w.batchStatus, machine}
 }
 
 func (o *fakeOwner) Traits() job.Traits     { return o.traits }
@@ -64,12 +66,16 @@ func (o *fakeOwner) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 			found[p.PID] = job.Recognition{Key: o.traits.KeyOf(id), Evidence: []job.Evidence{evidence}, Claimed: claimed}
 		}
 	}
-	if o.id == rowID {
-		attribute.ReassignKeepers(snapshot, found)
-		for _, p := range snapshot.Processes {
-			if claimed := tenureIn(p.Env); !claimed.IsZero() && p.Env.Get(rowVar) == "" {
-				found[p.PID] = job.Idle(claimed)
-			}
+	if o.id == batchID {
+		return authority.Each(snapshot, o.machine, func(p *job.Process) (job.Recognition, bool) {
+			r, recognised := found[p.PID]
+			return r, recognised
+		})
+	}
+	attribute.ReassignKeepers(snapshot, found)
+	for _, p := range snapshot.Processes {
+		if claimed := tenureIn(p.Env); !claimed.IsZero() && p.Env.Get(rowVar) == "" {
+			found[p.PID] = job.Idle(claimed)
 		}
 	}
 	return found
@@ -136,6 +142,9 @@ func (o *fakeOwner) Cancel(context.Context, string, []job.Subject) (job.Cancella
 	}
 	if err == nil {
 		o.setStatus(o.id, job.Ended)
+	}
+	if err == nil && o.id == batchID && o.schedulerKills != nil {
+		o.Exit(o.schedulerKills)
 	}
 	return job.Cancellation{Ended: err == nil && !o.rowFinishes, Finished: err == nil && o.rowFinishes}, err
 }

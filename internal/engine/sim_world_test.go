@@ -60,6 +60,8 @@ type world struct {
 	// rowNamedByForce means that a user has cancelled the row though it could not be updated.
 	rowNamedByForce bool
 	ownersFail      sim.Window
+	// schedulerKills, if set, is the process that the scheduler's own cancel ends.
+	schedulerKills *sim.Process
 	// holdings are what has been announced. They are nil unless the table takes announcements.
 	holdings map[string]job.Holding
 }

@@ -21,6 +21,9 @@ type Recognition struct {
 	// Nameless means that the key was made up for want of an id. It may be a
 	// known job whose other processes have died, so it takes no member away.
 	Nameless bool
+	// Inherited means that the process may only have inherited a job's labels. It belongs to none,
+	// unless it has been a member already.
+	Inherited bool
 	// Claimed is as in Member.
 	Claimed Tenure
 }

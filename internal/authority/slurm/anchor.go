@@ -13,10 +13,14 @@ import (
 // Anchor implements job.Anchored.
 func (s *Slurm) Anchor(subject job.Subject) *job.Process {
 	for _, p := range subject.Processes {
-		if _, inStep := p.Env.Lookup(stepVar); inStep || p.Env.Get(idVar) == "" {
+		if _, inStep := p.Env.Lookup(stepVar); inStep {
 			continue
 		}
-		if parent := s.machine.Read(p.PPID); parent != nil && parent.Comm == stepDaemon {
+		parent := s.machine.Read(p.PPID)
+		if parent == nil || parent.Comm != stepDaemon {
+			continue
+		}
+		if _, step := stepOf(parent); p.Env.Get(idVar) != "" || step == "batch" {
 			return p
 		}
 	}

@@ -6,23 +6,49 @@ import (
 
 	"github.com/quench-run/quench/internal/authority"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/pattern"
 )
 
 // Interest implements job.Authority.
 func (s *Slurm) Interest() job.Interest {
-	return job.Interest{
-		Env: []string{nodeVar + "="}, CgroupText: []string{"/job_", scope + "s"},
-		Anonymous: s.installed(), // Elsewhere, reading every process's output would be wasted.
+	want := job.Interest{Env: []string{nodeVar + "="}, CgroupText: []string{"/job_", scope + "s"}}
+	if s.installed() { // Elsewhere, reading every process's output and title would be wasted.
+		want.Anonymous = true
+		want.Text = []string{stepTitle}
 	}
+	return want
 }
 
 // Recognise implements job.Authority.
 func (s *Slurm) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 	ids := s.folders.learn(snapshot)
 	return authority.Each(snapshot, s.machine, func(p *job.Process) (job.Recognition, bool) {
-		return recognise(p, ids)
+		if found, recognised := recognise(p, ids); recognised {
+			return found, true
+		}
+		return byStepDaemon(snapshot.Parent(p))
 	})
 }
+
+// byStepDaemon recognises a task that has wiped its variables by the title of its parent, which may be nil.
+func byStepDaemon(parent *job.Process) (job.Recognition, bool) {
+	if parent == nil || parent.Comm != stepDaemon || parent.UID != 0 {
+		return job.Recognition{}, false
+	}
+	id, step := stepOf(parent)
+	// The only child of a job's external step is Slurm's own placeholder.
+	return authority.Recognised(Kind, id, job.ByLineage), ValidID(id) && step != "extern"
+}
+
+// stepOf returns the job and the step in a step daemon's title, or nothing.
+func stepOf(daemon *job.Process) (id, step string) {
+	if parts := titleForm().FindStringSubmatch(daemon.Command()); parts != nil {
+		return parts[1], parts[2]
+	}
+	return "", ""
+}
+
+var titleForm = pattern.Lazy(`^slurmstepd: \[(\d+)\.(\w+)`)
 
 // recognise takes the id of each job whose cgroup is named by its SLUID, as far as those are known.
 func recognise(p *job.Process, ids map[string]string) (job.Recognition, bool) {

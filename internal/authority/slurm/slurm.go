@@ -33,7 +33,11 @@ const (
 	gpusVar    = "CUDA_VISIBLE_DEVICES"
 )
 
-const stepDaemon = "slurmstepd"
+// The daemon that starts a step's tasks has a title such as "slurmstepd: [12.batch]".
+const (
+	stepDaemon = "slurmstepd"
+	stepTitle  = stepDaemon + ": ["
+)
 
 // Slurm implements job.Authority, job.Historian, job.Clustered and job.NodeNamer.
 type Slurm struct {
@@ -171,7 +175,11 @@ func (s *Slurm) judge(r row, subject job.Subject) job.Answer {
 		owner := p.Env.Get(userVar)
 		// A step that was started from outside the job has no restart count, so its start time must agree too.
 		beforeThisRun := r.started.IsZero() || started.Before(r.started)
-		requeued := p.Env.Get(idVar) != "" && restarts < r.restarts && beforeThisRun
+		// A job inherits the count of the job that has submitted it. But nothing that was seen
+		// before Slurm said that the job is waiting can be of its next attempt.
+		seenBefore := slices.ContainsFunc(subject.Processes, func(seen *job.Process) bool { return seen.ID == p.ID })
+		outdated := restarts < r.restarts || r.restarts > 0 && r.state == "PENDING" && seenBefore
+		requeued := p.Env.Get(idVar) != "" && outdated && beforeThisRun
 		beforeSubmission := !r.submitted.IsZero() && started.Before(r.submitted.Add(-authority.ClockSkew))
 		reused := owner != "" && owner != r.uid || beforeSubmission
 		return requeued || reused && r.state != "RESIZING"

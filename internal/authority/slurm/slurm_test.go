@@ -143,3 +143,36 @@ func TestARequeuedJobIsWantedWhileItIsCleanedUp(t *testing.T) {
 		}
 	}
 }
+
+func TestATaskWithoutVariablesIsKnownByItsStepDaemon(t *testing.T) {
+	for title, want := range map[string]bool{
+		"slurmstepd: [12.0]": true, "slurmstepd: [12.batch stepmgr]": true,
+		"slurmstepd: [12.extern]": false, "/usr/sbin/slurmstepd infinity": false,
+	} {
+		daemon := &job.Process{Comm: stepDaemon, Args: []string{title}}
+		if got, isTask := byStepDaemon(daemon); isTask != want || want && got.Owner.ID != "12" {
+			t.Errorf("%s: got %+v, %v", title, got, isTask)
+		}
+		daemon.UID = 1000
+		if _, isTask := byStepDaemon(daemon); isTask {
+			t.Errorf("%s: a user's process passed for Slurm's", title)
+		}
+	}
+}
+
+// clock is a machine on which every process has only just started.
+type clock struct{ job.Machine }
+
+func (clock) Started(job.ID) time.Time { return time.Now() }
+
+func TestAnInheritedRestartCountDoesNotHideAnEarlierAttempt(t *testing.T) {
+	const env = idVar + "=1\x00" + restartVar + "=1\x00"
+	seen, later := &job.Process{ID: job.ID{PID: 7}, Env: env}, &job.Process{ID: job.ID{PID: 8}, Env: env}
+	slurm, subject := &Slurm{machine: clock{}}, job.Subject{Processes: []*job.Process{seen}}
+	if got := slurm.judge(row{state: "PENDING", restarts: 1}, subject); got.Earlier == nil || got.Earlier(later) {
+		t.Errorf("while it waits: got %+v", got)
+	}
+	if got := slurm.judge(row{state: "RUNNING", restarts: 1}, subject); got.Earlier != nil {
+		t.Error("a process of the current attempt was taken for an earlier one's")
+	}
+}
