@@ -12,6 +12,9 @@ import (
 type openFiles struct {
 	sockets []uint32
 	fuse    bool
+	// input is the pipe on descriptor 0, if it is one, and pipes are all others.
+	input string
+	pipes []string
 	// opaque means that it may not be read.
 	opaque bool
 }
@@ -25,6 +28,11 @@ func readOpenFiles(r *reader, pid int) (open openFiles) {
 			open.sockets = append(open.sockets, uint32(digits([]byte(inode))))
 		}
 		open.fuse = open.fuse || target == "/dev/fuse"
+		if job.IsPipe(target) && fd == 0 {
+			open.input = target
+		} else if job.IsPipe(target) {
+			open.pipes = append(open.pipes, target)
+		}
 	}
 	return open
 }
@@ -41,6 +49,9 @@ func (t *Table) Serving(pids []int, inside func() []int) map[int]job.Service {
 		if len(open[i].sockets) > 0 {
 			sockets[pid] = open[i].sockets
 		}
+	}
+	for _, pid := range t.proxies(pids, open) {
+		services[pid] = job.ServesOutsiders
 	}
 	clients := clientsOf(sockets)
 	if len(clients) == 0 {
