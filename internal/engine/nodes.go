@@ -139,12 +139,16 @@ func (e *Engine) CancelOnNodes(
 			return job.Receipt{}, nil, span.Refusal
 		}
 	}
+	launches := e.launches(request)
 	all := e.fleet.Stop(fleet.Round{
 		Nodes: nodes, Request: fleet.Request{Cancel: &forOthers}, Steering: steering,
 		Local:   func() fleet.Reply { return e.answerCancel(ctx, request, plan.Order{Reached: reached}, steering) },
 		Reached: func() { close(reached) },
 	}, request.DryRun, arrived)
 	whole := all.Facts(request.DryRun)
+	for _, launch := range launches {
+		whole = whole.With(all.Suspects(launch)...)
+	}
 	kill := func(name string) job.Receipt {
 		sweep := job.SweepRequest{User: request.User, Declared: name, Override: job.Override{Grace: new(time.Duration)}}
 		receipt, _, _ := e.SweepOnNodes(ctx, nodes, sweep, steering, arrived) // An empty receipt is unverified.
@@ -152,7 +156,9 @@ func (e *Engine) CancelOnNodes(
 	}
 	var errs []error
 	for i, name := range request.Jobs {
-		whole = whole.With(e.unseenOnNodes(name, spans[i], all)...)
+		if spans[i].Occupied && e.Host.UID != 0 && !all.Found(spans[i].Names) {
+			whole = whole.With(judge.OutOfSight(name))
+		}
 		owner, id, _ := e.claimant(name, request.Rows)
 		closed := false
 		if closer, closes := owner.(plan.Closer); closes {
@@ -165,15 +171,14 @@ func (e *Engine) CancelOnNodes(
 	return judge.Receipt("", whole), all.Consent, errors.Join(errs...)
 }
 
-// unseenOnNodes returns the gaps about those parts of a job that no node could tie to it.
-func (e *Engine) unseenOnNodes(name string, span plan.Span, all fleet.Stopped) (gaps []job.Gap) {
-	if span.Occupied && e.Host.UID != 0 && !all.Found(span.Names) {
-		gaps = append(gaps, judge.OutOfSight(name))
+// launches describes the runs of this node that a cancel is about.
+func (e *Engine) launches(request job.CancelRequest) (all []judge.Launch) {
+	for _, owner := range e.owners {
+		if launching, launches := owner.(plan.Launching); launches && len(request.OwnRuns()) > 0 {
+			all = append(all, launching.Launches(request.OwnRuns())...)
+		}
 	}
-	if span.Launch != nil {
-		gaps = append(gaps, all.Suspects(*span.Launch)...)
-	}
-	return gaps
+	return all
 }
 
 // forOthers returns a cancel as the other nodes get it: with the names that they

@@ -137,12 +137,12 @@ func (e *Engine) selectRuns(ctx context.Context, s job.Selection, order plan.Ord
 	if !s.Narrows() {
 		p.Newcomers = func(ctx context.Context) []job.Gap { return e.newRuns(ctx, s, order.Users, v) }
 	}
-	if !s.Narrows() && e.Host.Devices.Present() {
-		held, err := e.stillHeld(ctx, s, order, known)
+	if !s.Narrows() {
+		doubted, err := e.stillInDoubt(ctx, s, order, known)
 		if err != nil {
 			return plan.Plan{}, err
 		}
-		p.Steps = append(p.Steps, held...)
+		p.Steps = append(p.Steps, doubted...)
 	}
 	if order.InFleet || len(p.Gaps) > 0 {
 		return p, nil
@@ -172,9 +172,9 @@ func (e *Engine) newRuns(ctx context.Context, s job.Selection, users job.Users, 
 	return gaps
 }
 
-// stillHeld returns the selected runs that are over, and whose GPU memory had not come back. Without
-// them, a cancel that is repeated would say gone.
-func (e *Engine) stillHeld(
+// stillInDoubt returns the selected runs that are over, and whose GPU memory or other nodes were not verified.
+// Without them, a cancel that is repeated would say gone.
+func (e *Engine) stillInDoubt(
 	ctx context.Context, s job.Selection, order plan.Order, taken []job.RunID,
 ) (steps []plan.Step, err error) {
 	v, err := e.survey(ctx, surveying{owners: e.supervisors(), ended: true, noDevices: true})
@@ -183,23 +183,23 @@ func (e *Engine) stillHeld(
 	}
 	for _, step := range v.steps {
 		selected := order.Users.Covers(step.UID) && (s.All || s.Patterns.Select(&step.Job))
-		if run := step.Run; selected && run != nil && e.mayHoldMemory(*run, s.All) && !slices.Contains(taken, run.ID) {
+		if run := step.Run; selected && run != nil && e.isInDoubt(*run, s.All) && !slices.Contains(taken, run.ID) {
 			steps = append(steps, step.Under(order))
 		}
 	}
 	return steps, nil
 }
 
-// mayHoldMemory reports whether a run is over, and its memory was not seen to come back. With
-// recent, an old one does not count, since other jobs have had the GPU and would be blamed on it.
-func (e *Engine) mayHoldMemory(run job.Run, recent bool) bool {
+// isInDoubt reports whether a run is one of those. With recent, an old one
+// does not count, since other jobs have had the GPU and would be blamed on it.
+func (e *Engine) isInDoubt(run job.Run, recent bool) bool {
 	over := run.Closed && run.Place == e.Host.Place && run.Receipt != nil
 	if !over || recent && time.Since(run.Concluded) > time.Hour {
 		return false
 	}
 	inner := func(r job.Result) bool { return r.ID != string(run.ID) && r.Outcome != job.Gone }
 	doubted := run.GPU != nil || slices.ContainsFunc(run.Receipt.Jobs, inner)
-	return run.Receipt.Outcome == job.GPUHeld || run.Receipt.Outcome == job.Unverified && doubted
+	return run.Ranks != nil || run.Receipt.Outcome == job.GPUHeld || run.Receipt.Outcome == job.Unverified && doubted
 }
 
 // checkMatched refuses a pattern that no run has ever matched, so that a typing mistake is not answered with "gone".

@@ -15,11 +15,10 @@ import (
 // Plain ssh forwards no marker. So each node tells of its unmarked GPU holders, and the quench
 // that has asked, which knows when the run began, judges them. An older node tells of none.
 
-// Unmarked returns this node's, if the request is the cancel of a run.
+// Unmarked returns this node's, if the request may be the cancel of a run.
 func (c *Client) Unmarked(ctx context.Context, request Request, launchers []job.Launcher) (all []job.Unmarked) {
 	h := c.Host
-	isRun := func(name string) bool { return job.RunID(name).Valid() }
-	if !slices.ContainsFunc(request.Cancel.Jobs, isRun) || !h.Devices.Present() || request.From == h.Place {
+	if len(request.Cancel.OwnRuns()) == 0 || !h.Devices.Present() || request.From == h.Place {
 		return nil
 	}
 	snapshot, err := h.Processes.Scan(ctx, job.Interest{Holders: true, Full: true})
@@ -28,10 +27,14 @@ func (c *Client) Unmarked(ctx context.Context, request Request, launchers []job.
 	}
 	caller := sshClient(h.Getenv(sshVar))
 	for _, p := range snapshot.Processes {
-		if len(p.Holds) > 0 && p.UID == h.UID && p.PPID != h.Self.PID && attribute.Unmarked(p, launchers) {
-			fromCaller := caller != "" && sshClient(p.Env.Get(sshVar)) == caller && p.Env.Get("SSH_TTY") == ""
-			age := time.Since(h.Processes.Started(p.ID))
-			all = append(all, job.Unmarked{PID: p.PID, Comm: p.Comm, Age: age, FromCaller: fromCaller})
+		fromCaller := caller != "" && sshClient(p.Env.Get(sshVar)) == caller && p.Env.Get("SSH_TTY") == ""
+		// The command of that ssh may have put the rank in a tmux window, or in a run of its own.
+		mayBeRank := attribute.Unmarked(p, launchers) || fromCaller && attribute.Unmanaged(p, launchers)
+		if len(p.Holds) > 0 && p.UID == h.UID && p.PPID != h.Self.PID && mayBeRank {
+			all = append(all, job.Unmarked{
+				PID: p.PID, Comm: p.Comm, Age: time.Since(h.Processes.Started(p.ID)),
+				FromCaller: fromCaller, InRun: attribute.InRun(p),
+			})
 		}
 	}
 	return all

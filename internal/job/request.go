@@ -138,3 +138,15 @@ type ListRequest struct {
 	User string `json:"user,omitempty"`
 	Narrowing
 }
+
+// OwnRuns returns patterns for those of the caller's own runs that a cancel takes whole, if their names tell.
+func (r CancelRequest) OwnRuns() Patterns {
+	switch {
+	case r.User != "" || r.Narrows():
+		return nil
+	case r.All:
+		return Patterns{"*"}
+	}
+	ofAnotherOwner := func(name string) bool { return strings.Contains(name, ":") }
+	return slices.DeleteFunc(slices.Concat(r.Patterns, r.Jobs), ofAnotherOwner)
+}

@@ -114,6 +114,14 @@ type Ending struct {
 	At       time.Time `json:"at"`
 }
 
+// RankDoubt is what a run's stop has left open on its other nodes.
+type RankDoubt struct {
+	// Suspected means that a process there may be one of its ranks.
+	Suspected bool `json:"suspected,omitempty"`
+	// Only means that nothing is in doubt on the run's own node.
+	Only bool `json:"only,omitempty"`
+}
+
 // Run is all that is known about one `quench run`. It is what a record stores.
 type Run struct {
 	ID RunID `json:"id"`
@@ -152,6 +160,9 @@ type Run struct {
 	BeforeStop *Teardown `json:"before_stop,omitempty"`
 	// Nodes, if set, are cleared too when the run ends.
 	Nodes *Nodes `json:"nodes,omitempty"`
+	// OverSSH means that its stop has met an ssh, and Ranks is set until its other nodes are verified.
+	OverSSH bool       `json:"over_ssh,omitempty"`
+	Ranks   *RankDoubt `json:"ranks_in_doubt,omitempty"`
 	// GPU is what the job was last seen to hold, until that is verified free.
 	GPU *GPUClaim `json:"gpu,omitempty"`
 

@@ -3,10 +3,8 @@ package judge
 import (
 	"cmp"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -92,31 +90,4 @@ func OutOfSight(name string) job.Gap {
 	const text = "%s was running, but none of its processes could be seen, as when it has a slot's account; " +
 		"root can verify it with: quench sweep"
 	return job.NotAsked.Gap(fmt.Sprintf(text, name))
-}
-
-// Launch is how a run may have reached other nodes.
-type Launch struct {
-	Began time.Time
-	// OverSSH means that it is known to have run ssh or pdsh.
-	OverSSH bool
-}
-
-// LaunchOf describes a run, given the gaps that its stop has left on its own node.
-func LaunchOf(run job.Run, gaps []job.Gap) Launch {
-	words := strings.Fields(strings.Join(run.Command, " "))
-	isSSH := func(word string) bool { return path.Base(word) == "ssh" || path.Base(word) == "pdsh" }
-	return Launch{Began: run.Started, OverSSH: job.OverSSH.In(gaps) || slices.ContainsFunc(words, isSSH)}
-}
-
-// Suspects returns the gaps that one node's unmarked holders leave in the outcome of a run.
-func (l Launch) Suspects(host string, holders []job.Unmarked) (gaps []job.Gap) {
-	const text = "pid %d (%s) on %s holds a GPU, started during the run and has no marker, so it may be a rank; " +
-		"to stop it: %s"
-	for _, h := range holders {
-		if !h.Started.Before(l.Began) && (l.OverSSH || h.FromCaller) {
-			command := job.CommandOn(host, fmt.Sprint("quench cancel --pid ", h.PID))
-			gaps = append(gaps, job.Unproven.Gap(fmt.Sprintf(text, h.PID, h.Comm, host, command)))
-		}
-	}
-	return gaps
 }

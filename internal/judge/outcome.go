@@ -54,6 +54,9 @@ func Outcome(f Facts) job.Outcome {
 	for _, rank := range f.Ranks {
 		outcome = outcome.Worse(rank.Outcome)
 	}
+	for _, gap := range f.Suspects {
+		outcome = outcome.Worse(weigh(gap.Kind).best)
+	}
 	return outcome
 }
 

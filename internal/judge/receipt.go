@@ -30,7 +30,7 @@ func Receipt(id string, f Facts) job.Receipt {
 		})
 	}
 	listProcesses(&r, id, f)
-	for _, gap := range f.Gaps {
+	for _, gap := range slices.Concat(f.Gaps, f.Suspects) {
 		if weigh(gap.Kind).failure {
 			r.Errors = job.Union(r.Errors, []string{gap.Text})
 		} else {

@@ -63,7 +63,8 @@ func ending(run job.Run) string {
 func ExitCode(run job.Run) int {
 	r := run.Receipt
 	leftSomething := !run.Closed || r.Outcome == job.Survivors || r.Outcome == job.GPUHeld || len(r.Errors) > 0
-	if run.Ending.ExitCode == 0 && leftSomething {
+	mayHaveRanks := run.Ranks != nil && run.Ranks.Suspected
+	if run.Ending.ExitCode == 0 && (leftSomething || mayHaveRanks) {
 		return job.ExitFailed
 	}
 	return run.Ending.ExitCode

@@ -150,8 +150,6 @@ type Span struct {
 	Occupied    bool
 	// Policy, if set, is its own.
 	Policy *job.Policy
-	// Launch, if set, says that it may have started ranks which have no marker.
-	Launch *judge.Launch
 	// Refusal, if set, is why the job must not be cancelled on any node.
 	Refusal error
 }
@@ -161,6 +159,12 @@ type Spanner interface {
 	Span(ctx context.Context, id string) (Span, error)
 	// RecentNodes returns the other nodes on which its leftovers may be.
 	RecentNodes(ctx context.Context) []string
+}
+
+// Launching is an owner whose jobs may have started ranks that have no marker, as over plain ssh.
+type Launching interface {
+	// Launches describes those of the caller's live and recent jobs here that the patterns match.
+	Launches(job.Patterns) []judge.Launch
 }
 
 // Closer is an owner that may have to be told of a cancel last, once all nodes are cleared.

@@ -50,12 +50,17 @@ func (t *takeover) afterItsEnd(ctx context.Context, f judge.Facts) judge.Facts {
 	hadContainers := len(run.Containers)+len(run.Execs) > 0
 	memoryCleared := innerCleared && judge.OnlyMemoryInDoubt(*run.Receipt)
 	suspected := run.Place == t.host.Place && t.sparedOnSuspicion()
-	lookedAgain := run.GPU != nil || hadContainers || memoryCleared || suspected
+	askedAgain := t.ranks != nil && run.Ranks.Only
+	lookedAgain := run.GPU != nil || hadContainers || memoryCleared || suspected || askedAgain
+	if run.Ranks != nil && t.ranks == nil && run.Place == t.host.Place {
+		f = f.With(job.NotAsked.Gap("the other nodes of " + t.step.ID + " had not been verified, and were not asked again"))
+	}
 	switch store := t.store(run); {
 	case lookedAgain && judge.Outcome(f) == job.Gone && store != nil:
 		verified := f
 		verified.Earlier = run.Receipt.Stopped
 		run.GPU = nil
+		run.Ranks = nil
 		run.Containers = nil
 		run.Execs = nil
 		run.Receipt = new(judge.Receipt(t.step.ID, verified))

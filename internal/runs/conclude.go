@@ -50,6 +50,8 @@ func (o *Owner) conclude(ctx context.Context, store *records.Store, given launch
 		c.Facts.Parts = slices.Concat(judge.ConcludedInside(string(run.ID), *run.Receipt), c.Facts.Parts)
 	}
 	run.GPU = c.Facts.Unreleased()
+	run.Ranks = judge.RanksInDoubt(c.Facts)
+	run.OverSSH = run.OverSSH || job.OverSSH.In(c.Facts.Gaps)
 	run.Closed = judge.Cleared(c.Facts)
 	var claimant job.ID
 	if run.Closed {

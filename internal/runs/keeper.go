@@ -13,7 +13,6 @@ import (
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/diagnose"
-	"github.com/quench-run/quench/internal/fleet"
 	"github.com/quench-run/quench/internal/host"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
@@ -102,31 +101,6 @@ func (s services) Stop(ctx context.Context, run job.Run, policy job.Policy, stee
 	return withRanks(f, run, <-ranks)
 }
 
-// withRanks adds what a run's other nodes have said.
-func withRanks(f judge.Facts, run job.Run, nodes fleet.Stopped) judge.Facts {
-	f.Ranks = nodes.Receipts
-	return f.With(nodes.Suspects(judge.LaunchOf(run, f.Gaps))...)
-}
-
-// clearNodes stops a run on the other nodes that it was given, and gives their answers.
-func (o *Owner) clearNodes(run job.Run, policy job.Policy, steering job.Steering) <-chan fleet.Stopped {
-	answers := make(chan fleet.Stopped, 1)
-	if run.Nodes == nil || len(run.Nodes.Hosts) == 0 {
-		close(answers)
-		return answers
-	}
-	override := policy.Override()
-	if policy.Signal == 0 { // The quench that has taken over signals only this node's processes.
-		override.Signal = &run.Policy.Signal
-	}
-	request := job.CancelRequest{
-		Selection: job.Selection{Jobs: []string{string(run.ID)}}, Override: override, InFleet: true, RanksOnly: true,
-	}
-	round := fleet.Round{Nodes: *run.Nodes, Request: fleet.Request{Cancel: &request}, Steering: steering}
-	go func() { answers <- o.Fleet.Stop(round, false, nil) }()
-	return answers
-}
-
 // members looks once for a run's processes.
 func (s services) members(ctx context.Context, run job.Run, want job.Interest) ([]job.Member, error) {
 	target := s.target(&run, run.ID.Tag(), run.Policy)
@@ -193,7 +167,9 @@ func (s services) Replace(ctx context.Context, name string, steering job.Steerin
 	}
 	r := s.executor(steering).Execute(ctx, p)
 	// What could not be verified when an old run ended must not bar the name for ever.
-	stale := r.Outcome == job.Unverified && len(r.Stopped)+len(r.Errors) == 0 && !r.LeftOpen()
+	wasOver := !slices.ContainsFunc(p.Steps, func(step plan.Step) bool { return step.Run == nil || !step.Run.Closed })
+	nothingNew := wasOver || len(r.Stopped)+len(r.Errors) == 0
+	stale := r.Outcome == job.Unverified && nothingNew && !r.LeftOpen()
 	if r.Outcome != job.Gone && !stale {
 		why := strings.Join(slices.Concat(r.Errors, r.Notes), "; ")
 		return fmt.Errorf("not starting, since %s could not be replaced: its outcome is %s. %s", name, r.Outcome, why)

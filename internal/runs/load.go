@@ -63,6 +63,9 @@ func (o *Owner) sanitised(run job.Run) job.Run {
 	case judge.Deserted:
 		run.Deserted = true
 	case judge.Away:
+		if !run.Closed { // Its own keeper verifies its GPUs, which a container on this boot may not even see.
+			run.GPU = nil
+		}
 	}
 	if run.Place != here {
 		run.WasInit = run.WasInit || run.Supervisor.PID == 1

@@ -130,18 +130,3 @@ func (o *Owner) selectByTag(ctx context.Context, tag job.Tag, uid int, order pla
 	}
 	return p, err
 }
-
-// Span implements plan.Spanner. Other nodes get the id of a run that is live
-// here, so that a namesake on one of them is not hit, and the run's own policy.
-func (o *Owner) Span(_ context.Context, name string) (plan.Span, error) {
-	elsewhere := func(run job.Run) bool { return run.Place != o.host.Place }
-	live := slices.DeleteFunc(o.load(records.Query{Name: name}), elsewhere)
-	if len(live) != 1 {
-		return plan.Span{}, nil
-	}
-	run := live[0]
-	return plan.Span{Names: []string{string(run.ID)}, Policy: &run.Policy, Launch: new(judge.LaunchOf(run, nil))}, nil
-}
-
-// RecentNodes implements plan.Spanner. A run's nodes are those of its allocation.
-func (*Owner) RecentNodes(context.Context) []string { return nil }

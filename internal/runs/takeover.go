@@ -65,7 +65,7 @@ func (o *Owner) takeOver(ctx context.Context, step plan.Step, wedged bool, steer
 		t.run.Ending = new(ending(step.Order))
 		t.recordIntent()
 	}
-	if t.ours && t.leading && t.run.UID == o.host.UID {
+	if t.leading && t.run.UID == o.host.UID && (t.ours || t.run.Closed && t.run.Ranks != nil) {
 		t.ranks = o.clearNodes(t.run, t.target.Policy, steering)
 	}
 	return plan.Task{Step: step, Target: &t.target, Finish: func(f judge.Facts) job.Receipt { return t.finish(ctx, f) }}

@@ -1,0 +1,103 @@
+//go:build linux
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// rankScript writes a job that starts a holder on n1 through ssh, after these words, and then waits for the file "end".
+func (b *box) rankScript(words string) (script string, rank *box) {
+	rank = b.in("rank")
+	const text = `ssh n1 "cd %s; %s actor hold open neuron0" & until [ -e end ]; do sleep 0.05; done`
+	return b.write("job.sh", fmt.Sprintf(text, rank.dir, words)), rank
+}
+
+func hostfile() []string { return []string{"--hostfile", os.Getenv("HOME") + "/hosts"} }
+
+func TestAnUnmarkedRankKeepsEveryCancelUnverifiedUntilItHasGone(t *testing.T) {
+	need(t, "sshd", "ssh", "tmux")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		for name, words := range map[string]string{"plain": "", "window": "tmux -S socket new -d", "inner": "quench run --"} {
+			b := b.in(name)
+			script, rank := b.rankScript(words)
+			run := b.supervise(name, append(hostfile(), "--", "sh", script)...)
+			pid := fmt.Sprint(rank.pid("ready"))
+			b.write("end", "")
+			run.wait().exits(job.ExitFailed).says("pid "+pid, "may be a rank")
+			for _, again := range [][]string{{name}, {name + "*", "--yes"}, append(hostfile(), name)} {
+				b.quench(append([]string{"cancel"}, again...)...).exits(1).says("pid " + pid)
+			}
+			rank.wantAlive()
+			b.run("ssh", "n1", "quench cancel --pid "+pid).exits(0)
+			b.quench("cancel", name).exits(0).omits("may be a rank")
+		}
+	}, "neuron0")
+}
+
+func TestACancelByPatternLooksForUnmarkedRanksToo(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		script, rank := b.rankScript("")
+		b.supervise("train", "--", "sh", script)
+		rank.pid("ready")
+		for _, selection := range []string{"tr*", "--all", "train"} {
+			b.quench(append([]string{"cancel", "--yes", selection}, hostfile()...)...).exits(1).says("may be a rank")
+		}
+		rank.wantAlive()
+	}, "neuron0")
+}
+
+func TestANodeThatWasAwayWhenARunEndedIsAskedAgain(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		away := b.path("away")
+		b.program("ssh", "[ -e "+away+` ] && exit 255; exec /usr/bin/ssh "$@"`)
+		for name, again := range map[string][]string{
+			"named": {"cancel", "named"}, "matched": {"cancel", "--yes", "match*"},
+			"replaced": {"run", "--name", "replaced", "--replace", "true"},
+		} {
+			work := b.in(name)
+			script, rank := work.rankScript("QUENCH_RUN=$QUENCH_RUN")
+			work.supervise(name, append(hostfile(), "--", "sh", script)...)
+			rank.pid("ready")
+			b.write("away", "")
+			b.quench("cancel", name).exits(1)
+			b.quench("cancel", name).exits(1)
+			b.must(os.Remove(away))
+			rank.wantAlive()
+			b.quench(again...).exits(0)
+			rank.wantGone()
+			b.quench("cancel", name).exits(0)
+		}
+
+		// A node that is lost for good does not bar the name.
+		b.write("away", "")
+		b.supervise("lost", append(hostfile(), "true")...).wait().exits(job.ExitFailed)
+		b.quench("run", "--name", "lost", "--replace", "true").exits(0).says("n1")
+	}, "neuron0")
+}
+
+func TestTheProxyOfASparedSSHMasterIsSparedWithIt(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(2)
+		ssh := "ssh -J n1 -o ControlMaster=auto -o ControlPersist=10m -o ControlPath=/run/master n2 "
+		// The job's own client hands its pipes to the master too.
+		b.supervise("train", "--", "sh", "-c", ssh+"true; sleep 1000 | "+ssh+"'echo > "+b.path("up")+"; exec sleep 1001' | cat")
+		b.untilHas("up", "\n")
+		other := b.start("sh", "-c", ssh+"'cd "+b.dir+"; echo > began; until [ -e end ]; do sleep 0.05; done'")
+		b.untilHas("began", "\n")
+		receipt := b.quench("cancel", "--json", "train").exits(0).receipt(job.Gone)
+		equal(b, fmt.Sprint("the number of ", receipt.Spared), len(receipt.Spared), 2)
+		b.write("end", "")
+		other.wait().exits(0)
+	})
+}

@@ -1,0 +1,61 @@
+package judge
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// Launch is how a run may have reached other nodes.
+type Launch struct {
+	// Ended is zero until the run has been concluded.
+	Began, Ended time.Time
+	// OverSSH means that it is known to have run ssh or pdsh.
+	OverSSH bool
+}
+
+// LaunchOf describes a run, given the gaps that its stop has left on its own node.
+func LaunchOf(run job.Run, gaps []job.Gap) Launch {
+	words := strings.Fields(strings.Join(run.Command, " "))
+	isSSH := func(word string) bool { return path.Base(word) == "ssh" || path.Base(word) == "pdsh" }
+	launch := Launch{Began: run.Started, OverSSH: run.OverSSH || job.OverSSH.In(gaps) || slices.ContainsFunc(words, isSSH)}
+	if run.Closed {
+		launch.Ended = run.Concluded
+	}
+	return launch
+}
+
+// Suspects returns the gaps that one node's unmarked holders leave in the outcome of a run.
+func (l Launch) Suspects(host string, holders []job.Unmarked) (gaps []job.Gap) {
+	const text = "pid %d (%s) on %s holds a GPU, started during the run and has no marker, so it may be a rank; " +
+		"to stop it: %s"
+	for _, h := range holders {
+		during := !h.Started.Before(l.Began) && (l.Ended.IsZero() || h.Started.Before(l.Ended))
+		if during && l.mayHaveStarted(h) {
+			command := job.CommandOn(host, fmt.Sprint("quench cancel --pid ", h.PID))
+			gaps = append(gaps, job.Unproven.Gap(fmt.Sprintf(text, h.PID, h.Comm, host, command)))
+		}
+	}
+	return gaps
+}
+
+// mayHaveStarted wants both signs for a process in a run of its own, since users start those over ssh all day.
+func (l Launch) mayHaveStarted(h job.Unmarked) bool {
+	if h.InRun {
+		return l.OverSSH && h.FromCaller
+	}
+	return l.OverSSH || h.FromCaller
+}
+
+// RanksInDoubt returns what the stop of a run has left open on its other nodes, or nil.
+func RanksInDoubt(f Facts) *job.RankDoubt {
+	unclear := func(rank job.Receipt) bool { return rank.Outcome != job.Gone }
+	if len(f.Suspects) == 0 && !slices.ContainsFunc(f.Ranks, unclear) {
+		return nil
+	}
+	return &job.RankDoubt{Suspected: len(f.Suspects) > 0, Only: localOutcome(f) == job.Gone}
+}

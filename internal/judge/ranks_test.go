@@ -1,0 +1,44 @@
+package judge
+
+import (
+	"testing"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+func TestAnUnmarkedHolderIsSuspectedOnlyWithASignAndInTime(t *testing.T) {
+	at := func(seconds int64) time.Time { return time.Unix(seconds, 0) }
+	for name, c := range map[string]struct {
+		overSSH bool
+		holder  job.Unmarked
+		want    bool
+	}{
+		"no sign":                  {false, job.Unmarked{Started: at(15)}, false},
+		"the run used ssh":         {true, job.Unmarked{Started: at(15)}, true},
+		"an ssh from its node":     {false, job.Unmarked{Started: at(15), FromCaller: true}, true},
+		"before the run":           {true, job.Unmarked{Started: at(5)}, false},
+		"after the run":            {true, job.Unmarked{Started: at(25)}, false},
+		"another run and one sign": {false, job.Unmarked{Started: at(15), FromCaller: true, InRun: true}, false},
+		"another run and both":     {true, job.Unmarked{Started: at(15), FromCaller: true, InRun: true}, true},
+	} {
+		launch := LaunchOf(job.Run{Started: at(10), Concluded: at(20), Closed: true, OverSSH: c.overSSH}, nil)
+		if got := launch.Suspects("n1", []job.Unmarked{c.holder}); len(got) > 0 != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
+func TestADoubtAboutOtherNodesIsToldFromOneAboutThisNode(t *testing.T) {
+	f := Facts{LastScan: ScanComplete, Ranks: []job.Receipt{{Outcome: job.Gone}}}
+	if got := RanksInDoubt(f); got != nil {
+		t.Errorf("with every node verified: got %+v", got)
+	}
+	f.Suspects = []job.Gap{job.Unproven.Gap("a rank")}
+	if got := RanksInDoubt(f); Outcome(f) != job.Unverified || *got != (job.RankDoubt{Suspected: true, Only: true}) {
+		t.Errorf("with a suspect: got %s, %+v", Outcome(f), got)
+	}
+	if got := RanksInDoubt(f.With(job.HandedOff.Gap("a container"))); got.Only {
+		t.Error("a doubt about this node would be forgotten with the suspect")
+	}
+}

@@ -1,0 +1,70 @@
+package runs
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/quench-run/quench/internal/fleet"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
+	"github.com/quench-run/quench/internal/plan"
+	"github.com/quench-run/quench/internal/records"
+)
+
+// This file is about the other nodes of a run.
+
+// launchLife is for how long after its end a run is set against the unmarked processes on other nodes.
+const launchLife = time.Hour
+
+// Span implements plan.Spanner. Other nodes get the id of a run that is live
+// here, so that a namesake on one of them is not hit, and the run's own policy.
+func (o *Owner) Span(_ context.Context, name string) (plan.Span, error) {
+	elsewhere := func(run job.Run) bool { return run.Place != o.host.Place }
+	live := slices.DeleteFunc(o.load(records.Query{Name: name}), elsewhere)
+	if len(live) != 1 {
+		return plan.Span{}, nil
+	}
+	run := live[0]
+	return plan.Span{Names: []string{string(run.ID)}, Policy: &run.Policy}, nil
+}
+
+// RecentNodes implements plan.Spanner. A run's nodes are those of its allocation.
+func (*Owner) RecentNodes(context.Context) []string { return nil }
+
+// withRanks adds what a run's other nodes have said.
+func withRanks(f judge.Facts, run job.Run, nodes fleet.Stopped) judge.Facts {
+	f.Ranks = nodes.Receipts
+	f.Suspects = nodes.Suspects(judge.LaunchOf(run, f.Gaps))
+	return f
+}
+
+// clearNodes stops a run on the other nodes that it was given, and gives their answers.
+func (o *Owner) clearNodes(run job.Run, policy job.Policy, steering job.Steering) <-chan fleet.Stopped {
+	answers := make(chan fleet.Stopped, 1)
+	if run.Nodes == nil || len(run.Nodes.Hosts) == 0 {
+		close(answers)
+		return answers
+	}
+	override := policy.Override()
+	if policy.Signal == 0 { // The quench that has taken over signals only this node's processes.
+		override.Signal = &run.Policy.Signal
+	}
+	request := job.CancelRequest{
+		Selection: job.Selection{Jobs: []string{string(run.ID)}}, Override: override, InFleet: true, RanksOnly: true,
+	}
+	round := fleet.Round{Nodes: *run.Nodes, Request: fleet.Request{Cancel: &request}, Steering: steering}
+	go func() { answers <- o.Fleet.Stop(round, false, nil) }()
+	return answers
+}
+
+// Launches implements plan.Launching.
+func (o *Owner) Launches(patterns job.Patterns) (launches []judge.Launch) {
+	for _, run := range o.load(records.Query{Closed: true}) {
+		recent := !run.Closed || time.Since(run.Concluded) < launchLife
+		if run.Place == o.host.Place && recent && patterns.Match(run.ID) {
+			launches = append(launches, judge.LaunchOf(run, nil))
+		}
+	}
+	return launches
+}
