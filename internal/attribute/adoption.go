@@ -1,6 +1,9 @@
 package attribute
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/quench-run/quench/internal/job"
 )
 
@@ -26,7 +29,7 @@ func (a Adoption) bearers(snapshot *job.Snapshot, c Context, members []job.Membe
 	if len(tagged) == 0 {
 		return nil
 	}
-	follows := a.follows(members, c.Known)
+	follows := a.follows(members, stillOfJob(c, snapshot, members))
 	users, isMember := map[int]bool{}, map[job.ID]bool{}
 	add := func(m job.Member) {
 		users[m.UID] = true
@@ -47,6 +50,18 @@ func (a Adoption) bearers(snapshot *job.Snapshot, c Context, members []job.Membe
 		}
 	}
 	return ids
+}
+
+// stillOfJob returns the earlier members, without the pooled workers that have moved on. The
+// stop of a later row may have given those a tag, which names them as this job's would.
+func stillOfJob(c Context, snapshot *job.Snapshot, members []job.Member) map[job.ID]job.Member {
+	known := maps.Clone(c.Known)
+	maps.DeleteFunc(known, func(id job.ID, m job.Member) bool {
+		_, departed := c.Departed[id]
+		isIt := func(now job.Member) bool { return now.ID == id }
+		return !m.Claimed.IsZero() && (departed || snapshot.Has(id) && !slices.ContainsFunc(members, isIt))
+	})
+	return known
 }
 
 // follows returns the test of whether an adopted tag is one of the job's.

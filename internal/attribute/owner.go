@@ -94,3 +94,18 @@ func ReassignKeepers(snapshot *job.Snapshot, found map[int]job.Recognition) {
 
 // Retitled reports whether a process has overwritten its environment, as setproctitle does.
 func Retitled(p *job.Process) bool { return !strings.Contains(string(p.Env), "=") }
+
+// InTeardown reports whether p is in the session of a row's teardown that is still running. What
+// a teardown leaves behind has its variables too, but may be the job's next attempt.
+func InTeardown(p *job.Process, read func(pid int) *job.Process) bool {
+	hasVariables := func(p *job.Process) bool { return p.Env.Get(job.HookVar) != "" && p.Env.Get(job.JobVar) != "" }
+	if !hasVariables(p) {
+		return false
+	}
+	leader := read(p.SID)
+	if leader == nil || !hasVariables(leader) {
+		return false
+	}
+	quench := read(leader.PPID)
+	return quench != nil && !Reparented(leader, quench) && !hasVariables(quench)
+}

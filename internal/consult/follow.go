@@ -27,6 +27,8 @@ type followed struct {
 	job.Holding
 	// step is the job as it was last found. Only its id is known of one from before a restart.
 	step plan.Step
+	// runs are the quench runs that were a part of it then.
+	runs []job.RunID
 	// strays are its earlier members that have lost their id and their parent, and may still be alive.
 	strays []job.Member
 	// lingering are the GPU holders that its pooled worker has started for it, and has outlived its claim with.
@@ -100,7 +102,7 @@ func (f *follower) reach(step plan.Step, stage job.Stage, receipt *job.Receipt) 
 	changed := j.Stage != stage || receipt != nil
 	*j = followed{
 		Holding: job.Holding{ID: id, Stage: stage, Receipt: receipt}, step: step, unsent: j.unsent || changed,
-		strays: j.strays, lingering: j.lingering, blamed: j.blamed, noted: j.noted,
+		runs: runsOf(step, j.runs), strays: j.strays, lingering: j.lingering, blamed: j.blamed, noted: j.noted,
 	}
 }
 
@@ -154,7 +156,7 @@ func (f *follower) Passed(ctx context.Context, pass plan.Pass) ([]job.Loss, erro
 	f.judgeLingering(ctx)
 	f.followStrays(ctx, pass.Found)
 	f.noteStrays()
-	f.note(pass)
+	f.note(ctx, pass)
 	f.inheritHooks(ctx, pass)
 	if err != nil {
 		return nil, err
@@ -203,7 +205,7 @@ func (f *follower) recall(ctx context.Context) error {
 }
 
 // note sets what is known against what a pass has found.
-func (f *follower) note(pass plan.Pass) {
+func (f *follower) note(ctx context.Context, pass plan.Pass) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	present := map[string]bool{}
@@ -212,8 +214,8 @@ func (f *follower) note(pass plan.Pass) {
 		present[f.idOf(step)] = true
 		switch {
 		case pass.Stopping(step) || f.stops[f.idOf(step)] > 0:
-		// What has an ended job's id after its stop, such as a plot, is not the job.
-		case step.Verdict != job.Wanted && j != nil && j.Receipt != nil:
+		// What has an ended job's id after its stop, such as a plot, is not the job, unless it is to be stopped too.
+		case step.Verdict != job.Wanted && j != nil && j.Receipt != nil && (j.Holds() || !pass.Owed(step)):
 		case step.Verdict == job.Ended && j == nil && !pass.Owed(step):
 		default:
 			f.reach(step, job.Held, nil)
@@ -231,7 +233,7 @@ func (f *follower) note(pass plan.Pass) {
 			}
 			f.reach(j.step, job.StopEnded, new(judge.Receipt(j.step.ID, facts)))
 		case j.Stage == job.Held:
-			f.leave(j)
+			f.leave(ctx, j)
 		case f.awaitsSuspects(j):
 		case j.leftAt.IsZero() && !j.unsent && len(j.suspects()) == 0:
 			delete(f.jobs, id)

@@ -105,6 +105,7 @@ func (r *recognition) Recognise(snapshot *job.Snapshot) (map[int]job.Recognition
 		r.followOpenFiles(relabelled)
 	} else if r.marks.Traits.Configured {
 		r.recallKeys()
+		r.leaveOutTeardowns()
 	}
 	r.err = r.machine.failedSince(before)
 	return r.found, r.err
@@ -148,6 +149,15 @@ func (r *recognition) recallKeys() {
 	if len(r.keys) > 2*len(r.snapshot.Processes)+slack {
 		dead := func(id job.ID, _ job.Key) bool { return r.machine.host.Processes.Probe(id) == job.Dead }
 		maps.DeleteFunc(r.keys, dead)
+	}
+}
+
+// leaveOutTeardowns keeps another quench's teardown from passing for the job whose id it is given.
+func (r *recognition) leaveOutTeardowns() {
+	for _, p := range r.snapshot.Processes {
+		if _, recognised := r.found[p.PID]; recognised && attribute.InTeardown(p, r.machine.Read) {
+			r.found[p.PID] = job.Recognition{}
+		}
 	}
 }
 

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -114,6 +115,12 @@ func (e *Engine) familyStep(f attribute.Family, now uint64, snapshot *job.Snapsh
 	step.Name = f.Name
 	if f.Starter != "" {
 		step.Doubts = []job.Gap{job.Remark.Gap(step.Label() + ": " + f.Starter)}
+	}
+	for _, l := range e.launchers() {
+		if f.Orphan == "" && f.Roots[0].Env.Get(l.Variable) != "" {
+			const text = "%s is a part of a %s job, which is not cancelled, and may be recorded as a success"
+			step.Doubts = append(step.Doubts, job.Remark.Gap(fmt.Sprintf(text, step.Label(), l.Kind)))
+		}
 	}
 	if f.Orphan == "" {
 		return step

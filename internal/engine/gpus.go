@@ -53,7 +53,9 @@ func (e *Engine) planGPUs(ctx context.Context, request job.CancelRequest, order 
 			note := fmt.Sprintf(text, step.ID, step.User, gpus(slices.Concat(proven, open)))
 			p.Gaps = append(p.Gaps, job.Remark.Gap(note))
 		case len(proven) > 0 || step.Orphan && dirty && !step.Proven():
-			takeNarrowed(&p, step.Under(order), request.Narrowing)
+			if takeNarrowed(&p, step.Under(order), request.Narrowing) {
+				p.Gaps = append(p.Gaps, usesOthers(&step.Job, v.devices, devices)...)
+			}
 		default:
 			const text = "%s has %s open, which does not prove that it uses it; to stop it: quench cancel %s"
 			kind := job.Remark
@@ -79,6 +81,18 @@ func (e *Engine) planGPUs(ctx context.Context, request job.CancelRequest, order 
 		}
 	}
 	return p, nil
+}
+
+// usesOthers names the devices that a chosen job uses beside those that were asked for.
+func usesOthers(j *job.Job, all, asked []job.Occupancy) []job.Gap {
+	proven, _ := on(j, all)
+	others := slices.DeleteFunc(proven, func(d job.Occupancy) bool {
+		return slices.ContainsFunc(asked, func(other job.Occupancy) bool { return other.Index == d.Index })
+	})
+	if len(others) == 0 {
+		return nil
+	}
+	return []job.Gap{job.Remark.Gap(j.Label() + " also uses " + gpus(others))}
 }
 
 // takenAlong names the listed jobs that were not chosen, but go with one that was.

@@ -24,6 +24,8 @@ type RunFacts struct {
 func Run(f RunFacts) (job.Verdict, string) {
 	r := f.Record
 	switch {
+	case f.Supervisor == job.Alive && r != nil && r.State() == job.Resting:
+		return job.Wanted, fmt.Sprintf("waiting to restart (%s)", ending(*r))
 	case f.Supervisor == job.Alive && r != nil && r.Ending != nil:
 		return job.Wanted, fmt.Sprintf("stopping (%s)", r.Ending.Reason)
 	case f.Supervisor == job.Alive && r != nil && r.Waiting != "":

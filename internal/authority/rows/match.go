@@ -71,7 +71,11 @@ func (t *Table) byName() bool { return len(t.envKeys) == 0 && t.argFlag == "" &&
 
 // describeMatch is the match as the user has typed it.
 func (t *Table) describeMatch() string {
-	return strings.Join(slices.Concat([]string{cmp.Or(t.Match, "name")}, t.AlsoMatch), " --match ")
+	match := strings.Join(slices.Concat([]string{cmp.Or(t.Match, "name")}, t.AlsoMatch), " --match ")
+	if t.Program != "" {
+		match += " --program " + t.Program
+	}
+	return match
 }
 
 func (t *Table) allClaims() []claims.Claim {

@@ -1,0 +1,85 @@
+//go:build linux
+
+package e2e
+
+import (
+	"slices"
+	"syscall"
+	"testing"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/report"
+)
+
+func TestARunsFailedStopStandsForItsRow(t *testing.T) {
+	need(t, "tmux")
+	asRoot(t, func(b *box) {
+		b.sqlite("runs.db", "INSERT INTO runs VALUES (7, 'running', NULL)")
+		table := []string{"--db", b.path("runs.db"), "--table", "runs"}
+		cancel := slices.Concat([]string{"cancel", "--wait", "1m", "7"}, table)
+		watch := b.start(slices.Concat([]string{"quench", "watch", "--announce", "--interval", "50ms"}, table)...)
+		held := func() bool { return b.isAnnounced("7") }
+		b.with("SHELL=/bin/sh").supervise("7", "--", "sh", "-c", "tmux -S socket new -d 'exec actor hold open neuron0'; sleep 1000")
+		b.pid("ready")
+		b.until("the announcement", held)
+		b.quench("cancel", "7").exits(1).says("gpu-held")
+		b.until("the end of the announcement", func() bool { return !held() })
+		b.sqlite("runs.db", "UPDATE runs SET status = 'cancelled'")
+
+		elsewhere := b.with("QUENCH_STATE_DIR=" + b.in("elsewhere").dir)
+		elsewhere.quench(cancel...).exits(1).says("gpu-held")
+		b.quench(cancel...).exits(1).says("gpu-held")
+		b.sh("tmux -S socket kill-server").exits(0)
+		b.until("the end of the holder", func() bool { return !b.locked() })
+		b.quench(cancel...).exits(0)
+		watch.signal(syscall.SIGTERM)
+	}, "neuron0")
+}
+
+// isAnnounced reports whether some watch of runs.db holds a row's job.
+func (b *box) isAnnounced(id string) bool {
+	answer := b.quench("fleet", "--json", "--db", "runs.db")
+	if answer.code != 0 {
+		return false
+	}
+	return slices.ContainsFunc(decode[report.Fleet](answer).Nodes, func(n report.FleetRow) bool { return slices.Contains(n.Jobs, id) })
+}
+
+func TestAnOldReceiptDoesNotStandForAnAttemptThatIsToBeStopped(t *testing.T) {
+	onDatabase(t, "sqlite", func(d *database) {
+		head, n1 := d.node("head"), d.node("n1")
+		watch := n1.watch("--announce", "--program", "sleep", "--settle", "1s")
+		d.set(1, "'running'")
+		for range 2 {
+			attempt := n1.with("RUN_ID=1").start("sleep", "1000")
+			d.untilHeld("1", 1)
+			head.quench(d.args("cancel", "--json", "--wait", "1m", "1")...).exits(0).receipt(job.Gone)
+			attempt.wait()
+		}
+		watch.signalInside(syscall.SIGTERM)
+	})
+}
+
+func TestWatchesOfTwoProgramsAnnounceApart(t *testing.T) {
+	onDatabase(t, "sqlite", func(d *database) {
+		d.set(1, "'running'")
+		for i, command := range [][]string{{"sleep", "1000"}, {"tail", "-f", "/dev/null"}} {
+			defer d.watch("--announce", "--program", command[0]).signal(syscall.SIGTERM)
+			d.with("RUN_ID=1").start(command...)
+			d.untilHeld("1", i+1)
+		}
+	})
+}
+
+func TestACancelLeavesAnotherQuenchsTeardownAlone(t *testing.T) {
+	onDatabase(t, "sqlite", func(d *database) {
+		d.set(1, "'cancelled'")
+		d.simulator("1")
+		const teardown = `RUN_ID=$QUENCH_RUN_NAME sh -c 'echo > began; until [ -e end ]; do sleep 0.05; done'`
+		sweep := d.start(append([]string{"quench"}, d.args("sweep", "--yes", "--grace", "100ms", "--teardown", teardown)...)...)
+		d.untilHas("began", "\n")
+		d.quench(d.args("cancel", "--dry-run", "1")...).omits("would stop")
+		d.write("end", "")
+		sweep.wait().exits(0)
+	})
+}
