@@ -146,8 +146,20 @@ func (o *Owner) nodeFinder(ctx context.Context) func(list string) bool {
 	byOwnName := func(host string) bool { return slices.Contains(names(), host) }
 	return func(list string) bool {
 		hosts, _ := fleet.Expand(list) // What cannot be read names no node.
-		return slices.ContainsFunc(hosts, byHostName) || slices.ContainsFunc(hosts, byOwnName)
+		return slices.ContainsFunc(hosts, byHostName) || slices.ContainsFunc(hosts, byOwnName) || o.startedAs(ctx, hosts)
 	}
+}
+
+// startedAs reports whether root has given the scheduler's daemon here one of these names, as by `slurmd -N n1`.
+func (o *Owner) startedAs(ctx context.Context, names []string) bool {
+	daemons, err := o.Machine.scanDaemons(ctx)
+	if err != nil {
+		return false
+	}
+	return slices.ContainsFunc(daemons.Processes, func(p *job.Process) bool {
+		given := func(name string) bool { return slices.Contains(p.Args, name) }
+		return p.UID == 0 && slices.Contains(o.traits.NodeDaemons, p.Comm) && slices.ContainsFunc(names, given)
+	})
 }
 
 func stintOf(step plan.Step) job.Stint {
