@@ -75,11 +75,24 @@ func TestACancelLeavesAnotherQuenchsTeardownAlone(t *testing.T) {
 	onDatabase(t, "sqlite", func(d *database) {
 		d.set(1, "'cancelled'")
 		d.simulator("1")
-		const teardown = `RUN_ID=$QUENCH_RUN_NAME sh -c 'echo > began; until [ -e end ]; do sleep 0.05; done'`
+		const teardown = `RUN_ID=$QUENCH_RUN_NAME quench run -- sh -c 'echo > began; until [ -e end ]; do sleep 0.05; done'`
 		sweep := d.start(append([]string{"quench"}, d.args("sweep", "--yes", "--grace", "100ms", "--teardown", teardown)...)...)
 		d.untilHas("began", "\n")
-		d.quench(d.args("cancel", "--dry-run", "1")...).omits("would stop")
+		d.quench(d.args("cancel", "1")...).exits(1).says("a teardown that is still running")
 		d.write("end", "")
 		sweep.wait().exits(0)
+	})
+}
+
+func TestAProgramMayBeOneOfSeveral(t *testing.T) {
+	onDatabase(t, "sqlite", func(d *database) {
+		d.set(1, "'running'")
+		row := d.with("RUN_ID=1")
+		trainer, evaluator := row.start("sleep", "1000"), row.start("tail", "-f", "/dev/null")
+		plot := row.hold("plot", "open")
+		d.quench(d.args("cancel", "--program", "/bin/sleep, tail", "1")...).exits(0)
+		trainer.wait()
+		evaluator.wait()
+		equal(d.box, "the plot lives", alive(plot), true)
 	})
 }

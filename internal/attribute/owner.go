@@ -3,6 +3,7 @@ package attribute
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/quench-run/quench/internal/job"
@@ -95,17 +96,20 @@ func ReassignKeepers(snapshot *job.Snapshot, found map[int]job.Recognition) {
 // Retitled reports whether a process has overwritten its environment, as setproctitle does.
 func Retitled(p *job.Process) bool { return !strings.Contains(string(p.Env), "=") }
 
-// InTeardown reports whether p is in the session of a row's teardown that is still running. What
-// a teardown leaves behind has its variables too, but may be the job's next attempt.
+// InTeardown reports whether p descends from a row's teardown that is still running. What a
+// teardown leaves behind has its variables too, but may be the job's next attempt.
 func InTeardown(p *job.Process, read func(pid int) *job.Process) bool {
-	hasVariables := func(p *job.Process) bool { return p.Env.Get(job.HookVar) != "" && p.Env.Get(job.JobVar) != "" }
-	if !hasVariables(p) {
+	quench, err := strconv.Atoi(p.Env.Get(job.TeardownParentVar))
+	// A first process adopts what is left behind too.
+	if err != nil || quench <= 1 {
 		return false
 	}
-	leader := read(p.SID)
-	if leader == nil || !hasVariables(leader) {
-		return false
+	for p.PPID != quench {
+		parent := read(p.PPID)
+		if parent == nil || parent.Start > p.Start {
+			return false
+		}
+		p = parent
 	}
-	quench := read(leader.PPID)
-	return quench != nil && !Reparented(leader, quench) && !hasVariables(quench)
+	return true
 }

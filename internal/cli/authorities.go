@@ -39,7 +39,8 @@ func (a *app) addAuthorities(flags *pflag.FlagSet) *authorityFlags {
 		nil,
 		"`how` a process names its row: name (of its run; the default), env:KEY (repeatable), arg:FLAG or claim",
 	)
-	flags.StringVar(&t.Program, "program", "", "base `name` of the job's executable or script; arg: needs it")
+	flags.StringVar(&t.Program, "program", "",
+		"base `name` of the job's executable or script, or several with commas; arg: needs it")
 	flags.StringVar(&t.IDColumn, "id-column", "", "the `column` of ids (default id)")
 	flags.StringVar(&t.StatusColumn, "status-column", "", "the `column` of statuses (default status)")
 	flags.StringSliceVar(&t.Ended, "ended", nil,

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/plan"
@@ -64,7 +65,7 @@ func (o *Owner) nameless(all []plan.Step, s plan.Survey, kind job.GapKind) (gaps
 	return gaps
 }
 
-// excluded points out the processes that have the id, but that the user's own settings leave out.
+// excluded points out the processes that have the id, but that are left out.
 func (o *Owner) excluded(id string, s plan.Survey, kind job.GapKind) (gaps []job.Gap) {
 	if !o.traits.Configured {
 		return nil
@@ -74,7 +75,10 @@ func (o *Owner) excluded(id string, s plan.Survey, kind job.GapKind) (gaps []job
 		r := found[p.PID]
 		leftOut := len(r.Evidence) == 0 || !o.terms.Users.Take(p)
 		if r.Key == o.traits.KeyOf(id) && leftOut && !slices.Contains(s.Caller.All(), p.ID) {
-			const text = "has that id, but was left out by --program or as another user's; see --user, or use --pid"
+			text := "has that id, but was left out by --program or as another user's; see --user, or use --pid"
+			if attribute.InTeardown(p, o.Machine.Read) {
+				text = "has that id, but is a part of a teardown that is still running; cancel again when that has ended"
+			}
 			gaps = append(gaps, kind.About(p, text))
 		}
 	}

@@ -27,7 +27,7 @@ type followed struct {
 	job.Holding
 	// step is the job as it was last found. Only its id is known of one from before a restart.
 	step plan.Step
-	// runs are the quench runs that were a part of it then.
+	// runs are the quench runs that its processes have been in, since it was last found anew.
 	runs []job.RunID
 	// strays are its earlier members that have lost their id and their parent, and may still be alive.
 	strays []job.Member
@@ -99,10 +99,13 @@ func (f *follower) reach(step plan.Step, stage job.Stage, receipt *job.Receipt) 
 	if stage == job.Held && j.Receipt != nil {
 		j.keepSurvivors()
 	}
+	if stage == job.Held && j.Stage != job.Held {
+		j.runs = nil
+	}
 	changed := j.Stage != stage || receipt != nil
 	*j = followed{
 		Holding: job.Holding{ID: id, Stage: stage, Receipt: receipt}, step: step, unsent: j.unsent || changed,
-		runs: runsOf(step, j.runs), strays: j.strays, lingering: j.lingering, blamed: j.blamed, noted: j.noted,
+		runs: withRuns(j.runs, step), strays: j.strays, lingering: j.lingering, blamed: j.blamed, noted: j.noted,
 	}
 }
 

@@ -20,8 +20,8 @@ func (f *follower) leave(ctx context.Context, j *followed) {
 	case !over || len(strays) > 0 && (outcome == "" || len(j.noted) == 0): // One that is not noted is exiting.
 		return
 	case (outcome == "" || outcome == job.Gone) && len(strays) == 0:
-		receipt, err := f.failureOfRuns(ctx, j)
-		if err != nil {
+		receipt, concluded := f.failureOfRuns(ctx, j)
+		if !concluded {
 			return // The next pass looks again.
 		}
 		f.reach(j.step, job.Left, receipt)
@@ -31,44 +31,6 @@ func (f *follower) leave(ctx context.Context, j *followed) {
 		f.reach(j.step, job.StopEnded, new(judge.Receipt(j.step.ID, judge.Recorded(outcome).With(append(strays, note)...))))
 	}
 	f.vanished[j.ID] = j.step
-}
-
-// runsOf returns the runs that are a part of a job. One that has only its keepers left is known from earlier.
-func runsOf(step plan.Step, earlier []job.RunID) (ids []job.RunID) {
-	if step.Target.Run != nil {
-		return []job.RunID{step.Target.Run.ID}
-	}
-	candidates := slices.Clone(earlier)
-	for _, p := range step.Inside {
-		candidates = job.Union(candidates, []job.RunID{p.Marker()})
-	}
-	for _, id := range candidates {
-		keeps := func(keeper *job.Process) bool { return keeper.Tag.Run() == id.Tag() }
-		if slices.ContainsFunc(step.Keepers, keeps) {
-			ids = append(ids, id)
-		}
-	}
-	return ids
-}
-
-// failureOfRuns returns the receipt of the runs that were a job, if any has ended as something else than gone.
-func (f *follower) failureOfRuns(ctx context.Context, j *followed) (*job.Receipt, error) {
-	var failed []job.Receipt
-	for _, id := range j.runs {
-		concluded, err := f.concludedRun(ctx, string(id), job.Users{UID: j.step.UID})
-		if err != nil {
-			return nil, err
-		}
-		if concluded != nil && concluded.Run.Receipt.Outcome != job.Gone {
-			receipt := *concluded.Run.Receipt
-			receipt.Jobs = nil // They are all the row's job.
-			failed = append(failed, receipt)
-		}
-	}
-	if len(failed) == 0 {
-		return nil, nil
-	}
-	return new(judge.Receipt(f.traits.Prefix+j.ID, judge.OfParts(false, failed))), nil
 }
 
 // awaitsSuspects reports whether a job's stop is unverified only for processes that still live.

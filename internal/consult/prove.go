@@ -65,7 +65,8 @@ func (o *Owner) proven(ctx context.Context, task plan.Task, t told, steering job
 				proof.Gaps = append(proof.Gaps, gap)
 			}
 		}
-		return judge.Receipt("", judge.OfParts(false, append([]job.Receipt{own}, proof.Parts...), proof.Gaps...))
+		whole := judge.OfParts(false, append([]job.Receipt{own}, proof.Parts...), proof.Gaps...)
+		return judge.Receipt("", whole.With(proof.Notes...))
 	}
 	return task
 }
@@ -130,40 +131,6 @@ func (o *Owner) outcomeHere(ctx context.Context, t told) (outcome job.Outcome) {
 		}
 	}
 	return outcome
-}
-
-// outcomeOfNamesake is outcomeHere by the last run with the job's name. What was in doubt at its end is checked again.
-func (o *Owner) outcomeOfNamesake(ctx context.Context, t told) job.Outcome {
-	if !o.traits.ByName {
-		return ""
-	}
-	step, _ := o.concludedRun(ctx, t.Request.ID, o.terms.Users) // After a failure, nothing has been seen here.
-	if step == nil {
-		return ""
-	}
-	outcome := step.Run.Receipt.Outcome
-	if outcome != job.Gone {
-		outcome = o.cancelNamed(ctx, step.Under(plan.Order{Users: o.terms.Users}), job.Steering{}).Outcome
-	}
-	// One that has ended by itself may have been followed by another attempt elsewhere.
-	if outcome == job.Gone && step.Run.Ending.Reason != job.ReasonCancelled {
-		return ""
-	}
-	return outcome
-}
-
-// concludedRun returns the last run with a name or an id, if that has been concluded on this machine.
-func (o *Owner) concludedRun(ctx context.Context, name string, users job.Users) (*plan.Step, error) {
-	p, err := o.Named.Select(ctx, name, plan.Order{Users: users, Shown: true, DryRun: true})
-	for _, step := range p.Steps {
-		if run := step.Run; run != nil && run.Closed && run.Receipt != nil && run.Host == o.host.Place.Host {
-			return &step, nil
-		}
-	}
-	if job.IsNotFound(err) {
-		return nil, nil
-	}
-	return nil, err
 }
 
 func (o *Owner) awaitProof(

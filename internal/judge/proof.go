@@ -33,6 +33,8 @@ type RowCancel struct {
 type Proof struct {
 	Parts []job.Receipt
 	Gaps  []job.Gap
+	// Notes are remarks that cast no doubt.
+	Notes []job.Gap
 	// Final means that waiting would not change it.
 	Final bool
 }
@@ -55,6 +57,10 @@ func Prove(c RowCancel, n job.Notice) Proof {
 				p.Gaps = append(p.Gaps, strayGaps(h.Receipt)...)
 			}
 		case takenOver(h, n):
+		case earlier && !h.Holds() && h.Receipt != nil && h.Receipt.Outcome != job.Gone:
+			const text = "%s: a stop of %s there, before this cancel, ended as %s; to check the GPUs: %s"
+			check := job.CommandOn(node.Host, "quench gpu")
+			p.Notes = append(p.Notes, job.Remark.Gap(fmt.Sprintf(text, node.Host, c.Name, h.Receipt.Outcome, check)))
 		case earlier && !h.Holds() && (h.Receipt != nil || c.Was != job.RowLive):
 		case h.Receipt != nil && !earlier:
 			p.Parts = append(p.Parts, OnNode(node, Answered(node, h.Receipt, false)))

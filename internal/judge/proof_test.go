@@ -73,3 +73,15 @@ func TestACancelHearsOfTheStraysOfItsOwnNodesWatch(t *testing.T) {
 		}
 	}
 }
+
+func TestAFailureFromBeforeALiveRowsCancelIsNoted(t *testing.T) {
+	now := time.Unix(100, 0)
+	failed := job.Holding{
+		By: job.Post{Host: "n1", Beat: time.Second, LastSeen: now}, Stage: job.Left,
+		Receipt: &job.Receipt{Outcome: job.GPUHeld}, Updated: now.Add(-time.Minute),
+	}
+	c := RowCancel{Name: "row:runs/7", Was: job.RowLive, At: now, SeenHere: true, Place: "here"}
+	if p := Prove(c, job.Notice{Now: now, Holdings: []job.Holding{failed}}); len(p.Notes) != 1 || len(p.Parts)+len(p.Gaps) > 0 {
+		t.Errorf("got %+v", p)
+	}
+}

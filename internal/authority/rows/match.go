@@ -26,6 +26,8 @@ type matcher struct {
 	envKeys, required []string
 	argFlag           string
 	claims            bool
+	// programs are the base names that --program lists.
+	programs []string
 }
 
 func (t *Table) parseMatch() error {
@@ -53,7 +55,10 @@ func (t *Table) parseMatch() error {
 	// These applications also set their ids inside a process that is running already.
 	t.claims = t.claims || t.Preset != "" && len(t.envKeys) > 0
 	if t.Program != "" {
-		t.Program = path.Base(t.Program)
+		t.programs = []string{path.Base(t.Program)} // A name may have a comma itself.
+		for program := range strings.SplitSeq(t.Program, ",") {
+			t.programs = job.Union(t.programs, []string{path.Base(strings.TrimSpace(program))})
+		}
 	}
 	columns := len(idColumns(t.Table))
 	switch {
@@ -168,7 +173,7 @@ func claimerAbove(p *job.Process, snapshot *job.Snapshot, claimed map[int]claims
 	return nil
 }
 
-// Runs implements job.Matcher. It reports whether p's executable, or the script that it interprets, is the program.
+// Runs implements job.Matcher. It reports whether p's executable, or the script that it interprets, is one of the programs.
 func (t *Table) Runs(p *job.Process) bool {
-	return t.Program != "" && p.Runs(t.Program)
+	return slices.ContainsFunc(t.programs, p.Runs)
 }

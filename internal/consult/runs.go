@@ -1,0 +1,94 @@
+package consult
+
+import (
+	"context"
+	"slices"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
+	"github.com/quench-run/quench/internal/plan"
+)
+
+// A row's job may be a quench run, or have one in it or around it. That run
+// verifies its own end, and a failure there is the row's too.
+
+// maxRuns is how many of a job's latest runs a watch remembers.
+const maxRuns = 16
+
+// withRuns adds to some runs those that a job's processes are in.
+func withRuns(ids []job.RunID, step plan.Step) []job.RunID {
+	if step.Target.Run != nil {
+		return []job.RunID{step.Target.Run.ID}
+	}
+	for _, p := range step.Processes() {
+		if id := p.Marker(); id != "" && !slices.Contains(ids, id) {
+			ids = append(ids, id)
+		}
+	}
+	return ids[max(0, len(ids)-maxRuns):]
+}
+
+// failureOfRuns returns the receipt of a job's runs, if any has ended as something else than
+// gone. It reports false while one of them is still ending, or cannot be looked at.
+func (f *follower) failureOfRuns(ctx context.Context, j *followed) (_ *job.Receipt, concluded bool) {
+	ids, users := j.runs, job.Users{UID: j.step.UID}
+	if f.traits.ByName && len(ids) == 0 { // It was seen before this watch was restarted.
+		ids = []job.RunID{job.RunID(j.ID)}
+	}
+	var failed []job.Receipt
+	for _, id := range ids {
+		switch step, err := f.runHere(ctx, string(id), users); {
+		case err != nil || step != nil && f.isEnding(*step):
+			return nil, false
+		case step != nil && step.Run.Closed && step.Run.Receipt.Outcome != job.Gone:
+			receipt := *step.Run.Receipt
+			receipt.Jobs = nil // They are all the row's job.
+			failed = append(failed, receipt)
+		}
+	}
+	if len(failed) == 0 {
+		return nil, true
+	}
+	return new(judge.Receipt(f.traits.Prefix+j.ID, judge.OfParts(false, failed))), true
+}
+
+// isEnding reports whether a run's supervisor has yet to say how an attempt has ended.
+func (o *Owner) isEnding(step plan.Step) bool {
+	run := step.Run
+	mainDied := run.Main.PID != 0 && o.host.Processes.Probe(run.Main) == job.Dead
+	return step.Verdict == job.Wanted && run.Receipt == nil && (run.Ending != nil || mainDied)
+}
+
+// outcomeOfNamesake is outcomeHere by the last run with the job's name. What was in doubt at its end is checked again.
+func (o *Owner) outcomeOfNamesake(ctx context.Context, t told) job.Outcome {
+	if !o.traits.ByName {
+		return ""
+	}
+	step, _ := o.runHere(ctx, t.Request.ID, o.terms.Users) // After a failure, nothing has been seen here.
+	if step == nil || !step.Run.Closed {
+		return ""
+	}
+	outcome := step.Run.Receipt.Outcome
+	if outcome != job.Gone {
+		outcome = o.cancelNamed(ctx, step.Under(plan.Order{Users: o.terms.Users}), job.Steering{}).Outcome
+	}
+	// One that has ended by itself may have been followed by another attempt elsewhere.
+	if outcome == job.Gone && step.Run.Ending.Reason != job.ReasonCancelled {
+		return ""
+	}
+	return outcome
+}
+
+// runHere returns the last run with a name or an id, if this machine has a record of it.
+func (o *Owner) runHere(ctx context.Context, name string, users job.Users) (*plan.Step, error) {
+	p, err := o.Named.Select(ctx, name, plan.Order{Users: users, Shown: true, DryRun: true})
+	for _, step := range p.Steps {
+		if step.Run != nil && step.Run.Host == o.host.Place.Host {
+			return &step, nil
+		}
+	}
+	if job.IsNotFound(err) {
+		return nil, nil
+	}
+	return nil, err
+}
