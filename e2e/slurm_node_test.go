@@ -268,6 +268,7 @@ func TestTheSlurmHealthCheckDrainsForASickGPUOrAStray(t *testing.T) {
 		const strays = "QUENCH_DRAIN_STRAYS=1"
 		b.smi(`[ -e job/holder/ready ] && used0=4000 apps="GPU-aaaa, $(cat job/holder/ready), 4000\n"
 [ -e job/window/ready ] && used0=8000 apps="${apps}GPU-aaaa, $(cat job/window/ready), 4000\n"
+[ -e crashed ] && used0=9000 apps="${apps}GPU-aaaa, 99999, 1000\n"
 [ -e stray/ready ] && used1=4000 apps="${apps}GPU-bbbb, $(cat stray/ready), 4000\n"
 [ -e lost ] && { echo "Unable to determine the device handle for GPU0000:0F:00.0: Unknown Error"; exit 15; }`)
 		o := asSlurmUser(b)
@@ -276,6 +277,13 @@ func TestTheSlurmHealthCheckDrainsForASickGPUOrAStray(t *testing.T) {
 		j := o.launchJob("job", survivor{"holder", "setsid -f actor hold open nvidia0"}, survivor{"window", inItsTmux})
 		b.checkHealth(strays)
 		b.wantNotDrained()
+
+		// A crashed trial's memory, which a process that has only opened the GPU may be keeping.
+		o.hold("fork", "open", "nvidia0")
+		b.write("crashed", "")
+		b.checkHealth()
+		b.wantNotDrained()
+		b.must(os.Remove(b.path("crashed")))
 
 		stray := o.hold("stray", "open", "nvidia1")
 		b.checkHealth()

@@ -50,7 +50,10 @@ const (
 	BorrowedLabel = "has the run's label, but is another user's"
 )
 
-const submittedJob = "is in a scheduler's job that may only have been submitted from inside this one"
+const (
+	submittedJob = "is in a scheduler's job that may only have been submitted from inside this one"
+	inItsLogin   = "holds a GPU beneath a login shell that the job has started, where anyone may have typed it"
+)
 
 // heritage is what a process gets from its parent.
 type heritage struct {
@@ -62,6 +65,8 @@ type heritage struct {
 	shelter *job.Exempt
 	// service means that the shelter is that of a service with outside clients.
 	service bool
+	// login is set beneath a login shell that a member has started, and that may be anyone's.
+	login bool
 	// borrowed is why the labels of a process above it prove nothing, if they do not.
 	borrowed string
 	// apart is the tag of another job's process above. That may have had it from this job, and handed it on since.
@@ -221,8 +226,16 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 	case p.Kernel || p.PID <= 1 && !p.Tag.Keeper():
 		return heritage{shelter: from.shelter}, true
 	case p.Tag.Role() == job.RoleDetached && from.member && f.Standing != Claimed:
-		w.spare(p, job.Separate, "supervises a detached run")
+		// A supervisor's helper has its tag for the moment between fork and exec.
+		if p.Tag != w.snapshot.Parent(p).Tag {
+			w.spare(p, job.Separate, "supervises a detached run")
+		}
 		return heritage{}, false
+	case f.Inherited && (from.member || from.login):
+		if len(p.Holds) > 0 {
+			w.spare(p, job.Suspect, inItsLogin)
+		}
+		return heritage{login: true, apart: p.Tag}, true
 	case f.Standing == Foreign || f.Standing == Kept:
 		if (from.member || f.Standing == Kept) && f.Reason != "" {
 			w.spare(p, job.Separate, f.Reason)

@@ -97,14 +97,18 @@ func (q inquiry) stints(ctx context.Context, holders []*job.Process) (ended, liv
 		switch {
 		case len(step.Subject.Processes) == 0:
 		case slices.ContainsFunc(q.ended, isIt):
-			ended = append(ended, stintOf(step))
-		default:
-			live = append(live, stintOf(step))
+			ended = append(ended, q.stintOf(step))
+		case slices.ContainsFunc(step.Subject.Processes, q.recognition.marks.Labelled): // Otherwise its GPUs are not known.
+			live = append(live, q.stintOf(step))
 		}
 	}
 	for _, told := range q.told(ctx, holders) {
 		sameJob := func(s job.Stint) bool { return s.ID == told.ID }
-		switch i := slices.IndexFunc(ended, sameJob); {
+		i := slices.IndexFunc(ended, sameJob)
+		if i >= 0 && ended[i].Env == "" {
+			ended[i].Env = told.Env
+		}
+		switch {
 		case i >= 0 && !told.From.IsZero() && told.From.Before(ended[i].From):
 			ended[i].From = told.From
 		case i < 0 && !slices.ContainsFunc(live, sameJob) && (q.id != "" || !told.To.IsZero()):
@@ -162,8 +166,11 @@ func (o *Owner) startedAs(ctx context.Context, names []string) bool {
 	})
 }
 
-func stintOf(step plan.Step) job.Stint {
-	s := job.Stint{ID: step.Subject.Owner.ID, UID: step.UID, From: step.Started, Env: step.Subject.Processes[0].Env}
+func (q inquiry) stintOf(step plan.Step) job.Stint {
+	s := job.Stint{ID: step.Subject.Owner.ID, UID: step.UID, From: step.Started}
+	if i := slices.IndexFunc(step.Subject.Processes, q.recognition.marks.Labelled); i >= 0 {
+		s.Env = step.Subject.Processes[i].Env
+	}
 	if began := step.Answer.Began; !began.IsZero() && began.Before(s.From) {
 		s.From = began
 	}

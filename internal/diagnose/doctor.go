@@ -156,7 +156,7 @@ func (c *checks) devices(m Machine) {
 // leaks reports whether a device's unexplained memory calls for attention. In some containers
 // the driver lists nobody, so a live but unproven holder may well explain the memory.
 func leaks(o job.Occupancy) bool {
-	return !o.Unasked && o.Likely != "" && (len(o.Ghosts()) > 0 && !judge.KeptByWanted(o) || judge.Leaked(o))
+	return !o.Unasked && o.Likely != "" && (len(o.Ghosts()) > 0 || judge.Leaked(o))
 }
 
 func (c *checks) log(m Machine) {

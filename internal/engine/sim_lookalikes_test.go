@@ -140,10 +140,20 @@ func aBatchJobWithATerminal(w *world) func(*command) {
 	j := w.newJob(truth{id: "batch:" + batchID, name: batchID, uid: alice, hasTeardown: true})
 	daemon := w.fork(w.Init, "the scheduler's daemon", role{}, func(p *sim.Process) { p.Comm = "batchd" })
 	j.root = w.member(daemon, j, habits{}, labelled)
-	w.member(w.member(j.root, j, habits{deaf: true}, loginShell), j, habits{memory: 1 << 30}, trainer)
+	server := j.root
+	detaches := w.flaw(0.5) && !w.Faults.NoTags
+	if detaches { // Nothing shows then whose the shell is, so quench can only suspect the trainer.
+		server = w.member(w.Init, j, habits{}, labelled)
+	}
+	shell := w.fork(server, "a terminal of the job", role{job: j, lost: detaches}, loginShell)
+	work := w.member(shell, j, habits{memory: 1 << 30}, trainer)
 	w.fork(w.fork(w.Init, "a stranger's login", role{}, loginShell), "what is typed there", role{}, trainer)
 	if w.chance(0.5) && w.Faults == (sim.Faults{}) {
 		w.schedulerKills = j.root
 	}
-	return func(c *command) { c.cancel(job.Selection{Jobs: []string{j.id}}, j) }
+	return func(c *command) {
+		if c.cancel(job.Selection{Jobs: []string{j.id}}, j) == job.Gone && work.Alive() {
+			w.fail("a job is gone, though a trainer in its terminal has its GPU")
+		}
+	}
 }

@@ -33,14 +33,6 @@ func Occupied(o job.Occupancy) string {
 
 // Leaked reports whether a device has memory in use that no process can be keeping.
 func Leaked(o job.Occupancy) bool {
-	return o.Dirty && !slices.ContainsFunc(o.Holders, mayKeepMemory)
+	mayKeepIt := func(h job.Holder) bool { return h.Works() && !h.Listed && h.Bytes == nil }
+	return o.Dirty && !slices.ContainsFunc(o.Holders, mayKeepIt)
 }
-
-// KeptByWanted reports whether only jobs that are wanted can be keeping a device's unexplained memory.
-// It then comes back when they end, as what the workers of a crashed trial keep does.
-func KeptByWanted(o job.Occupancy) bool {
-	unwanted := func(h job.Holder) bool { return mayKeepMemory(h) && (h.Job == nil || h.Job.Verdict != job.Wanted) }
-	return slices.ContainsFunc(o.Holders, mayKeepMemory) && !slices.ContainsFunc(o.Holders, unwanted)
-}
-
-func mayKeepMemory(h job.Holder) bool { return h.Works() && !h.Listed && h.Bytes == nil }

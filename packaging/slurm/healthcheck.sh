@@ -18,10 +18,11 @@ set -- --driver-timeout 30s
 [ "${QUENCH_DRAIN_STRAYS:-0}" = 0 ] || set -- "$@" --strays
 
 # Slurm kills a health check after 60 s. A leftover is the epilog's business,
-# and a missing nvidia-smi says nothing of the GPUs.
+# as is memory that a live process keeps, and a missing nvidia-smi says nothing of the GPUs.
 problem=$(timeout 45 quench doctor "$@" 2>/dev/null | awk '
 	/says nothing of the GPUs/ { delete found[last] }
 	/^[^ ]/ { last = NR }
+	/whose memory is kept by/ { next }
 	/^ATTENTION +(unkillable|stray|driver|gpu|xid|hung task)[ :]/ { sub(/^ATTENTION +/, ""); found[NR] = $0 }
 	END {
 		for (line = 1; line <= NR; line++) if (found[line] ~ /^unkillable/) { print found[line]; exit }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/quench-run/quench/internal/authority"
 	"github.com/quench-run/quench/internal/child"
@@ -92,6 +93,7 @@ func (s *Slurm) Ask(ctx context.Context, subjects []job.Subject) []job.Answer {
 }
 
 func (s *Slurm) askByID(ctx context.Context, subjects []job.Subject) []job.Answer {
+	asked := time.Now()
 	rows, err := s.queue(ctx, authority.IDs(subjects))
 	if err != nil {
 		return authority.AllFail(subjects, err)
@@ -108,7 +110,7 @@ func (s *Slurm) askByID(ctx context.Context, subjects []job.Subject) []job.Answe
 		} else if at < 0 {
 			answers[i] = job.Answer{Verdict: job.Ended, Absent: true, Why: "Slurm no longer knows it"}
 		} else {
-			answers[i] = s.judge(rows[at], subject)
+			answers[i] = s.judge(rows[at], subject, asked)
 		}
 	}
 	return answers
@@ -154,7 +156,7 @@ func verdictOf(state string) job.Answer {
 	return job.Failure(fmt.Errorf("its state %s is not one that quench knows", state))
 }
 
-func (s *Slurm) judge(r row, subject job.Subject) job.Answer {
+func (s *Slurm) judge(r row, subject job.Subject, asked time.Time) job.Answer {
 	answer := verdictOf(r.state)
 	answer.Began = r.started
 	requeuedAt := r.submitted // A requeue resets the time of submission.
@@ -174,11 +176,10 @@ func (s *Slurm) judge(r row, subject job.Subject) job.Answer {
 		restarts, _ := strconv.Atoi(p.Env.Get(restartVar)) // absent at first
 		owner := p.Env.Get(userVar)
 		// A step that was started from outside the job has no restart count, so its start time must agree too.
-		beforeThisRun := r.started.IsZero() || started.Before(r.started)
-		// A job inherits the count of the job that has submitted it. But nothing that was seen
-		// before Slurm said that the job is waiting can be of its next attempt.
-		seenBefore := slices.ContainsFunc(subject.Processes, func(seen *job.Process) bool { return seen.ID == p.ID })
-		outdated := restarts < r.restarts || r.restarts > 0 && r.state == "PENDING" && seenBefore
+		// A job that was waiting may have started since it was asked about.
+		beforeThisRun := started.Before(cmp.Or(r.started, asked))
+		// A job inherits the count of the job that has submitted it, so only its waiting may show a requeue.
+		outdated := restarts < r.restarts || r.restarts > 0 && r.state == "PENDING"
 		requeued := p.Env.Get(idVar) != "" && outdated && beforeThisRun
 		beforeSubmission := !r.submitted.IsZero() && started.Before(r.submitted.Add(-authority.ClockSkew))
 		reused := owner != "" && owner != r.uid || beforeSubmission

@@ -138,7 +138,7 @@ func TestARequeuedJobIsWantedWhileItIsCleanedUp(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := new(Slurm).judge(rows[0], job.Subject{}); got.Verdict != want {
+		if got := new(Slurm).judge(rows[0], job.Subject{}, time.Now()); got.Verdict != want {
 			t.Errorf("ending at %s: got %+v", end, got)
 		}
 	}
@@ -160,19 +160,20 @@ func TestATaskWithoutVariablesIsKnownByItsStepDaemon(t *testing.T) {
 	}
 }
 
-// clock is a machine on which every process has only just started.
+// clock is a machine whose start times are in seconds since 1970.
 type clock struct{ job.Machine }
 
-func (clock) Started(job.ID) time.Time { return time.Now() }
+func (clock) Started(id job.ID) time.Time { return time.Unix(int64(id.Start), 0) }
 
-func TestAnInheritedRestartCountDoesNotHideAnEarlierAttempt(t *testing.T) {
+func TestAWaitingJobsEarlierAttemptIsWhatHadStartedBeforeTheQuestion(t *testing.T) {
 	const env = idVar + "=1\x00" + restartVar + "=1\x00"
-	seen, later := &job.Process{ID: job.ID{PID: 7}, Env: env}, &job.Process{ID: job.ID{PID: 8}, Env: env}
+	seen, later := &job.Process{ID: job.ID{Start: 90}, Env: env}, &job.Process{ID: job.ID{Start: 110}, Env: idVar + "=1"}
+	asked := time.Unix(100, 0)
 	slurm, subject := &Slurm{machine: clock{}}, job.Subject{Processes: []*job.Process{seen}}
-	if got := slurm.judge(row{state: "PENDING", restarts: 1}, subject); got.Earlier == nil || got.Earlier(later) {
+	if got := slurm.judge(row{state: "PENDING", restarts: 1}, subject, asked); got.Earlier == nil || got.Earlier(later) {
 		t.Errorf("while it waits: got %+v", got)
 	}
-	if got := slurm.judge(row{state: "RUNNING", restarts: 1}, subject); got.Earlier != nil {
+	if got := slurm.judge(row{state: "RUNNING", restarts: 1}, subject, asked); got.Earlier != nil {
 		t.Error("a process of the current attempt was taken for an earlier one's")
 	}
 }
