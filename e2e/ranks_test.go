@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/quench-run/quench/internal/job"
@@ -23,7 +24,7 @@ func TestAnUnmarkedRankKeepsEveryCancelUnverifiedUntilItHasGone(t *testing.T) {
 	need(t, "sshd", "ssh", "tmux")
 	asRoot(t, func(b *box) {
 		b.cluster(1)
-		for name, words := range map[string]string{"plain": "", "window": "tmux -S socket new -d", "inner": "quench run --"} {
+		for name, words := range map[string]string{"plain": "", "window": "tmux -S socket new -d"} {
 			b := b.in(name)
 			script, rank := b.rankScript(words)
 			run := b.supervise(name, append(hostfile(), "--", "sh", script)...)
@@ -33,6 +34,7 @@ func TestAnUnmarkedRankKeepsEveryCancelUnverifiedUntilItHasGone(t *testing.T) {
 			for _, again := range [][]string{{name}, {name + "*", "--yes"}, append(hostfile(), name)} {
 				b.quench(append([]string{"cancel"}, again...)...).exits(1).says("pid " + pid)
 			}
+			b.run("ssh", "n1", "quench cancel "+name).exits(1).says("were not verified")
 			rank.wantAlive()
 			b.run("ssh", "n1", "quench cancel --pid "+pid).exits(0)
 			b.quench("cancel", name).exits(0).omits("may be a rank")
@@ -81,7 +83,7 @@ func TestANodeThatWasAwayWhenARunEndedIsAskedAgain(t *testing.T) {
 		// A node that is lost for good does not bar the name.
 		b.write("away", "")
 		b.supervise("lost", append(hostfile(), "true")...).wait().exits(job.ExitFailed)
-		b.quench("run", "--name", "lost", "--replace", "true").exits(0).says("n1")
+		b.quench("run", "--detach", "--name", "lost", "--replace", "true").exits(0).says("n1", "quench cancel lost@")
 	}, "neuron0")
 }
 
@@ -90,8 +92,8 @@ func TestTheProxyOfASparedSSHMasterIsSparedWithIt(t *testing.T) {
 	asRoot(t, func(b *box) {
 		b.cluster(2)
 		ssh := "ssh -J n1 -o ControlMaster=auto -o ControlPersist=10m -o ControlPath=/run/master n2 "
-		// The job's own client hands its pipes to the master too.
-		b.supervise("train", "--", "sh", "-c", ssh+"true; sleep 1000 | "+ssh+"'echo > "+b.path("up")+"; exec sleep 1001' | cat")
+		// The job's own clients hand their pipes to the master too.
+		b.supervise("train", "--", "sh", "-c", ssh+"true; "+ssh+"sleep 1002 | sleep 1000 | "+ssh+"'echo > "+b.path("up")+"; exec sleep 1001' | cat")
 		b.untilHas("up", "\n")
 		other := b.start("sh", "-c", ssh+"'cd "+b.dir+"; echo > began; until [ -e end ]; do sleep 0.05; done'")
 		b.untilHas("began", "\n")
@@ -100,4 +102,32 @@ func TestTheProxyOfASparedSSHMasterIsSparedWithIt(t *testing.T) {
 		b.write("end", "")
 		other.wait().exits(0)
 	})
+}
+
+func TestARankThatTwoCancelsReachGetsOneTerm(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		script := `ssh n1 "cd ` + b.dir + `; QUENCH_RUN=$QUENCH_RUN actor count got"`
+		b.supervise("train", append(hostfile(), "--", "sh", "-c", script)...)
+		b.pid("got.ready")
+		b.quench(append([]string{"cancel", "--grace", "3s", "train"}, hostfile()...)...).exits(0)
+		equal(b, "TERMs", strings.Count(b.read("got"), "TERM"), 1)
+	})
+}
+
+func TestARepeatedCancelSparesANamesakeOnAnotherNode(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		script, rank := b.rankScript("")
+		b.supervise("train", append(hostfile(), "--", "sh", script)...)
+		rank.pid("ready")
+		other := b.in("other").on("n1", "quench run --name train actor hold open neuron0").pid("ready")
+		for range 2 {
+			b.quench(append([]string{"cancel", "train"}, hostfile()...)...).exits(1).omits(fmt.Sprintf("pid %d ", other))
+		}
+		b.in("other").in("n1").wantAlive()
+		b.run("ssh", "n1", "quench cancel train").exits(0)
+	}, "neuron0")
 }

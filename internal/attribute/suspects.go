@@ -13,17 +13,15 @@ import (
 
 // Unmarked reports whether no run, scheduler, container, terminal or shared daemon lays a claim to p.
 func Unmarked(p *job.Process, launchers []job.Launcher) bool {
-	return Unmanaged(p, launchers) && !InRun(p) && !p.Terminal
+	return Unmanaged(p, launchers) && !p.Terminal
 }
 
-// Unmanaged reports whether p is of no scheduler, container or service.
+// Unmanaged is Unmarked for a process that may have a terminal.
 func Unmanaged(p *job.Process, launchers []job.Launcher) bool {
 	inJob := slices.ContainsFunc(launchers, func(l job.Launcher) bool { return p.Env.Get(l.Variable) != "" })
-	return !inJob && p.Container.ID == "" && !SharedDaemon(p, nil) && !startedBySystemd(p)
+	inRun := p.Tag.OfRun() || p.Marker() != ""
+	return !inJob && !inRun && p.Container.ID == "" && !SharedDaemon(p, nil) && !startedBySystemd(p)
 }
-
-// InRun reports whether p has the label of any run.
-func InRun(p *job.Process) bool { return p.Tag.OfRun() || p.Marker() != "" }
 
 // Ownerless reports whether p and all above it are unmarked, up to one that has lost its parent.
 func Ownerless(p *job.Process, launchers []job.Launcher, parentOf func(*job.Process) *job.Process) bool {

@@ -146,6 +146,9 @@ func (e *Engine) CancelOnNodes(
 		Reached: func() { close(reached) },
 	}, request.DryRun, arrived)
 	whole := all.Facts(request.DryRun)
+	if len(launches) > 0 {
+		e.fleet.AddOwnUnmarked(ctx, all, e.launchers())
+	}
 	for _, launch := range launches {
 		whole = whole.With(all.Suspects(launch)...)
 	}

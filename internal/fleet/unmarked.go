@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"maps"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -15,37 +16,58 @@ import (
 // Plain ssh forwards no marker. So each node tells of its unmarked GPU holders, and the quench
 // that has asked, which knows when the run began, judges them. An older node tells of none.
 
-// Unmarked returns this node's, if the request may be the cancel of a run.
-func (c *Client) Unmarked(ctx context.Context, request Request, launchers []job.Launcher) (all []job.Unmarked) {
+// Unmarked returns this node's, if another node's request may be the cancel of a run.
+func (c *Client) Unmarked(ctx context.Context, request Request, launchers []job.Launcher) []job.Unmarked {
+	if len(request.Cancel.OwnRuns()) == 0 || request.From == c.Host.Place {
+		return nil
+	}
+	caller, _ := sshEnds(c.Host.Getenv(sshVar))
+	return c.unmarked(ctx, launchers, func(client, _ string) bool { return client == caller })
+}
+
+// AddOwnUnmarked adds this node's to the answers of the others. A job's loop over its hosts may log in here too.
+func (c *Client) AddOwnUnmarked(ctx context.Context, answers Stopped, launchers []job.Launcher) {
+	toItself := func(client, server string) bool { return client == server || net.ParseIP(client).IsLoopback() }
+	own := c.unmarked(ctx, launchers, toItself)
+	for i, holder := range own {
+		own[i].Here = true
+		own[i].Started = time.Now().Add(-holder.Age)
+	}
+	answers.Unmarked[c.Host.Place.Host] = own
+}
+
+func (c *Client) unmarked(
+	ctx context.Context, launchers []job.Launcher, isCaller func(client, server string) bool,
+) (all []job.Unmarked) {
 	h := c.Host
-	if len(request.Cancel.OwnRuns()) == 0 || !h.Devices.Present() || request.From == h.Place {
+	if !h.Devices.Present() {
 		return nil
 	}
 	snapshot, err := h.Processes.Scan(ctx, job.Interest{Holders: true, Full: true})
 	if err != nil {
 		return nil // The cancel's own scans have failed too.
 	}
-	caller := sshClient(h.Getenv(sshVar))
 	for _, p := range snapshot.Processes {
-		fromCaller := caller != "" && sshClient(p.Env.Get(sshVar)) == caller && p.Env.Get("SSH_TTY") == ""
-		// The command of that ssh may have put the rank in a tmux window, or in a run of its own.
+		client, server := sshEnds(p.Env.Get(sshVar))
+		fromCaller := client != "" && isCaller(client, server) && p.Env.Get("SSH_TTY") == ""
+		// The command of that ssh may have put the rank in a tmux window.
 		mayBeRank := attribute.Unmarked(p, launchers) || fromCaller && attribute.Unmanaged(p, launchers)
 		if len(p.Holds) > 0 && p.UID == h.UID && p.PPID != h.Self.PID && mayBeRank {
-			all = append(all, job.Unmarked{
-				PID: p.PID, Comm: p.Comm, Age: time.Since(h.Processes.Started(p.ID)),
-				FromCaller: fromCaller, InRun: attribute.InRun(p),
-			})
+			age := time.Since(h.Processes.Started(p.ID))
+			all = append(all, job.Unmarked{PID: p.PID, Comm: p.Comm, Age: age, FromCaller: fromCaller})
 		}
 	}
 	return all
 }
 
-// sshVar starts with the address of the client.
+// sshVar has the client's address and port, and then the server's.
 const sshVar = "SSH_CONNECTION"
 
-func sshClient(connection string) string {
-	address, _, _ := strings.Cut(connection, " ")
-	return address
+func sshEnds(connection string) (client, server string) {
+	if fields := strings.Fields(connection); len(fields) == 4 {
+		return fields[0], fields[2]
+	}
+	return "", ""
 }
 
 // Suspects returns the gaps that the nodes' unmarked holders leave in the outcome of a run.

@@ -23,7 +23,7 @@ func AdviceOn(host, text string) string {
 	if !strings.Contains(text, "quench ") {
 		return text
 	}
-	commands := regexp.MustCompile(`(ssh \S+ )?(sudo )?quench (cancel|recover|why|show|sweep|gpu|doctor)\b`)
+	commands := regexp.MustCompile(`(ssh (-t )?\S+ '?)?(sudo )?quench (cancel|recover|why|show|sweep|gpu|doctor)\b`)
 	return commands.ReplaceAllStringFunc(text, func(command string) string {
 		if strings.HasPrefix(command, "ssh ") {
 			return command

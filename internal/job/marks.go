@@ -87,7 +87,7 @@ type NodeNamer interface {
 	NodeNames(context.Context) []string
 }
 
-// Unmarked is a user's process that holds a GPU on a node, and that has no marker of the run that was cancelled.
+// Unmarked is a user's process that holds a GPU on a node, and that no run or scheduler has marked.
 type Unmarked struct {
 	PID  int           `json:"pid"`
 	Comm string        `json:"comm"`
@@ -96,8 +96,8 @@ type Unmarked struct {
 	Started time.Time `json:"-"`
 	// FromCaller means that an ssh from the machine that asks has started it.
 	FromCaller bool `json:"from_caller,omitempty"`
-	// InRun means that it is in some other run.
-	InRun bool `json:"in_run,omitempty"`
+	// Here means that it is on the machine that asks.
+	Here bool `json:"-"`
 }
 
 // PartOf reports whether a scheduler's id is that of a job, or of one of its parts.

@@ -14,6 +14,7 @@ func TestAnotherNodesAdviceRunsOnThatNode(t *testing.T) {
 		Notes: []string{
 			"to stop it: quench cancel --pid 9", "See `quench gpu`, and then `sudo quench recover --gpu 0`",
 			"cancel it there: ssh n7 quench cancel train", "the quench here is old",
+			"ssh n2 'quench cancel --pid 3'", "ssh -t n2 sudo quench recover",
 		},
 		Survivors: []job.Survivor{{Diagnosis: &job.Diagnosis{NextSteps: steps}}},
 	}, false)
@@ -22,6 +23,7 @@ func TestAnotherNodesAdviceRunsOnThatNode(t *testing.T) {
 		"to stop it: ssh n1 quench cancel --pid 9",
 		"See `ssh n1 quench gpu`, and then `ssh -t n1 sudo quench recover --gpu 0`",
 		"cancel it there: ssh n7 quench cancel train", "the quench here is old",
+		"ssh n2 'quench cancel --pid 3'", "ssh -t n2 sudo quench recover",
 		"ssh -t n1 'echo 0 | sudo tee /f'", "ssh n1 'quench why 9'   # again",
 	}
 	if !slices.Equal(got, want) {

@@ -43,9 +43,9 @@ func (l Launch) Suspects(host string, holders []job.Unmarked) (gaps []job.Gap) {
 	return gaps
 }
 
-// mayHaveStarted wants both signs for a process in a run of its own, since users start those over ssh all day.
+// mayHaveStarted wants both signs on the run's own node, where a login through a tunnel looks like an ssh from there.
 func (l Launch) mayHaveStarted(h job.Unmarked) bool {
-	if h.InRun {
+	if h.Here {
 		return l.OverSSH && h.FromCaller
 	}
 	return l.OverSSH || h.FromCaller

@@ -14,13 +14,13 @@ func TestAnUnmarkedHolderIsSuspectedOnlyWithASignAndInTime(t *testing.T) {
 		holder  job.Unmarked
 		want    bool
 	}{
-		"no sign":                  {false, job.Unmarked{Started: at(15)}, false},
-		"the run used ssh":         {true, job.Unmarked{Started: at(15)}, true},
-		"an ssh from its node":     {false, job.Unmarked{Started: at(15), FromCaller: true}, true},
-		"before the run":           {true, job.Unmarked{Started: at(5)}, false},
-		"after the run":            {true, job.Unmarked{Started: at(25)}, false},
-		"another run and one sign": {false, job.Unmarked{Started: at(15), FromCaller: true, InRun: true}, false},
-		"another run and both":     {true, job.Unmarked{Started: at(15), FromCaller: true, InRun: true}, true},
+		"no sign":                   {false, job.Unmarked{Started: at(15)}, false},
+		"the run used ssh":          {true, job.Unmarked{Started: at(15)}, true},
+		"an ssh from its node":      {false, job.Unmarked{Started: at(15), FromCaller: true}, true},
+		"before the run":            {true, job.Unmarked{Started: at(5)}, false},
+		"after the run":             {true, job.Unmarked{Started: at(25)}, false},
+		"its own node and one sign": {false, job.Unmarked{Started: at(15), FromCaller: true, Here: true}, false},
+		"its own node and both":     {true, job.Unmarked{Started: at(15), FromCaller: true, Here: true}, true},
 	} {
 		launch := LaunchOf(job.Run{Started: at(10), Concluded: at(20), Closed: true, OverSSH: c.overSSH}, nil)
 		if got := launch.Suspects("n1", []job.Unmarked{c.holder}); len(got) > 0 != c.want {

@@ -21,18 +21,24 @@ const (
 
 // started is a detached supervisor's answer to the command that launched it.
 type started struct {
-	Code  int
-	Error string
-	Log   string
+	Code    int
+	Error   string
+	Log     string
+	Warning string
 	// Waiting is what is in the way of its GPUs, if anything is.
 	Waiting string
 }
 
 // launcher is the pipe to the command that waits for that answer.
-type launcher struct{ pipe *os.File }
+type launcher struct {
+	pipe *os.File
+	// warning goes with the answer.
+	warning string
+}
 
 func (l *launcher) answer(a started) {
 	if l != nil && l.pipe != nil {
+		a.Warning = l.warning
 		_ = json.NewEncoder(l.pipe).Encode(a) // it may have been interrupted; the run goes on
 		_ = l.pipe.Close()
 		l.pipe = nil
@@ -100,6 +106,9 @@ func detach(ctx context.Context, env Env, id job.RunID, replaces bool) (int, err
 	if answer.Error != "" {
 		return answer.Code, errors.New(answer.Error)
 	}
+	if answer.Warning != "" {
+		env.Console.Warn(errors.New(answer.Warning))
+	}
 	if answer.Waiting != "" {
 		env.Console.Warn(errors.New("waiting for " + answer.Waiting))
 	}
@@ -117,5 +126,5 @@ func inheritDetached() (job.RunID, *launcher) {
 	_ = os.Unsetenv(detachedVar) // it fails only on a malformed name
 	closeInherited(answerFD)
 	syscall.CloseOnExec(answerFD)
-	return id, &launcher{os.NewFile(answerFD, "launcher")}
+	return id, &launcher{pipe: os.NewFile(answerFD, "launcher")}
 }

@@ -38,7 +38,13 @@ func (s *supervisor) replace(ctx context.Context) error {
 			return fmt.Errorf("not replacing %s: %w", name, err)
 		}
 	}
-	return s.Replace(ctx, name, job.Steering{Progress: s.Console.Progress})
+	doubt, err := s.Replace(ctx, name, job.Steering{Progress: s.Console.Progress})
+	if doubt != "" && s.launcher != nil {
+		s.launcher.warning = doubt
+	} else if doubt != "" {
+		s.Console.Warn(errors.New(doubt))
+	}
+	return err
 }
 
 // showReplacing lets a cancel of the name know that there is more to it than the run that answers.

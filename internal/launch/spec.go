@@ -79,6 +79,7 @@ type Services interface {
 	// AwaitExit returns when that process has exited.
 	AwaitExit(id job.ID)
 	// Admit says why a run with this spec and name must not start.
+	// doubt is what its user should know if it may.
 	Admit(ctx context.Context, spec Spec) error
 	Save(run job.Run) error
 	IssueTicket(id job.RunID) error
@@ -92,7 +93,8 @@ type Services interface {
 	// member has newly opened a device. It asks the driver only then, or if a reading is due.
 	SampleGPU(ctx context.Context, run job.Run, due bool, note func(*job.GPUClaim)) (opened bool)
 	// Replace cancels the live run of this name, and says why its successor must not start.
-	Replace(ctx context.Context, name string, steering job.Steering) error
+	// doubt is what its user should know if it may.
+	Replace(ctx context.Context, name string, steering job.Steering) (doubt string, err error)
 	Suspended(id job.ID) bool
 	// Stuck says why a process that is dying has not died after patience.
 	Stuck(id job.ID, patience time.Duration) (_ job.Diagnosis, stuck bool)

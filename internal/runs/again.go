@@ -52,11 +52,13 @@ func (t *takeover) afterItsEnd(ctx context.Context, f judge.Facts) judge.Facts {
 	suspected := run.Place == t.host.Place && t.sparedOnSuspicion()
 	askedAgain := t.ranks != nil && run.Ranks.Only
 	lookedAgain := run.GPU != nil || hadContainers || memoryCleared || suspected || askedAgain
-	if run.Ranks != nil && t.ranks == nil && run.Place == t.host.Place {
-		f = f.With(job.NotAsked.Gap("the other nodes of " + t.step.ID + " had not been verified, and were not asked again"))
+	// Among many nodes, the run's own one speaks for the rest.
+	if run.Ranks != nil && t.ranks == nil && (run.Place == t.host.Place || !inFleet) {
+		const text = "the nodes of %s were not verified; only its owner, on %s, can ask them again"
+		f = f.With(job.NotAsked.Gap(fmt.Sprintf(text, run.ID.Name(), run.Host)))
 	}
 	switch store := t.store(run); {
-	case lookedAgain && judge.Outcome(f) == job.Gone && store != nil:
+	case lookedAgain && judge.Outcome(f) == job.Gone && store != nil && (run.Ranks == nil || t.ranks != nil):
 		verified := f
 		verified.Earlier = run.Receipt.Stopped
 		run.GPU = nil

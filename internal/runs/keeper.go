@@ -2,7 +2,6 @@ package runs
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -98,7 +97,7 @@ func (s services) Stop(ctx context.Context, run job.Run, policy job.Policy, stee
 		f = facts.With(s.ladderGaps(ctx, target, facts)...)
 	}
 	f.Host = s.host.Place.Host
-	return withRanks(f, run, <-ranks)
+	return s.withRanks(ctx, f, run, <-ranks)
 }
 
 // members looks once for a run's processes.
@@ -157,25 +156,26 @@ func (s services) BeforeStop(ctx context.Context, run job.Run, output *os.File, 
 	}
 }
 
-func (s services) Replace(ctx context.Context, name string, steering job.Steering) error {
+func (s services) Replace(ctx context.Context, name string, steering job.Steering) (doubt string, err error) {
 	p, err := s.Select(ctx, name, plan.Order{Users: job.Users{UID: s.host.UID}, Reason: job.ReasonReplaced})
 	if job.IsNotFound(err) {
-		return nil
+		return "", nil
 	}
 	if err != nil {
-		return fmt.Errorf("not starting, since %s could not be replaced: %w", name, err)
+		return "", fmt.Errorf("not starting, since %s could not be replaced: %w", name, err)
 	}
 	r := s.executor(steering).Execute(ctx, p)
 	// What could not be verified when an old run ended must not bar the name for ever.
 	wasOver := !slices.ContainsFunc(p.Steps, func(step plan.Step) bool { return step.Run == nil || !step.Run.Closed })
 	nothingNew := wasOver || len(r.Stopped)+len(r.Errors) == 0
 	stale := r.Outcome == job.Unverified && nothingNew && !r.LeftOpen()
+	why := strings.Join(slices.Concat(r.Errors, r.Notes), "; ")
+	if stale && len(r.Jobs) > 0 {
+		const text = "starting, though the last %s is not known to be gone: %s. To check it again: quench cancel %s"
+		return fmt.Sprintf(text, name, why, r.Jobs[0].ID), nil
+	}
 	if r.Outcome != job.Gone && !stale {
-		why := strings.Join(slices.Concat(r.Errors, r.Notes), "; ")
-		return fmt.Errorf("not starting, since %s could not be replaced: its outcome is %s. %s", name, r.Outcome, why)
+		return "", fmt.Errorf("not starting, since %s could not be replaced: its outcome is %s. %s", name, r.Outcome, why)
 	}
-	for _, failure := range r.Errors {
-		s.host.Warn(errors.New(failure))
-	}
-	return nil
+	return strings.Join(r.Errors, "; "), nil
 }

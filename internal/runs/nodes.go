@@ -21,11 +21,19 @@ const launchLife = time.Hour
 // here, so that a namesake on one of them is not hit, and the run's own policy.
 func (o *Owner) Span(_ context.Context, name string) (plan.Span, error) {
 	elsewhere := func(run job.Run) bool { return run.Place != o.host.Place }
-	live := slices.DeleteFunc(o.load(records.Query{Name: name}), elsewhere)
-	if len(live) != 1 {
+	all := slices.DeleteFunc(o.load(records.Query{Name: name, Closed: true}), elsewhere)
+	meant := slices.DeleteFunc(slices.Clone(all), func(run job.Run) bool { return run.Closed })
+	if len(meant) == 0 && len(all) > 0 {
+		// A cancel that is repeated for the sake of the last run's nodes still means that run.
+		last := slices.MaxFunc(all, func(a, b job.Run) int { return a.Started.Compare(b.Started) })
+		if last.Ranks != nil {
+			meant = []job.Run{last}
+		}
+	}
+	if len(meant) != 1 {
 		return plan.Span{}, nil
 	}
-	run := live[0]
+	run := meant[0]
 	return plan.Span{Names: []string{string(run.ID)}, Policy: &run.Policy}, nil
 }
 
@@ -33,7 +41,10 @@ func (o *Owner) Span(_ context.Context, name string) (plan.Span, error) {
 func (*Owner) RecentNodes(context.Context) []string { return nil }
 
 // withRanks adds what a run's other nodes have said.
-func withRanks(f judge.Facts, run job.Run, nodes fleet.Stopped) judge.Facts {
+func (o *Owner) withRanks(ctx context.Context, f judge.Facts, run job.Run, nodes fleet.Stopped) judge.Facts {
+	if len(nodes.Receipts) > 0 {
+		o.Fleet.AddOwnUnmarked(ctx, nodes, o.Launchers)
+	}
 	f.Ranks = nodes.Receipts
 	f.Suspects = nodes.Suspects(judge.LaunchOf(run, f.Gaps))
 	return f

@@ -47,25 +47,27 @@ type takeover struct {
 func (o *Owner) takeOver(ctx context.Context, step plan.Step, wedged bool, steering job.Steering) plan.Task {
 	t := &takeover{Owner: o, step: step, target: step.Target, run: *step.Target.Run, steering: steering, wedged: wedged}
 	tag := tagOf(t.target)
-	// The run's keeper, which has asked for this or is waiting for this hook, does the rest.
-	if step.Order.RanksOnly || job.RunID(o.host.Getenv(job.HookVar)).Tag() == tag {
-		return plan.Task{Step: step, Target: &t.target, Finish: func(f judge.Facts) job.Receipt {
-			return judge.Receipt(step.ID, f.With(o.ladderGaps(ctx, t.target, f)...))
-		}}
-	}
-	t.target.Unfinished = job.Union(t.target.Unfinished, o.abandonedInside(t.run))
 	t.lock = o.host.Address(t.run.UID, tag.NameHash())
 	t.release, t.leading = o.host.Locks.TryLock(t.lock)
 	if !t.leading {
 		t.target.Policy.Signal = 0
 	}
+	// The run's keeper, which has asked for this or is waiting for this hook, does the rest.
+	if step.Order.RanksOnly || job.RunID(o.host.Getenv(job.HookVar)).Tag() == tag {
+		return plan.Task{Step: step, Target: &t.target, Finish: func(f judge.Facts) job.Receipt {
+			t.release()
+			return judge.Receipt(step.ID, f.With(o.ladderGaps(ctx, t.target, f)...))
+		}}
+	}
+	t.target.Unfinished = job.Union(t.target.Unfinished, o.abandonedInside(t.run))
 	o.Stopper().TellKeepers(t.run)
 	t.ours = step.Run != nil && !t.run.Closed && o.store(t.run) != nil && !judge.Elsewhere(t.run, o.host.Place)
 	if t.ours && t.run.Ending == nil {
 		t.run.Ending = new(ending(step.Order))
 		t.recordIntent()
 	}
-	if t.leading && t.run.UID == o.host.UID && (t.ours || t.run.Closed && t.run.Ranks != nil) {
+	asksAgain := t.run.Closed && t.run.Ranks != nil && t.run.Nodes != nil
+	if t.run.UID == o.host.UID && (t.ours && t.leading || asksAgain) {
 		t.ranks = o.clearNodes(t.run, t.target.Policy, steering)
 	}
 	return plan.Task{Step: step, Target: &t.target, Finish: func(f judge.Facts) job.Receipt { return t.finish(ctx, f) }}
@@ -101,7 +103,7 @@ func (t *takeover) finish(ctx context.Context, f judge.Facts) job.Receipt {
 	f = f.With(t.ladderGaps(ctx, t.target, f)...)
 	f.Host = t.host.Place.Host
 	if t.ranks != nil {
-		f = withRanks(f, t.run, <-t.ranks)
+		f = t.withRanks(ctx, f, t.run, <-t.ranks)
 	} else if t.ours && t.leading && t.run.Nodes != nil {
 		text := " were not cleared, since only its owner logs in to them; add --hostfile"
 		f = f.With(job.NotAsked.Gap("the other nodes of " + t.step.ID + text))

@@ -26,29 +26,37 @@ func (t *Table) proxies(pids []int, open []openFiles) (found []int) {
 		return nil
 	}
 	everyone, _ := t.list() // Without the list, no master is found.
-	masters, _ := each(t, everyone, pipesOfMaster)
-	masters = slices.DeleteFunc(masters, func(ends []pipeEnd) bool { return len(ends) == 0 })
+	all, _ := each(t, everyone, readSSH)
+	all = slices.DeleteFunc(all, func(s ssh) bool { return s.output == "" && len(s.ends) == 0 })
 	for i, files := range open {
-		// A master also has its clients' streams, but there it has the same ends as they do.
 		// The output is looked for on every descriptor, since `ssh -W` moves it.
-		talksToIt := func(ends []pipeEnd) bool {
-			readByMaster := func(pipe string) bool { return slices.Contains(ends, pipeEnd{pipe, false}) }
-			return slices.Contains(ends, pipeEnd{files.input, true}) && slices.ContainsFunc(files.pipes, readByMaster)
+		talksToIt := func(master ssh) bool {
+			readByMaster := func(pipe string) bool { return slices.Contains(master.ends, pipeEnd{pipe, false}) }
+			return slices.Contains(master.ends, pipeEnd{files.input, true}) && slices.ContainsFunc(files.pipes, readByMaster)
 		}
-		if slices.ContainsFunc(masters, talksToIt) {
+		// A master also has its clients' streams, and so both ends of the middle of `ssh a | train | ssh a`.
+		feedsIt := func(client ssh) bool { return client.output == files.input }
+		if slices.ContainsFunc(all, talksToIt) && !slices.ContainsFunc(all, feedsIt) {
 			found = append(found, pids[i])
 		}
 	}
 	return found
 }
 
-// pipesOfMaster returns the pipes of a process, if it is an ssh master in the background.
-func pipesOfMaster(r *reader, pid int) (ends []pipeEnd) {
+// ssh is what one ssh process has open.
+type ssh struct {
+	// ends are the pipes of a master in the background, and output is where any other writes.
+	ends   []pipeEnd
+	output string
+}
+
+// readSSH returns the zero value for any other program.
+func readSSH(r *reader, pid int) (s ssh) {
 	if name, _ := r.whole(at(pid, "comm")); string(name) != "ssh\n" {
-		return nil
+		return s
 	}
 	if !bytes.Contains(r.memory(pid, "cmdline"), []byte("[mux]")) {
-		return nil
+		return ssh{output: r.link(at(pid, "fd/1"))}
 	}
 	fds, _ := r.numbered(at(pid, "fd")) // Another user's master shows none.
 	for _, fd := range fds {
@@ -57,8 +65,8 @@ func pipesOfMaster(r *reader, pid int) (ends []pipeEnd) {
 		var link unix.Stat_t
 		err := unix.Fstatat(r.table.root, path, &link, unix.AT_SYMLINK_NOFOLLOW)
 		if target := r.link(path); err == nil && job.IsPipe(target) {
-			ends = append(ends, pipeEnd{target, link.Mode&unix.S_IWUSR != 0})
+			s.ends = append(s.ends, pipeEnd{target, link.Mode&unix.S_IWUSR != 0})
 		}
 	}
-	return ends
+	return s
 }
