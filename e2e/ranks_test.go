@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -129,5 +130,37 @@ func TestARepeatedCancelSparesANamesakeOnAnotherNode(t *testing.T) {
 		}
 		b.in("other").in("n1").wantAlive()
 		b.run("ssh", "n1", "quench cancel train").exits(0)
+	}, "neuron0")
+}
+
+func TestTheRanksOfTwoRunsWithOneNameEachGetTerm(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		ids := []string{"train@000000000001", "train@000000000002"}
+		for _, id := range ids {
+			b.in(id).on("n1", "QUENCH_RUN="+id+" actor count got").pid("got.ready")
+		}
+		b.quench(slices.Concat([]string{"cancel", "--grace", "1s"}, ids, hostfile())...).exits(0)
+		for _, id := range ids {
+			equal(b, "TERMs", strings.Count(b.in(id).in("n1").read("got"), "TERM"), 1)
+		}
+	})
+}
+
+func TestASweepOnAllNodesClearsWhatARunHasLeftInDoubt(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		script, rank := b.rankScript("QUENCH_RUN=$QUENCH_RUN")
+		b.program("ssh", "[ -e "+b.path("away")+` ] && exit 255; exec /usr/bin/ssh "$@"`)
+		b.supervise("train", append(hostfile(), "--", "sh", script)...)
+		rank.pid("ready")
+		b.write("away", "")
+		b.quench("cancel", "train").exits(1)
+		b.quench("ls", "-a").says("nodes in doubt")
+		b.must(os.Remove(b.path("away")))
+		b.quench(append([]string{"sweep", "--yes"}, hostfile()...)...).exits(0)
+		rank.wantGone()
 	}, "neuron0")
 }

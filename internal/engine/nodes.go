@@ -134,20 +134,25 @@ func (e *Engine) CancelOnNodes(
 	request.InFleet = true
 	reached := make(chan struct{})
 	forOthers, spans := e.forOthers(ctx, request)
-	for _, span := range spans {
+	local := request
+	local.Jobs = slices.Clone(request.Jobs)
+	for i, span := range spans {
 		if span.Refusal != nil {
 			return job.Receipt{}, nil, span.Refusal
+		}
+		if span.HereToo {
+			local.Jobs[i] = span.Names[0]
 		}
 	}
 	launches := e.launches(request)
 	all := e.fleet.Stop(fleet.Round{
 		Nodes: nodes, Request: fleet.Request{Cancel: &forOthers}, Steering: steering,
-		Local:   func() fleet.Reply { return e.answerCancel(ctx, request, plan.Order{Reached: reached}, steering) },
+		Local:   func() fleet.Reply { return e.answerCancel(ctx, local, plan.Order{Reached: reached}, steering) },
 		Reached: func() { close(reached) },
 	}, request.DryRun, arrived)
 	whole := all.Facts(request.DryRun)
 	if len(launches) > 0 {
-		e.fleet.AddOwnUnmarked(ctx, all, e.launchers())
+		e.fleet.AddOwnUnmarked(ctx, &all, e.launchers())
 	}
 	for _, launch := range launches {
 		whole = whole.With(all.Suspects(launch)...)

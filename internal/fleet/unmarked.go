@@ -26,12 +26,15 @@ func (c *Client) Unmarked(ctx context.Context, request Request, launchers []job.
 }
 
 // AddOwnUnmarked adds this node's to the answers of the others. A job's loop over its hosts may log in here too.
-func (c *Client) AddOwnUnmarked(ctx context.Context, answers Stopped, launchers []job.Launcher) {
+func (c *Client) AddOwnUnmarked(ctx context.Context, answers *Stopped, launchers []job.Launcher) {
 	toItself := func(client, server string) bool { return client == server || net.ParseIP(client).IsLoopback() }
 	own := c.unmarked(ctx, launchers, toItself)
 	for i, holder := range own {
 		own[i].Here = true
 		own[i].Started = time.Now().Add(-holder.Age)
+	}
+	if answers.Unmarked == nil { // There was no other node to ask.
+		answers.Unmarked = map[string][]job.Unmarked{}
 	}
 	answers.Unmarked[c.Host.Place.Host] = own
 }

@@ -142,6 +142,8 @@ type Declarer interface {
 type Span struct {
 	// Names are what those nodes know it by, if that is not the name given.
 	Names []string
+	// HereToo means that this node must go by those too, since the name given might mean another job here.
+	HereToo bool
 	// Nodes are the other nodes that it is on, and Placed means that its owner has said where it is.
 	Nodes  []string
 	Placed bool

@@ -52,8 +52,11 @@ func (t *takeover) afterItsEnd(ctx context.Context, f judge.Facts) judge.Facts {
 	suspected := run.Place == t.host.Place && t.sparedOnSuspicion()
 	askedAgain := t.ranks != nil && run.Ranks.Only
 	lookedAgain := run.GPU != nil || hadContainers || memoryCleared || suspected || askedAgain
-	// Among many nodes, the run's own one speaks for the rest.
-	if run.Ranks != nil && t.ranks == nil && (run.Place == t.host.Place || !inFleet) {
+	switch {
+	case run.Ranks == nil || t.ranks != nil || t.step.Order.Automatic: // A sweep speaks only for its own node.
+	case inFleet && run.Place != t.host.Place: // The run's own node speaks for the rest, if it is asked.
+		f.BeganOn = run.Host
+	default:
 		const text = "the nodes of %s were not verified; only its owner, on %s, can ask them again"
 		f = f.With(job.NotAsked.Gap(fmt.Sprintf(text, run.ID.Name(), run.Host)))
 	}

@@ -168,7 +168,10 @@ func (s services) Replace(ctx context.Context, name string, steering job.Steerin
 	// What could not be verified when an old run ended must not bar the name for ever.
 	wasOver := !slices.ContainsFunc(p.Steps, func(step plan.Step) bool { return step.Run == nil || !step.Run.Closed })
 	nothingNew := wasOver || len(r.Stopped)+len(r.Errors) == 0
-	stale := r.Outcome == job.Unverified && nothingNew && !r.LeftOpen()
+	// Another node cannot tell what has been started in a spared tmux since the run ended.
+	onlyOnNodes := func(step plan.Step) bool { return step.Run.Ranks != nil && step.Run.Ranks.Only }
+	heldElsewhere := r.Outcome == job.GPUHeld && wasOver && slices.ContainsFunc(p.Steps, onlyOnNodes)
+	stale := (r.Outcome == job.Unverified || heldElsewhere) && nothingNew && !r.LeftOpen()
 	why := strings.Join(slices.Concat(r.Errors, r.Notes), "; ")
 	if stale && len(r.Jobs) > 0 {
 		const text = "starting, though the last %s is not known to be gone: %s. To check it again: quench cancel %s"

@@ -34,7 +34,7 @@ func (o *Owner) Span(_ context.Context, name string) (plan.Span, error) {
 		return plan.Span{}, nil
 	}
 	run := meant[0]
-	return plan.Span{Names: []string{string(run.ID)}, Policy: &run.Policy}, nil
+	return plan.Span{Names: []string{string(run.ID)}, Policy: &run.Policy, HereToo: run.Closed}, nil
 }
 
 // RecentNodes implements plan.Spanner. A run's nodes are those of its allocation.
@@ -42,8 +42,8 @@ func (*Owner) RecentNodes(context.Context) []string { return nil }
 
 // withRanks adds what a run's other nodes have said.
 func (o *Owner) withRanks(ctx context.Context, f judge.Facts, run job.Run, nodes fleet.Stopped) judge.Facts {
-	if len(nodes.Receipts) > 0 {
-		o.Fleet.AddOwnUnmarked(ctx, nodes, o.Launchers)
+	if run.Nodes != nil {
+		o.Fleet.AddOwnUnmarked(ctx, &nodes, o.Launchers)
 	}
 	f.Ranks = nodes.Receipts
 	f.Suspects = nodes.Suspects(judge.LaunchOf(run, f.Gaps))

@@ -92,7 +92,8 @@ func (o *Owner) step(v *sighting, snapshot *job.Snapshot) plan.Step {
 	j.Verdict, j.Why = judge.Run(facts)
 	step := plan.Step{Job: j, Owner: o, Target: o.target(run, v.tag, policy)}
 	if run.Closed && run.Ranks != nil && run.Place == o.host.Place {
-		step.Doubts = []job.Gap{job.Remark.Gap(id.Name() + " had left nodes unverified, so a cancel stops it there again")}
+		step.Why += "; nodes in doubt"
+		step.Doubts = []job.Gap{job.Remark.Gap("the other nodes of " + id.Name() + " are asked again")}
 	}
 	if run.Closed && len(v.marked) == 0 {
 		return step

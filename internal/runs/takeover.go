@@ -32,7 +32,7 @@ type takeover struct {
 	steering job.Steering
 	// wedged means that the supervisor has been asked, and did not answer.
 	wedged bool
-	// leading means that this quench is the one to ask the job to end.
+	// leading means that this quench is the one to record the stop, and to clear the other nodes.
 	leading bool
 	lock    control.Address
 	release func()
@@ -47,19 +47,21 @@ type takeover struct {
 func (o *Owner) takeOver(ctx context.Context, step plan.Step, wedged bool, steering job.Steering) plan.Task {
 	t := &takeover{Owner: o, step: step, target: step.Target, run: *step.Target.Run, steering: steering, wedged: wedged}
 	tag := tagOf(t.target)
-	t.lock = o.host.Address(t.run.UID, tag.NameHash())
-	t.release, t.leading = o.host.Locks.TryLock(t.lock)
-	if !t.leading {
+	// A rank may be reached both by its run's keeper and by a cancel on all nodes. Only one of them asks it to end.
+	stopAsking, asking := o.host.Locks.TryLock(o.host.Address(t.run.UID, job.NameHash(string(tag.ID()))))
+	if !asking {
 		t.target.Policy.Signal = 0
 	}
 	// The run's keeper, which has asked for this or is waiting for this hook, does the rest.
 	if step.Order.RanksOnly || job.RunID(o.host.Getenv(job.HookVar)).Tag() == tag {
 		return plan.Task{Step: step, Target: &t.target, Finish: func(f judge.Facts) job.Receipt {
-			t.release()
+			stopAsking()
 			return judge.Receipt(step.ID, f.With(o.ladderGaps(ctx, t.target, f)...))
 		}}
 	}
 	t.target.Unfinished = job.Union(t.target.Unfinished, o.abandonedInside(t.run))
+	t.lock = o.host.Address(t.run.UID, tag.NameHash())
+	t.release, t.leading = o.host.Locks.TryLock(t.lock)
 	o.Stopper().TellKeepers(t.run)
 	t.ours = step.Run != nil && !t.run.Closed && o.store(t.run) != nil && !judge.Elsewhere(t.run, o.host.Place)
 	if t.ours && t.run.Ending == nil {
@@ -70,7 +72,10 @@ func (o *Owner) takeOver(ctx context.Context, step plan.Step, wedged bool, steer
 	if t.run.UID == o.host.UID && (t.ours && t.leading || asksAgain) {
 		t.ranks = o.clearNodes(t.run, t.target.Policy, steering)
 	}
-	return plan.Task{Step: step, Target: &t.target, Finish: func(f judge.Facts) job.Receipt { return t.finish(ctx, f) }}
+	return plan.Task{Step: step, Target: &t.target, Finish: func(f judge.Facts) job.Receipt {
+		defer stopAsking()
+		return t.finish(ctx, f)
+	}}
 }
 
 // abandonedInside returns the open runs that began inside one, and have lost their
