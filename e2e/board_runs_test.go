@@ -96,3 +96,15 @@ func TestAProgramMayBeOneOfSeveral(t *testing.T) {
 		equal(d.box, "the plot lives", alive(plot), true)
 	})
 }
+
+func TestASweepLeavesARunsTeardownAlone(t *testing.T) {
+	onDatabase(t, "sqlite", func(d *database) {
+		d.set(1, "'cancelled'")
+		run := d.with("RUN_ID=1").start("quench", "run", "--teardown", "env -i RUN_ID=1 \"$(command -v actor)\" hold open", "true")
+		d.pid("ready")
+		d.quench(d.args("sweep", "--yes", "--program", "actor")...).exits(0).says("no leftovers")
+		d.wantAlive()
+		d.must(syscall.Kill(d.pid("ready"), syscall.SIGKILL))
+		run.wait()
+	})
+}

@@ -31,3 +31,17 @@ func TestAKeeperGoesWithTheRowOfItsJob(t *testing.T) {
 		}
 	}
 }
+
+func TestATeardownShieldsOnlyItsOwnJobsIDWhileItRuns(t *testing.T) {
+	teardown := process(20, 2, job.HookParentVar+"=10\x00"+job.JobVar+"=row:runs/7\x00")
+	bare := process(21, 3, "")
+	teardown.PPID, bare.PPID, bare.Tag = 10, teardown.PID, job.RunID("sweep@teardown").Tag().As(job.RoleHook)
+	read := job.NewSnapshot([]*job.Process{teardown, bare}).Get
+	if !InTeardown(bare, "row:runs/7", read) || InTeardown(bare, "row:runs/8", read) {
+		t.Error("a teardown's child must be left out of its own row alone")
+	}
+	teardown.PPID = 5
+	if InTeardown(bare, "row:runs/7", read) {
+		t.Error("what a subreaper has adopted is no part of the teardown any more")
+	}
+}

@@ -27,8 +27,7 @@ type followed struct {
 	job.Holding
 	// step is the job as it was last found. Only its id is known of one from before a restart.
 	step plan.Step
-	// runs are the quench runs that its processes have been in, since it was last found anew.
-	runs []job.RunID
+	runs seenRuns
 	// strays are its earlier members that have lost their id and their parent, and may still be alive.
 	strays []job.Member
 	// lingering are the GPU holders that its pooled worker has started for it, and has outlived its claim with.
@@ -100,12 +99,12 @@ func (f *follower) reach(step plan.Step, stage job.Stage, receipt *job.Receipt) 
 		j.keepSurvivors()
 	}
 	if stage == job.Held && j.Stage != job.Held {
-		j.runs = nil
+		j.runs = seenRuns{}
 	}
 	changed := j.Stage != stage || receipt != nil
 	*j = followed{
 		Holding: job.Holding{ID: id, Stage: stage, Receipt: receipt}, step: step, unsent: j.unsent || changed,
-		runs: withRuns(j.runs, step), strays: j.strays, lingering: j.lingering, blamed: j.blamed, noted: j.noted,
+		runs: j.runs.with(step), strays: j.strays, lingering: j.lingering, blamed: j.blamed, noted: j.noted,
 	}
 }
 

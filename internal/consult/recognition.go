@@ -155,7 +155,8 @@ func (r *recognition) recallKeys() {
 // leaveOutTeardowns keeps another quench's teardown from passing for the job whose id it is given.
 func (r *recognition) leaveOutTeardowns() {
 	for _, p := range r.snapshot.Processes {
-		if found, recognised := r.found[p.PID]; recognised && attribute.InTeardown(p, r.machine.Read) {
+		found := r.found[p.PID]
+		if len(found.Evidence) > 0 && attribute.InTeardown(p, found.Owner.String(), r.machine.Read) {
 			r.found[p.PID] = job.Recognition{Key: found.Key}
 		}
 	}

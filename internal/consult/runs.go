@@ -3,6 +3,7 @@ package consult
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
@@ -12,26 +13,35 @@ import (
 // A row's job may be a quench run, or have one in it or around it. That run
 // verifies its own end, and a failure there is the row's too.
 
-// maxRuns is how many of a job's latest runs a watch remembers.
-const maxRuns = 16
+// seenRuns are the runs that a job's processes were last seen in, and when. An earlier run may have been
+// followed by a clean retry, and what its stop could not verify cannot be told from the present.
+type seenRuns struct {
+	ids []job.RunID
+	// since is when these were first seen.
+	since time.Time
+}
 
-// withRuns adds to some runs those that a job's processes are in.
-func withRuns(ids []job.RunID, step plan.Step) []job.RunID {
+// with returns what is known after another look at the job.
+func (seen seenRuns) with(step plan.Step) seenRuns {
+	var ids []job.RunID
 	if step.Target.Run != nil {
-		return []job.RunID{step.Target.Run.ID}
+		ids = []job.RunID{step.Target.Run.ID}
 	}
 	for _, p := range step.Processes() {
-		if id := p.Marker(); id != "" && !slices.Contains(ids, id) {
+		if id := p.Marker(); id != "" && step.Target.Run == nil && !slices.Contains(ids, id) {
 			ids = append(ids, id)
 		}
 	}
-	return ids[max(0, len(ids)-maxRuns):]
+	if len(ids) == 0 || slices.Equal(ids, seen.ids) {
+		return seen
+	}
+	return seenRuns{ids, time.Now()}
 }
 
 // failureOfRuns returns the receipt of a job's runs, if any has ended as something else than
 // gone. It reports false while one of them is still ending, or cannot be looked at.
 func (f *follower) failureOfRuns(ctx context.Context, j *followed) (_ *job.Receipt, concluded bool) {
-	ids, users := j.runs, job.Users{UID: j.step.UID}
+	ids, users := j.runs.ids, job.Users{UID: j.step.UID}
 	if f.traits.ByName && len(ids) == 0 { // It was seen before this watch was restarted.
 		ids = []job.RunID{job.RunID(j.ID)}
 	}
@@ -40,7 +50,9 @@ func (f *follower) failureOfRuns(ctx context.Context, j *followed) (_ *job.Recei
 		switch step, err := f.runHere(ctx, string(id), users); {
 		case err != nil || step != nil && f.isEnding(*step):
 			return nil, false
-		case step != nil && step.Run.Closed && step.Run.Receipt.Outcome != job.Gone:
+		// A tmux server hands on the marker of a run that is long over.
+		case step == nil || !step.Run.Closed || step.Run.Concluded.Before(j.runs.since):
+		case step.Run.Receipt.Outcome != job.Gone:
 			receipt := *step.Run.Receipt
 			receipt.Jobs = nil // They are all the row's job.
 			failed = append(failed, receipt)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"path/filepath"
 	"strconv"
 
@@ -39,6 +40,7 @@ func (s shell) Run(ctx context.Context, h Hook) (job.Teardown, error) {
 			"QUENCH_RUN_NAME=" + h.Name,
 			"QUENCH_EXIT_CODE=" + strconv.Itoa(h.Ending.ExitCode),
 			"QUENCH_REASON=" + string(h.Ending.Reason),
+			job.HookParentVar + "=" + strconv.Itoa(os.Getpid()),
 		}, h.Env...),
 		Unset:  []string{"PWD="}, // A shell looks at that folder as it starts.
 		Output: h.Output, As: h.As, Timeout: h.Timeout, HookOf: h.Of,

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"strconv"
 	"time"
 
 	"github.com/quench-run/quench/internal/host"
@@ -129,11 +128,8 @@ func (e *Entry) tearDown(ctx context.Context, id string, r *job.StopRecord, hook
 		defer over()
 		done = l.host.RunHook(ctx, host.Hook{
 			Teardown: t, Name: r.ID, Ending: job.Ending{Reason: job.ReasonCancelled, ExitCode: job.ExitCancelled},
-			Env: []string{
-				"QUENCH_JOB=" + id, "QUENCH_OUTCOME=" + string(r.Outcome),
-				job.TeardownParentVar + "=" + strconv.Itoa(l.host.Self.PID),
-			},
-			Of: job.RunID("sweep@teardown"), Output: os.Stderr,
+			Env: []string{job.JobVar + "=" + id, "QUENCH_OUTCOME=" + string(r.Outcome)},
+			Of:  job.RunID("sweep@teardown"), Output: os.Stderr,
 		})
 	}
 	r.Teardown = done.State

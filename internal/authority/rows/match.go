@@ -55,10 +55,10 @@ func (t *Table) parseMatch() error {
 	// These applications also set their ids inside a process that is running already.
 	t.claims = t.claims || t.Preset != "" && len(t.envKeys) > 0
 	if t.Program != "" {
-		t.programs = []string{path.Base(t.Program)} // A name may have a comma itself.
 		for program := range strings.SplitSeq(t.Program, ",") {
-			t.programs = job.Union(t.programs, []string{path.Base(strings.TrimSpace(program))})
+			t.programs = append(t.programs, path.Base(strings.TrimSpace(program)))
 		}
+		slices.Sort(t.programs)
 	}
 	columns := len(idColumns(t.Table))
 	switch {
@@ -78,7 +78,7 @@ func (t *Table) byName() bool { return len(t.envKeys) == 0 && t.argFlag == "" &&
 func (t *Table) describeMatch() string {
 	match := strings.Join(slices.Concat([]string{cmp.Or(t.Match, "name")}, t.AlsoMatch), " --match ")
 	if t.Program != "" {
-		match += " --program " + t.Program
+		match += " --program " + strings.Join(t.programs, ",")
 	}
 	return match
 }
@@ -175,5 +175,6 @@ func claimerAbove(p *job.Process, snapshot *job.Snapshot, claimed map[int]claims
 
 // Runs implements job.Matcher. It reports whether p's executable, or the script that it interprets, is one of the programs.
 func (t *Table) Runs(p *job.Process) bool {
-	return slices.ContainsFunc(t.programs, p.Runs)
+	// One name may have a comma in it.
+	return slices.ContainsFunc(t.programs, p.Runs) || t.Program != "" && p.Runs(path.Base(t.Program))
 }
