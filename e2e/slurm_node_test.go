@@ -369,3 +369,19 @@ func TestCancelTakesASlurmTaskThatHasWipedItsVariables(t *testing.T) {
 		}
 	})
 }
+
+func TestATrainerThatIsTypedIntoAJobsTmuxIsNotGone(t *testing.T) {
+	need(t, "tmux")
+	asUser(t, func(b *box) {
+		inJob := b.with("SHELL=/bin/bash", "PBS_JOBID=1.srv", "PBS_JOBCOOKIE=1")
+		inJob.sh(`tmux -S socket new -d; tmux -S socket send-keys "nohup $(command -v actor) hold open neuron0 &" Enter`).exits(0)
+		b.pid("ready")
+		// Another job keeps the server from being taken for the first one's own.
+		b.with("PBS_JOBID=2.srv", "PBS_JOBCOOKIE=2").hold("second", "open")
+		epilog := []string{"sweep", "--declare-ended", "pbs:1.srv", "--grace", "200ms", "--yes"}
+		b.quench(epilog...).exits(1).says("gpu-held")
+		b.wantAlive()
+		b.quench(append(epilog, "--include-shared")...).exits(0)
+		b.wantGone()
+	}, "neuron0")
+}

@@ -14,6 +14,10 @@ import (
 // maxLabels bounds what one process can make quench remember.
 const maxLabels = 4096
 
+// clockMargin is how far a scheduler's clock may be ahead of this node's before a running job's
+// first processes are taken for those of the job before it.
+const clockMargin = 10 * time.Second
+
 // Marks is how one scheduler's labels are told, and given back.
 type Marks struct {
 	Traits job.Traits
@@ -106,16 +110,21 @@ func ByOutput(
 		})
 	}
 	candidates := slices.DeleteFunc(slices.Clone(stints), func(s job.Stint) bool {
-		return s.From.IsZero() || !s.Covers(p.UID, started) || !slices.ContainsFunc(s.Outputs, writesTo)
+		mayBeRival := s.Running() && s.Covers(p.UID, started.Add(clockMargin))
+		return s.From.IsZero() || !s.Covers(p.UID, started) && !mayBeRival || !slices.ContainsFunc(s.Outputs, writesTo)
 	})
 	// Where a requeued job's attempts overlap, the process may be of the latest.
 	if len(candidates) == 2 && candidates[0].ID == candidates[1].ID {
 		candidates = slices.DeleteFunc(candidates, func(s job.Stint) bool { return s.Earlier })
 	}
-	if len(candidates) != 1 || candidates[0].Nodes != "" && !hasThisNode(candidates[0].Nodes) {
+	if len(candidates) != 1 {
 		return job.Sighting{}, false
 	}
-	return job.Sighting{ID: p.ID, Labels: candidates[0].Env, By: job.ByLogFile}, true
+	only := candidates[0]
+	if !only.Covers(p.UID, started) || only.Nodes != "" && !hasThisNode(only.Nodes) {
+		return job.Sighting{}, false
+	}
+	return job.Sighting{ID: p.ID, Labels: only.Env, By: job.ByLogFile}, true
 }
 
 // Relabelled returns p with a sighting's labels, unless it has its own.

@@ -36,18 +36,21 @@ func TestAnOutputFileNamesOneJobOfItsUserAndTime(t *testing.T) {
 		return job.Stint{UID: uid, From: at(from), To: at(to), Outputs: []string{file}}
 	}
 	its := stint(5, 50, 150, "/w/out")
+	next := job.Stint{UID: 5, From: at(103), Outputs: its.Outputs}
 	elsewhere := its
 	elsewhere.Nodes = "far"
 	for name, c := range map[string]struct {
 		stints []job.Stint
 		want   bool
 	}{
-		"its own":          {[]job.Stint{its, stint(5, 10, 40, "/w/out")}, true},
-		"two jobs had it":  {[]job.Stint{its, stint(5, 90, 200, "/w/*")}, false},
-		"another user's":   {[]job.Stint{stint(6, 50, 150, "/w/out")}, false},
-		"it started later": {[]job.Stint{stint(5, 10, 40, "/w/out")}, false},
-		"another node's":   {[]job.Stint{elsewhere}, false},
-		"another file":     {[]job.Stint{stint(5, 50, 150, "/w/err")}, false},
+		"its own":             {[]job.Stint{its, stint(5, 10, 40, "/w/out")}, true},
+		"two jobs had it":     {[]job.Stint{its, stint(5, 90, 200, "/w/*")}, false},
+		"another user's":      {[]job.Stint{stint(6, 50, 150, "/w/out")}, false},
+		"it started later":    {[]job.Stint{stint(5, 10, 40, "/w/out")}, false},
+		"clocks that differ":  {[]job.Stint{stint(5, 50, 102, "/w/out"), next}, false},
+		"just before its job": {[]job.Stint{next}, false},
+		"another node's":      {[]job.Stint{elsewhere}, false},
+		"another file":        {[]job.Stint{stint(5, 50, 150, "/w/err")}, false},
 	} {
 		if _, got := ByOutput(p, at(100), c.stints, func(nodes string) bool { return nodes != "far" }); got != c.want {
 			t.Errorf("%s: got %v", name, got)

@@ -231,11 +231,8 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 			w.spare(p, job.Separate, "supervises a detached run")
 		}
 		return heritage{}, false
-	case f.Inherited && (from.member || from.login):
-		if len(p.Holds) > 0 {
-			w.spare(p, job.Suspect, inItsLogin)
-		}
-		return heritage{login: true, apart: p.Tag}, true
+	case f.Inherited && (from.member || from.login || from.shelter != nil):
+		return w.placeInLogin(p, from)
 	case f.Standing == Foreign || f.Standing == Kept:
 		if (from.member || f.Standing == Kept) && f.Reason != "" {
 			w.spare(p, job.Separate, f.Reason)
@@ -268,6 +265,20 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 		return heritage{}, true
 	}
 	return w.admit(p, f, from)
+}
+
+// placeInLogin files a process of a login shell that the job has started, as tmux does for each window.
+func (w *walk) placeInLogin(p *job.Process, from heritage) (next heritage, descend bool) {
+	switch {
+	case from.shelter != nil:
+		w.spare(p, from.shelter.Why, from.shelter.Reason)
+		return from, true
+	case from.member && w.IncludeShared:
+		return w.admit(p, Finding{}, from)
+	case len(p.Holds) > 0:
+		w.spare(p, job.Suspect, inItsLogin)
+	}
+	return heritage{login: true, apart: p.Tag}, true
 }
 
 // admit makes a member of a process that is the job's, unless it must be spared.
