@@ -53,7 +53,7 @@ func Each(
 	}
 	for _, p := range snapshot.Processes {
 		if len(w.found) > 0 && snapshot.Parent(p) == nil {
-			w.visit(p, false, job.Key{})
+			w.visit(p, nil, job.Key{})
 		}
 	}
 	return w.found
@@ -97,23 +97,24 @@ func (w *walk) launched(p *job.Process, kind job.Kind) bool {
 }
 
 // visit clears what lies beneath a login shell, or has a key that is only borrowed.
-func (w *walk) visit(p *job.Process, sheltered bool, borrowed job.Key) {
+// login is the key that such a shell above p has, or nil.
+func (w *walk) visit(p *job.Process, login *job.Key, borrowed job.Key) {
 	r, recognised := w.found[p.PID]
 	for s := range w.submitted {
 		if s.key == r.Key && s.value != "" && p.Env.Get(s.variable) == s.value {
 			borrowed = r.Key
 		}
 	}
-	if recognised && loginShell(p) && !w.launched(p, r.Owner.Kind) {
-		sheltered = true
+	if login == nil && recognised && loginShell(p) && !w.launched(p, r.Owner.Kind) {
+		login = &r.Key
 	}
 	if recognised && r.Key == borrowed {
 		w.found[p.PID] = job.Recognition{}
-	} else if sheltered {
-		w.found[p.PID] = job.Recognition{Inherited: true}
+	} else if login != nil { // What names another job than its shell does is not that shell's job's in any case.
+		w.found[p.PID] = job.Recognition{Inherited: !recognised || r.Key == *login}
 	}
 	for _, child := range w.snapshot.Children(p) {
-		w.visit(child, sheltered, borrowed)
+		w.visit(child, login, borrowed)
 	}
 }
 

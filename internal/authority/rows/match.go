@@ -173,7 +173,7 @@ func claimerAbove(p *job.Process, snapshot *job.Snapshot, claimed map[int]claims
 	return nil
 }
 
-// Runs implements job.Matcher. It reports whether p's executable, or the script that it interprets, is one of the programs.
+// Runs implements job.Matcher. It reports whether p's executable, or the script that it interprets, is a listed one.
 func (t *Table) Runs(p *job.Process) bool {
 	// One name may have a comma in it.
 	return slices.ContainsFunc(t.programs, p.Runs) || t.Program != "" && p.Runs(path.Base(t.Program))
