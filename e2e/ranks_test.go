@@ -164,3 +164,38 @@ func TestASweepOnAllNodesClearsWhatARunHasLeftInDoubt(t *testing.T) {
 		rank.wantGone()
 	}, "neuron0")
 }
+
+func TestACancelCallsOffAReplacementAndStillAsksTheOldRunsNodes(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		away, slow := b.path("away"), b.path("slow")
+		b.program("ssh", "[ -e "+away+" ] && exit 255; rm "+slow+` 2>/dev/null && exec sleep 1000; exec /usr/bin/ssh "$@"`)
+		for name, flags := range map[string][]string{"plain": nil, "everywhere": hostfile()} {
+			work := b.in(name)
+			script, rank := work.rankScript("QUENCH_RUN=$QUENCH_RUN")
+			work.supervise(name, append(hostfile(), "--", "sh", script)...)
+			rank.pid("ready")
+			b.write("away", "")
+			b.quench("cancel", name).exits(1)
+			b.must(os.Remove(away))
+			b.write("slow", "")
+			successor := work.start("quench", "run", "--name", name, "--replace", "touch", "began")
+			b.until("the successor's ssh", func() bool { return !b.exists("slow") })
+			b.quench(append([]string{"cancel", name}, flags...)...).exits(0)
+			rank.wantGone()
+			successor.wait()
+			equal(b, "the successor has begun", work.exists("began"), false)
+		}
+	}, "neuron0")
+}
+
+func TestARunWhoseHostfileHasAnAliasOfItsNodeGetsOneTerm(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.program("ssh", `for script; do :; done; setsid -f sh -c "$script" | cat`)
+		b.supervise("train", "--hostfile", b.write("hosts", "gpu-a\n"), "--", "actor", "count", "got")
+		b.pid("got.ready")
+		b.quench("cancel", "--grace", "2s", "train").exits(0)
+		equal(b, "TERMs", strings.Count(b.read("got"), "TERM"), 1)
+	})
+}

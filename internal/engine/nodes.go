@@ -82,6 +82,12 @@ type Arrived func(job.NodeResult, job.Receipt)
 
 // Answer answers a cancel or a sweep for this node.
 func (e *Engine) Answer(ctx context.Context, request fleet.Request, steering job.Steering) fleet.Reply {
+	// A host name may be an alias of the run's own node, whose processes its keeper is stopping already.
+	if request.Cancel != nil && request.Cancel.RanksOnly && request.From == e.Host.Place {
+		reply := fleet.NewReply(e.Host)
+		reply.Receipt = new(judge.Receipt("", judge.OfParts(false, nil)))
+		return reply
+	}
 	if request.Cancel != nil {
 		reply := e.answerCancel(ctx, *request.Cancel, plan.Order{}, steering)
 		reply.Unmarked = e.fleet.Unmarked(ctx, request, e.launchers())

@@ -22,7 +22,8 @@ type Launch struct {
 func LaunchOf(run job.Run, gaps []job.Gap) Launch {
 	words := strings.Fields(strings.Join(run.Command, " "))
 	isSSH := func(word string) bool { return path.Base(word) == "ssh" || path.Base(word) == "pdsh" }
-	launch := Launch{Began: run.Started, OverSSH: run.OverSSH || job.OverSSH.In(gaps) || slices.ContainsFunc(words, isSSH)}
+	launch := Launch{Began: run.Started}
+	launch.OverSSH = run.OverSSH || job.OverSSH.In(gaps) || slices.ContainsFunc(words, isSSH)
 	if run.Closed {
 		launch.Ended = run.Concluded
 	}

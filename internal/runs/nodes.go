@@ -34,7 +34,9 @@ func (o *Owner) Span(_ context.Context, name string) (plan.Span, error) {
 		return plan.Span{}, nil
 	}
 	run := meant[0]
-	return plan.Span{Names: []string{string(run.ID)}, Policy: &run.Policy, HereToo: run.Closed}, nil
+	// A run that waits to replace it is found only by the name.
+	replacing := o.host.Keepers.Listens(o.host.Address(o.host.UID, job.ReplacingHash(name)))
+	return plan.Span{Names: []string{string(run.ID)}, Policy: &run.Policy, HereToo: run.Closed && !replacing}, nil
 }
 
 // RecentNodes implements plan.Spanner. A run's nodes are those of its allocation.

@@ -54,7 +54,7 @@ func (o *Owner) selectByScan(ctx context.Context, name string, order plan.Order)
 		active = slices.DeleteFunc(active, func(step plan.Step) bool { return !proven(step) && step.UID != o.host.UID })
 	}
 	if len(active) > 0 {
-		return plan.Plan{Steps: active}, nil
+		return plan.Plan{Steps: append(active, awaitedByReplacement(active, past)...)}, nil
 	}
 	if err := snapshot.Failure(); err != nil {
 		return plan.Plan{}, fmt.Errorf("look for %s: %w", name, err)
@@ -67,6 +67,21 @@ func (o *Owner) selectByScan(ctx context.Context, name string, order plan.Order)
 		return plan.Plan{}, err
 	}
 	return plan.Plan{Steps: []plan.Step{step.Under(order)}}, nil
+}
+
+// awaitedByReplacement returns the last run of a name, if its nodes are in doubt and its successors have not begun.
+func awaitedByReplacement(active, past []plan.Step) []plan.Step {
+	if len(past) == 0 || slices.ContainsFunc(active, func(step plan.Step) bool { return !step.NotBegun }) {
+		return nil
+	}
+	if last := latest(past); last.Run != nil && last.Run.Ranks != nil {
+		return []plan.Step{last}
+	}
+	return nil
+}
+
+func latest(steps []plan.Step) plan.Step {
+	return slices.MaxFunc(steps, func(a, b plan.Step) int { return a.Started.Compare(b.Started) })
 }
 
 func proven(step plan.Step) bool { return step.Run != nil || kept(*step.Target.Run) }
@@ -89,7 +104,7 @@ func (o *Owner) inactive(name string, past, strangers []plan.Step, snapshot *job
 	}
 	// Root is more likely to mean another user's live run than an old one of its own.
 	if len(past) > 0 && (o.host.UID != 0 || !slices.ContainsFunc(strangers, o.active)) {
-		return slices.MaxFunc(past, func(a, b plan.Step) int { return a.Started.Compare(b.Started) }), nil
+		return latest(past), nil
 	}
 	if len(strangers) > 0 {
 		user := o.host.Accounts.Name(strangers[len(strangers)-1].UID)

@@ -32,7 +32,8 @@ func (t *Table) proxies(pids []int, open []openFiles) (found []int) {
 		// The output is looked for on every descriptor, since `ssh -W` moves it.
 		talksToIt := func(master ssh) bool {
 			readByMaster := func(pipe string) bool { return slices.Contains(master.ends, pipeEnd{pipe, false}) }
-			return slices.Contains(master.ends, pipeEnd{files.input, true}) && slices.ContainsFunc(files.pipes, readByMaster)
+			writesItsInput := slices.Contains(master.ends, pipeEnd{files.input, true})
+			return writesItsInput && slices.ContainsFunc(files.pipes, readByMaster)
 		}
 		// A master also has its clients' streams, and so both ends of the middle of `ssh a | train | ssh a`.
 		feedsIt := func(client ssh) bool { return client.output == files.input }
