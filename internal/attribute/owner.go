@@ -96,22 +96,18 @@ func ReassignKeepers(snapshot *job.Snapshot, found map[int]job.Recognition) {
 // Retitled reports whether a process has overwritten its environment, as setproctitle does.
 func Retitled(p *job.Process) bool { return !strings.Contains(string(p.Env), "=") }
 
-// InTeardown reports whether p descends from a hook that is still running, and that is not another
-// job's than the one with this id. What a hook leaves behind has its labels too, but may be the job's next attempt.
-func InTeardown(p *job.Process, id string, read func(pid int) *job.Process) bool {
-	if p.Tag.Role() != job.RoleHook && p.Env.Get(job.HookParentVar) == "" {
+// InTeardown reports whether p is a hook that is still running, or descends from one.
+// What a hook leaves behind has its labels too, but may be a job's next attempt.
+func InTeardown(p *job.Process, read func(pid int) *job.Process) bool {
+	if p.Tag.Role() != job.RoleHook && p.Env.Get(job.HookPIDVar) == "" {
 		return false
 	}
-	// A first process adopts what is left behind too.
-	for p.PPID > 1 {
-		if p.Env.Get(job.HookParentVar) == strconv.Itoa(p.PPID) {
-			return cmp.Or(p.Env.Get(job.JobVar), id) == id
-		}
+	for p.Env.Get(job.HookPIDVar) != strconv.Itoa(p.PID) {
 		parent := read(p.PPID)
 		if parent == nil || parent.Start > p.Start {
 			return false
 		}
 		p = parent
 	}
-	return false
+	return true
 }

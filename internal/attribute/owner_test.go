@@ -32,16 +32,19 @@ func TestAKeeperGoesWithTheRowOfItsJob(t *testing.T) {
 	}
 }
 
-func TestATeardownShieldsOnlyItsOwnJobsIDWhileItRuns(t *testing.T) {
-	teardown := process(20, 2, job.HookParentVar+"=10\x00"+job.JobVar+"=row:runs/7\x00")
-	bare := process(21, 3, "")
-	teardown.PPID, bare.PPID, bare.Tag = 10, teardown.PID, job.RunID("sweep@teardown").Tag().As(job.RoleHook)
-	read := job.NewSnapshot([]*job.Process{teardown, bare}).Get
-	if !InTeardown(bare, "row:runs/7", read) || InTeardown(bare, "row:runs/8", read) {
-		t.Error("a teardown's child must be left out of its own row alone")
+func TestATeardownShieldsOnlyWhatIsStillBeneathIt(t *testing.T) {
+	const env = job.HookPIDVar + "=20\x00"
+	teardown, bare, detached := process(20, 2, env), process(21, 3, ""), process(22, 3, env)
+	teardown.PPID, detached.PPID = 10, 10
+	bare.PPID, bare.Tag = teardown.PID, job.RunID("sweep@teardown").Tag().As(job.RoleHook)
+	read := job.NewSnapshot([]*job.Process{process(10, 1, ""), teardown, bare, detached}).Get
+	if !InTeardown(teardown, read) || !InTeardown(bare, read) {
+		t.Error("a teardown and its child must be left alone")
 	}
-	teardown.PPID = 5
-	if InTeardown(bare, "row:runs/7", read) {
-		t.Error("what a subreaper has adopted is no part of the teardown any more")
+	if InTeardown(detached, read) {
+		t.Error("what the supervisor has adopted is no part of the teardown")
+	}
+	if InTeardown(bare, job.NewSnapshot(nil).Get) {
+		t.Error("a process that is remembered with a dead parent is no part of it either")
 	}
 }

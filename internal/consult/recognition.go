@@ -156,7 +156,7 @@ func (r *recognition) recallKeys() {
 func (r *recognition) leaveOutTeardowns() {
 	for _, p := range r.snapshot.Processes {
 		found := r.found[p.PID]
-		if len(found.Evidence) > 0 && attribute.InTeardown(p, found.Owner.String(), r.machine.Read) {
+		if len(found.Evidence) > 0 && attribute.InTeardown(p, r.machine.Read) {
 			r.found[p.PID] = job.Recognition{Key: found.Key}
 		}
 	}

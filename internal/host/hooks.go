@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"os"
 	"path/filepath"
 	"strconv"
 
@@ -18,7 +17,7 @@ type shell struct{ runner *child.Runner }
 func (s shell) Run(ctx context.Context, h Hook) (job.Teardown, error) {
 	// The shell changes folder itself: on a dead mount that would otherwise
 	// hang quench between fork and exec.
-	const script = `cd -- "$1" || exit 126; exec /bin/sh -c "$2"`
+	const script = `cd -- "$1" || exit 126; export ` + job.HookPIDVar + `=$$; exec /bin/sh -c "$2"`
 	dir, command := cmp.Or(h.Dir, "."), h.Command
 	if h.Exact != nil {
 		dir = cmp.Or(string(h.Exact.Dir), dir)
@@ -40,7 +39,6 @@ func (s shell) Run(ctx context.Context, h Hook) (job.Teardown, error) {
 			"QUENCH_RUN_NAME=" + h.Name,
 			"QUENCH_EXIT_CODE=" + strconv.Itoa(h.Ending.ExitCode),
 			"QUENCH_REASON=" + string(h.Ending.Reason),
-			job.HookParentVar + "=" + strconv.Itoa(os.Getpid()),
 		}, h.Env...),
 		Unset:  []string{"PWD="}, // A shell looks at that folder as it starts.
 		Output: h.Output, As: h.As, Timeout: h.Timeout, HookOf: h.Of,

@@ -20,10 +20,8 @@ const (
 	OriginVar = "QUENCH_RUN_FROM"
 	// HookVar marks the helpers of a run, which are not part of its job.
 	HookVar = "QUENCH_HOOK_OF"
-	// HookParentVar has the PID of the quench that runs a hook.
-	HookParentVar = "QUENCH_HOOK_PARENT"
-	// JobVar tells the teardown of a job that quench did not start which job that is.
-	JobVar = "QUENCH_JOB"
+	// HookPIDVar has the PID of a hook's first process.
+	HookPIDVar = "QUENCH_HOOK_PID"
 	// AttemptVar counts the job's starts, from 1.
 	AttemptVar = "QUENCH_ATTEMPT"
 	// StepVar marks the Slurm steps that carry quench to a node.

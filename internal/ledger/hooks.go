@@ -128,7 +128,7 @@ func (e *Entry) tearDown(ctx context.Context, id string, r *job.StopRecord, hook
 		defer over()
 		done = l.host.RunHook(ctx, host.Hook{
 			Teardown: t, Name: r.ID, Ending: job.Ending{Reason: job.ReasonCancelled, ExitCode: job.ExitCancelled},
-			Env: []string{job.JobVar + "=" + id, "QUENCH_OUTCOME=" + string(r.Outcome)},
+			Env: []string{"QUENCH_JOB=" + id, "QUENCH_OUTCOME=" + string(r.Outcome)},
 			Of:  job.RunID("sweep@teardown"), Output: os.Stderr,
 		})
 	}
