@@ -85,3 +85,14 @@ func ServesGPU(p *job.Process) bool {
 	programs := []string{"nvidia-cuda-mps-control", "nvidia-cuda-mps-server", "nvidia-cuda-mps"}
 	return slices.Contains(programs, p.Program())
 }
+
+// OpensGPUsIdly reports whether p is known to open GPUs without working on them. A monitor only watches.
+// An MPS server keeps one open for all of its clients, and has next to no memory of its own.
+func OpensGPUsIdly(p *job.Process) bool {
+	dashboards := []string{"nvtop", "nvitop", "gpustat", "btop"}
+	isDashboard := slices.Contains(dashboards, p.Program()) || slices.ContainsFunc(dashboards, p.Runs)
+	return isDashboard || Monitor(p) || ServesGPU(p)
+}
+
+// MayUseGPU reports whether p has a GPU open, and may be working on it.
+func MayUseGPU(p *job.Process) bool { return len(p.Holds) > 0 && !OpensGPUsIdly(p) }

@@ -275,7 +275,7 @@ func (w *walk) placeInLogin(p *job.Process, from heritage) (next heritage, desce
 		return from, true
 	case from.member && w.IncludeShared:
 		return w.admit(p, Finding{}, from)
-	case len(p.Holds) > 0:
+	case MayUseGPU(p):
 		w.spare(p, job.Suspect, inItsLogin)
 	}
 	return heritage{login: true, apart: p.Tag}, true
@@ -294,7 +294,8 @@ func (w *walk) admit(p *job.Process, f Finding, from heritage) (next heritage, d
 		if !slices.Contains(w.Caller.Ancestors, p.ID) && w.ownWork(p) {
 			return heritage{member: true, parent: p}, true
 		}
-		return heritage{}, true
+		// If quench was typed into the job's tmux, the job's trainer may be in the next window.
+		return heritage{login: SharedDaemon(p, w.Daemons)}, true
 	case p.Tag.Keeper() && w.spareAnothersRun(p):
 		return heritage{}, true
 	case p.Tag.Keeper() && !w.TakeKeepers:

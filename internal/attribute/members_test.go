@@ -100,3 +100,20 @@ func TestSharedDaemon(t *testing.T) {
 		t.Error("a name cut to 15 characters was not recognised")
 	}
 }
+
+func TestATrainerInTheNextWindowIsNamedButAMonitorIsNot(t *testing.T) {
+	server, shell, trainer, monitor := process(10, 1, ""), process(11, 2, ""), process(12, 3, ""), process(13, 3, "")
+	server.Comm, monitor.Comm = "tmux: server", "nvtop"
+	shell.PPID, trainer.PPID, monitor.PPID = server.PID, shell.PID, shell.PID
+	trainer.Holds = []job.Hold{{Node: "/dev/nvidia0"}}
+	monitor.Holds = trainer.Holds
+	key, typed := job.Key{Owner: job.OwnerID{Kind: "batch", ID: "1"}}, job.Recognition{Inherited: true}
+	rule := OwnerRule{Key: key}.Given(map[int]job.Recognition{
+		server.PID: {Key: key, Evidence: []job.Evidence{job.ByMarker}}, shell.PID: typed, trainer.PID: typed, monitor.PID: typed,
+	})
+	c := Context{Users: job.Users{All: true}, Caller: job.Caller{Ancestors: []job.ID{server.ID}}}
+	got := Members(job.NewSnapshot([]*job.Process{server, shell, trainer, monitor}), rule, c)
+	if len(got.Members) > 0 || len(got.Gaps) != 1 || got.Gaps[0].Process != trainer {
+		t.Errorf("got members %v and gaps %v", pids(got), got.Gaps)
+	}
+}

@@ -112,7 +112,7 @@ func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 // A sweep looks again at those that have held a GPU, so as not to call it free. Under a scheduler
 // it does so for any that holds one now, since the next job would be given that GPU.
 func (o *Owner) dealtWith(step plan.Step, r job.StopRecord, sweep plan.Sweep) bool {
-	holds := func(p job.Exempt) bool { return len(p.Holds) > 0 }
+	holds := func(p job.Exempt) bool { return attribute.MayUseGPU(p.Process) }
 	heldGPU := r.Outcome == job.GPUHeld || o.traits.Scheduler && slices.ContainsFunc(step.Spared, holds)
 	return len(r.Daemons) > 0 && !r.Owed && (sweep.Standing || !heldGPU)
 }

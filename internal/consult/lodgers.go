@@ -17,7 +17,7 @@ import (
 func (o *Owner) lodgers(ctx context.Context, earlier plan.Step, all []plan.Step, ending string) (gaps []job.Gap) {
 	var holders []*job.Process
 	for _, p := range earlier.Spared {
-		if p.Why == job.Shared && !attribute.ServesGPU(p.Process) && len(o.host.Holds(p.Process)) > 0 {
+		if p.Why == job.Shared && !attribute.OpensGPUsIdly(p.Process) && len(o.host.Holds(p.Process)) > 0 {
 			holders = append(holders, p.Process)
 		}
 	}

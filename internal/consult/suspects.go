@@ -98,6 +98,7 @@ func (q inquiry) stints(ctx context.Context, holders []*job.Process) (ended, liv
 		case len(step.Subject.Processes) == 0:
 		case slices.ContainsFunc(q.ended, isIt):
 			ended = append(ended, q.stintOf(step))
+		case step.Empty(): // Only a daemon is left of it.
 		// Without a labelled process, its GPUs are not known.
 		case slices.ContainsFunc(step.Subject.Processes, q.recognition.marks.Labelled):
 			live = append(live, q.stintOf(step))

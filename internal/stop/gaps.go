@@ -105,9 +105,7 @@ func (p *pursuit) tagsTell() bool { return p.context.AllTagged || len(p.visited)
 // sparedHolders returns a gap for each daemon's or caller's process that keeps a GPU of the job.
 func (s *session) sparedHolders(p *pursuit, spared []job.Exempt) (gaps []job.Gap) {
 	for _, process := range spared {
-		// An MPS server keeps a GPU open for all of its clients, and has next to no memory of its own.
-		holds := len(process.Holds) > 0 && !attribute.ServesGPU(process.Process)
-		holds = holds && (process.Why == job.Shared || process.Why == job.OfCaller)
+		holds := attribute.MayUseGPU(process.Process) && (process.Why == job.Shared || process.Why == job.OfCaller)
 		holds = holds && (p.Run == nil || !attribute.BegunAfterwards(process.Process, p.snapshot, p.Handover))
 		if holds && s.Host.Processes.Probe(process.ID) != job.Dead {
 			const text = "was spared, and holds %s; to stop it: quench cancel --pid %d"
