@@ -21,6 +21,23 @@ func (b *box) rankScript(words string) (script string, rank *box) {
 
 func hostfile() []string { return []string{"--hostfile", os.Getenv("HOME") + "/hosts"} }
 
+// sshThatCanBeAway installs an ssh that reaches no node while the returned file exists.
+func (b *box) sshThatCanBeAway() (away string) {
+	away = b.path("away")
+	b.program("ssh", "[ -e "+away+` ] && exit 255; exec /usr/bin/ssh "$@"`)
+	return away
+}
+
+// cancelWhileAway starts a run with a marked rank on n1, creates the file away, and expects the cancel to fail.
+func (b *box) cancelWhileAway(name, away string) (rank *box) {
+	script, rank := b.rankScript("QUENCH_RUN=$QUENCH_RUN")
+	b.supervise(name, append(hostfile(), "--", "sh", script)...)
+	rank.pid("ready")
+	b.must(os.WriteFile(away, nil, 0o600))
+	b.quench("cancel", name).exits(1)
+	return rank
+}
+
 func TestAnUnmarkedRankKeepsEveryCancelUnverifiedUntilItHasGone(t *testing.T) {
 	need(t, "sshd", "ssh", "tmux")
 	asRoot(t, func(b *box) {
@@ -61,18 +78,12 @@ func TestANodeThatWasAwayWhenARunEndedIsAskedAgain(t *testing.T) {
 	need(t, "sshd", "ssh")
 	asRoot(t, func(b *box) {
 		b.cluster(1)
-		away := b.path("away")
-		b.program("ssh", "[ -e "+away+` ] && exit 255; exec /usr/bin/ssh "$@"`)
+		away := b.sshThatCanBeAway()
 		for name, again := range map[string][]string{
 			"named": {"cancel", "named"}, "matched": {"cancel", "--yes", "match*"},
 			"replaced": {"run", "--name", "replaced", "--replace", "true"},
 		} {
-			work := b.in(name)
-			script, rank := work.rankScript("QUENCH_RUN=$QUENCH_RUN")
-			work.supervise(name, append(hostfile(), "--", "sh", script)...)
-			rank.pid("ready")
-			b.write("away", "")
-			b.quench("cancel", name).exits(1)
+			rank := b.in(name).cancelWhileAway(name, away)
 			b.quench("cancel", name).exits(1)
 			b.must(os.Remove(away))
 			rank.wantAlive()
@@ -152,14 +163,10 @@ func TestASweepOnAllNodesClearsWhatARunHasLeftInDoubt(t *testing.T) {
 	need(t, "sshd", "ssh")
 	asRoot(t, func(b *box) {
 		b.cluster(1)
-		script, rank := b.rankScript("QUENCH_RUN=$QUENCH_RUN")
-		b.program("ssh", "[ -e "+b.path("away")+` ] && exit 255; exec /usr/bin/ssh "$@"`)
-		b.supervise("train", append(hostfile(), "--", "sh", script)...)
-		rank.pid("ready")
-		b.write("away", "")
-		b.quench("cancel", "train").exits(1)
+		away := b.sshThatCanBeAway()
+		rank := b.cancelWhileAway("train", away)
 		b.quench("ls", "-a").says("nodes in doubt")
-		b.must(os.Remove(b.path("away")))
+		b.must(os.Remove(away))
 		b.quench(append([]string{"sweep", "--yes"}, hostfile()...)...).exits(0)
 		rank.wantGone()
 	}, "neuron0")
@@ -173,11 +180,7 @@ func TestACancelCallsOffAReplacementAndStillAsksTheOldRunsNodes(t *testing.T) {
 		b.program("ssh", "[ -e "+away+" ] && exit 255; rm "+slow+` 2>/dev/null && exec sleep 1000; exec /usr/bin/ssh "$@"`)
 		for name, flags := range map[string][]string{"plain": nil, "everywhere": hostfile()} {
 			work := b.in(name)
-			script, rank := work.rankScript("QUENCH_RUN=$QUENCH_RUN")
-			work.supervise(name, append(hostfile(), "--", "sh", script)...)
-			rank.pid("ready")
-			b.write("away", "")
-			b.quench("cancel", name).exits(1)
+			rank := work.cancelWhileAway(name, away)
 			b.must(os.Remove(away))
 			b.write("slow", "")
 			successor := work.start("quench", "run", "--name", name, "--replace", "touch", "began")

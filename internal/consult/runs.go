@@ -26,10 +26,11 @@ func (seen seenRuns) with(step plan.Step) seenRuns {
 	var ids []job.RunID
 	if step.Target.Run != nil {
 		ids = []job.RunID{step.Target.Run.ID}
-	}
-	for _, p := range step.Processes() {
-		if id := p.Marker(); id != "" && step.Target.Run == nil && !slices.Contains(ids, id) {
-			ids = append(ids, id)
+	} else {
+		for _, p := range step.Processes() {
+			if id := p.Marker(); id != "" && !slices.Contains(ids, id) {
+				ids = append(ids, id)
+			}
 		}
 	}
 	if len(ids) == 0 || slices.Equal(ids, seen.ids) {

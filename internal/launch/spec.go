@@ -79,7 +79,6 @@ type Services interface {
 	// AwaitExit returns when that process has exited.
 	AwaitExit(id job.ID)
 	// Admit says why a run with this spec and name must not start.
-	// doubt is what its user should know if it may.
 	Admit(ctx context.Context, spec Spec) error
 	Save(run job.Run) error
 	IssueTicket(id job.RunID) error
@@ -93,7 +92,7 @@ type Services interface {
 	// member has newly opened a device. It asks the driver only then, or if a reading is due.
 	SampleGPU(ctx context.Context, run job.Run, due bool, note func(*job.GPUClaim)) (opened bool)
 	// Replace cancels the live run of this name, and says why its successor must not start.
-	// doubt is what its user should know if it may.
+	// If the successor may start, doubt says what could not be verified about the old run.
 	Replace(ctx context.Context, name string, steering job.Steering) (doubt string, err error)
 	Suspended(id job.ID) bool
 	// Stuck says why a process that is dying has not died after patience.

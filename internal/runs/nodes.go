@@ -18,7 +18,8 @@ import (
 const launchLife = time.Hour
 
 // Span implements plan.Spanner. Other nodes get the id of a run that is live
-// here, so that a namesake on one of them is not hit, and the run's own policy.
+// here, so that a namesake on one of them is not hit, and the run's own policy. If none is
+// live, they get those of the last run of the name, while its nodes are in doubt.
 func (o *Owner) Span(_ context.Context, name string) (plan.Span, error) {
 	elsewhere := func(run job.Run) bool { return run.Place != o.host.Place }
 	all := slices.DeleteFunc(o.load(records.Query{Name: name, Closed: true}), elsewhere)
