@@ -11,6 +11,7 @@ import (
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/plan"
 )
 
@@ -136,8 +137,6 @@ func (e *Engine) selectRuns(ctx context.Context, s job.Selection, order plan.Ord
 	}
 	if !s.Narrows() {
 		p.Newcomers = func(ctx context.Context) []job.Gap { return e.newRuns(ctx, s, order.Users, v) }
-	}
-	if !s.Narrows() {
 		doubted, err := e.stillInDoubt(ctx, s, order, known)
 		if err != nil {
 			return plan.Plan{}, err
@@ -182,24 +181,16 @@ func (e *Engine) stillInDoubt(
 		return nil, err
 	}
 	for _, step := range v.steps {
-		selected := order.Users.Covers(step.UID) && (s.All || s.Patterns.Select(&step.Job))
-		if run := step.Run; selected && run != nil && e.isInDoubt(*run, s.All) && !slices.Contains(taken, run.ID) {
+		run := step.Run
+		if run == nil || !order.Users.Covers(step.UID) || slices.Contains(taken, run.ID) {
+			continue
+		}
+		selected := s.All && judge.Recent(*run, time.Now()) || !s.All && s.Patterns.Select(&step.Job)
+		if selected && judge.InDoubt(*run, e.Host.Place) {
 			steps = append(steps, step.Under(order))
 		}
 	}
 	return steps, nil
-}
-
-// isInDoubt reports whether a run is one of those. With recent, an old one
-// does not count, since other jobs have had the GPU and would be blamed on it.
-func (e *Engine) isInDoubt(run job.Run, recent bool) bool {
-	over := run.Closed && run.Place == e.Host.Place && run.Receipt != nil
-	if !over || recent && time.Since(run.Concluded) > time.Hour {
-		return false
-	}
-	inner := func(r job.Result) bool { return r.ID != string(run.ID) && r.Outcome != job.Gone }
-	doubted := run.GPU != nil || slices.ContainsFunc(run.Receipt.Jobs, inner)
-	return run.Ranks != nil || run.Receipt.Outcome == job.GPUHeld || run.Receipt.Outcome == job.Unverified && doubted
 }
 
 // checkMatched refuses a pattern that no run has ever matched, so that a typing mistake is not answered with "gone".

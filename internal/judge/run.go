@@ -3,6 +3,7 @@ package judge
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -59,6 +60,23 @@ func ending(run job.Run) string {
 		return "its supervisor died"
 	}
 	return fmt.Sprintf("%s, exit %d", run.Ending.Reason, run.Ending.ExitCode)
+}
+
+// doubtLife is for how long after its end a run is set against what is found on its GPUs and
+// nodes by a cancel that does not name it. Later, other jobs have had those, and would be blamed on it.
+const doubtLife = time.Hour
+
+// Recent reports whether a run is open, or has ended within doubtLife.
+func Recent(run job.Run, now time.Time) bool { return !run.Closed || now.Sub(run.Concluded) < doubtLife }
+
+// InDoubt reports whether a run has been concluded here without its GPU memory or its other nodes being verified.
+func InDoubt(run job.Run, here job.Place) bool {
+	if !run.Closed || run.Place != here || run.Receipt == nil {
+		return false
+	}
+	inner := func(r job.Result) bool { return r.ID != string(run.ID) && r.Outcome != job.Gone }
+	doubted := run.GPU != nil || slices.ContainsFunc(run.Receipt.Jobs, inner)
+	return run.Ranks != nil || run.Receipt.Outcome == job.GPUHeld || run.Receipt.Outcome == job.Unverified && doubted
 }
 
 // ExitCode is that of a run which has been concluded.

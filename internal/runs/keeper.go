@@ -164,21 +164,9 @@ func (s services) Replace(ctx context.Context, name string, steering job.Steerin
 	if err != nil {
 		return "", fmt.Errorf("not starting, since %s could not be replaced: %w", name, err)
 	}
-	r := s.executor(steering).Execute(ctx, p)
-	// What could not be verified when an old run ended must not bar the name for ever.
-	wasOver := !slices.ContainsFunc(p.Steps, func(step plan.Step) bool { return step.Run == nil || !step.Run.Closed })
-	nothingNew := wasOver || len(r.Stopped)+len(r.Errors) == 0
-	// Another node cannot tell what has been started in a spared tmux since the run ended.
-	onlyOnNodes := func(step plan.Step) bool { return step.Run.Ranks != nil && step.Run.Ranks.Only }
-	heldElsewhere := r.Outcome == job.GPUHeld && wasOver && slices.ContainsFunc(p.Steps, onlyOnNodes)
-	stale := (r.Outcome == job.Unverified || heldElsewhere) && nothingNew && !r.LeftOpen()
-	why := strings.Join(slices.Concat(r.Errors, r.Notes), "; ")
-	if stale && len(r.Jobs) > 0 {
-		const text = "starting, though the last %s is not known to be gone: %s. To check it again: quench cancel %s"
-		return fmt.Sprintf(text, name, why, r.Jobs[0].ID), nil
+	old := make([]*job.Run, len(p.Steps))
+	for i, step := range p.Steps {
+		old[i] = step.Run
 	}
-	if r.Outcome != job.Gone && !stale {
-		return "", fmt.Errorf("not starting, since %s could not be replaced: its outcome is %s. %s", name, r.Outcome, why)
-	}
-	return strings.Join(r.Errors, "; "), nil
+	return judge.Replacement(name, old, s.executor(steering).Execute(ctx, p))
 }

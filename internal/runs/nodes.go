@@ -14,9 +14,6 @@ import (
 
 // This file is about the other nodes of a run.
 
-// launchLife is for how long after its end a run is set against the unmarked processes on other nodes.
-const launchLife = time.Hour
-
 // Span implements plan.Spanner. Other nodes get the id of a run that is live
 // here, so that a namesake on one of them is not hit, and the run's own policy. If none is
 // live, they get those of the last run of the name, while its nodes are in doubt.
@@ -75,8 +72,7 @@ func (o *Owner) clearNodes(run job.Run, policy job.Policy, steering job.Steering
 // Launches implements plan.Launching.
 func (o *Owner) Launches(patterns job.Patterns) (launches []judge.Launch) {
 	for _, run := range o.load(records.Query{Closed: true}) {
-		recent := !run.Closed || time.Since(run.Concluded) < launchLife
-		if run.Place == o.host.Place && recent && patterns.Match(run.ID) {
+		if run.Place == o.host.Place && judge.Recent(run, time.Now()) && patterns.Match(run.ID) {
 			launches = append(launches, judge.LaunchOf(run, nil))
 		}
 	}
