@@ -230,14 +230,16 @@ func (k *keeper) guardToTheEnd(ctx context.Context) {
 	}
 }
 
+// lastState returns the last state that has come whole down the pipe. It decodes no other, since most guards need none.
 func lastState(pipe io.Reader) (run job.Run) {
+	var last []byte
 	for lines := bufio.NewReader(pipe); ; {
 		line, err := lines.ReadBytes('\n')
-		var next job.Run
-		if json.Unmarshal(line, &next) == nil {
-			run = next
+		if json.Valid(line) {
+			last = line
 		}
 		if err != nil {
+			_ = json.Unmarshal(last, &run) // With no state, there is no run to keep.
 			return run
 		}
 	}
