@@ -102,12 +102,7 @@ func InTeardown(p *job.Process, read func(pid int) *job.Process) bool {
 	if p.Tag.Role() != job.RoleHook && p.Env.Get(job.HookPIDVar) == "" {
 		return false
 	}
-	for p.Env.Get(job.HookPIDVar) != strconv.Itoa(p.PID) {
-		parent := read(p.PPID)
-		if parent == nil || parent.Start > p.Start {
-			return false
-		}
-		p = parent
-	}
-	return true
+	isHook := func(p *job.Process) bool { return p.Env.Get(job.HookPIDVar) == strconv.Itoa(p.PID) }
+	parentOf := func(p *job.Process) *job.Process { return read(p.PPID) }
+	return isHook(p) || slices.ContainsFunc(slices.Collect(Ancestors(p, parentOf)), isHook)
 }

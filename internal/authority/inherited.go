@@ -82,18 +82,17 @@ func (w *walk) noteSubmission(p *job.Process, r job.Recognition) {
 // launched reports whether p descends from a daemon that starts the jobs of this kind. A shared
 // daemon on the way, such as sshd, breaks that tie.
 func (w *walk) launched(p *job.Process, kind job.Kind) bool {
-	for {
-		parent := ParentOf(p, w.snapshot, w.machine)
-		// A parent that is younger than its child has been given a dead one's PID.
-		if parent == nil || parent.Start > p.Start || attribute.SharedDaemon(parent, nil) {
+	parentOf := func(p *job.Process) *job.Process { return ParentOf(p, w.snapshot, w.machine) }
+	for above := range attribute.Ancestors(p, parentOf) {
+		if attribute.SharedDaemon(above, nil) {
 			return false
 		}
-		isParent := func(l job.Launcher) bool { return l.Kind == kind && l.Daemon == parent.Comm }
-		if slices.ContainsFunc(w.machine.Launchers(), isParent) {
+		isAbove := func(l job.Launcher) bool { return l.Kind == kind && l.Daemon == above.Comm }
+		if slices.ContainsFunc(w.machine.Launchers(), isAbove) {
 			return true
 		}
-		p = parent
 	}
+	return false
 }
 
 // visit clears what lies beneath a login shell, or has a key that is only borrowed.

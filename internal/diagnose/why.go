@@ -249,8 +249,9 @@ func (d *diagnosis) bySignals() {
 		d.note(interrupt)
 		d.conclude(job.CauseIgnoresSignals, "it does not listen to Ctrl-C; a cancel sends it TERM", d.cancel())
 	case term != "":
-		for _, evidence := range slices.DeleteFunc([]string{term, interrupt}, func(s string) bool { return s == "" }) {
-			d.note(evidence)
+		d.note(term)
+		if interrupt != "" {
+			d.note(interrupt)
 		}
 		d.conclude(job.CauseIgnoresSignals, "it does not listen to polite signals; KILL will end it", d.cancel("--now"))
 	default:

@@ -29,19 +29,24 @@ func (t *Table) proxies(pids []int, open []openFiles) (found []int) {
 	all, _ := each(t, everyone, readSSH)
 	all = slices.DeleteFunc(all, func(s ssh) bool { return s.output == "" && len(s.ends) == 0 })
 	for i, files := range open {
-		// The output is looked for on every descriptor, since `ssh -W` moves it.
-		talksToIt := func(master ssh) bool {
-			readByMaster := func(pipe string) bool { return slices.Contains(master.ends, pipeEnd{pipe, false}) }
-			writesItsInput := slices.Contains(master.ends, pipeEnd{files.input, true})
-			return writesItsInput && slices.ContainsFunc(files.pipes, readByMaster)
-		}
-		// A master also has its clients' streams, and so both ends of the middle of `ssh a | train | ssh a`.
-		feedsIt := func(client ssh) bool { return client.output == files.input }
-		if slices.ContainsFunc(all, talksToIt) && !slices.ContainsFunc(all, feedsIt) {
+		if isProxy(files, all) {
 			found = append(found, pids[i])
 		}
 	}
 	return found
+}
+
+// isProxy reports whether a process with these files carries the connection of a master among all.
+func isProxy(files openFiles, all []ssh) bool {
+	// The output is looked for on every descriptor, since `ssh -W` moves it.
+	talksToIt := func(master ssh) bool {
+		readByMaster := func(pipe string) bool { return slices.Contains(master.ends, pipeEnd{pipe, false}) }
+		writesItsInput := slices.Contains(master.ends, pipeEnd{files.input, true})
+		return writesItsInput && slices.ContainsFunc(files.pipes, readByMaster)
+	}
+	// A master also has its clients' streams, and so both ends of the middle of `ssh a | train | ssh a`.
+	feedsIt := func(client ssh) bool { return client.output == files.input }
+	return slices.ContainsFunc(all, talksToIt) && !slices.ContainsFunc(all, feedsIt)
 }
 
 // ssh is what one ssh process has open.
