@@ -18,7 +18,7 @@ func scenarios() []func(*world) func(*command) {
 		aRunWhoseTmuxIsUsedLater, aWorkerThatLeavesInTime, aSweepDuringAStop, aRowCancelledTwice,
 		aWorkerThatIsSlowToClaim, aWorkerWithAForkServer, aDriverOfADetachedRun, aCancelBetweenTwoLooks,
 		aRowThatTrainsInARun, aWorkerThatWritesLate, someRunsByPattern, aDriverThatStartsTheNextRun,
-		aBatchJobWithATerminal,
+		aBatchJobWithATerminal, aTeardownWithItsRowsID, aRunThatIsReplaced,
 	}
 }
 

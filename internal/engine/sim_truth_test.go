@@ -204,7 +204,7 @@ func (w *world) checkGone(who string, jobs []*truth) {
 
 // checkReceipt compares a receipt with the truth. meant are the jobs that its whole outcome speaks for.
 func (w *world) checkReceipt(who string, r job.Receipt, meant []*truth) {
-	w.Log(fmt.Sprintf("%s reports %s %q %q", who, r.Outcome, r.Notes, r.Errors))
+	w.Log(fmt.Sprintf("%s reports %s %q %q, and has spared %v", who, r.Outcome, r.Notes, r.Errors, r.Spared))
 	if r.Outcome == job.Gone {
 		w.checkGone(who, meant)
 	}

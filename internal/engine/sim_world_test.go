@@ -329,6 +329,10 @@ func (w *world) tree(parent *sim.Process, j *truth, setup func(*sim.Process)) {
 	if w.chance(0.25) {
 		w.tmux(root)
 	}
+	// Once nothing else is left of a job that is known by a variable, a service may be the job itself.
+	if w.flaw(0.3) {
+		w.service(root)
+	}
 	if w.flaw(0.05) {
 		w.member(root, j, habits{}, func(p *sim.Process) { p.Comm, p.Args = "docker", []string{"docker", "run", "image"} })
 	}
@@ -369,6 +373,16 @@ func (w *world) tmux(parent *sim.Process) {
 				w.after(time.Duration(w.intN(2)*w.intN(100))*time.Millisecond, func() { w.Exit(window) })
 			}
 		})
+	}
+}
+
+// service has a job start something through which others now work, such as the proxy of an ssh master.
+func (w *world) service(parent *sim.Process) {
+	service := w.fork(parent, "a service", role{}, func(p *sim.Process) {
+		p.Comm, p.Args, p.Serves = "proxy", []string{"proxy"}, job.ServesOutsiders
+	})
+	if service != nil {
+		w.fork(service, "its helper", role{}, func(p *sim.Process) { p.Args = []string{"helper"} })
 	}
 }
 

@@ -240,9 +240,11 @@ func (t *tracker) innerRuns(nested Nested, snapshot *job.Snapshot) (found []*job
 		found = append(found, &job.Process{Tag: id.TagMeant(), UID: t.UID})
 	}
 	t.Unfinished = nil
+	own, isRun := t.Rule.(attribute.RunRule)
 	t.last.Spared = slices.DeleteFunc(t.last.Spared, func(p job.Exempt) bool {
 		// A foreground run that has lost its supervisor goes with the run that it was started in.
-		abandoned := t.Run != nil && p.Why == job.Separate && nested.Abandoned(p.Process, snapshot)
+		ofAnotherRun := isRun && p.Why == job.Separate && p.Tag.Run() != own.Tag
+		abandoned := ofAnotherRun && nested.Abandoned(p.Process, snapshot)
 		if abandoned {
 			found = append(found, p.Process)
 		}

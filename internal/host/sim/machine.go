@@ -56,6 +56,8 @@ type Process struct {
 	ReleaseTakes time.Duration
 	// LeavesList means that the driver stops listing it at its death, whatever memory it still has.
 	LeavesList bool
+	// Serves is what its sockets and pipes show.
+	Serves job.Service
 
 	// heirs are the forks that keep its memory.
 	heirs     []*Process

@@ -254,7 +254,17 @@ func (v *view) Pipeline() (readers, feeders []job.ID, err error) {
 	return nil, feeders, nil
 }
 
-func (*view) Serving([]int, func() []int) map[int]job.Service { return nil }
+func (v *view) Serving(pids []int, _ func() []int) map[int]job.Service {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	services := map[int]job.Service{}
+	for _, pid := range pids {
+		if p := v.live[pid]; p != nil {
+			services[pid] = p.Serves
+		}
+	}
+	return services
+}
 
 func (*view) Hidden(int) bool                    { return false }
 func (*view) Suspended(job.ID) bool              { return false }
