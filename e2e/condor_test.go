@@ -489,3 +489,21 @@ func TestCondorsAdsAreBelievedOnlySoFar(t *testing.T) {
 		live.wantAll((*box).wantAlive)
 	})
 }
+
+func TestWhatOnlyItsOutputTiesToACondorJobIsSweptAfterAHoldAndFromAnEmptyQueue(t *testing.T) {
+	onCondor(t, nil, func(o owner, _ *box) {
+		held := o.launchJob("held", writer())
+		o.run("condor_hold", held.id).exits(0)
+		o.until("the hold", func() bool { return !o.hasStarter(held.id) })
+		held.wantSurvivors((*box).wantAlive)
+		o.sweepNow().exits(0)
+		held.wantSurvivors((*box).wantGone)
+		o.remove(held.id)
+
+		last := o.launchJob("last", writer())
+		o.end(last)
+		o.until("an empty queue", func() bool { return strings.Contains(o.run("condor_q", "-global").out, "All queues are empty") })
+		o.sweepNow().exits(0)
+		last.wantSurvivors((*box).wantGone)
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/quench-run/quench/internal/attribute"
@@ -41,7 +42,11 @@ func (c *Condor) ask(ctx context.Context, schedd string, subjects []job.Subject)
 func (c *Condor) observe(subject job.Subject) execution {
 	e := execution{slot: c.slotOf(subject), root: os.Geteuid() == 0, adrift: true}
 	e.host, _ = os.Hostname() // Without it no job is identified.
-	e.starterLives = e.starter == 0 || c.machine.Hidden(e.starter)
+	if e.starter != 0 {
+		e.starterLives = c.machine.Hidden(e.starter)
+	} else { // What is known by its output alone would have been put with its starter's processes, were there any.
+		e.starterLives = e.globalID == "" || !strings.HasPrefix(subject.Scope, historyScope(e.globalID))
+	}
 	starter := c.machine.Read(e.starter)
 	// A process with the starter's PID that is younger than the whole job is a stranger.
 	startedAfter := func(member *job.Process) bool { return starter.Start <= member.Start }

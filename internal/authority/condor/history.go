@@ -2,6 +2,7 @@ package condor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -35,7 +36,7 @@ func (c *Condor) recentJobs(ctx context.Context) ([]ad, error) {
 		"-constraint", fmt.Sprintf(constraint, here, schedulerUniverse, localUniverse),
 	}
 	ads, err := c.ads(ctx, "condor_q", slices.Concat([]string{"-global", "-allusers"}, query)...)
-	if err != nil {
+	if err != nil && !errors.Is(err, errNoSchedd) {
 		return nil, err
 	}
 	// A submit node has the schedd's history, and an execute node the startd's.

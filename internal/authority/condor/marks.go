@@ -107,7 +107,7 @@ func (r *pass) byHistory(p *job.Process) {
 	if p.Env.Get(scratchVar) != unknownScratch || global == "" {
 		return
 	}
-	scope := r.ownScope("0 "+global, p)
+	scope := r.ownScope(historyScope(global), p)
 	for known, s := range r.slots {
 		if s.globalID == global && s.speaksFor(p) && s.starter != 0 {
 			scope = known
@@ -115,3 +115,6 @@ func (r *pass) byHistory(p *job.Process) {
 	}
 	r.place(p, scope, 0, job.ByMarker).setGlobalID(global)
 }
+
+// historyScope is the scope of what byHistory has placed, if no starter of that job is known.
+func historyScope(globalID string) string { return "0 " + globalID }

@@ -114,10 +114,13 @@ func (c *Condor) ads(ctx context.Context, tool string, args ...string) ([]ad, er
 	return parseAds(tool, result.Stdout)
 }
 
+// errNoSchedd is also how `condor_q -global` answers when no schedd has any job.
+var errNoSchedd = errors.New("the collector lists no such schedd")
+
 // parseAds reads one list of jobs for each schedd that has answered.
 func parseAds(tool string, out []byte) (all []ad, err error) {
 	if bytes.HasPrefix(bytes.TrimSpace(out), []byte("All queues are empty")) {
-		return nil, errors.New(tool + ": the collector lists no such schedd")
+		return nil, fmt.Errorf("%s: %w", tool, errNoSchedd)
 	}
 	for lists := json.NewDecoder(bytes.NewReader(out)); lists.More(); {
 		var ads []ad
