@@ -321,3 +321,20 @@ func TestAJobThatSavesAndRequeuesItselfInATrapIsCancelledForGood(t *testing.T) {
 		b.untilSlurmSays(id, "CANCELLED")
 	})
 }
+
+func TestTheCancelOfAnArrayTakesWhatItsForgottenTasksHaveLeft(t *testing.T) {
+	onSlurm(t, 1, slurmConf(), func(b *box) {
+		array, last := b.sbatch("--array=0")
+		ofArray := b.with("SLURM_ARRAY_JOB_ID="+array, "SLURM_ARRAY_TASK_ID=7")
+		// A job that a task has submitted has its variables too.
+		_, submitted := ofArray.sbatch()
+		forgotten := ofArray.in("forgotten")
+		forgotten.with("SLURM_JOB_ID=900", "SLURM_CLUSTER_NAME=t", "SLURMD_NODENAME=n1").start("actor", "launch", "plain")
+		forgotten.pid("ready")
+		b.quench("cancel", "--dry-run", "slurm:"+array+"_7").exits(0).says("slurm:900")
+		b.quench("cancel", "--grace", "200ms", "slurm:"+array).exits(0)
+		last.wantGone()
+		forgotten.wantGone()
+		submitted.wantAlive()
+	})
+}

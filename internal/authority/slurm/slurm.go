@@ -32,6 +32,8 @@ const (
 	stepVar    = "SLURM_STEP_ID"
 	sluidVar   = "SLURM_JOB_SLUID"
 	gpusVar    = "CUDA_VISIBLE_DEVICES"
+	arrayVar   = "SLURM_ARRAY_JOB_ID"
+	taskVar    = "SLURM_ARRAY_TASK_ID"
 )
 
 // The daemon that starts a step's tasks has a title such as "slurmstepd: [12.batch]".
@@ -245,29 +247,15 @@ func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r j
 			}
 		}
 	}
-	if err == nil && len(rows) == 0 {
+	if err == nil {
+		var forgotten []string
+		forgotten, err = s.forgottenTasks(ctx, id, rows, here)
+		r.IDs = append(r.IDs, forgotten...)
+	}
+	if err == nil && len(r.IDs) == 0 {
 		err = job.ErrNoSuchJob // scancel would not say so
 	}
 	return r, err
-}
-
-// arrayOrItsTask refuses an id that stands for a live array, and also for a leftover here. An array's last task has the
-// array's own number, so that a user who copies it from a listing would cancel the healthy tasks.
-func arrayOrItsTask(id string, rows []row, here []job.Subject) error {
-	live := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return verdictOf(r.state).Verdict == job.Ended })
-	i := slices.IndexFunc(here, func(subject job.Subject) bool { return subject.Owner.ID == id })
-	if i < 0 || len(live) == 0 || slices.ContainsFunc(live, func(r row) bool { return r.id == id }) {
-		return nil
-	}
-	command := "quench sweep --settle 0"
-	for _, p := range here[i].Processes {
-		if task := p.Env.Get("SLURM_ARRAY_TASK_ID"); authority.IsNumber(task) {
-			command = "quench cancel slurm:" + id + "_" + task
-		}
-	}
-	const text = "%w: %s is an array that is still running, and also its task that has left processes here. " +
-		"Stop those with `%s`; after that, this id means the array"
-	return fmt.Errorf(text, job.ErrAmbiguous, id, command)
 }
 
 // Cancel implements job.Authority.
