@@ -17,7 +17,7 @@ func Occupancy(reading job.Reading, snapshot *job.Snapshot, seesAll bool) []job.
 		all[i] = job.Occupancy{Device: d, Balance: d.Balance()}
 		for _, p := range snapshot.Processes {
 			if h, ok := holder(p, &d, reading.Devices); ok {
-				h.System = GPUDaemon(p) || Monitor(p) && !h.Listed
+				h.System = GPUDaemon(p) || OpensGPUsIdly(p) && !h.Listed
 				all[i].Holders = append(all[i].Holders, h)
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
@@ -19,20 +20,41 @@ func Unmarked(p *job.Process, launchers []job.Launcher) bool {
 // Unmanaged is Unmarked for a process that may have a terminal.
 func Unmanaged(p *job.Process, launchers []job.Launcher) bool {
 	inJob := slices.ContainsFunc(launchers, func(l job.Launcher) bool { return p.Env.Get(l.Variable) != "" })
-	inRun := p.Tag.OfRun() || p.Marker() != ""
+	// A tmux server gives the marker of the run that has started it to the windows of all later ones.
+	inWindow := p.Terminal && len(job.WindowOf(p.Env)) > 0
+	inRun := p.Tag.OfRun() || p.Marker() != "" && !inWindow
 	return !inJob && !inRun && p.Container.ID == "" && !SharedDaemon(p, nil) && !startedBySystemd(p)
 }
 
 // Ownerless reports whether p and all above it are unmarked, up to one that has lost its parent.
+// An sshd that its user runs does not count as a login, since a job may have started it for an editor.
 func Ownerless(p *job.Process, launchers []job.Launcher, parentOf func(*job.Process) *job.Process) bool {
-	for uid := p.UID; p != nil && p.UID == uid && Unmarked(p, launchers); {
+	hasTerminal := false
+	for uid := p.UID; p != nil && p.UID == uid; {
+		switch {
+		case uid != 0 && strings.HasPrefix(p.Comm, "sshd") && p.Container.ID == "":
+			hasTerminal = false
+		case Unmanaged(p, launchers):
+			hasTerminal = hasTerminal || p.Terminal
+		default:
+			return false
+		}
 		parent := parentOf(p)
 		if Reparented(p, parent) {
-			return true
+			return !hasTerminal
 		}
 		p = parent
 	}
 	return false
+}
+
+// SparedHolder returns the gap that a process leaves in its job's outcome, if it was spared and keeps a GPU.
+func SparedHolder(p job.Exempt) (gap job.Gap, holds bool) {
+	if !MayUseGPU(p.Process) || p.Why != job.Shared && p.Why != job.OfCaller {
+		return job.Gap{}, false
+	}
+	const text = "was spared, and holds %s; to stop it: quench cancel --pid %d"
+	return job.HolderSpared.About(p.Process, fmt.Sprintf(text, p.Holds[0].Node, p.PID)), true
 }
 
 // Suspicion is what is known when an ownerless holder is set against a job that has ended.

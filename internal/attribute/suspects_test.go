@@ -36,9 +36,41 @@ func TestAStuckExitKeepsItsMemoryAndAMonitorIsNoJob(t *testing.T) {
 	if !Bears(&job.Process{Dying: true}, &device, nil) || Bears(&job.Process{}, &device, nil) {
 		t.Error("only a dying process may be a client without an open file")
 	}
-	monitor := &job.Process{ID: job.ID{PID: 9}, Comm: "nvidia-smi", Holds: []job.Hold{{Node: "/dev/nvidiactl"}}}
-	found := Occupancy(job.Reading{Devices: []job.Device{device}}, job.NewSnapshot([]*job.Process{monitor}), true)
-	if holders := found[0].Holders; len(holders) != 1 || holders[0].Works() {
-		t.Errorf("got %+v", holders)
+	for _, program := range []string{"nvidia-smi", "nvtop"} {
+		monitor := &job.Process{ID: job.ID{PID: 9}, Comm: program, Holds: []job.Hold{{Node: "/dev/nvidiactl"}}}
+		found := Occupancy(job.Reading{Devices: []job.Device{device}}, job.NewSnapshot([]*job.Process{monitor}), true)
+		if holders := found[0].Holders; len(holders) != 1 || holders[0].Works() {
+			t.Errorf("%s: got %+v", program, holders)
+		}
+	}
+}
+
+func TestALoginIsOwnerlessOnlyThroughAnSSHDThatItsUserRuns(t *testing.T) {
+	for name, c := range map[string]struct {
+		user, daemonsUser int
+		daemon            string
+		want              bool
+	}{
+		"the user's own sshd": {1000, 1000, "sshd", true},
+		"the machine's sshd":  {1000, 0, "sshd", false},
+		"root's login":        {0, 0, "sshd", false},
+		"the user's tmux":     {1000, 1000, "tmux: server", false},
+		"another terminal":    {1000, 1000, "xterm", false},
+	} {
+		daemon := &job.Process{ID: job.ID{PID: 10}, PPID: 1, UID: c.daemonsUser, Comm: c.daemon}
+		trainer := &job.Process{ID: job.ID{PID: 11}, PPID: 10, UID: c.user, Comm: "python", Terminal: true}
+		if got := Ownerless(trainer, nil, job.NewSnapshot([]*job.Process{daemon, trainer}).Parent); got != c.want {
+			t.Errorf("%s: Ownerless is %v", name, got)
+		}
+	}
+}
+
+func TestAMarkerThatAWindowHasFromItsServerIsNoMark(t *testing.T) {
+	const env = job.MarkerVar + "=a@0123456789ab\x00TMUX=/tmp/tmux,7,0\x00"
+	if !Unmanaged(&job.Process{Env: env, Terminal: true}, nil) {
+		t.Error("a window's process is taken for a part of the run that has started its server")
+	}
+	if Unmanaged(&job.Process{Env: env}, nil) {
+		t.Error("a rank is not its run's, because MPI has forwarded TMUX too")
 	}
 }

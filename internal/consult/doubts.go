@@ -45,6 +45,17 @@ func (o *Owner) doubts(r *plan.Request, all []plan.Step, s plan.Survey, found bo
 	return gaps
 }
 
+// sparedHolders names what keeps a GPU beneath a daemon of a scheduler's job. The scheduler's
+// own cancel comes before the stop's first look, and may end all that ties that daemon to the job.
+func (o *Owner) sparedHolders(step plan.Step) (gaps []job.Gap) {
+	for _, p := range step.Spared {
+		if gap, holds := attribute.SparedHolder(p); holds && o.traits.Scheduler {
+			gaps = append(gaps, gap)
+		}
+	}
+	return gaps
+}
+
 // otherNodes returns a job's nodes without this one, by whichever name.
 func (o *Owner) otherNodes(r job.Resolution) []string {
 	return slices.DeleteFunc(o.Fleet.Others(r.Nodes), func(node string) bool { return slices.Contains(r.Local, node) })

@@ -210,7 +210,9 @@ func (o *Owner) Find(ctx context.Context, s plan.Survey) (judged []plan.Step) {
 // nothingLeft reports whether a job has no process, not even own work that is spared.
 // A scheduler's job lasts for as long as a daemon that it has started, or a holder that may be its own.
 func (o *Owner) nothingLeft(step plan.Step) bool {
-	keepsIt := func(p job.Exempt) bool { return p.Why == job.Shared || p.Why == job.Suspect && len(p.Holds) > 0 }
+	keepsIt := func(p job.Exempt) bool {
+		return p.Why == job.Shared || p.Why == job.Suspect && attribute.MayUseGPU(p.Process)
+	}
 	lasts := o.traits.Scheduler && slices.ContainsFunc(step.Spared, keepsIt)
 	return step.Empty() && !job.OwnWorkSpared.In(step.Gaps) && !lasts
 }

@@ -49,7 +49,7 @@ func (o *Owner) Select(ctx context.Context, id string, order plan.Order) (plan.P
 	doubts = append(doubts, inquiry{Owner: o, ended: steps, all: all, id: id}.run(ctx)...)
 	for i, step := range steps {
 		step.Request = request
-		step.Doubts = append(step.Doubts, doubts...)
+		step.Doubts = slices.Concat(step.Doubts, doubts, o.sparedHolders(step))
 		steps[i] = step.Under(order)
 	}
 	return plan.Plan{Steps: steps}, nil

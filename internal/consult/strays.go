@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/plan"
@@ -165,7 +166,7 @@ func (f *follower) followStrays(ctx context.Context, found []plan.Step) {
 		for _, p := range snapshot.Beneath(tops).Processes {
 			listed := slices.ContainsFunc(j.suspects(), func(m job.Member) bool { return m.ID == p.ID })
 			placed := slices.ContainsFunc(found, func(step plan.Step) bool { return slices.Contains(step.IDs(), p.ID) })
-			if len(p.Holds) > 0 && !listed && !placed {
+			if attribute.MayUseGPU(p) && !listed && !placed {
 				j.strays = append(j.strays, job.Member{Process: p})
 			}
 		}

@@ -66,13 +66,14 @@ func (q inquiry) scan(ctx context.Context) (*job.Snapshot, error) {
 	return q.host.Processes.Scan(ctx, job.Interest{Holders: true, Full: true})
 }
 
-// isLoose reports whether p holds a GPU, and is of no job that is known.
+// isLoose reports whether p may be using a GPU, and is of no job that is known.
 func (q inquiry) isLoose(p *job.Process) bool {
 	has := func(step plan.Step) bool {
 		spared := slices.ContainsFunc(step.Spared, func(e job.Exempt) bool { return e.ID == p.ID })
 		return spared || slices.Contains(step.IDs(), p.ID)
 	}
-	return len(p.Holds) > 0 && q.terms.Users.Take(p) && p.PPID != q.host.Self.PID && !slices.ContainsFunc(q.all, has) &&
+	ofUser := q.terms.Users.Take(p) && p.PPID != q.host.Self.PID
+	return attribute.MayUseGPU(p) && ofUser && !slices.ContainsFunc(q.all, has) &&
 		attribute.Ownerless(p, q.Machine.Launchers(), q.recognition.marks.Parent)
 }
 

@@ -160,13 +160,16 @@ func (e *Engine) leaks(ctx context.Context) (gaps []job.Gap) {
 		}
 		gaps = nil
 		for _, device := range attribute.Visible(v.devices, lookup) {
-			if judge.Leaked(device) {
+			if device.Problem != "" {
+				const text = "GPU %d could not be checked: %s"
+				gaps = append(gaps, job.NotAsked.Gap(fmt.Sprintf(text, device.Index, device.Problem)))
+			} else if judge.Leaked(device) {
 				const text = "GPU %d has %d MiB that no process explains; see: quench gpu"
 				leaked := job.OrZero(device.Unexplained) >> 20
 				gaps = append(gaps, job.MemoryLeaked.Gap(fmt.Sprintf(text, device.Index, leaked)))
 			}
 		}
-		if len(gaps) == 0 || time.Until(deadline) < pause {
+		if !job.MemoryLeaked.In(gaps) || time.Until(deadline) < pause {
 			return gaps
 		}
 	}

@@ -105,12 +105,10 @@ func (p *pursuit) tagsTell() bool { return p.context.AllTagged || len(p.visited)
 // sparedHolders returns a gap for each daemon's or caller's process that keeps a GPU of the job.
 func (s *session) sparedHolders(p *pursuit, spared []job.Exempt) (gaps []job.Gap) {
 	for _, process := range spared {
-		holds := attribute.MayUseGPU(process.Process) && (process.Why == job.Shared || process.Why == job.OfCaller)
+		gap, holds := attribute.SparedHolder(process)
 		holds = holds && (p.Run == nil || !attribute.BegunAfterwards(process.Process, p.snapshot, p.Handover))
 		if holds && s.Host.Processes.Probe(process.ID) != job.Dead {
-			const text = "was spared, and holds %s; to stop it: quench cancel --pid %d"
-			advice := fmt.Sprintf(text, process.Holds[0].Node, process.PID)
-			gaps = append(gaps, job.HolderSpared.About(process.Process, advice))
+			gaps = append(gaps, gap)
 		}
 	}
 	return gaps
