@@ -202,3 +202,44 @@ func TestARunWhoseHostfileHasAnAliasOfItsNodeGetsOneTerm(t *testing.T) {
 		equal(b, "TERMs", strings.Count(b.read("got"), "TERM"), 1)
 	})
 }
+
+func TestARankThatTheSameKillIsStoppingIsNoSuspect(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		rank := b.in("rank")
+		script := fmt.Sprintf(`ssh n1 "cd %s; exec actor hold deaf neuron0"`, rank.dir)
+		b.supervise("train", append(hostfile(), "--", "sh", "-c", script)...)
+		rank.pid("ready")
+		b.quench(append([]string{"kill", "actor hold", "--grace", "2s"}, hostfile()...)...).exits(0).omits("may be a rank")
+		rank.wantGone()
+	}, "neuron0")
+}
+
+func TestAMonitorOnAnotherNodeIsNoRank(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		script := b.write("nvtop", "#!/bin/sh\nexec 3</dev/neuron0\necho $$ >"+b.path("ready")+"\nread -r _ <"+b.path("never")+"\n")
+		b.sh("chmod +x nvtop; mkfifo never").exits(0)
+		run := b.supervise("train", append(hostfile(), "--", "sh", "-c", "until [ -e end ]; do sleep 0.05; done")...)
+		monitor := b.start("ssh", "n1", script)
+		b.pid("ready")
+		b.write("end", "")
+		run.wait().exits(0)
+		b.sh("echo >never").exits(0)
+		monitor.wait()
+	}, "neuron0")
+}
+
+func TestACancelOfAllRunsPointsOutOneOnAnotherMachine(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		state := "QUENCH_STATE_DIR=" + b.in("state").dir
+		b.run("ssh", "n1", state+" quench run --detach --name far --teardown true -- sleep 1000").exits(0)
+		b.with(state).quench("cancel", "--all", "--yes").exits(0).says("far may still run on n1")
+		b.run("ssh", "n1", state+" quench cancel far").exits(0)
+		b.with(state).quench("cancel", "--all", "--yes").exits(0).omits("far")
+	})
+}

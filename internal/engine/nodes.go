@@ -89,7 +89,9 @@ func (e *Engine) Answer(ctx context.Context, request fleet.Request, steering job
 		return reply
 	}
 	if request.Cancel != nil {
+		done := e.fleet.Answering(request)
 		reply := e.answerCancel(ctx, *request.Cancel, plan.Order{}, steering)
+		done()
 		reply.Unmarked = e.fleet.Unmarked(ctx, request, e.launchers())
 		return reply
 	}

@@ -143,10 +143,30 @@ func (e *Engine) selectRuns(ctx context.Context, s job.Selection, order plan.Ord
 		}
 		p.Steps = append(p.Steps, doubted...)
 	}
-	if order.InFleet || len(p.Gaps) > 0 {
+	if order.InFleet {
 		return p, nil
 	}
-	return p, e.checkMatched(s.Patterns, known)
+	if len(p.Gaps) == 0 {
+		err = e.checkMatched(s.Patterns, known)
+	}
+	p.Gaps = append(p.Gaps, e.onOtherMachines(s)...)
+	return p, err
+}
+
+// onOtherMachines points out a run that a selection would take, were it not about this machine alone.
+func (e *Engine) onOtherMachines(s job.Selection) (gaps []job.Gap) {
+	patterns := job.CancelRequest{Selection: s}.OwnRuns()
+	for _, owner := range e.owners {
+		launching, launches := owner.(plan.Launching)
+		if !launches || len(patterns) == 0 {
+			continue
+		}
+		if run := launching.Elsewhere(patterns); run != nil {
+			const text = "this covers only this machine, and %s may still run on %s; --hostfile covers other nodes"
+			gaps = append(gaps, job.Remark.Gap(fmt.Sprintf(text, run.ID.Name(), run.Host)))
+		}
+	}
+	return gaps
 }
 
 // newRuns names the live runs that a selection matches, and that have begun since it was made.

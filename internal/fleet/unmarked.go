@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"net"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/control"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 )
@@ -22,7 +24,41 @@ func (c *Client) Unmarked(ctx context.Context, request Request, launchers []job.
 		return nil
 	}
 	caller, _ := sshEnds(c.Host.Getenv(sshVar))
-	return c.unmarked(ctx, launchers, func(client, _ string) bool { return client == caller })
+	isCaller := func(client, _ string) bool { return client == caller }
+	all := c.unmarked(ctx, launchers, isCaller)
+	if len(all) > 0 && request.Cancel.RanksOnly && c.awaitOtherAnswer(request) {
+		all = c.unmarked(ctx, launchers, isCaller)
+	}
+	return all
+}
+
+// Answering shows, until done is called, that this node is stopping what a user on another has selected.
+// If that selection also ends a run there, its keeper must not take those processes for ranks that are left.
+func (c *Client) Answering(request Request) (done func()) {
+	if request.Cancel.RanksOnly || request.Cancel.DryRun {
+		return func() {}
+	}
+	done, _ = c.Host.Locks.TryLock(c.answerLock(request)) // If another has it, that shows as much.
+	return done
+}
+
+func (c *Client) answerLock(request Request) control.Address {
+	return c.Host.Address(c.Host.UID, job.NameHash(fmt.Sprint("answering ", request.From)))
+}
+
+// awaitOtherAnswer waits, for as long as a stop may take, for one that Answering shows. It reports whether there was one.
+func (c *Client) awaitOtherAnswer(request Request) (waited bool) {
+	const poll = 20 * time.Millisecond
+	policy := c.Host.Policy.With(request.Cancel.Override)
+	for deadline := time.Now().Add(policy.Grace + policy.Timeout); time.Now().Before(deadline); time.Sleep(poll) {
+		release, free := c.Host.Locks.TryLock(c.answerLock(request))
+		release()
+		if free {
+			break
+		}
+		waited = true
+	}
+	return waited
 }
 
 // AddOwnUnmarked adds this node's to the answers of the others. A job's loop over its hosts may log in here too.
@@ -55,7 +91,7 @@ func (c *Client) unmarked(
 		fromCaller := client != "" && isCaller(client, server) && p.Env.Get("SSH_TTY") == ""
 		// The command of that ssh may have put the rank in a tmux window.
 		mayBeRank := attribute.Unmarked(p, launchers) || fromCaller && attribute.Unmanaged(p, launchers)
-		if len(p.Holds) > 0 && p.UID == h.UID && p.PPID != h.Self.PID && mayBeRank {
+		if attribute.MayUseGPU(p) && p.UID == h.UID && p.PPID != h.Self.PID && mayBeRank {
 			age := time.Since(h.Processes.Started(p.ID))
 			all = append(all, job.Unmarked{PID: p.PID, Comm: p.Comm, Age: age, FromCaller: fromCaller})
 		}

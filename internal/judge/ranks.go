@@ -1,6 +1,7 @@
 package judge
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
@@ -12,7 +13,7 @@ import (
 
 // Launch is how a run may have reached other nodes.
 type Launch struct {
-	// Ended is zero until the run has been concluded.
+	// Began is zero while the run waits for its first GPUs, and Ended until it has been concluded.
 	Began, Ended time.Time
 	// OverSSH means that it is known to have run ssh or pdsh.
 	OverSSH bool
@@ -22,7 +23,10 @@ type Launch struct {
 func LaunchOf(run job.Run, gaps []job.Gap) Launch {
 	words := strings.Fields(strings.Join(run.Command, " "))
 	isSSH := func(word string) bool { return path.Base(word) == "ssh" || path.Base(word) == "pdsh" }
-	launch := Launch{Began: run.Started}
+	launch := Launch{Began: cmp.Or(run.Launched, run.Started)}
+	if run.Waiting != "" && run.Attempt <= 1 {
+		launch.Began = time.Time{}
+	}
 	launch.OverSSH = run.OverSSH || job.OverSSH.In(gaps) || slices.ContainsFunc(words, isSSH)
 	if run.Closed {
 		launch.Ended = run.Concluded
@@ -35,7 +39,7 @@ func (l Launch) Suspects(host string, holders []job.Unmarked) (gaps []job.Gap) {
 	const text = "pid %d (%s) on %s holds a GPU, started during the run and has no marker, so it may be a rank; " +
 		"to stop it: %s"
 	for _, h := range holders {
-		during := !h.Started.Before(l.Began) && (l.Ended.IsZero() || h.Started.Before(l.Ended))
+		during := !l.Began.IsZero() && !h.Started.Before(l.Began) && (l.Ended.IsZero() || h.Started.Before(l.Ended))
 		if during && l.mayHaveStarted(h) {
 			command := job.CommandOn(host, fmt.Sprint("quench cancel --pid ", h.PID))
 			gaps = append(gaps, job.Unproven.Gap(fmt.Sprintf(text, h.PID, h.Comm, host, command)))

@@ -29,6 +29,24 @@ func TestAnUnmarkedHolderIsSuspectedOnlyWithASignAndInTime(t *testing.T) {
 	}
 }
 
+func TestARunHasStartedNoRankWhileItWaitedForGPUs(t *testing.T) {
+	holders := []job.Unmarked{{Started: time.Unix(15, 0), FromCaller: true}}
+	for name, c := range map[string]struct {
+		run  job.Run
+		want bool
+	}{
+		"it still waits":      {job.Run{Attempt: 1, Waiting: "GPU 0"}, false},
+		"it began afterwards": {job.Run{Attempt: 1, Launched: time.Unix(20, 0)}, false},
+		"it began before":     {job.Run{Attempt: 1, Launched: time.Unix(12, 0)}, true},
+		"it waits to restart": {job.Run{Attempt: 2, Waiting: "GPU 0"}, true},
+	} {
+		c.run.Started = time.Unix(10, 0)
+		if got := LaunchOf(c.run, nil).Suspects("n1", holders); len(got) > 0 != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
 func TestADoubtAboutOtherNodesIsToldFromOneAboutThisNode(t *testing.T) {
 	f := Facts{LastScan: ScanComplete, Ranks: []job.Receipt{{Outcome: job.Gone}}}
 	if got := RanksInDoubt(f); got != nil {

@@ -24,6 +24,10 @@ func Replacement(name string, old []*job.Run, r job.Receipt) (doubt string, refu
 	case stale && len(r.Jobs) > 0:
 		const text = "starting, though the last %s is not known to be gone: %s. To check it again: quench cancel %s"
 		return fmt.Sprintf(text, name, why, r.Jobs[0].ID), nil
+	case r.Outcome == job.Gone && slices.Contains(r.Notes, OverSSH) && len(r.Jobs) > 0:
+		const text = "the last %s was running commands on other machines, and is gone only from this one. " +
+			"To stop it there: quench cancel --hostfile FILE %s"
+		return strings.Join(append(slices.Clip(r.Errors), fmt.Sprintf(text, name, r.Jobs[0].ID)), "; "), nil
 	case stale || r.Outcome == job.Gone:
 		return strings.Join(r.Errors, "; "), nil
 	}

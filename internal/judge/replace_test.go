@@ -13,6 +13,8 @@ func TestWhenAReplacementMayStart(t *testing.T) {
 		result := job.Result{ID: "train@1", Outcome: outcome, Open: open}
 		return job.Receipt{Outcome: outcome, Stopped: make([]job.Stopped, stopped), Jobs: []job.Result{result}}
 	}
+	overSSH := receipt(job.Gone, 1, false)
+	overSSH.Notes = []string{OverSSH}
 	const starts, warns, refuses = "starts", "warns", "refuses"
 	for _, c := range []struct {
 		name    string
@@ -21,6 +23,7 @@ func TestWhenAReplacementMayStart(t *testing.T) {
 		want    string
 	}{
 		{"a live run is gone", live, receipt(job.Gone, 1, false), starts},
+		{"a live run is gone from here, and had used ssh", live, overSSH, warns},
 		{"a live run has survivors", live, receipt(job.Survivors, 0, true), refuses},
 		{"a live run was stopped, and not verified", live, receipt(job.Unverified, 1, false), refuses},
 		{"a run without a record was stopped, and not verified", nil, receipt(job.Unverified, 1, false), refuses},

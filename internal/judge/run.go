@@ -67,7 +67,9 @@ func ending(run job.Run) string {
 const doubtLife = time.Hour
 
 // Recent reports whether a run is open, or has ended within doubtLife.
-func Recent(run job.Run, now time.Time) bool { return !run.Closed || now.Sub(run.Concluded) < doubtLife }
+func Recent(run job.Run, now time.Time) bool {
+	return !run.Closed || now.Sub(run.Concluded) < doubtLife
+}
 
 // InDoubt reports whether a run has been concluded here without its GPU memory or its other nodes being verified.
 func InDoubt(run job.Run, here job.Place) bool {

@@ -163,10 +163,12 @@ type Spanner interface {
 	RecentNodes(ctx context.Context) []string
 }
 
-// Launching is an owner whose jobs may have started ranks that have no marker, as over plain ssh.
+// Launching is an owner whose jobs may have begun on other machines, or have started unmarked ranks there.
 type Launching interface {
 	// Launches describes those of the caller's live and recent jobs here that the patterns match.
 	Launches(job.Patterns) []judge.Launch
+	// Elsewhere returns one that they match and that another machine has recorded as open, or nil.
+	Elsewhere(job.Patterns) *job.Run
 }
 
 // Closer is an owner that may have to be told of a cancel last, once all nodes are cleared.

@@ -78,3 +78,21 @@ func (o *Owner) Launches(patterns job.Patterns) (launches []judge.Launch) {
 	}
 	return launches
 }
+
+// Elsewhere implements plan.Launching. A home folder may be shared by thousands of hosts, so it gives up early.
+func (o *Owner) Elsewhere(patterns job.Patterns) *job.Run {
+	stores, _ := o.host.Store.OtherHosts() // This host's folder has been warned about.
+	deadline := time.Now().Add(othersTime)
+	for _, store := range stores {
+		open, _ := store.List(records.Query{})
+		for _, run := range open {
+			if patterns.Match(run.ID) && judge.Elsewhere(o.sanitised(run), o.host.Place) {
+				return &run
+			}
+		}
+		if time.Now().After(deadline) {
+			break
+		}
+	}
+	return nil
+}
