@@ -66,7 +66,8 @@ func (r OwnerRule) standing(p *job.Process) Finding {
 
 // ReassignKeepers corrects what has been recognised in the keepers of a run whose job has been given another
 // id than they have inherited, as by `quench run -- env RUN_ID=2 …`. Taking them would cancel that other job.
-func ReassignKeepers(snapshot *job.Snapshot, found map[int]job.Recognition) {
+// keyIn returns the job that some variables name, or the zero Key.
+func ReassignKeepers(snapshot *job.Snapshot, found map[int]job.Recognition, keyIn func(job.Environ) job.Key) {
 	missing := missingTags(snapshot)
 	keys := map[job.Label][]job.Key{}
 	keepers := map[int]job.Label{}
@@ -82,6 +83,12 @@ func ReassignKeepers(snapshot *job.Snapshot, found map[int]job.Recognition) {
 		case p.Marker() != "":
 			run := job.Label{UID: p.UID, Tag: p.Marker().Tag()}
 			keys[run] = append(keys[run], r.Key)
+		}
+	}
+	// A run that is waiting for its GPUs, or to restart, has only its command line to go by.
+	for pid, run := range keepers {
+		if env := commandEnv(snapshot.Get(pid)); env != "" && len(keys[run]) == 0 && keyIn(env) != (job.Key{}) {
+			keys[run] = []job.Key{keyIn(env)}
 		}
 	}
 	for pid, run := range keepers {
@@ -102,7 +109,8 @@ func InTeardown(p *job.Process, read func(pid int) *job.Process) bool {
 	if p.Tag.Role() != job.RoleHook && p.Env.Get(job.HookPIDVar) == "" {
 		return false
 	}
-	isHook := func(p *job.Process) bool { return p.Env.Get(job.HookPIDVar) == strconv.Itoa(p.PID) }
+	// A hook in a container knows itself by its PID there.
+	isHook := func(p *job.Process) bool { return p.Env.Get(job.HookPIDVar) == strconv.Itoa(cmp.Or(p.InnerPID, p.PID)) }
 	parentOf := func(p *job.Process) *job.Process { return read(p.PPID) }
 	return isHook(p) || slices.ContainsFunc(slices.Collect(Ancestors(p, parentOf)), isHook)
 }

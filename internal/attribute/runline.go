@@ -1,9 +1,12 @@
 package attribute
 
 import (
+	"path"
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/quench-run/quench/internal/job"
 )
 
 // This file reads the command line of a `quench run`, which may be that of another release.
@@ -24,6 +27,22 @@ func SplitRun(args []string) (own, command []string) {
 		}
 	}
 	return args, nil
+}
+
+// commandEnv returns the variables that a supervisor's job gets if its command is `env KEY=VALUE …`, or else "".
+func commandEnv(supervisor *job.Process) job.Environ {
+	_, command := SplitRun(supervisor.Args)
+	if len(command) < 2 || path.Base(command[0]) != "env" || !strings.Contains(command[1], "=") {
+		return ""
+	}
+	env := supervisor.Env
+	for _, word := range command[1:] {
+		if !strings.Contains(word, "=") {
+			break
+		}
+		env = job.Environ(word+"\x00") + env // The first entry for a key is the one that is found.
+	}
+	return env
 }
 
 // takesValue reports whether the word after a flag of `quench run` belongs to that flag.

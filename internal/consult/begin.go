@@ -24,7 +24,8 @@ func (o *Owner) Begin(ctx context.Context, steps []plan.Step, steering job.Steer
 			continue
 		}
 		task := o.task(ctx, told, entry, steering)
-		tasks = append(tasks, o.proven(ctx, task, told, steering))
+		task = o.proven(ctx, task, told, steering)
+		tasks = append(tasks, o.namingLatecomers(ctx, task))
 	}
 	ledger.AwaitIntents(entries)
 	return tasks
@@ -141,7 +142,7 @@ func (o *Owner) cancelNamed(ctx context.Context, step plan.Step, steering job.St
 // target adds to a step's target what the ledger remembers.
 func (o *Owner) target(step plan.Step, entry *ledger.Entry) stop.Target {
 	target := step.Target
-	if !entry.Leading {
+	if !entry.Asking {
 		target.Policy.Signal = 0
 	}
 	target.Asked.Users = entry.Asked

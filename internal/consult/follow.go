@@ -57,6 +57,8 @@ type follower struct {
 	// stops counts those under way for each id, which several users or spellings may share. receipts are of the rest.
 	stops    map[string]int
 	receipts map[string][]job.Receipt
+	// requeued holds the ids that have been seen to be wanted during those stops.
+	requeued map[string]bool
 
 	// sending is held while the board is written, and guards the rest.
 	sending             sync.Mutex
@@ -72,7 +74,7 @@ func (o *Owner) Follower(interval time.Duration, dryRun bool) plan.Follower {
 	}
 	return &follower{
 		Owner: o, board: board, dryRun: dryRun, jobs: map[string]*followed{}, vanished: map[string]plan.Step{},
-		stops: map[string]int{}, receipts: map[string][]job.Receipt{},
+		stops: map[string]int{}, receipts: map[string][]job.Receipt{}, requeued: map[string]bool{},
 		nextPrune: time.Now().Add(rand.N(pruneEvery)),
 		post: job.Post{
 			Key:   job.PostKey(digest(o.place(), fmt.Sprint(o.host.UID), o.traits.Label, o.traits.Match), o.terms.Users),
@@ -133,6 +135,7 @@ func (f *follower) Stopped(ctx context.Context, step plan.Step, r job.Receipt) {
 		f.reach(step, job.StopEnded, new(judge.Receipt("", judge.OfParts(false, f.receipts[id]))))
 		delete(f.stops, id)
 		delete(f.receipts, id)
+		delete(f.requeued, id)
 	}
 	if superseded {
 		f.reach(step, job.Held, nil)
@@ -141,14 +144,16 @@ func (f *follower) Stopped(ctx context.Context, step plan.Step, r job.Receipt) {
 	_ = f.send(ctx) // The next pass tries again, and reports a failure.
 }
 
-// superseded reports whether a stop has spared a new attempt that may have been cancelled since.
-// Its receipt would then pass for that attempt's.
+// superseded reports whether a stop has left a later stage or attempt that may have been cancelled too.
+// Its receipt would then pass for that one's.
 func (f *follower) superseded(ctx context.Context, step plan.Step, r job.Receipt) bool {
-	newcomer := func(p job.Spared) bool { return p.Reason == stop.Unjudged }
-	if r.Outcome != job.Gone || !slices.ContainsFunc(r.Spared, newcomer) {
-		return false
-	}
-	return f.asker.askTogether(ctx, step.Subject).Verdict != job.Wanted
+	late := f.lookAfter(ctx, step, r)
+	f.mu.Lock()
+	requeued := f.requeued[f.idOf(step)]
+	f.mu.Unlock()
+	spared := slices.ContainsFunc(r.Spared, func(p job.Spared) bool { return p.Reason == stop.Unjudged })
+	goesOn := spared || len(late.due) > 0 || late.any && requeued || late.err != nil
+	return r.Outcome == job.Gone && goesOn && f.asker.askTogether(ctx, step.Subject).Verdict != job.Wanted
 }
 
 // Passed implements plan.Follower.
@@ -215,6 +220,8 @@ func (f *follower) note(ctx context.Context, pass plan.Pass) {
 		j := f.jobs[f.idOf(step)]
 		present[f.idOf(step)] = true
 		switch {
+		case f.stops[f.idOf(step)] > 0 && judge.Requeued(step.Answer):
+			f.requeued[f.idOf(step)] = true
 		case pass.Stopping(step) || f.stops[f.idOf(step)] > 0:
 		// What has an ended job's id after its stop, such as a plot, is not the job, unless it is to be stopped too.
 		case step.Verdict != job.Wanted && j != nil && j.Receipt != nil && (j.Holds() || !pass.Owed(step)):

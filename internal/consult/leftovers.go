@@ -117,17 +117,24 @@ func (o *Owner) dealtWith(step plan.Step, r job.StopRecord, sweep plan.Sweep) bo
 	return len(r.Daemons) > 0 && !r.Owed && (sweep.Standing || !heldGPU)
 }
 
+// leftover is asLeftover, and notes when the job was first seen to have ended.
 func (o *Owner) leftover(step plan.Step) judge.Leftover {
-	l := judge.Leftover{Answer: step.Answer, Settle: o.terms.Settle, Record: o.Ledger.Load(o.record(step))}
-	if step.Answer.Finished {
-		l.Settle = max(l.Settle, o.terms.ReapFinished)
-	}
+	l := o.asLeftover(step)
 	// An id may be used again, and what was seen of its last job does not count.
 	if seen := l.Record.EndSeen; seen.IsZero() || step.Started.After(seen) && step.Answer.EndedAt.IsZero() {
 		l.Record.EndSeen = time.Now()
 		if l.Settle > 0 {
 			o.Ledger.Save(l.Record)
 		}
+	}
+	return l
+}
+
+// asLeftover returns an ended job with what is remembered of it.
+func (o *Owner) asLeftover(step plan.Step) judge.Leftover {
+	l := judge.Leftover{Answer: step.Answer, Settle: o.terms.Settle, Record: o.Ledger.Load(o.record(step))}
+	if step.Answer.Finished {
+		l.Settle = max(l.Settle, o.terms.ReapFinished)
 	}
 	if o.traits.ReusesIDs {
 		l.Suspect = func(p *job.Process) bool {

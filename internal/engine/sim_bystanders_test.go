@@ -3,6 +3,7 @@ package engine_test
 import (
 	"context"
 	"fmt"
+	"sync"
 
 	"github.com/quench-run/quench/internal/host/sim"
 	"github.com/quench-run/quench/internal/job"
@@ -50,6 +51,64 @@ func aRunThatIsReplaced(w *world) func(*command) {
 			w.checkGone("a replacement", []*truth{r.truth})
 		case w.flawless():
 			w.fail("a replacement is in doubt, though nothing is wrong")
+		}
+	}
+}
+
+// aStageThatStartsDuringTheTeardown has a cancelled row's worker go on to its next step, which takes the GPU again.
+func aStageThatStartsDuringTheTeardown(w *world) func(*command) {
+	w.interruptChance = 0
+	w.locked(func() { w.flaws++ })
+	labelled := func(p *sim.Process) { p.Env = sim.Environ(p.Env, rowVar+"="+rowID) }
+	stage := func() *truth {
+		j := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: true, ended: true})
+		j.root = w.member(w.shells[alice], j, habits{memory: 1 << 30}, labelled)
+		return j
+	}
+	first := stage()
+	w.setStatus(rowID, job.Ended)
+	w.duringHook = sync.OnceFunc(func() { stage() })
+	switch w.intN(3) {
+	case 0:
+		return w.announcingWatch()
+	case 1:
+		return func(c *command) { c.cancel(job.Selection{Jobs: []string{first.id}}, first) }
+	}
+	return func(c *command) {
+		if c.sweep() == job.Gone && first.teardowns > 0 {
+			w.checkGone("a sweep", w.named(func(j *truth) bool { return j.name == rowID }))
+		}
+	}
+}
+
+// aWaitingRunOfAnotherRow has inherited the id of a row that is cancelled, and will give its command another.
+func aWaitingRunOfAnotherRow(w *world) func(*command) {
+	w.Faults.NoTags = false
+	j := w.startAttempt()
+	tag := job.RunID("next@0123").Tag()
+	supervisor := w.fork(w.Init, "a supervisor that waits for a GPU", role{}, func(p *sim.Process) {
+		p.UID, p.Env, p.Tag = alice, sim.Environ("", rowVar+"="+rowID), tag.As(job.RoleDetached)
+		p.Comm, p.Args = "quench", []string{"quench", "run", "--gpus", "1", "--", "env", rowVar + "=" + wantedRowID, "python"}
+	})
+	w.fork(supervisor, "its guard", role{}, func(p *sim.Process) {
+		p.Comm, p.Args, p.Tag = "quench", []string{"quench", job.GuardCommand}, tag.As(job.RoleGuard)
+	})
+	return func(c *command) { c.cancel(job.Selection{Jobs: []string{j.id}}, j) }
+}
+
+// aBatchJobThatRunsAnSSHD has a trainer in a session of that sshd, and nothing but its script to tie it to the job.
+func aBatchJobThatRunsAnSSHD(w *world) func(*command) {
+	w.interruptChance = 0 // Only the first command sees the sshd beneath the script.
+	w.Faults.ReadsFail = sim.Window{}
+	w.locked(func() { w.flaws++ })
+	j := w.newJob(truth{id: "batch:" + batchID, name: batchID, uid: alice, hasTeardown: true})
+	j.root = w.member(w.Init, j, habits{}, func(p *sim.Process) { p.UID, p.Env = alice, sim.Environ("", batchVar+"="+batchID) })
+	sshd := w.fork(j.root, "its sshd", role{}, func(p *sim.Process) { p.Comm, p.Args, p.Env = "sshd", []string{"sshd"}, "" })
+	w.fork(sshd, "a trainer in a session", role{}, func(p *sim.Process) { p.Memory = 1 << 30 })
+	w.schedulerKills = j.root
+	return func(c *command) {
+		if c.cancel(job.Selection{Jobs: []string{j.id}}, j) == job.Gone {
+			w.fail("a job is gone, though a trainer beneath its sshd has its GPU")
 		}
 	}
 }

@@ -72,7 +72,7 @@ func (o *fakeOwner) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 			return r, recognised
 		})
 	}
-	attribute.ReassignKeepers(snapshot, found)
+	attribute.ReassignKeepers(snapshot, found, func(env job.Environ) job.Key { return o.traits.KeyOf(env.Get(rowVar)) })
 	for _, p := range snapshot.Processes {
 		if claimed := tenureIn(p.Env); !claimed.IsZero() && p.Env.Get(rowVar) == "" {
 			found[p.PID] = job.Idle(claimed)

@@ -18,7 +18,8 @@ func scenarios() []func(*world) func(*command) {
 		aRunWhoseTmuxIsUsedLater, aWorkerThatLeavesInTime, aSweepDuringAStop, aRowCancelledTwice,
 		aWorkerThatIsSlowToClaim, aWorkerWithAForkServer, aDriverOfADetachedRun, aCancelBetweenTwoLooks,
 		aRowThatTrainsInARun, aWorkerThatWritesLate, someRunsByPattern, aDriverThatStartsTheNextRun,
-		aBatchJobWithATerminal, aTeardownWithItsRowsID, aRunThatIsReplaced,
+		aBatchJobWithATerminal, aTeardownWithItsRowsID, aRunThatIsReplaced, aStageThatStartsDuringTheTeardown,
+		aWaitingRunOfAnotherRow, aBatchJobThatRunsAnSSHD,
 	}
 }
 

@@ -180,6 +180,9 @@ func (w *world) hook(by *sim.Process, name string, as *job.Account) {
 	if problem != "" {
 		w.fail("the teardown of " + name + " ran " + problem)
 	}
+	if w.duringHook != nil {
+		w.duringHook()
+	}
 	time.Sleep(30 * time.Millisecond)
 }
 

@@ -34,6 +34,8 @@ type world struct {
 	events         sync.WaitGroup
 	halted         chan struct{}
 	shells         map[int]*sim.Process
+	// duringHook, if set, happens while each teardown runs.
+	duringHook func()
 
 	mu         sync.Mutex
 	random     *rand.Rand

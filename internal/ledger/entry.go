@@ -22,8 +22,9 @@ const (
 type Entry struct {
 	// Record is as it stood when the stop began.
 	Record job.StopRecord
-	// Leading means that this quench is the one to ask the job to end.
-	Leading bool
+	// Leading means that this quench has the stop's lock. Asking means that it is the one to ask
+	// the job to end, which it also is while the lock is held only for an earlier stop's teardown.
+	Leading, Asking bool
 	// Asked are the users whose processes another quench asks all the same.
 	Asked []int
 
@@ -50,6 +51,7 @@ func (l *Ledger) Begin(blank job.StopRecord, found job.Membership, onlyRuns bool
 		e.stopWaiting, _ = l.tryWaiting(blank, partner.uid) // If another has it, that shows as much.
 	}
 	r := l.Load(blank)
+	e.Asking = e.Leading
 	if r.Unstarted { // It has started after all.
 		r = blank
 	}
@@ -57,6 +59,7 @@ func (l *Ledger) Begin(blank job.StopRecord, found job.Membership, onlyRuns bool
 	later := func(m job.Member) bool { return m.Start >= r.VerifiedAt && l.host.Processes.Probe(m.ID) != job.Dead }
 	if r.VerifiedAt != 0 && slices.ContainsFunc(members, later) {
 		e.superseded = r.VerifiedAt
+		e.Asking = e.Leading || r.Teardown == job.TeardownRunning
 		blank.FirstVerifiedAt = cmp.Or(r.FirstVerifiedAt, r.VerifiedAt)
 		blank.Handover = r.Handover
 		blank.Suspects = r.Suspects
@@ -89,7 +92,9 @@ func (l *Ledger) Begin(blank job.StopRecord, found job.Membership, onlyRuns bool
 // Resume takes up an unfinished stop. It returns nil if another quench is at it, or has finished it.
 func (l *Ledger) Resume(owed job.StopRecord) *Entry {
 	shares := l.sharesOfOwed(owed)
-	e := &Entry{Leading: true, ledger: l, shares: shares, recorded: make(chan struct{}), stopWaiting: func() {}}
+	e := &Entry{
+		Leading: true, Asking: true, ledger: l, shares: shares, recorded: make(chan struct{}), stopWaiting: func() {},
+	}
 	if !e.lock(owed) {
 		return nil
 	}

@@ -16,7 +16,7 @@ import (
 
 // withoutConcluding completes the facts of a run that is over, or is not this machine's to conclude.
 func (t *takeover) withoutConcluding(ctx context.Context, f judge.Facts) judge.Facts {
-	run := t.run
+	run, closed := t.run, t.closedByItsKeeper()
 	switch {
 	case t.step.Run == nil && t.step.Why == records.ErrOwner.Error():
 		return f.With(job.Remark.Gap("the record of " + t.step.ID + " has an unexpected owner, so no teardown was run"))
@@ -26,6 +26,9 @@ func (t *takeover) withoutConcluding(ctx context.Context, f judge.Facts) judge.F
 	case !judge.Elsewhere(run, t.host.Place):
 		text := "the record of " + t.step.ID + " is another user's, so its teardown was not run"
 		return f.With(job.StepFailed.Gap(text))
+	case closed != nil:
+		f.Teardown = closed.Teardown
+		return f.With(judge.TeardownGaps(run.ID.Name(), closed.Teardown)...)
 	case run.Host == t.host.Place.Host:
 		text := run.ID.Name() + " " + judge.Whereabouts(run, t.host.Place)
 		if run.Boot == t.host.Place.Boot {
@@ -38,6 +41,20 @@ func (t *takeover) withoutConcluding(ctx context.Context, f judge.Facts) judge.F
 		return f.With(judge.RunsOn(run.ID, run.Host))
 	}
 	return f
+}
+
+// closedByItsKeeper returns the run's record, if a keeper that was in sight here has closed it by now.
+// The keeper of a run in a container is in sight from the host.
+func (t *takeover) closedByItsKeeper() *job.Run {
+	store := t.store(t.run)
+	if store == nil || !kept(t.run) {
+		return nil
+	}
+	now, err := store.Load(t.run.ID)
+	if err != nil || !now.Closed {
+		return nil
+	}
+	return &now
 }
 
 // afterItsEnd completes the facts of a run that had been concluded before. What

@@ -122,6 +122,14 @@ func (m matcher) idIn(env job.Environ) string {
 	return strings.Join(parts, idSeparator)
 }
 
+// keyIn returns the row that some variables name, or the zero Key.
+func (t *Table) keyIn(env job.Environ) job.Key {
+	if id := t.idIn(env); id != "" {
+		return t.Traits().KeyOf(id)
+	}
+	return job.Key{}
+}
+
 // Recognise implements job.Authority.
 func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 	found, traits := map[int]job.Recognition{}, t.Traits()
@@ -154,7 +162,7 @@ func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 			found[p.PID] = job.Recognition{Key: traits.KeyOf(id)}
 		}
 	}
-	attribute.ReassignKeepers(snapshot, found)
+	attribute.ReassignKeepers(snapshot, found, t.keyIn)
 	for pid, c := range latest {
 		if _, recognised := found[pid]; !recognised {
 			found[pid] = job.Idle(c.Tenure)
