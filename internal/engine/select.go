@@ -183,7 +183,8 @@ func (e *Engine) newRuns(ctx context.Context, s job.Selection, users job.Users, 
 		same := func(other *plan.Step) bool { return job.RunID(other.ID).TagMeant() == job.RunID(step.ID).TagMeant() }
 		// One that is ending for any other reason may be restarted.
 		ending := step.Run != nil && step.Run.Ending != nil && step.Run.Ending.Reason == job.ReasonCancelled
-		if selected && step.Verdict == job.Wanted && !ending && !slices.ContainsFunc(before.steps, same) {
+		lives := step.Verdict == job.Wanted || !step.Empty()
+		if selected && lives && !ending && !slices.ContainsFunc(before.steps, same) {
 			const text = "%s has begun since the plan was made, and was left running; to stop it, run this again"
 			gaps = append(gaps, job.Unproven.Gap(fmt.Sprintf(text, step.Name)))
 		}

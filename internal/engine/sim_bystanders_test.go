@@ -33,9 +33,7 @@ func aTeardownWithItsRowsID(w *world) func(*command) {
 func aRunThatIsReplaced(w *world) func(*command) {
 	r := w.startRun(w.shells[alice], "train", nil, 0)
 	w.populate(r)
-	if both := w.chance(0.6); w.flaw(0.4) {
-		w.sometime(1, func() { r.killKeepers(both) })
-	}
+	r.mayLoseKeepers(0.4)
 	return func(c *command) {
 		if c.dryRun || c.process.UID != alice {
 			c.cancel(job.Selection{Jobs: []string{"train"}}, r.truth)
@@ -67,7 +65,10 @@ func aStageThatStartsDuringTheTeardown(w *world) func(*command) {
 	}
 	first := stage()
 	w.setStatus(rowID, job.Ended)
-	w.duringHook = sync.OnceFunc(func() { stage() })
+	w.duringHook = sync.OnceFunc(func() {
+		next := stage()
+		w.locked(func() { w.roles[next.root].suspect = true }) // A receipt that is not gone may be posted beside it.
+	})
 	switch w.intN(3) {
 	case 0:
 		return w.announcingWatch()

@@ -238,6 +238,21 @@ func (r *fakeRun) finish(services launch.Services, keeper *sim.Process, server *
 	r.Exit(keeper)
 }
 
+// mayLoseKeepers has the supervisor, and perhaps the guard too, die at some time after the job has started.
+func (r *fakeRun) mayLoseKeepers(chance float64) {
+	both := r.chance(0.6)
+	if !r.flaw(chance) {
+		return
+	}
+	r.sometime(1, func() {
+		select {
+		case <-r.started:
+			r.killKeepers(both)
+		case <-r.halted:
+		}
+	})
+}
+
 // killKeepers kills the supervisor, and with both, the guard first. The run has ended then.
 func (r *fakeRun) killKeepers(both bool) {
 	r.locked(func() { r.truth.condemned, r.memoryCounts, r.mayAskTwice = true, false, true })

@@ -90,6 +90,7 @@ func aRowThatStartsAnother(w *world) func(*command) {
 // aRunWhoseTmuxIsUsedLater is cancelled again when another job has a GPU in a new window of its server.
 func aRunWhoseTmuxIsUsedLater(w *world) func(*command) {
 	r := w.startRun(w.shells[alice], "train", nil, 0)
+	r.mayLoseKeepers(0.3)
 	<-r.started
 	w.sleep(time.Second)
 	server := w.fork(r.truth.root, "tmux", role{}, func(p *sim.Process) {
@@ -121,9 +122,12 @@ func aDriverOfADetachedRun(w *world) func(*command) {
 	run := w.newRun(driver.truth.root, "train", nil)
 	run.detached = true
 	w.Change(run.supervisor, "detaches", func(p *sim.Process) {
-		p.Env = sim.Environ(p.Env, entry, job.MarkerVar+"="+run.truth.id)
+		p.Env = sim.Environ(p.Env, entry, job.MarkerVar+"="+run.truth.id, job.OriginVar+"=")
 	})
 	w.after(0, run.supervise)
+	if w.flaw(0.3) {
+		w.sometime(1, func() { driver.killKeepers(false) })
+	}
 	return func(c *command) { c.cancel(job.Selection{Env: new(entry)}, driver.truth, run.truth) }
 }
 

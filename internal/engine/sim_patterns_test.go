@@ -21,7 +21,9 @@ func (w *world) startBareRun(name string) *truth {
 
 // someRunsByPattern cancels a name and a pattern, beside runs that neither of them selects.
 func someRunsByPattern(w *world) func(*command) {
-	meant := []*truth{w.startRun(w.shells[alice], "sweep-1", nil, 0).truth}
+	first := w.startRun(w.shells[alice], "sweep-1", nil, 0)
+	first.mayLoseKeepers(0.3)
+	meant := []*truth{first.truth}
 	w.startRun(w.shells[alice], "sweeper", nil, 0)
 	patterns := job.Patterns{"sweep-*"}
 	if !w.Faults.NoTags {
@@ -53,6 +55,7 @@ func aDriverThatStartsTheNextRun(w *world) func(*command) {
 	<-first.started
 	w.sleep(settles)
 	var once sync.Once
+	losesKeepers := w.chance(0.3)
 	w.fork(first.truth.root, "a trainer that saves", role{job: first.truth}, func(p *sim.Process) {
 		p.OnSignal = func(job.Signal) {
 			w.after(savesFor, func() { w.Exit(p) })
@@ -60,6 +63,9 @@ func aDriverThatStartsTheNextRun(w *world) func(*command) {
 				once.Do(func() {
 					next := newRun("sweep-2")
 					w.locked(func() { next.truth.condemned = true })
+					if losesKeepers {
+						w.after(50*time.Millisecond, func() { next.killKeepers(true) })
+					}
 				})
 			})
 		}

@@ -262,9 +262,7 @@ func (w *world) populate(r *fakeRun) {
 func aRun(w *world) func(*command) {
 	r := w.startRun(w.shells[alice], "train", nil, 0)
 	w.populate(r)
-	if both := w.chance(0.6); w.flaw(0.4) {
-		w.sometime(1, func() { r.killKeepers(both) })
-	}
+	r.mayLoseKeepers(0.4)
 	all := w.chance(0.3)
 	return func(c *command) {
 		if all {

@@ -335,6 +335,9 @@ func (w *world) tree(parent *sim.Process, j *truth, setup func(*sim.Process)) {
 	if w.flaw(0.3) {
 		w.service(root)
 	}
+	if w.chance(0.15) {
+		w.agent(root)
+	}
 	if w.flaw(0.05) {
 		w.member(root, j, habits{}, func(p *sim.Process) { p.Comm, p.Args = "docker", []string{"docker", "run", "image"} })
 	}
@@ -374,6 +377,19 @@ func (w *world) tmux(parent *sim.Process) {
 				w.fork(window, "a stranger from a window", role{}, leadSession)
 				w.after(time.Duration(w.intN(2)*w.intN(100))*time.Millisecond, func() { w.Exit(window) })
 			}
+		})
+	}
+}
+
+// agent has a job start a shared daemon that has no windows, and that later starts a helper for someone else.
+func (w *world) agent(parent *sim.Process) {
+	agent := w.fork(parent, "an agent", role{}, func(p *sim.Process) {
+		p.Comm, p.Args = "gpg-agent", []string{"gpg-agent"}
+		leadSession(p)
+	})
+	if agent != nil {
+		w.sometime(0.8, func() {
+			w.fork(agent, "the agent's helper", role{}, func(p *sim.Process) { p.Args = []string{"scdaemon"} })
 		})
 	}
 }
