@@ -243,3 +243,47 @@ func TestACancelOfAllRunsPointsOutOneOnAnotherMachine(t *testing.T) {
 		b.with(state).quench("cancel", "--all", "--yes").exits(0).omits("far")
 	})
 }
+
+func TestTheNodesOfARunAreAskedAgainWhenItsLauncherHasGone(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		for name, words := range map[string][2][]string{"own": {hostfile(), nil}, "given": {nil, hostfile()}} {
+			b := b.in(name)
+			late, peer := b.in("late"), b.in("peer")
+			// In its grace, the launcher starts a marked rank, and ends an unmarked one.
+			script := b.write("job.sh", fmt.Sprintf(`ssh -f n1 "cd %[2]s; exec actor hold open neuron0"
+finish() {
+	trap '' TERM; sleep 1
+	ssh n1 "cd %[1]s; QUENCH_RUN=$QUENCH_RUN setsid -f actor hold open >log 2>&1"
+	ssh n1 kill $(cat %[2]s/ready)
+	until [ -s %[1]s/ready ]; do sleep 0.05; done; exit
+}
+trap finish TERM; echo $$ >ready; sleep 1000 & wait`, late.dir, peer.dir))
+			b.supervise(name, append(words[0], "--", "sh", script)...)
+			peer.pid("ready")
+			b.pid("ready")
+			b.quench(append([]string{"cancel", "--grace", "20s", name}, words[1]...)...).exits(0).says("actor hold open")
+			late.wantGone()
+		}
+	}, "neuron0")
+}
+
+func TestARemoteShellThatWillStartAnotherMarkedCommandIsNamed(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		for name, c := range map[string]struct {
+			then string
+			code int
+		}{"ends": {"true", 0}, "goes-on": {"until [ -e end ]; do sleep 0.05; done", 1}} {
+			rank := b.in(name)
+			script := fmt.Sprintf(`ssh n1 "cd %s; exec >log 2>&1; QUENCH_RUN=$QUENCH_RUN actor hold open; %s"`, rank.dir, c.then)
+			b.supervise(name, append(hostfile(), "--", "sh", "-c", script)...)
+			rank.pid("ready")
+			b.quench("cancel", name).exits(c.code)
+			rank.write("end", "")
+			b.quench("cancel", name).exits(0)
+		}
+	})
+}

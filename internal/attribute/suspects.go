@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/pattern"
 )
 
 // A suspect is a holder of a job's GPU that may be the job's, though no mark says so. It is named, and never stopped.
@@ -24,6 +25,21 @@ func Unmanaged(p *job.Process, launchers []job.Launcher) bool {
 	inWindow := p.Terminal && len(job.WindowOf(p.Env)) > 0
 	inRun := p.Tag.OfRun() || p.Marker() != "" && !inWindow
 	return !inJob && !inRun && p.Container.ID == "" && !SharedDaemon(p, nil) && !startedBySystemd(p)
+}
+
+// markerAssignment finds the word that gives a run's marker to a command.
+var markerAssignment = pattern.Lazy(`\b` + job.MarkerVar + `=['"]?([\w.@-]+)`)
+
+// Marking returns the run whose marker a shell has in its command line and not among its own variables, or "".
+func Marking(p *job.Process) job.RunID {
+	words := markerAssignment().FindStringSubmatch(p.Command())
+	if !p.IsShell() || words == nil || p.Tag.OfRun() {
+		return ""
+	}
+	if id := job.RunID(words[1]); id.Valid() && id != p.Marker() {
+		return id
+	}
+	return ""
 }
 
 // Ownerless reports whether p and all above it are unmarked, up to one that has lost its parent.

@@ -74,3 +74,21 @@ func TestAMarkerThatAWindowHasFromItsServerIsNoMark(t *testing.T) {
 		t.Error("a rank is not its run's, because MPI has forwarded TMUX too")
 	}
 }
+
+func TestAShellThatHandsOutAMarker(t *testing.T) {
+	const id = "train@0123456789ab"
+	for script, want := range map[string]job.RunID{
+		"source env.sh; QUENCH_RUN=" + id + " python train.py": id,
+		"export QUENCH_RUN='" + id + "'; a; b":                 id,
+		"QUENCH_RUN=$QUENCH_RUN python train.py":               "",
+		"MY_QUENCH_RUN=" + id + " python train.py":             "",
+		"quench logs -f " + id + " | tail":                     "",
+	} {
+		if got := Marking(&job.Process{Comm: "bash", Args: []string{"bash", "-c", script}}); got != want {
+			t.Errorf("%s: got %q", script, got)
+		}
+	}
+	if got := Marking(&job.Process{Comm: "ssh", Args: []string{"ssh", "n1", "QUENCH_RUN=" + id}}); got != "" {
+		t.Errorf("an ssh client: got %q", got)
+	}
+}

@@ -153,11 +153,18 @@ func (e *Engine) CancelOnNodes(
 		}
 	}
 	launches := e.launches(request)
+	var here fleet.Reply
+	answerHere := func() fleet.Reply {
+		here = e.answerCancel(ctx, local, plan.Order{Reached: reached}, steering)
+		return here
+	}
 	all := e.fleet.Stop(fleet.Round{
 		Nodes: nodes, Request: fleet.Request{Cancel: &forOthers}, Steering: steering,
-		Local:   func() fleet.Reply { return e.answerCancel(ctx, local, plan.Order{Reached: reached}, steering) },
-		Reached: func() { close(reached) },
+		Local: answerHere, Reached: func() { close(reached) },
 	}, request.DryRun, arrived)
+	if ids := stoppedRuns(here.Receipt); len(ids) > 0 && len(launches) > 0 {
+		all = e.fleet.LookAgain(all, fleet.RanksRound(nodes, ids, forOthers.Override, steering), arrived)
+	}
 	whole := all.Facts(request.DryRun)
 	if len(launches) > 0 {
 		e.fleet.AddOwnUnmarked(ctx, &all, e.launchers())
@@ -185,6 +192,19 @@ func (e *Engine) CancelOnNodes(
 		}
 	}
 	return judge.Receipt("", whole), all.Consent, errors.Join(errs...)
+}
+
+// stoppedRuns returns the ids of the runs of which a receipt, which may be nil, has stopped a process.
+func stoppedRuns(r *job.Receipt) (ids []string) {
+	if r == nil || r.DryRun {
+		return nil
+	}
+	for _, p := range r.Stopped {
+		if job.RunID(p.Job).Valid() && !slices.Contains(ids, p.Job) {
+			ids = append(ids, p.Job)
+		}
+	}
+	return ids
 }
 
 // launches describes the runs of this node that a cancel is about.

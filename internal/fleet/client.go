@@ -129,6 +129,8 @@ type Stopped struct {
 	Unmarked map[string][]job.Unmarked
 	// OverSSH means that some node has seen the job run ssh.
 	OverSSH bool
+	// cleared are the other nodes that have answered gone, each by one of its names.
+	cleared []string
 }
 
 // Facts are those of the whole command.
@@ -155,11 +157,15 @@ func (c *Client) Stop(round Round, preview bool, arrived func(job.NodeResult, jo
 		if arrived != nil {
 			arrived(node, receipt)
 		}
+		asked := node.Host
 		if reply.Place != (job.Place{}) && reply.Node == "" {
 			names[reply.Place] = cmp.Or(names[reply.Place], node.Host)
 			node.Host = names[reply.Place]
 		}
 		all.Receipts = append(all.Receipts, judge.OnNode(node, receipt))
+		if receipt.Outcome == job.Gone && !node.Local && node.Host == asked {
+			all.cleared = append(all.cleared, asked)
+		}
 		for i, holder := range reply.Unmarked {
 			reply.Unmarked[i].Started = time.Now().Add(-holder.Age)
 		}

@@ -29,6 +29,28 @@ func (c *Client) Unmarked(ctx context.Context, request Request, launchers []job.
 	if len(all) > 0 && request.Cancel.RanksOnly && c.awaitOtherAnswer(request) {
 		all = c.unmarked(ctx, launchers, isCaller)
 	}
+	if request.Cancel.DryRun { // Those shells would mostly end with their commands.
+		return all
+	}
+	return append(all, c.markingShells(ctx, request.Cancel.OwnRuns())...)
+}
+
+// markingShells returns the shells that ssh has started for a command such as `setup; QUENCH_RUN=… train`.
+// One whose last command has just been stopped gets a moment to exit.
+func (c *Client) markingShells(ctx context.Context, runs job.Patterns) (all []job.Unmarked) {
+	const exitTime = 500 * time.Millisecond
+	h := c.Host
+	snapshot, err := h.Processes.Scan(ctx, job.Interest{Text: []string{job.MarkerVar + "="}, Full: true})
+	if err != nil {
+		return nil // The cancel's own scans have failed too.
+	}
+	deadline := time.Now().Add(exitTime)
+	for _, p := range snapshot.Processes {
+		id := attribute.Marking(p)
+		if id != "" && runs.Match(id) && p.UID == h.UID && !h.Await(p.ID, time.Until(deadline)) {
+			all = append(all, job.Unmarked{PID: p.PID, Comm: p.Comm, Marks: id})
+		}
+	}
 	return all
 }
 

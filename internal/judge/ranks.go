@@ -13,6 +13,7 @@ import (
 
 // Launch is how a run may have reached other nodes.
 type Launch struct {
+	ID job.RunID
 	// Began is zero while the run waits for its first GPUs, and Ended until it has been concluded.
 	Began, Ended time.Time
 	// OverSSH means that it is known to have run ssh or pdsh.
@@ -23,7 +24,7 @@ type Launch struct {
 func LaunchOf(run job.Run, gaps []job.Gap) Launch {
 	words := strings.Fields(strings.Join(run.Command, " "))
 	isSSH := func(word string) bool { return path.Base(word) == "ssh" || path.Base(word) == "pdsh" }
-	launch := Launch{Began: cmp.Or(run.Launched, run.Started)}
+	launch := Launch{ID: run.ID, Began: cmp.Or(run.Launched, run.Started)}
 	if run.Waiting != "" && run.Attempt <= 1 {
 		launch.Began = time.Time{}
 	}
@@ -38,11 +39,15 @@ func LaunchOf(run job.Run, gaps []job.Gap) Launch {
 func (l Launch) Suspects(host string, holders []job.Unmarked) (gaps []job.Gap) {
 	const text = "pid %d (%s) on %s holds a GPU, started during the run and has no marker, so it may be a rank; " +
 		"to stop it: %s"
+	const ofShell = "pid %d (%s) on %s gives the run's marker to its commands, and may start more; to stop it: %s"
 	for _, h := range holders {
+		command := job.CommandOn(host, fmt.Sprint("quench cancel --pid ", h.PID))
 		during := !l.Began.IsZero() && !h.Started.Before(l.Began) && (l.Ended.IsZero() || h.Started.Before(l.Ended))
-		if during && l.mayHaveStarted(h) {
-			command := job.CommandOn(host, fmt.Sprint("quench cancel --pid ", h.PID))
+		switch {
+		case h.Marks == "" && during && l.mayHaveStarted(h):
 			gaps = append(gaps, job.Unproven.Gap(fmt.Sprintf(text, h.PID, h.Comm, host, command)))
+		case h.Marks != "" && h.Marks == l.ID:
+			gaps = append(gaps, job.Unproven.Gap(fmt.Sprintf(ofShell, h.PID, h.Comm, host, command)))
 		}
 	}
 	return gaps

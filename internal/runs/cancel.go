@@ -192,6 +192,9 @@ func (o *Owner) askOnce(
 func longestStop(run job.Run, override job.Override) time.Duration {
 	policy := run.Policy.With(override)
 	limit := max(policy.Grace, run.Policy.Grace) + 2*max(policy.Timeout, run.Policy.Timeout) + slack
+	if run.Nodes != nil { // They are asked a second time.
+		limit *= 2
+	}
 	for _, hook := range []*job.Teardown{run.Teardown, run.BeforeStop} {
 		if hook != nil {
 			limit += hook.Timeout

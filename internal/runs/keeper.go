@@ -97,7 +97,7 @@ func (s services) Stop(ctx context.Context, run job.Run, policy job.Policy, stee
 		f = facts.With(s.ladderGaps(ctx, target, facts)...)
 	}
 	f.Host = s.host.Place.Host
-	return s.withRanks(ctx, f, run, <-ranks)
+	return s.withRanks(ctx, f, run, ranks)
 }
 
 // members looks once for a run's processes.

@@ -40,33 +40,40 @@ func (o *Owner) Span(_ context.Context, name string) (plan.Span, error) {
 // RecentNodes implements plan.Spanner. A run's nodes are those of its allocation.
 func (*Owner) RecentNodes(context.Context) []string { return nil }
 
-// withRanks adds what a run's other nodes have said.
-func (o *Owner) withRanks(ctx context.Context, f judge.Facts, run job.Run, nodes fleet.Stopped) judge.Facts {
+// ranks is the stop of a run on the other nodes that it was given.
+type ranks struct {
+	round   fleet.Round
+	answers chan fleet.Stopped
+}
+
+// clearNodes begins that stop.
+func (o *Owner) clearNodes(run job.Run, policy job.Policy, steering job.Steering) *ranks {
+	r := &ranks{answers: make(chan fleet.Stopped, 1)}
+	if run.Nodes == nil || len(run.Nodes.Hosts) == 0 {
+		close(r.answers)
+		return r
+	}
+	override := policy.Override()
+	if policy.Signal == 0 { // The quench that has taken over signals only this node's processes.
+		override.Signal = &run.Policy.Signal
+	}
+	r.round = fleet.RanksRound(*run.Nodes, []string{string(run.ID)}, override, steering)
+	go func() { r.answers <- o.Fleet.Stop(r.round, false, nil) }()
+	return r
+}
+
+// withRanks waits for it, and adds what it has found to the facts of the stop on this node.
+func (o *Owner) withRanks(ctx context.Context, f judge.Facts, run job.Run, r *ranks) judge.Facts {
+	nodes := <-r.answers
+	if len(f.Members)+len(f.Parts) > 0 {
+		nodes = o.Fleet.LookAgain(nodes, r.round, nil)
+	}
 	if run.Nodes != nil {
 		o.Fleet.AddOwnUnmarked(ctx, &nodes, o.Launchers)
 	}
 	f.Ranks = nodes.Receipts
 	f.Suspects = nodes.Suspects(judge.LaunchOf(run, f.Gaps))
 	return f
-}
-
-// clearNodes stops a run on the other nodes that it was given, and gives their answers.
-func (o *Owner) clearNodes(run job.Run, policy job.Policy, steering job.Steering) <-chan fleet.Stopped {
-	answers := make(chan fleet.Stopped, 1)
-	if run.Nodes == nil || len(run.Nodes.Hosts) == 0 {
-		close(answers)
-		return answers
-	}
-	override := policy.Override()
-	if policy.Signal == 0 { // The quench that has taken over signals only this node's processes.
-		override.Signal = &run.Policy.Signal
-	}
-	request := job.CancelRequest{
-		Selection: job.Selection{Jobs: []string{string(run.ID)}}, Override: override, InFleet: true, RanksOnly: true,
-	}
-	round := fleet.Round{Nodes: *run.Nodes, Request: fleet.Request{Cancel: &request}, Steering: steering}
-	go func() { answers <- o.Fleet.Stop(round, false, nil) }()
-	return answers
 }
 
 // Launches implements plan.Launching.

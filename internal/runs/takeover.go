@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/control"
-	"github.com/quench-run/quench/internal/fleet"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/launch"
@@ -39,8 +38,8 @@ type takeover struct {
 	// ours means that the run is open, and this machine's to conclude.
 	ours   bool
 	intent sync.WaitGroup
-	// ranks gives the answers of the run's other nodes, if this quench clears those.
-	ranks <-chan fleet.Stopped
+	// ranks is set if this quench clears the run's other nodes.
+	ranks *ranks
 }
 
 // takeOver records the intent to stop a run, and returns the rest.
@@ -108,7 +107,7 @@ func (t *takeover) finish(ctx context.Context, f judge.Facts) job.Receipt {
 	f = f.With(t.ladderGaps(ctx, t.target, f)...)
 	f.Host = t.host.Place.Host
 	if t.ranks != nil {
-		f = t.withRanks(ctx, f, t.run, <-t.ranks)
+		f = t.withRanks(ctx, f, t.run, t.ranks)
 	} else if t.ours && t.leading && t.run.Nodes != nil {
 		text := " were not cleared, since only its owner logs in to them; add --hostfile"
 		f = f.With(job.NotAsked.Gap("the other nodes of " + t.step.ID + text))

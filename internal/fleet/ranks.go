@@ -1,0 +1,37 @@
+package fleet
+
+import (
+	"maps"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// RanksRound returns the round that stops the marked processes of some runs on other nodes, and does no more.
+func RanksRound(nodes job.Nodes, ids []string, override job.Override, steering job.Steering) Round {
+	request := job.CancelRequest{Selection: job.Selection{Jobs: ids}, Override: override, InFleet: true, RanksOnly: true}
+	return Round{Nodes: nodes, Request: Request{Cancel: &request}, Steering: steering}
+}
+
+// LookAgain repeats a RanksRound on the nodes that have answered gone, once the run's own node is clear too.
+// All nodes share one grace, in which a launcher may start another rank, and an unmarked one may end by itself.
+// arrived, if set, gets the answers that add something.
+func (c *Client) LookAgain(first Stopped, round Round, arrived func(job.NodeResult, job.Receipt)) Stopped {
+	round.Nodes.Hosts = first.cleared
+	if len(first.cleared) == 0 {
+		return first
+	}
+	adds := func(r job.Receipt) bool { return r.Outcome != job.Gone || len(r.Stopped) > 0 }
+	second := c.Stop(round, false, func(node job.NodeResult, r job.Receipt) {
+		if arrived != nil && adds(r) {
+			arrived(node, r)
+		}
+	})
+	for _, receipt := range second.Receipts {
+		if adds(receipt) {
+			first.Receipts = append(first.Receipts, receipt)
+		}
+	}
+	maps.Copy(first.Unmarked, second.Unmarked)
+	first.OverSSH = first.OverSSH || second.OverSSH
+	return first
+}
