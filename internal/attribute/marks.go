@@ -37,6 +37,24 @@ func (m Marks) labelsOf(p *job.Process) job.Environ {
 	return ""
 }
 
+// GPUEnv returns the variables that say which GPUs a job has, by its processes. It is empty if none is labelled.
+func (m Marks) GPUEnv(processes []*job.Process) job.Environ {
+	first := slices.IndexFunc(processes, m.Labelled)
+	if first < 0 {
+		return ""
+	}
+	var given []string
+	for _, p := range processes {
+		if i := slices.IndexFunc(m.Traits.GivenGPUs, func(key string) bool { return p.Env.Get(key) != "" }); i >= 0 {
+			given = job.Union(given, strings.Split(p.Env.Get(m.Traits.GivenGPUs[i]), ","))
+		}
+	}
+	if len(given) == 0 {
+		return processes[first].Env
+	}
+	return job.Environ("CUDA_VISIBLE_DEVICES=" + strings.Join(given, ",") + "\x00")
+}
+
 // Adrift reports whether p has no label, no login and no parent to say whose it is. Only then does
 // a file or a folder count as a mark: a user's shell, pager or nohup may have those too.
 func (m Marks) Adrift(p *job.Process) bool {

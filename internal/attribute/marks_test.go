@@ -57,3 +57,20 @@ func TestAnOutputFileNamesOneJobOfItsUserAndTime(t *testing.T) {
 		}
 	}
 }
+
+func TestAJobHasTheGPUsThatItWasGivenWhateverItsProcessesShow(t *testing.T) {
+	m := Marks{Traits: job.Traits{Launcher: job.Launcher{Kind: "batch", Daemon: "batchd", Variable: "JOB"}, GivenGPUs: []string{"STEP", "ALL"}}}
+	for want, envs := range map[string][]job.Environ{
+		"0,1": {"JOB=1\x00CUDA_VISIBLE_DEVICES=\x00ALL=0,1\x00"},
+		"2,3": {"", "JOB=1\x00ALL=0\x00STEP=2\x00", "JOB=1\x00STEP=3\x00"},
+		"4":   {"", "JOB=1\x00CUDA_VISIBLE_DEVICES=4\x00"},
+	} {
+		var processes []*job.Process
+		for _, env := range envs {
+			processes = append(processes, &job.Process{Env: env})
+		}
+		if got := m.GPUEnv(processes).Get("CUDA_VISIBLE_DEVICES"); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

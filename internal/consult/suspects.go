@@ -108,8 +108,8 @@ func (q inquiry) stints(ctx context.Context, holders []*job.Process) (ended, liv
 	for _, told := range q.told(ctx, holders) {
 		sameJob := func(s job.Stint) bool { return s.ID == told.ID }
 		i := slices.IndexFunc(ended, sameJob)
-		if i >= 0 && ended[i].Env == "" {
-			ended[i].Env = told.Env
+		if i >= 0 { // The scheduler's word comes first, since a process may have hidden some of its job's GPUs.
+			ended[i].Env = told.Env + ended[i].Env
 		}
 		switch {
 		case i >= 0 && !told.From.IsZero() && told.From.Before(ended[i].From):
@@ -171,9 +171,7 @@ func (o *Owner) startedAs(ctx context.Context, names []string) bool {
 
 func (q inquiry) stintOf(step plan.Step) job.Stint {
 	s := job.Stint{ID: step.Subject.Owner.ID, UID: step.UID, From: step.Started}
-	if i := slices.IndexFunc(step.Subject.Processes, q.recognition.marks.Labelled); i >= 0 {
-		s.Env = step.Subject.Processes[i].Env
-	}
+	s.Env = q.recognition.marks.GPUEnv(step.Subject.Processes)
 	if began := step.Answer.Began; !began.IsZero() && began.Before(s.From) {
 		s.From = began
 	}

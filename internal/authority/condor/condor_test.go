@@ -121,3 +121,17 @@ func TestNoScheddIsNotAnEmptyQueue(t *testing.T) {
 		t.Errorf("two schedds gave %v, %v", ads, err)
 	}
 }
+
+func TestAStintEndsWhenTheJobLeavesItsNode(t *testing.T) {
+	for name, c := range map[string]struct {
+		ad
+		want int64
+	}{
+		"held, and removed much later":    {ad{Status: removed, Started: 100, Vacated: 200, Entered: 900}, 200},
+		"vacated once, and then complete": {ad{Status: completed, Started: 300, Vacated: 200, Entered: 900}, 900},
+	} {
+		if got := c.stint(1000).To.Unix(); got != c.want {
+			t.Errorf("%s: it ends at %d", name, got)
+		}
+	}
+}

@@ -75,7 +75,11 @@ func (a ad) stint(uid int) job.Stint {
 	if a.GPUs != "" {
 		s.Env += job.Environ(gpusVar + "=" + strings.ReplaceAll(a.GPUs, "CUDA", "") + "\x00")
 	}
-	if !a.occupies() {
+	switch {
+	case a.occupies():
+	case a.Vacated > a.Started: // Its status may have changed again since, as when a held job is removed.
+		s.To = time.Unix(int64(a.Vacated), 0)
+	default:
 		s.To = time.Unix(a.Entered, 0)
 	}
 	for _, file := range []string{a.Out, a.Err} {

@@ -46,12 +46,13 @@ type ad struct {
 	Out      string `json:"Out"`
 	Err      string `json:"Err"`
 	GPUs     string `json:"AssignedGPUs"`
+	Vacated  int    `json:"LastVacateTime"`
 }
 
 const (
 	attributes = "ClusterId,ProcId,JobStatus,GlobalJobId,EnteredCurrentStatus,JobCurrentStartDate,RemoteHost," +
 		"JobUniverse,Owner"
-	moreAttributes = attributes + ",LastRemoteHost,Iwd,Out,Err,AssignedGPUs"
+	moreAttributes = attributes + ",LastRemoteHost,Iwd,Out,Err,AssignedGPUs,LastVacateTime"
 )
 
 func (a ad) id() string { return fmt.Sprintf("%d.%d", a.Cluster, a.Proc) }

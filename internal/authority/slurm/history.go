@@ -116,7 +116,9 @@ func (r record) stint(now time.Time) (job.Stint, bool) {
 	if err != nil || !ValidID(s.ID) {
 		return job.Stint{}, false
 	}
-	return s, !s.From.IsZero()
+	// A job that is cancelled in the queue is given that moment as its start and its end.
+	neverRan := s.Nodes == "" && s.From.Equal(s.To)
+	return s, !s.From.IsZero() && !neverRan
 }
 
 // earlierStint describes the attempts of a requeued job before its latest. A requeue resets all of a job's times,

@@ -68,6 +68,7 @@ func (*Slurm) Traits() job.Traits {
 	for _, name := range []string{idVar, nodeVar, clusterVar, restartVar, userVar, stepVar, sluidVar, gpusVar} {
 		traits.Labels = append(traits.Labels, name+"=")
 	}
+	traits.GivenGPUs = []string{"SLURM_STEP_GPUS", "SLURM_JOB_GPUS"}
 	traits.NodeDaemons = []string{"slurmd"}
 	traits.ValidID = ValidID
 	traits.Via = job.ViaSrun

@@ -91,6 +91,13 @@ func TestAJobsNameCannotAddAJobToTheList(t *testing.T) {
 	}
 }
 
+func TestAJobThatWasCancelledInTheQueueHasHadNoStint(t *testing.T) {
+	row := "7|CANCELLED|200|200|1000|0||t|7|N/A|1|andy|/w|/w/out|(null)|x|90|\n"
+	if stints, err := parseStints(row, "|", "n1", time.Unix(300, 0)); err != nil || len(stints) > 0 {
+		t.Errorf("got %+v, %v", stints, err)
+	}
+}
+
 func TestARequeuedJobKeepsOnlyTheOutputThatHasItsNumber(t *testing.T) {
 	row := "77|PENDING|N/A|N/A|1000|2||t|77|N/A|1|andy|/w|/w/%j.out|/w/all.err|x|200|\n"
 	stints, err := parseStints(row, "|", "n1", time.Unix(300, 0))
