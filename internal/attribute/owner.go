@@ -71,6 +71,8 @@ func ReassignKeepers(snapshot *job.Snapshot, found map[int]job.Recognition, keyI
 	missing := missingTags(snapshot)
 	keys := map[job.Label][]job.Key{}
 	keepers := map[int]job.Label{}
+	inherited := map[job.Label]job.Key{}
+	var helpers []*job.Process
 	for _, p := range snapshot.Processes {
 		r, recognised := found[p.PID]
 		tag := cmp.Or(missing[p.PID], p.Tag)
@@ -78,6 +80,10 @@ func ReassignKeepers(snapshot *job.Snapshot, found map[int]job.Recognition, keyI
 		case !recognised:
 		case tag.Keeper():
 			keepers[p.PID] = job.Label{UID: p.UID, Tag: tag.Run()}
+			inherited[keepers[p.PID]] = r.Key
+		// A keeper's hooks, and its questions to the driver, have the keeper's own variables.
+		case tag.Role() == job.RoleHook:
+			helpers = append(helpers, p)
 		case tag.OfRun():
 			keys[p.Label()] = append(keys[p.Label()], r.Key)
 		case p.Marker() != "":
@@ -89,6 +95,12 @@ func ReassignKeepers(snapshot *job.Snapshot, found map[int]job.Recognition, keyI
 	for pid, run := range keepers {
 		if env := commandEnv(snapshot.Get(pid)); env != "" && len(keys[run]) == 0 && keyIn(env) != (job.Key{}) {
 			keys[run] = []job.Key{keyIn(env)}
+		}
+	}
+	for _, p := range helpers {
+		run := job.Label{UID: p.UID, Tag: p.Tag.Run()}
+		if key, kept := inherited[run]; kept && found[p.PID].Key == key {
+			keepers[p.PID] = run
 		}
 	}
 	for pid, run := range keepers {

@@ -94,6 +94,8 @@ func aWaitingRunOfAnotherRow(w *world) func(*command) {
 	w.fork(supervisor, "its guard", role{}, func(p *sim.Process) {
 		p.Comm, p.Args, p.Tag = "quench", []string{"quench", job.GuardCommand}, tag.As(job.RoleGuard)
 	})
+	query := w.fork(supervisor, "its question to the driver", role{}, func(p *sim.Process) { p.Tag = tag.As(job.RoleHook) })
+	w.fork(query, "the child of that", role{}, func(*sim.Process) {})
 	return func(c *command) { c.cancel(job.Selection{Jobs: []string{j.id}}, j) }
 }
 

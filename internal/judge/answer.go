@@ -51,7 +51,9 @@ const Later = "started after its job was stopped, and neither holds a GPU nor ma
 
 // Takes reports whether p is the job, and no later user of its id.
 func (l Leftover) Takes(p *job.Process) bool {
-	return l.stoppedAt() == 0 || p.Start < l.stoppedAt() || l.Suspect(p)
+	// The teardown of a run inside the job is a part of the job's stop, and what it starts is later all the same.
+	earlier := p.Start < l.stoppedAt() && p.Env.Get(job.HookPIDVar) == ""
+	return l.stoppedAt() == 0 || earlier || l.Suspect(p)
 }
 
 // stoppedAt is since when the id may be in other use, or 0.

@@ -22,3 +22,25 @@ func TestWhenAnInterruptedStopStands(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatASweepTakesOfAJobThatWasStoppedBefore(t *testing.T) {
+	l := Leftover{Record: job.StopRecord{VerifiedAt: 100}, Suspect: func(p *job.Process) bool { return len(p.Holds) > 0 }}
+	const ofTeardown = job.HookPIDVar + "=7\x00"
+	for name, c := range map[string]struct {
+		start uint64
+		env   job.Environ
+		holds int
+		want  bool
+	}{
+		"from before the stop":            {90, "", 0, true},
+		"a plot":                          {110, "", 0, false},
+		"another attempt":                 {110, "", 1, true},
+		"an upload from a run's teardown": {90, ofTeardown, 0, false},
+		"an attempt from that teardown":   {90, ofTeardown, 1, true},
+	} {
+		p := &job.Process{ID: job.ID{Start: c.start}, Env: c.env, Holds: make([]job.Hold, c.holds)}
+		if got := l.Takes(p); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
