@@ -287,3 +287,23 @@ func TestARemoteShellThatWillStartAnotherMarkedCommandIsNamed(t *testing.T) {
 		}
 	})
 }
+
+func TestACancelFromARanksNodeLooksThereAgain(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(2)
+		late := b.in("late")
+		script := b.write("job.sh", fmt.Sprintf(`finish() {
+	trap '' TERM; sleep 1
+	ssh n2 "cd %[1]s; exec >log 2>&1; (QUENCH_RUN=$QUENCH_RUN actor hold open; until [ -e end ]; do sleep 0.05; done) &"
+	until [ -s %[1]s/ready ]; do sleep 0.05; done; exit
+}
+trap finish TERM; echo $$ >%[2]s; sleep 1000 & wait`, late.dir, b.path("ready")))
+		b.run("ssh", "n1", "quench run --detach --name train -- sh "+script).exits(0)
+		b.pid("ready")
+		cancel := "quench cancel --grace 20s train " + strings.Join(hostfile(), " ")
+		b.run("ssh", "n2", cancel).exits(1).says("actor hold open", "may start more")
+		late.write("end", "")
+		late.wantGone()
+	})
+}

@@ -153,25 +153,25 @@ func (e *Engine) CancelOnNodes(
 		}
 	}
 	launches := e.launches(request)
-	var here fleet.Reply
-	answerHere := func() fleet.Reply {
-		here = e.answerCancel(ctx, local, plan.Order{Reached: reached}, steering)
-		return here
-	}
 	all := e.fleet.Stop(fleet.Round{
 		Nodes: nodes, Request: fleet.Request{Cancel: &forOthers}, Steering: steering,
-		Local: answerHere, Reached: func() { close(reached) },
+		Local:   func() fleet.Reply { return e.answerCancel(ctx, local, plan.Order{Reached: reached}, steering) },
+		Reached: func() { close(reached) },
 	}, request.DryRun, arrived)
-	if ids := stoppedRuns(here.Receipt); len(ids) > 0 && len(launches) > 0 {
-		all = e.fleet.LookAgain(all, fleet.RanksRound(nodes, ids, forOthers.Override, steering), arrived)
+	if ids := all.Runs(); len(ids) > 0 && len(request.OwnRuns()) > 0 {
+		round := fleet.RanksRound(nodes, ids, forOthers.Override, steering)
+		// The launcher may have been on another node, and have started a rank on this one.
+		if slices.ContainsFunc(ids, func(id string) bool { return !hasLaunch(launches, job.RunID(id)) }) {
+			round.Local = func() fleet.Reply { return e.answerCancel(ctx, *round.Request.Cancel, plan.Order{}, steering) }
+		}
+		all = e.fleet.LookAgain(all, round, arrived)
 	}
-	whole := all.Facts(request.DryRun)
-	if len(launches) > 0 {
-		e.fleet.AddOwnUnmarked(ctx, &all, e.launchers())
+	if len(request.OwnRuns()) > 0 {
+		e.fleet.AddOwnUnmarked(ctx, &all, forOthers, e.launchers())
 	}
-	for _, launch := range launches {
-		whole = whole.With(all.Suspects(launch)...)
-	}
+	// The runs have ended by now, and others may have begun.
+	ended := slices.DeleteFunc(e.launches(request), func(l judge.Launch) bool { return !hasLaunch(launches, l.ID) })
+	whole := all.Facts(request.DryRun).With(all.Suspects(ended...)...)
 	kill := func(name string) job.Receipt {
 		sweep := job.SweepRequest{User: request.User, Declared: name, Override: job.Override{Grace: new(time.Duration)}}
 		receipt, _, _ := e.SweepOnNodes(ctx, nodes, sweep, steering, arrived) // An empty receipt is unverified.
@@ -194,17 +194,8 @@ func (e *Engine) CancelOnNodes(
 	return judge.Receipt("", whole), all.Consent, errors.Join(errs...)
 }
 
-// stoppedRuns returns the ids of the runs of which a receipt, which may be nil, has stopped a process.
-func stoppedRuns(r *job.Receipt) (ids []string) {
-	if r == nil || r.DryRun {
-		return nil
-	}
-	for _, p := range r.Stopped {
-		if job.RunID(p.Job).Valid() && !slices.Contains(ids, p.Job) {
-			ids = append(ids, p.Job)
-		}
-	}
-	return ids
+func hasLaunch(launches []judge.Launch, id job.RunID) bool {
+	return slices.ContainsFunc(launches, func(l judge.Launch) bool { return l.ID == id })
 }
 
 // launches describes the runs of this node that a cancel is about.

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -12,12 +13,12 @@ func RanksRound(nodes job.Nodes, ids []string, override job.Override, steering j
 	return Round{Nodes: nodes, Request: Request{Cancel: &request}, Steering: steering}
 }
 
-// LookAgain repeats a RanksRound on the nodes that have answered gone, once the run's own node is clear too.
+// LookAgain repeats a RanksRound on the nodes that have answered gone, once the runs' own nodes are clear too.
 // All nodes share one grace, in which a launcher may start another rank, and an unmarked one may end by itself.
 // arrived, if set, gets the answers that add something.
 func (c *Client) LookAgain(first Stopped, round Round, arrived func(job.NodeResult, job.Receipt)) Stopped {
 	round.Nodes.Hosts = first.cleared
-	if len(first.cleared) == 0 {
+	if len(first.cleared) == 0 && round.Local == nil {
 		return first
 	}
 	adds := func(r job.Receipt) bool { return r.Outcome != job.Gone || len(r.Stopped) > 0 }
@@ -34,4 +35,16 @@ func (c *Client) LookAgain(first Stopped, round Round, arrived func(job.NodeResu
 	maps.Copy(first.Unmarked, second.Unmarked)
 	first.OverSSH = first.OverSSH || second.OverSSH
 	return first
+}
+
+// Runs returns the ids of the runs of which some node has stopped a process.
+func (s Stopped) Runs() (ids []string) {
+	for _, receipt := range s.Receipts {
+		for _, p := range receipt.Stopped {
+			if !receipt.DryRun && job.RunID(p.Job).Valid() && !slices.Contains(ids, p.Job) {
+				ids = append(ids, p.Job)
+			}
+		}
+	}
+	return ids
 }

@@ -29,17 +29,17 @@ func (c *Client) Unmarked(ctx context.Context, request Request, launchers []job.
 	if len(all) > 0 && request.Cancel.RanksOnly && c.awaitOtherAnswer(request) {
 		all = c.unmarked(ctx, launchers, isCaller)
 	}
-	if request.Cancel.DryRun { // Those shells would mostly end with their commands.
-		return all
-	}
-	return append(all, c.markingShells(ctx, request.Cancel.OwnRuns())...)
+	return append(all, c.markingShells(ctx, *request.Cancel)...)
 }
 
 // markingShells returns the shells that ssh has started for a command such as `setup; QUENCH_RUN=… train`.
 // One whose last command has just been stopped gets a moment to exit.
-func (c *Client) markingShells(ctx context.Context, runs job.Patterns) (all []job.Unmarked) {
+func (c *Client) markingShells(ctx context.Context, cancel job.CancelRequest) (all []job.Unmarked) {
 	const exitTime = 500 * time.Millisecond
-	h := c.Host
+	h, runs := c.Host, cancel.OwnRuns()
+	if cancel.DryRun || len(runs) == 0 {
+		return nil
+	}
 	snapshot, err := h.Processes.Scan(ctx, job.Interest{Text: []string{job.MarkerVar + "="}, Full: true})
 	if err != nil {
 		return nil // The cancel's own scans have failed too.
@@ -48,7 +48,7 @@ func (c *Client) markingShells(ctx context.Context, runs job.Patterns) (all []jo
 	for _, p := range snapshot.Processes {
 		id := attribute.Marking(p)
 		if id != "" && runs.Match(id) && p.UID == h.UID && !h.Await(p.ID, time.Until(deadline)) {
-			all = append(all, job.Unmarked{PID: p.PID, Comm: p.Comm, Marks: id})
+			all = append(all, job.Unmarked{PID: p.PID, Comm: p.Comm, Marks: true})
 		}
 	}
 	return all
@@ -84,7 +84,9 @@ func (c *Client) awaitOtherAnswer(request Request) (waited bool) {
 }
 
 // AddOwnUnmarked adds this node's to the answers of the others. A job's loop over its hosts may log in here too.
-func (c *Client) AddOwnUnmarked(ctx context.Context, answers *Stopped, launchers []job.Launcher) {
+func (c *Client) AddOwnUnmarked(
+	ctx context.Context, answers *Stopped, cancel job.CancelRequest, launchers []job.Launcher,
+) {
 	toItself := func(client, server string) bool { return client == server || net.ParseIP(client).IsLoopback() }
 	own := c.unmarked(ctx, launchers, toItself)
 	for i, holder := range own {
@@ -94,7 +96,7 @@ func (c *Client) AddOwnUnmarked(ctx context.Context, answers *Stopped, launchers
 	if answers.Unmarked == nil { // There was no other node to ask.
 		answers.Unmarked = map[string][]job.Unmarked{}
 	}
-	answers.Unmarked[c.Host.Place.Host] = own
+	answers.Unmarked[c.Host.Place.Host] = append(own, c.markingShells(ctx, cancel)...)
 }
 
 func (c *Client) unmarked(
@@ -131,11 +133,14 @@ func sshEnds(connection string) (client, server string) {
 	return "", ""
 }
 
-// Suspects returns the gaps that the nodes' unmarked holders leave in the outcome of a run.
-func (s Stopped) Suspects(launch judge.Launch) (gaps []job.Gap) {
-	launch.OverSSH = launch.OverSSH || s.OverSSH
+// Suspects returns the gaps that the nodes' unmarked processes leave in the outcome of a cancel of these runs.
+func (s Stopped) Suspects(launches ...judge.Launch) (gaps []job.Gap) {
 	for _, host := range slices.Sorted(maps.Keys(s.Unmarked)) {
-		gaps = append(gaps, launch.Suspects(host, s.Unmarked[host])...)
+		for _, launch := range launches {
+			launch.OverSSH = launch.OverSSH || s.OverSSH
+			gaps = append(gaps, launch.Suspects(host, s.Unmarked[host])...)
+		}
+		gaps = append(gaps, judge.MarkingShells(host, s.Unmarked[host])...)
 	}
 	return gaps
 }

@@ -96,8 +96,8 @@ type Unmarked struct {
 	Started time.Time `json:"-"`
 	// FromCaller means that an ssh from the machine that asks has started it.
 	FromCaller bool `json:"from_caller,omitempty"`
-	// Marks, if set, makes it a shell instead, which lacks this run's marker and gives it to its commands.
-	Marks RunID `json:"marks,omitempty"`
+	// Marks makes it a shell instead, which lacks the marker of a run that was cancelled, and gives it to its commands.
+	Marks bool `json:"marks,omitempty"`
 	// Here means that it is on the machine that asks.
 	Here bool `json:"-"`
 }

@@ -154,6 +154,8 @@ type Run struct {
 	GPUEnv []string `json:"gpu_env,omitempty"`
 	// Concluded is when it was last concluded, after its teardown.
 	Concluded time.Time `json:"concluded,omitzero"`
+	// Cleared is when its last process was seen to have gone, before its teardown.
+	Cleared time.Time `json:"cleared,omitzero"`
 
 	// Attempt counts from 1. BeforeStop has only a command and a time limit.
 	Attempt    int       `json:"attempt,omitempty"`

@@ -14,7 +14,7 @@ import (
 // Launch is how a run may have reached other nodes.
 type Launch struct {
 	ID job.RunID
-	// Began is zero while the run waits for its first GPUs, and Ended until it has been concluded.
+	// Began is zero while the run waits for its first GPUs, and Ended until its processes have gone.
 	Began, Ended time.Time
 	// OverSSH means that it is known to have run ssh or pdsh.
 	OverSSH bool
@@ -30,27 +30,36 @@ func LaunchOf(run job.Run, gaps []job.Gap) Launch {
 	}
 	launch.OverSSH = run.OverSSH || job.OverSSH.In(gaps) || slices.ContainsFunc(words, isSSH)
 	if run.Closed {
-		launch.Ended = run.Concluded
+		launch.Ended = cmp.Or(run.Cleared, run.Concluded) // Earlier releases did not record the first.
 	}
 	return launch
 }
 
 // Suspects returns the gaps that one node's unmarked holders leave in the outcome of a run.
 func (l Launch) Suspects(host string, holders []job.Unmarked) (gaps []job.Gap) {
-	const text = "pid %d (%s) on %s holds a GPU, started during the run and has no marker, so it may be a rank; " +
-		"to stop it: %s"
-	const ofShell = "pid %d (%s) on %s gives the run's marker to its commands, and may start more; to stop it: %s"
 	for _, h := range holders {
-		command := job.CommandOn(host, fmt.Sprint("quench cancel --pid ", h.PID))
 		during := !l.Began.IsZero() && !h.Started.Before(l.Began) && (l.Ended.IsZero() || h.Started.Before(l.Ended))
-		switch {
-		case h.Marks == "" && during && l.mayHaveStarted(h):
-			gaps = append(gaps, job.Unproven.Gap(fmt.Sprintf(text, h.PID, h.Comm, host, command)))
-		case h.Marks != "" && h.Marks == l.ID:
-			gaps = append(gaps, job.Unproven.Gap(fmt.Sprintf(ofShell, h.PID, h.Comm, host, command)))
+		if !h.Marks && during && l.mayHaveStarted(h) {
+			const what = "holds a GPU, started during the run and has no marker, so it may be a rank"
+			gaps = append(gaps, suspectOn(host, h, what))
 		}
 	}
 	return gaps
+}
+
+// MarkingShells returns the gaps that one node's shells leave, which may start more of the runs that it was asked about.
+func MarkingShells(host string, all []job.Unmarked) (gaps []job.Gap) {
+	for _, p := range all {
+		if p.Marks {
+			gaps = append(gaps, suspectOn(host, p, "gives the run's marker to its commands, and may start more"))
+		}
+	}
+	return gaps
+}
+
+func suspectOn(host string, p job.Unmarked, what string) job.Gap {
+	command := job.CommandOn(host, fmt.Sprint("quench cancel --pid ", p.PID))
+	return job.Unproven.Gap(fmt.Sprintf("pid %d (%s) on %s %s; to stop it: %s", p.PID, p.Comm, host, what, command))
 }
 
 // mayHaveStarted wants both signs on the run's own node, where a login through a tunnel looks like an ssh from there.

@@ -47,6 +47,24 @@ func TestARunHasStartedNoRankWhileItWaitedForGPUs(t *testing.T) {
 	}
 }
 
+func TestWhatATeardownHasStartedIsNoRank(t *testing.T) {
+	run := job.Run{Started: time.Unix(10, 0), Closed: true, Cleared: time.Unix(20, 0), Concluded: time.Unix(30, 0)}
+	if got := LaunchOf(run, nil).Suspects("n1", []job.Unmarked{{Started: time.Unix(25, 0), FromCaller: true}}); got != nil {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestARankThatTwoCancelsHaveReachedIsListedOnce(t *testing.T) {
+	on := func(host string, signal job.Signal) job.Receipt {
+		stopped := []job.Stopped{{Entry: job.Entry{PID: 7}, Signal: signal}}
+		return OnNode(job.NodeResult{Host: host}, job.Receipt{Outcome: job.Gone, Stopped: stopped})
+	}
+	got := Receipt("", OfParts(false, []job.Receipt{on("n1", 0), on("n2", job.Kill), on("n1", job.Term)})).Stopped
+	if len(got) != 2 || got[0].Signal != job.Term || got[1].Signal != job.Kill {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestADoubtAboutOtherNodesIsToldFromOneAboutThisNode(t *testing.T) {
 	f := Facts{LastScan: ScanComplete, Ranks: []job.Receipt{{Outcome: job.Gone}}}
 	if got := RanksInDoubt(f); got != nil {

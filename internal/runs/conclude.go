@@ -55,6 +55,7 @@ func (o *Owner) conclude(ctx context.Context, store *records.Store, given launch
 	run.Closed = judge.Cleared(c.Facts)
 	var claimant job.ID
 	if run.Closed {
+		run.Cleared = time.Now()
 		c.releaseLayers()
 		c.releaseContainers()
 		claimant = c.teardown(ctx)

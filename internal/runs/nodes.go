@@ -69,7 +69,8 @@ func (o *Owner) withRanks(ctx context.Context, f judge.Facts, run job.Run, r *ra
 		nodes = o.Fleet.LookAgain(nodes, r.round, nil)
 	}
 	if run.Nodes != nil {
-		o.Fleet.AddOwnUnmarked(ctx, &nodes, o.Launchers)
+		cancel := job.CancelRequest{Selection: job.Selection{Jobs: []string{string(run.ID)}}}
+		o.Fleet.AddOwnUnmarked(ctx, &nodes, cancel, o.Launchers)
 	}
 	f.Ranks = nodes.Receipts
 	f.Suspects = nodes.Suspects(judge.LaunchOf(run, f.Gaps))
