@@ -338,3 +338,19 @@ func TestTheCancelOfAnArrayTakesWhatItsForgottenTasksHaveLeft(t *testing.T) {
 		submitted.wantAlive()
 	})
 }
+
+func TestASlurmJobIsKnownWhateverItHasInheritedOrSet(t *testing.T) {
+	onBothSlurms(t, slurmConf(), func(b *box) {
+		resumed := b.in("resumed")
+		id := strings.TrimSpace(resumed.run("sbatch", "--parsable", "--wrap", "SLURM_JOB_ID=900 actor hold open; true").exits(0).out)
+		resumed.pid("ready")
+		b.sweepNow().exits(0)
+		resumed.wantAlive()
+		b.quench("cancel", "--grace", "200ms", "slurm:"+id).exits(0)
+		resumed.wantGone()
+
+		id, resubmitted := b.with("SLURM_SCRIPT_CONTEXT=epilog_slurmctld").sbatch()
+		b.quench("cancel", "--grace", "200ms", "slurm:"+id).exits(0)
+		resubmitted.wantGone()
+	})
+}

@@ -37,22 +37,22 @@ func (m Marks) labelsOf(p *job.Process) job.Environ {
 	return ""
 }
 
-// GPUEnv returns the variables that say which GPUs a job has, by its processes. It is empty if none is labelled.
-func (m Marks) GPUEnv(processes []*job.Process) job.Environ {
-	first := slices.IndexFunc(processes, m.Labelled)
-	if first < 0 {
-		return ""
-	}
-	var given []string
+// WithGPUs returns a stint with the GPUs that its processes could see, and those that they say it was given.
+// Neither is enough: a process may hide some of its job's GPUs, or show itself others.
+func (m Marks) WithGPUs(s job.Stint, processes []*job.Process) job.Stint {
 	for _, p := range processes {
+		narrows := func(key string) bool { _, set := p.Env.Lookup(key); return set && key != "CUDA_DEVICE_ORDER" }
+		if !m.Labelled(p) {
+			continue
+		}
+		if slices.ContainsFunc(VisibilityVars(), narrows) {
+			s.Views = job.Union(s.Views, []job.Environ{p.Env})
+		}
 		if i := slices.IndexFunc(m.Traits.GivenGPUs, func(key string) bool { return p.Env.Get(key) != "" }); i >= 0 {
-			given = job.Union(given, strings.Split(p.Env.Get(m.Traits.GivenGPUs[i]), ","))
+			s = s.Handed(p.Env.Get(m.Traits.GivenGPUs[i]))
 		}
 	}
-	if len(given) == 0 {
-		return processes[first].Env
-	}
-	return job.Environ("CUDA_VISIBLE_DEVICES=" + strings.Join(given, ",") + "\x00")
+	return s
 }
 
 // Adrift reports whether p has no label, no login and no parent to say whose it is. Only then does

@@ -1,6 +1,7 @@
 package attribute
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -58,19 +59,33 @@ func TestAnOutputFileNamesOneJobOfItsUserAndTime(t *testing.T) {
 	}
 }
 
-func TestAJobHasTheGPUsThatItWasGivenWhateverItsProcessesShow(t *testing.T) {
-	m := Marks{Traits: job.Traits{Launcher: job.Launcher{Kind: "batch", Daemon: "batchd", Variable: "JOB"}, GivenGPUs: []string{"STEP", "ALL"}}}
-	for want, envs := range map[string][]job.Environ{
-		"0,1": {"JOB=1\x00CUDA_VISIBLE_DEVICES=\x00ALL=0,1\x00"},
-		"2,3": {"", "JOB=1\x00ALL=0\x00STEP=2\x00", "JOB=1\x00STEP=3\x00"},
-		"4":   {"", "JOB=1\x00CUDA_VISIBLE_DEVICES=4\x00"},
+func TestWhoseGPUAnUnmarkedHolderIsOn(t *testing.T) {
+	launcher := job.Launcher{Kind: "batch", Daemon: "batchd", Variable: "JOB"}
+	m := Marks{Traits: job.Traits{Launcher: launcher, GivenGPUs: []string{"GIVEN"}}}
+	stintOf := func(entries string) job.Stint {
+		env := job.Environ(strings.ReplaceAll("JOB=1 "+entries, " ", "\x00"))
+		return m.WithGPUs(job.Stint{}, []*job.Process{{}, {Env: env}})
+	}
+	holder := &job.Process{ID: job.ID{PID: 9}}
+	devices := []job.Occupancy{
+		{Device: job.Device{Vendor: "nvidia", UUID: "GPU-a"}},
+		{Device: job.Device{Vendor: "nvidia", UUID: "GPU-b", Index: 1}, Holders: []job.Holder{{Process: holder}}},
+	}
+	const shows = job.GPUsVar + "="
+	for name, c := range map[string]struct {
+		ended, live string
+		suspect     bool
+	}{
+		"the job was given another":           {"GIVEN=0 " + shows + "0", shows, false},
+		"the job has hidden it":               {"GIVEN=0,1 " + shows, shows, true},
+		"the job has helped itself to it":     {"GIVEN=0 " + shows + "1", shows, true},
+		"a live job has helped itself to it":  {"", "GIVEN=0 " + shows + "1", false},
+		"a live job was given no GPU":         {"GIVEN=1", "", true},
+		"nobody is given GPUs, so any has it": {shows + "1", "", false},
 	} {
-		var processes []*job.Process
-		for _, env := range envs {
-			processes = append(processes, &job.Process{Env: env})
-		}
-		if got := m.GPUEnv(processes).Get("CUDA_VISIBLE_DEVICES"); got != want {
-			t.Errorf("got %q, want %q", got, want)
+		s := Suspicion{Holder: holder, Devices: devices, Live: []job.Stint{stintOf(c.live)}}
+		if _, got := s.Of("batch:1", stintOf(c.ended)); got != c.suspect {
+			t.Errorf("%s: got %v", name, got)
 		}
 	}
 }

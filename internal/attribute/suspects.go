@@ -88,7 +88,10 @@ type Suspicion struct {
 func (s Suspicion) Of(name string, ended job.Stint) (job.Gap, bool) {
 	for _, device := range s.devicesOf(ended) {
 		mayOwnIt := func(live job.Stint) bool {
-			return slices.ContainsFunc(s.devicesOf(live), func(d job.Occupancy) bool { return d.Index == device.Index })
+			// Where the scheduler hands out GPUs, a job that shows none has been given none.
+			hasNone := ended.Given && len(live.Views) == 0
+			isIt := func(d job.Occupancy) bool { return d.Index == device.Index }
+			return !hasNone && slices.ContainsFunc(s.devicesOf(live), isIt)
 		}
 		if !slices.ContainsFunc(s.Live, mayOwnIt) {
 			const text = "holds GPU %d, started during %s and has no owner, but no mark ties it to that job; " +
@@ -115,9 +118,15 @@ func (s Suspicion) devicesOf(stint job.Stint) (held []job.Occupancy) {
 	if slices.ContainsFunc(s.Devices, func(d job.Occupancy) bool { return slices.ContainsFunc(d.Holders, uses) }) {
 		onIt = uses
 	}
-	for _, device := range Visible(s.Devices, stint.Env.Lookup) {
-		if slices.ContainsFunc(device.Holders, onIt) {
-			held = append(held, device)
+	views := stint.Views
+	if len(views) == 0 {
+		views = []job.Environ{stint.Env}
+	}
+	for _, view := range views {
+		for _, device := range Visible(s.Devices, view.Lookup) {
+			if slices.ContainsFunc(device.Holders, onIt) {
+				held = append(held, device)
+			}
 		}
 	}
 	return held

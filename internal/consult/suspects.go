@@ -108,14 +108,15 @@ func (q inquiry) stints(ctx context.Context, holders []*job.Process) (ended, liv
 	for _, told := range q.told(ctx, holders) {
 		sameJob := func(s job.Stint) bool { return s.ID == told.ID }
 		i := slices.IndexFunc(ended, sameJob)
-		if i >= 0 { // The scheduler's word comes first, since a process may have hidden some of its job's GPUs.
-			ended[i].Env = told.Env + ended[i].Env
+		given := told.Env.Get(job.GPUsVar)
+		if i >= 0 {
+			ended[i] = ended[i].Handed(given)
 		}
 		switch {
 		case i >= 0 && !told.From.IsZero() && told.From.Before(ended[i].From):
 			ended[i].From = told.From
 		case i < 0 && !slices.ContainsFunc(live, sameJob) && (q.id != "" || !told.To.IsZero()):
-			ended = append(ended, told)
+			ended = append(ended, told.Handed(given))
 		}
 	}
 	return ended, live
@@ -171,7 +172,7 @@ func (o *Owner) startedAs(ctx context.Context, names []string) bool {
 
 func (q inquiry) stintOf(step plan.Step) job.Stint {
 	s := job.Stint{ID: step.Subject.Owner.ID, UID: step.UID, From: step.Started}
-	s.Env = q.recognition.marks.GPUEnv(step.Subject.Processes)
+	s = q.recognition.marks.WithGPUs(s, step.Subject.Processes)
 	if began := step.Answer.Began; !began.IsZero() && began.Before(s.From) {
 		s.From = began
 	}

@@ -46,6 +46,9 @@ type Sighting struct {
 	By     Evidence `json:"by"`
 }
 
+// GPUsVar is the variable in which schedulers list a job's GPUs.
+const GPUsVar = "CUDA_VISIBLE_DEVICES"
+
 // Stint is one job's stay on a machine.
 type Stint struct {
 	// ID is the job's, without its prefix.
@@ -59,10 +62,22 @@ type Stint struct {
 	Earlier bool
 	// Env has the job's labels, and says which GPUs it could see, as far as that is known.
 	Env Environ
+	// Views each say which GPUs a part of it could see. Given means that its scheduler has handed it some.
+	Views []Environ
+	Given bool
 	// Outputs are the files that its scheduler opened for it, as patterns for path.Match.
 	Outputs []string
 	// Nodes lists its machines as its scheduler does.
 	Nodes string
+}
+
+// Handed returns the stint with a list of GPUs that its scheduler has given it, unless that is empty.
+func (s Stint) Handed(gpus string) Stint {
+	if gpus != "" {
+		s.Given = true
+		s.Views = Union(s.Views, []Environ{Environ(GPUsVar + "=" + gpus + "\x00")})
+	}
+	return s
 }
 
 // Running reports whether the job has not ended.

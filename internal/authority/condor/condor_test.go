@@ -128,6 +128,7 @@ func TestAStintEndsWhenTheJobLeavesItsNode(t *testing.T) {
 		want int64
 	}{
 		"held, and removed much later":    {ad{Status: removed, Started: 100, Vacated: 200, Entered: 900}, 200},
+		"failed, held, and removed later": {ad{Status: removed, Started: 100, Ran: 50, Entered: 900}, 150},
 		"vacated once, and then complete": {ad{Status: completed, Started: 300, Vacated: 200, Entered: 900}, 900},
 	} {
 		if got := c.stint(1000).To.Unix(); got != c.want {

@@ -79,6 +79,8 @@ func (a ad) stint(uid int) job.Stint {
 	case a.occupies():
 	case a.Vacated > a.Started: // Its status may have changed again since, as when a held job is removed.
 		s.To = time.Unix(int64(a.Vacated), 0)
+	case a.Ran > 0 && a.RemoteHost == "": // It has exited by itself, and may have stayed in the queue.
+		s.To = s.From.Add(time.Duration(a.Ran) * time.Second)
 	default:
 		s.To = time.Unix(a.Entered, 0)
 	}

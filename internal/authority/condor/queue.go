@@ -47,12 +47,14 @@ type ad struct {
 	Err      string `json:"Err"`
 	GPUs     string `json:"AssignedGPUs"`
 	Vacated  int    `json:"LastVacateTime"`
+	// Ran is how long its last attempt that is over has taken, in seconds.
+	Ran float64 `json:"LastRemoteWallClockTime"`
 }
 
 const (
 	attributes = "ClusterId,ProcId,JobStatus,GlobalJobId,EnteredCurrentStatus,JobCurrentStartDate,RemoteHost," +
 		"JobUniverse,Owner"
-	moreAttributes = attributes + ",LastRemoteHost,Iwd,Out,Err,AssignedGPUs,LastVacateTime"
+	moreAttributes = attributes + ",LastRemoteHost,Iwd,Out,Err,AssignedGPUs,LastVacateTime,LastRemoteWallClockTime"
 )
 
 func (a ad) id() string { return fmt.Sprintf("%d.%d", a.Cluster, a.Proc) }

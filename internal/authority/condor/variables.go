@@ -20,7 +20,7 @@ const (
 	adVar          = "_CONDOR_JOB_AD"
 	starterVar     = "CONDOR_STARTER_PID"
 	slotVar        = "_CONDOR_SLOT"
-	gpusVar        = "CUDA_VISIBLE_DEVICES"
+	gpusVar        = job.GPUsVar
 	ancestorPrefix = "_CONDOR_ANCESTOR_"
 	// scheddJobVar is the id of a job that the schedd has started itself.
 	scheddJobVar = "CONDOR_ID"

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/authority"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/pattern"
@@ -23,11 +24,29 @@ func (s *Slurm) Interest() job.Interest {
 func (s *Slurm) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 	ids := s.folders.learn(snapshot)
 	return authority.Each(snapshot, s.machine, func(p *job.Process) (job.Recognition, bool) {
-		if found, recognised := recognise(p, ids); recognised {
-			return found, true
+		found, recognised := recognise(p, ids)
+		if !recognised {
+			return byStepDaemon(snapshot.Parent(p))
 		}
-		return byStepDaemon(snapshot.Parent(p))
+		if slices.Equal(found.Evidence, []job.Evidence{job.ByMarker}) {
+			return unlessInAnothersStep(found, p, snapshot), true
+		}
+		return found, true
 	})
+}
+
+// unlessInAnothersStep corrects what p's variables say, if it descends from a step of another job.
+// A script may set SLURM_JOB_ID to resume an earlier job's work.
+func unlessInAnothersStep(byVariables job.Recognition, p *job.Process, snapshot *job.Snapshot) job.Recognition {
+	for above := range attribute.Ancestors(p, snapshot.Parent) {
+		if attribute.SharedDaemon(above, nil) {
+			break
+		}
+		if byStep, inStep := byStepDaemon(above); inStep && byStep.Key != byVariables.Key {
+			return byStep
+		}
+	}
+	return byVariables
 }
 
 // byStepDaemon recognises a task that has wiped its variables by the title of its parent, which may be nil.
@@ -79,7 +98,9 @@ func isSlurmsOwn(p *job.Process) bool {
 	daemons := []string{"slurmd", stepDaemon, "slurmctld", "slurmscriptd", "slurmdbd", "munged"}
 	script := p.Env.Get("SLURM_SCRIPT_CONTEXT")
 	daemonScript := strings.HasSuffix(script, "_slurmd") || strings.HasSuffix(script, "_slurmctld")
-	return slices.Contains(daemons, p.Comm) || daemonScript || p.Env.Get(job.StepVar) != ""
+	// A job that such a script has submitted inherits its variable, and is a task all the same.
+	isTask := p.Env.Get("SLURM_TASK_PID") != ""
+	return slices.Contains(daemons, p.Comm) || daemonScript && !isTask || p.Env.Get(job.StepVar) != ""
 }
 
 // jobFolder returns the id or the SLUID after which a process's cgroup is named, or "".

@@ -31,7 +31,7 @@ const (
 	userVar    = "SLURM_JOB_UID"
 	stepVar    = "SLURM_STEP_ID"
 	sluidVar   = "SLURM_JOB_SLUID"
-	gpusVar    = "CUDA_VISIBLE_DEVICES"
+	gpusVar    = job.GPUsVar
 	arrayVar   = "SLURM_ARRAY_JOB_ID"
 	taskVar    = "SLURM_ARRAY_TASK_ID"
 )
@@ -68,7 +68,8 @@ func (*Slurm) Traits() job.Traits {
 	for _, name := range []string{idVar, nodeVar, clusterVar, restartVar, userVar, stepVar, sluidVar, gpusVar} {
 		traits.Labels = append(traits.Labels, name+"=")
 	}
-	traits.GivenGPUs = []string{"SLURM_STEP_GPUS", "SLURM_JOB_GPUS"}
+	// A batch job inherits the second from the step that has submitted it.
+	traits.GivenGPUs = []string{"SLURM_JOB_GPUS", "SLURM_STEP_GPUS"}
 	traits.NodeDaemons = []string{"slurmd"}
 	traits.ValidID = ValidID
 	traits.Via = job.ViaSrun
