@@ -87,7 +87,9 @@ func (o *Owner) excluded(id string, s plan.Survey, kind job.GapKind) (gaps []job
 		leftOut := len(r.Evidence) == 0 || !o.terms.Users.Take(p)
 		if r.Key == o.traits.KeyOf(id) && leftOut && !slices.Contains(s.Caller.All(), p.ID) {
 			text := "has that id, but was left out by --program or as another user's; see --user, or use --pid"
-			if attribute.InTeardown(p, o.Machine.Read) {
+			if p.Tag.Keeper() && o.terms.Users.Take(p) {
+				text = "keeps a run whose command has that id; to end that run, cancel it by its name"
+			} else if attribute.InTeardown(p, o.Machine.Read) {
 				text = "has that id, but is a part of a teardown that is still running; cancel again when that has ended"
 			}
 			gaps = append(gaps, kind.About(p, text))

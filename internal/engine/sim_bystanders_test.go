@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/quench-run/quench/internal/host/sim"
 	"github.com/quench-run/quench/internal/job"
@@ -114,4 +115,22 @@ func aBatchJobThatRunsAnSSHD(w *world) func(*command) {
 			w.fail("a job is gone, though a trainer beneath its sshd has its GPU")
 		}
 	}
+}
+
+// aHelperAfterALeak has a row's worker go on to an upload, while the driver keeps the memory of its trainer.
+func aHelperAfterALeak(w *world) func(*command) {
+	w.interruptChance = 0
+	w.locked(func() { w.flaws++ })
+	labelled := func(p *sim.Process) { p.Env = sim.Environ(p.Env, rowVar+"="+rowID) }
+	j := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: true})
+	j.root = w.member(w.shells[alice], j, habits{memory: 1 << 30, releaseTakes: forever}, labelled)
+	w.setStatus(rowID, job.Ended)
+	w.events.Go(func() {
+		<-j.root.Died()
+		if w.Faults == (sim.Faults{}) && w.sleep(time.Second/2) {
+			helper := w.fork(w.shells[alice], "an upload", role{job: j, lost: true}, labelled)
+			w.Change(helper, "ends at TERM", func(p *sim.Process) { p.OnSignal = func(job.Signal) { w.Exit(p) } })
+		}
+	})
+	return (*command).watch
 }

@@ -125,10 +125,12 @@ func aDriverOfADetachedRun(w *world) func(*command) {
 		p.Env = sim.Environ(p.Env, entry, job.MarkerVar+"="+run.truth.id, job.OriginVar+"=")
 	})
 	w.after(0, run.supervise)
+	meant := []*truth{run.truth, driver.truth}
 	if w.flaw(0.3) {
 		w.sometime(1, func() { driver.killKeepers(false) })
+		meant = meant[:1] // What the driver's guard leaves need not have the variable.
 	}
-	return func(c *command) { c.cancel(job.Selection{Env: new(entry)}, driver.truth, run.truth) }
+	return func(c *command) { c.cancel(job.Selection{Env: new(entry)}, meant...) }
 }
 
 // aBatchJobWithATerminal has a login shell beneath its notebook server, and another that has only inherited its id.

@@ -19,7 +19,7 @@ func scenarios() []func(*world) func(*command) {
 		aWorkerThatIsSlowToClaim, aWorkerWithAForkServer, aDriverOfADetachedRun, aCancelBetweenTwoLooks,
 		aRowThatTrainsInARun, aWorkerThatWritesLate, someRunsByPattern, aDriverThatStartsTheNextRun,
 		aBatchJobWithATerminal, aTeardownWithItsRowsID, aRunThatIsReplaced, aStageThatStartsDuringTheTeardown,
-		aWaitingRunOfAnotherRow, aBatchJobThatRunsAnSSHD,
+		aWaitingRunOfAnotherRow, aBatchJobThatRunsAnSSHD, aHelperAfterALeak,
 	}
 }
 

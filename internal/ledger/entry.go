@@ -33,7 +33,9 @@ type Entry struct {
 	// onlyRuns means that the job has been nothing but runs, whose own teardowns stand for its.
 	onlyRuns bool
 	// superseded is when an earlier stop of the job was verified, if this is a new one.
-	superseded           uint64
+	superseded uint64
+	// earlier is the outcome of that stop, or of this one's earlier part.
+	earlier              job.Outcome
 	release, stopWaiting func()
 	recorded             chan struct{}
 }
@@ -52,6 +54,9 @@ func (l *Ledger) Begin(blank job.StopRecord, found job.Membership, onlyRuns bool
 	}
 	r := l.Load(blank)
 	e.Asking = e.Leading
+	if Cleared(r) {
+		e.earlier = r.Outcome
+	}
 	if r.Unstarted { // It has started after all.
 		r = blank
 	}
@@ -126,6 +131,7 @@ func AwaitIntents(entries []*Entry) {
 // hooks that are due. It returns the facts with what came of those.
 func (e *Entry) Finish(ctx context.Context, id string, f judge.Facts, hooks Hooks) judge.Facts {
 	<-e.recorded
+	f = judge.AfterEarlierStop(id, f, e.earlier)
 	defer e.stopWaiting()
 	if !e.Leading && !e.awaitLock(ctx, id, hooks) {
 		if hooks.any() {
