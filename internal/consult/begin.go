@@ -1,6 +1,7 @@
 package consult
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -149,6 +150,8 @@ func (o *Owner) target(step plan.Step, entry *ledger.Entry) stop.Target {
 	if !step.Order.Shown {
 		target.Seen = slices.Concat(o.Ledger.Remembered(entry.Record), target.Seen)
 	}
+	// The stop of a helper must not clear a job whose memory has stayed held.
+	target.Claim = cmp.Or(target.Claim, entry.Record.GPU)
 	target.UID = entry.Record.UID
 	target.Unfinished = entry.Record.Runs
 	target.Adoption.Earlier = entry.Record.Adopted

@@ -130,7 +130,10 @@ func aDriverOfADetachedRun(w *world) func(*command) {
 		w.sometime(1, func() { driver.killKeepers(false) })
 		meant = meant[:1] // What the driver's guard leaves need not have the variable.
 	}
-	return func(c *command) { c.cancel(job.Selection{Env: new(entry)}, meant...) }
+	return func(c *command) {
+		w.locked(func() { driver.truth.condemned = driver.truth.condemned || !c.dryRun })
+		c.cancel(job.Selection{Env: new(entry)}, meant...)
+	}
 }
 
 // aBatchJobWithATerminal has a login shell beneath its notebook server, and another that has only inherited its id.

@@ -50,6 +50,8 @@ type StopRecord struct {
 	// Reported means that the on-stopped statement has run.
 	Reported bool `json:"reported,omitempty"`
 	Handover
+	// GPU is what the job had on GPUs, until that is seen to be released.
+	GPU *GPUClaim `json:"gpu,omitempty"`
 }
 
 // Worker is a member, and when it had made its latest claim. With a later one it has moved on.

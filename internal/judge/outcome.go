@@ -134,14 +134,6 @@ func ownNotes(id string, f Facts) (notes []string) {
 	return append(notes, f.GPU.Notes...)
 }
 
-// AfterEarlierStop keeps the stop of a helper that had no GPU from clearing a job whose GPU has stayed held.
-func AfterEarlierStop(id string, f Facts, earlier job.Outcome) Facts {
-	if earlier != job.GPUHeld || f.Claim != nil || len(f.Members) == 0 {
-		return f
-	}
-	return f.With(job.MemoryLeaked.Gap("an earlier stop of " + id + " has left GPU memory held; see: quench gpu"))
-}
-
 // TeardownGaps returns the gap that a teardown leaves, unless it has gone well.
 func TeardownGaps(name string, t *job.Teardown) []job.Gap {
 	if t == nil {

@@ -33,9 +33,7 @@ type Entry struct {
 	// onlyRuns means that the job has been nothing but runs, whose own teardowns stand for its.
 	onlyRuns bool
 	// superseded is when an earlier stop of the job was verified, if this is a new one.
-	superseded uint64
-	// earlier is the outcome of that stop, or of this one's earlier part.
-	earlier              job.Outcome
+	superseded           uint64
 	release, stopWaiting func()
 	recorded             chan struct{}
 }
@@ -54,9 +52,6 @@ func (l *Ledger) Begin(blank job.StopRecord, found job.Membership, onlyRuns bool
 	}
 	r := l.Load(blank)
 	e.Asking = e.Leading
-	if Cleared(r) {
-		e.earlier = r.Outcome
-	}
 	if r.Unstarted { // It has started after all.
 		r = blank
 	}
@@ -131,7 +126,6 @@ func AwaitIntents(entries []*Entry) {
 // hooks that are due. It returns the facts with what came of those.
 func (e *Entry) Finish(ctx context.Context, id string, f judge.Facts, hooks Hooks) judge.Facts {
 	<-e.recorded
-	f = judge.AfterEarlierStop(id, f, e.earlier)
 	defer e.stopWaiting()
 	if !e.Leading && !e.awaitLock(ctx, id, hooks) {
 		if hooks.any() {
@@ -189,6 +183,7 @@ func (e *Entry) awaitLock(ctx context.Context, id string, hooks Hooks) (won bool
 // concluded returns a record with the result of a stop that has just ended.
 func (l *Ledger) concluded(r job.StopRecord, f judge.Facts) job.StopRecord {
 	r.Outcome = judge.Outcome(f)
+	r.GPU = f.Unreleased()
 	r.OnlySuspects = false
 	r.Unstarted = false
 	r.UnprovenSince = time.Time{}

@@ -57,6 +57,7 @@ func (l *Ledger) inThisBoot(r job.StopRecord) job.StopRecord {
 		r.FirstVerifiedAt = min(r.FirstVerifiedAt, 1)
 		r.ForgetMembers()
 		r.Suspects = nil
+		r.GPU = nil
 		r.Handover = job.Handover{}
 	}
 	return r
