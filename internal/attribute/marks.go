@@ -48,8 +48,8 @@ func (m Marks) WithGPUs(s job.Stint, processes []*job.Process) job.Stint {
 		if slices.ContainsFunc(VisibilityVars(), narrows) {
 			s.Views = job.Union(s.Views, []job.Environ{p.Env})
 		}
-		if i := slices.IndexFunc(m.Traits.GivenGPUs, func(key string) bool { return p.Env.Get(key) != "" }); i >= 0 {
-			s = s.Handed(p.Env.Get(m.Traits.GivenGPUs[i]))
+		if m.Traits.GivenGPUs != "" {
+			s = s.Handed(p.Env.Get(m.Traits.GivenGPUs))
 		}
 	}
 	return s

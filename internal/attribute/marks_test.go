@@ -61,7 +61,7 @@ func TestAnOutputFileNamesOneJobOfItsUserAndTime(t *testing.T) {
 
 func TestWhoseGPUAnUnmarkedHolderIsOn(t *testing.T) {
 	launcher := job.Launcher{Kind: "batch", Daemon: "batchd", Variable: "JOB"}
-	m := Marks{Traits: job.Traits{Launcher: launcher, GivenGPUs: []string{"GIVEN"}}}
+	m := Marks{Traits: job.Traits{Launcher: launcher, GivenGPUs: "GIVEN"}}
 	stintOf := func(entries string) job.Stint {
 		env := job.Environ(strings.ReplaceAll("JOB=1 "+entries, " ", "\x00"))
 		return m.WithGPUs(job.Stint{}, []*job.Process{{}, {Env: env}})

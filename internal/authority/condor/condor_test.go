@@ -129,6 +129,9 @@ func TestAStintEndsWhenTheJobLeavesItsNode(t *testing.T) {
 	}{
 		"held, and removed much later":    {ad{Status: removed, Started: 100, Vacated: 200, Entered: 900}, 200},
 		"failed, held, and removed later": {ad{Status: removed, Started: 100, Ran: 50, Entered: 900}, 150},
+		"complete, and left in the queue": {ad{Status: removed, Started: 100, Ran: 8, Completed: 150, Entered: 900}, 150},
+		"in a startd's history":           {ad{Status: removed, Started: 100, Entered: 100, Duration: 4.2, RemoteHost: "n1"}, 105},
+		"held after a reconnection":       {ad{Status: held, Started: 100, Ran: 8, Reconnects: 1, Entered: 130}, 130},
 		"vacated once, and then complete": {ad{Status: completed, Started: 300, Vacated: 200, Entered: 900}, 900},
 	} {
 		if got := c.stint(1000).To.Unix(); got != c.want {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path"
 	"regexp"
@@ -75,14 +76,8 @@ func (a ad) stint(uid int) job.Stint {
 	if a.GPUs != "" {
 		s.Env += job.Environ(gpusVar + "=" + strings.ReplaceAll(a.GPUs, "CUDA", "") + "\x00")
 	}
-	switch {
-	case a.occupies():
-	case a.Vacated > a.Started: // Its status may have changed again since, as when a held job is removed.
-		s.To = time.Unix(int64(a.Vacated), 0)
-	case a.Ran > 0 && a.RemoteHost == "": // It has exited by itself, and may have stayed in the queue.
-		s.To = s.From.Add(time.Duration(a.Ran) * time.Second)
-	default:
-		s.To = time.Unix(a.Entered, 0)
+	if !a.occupies() {
+		s.To = time.Unix(a.left(), 0)
 	}
 	for _, file := range []string{a.Out, a.Err} {
 		if !path.IsAbs(file) {
@@ -91,6 +86,23 @@ func (a ad) stint(uid int) job.Stint {
 		s.Outputs = append(s.Outputs, authority.Literal(path.Clean(file)))
 	}
 	return s
+}
+
+// left returns when the job's latest attempt ended. Its status may have changed again since, as when a held job is removed.
+func (a ad) left() int64 {
+	started := int64(a.Started)
+	switch {
+	case a.Completed > started:
+		return a.Completed
+	case a.Vacated > started:
+		return a.Vacated
+	case a.Duration > 0: // Only a startd's history has this, and its status dates from the job's start.
+		return started + int64(math.Ceil(a.Duration))
+	// A job that fails and is held has neither date. After a restart of its schedd, Ran counts only the rest.
+	case a.Ran > 0 && a.RemoteHost == "" && a.Reconnects == 0:
+		return started + int64(a.Ran)
+	}
+	return a.Entered
 }
 
 // Nodes implements job.NodeLister: where the user's latest jobs last ran.

@@ -46,15 +46,19 @@ type ad struct {
 	Out      string `json:"Out"`
 	Err      string `json:"Err"`
 	GPUs     string `json:"AssignedGPUs"`
-	Vacated  int    `json:"LastVacateTime"`
-	// Ran is how long its last attempt that is over has taken, in seconds.
-	Ran float64 `json:"LastRemoteWallClockTime"`
+	// These tell when it left its node.
+	Vacated    int64   `json:"LastVacateTime"`
+	Completed  int64   `json:"CompletionDate"`
+	Duration   float64 `json:"JobDuration"`
+	Ran        float64 `json:"LastRemoteWallClockTime"`
+	Reconnects int     `json:"NumJobReconnects"`
 }
 
 const (
 	attributes = "ClusterId,ProcId,JobStatus,GlobalJobId,EnteredCurrentStatus,JobCurrentStartDate,RemoteHost," +
 		"JobUniverse,Owner"
-	moreAttributes = attributes + ",LastRemoteHost,Iwd,Out,Err,AssignedGPUs,LastVacateTime,LastRemoteWallClockTime"
+	moreAttributes = attributes + ",LastRemoteHost,Iwd,Out,Err,AssignedGPUs," +
+		"LastVacateTime,CompletionDate,JobDuration,LastRemoteWallClockTime,NumJobReconnects"
 )
 
 func (a ad) id() string { return fmt.Sprintf("%d.%d", a.Cluster, a.Proc) }

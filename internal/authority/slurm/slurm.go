@@ -68,8 +68,7 @@ func (*Slurm) Traits() job.Traits {
 	for _, name := range []string{idVar, nodeVar, clusterVar, restartVar, userVar, stepVar, sluidVar, gpusVar} {
 		traits.Labels = append(traits.Labels, name+"=")
 	}
-	// A batch job inherits the second from the step that has submitted it.
-	traits.GivenGPUs = []string{"SLURM_JOB_GPUS", "SLURM_STEP_GPUS"}
+	traits.GivenGPUs = "SLURM_JOB_GPUS" // SLURM_STEP_GPUS may be that of the step which has submitted the job.
 	traits.NodeDaemons = []string{"slurmd"}
 	traits.ValidID = ValidID
 	traits.Via = job.ViaSrun
