@@ -307,3 +307,47 @@ trap finish TERM; echo $$ >%[2]s; sleep 1000 & wait`, late.dir, b.path("ready"))
 		late.wantGone()
 	})
 }
+
+func TestARunOnSeveralNodesIsNeverKnownToBeIdle(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		rank := b.in("rank")
+		b.supervise("train", "--", "sh", "-c", `ssh n1 "cd `+rank.dir+`; QUENCH_RUN=$QUENCH_RUN exec actor hold open"`)
+		rank.pid("ready")
+		for range 3 {
+			b.quench(append([]string{"cancel", "--all", "--idle", "1ms", "--yes"}, hostfile()...)...).says("another machine")
+		}
+		rank.wantAlive()
+		equal(b, "the run", b.show("train").Verdict, job.Wanted)
+		b.quench(append([]string{"cancel", "train"}, hostfile()...)...).exits(0)
+	})
+}
+
+func TestARunThatIsOldEnoughLosesItsYoungRanksToo(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		rank := b.in("rank")
+		script := `sleep 3; ssh n1 "cd ` + rank.dir + `; QUENCH_RUN=$QUENCH_RUN exec actor hold open"`
+		b.supervise("train", "--", "sh", "-c", script)
+		rank.pid("ready")
+		b.quench(append([]string{"cancel", "--all", "--older-than", "2500ms", "--yes"}, hostfile()...)...).exits(0)
+		rank.wantGone()
+	})
+}
+
+func TestAnUnmarkedRankIsAsOldAsItsLogin(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		rank := b.in("rank")
+		const remote = "exec >log 2>&1; echo $$ >began; until [ -e go ]; do sleep 0.05; done; actor hold open neuron0; true"
+		b.supervise("train", "--", "ssh", "n1", "cd "+rank.dir+"; "+remote)
+		rank.pid("began")
+		b.quench("cancel", "train").exits(0)
+		rank.write("go", "")
+		rank.pid("ready")
+		b.quench(append([]string{"cancel", "train"}, hostfile()...)...).exits(1).says("may be a rank")
+	}, "neuron0")
+}

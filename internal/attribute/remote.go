@@ -46,6 +46,15 @@ func Attached(p *job.Process) bool {
 	return isClient && p.Program() != "kubectl" && !slices.Contains(p.Args, "exec") || Joins(p)
 }
 
+// EndsWithItsContainer reports whether p is a client that exits by itself only once its container has.
+func EndsWithItsContainer(p *job.Process) bool {
+	detaches := func(arg string) bool {
+		short := strings.HasPrefix(arg, "-") && strings.Trim(arg, "-dit") == "" && strings.Contains(arg, "d")
+		return short || strings.HasPrefix(arg, "--detach") || arg == "start"
+	}
+	return Attached(p) && !slices.ContainsFunc(p.Args, detaches)
+}
+
 // Joins reports whether p is a client that may be attached to a container which it has not started.
 func Joins(p *job.Process) bool {
 	i := slices.IndexFunc(p.Args, func(arg string) bool {
@@ -79,4 +88,21 @@ func Followed(client *job.Process, run *job.Run) bool {
 		return run.Relay.Path != "" && relayed && !has("-H", "--host", "-c", "--context")
 	}
 	return false
+}
+
+// LogsIn reports whether p is running a command on another machine through ssh.
+func LogsIn(p *job.Process) bool {
+	return p.Comm == "ssh" && !slices.Contains(p.Args, "-N") || p.Comm == "pdsh"
+}
+
+// Spans reports whether a job with these processes may have more on other machines. run is its record, or nil.
+func Spans(run *job.Run, processes []*job.Process, here job.Place) bool {
+	beganHere := run != nil && run.Place == here
+	if beganHere && run.Nodes != nil && len(run.Nodes.Hosts) > 0 {
+		return true
+	}
+	return slices.ContainsFunc(processes, func(p *job.Process) bool {
+		isRank := p.Marker() != "" && !p.Tag.OfRun() && !beganHere
+		return isRank || p.Comm == "srun" || LogsIn(p) && !SharedDaemon(p, nil)
+	})
 }

@@ -30,9 +30,13 @@ func (e *Engine) observe(v *view, jobs []*job.Job) error {
 	var kept []job.Observation
 	changed := false
 	for _, j := range jobs {
-		now, work := v.measure(j)
+		processes := v.withInnerWork(j)
+		now, work := v.measure(j, processes)
 		var keep job.Observation
 		j.Activity, keep = judge.Idleness(before[now.Members], now, work)
+		if attribute.Spans(j.Run, processes, e.Host.Place) {
+			j.Activity = judge.OfOneNode(j.Activity)
+		}
 		changed = changed || before[now.Members] == nil || *before[now.Members] != keep
 		kept = append(kept, keep)
 	}
@@ -58,19 +62,27 @@ func (e *Engine) current(observations []job.Observation) []job.Observation {
 	})
 }
 
-// measure observes a job, together with the runs inside it, which would be stopped with it.
-func (v *view) measure(j *job.Job) (job.Observation, judge.GPUWork) {
+// withInnerWork returns a job's members, and the processes of the runs inside it, which would be stopped with it.
+func (v *view) withInnerWork(j *job.Job) (processes []*job.Process) {
 	all := innerWork(v.snapshot, j.Keepers)
 	for _, m := range j.Members {
 		all = append(all, m.Process)
 	}
-	var processes []*job.Process
-	isMember := make(map[job.ID]bool, len(all))
+	listed := make(map[job.ID]bool, len(all))
 	for _, p := range all {
-		if !isMember[p.ID] {
-			isMember[p.ID] = true
+		if !listed[p.ID] {
+			listed[p.ID] = true
 			processes = append(processes, p)
 		}
+	}
+	return processes
+}
+
+// measure observes a job that has these processes.
+func (v *view) measure(j *job.Job, processes []*job.Process) (job.Observation, judge.GPUWork) {
+	isMember := make(map[job.ID]bool, len(processes))
+	for _, p := range processes {
+		isMember[p.ID] = true
 	}
 	ofJob := func(id job.ID) bool { return isMember[id] }
 	// A job that the driver lists on some GPUs has only opened the rest.

@@ -152,26 +152,14 @@ func (e *Engine) CancelOnNodes(
 			local.Jobs[i] = span.Names[0]
 		}
 	}
-	launches := e.launches(request)
-	all := e.fleet.Stop(fleet.Round{
+	own := idsOf(e.launches(request.OwnRuns()))
+	round := fleet.Round{
 		Nodes: nodes, Request: fleet.Request{Cancel: &forOthers}, Steering: steering,
 		Local:   func() fleet.Reply { return e.answerCancel(ctx, local, plan.Order{Reached: reached}, steering) },
 		Reached: func() { close(reached) },
-	}, request.DryRun, arrived)
-	if ids := all.Runs(); len(ids) > 0 && len(request.OwnRuns()) > 0 {
-		round := fleet.RanksRound(nodes, ids, forOthers.Override, steering)
-		// The launcher may have been on another node, and have started a rank on this one.
-		if slices.ContainsFunc(ids, func(id string) bool { return !hasLaunch(launches, job.RunID(id)) }) {
-			round.Local = func() fleet.Reply { return e.answerCancel(ctx, *round.Request.Cancel, plan.Order{}, steering) }
-		}
-		all = e.fleet.LookAgain(all, round, arrived)
 	}
-	if len(request.OwnRuns()) > 0 {
-		e.fleet.AddOwnUnmarked(ctx, &all, forOthers, e.launchers())
-	}
-	// The runs have ended by now, and others may have begun.
-	ended := slices.DeleteFunc(e.launches(request), func(l judge.Launch) bool { return !hasLaunch(launches, l.ID) })
-	whole := all.Facts(request.DryRun).With(all.Suspects(ended...)...)
+	all, suspects := e.finishRanks(ctx, round, e.fleet.Stop(round, request.DryRun, arrived), own, arrived)
+	whole := all.Facts(request.DryRun).With(suspects...)
 	kill := func(name string) job.Receipt {
 		sweep := job.SweepRequest{User: request.User, Declared: name, Override: job.Override{Grace: new(time.Duration)}}
 		receipt, _, _ := e.SweepOnNodes(ctx, nodes, sweep, steering, arrived) // An empty receipt is unverified.
@@ -192,20 +180,6 @@ func (e *Engine) CancelOnNodes(
 		}
 	}
 	return judge.Receipt("", whole), all.Consent, errors.Join(errs...)
-}
-
-func hasLaunch(launches []judge.Launch, id job.RunID) bool {
-	return slices.ContainsFunc(launches, func(l judge.Launch) bool { return l.ID == id })
-}
-
-// launches describes the runs of this node that a cancel is about.
-func (e *Engine) launches(request job.CancelRequest) (all []judge.Launch) {
-	for _, owner := range e.owners {
-		if launching, launches := owner.(plan.Launching); launches && len(request.OwnRuns()) > 0 {
-			all = append(all, launching.Launches(request.OwnRuns())...)
-		}
-	}
-	return all
 }
 
 // forOthers returns a cancel as the other nodes get it: with the names that they

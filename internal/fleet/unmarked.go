@@ -116,11 +116,31 @@ func (c *Client) unmarked(
 		// The command of that ssh may have put the rank in a tmux window.
 		mayBeRank := attribute.Unmarked(p, launchers) || fromCaller && attribute.Unmanaged(p, launchers)
 		if attribute.MayUseGPU(p) && p.UID == h.UID && p.PPID != h.Self.PID && mayBeRank {
-			age := time.Since(h.Processes.Started(p.ID))
+			first := p
+			if fromCaller {
+				first = c.firstOfLogin(p)
+			}
+			age := time.Since(h.Processes.Started(first.ID))
 			all = append(all, job.Unmarked{PID: p.PID, Comm: p.Comm, Age: age, FromCaller: fromCaller})
 		}
 	}
 	return all
+}
+
+// firstOfLogin returns p's oldest ancestor in the same ssh session. A shell may start its rank long after the login.
+func (c *Client) firstOfLogin(p *job.Process) *job.Process {
+	parentOf := func(p *job.Process) *job.Process {
+		parent, _ := c.Host.Read(p.PPID) // Without it, a younger process stands for the login.
+		return parent
+	}
+	first := p
+	for above := range attribute.Ancestors(p, parentOf) {
+		if above.Env.Get(sshVar) != p.Env.Get(sshVar) || attribute.SharedDaemon(above, nil) {
+			break
+		}
+		first = above
+	}
+	return first
 }
 
 // sshVar has the client's address and port, and then the server's.

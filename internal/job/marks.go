@@ -104,9 +104,10 @@ type NodeNamer interface {
 
 // Unmarked is a user's process that holds a GPU on a node, and that no run or scheduler has marked.
 type Unmarked struct {
-	PID  int           `json:"pid"`
-	Comm string        `json:"comm"`
-	Age  time.Duration `json:"age_ns"`
+	PID  int    `json:"pid"`
+	Comm string `json:"comm"`
+	// Age is that of its login, if an ssh from the machine that asks has started it.
+	Age time.Duration `json:"age_ns"`
 	// Started is by the clock of the quench that has heard of it, so that the nodes' clocks do not matter.
 	Started time.Time `json:"-"`
 	// FromCaller means that an ssh from the machine that asks has started it.

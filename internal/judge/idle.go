@@ -90,6 +90,17 @@ func Idleness(before *job.Observation, now job.Observation, work GPUWork) (a job
 	return a, now
 }
 
+const ofManyNodes = "a part of it may be at work on another machine"
+
+// OfOneNode returns what is known of a job's activity if only this machine's part of it has been observed.
+func OfOneNode(a job.Activity) job.Activity {
+	if a.Idle == nil || *a.Idle > 0 {
+		a.Idle = nil
+		a.Unknown = ofManyNodes
+	}
+	return a
+}
+
 // Passes reports whether a narrowing keeps a job. If only time can tell, it also says when to ask again.
 func Passes(n job.Narrowing, age time.Duration, a job.Activity) (passes bool, later string) {
 	var idle time.Duration
@@ -102,6 +113,8 @@ func Passes(n job.Narrowing, age time.Duration, a job.Activity) (passes bool, la
 		return false, ""
 	case n.Idle == 0 || idle >= n.Idle:
 		return true, ""
+	case a.Unknown == ofManyNodes:
+		return false, "is not known to be idle, since " + a.Unknown
 	case a.Idle == nil:
 		return false, fmt.Sprintf("is not known to be idle, since %s; ask again in %v", a.Unknown, again)
 	case idle > 0 || a.CPU == nil:

@@ -1,0 +1,59 @@
+package engine
+
+import (
+	"context"
+	"slices"
+
+	"github.com/quench-run/quench/internal/fleet"
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
+	"github.com/quench-run/quench/internal/plan"
+)
+
+// This file is about the ranks of the runs that a cancel on many nodes has ended.
+
+// launches describes those of this node's runs that some patterns match.
+func (e *Engine) launches(patterns job.Patterns) (all []judge.Launch) {
+	for _, owner := range e.owners {
+		if launching, launches := owner.(plan.Launching); launches && len(patterns) > 0 {
+			all = append(all, launching.Launches(patterns)...)
+		}
+	}
+	return all
+}
+
+func idsOf(launches []judge.Launch) (ids []string) {
+	for _, launch := range launches {
+		ids = append(ids, string(launch.ID))
+	}
+	return ids
+}
+
+// finishRanks follows the first round of a cancel with one for its runs' ranks. It returns all answers, and
+// the gaps about what may be a rank too. own are the ids of this node's runs that the cancel has named.
+func (e *Engine) finishRanks(
+	ctx context.Context, round fleet.Round, all fleet.Stopped, own []string, arrived Arrived,
+) (fleet.Stopped, []job.Gap) {
+	cancel, stopped := *round.Request.Cancel, all.Runs()
+	switch {
+	case cancel.Text != nil || cancel.Ezpz: // On other nodes, a kill goes by nothing but its text.
+		return all, nil
+	// Such a selection may have taken one rank of a run that goes on. Only this node's runs are known to have ended.
+	case len(cancel.OwnRuns()) == 0:
+		own = idsOf(slices.DeleteFunc(e.launches(stopped), func(l judge.Launch) bool { return l.Ended.IsZero() }))
+		stopped = own
+		cancel.Selection = job.Selection{Jobs: own}
+	}
+	if len(stopped) > 0 {
+		again := fleet.RanksRound(round.Nodes, stopped, cancel.Override, round.Steering)
+		// The launcher may have been on another node, and have started a rank on this one.
+		if slices.ContainsFunc(stopped, func(id string) bool { return !slices.Contains(own, id) }) {
+			again.Local = func() fleet.Reply { return e.answerCancel(ctx, *again.Request.Cancel, plan.Order{}, round.Steering) }
+		}
+		all = e.fleet.LookAgain(all, again, arrived)
+	}
+	if len(cancel.OwnRuns()) > 0 {
+		e.fleet.AddOwnUnmarked(ctx, &all, cancel, e.launchers())
+	}
+	return all, all.Suspects(e.launches(own)...)
+}
