@@ -64,6 +64,16 @@ func TestAFirstProcessIsStoppedThroughItsEngine(t *testing.T) {
 	})
 }
 
+func TestAClientThatEndsWithTheJobsContainerCastsNoDoubt(t *testing.T) {
+	withDocker(t, func(d docker) {
+		client := d.with("RUN_ID=7").start("sh", "-c", "exec docker run --network none --name ours --env RUN_ID "+deaf)
+		d.until("the container", func() bool { return d.run("docker", "top", "ours").code == 0 })
+		d.quench("cancel", "--json", "--yes", "--grace", "300ms", "--env", "RUN_ID=7").exits(0).receipt(job.Gone)
+		client.wait()
+		equal(d.box, "it runs", d.inspect("docker", "ours", "State.Running"), "false")
+	})
+}
+
 func (p *proc) endAfter(wait func()) {
 	wait()
 	p.signal(syscall.SIGTERM)

@@ -28,3 +28,16 @@ func TestFollowed(t *testing.T) {
 		}
 	}
 }
+
+func TestWhichClientsEndWithTheirContainer(t *testing.T) {
+	for command, want := range map[string]bool{
+		"docker run --rm -it -e RUN_ID image": true, "docker compose up": true,
+		"docker run -itd image": false, "docker compose up --detach": false,
+		"docker start c": false, "docker exec c train": false, "kubectl run pod": false,
+	} {
+		args := strings.Fields(command)
+		if got := EndsWithItsContainer(&job.Process{Comm: args[0], Args: args}); got != want {
+			t.Errorf("%s: got %v", command, got)
+		}
+	}
+}

@@ -45,9 +45,9 @@ func (o *Owner) enter(t told) *ledger.Entry {
 	case len(t.Subject.Processes) > 0 || t.Target.Run != nil:
 		return o.Ledger.Begin(blank, t.Membership, t.OnlyRuns() && !t.HadMembers, hooks)
 	}
-	// A cancel that is repeated looks at the suspects of the first, and runs the hooks that were waiting for those.
+	// A cancel that is repeated looks at the suspects and the memory of the first, and runs the hooks that were waiting for those.
 	r := o.Ledger.Load(blank)
-	awaited := r.OnlySuspects || r.Outcome == job.Gone && r.Owed && o.Ledger.Advances(r, hooks)
+	awaited := r.OnlySuspects || r.GPU != nil || r.Outcome == job.Gone && r.Owed && o.Ledger.Advances(r, hooks)
 	if t.Target.Rule != nil && (ledger.Unfinished(r) || awaited) {
 		return o.Ledger.Begin(blank, job.Membership{}, false, hooks)
 	}
@@ -81,6 +81,9 @@ func (o *Owner) task(ctx context.Context, t told, entry *ledger.Entry, steering 
 	seen := len(step.Subject.Processes) > 0 || step.Target.Run != nil
 	// A cancel that has found the row live is about a later attempt than any unfinished stop.
 	requeued := o.traits.Configured && step.Request != nil && t.was == job.RowLive && !t.unreachable
+	if requeued && entry != nil { // Other jobs may have had the GPU since that attempt.
+		entry.Record.GPU = nil
+	}
 	finish := func(f judge.Facts) judge.Facts {
 		f = f.With(o.insist(ctx, t)...)
 		if entry == nil {

@@ -16,6 +16,9 @@ import (
 // proofPoll is how often a cancel that waits reads the board. It needs no LISTEN, so it works through a pooler.
 const proofPoll = 40 * time.Millisecond
 
+// followTime is how long a watch on this node may take to announce a stop that a cancel has led.
+const followTime = 2 * time.Second
+
 func digest(parts ...string) string {
 	return fmt.Sprintf("%.10x", sha256.Sum256(fmt.Appendf(nil, "%q", parts)))
 }
@@ -137,6 +140,10 @@ func (o *Owner) awaitProof(
 	ctx context.Context, board job.Board, t told, c judge.RowCancel, began time.Time, steering job.Steering,
 ) judge.Proof {
 	deadline := began.Add(t.Order.Wait)
+	// A watch here follows this cancel's own stop, which may have used up the time.
+	if soon := time.Now().Add(followTime); c.Waited && c.SeenHere && deadline.Before(soon) {
+		deadline = soon
+	}
 	if c.Waited {
 		var over func()
 		ctx, over = steering.Await(ctx, job.Progress{Job: c.Name, Waiting: "the nodes that hold it", Until: deadline})

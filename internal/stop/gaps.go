@@ -26,7 +26,10 @@ func (t *tracker) gaps(members []judge.Member) (gaps []job.Gap) {
 	}
 	enclosing := job.RunID(t.host.Getenv(job.MarkerVar))
 	for _, m := range members {
-		gaps = append(gaps, HandOffs(m.Process, t.Run)...)
+		endedByItself := m.Liveness == job.Dead && m.Signal == 0
+		if len(t.boxes) == 0 || !endedByItself || !attribute.EndsWithItsContainer(m.Process) {
+			gaps = append(gaps, HandOffs(m.Process, t.Run)...)
+		}
 		if id := m.Marker(); t.Run == nil && m.Tag.OfRun() && id.Tag() == m.Tag && id != enclosing {
 			const text = "a part of the run %s was taken, which may restart it; to end the run: quench cancel %[1]s"
 			gaps = append(gaps, job.Remark.Gap(fmt.Sprintf(text, id.Name())))
@@ -45,7 +48,7 @@ func (t *tracker) gaps(members []judge.Member) (gaps []job.Gap) {
 
 // HandOffs returns the gaps that a member leaves if its work runs somewhere else. run is its job, or nil.
 func HandOffs(p *job.Process, run *job.Run) (gaps []job.Gap) {
-	if p.Comm == "ssh" && !slices.Contains(p.Args, "-N") || p.Comm == "pdsh" {
+	if attribute.LogsIn(p) {
 		gaps = append(gaps, job.OverSSH.Gap(judge.OverSSH))
 	}
 	if advice, ok := attribute.HandedOff(p); ok && !attribute.Followed(p, run) {
