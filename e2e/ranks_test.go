@@ -236,11 +236,10 @@ func TestACancelOfAllRunsPointsOutOneOnAnotherMachine(t *testing.T) {
 	need(t, "sshd", "ssh")
 	asRoot(t, func(b *box) {
 		b.cluster(1)
-		state := "QUENCH_STATE_DIR=" + b.in("state").dir
-		b.run("ssh", "n1", state+" quench run --detach --name far --teardown true -- sleep 1000").exits(0)
-		b.with(state).quench("cancel", "--all", "--yes").exits(0).says("far may still run on n1")
-		b.run("ssh", "n1", state+" quench cancel far").exits(0)
-		b.with(state).quench("cancel", "--all", "--yes").exits(0).omits("far")
+		b.run("ssh", "n1", "quench run --detach --name far --teardown true -- sleep 1000").exits(0)
+		b.quench("cancel", "--all", "--yes").exits(0).says("far may still run on n1")
+		b.run("ssh", "n1", "quench cancel far").exits(0)
+		b.quench("cancel", "--all", "--yes").exits(0).omits("far")
 	})
 }
 
@@ -324,15 +323,18 @@ func TestARunOnSeveralNodesIsNeverKnownToBeIdle(t *testing.T) {
 	})
 }
 
-func TestARunThatIsOldEnoughLosesItsYoungRanksToo(t *testing.T) {
+func TestARankThatIsTooYoungForASelectionIsNamedWithItsRun(t *testing.T) {
 	need(t, "sshd", "ssh")
 	asRoot(t, func(b *box) {
 		b.cluster(1)
 		rank := b.in("rank")
+		b = b.with("QUENCH_STATE_DIR=" + b.in("elsewhere").dir) // With the run's record, n1 would know its age.
 		script := `sleep 3; ssh n1 "cd ` + rank.dir + `; QUENCH_RUN=$QUENCH_RUN exec actor hold open"`
 		b.supervise("train", "--", "sh", "-c", script)
 		rank.pid("ready")
-		b.quench(append([]string{"cancel", "--all", "--older-than", "2500ms", "--yes"}, hostfile()...)...).exits(0)
+		b.quench(append([]string{"cancel", "--all", "--older-than", "2500ms", "--yes"}, hostfile()...)...).exits(1).says("not selected")
+		rank.wantAlive()
+		b.quench(append([]string{"cancel", "train"}, hostfile()...)...).exits(0)
 		rank.wantGone()
 	})
 }

@@ -103,6 +103,16 @@ func Spans(run *job.Run, processes []*job.Process, here job.Place) bool {
 	}
 	return slices.ContainsFunc(processes, func(p *job.Process) bool {
 		isRank := p.Marker() != "" && !p.Tag.OfRun() && !beganHere
-		return isRank || p.Comm == "srun" || LogsIn(p) && !SharedDaemon(p, nil)
+		return isRank || p.Comm == "srun" || namesHosts(p) || LogsIn(p) && !SharedDaemon(p, nil)
 	})
+}
+
+// namesHosts reports whether p is an MPI launcher that was told of machines. Its ssh may have exited.
+func namesHosts(p *job.Process) bool {
+	isFlag := func(arg string) bool {
+		flag, _, _ := strings.Cut(strings.TrimLeft(arg, "-"), "=")
+		return strings.HasPrefix(arg, "-") && slices.Contains([]string{"H", "host", "hosts", "hostfile", "machinefile"}, flag)
+	}
+	isLauncher := slices.Contains([]string{"mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun"}, p.Program())
+	return isLauncher && slices.ContainsFunc(p.Args, isFlag)
 }

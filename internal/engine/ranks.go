@@ -35,25 +35,25 @@ func (e *Engine) finishRanks(
 	ctx context.Context, round fleet.Round, all fleet.Stopped, own []string, arrived Arrived,
 ) (fleet.Stopped, []job.Gap) {
 	cancel, stopped := *round.Request.Cancel, all.Runs()
-	switch {
+	again := fleet.RanksRound(round.Nodes, stopped, cancel.Override, round.Steering)
+	// The launcher may have been on another node, and have started a rank on this one.
+	if slices.ContainsFunc(stopped, func(id string) bool { return !slices.Contains(own, id) }) {
+		again.Local = func() fleet.Reply { return e.answerCancel(ctx, *again.Request.Cancel, plan.Order{}, round.Steering) }
+	}
+	var left []job.Gap
+	switch named := len(cancel.OwnRuns()) > 0; {
 	case cancel.Text != nil || cancel.Ezpz: // On other nodes, a kill goes by nothing but its text.
 		return all, nil
-	// Such a selection may have taken one rank of a run that goes on. Only this node's runs are known to have ended.
-	case len(cancel.OwnRuns()) == 0:
-		own = idsOf(slices.DeleteFunc(e.launches(stopped), func(l judge.Launch) bool { return l.Ended.IsZero() }))
-		stopped = own
-		cancel.Selection = job.Selection{Jobs: own}
-	}
-	if len(stopped) > 0 {
-		again := fleet.RanksRound(round.Nodes, stopped, cancel.Override, round.Steering)
-		// The launcher may have been on another node, and have started a rank on this one.
-		if slices.ContainsFunc(stopped, func(id string) bool { return !slices.Contains(own, id) }) {
-			again.Local = func() fleet.Reply { return e.answerCancel(ctx, *again.Request.Cancel, plan.Order{}, round.Steering) }
-		}
+	case len(stopped) == 0:
+	case named:
 		all = e.fleet.LookAgain(all, again, arrived)
+	// Any other selection has neither shown nor matched the rest of those runs.
+	default:
+		all, left = e.fleet.Remaining(all, again)
+		own = stopped
 	}
-	if len(cancel.OwnRuns()) > 0 {
+	if len(cancel.OwnRuns())+len(own) > 0 {
 		e.fleet.AddOwnUnmarked(ctx, &all, cancel, e.launchers())
 	}
-	return all, all.Suspects(e.launches(own)...)
+	return all, append(left, all.Suspects(e.launches(own)...)...)
 }

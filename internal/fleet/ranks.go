@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
 )
 
 // RanksRound returns the round that stops the marked processes of some runs on other nodes, and does no more.
@@ -35,6 +36,18 @@ func (c *Client) LookAgain(first Stopped, round Round, arrived func(job.NodeResu
 	maps.Copy(first.Unmarked, second.Unmarked)
 	first.OverSSH = first.OverSSH || second.OverSSH
 	return first
+}
+
+// Remaining is LookAgain for a selection that has taken only a part of some runs. It names the rest, and stops nothing.
+func (c *Client) Remaining(first Stopped, round Round) (_ Stopped, gaps []job.Gap) {
+	round.Nodes.Hosts = first.cleared
+	round.Request.Cancel.DryRun = true
+	second := c.Stop(round, true, nil)
+	for _, plan := range second.Receipts {
+		gaps = append(gaps, judge.RanksLeft(plan)...)
+	}
+	maps.Copy(first.Unmarked, second.Unmarked)
+	return first, gaps
 }
 
 // Runs returns the ids of the runs of which some node has stopped a process.

@@ -117,7 +117,7 @@ func (c *Client) unmarked(
 		mayBeRank := attribute.Unmarked(p, launchers) || fromCaller && attribute.Unmanaged(p, launchers)
 		if attribute.MayUseGPU(p) && p.UID == h.UID && p.PPID != h.Self.PID && mayBeRank {
 			first := p
-			if fromCaller {
+			if fromCaller && !p.Terminal { // A window's shell may be far older than the login that has typed into it.
 				first = c.firstOfLogin(p)
 			}
 			age := time.Since(h.Processes.Started(first.ID))

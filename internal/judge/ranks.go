@@ -62,6 +62,18 @@ func suspectOn(host string, p job.Unmarked, what string) job.Gap {
 	return job.Unproven.Gap(fmt.Sprintf("pid %d (%s) on %s %s; to stop it: %s", p.PID, p.Comm, host, what, command))
 }
 
+// RanksLeft returns the gaps that one node's plan shows in runs of which a cancel has stopped only a part.
+func RanksLeft(plan job.Receipt) (gaps []job.Gap) {
+	for _, failure := range plan.Errors {
+		gaps = append(gaps, job.NotAsked.Gap(failure))
+	}
+	for _, p := range plan.Stopped {
+		const text = "%s has processes on %s that were not selected; to stop them: quench cancel --hostfile FILE %s"
+		gaps = append(gaps, job.Unproven.Gap(fmt.Sprintf(text, job.RunID(p.Job).Name(), p.Host, p.Job)))
+	}
+	return gaps
+}
+
 // mayHaveStarted wants both signs on the run's own node, where a login through a tunnel looks like an ssh from there.
 func (l Launch) mayHaveStarted(h job.Unmarked) bool {
 	if h.Here {

@@ -1,0 +1,25 @@
+package attribute
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+func TestWhichJobsMayHaveAPartElsewhere(t *testing.T) {
+	for command, want := range map[string]bool{
+		"ssh n1 train": true, "srun train": true, "mpirun --host=n1 train": true, "mpiexec -hostfile hosts train": true,
+		"mpirun -n 8 train": false, "ssh -N -L 1:n1:1 n1": false, "python serve.py --host n1": false,
+	} {
+		args := strings.Fields(command)
+		if got := Spans(nil, []*job.Process{{Comm: args[0], Args: args}}, job.Place{}); got != want {
+			t.Errorf("%s: got %v", command, got)
+		}
+	}
+	marked := []*job.Process{{Env: job.MarkerVar + "=train@0123456789ab\x00"}}
+	withNodes := &job.Run{Nodes: &job.Nodes{Hosts: []string{"n1"}}}
+	if !Spans(nil, marked, job.Place{}) || Spans(&job.Run{}, marked, job.Place{}) || !Spans(withNodes, nil, job.Place{}) {
+		t.Error("want only a rank, and a run that was given nodes, to span")
+	}
+}
