@@ -29,15 +29,22 @@ func TestFollowed(t *testing.T) {
 	}
 }
 
-func TestWhichClientsEndWithTheirContainer(t *testing.T) {
-	for command, want := range map[string]bool{
-		"docker run --rm -it -e RUN_ID image": true, "docker compose up": true,
-		"docker run -itd image": false, "docker compose up --detach": false,
-		"docker start c": false, "docker exec c train": false, "kubectl run pod": false,
+func TestEachClientNeedsAContainerThatWasStopped(t *testing.T) {
+	for commands, want := range map[string]bool{
+		"sh job.sh; docker run -e RUN_ID image train -d cifar": true,
+		"docker start -a c":                       true,
+		"docker run side; docker run -e ID image": false,
+		"docker compose up":                       false,
+		"docker exec c train":                     false,
+		"kubectl run pod":                         false,
 	} {
-		args := strings.Fields(command)
-		if got := EndsWithItsContainer(&job.Process{Comm: args[0], Args: args}); got != want {
-			t.Errorf("%s: got %v", command, got)
+		var processes []*job.Process
+		for command := range strings.SplitSeq(commands, ";") {
+			args := strings.Fields(command)
+			processes = append(processes, &job.Process{Comm: args[0], Args: args})
+		}
+		if got := ClientsAccountedFor(processes, 1); got != want {
+			t.Errorf("%s: got %v", commands, got)
 		}
 	}
 }

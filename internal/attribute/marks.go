@@ -48,8 +48,8 @@ func (m Marks) WithGPUs(s job.Stint, processes []*job.Process) job.Stint {
 		if slices.ContainsFunc(VisibilityVars(), narrows) {
 			s.Views = job.Union(s.Views, []job.Environ{p.Env})
 		}
-		if m.Traits.GivenGPUs != "" {
-			s = s.Handed(p.Env.Get(m.Traits.GivenGPUs))
+		if m.Traits.GivenGPUs != nil {
+			s = s.Handed(m.Traits.GivenGPUs(p.Env))
 		}
 	}
 	return s

@@ -61,7 +61,8 @@ func TestAnOutputFileNamesOneJobOfItsUserAndTime(t *testing.T) {
 
 func TestWhoseGPUAnUnmarkedHolderIsOn(t *testing.T) {
 	launcher := job.Launcher{Kind: "batch", Daemon: "batchd", Variable: "JOB"}
-	m := Marks{Traits: job.Traits{Launcher: launcher, GivenGPUs: "GIVEN"}}
+	given := func(env job.Environ) string { return env.Get("GIVEN") }
+	m := Marks{Traits: job.Traits{Launcher: launcher, GivenGPUs: given}}
 	stintOf := func(entries string) job.Stint {
 		env := job.Environ(strings.ReplaceAll("JOB=1 "+entries, " ", "\x00"))
 		return m.WithGPUs(job.Stint{}, []*job.Process{{}, {Env: env}})

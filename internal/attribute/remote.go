@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/quench-run/quench/internal/job"
@@ -46,13 +47,20 @@ func Attached(p *job.Process) bool {
 	return isClient && p.Program() != "kubectl" && !slices.Contains(p.Args, "exec") || Joins(p)
 }
 
-// EndsWithItsContainer reports whether p is a client that exits by itself only once its container has.
-func EndsWithItsContainer(p *job.Process) bool {
-	detaches := func(arg string) bool {
-		short := strings.HasPrefix(arg, "-") && strings.Trim(arg, "-dit") == "" && strings.Contains(arg, "d")
-		return short || strings.HasPrefix(arg, "--detach") || arg == "start"
+// ClientsAccountedFor reports whether a job that has had these processes has no attached
+// client beside those of the attached containers that were stopped with it.
+func ClientsAccountedFor(processes []*job.Process, containers int) bool {
+	for _, p := range processes {
+		if _, isClient := HandedOff(p); !isClient {
+			continue
+		}
+		// Compose has any number of containers.
+		if !Attached(p) || p.Program() == "docker-compose" || slices.Contains(p.Args, "compose") {
+			return false
+		}
+		containers--
 	}
-	return Attached(p) && !slices.ContainsFunc(p.Args, detaches)
+	return containers >= 0
 }
 
 // Joins reports whether p is a client that may be attached to a container which it has not started.
@@ -103,8 +111,19 @@ func Spans(run *job.Run, processes []*job.Process, here job.Place) bool {
 	}
 	return slices.ContainsFunc(processes, func(p *job.Process) bool {
 		isRank := p.Marker() != "" && !p.Tag.OfRun() && !beganHere
-		return isRank || p.Comm == "srun" || namesHosts(p) || LogsIn(p) && !SharedDaemon(p, nil)
+		return isRank || hasRemotePeers(p.Env) || p.Comm == "srun" || namesHosts(p) || LogsIn(p) && !SharedDaemon(p, nil)
 	})
+}
+
+// hasRemotePeers reports whether srun, torchrun or Open MPI has told a process that it is one of several nodes' ranks.
+func hasRemotePeers(env job.Environ) bool {
+	number := func(key string) int {
+		n, _ := strconv.Atoi(env.Get(key)) // One that is missing counts as none.
+		return n
+	}
+	exceeds := func(all, local string) bool { return number(local) > 0 && number(all) > number(local) }
+	return number("SLURM_STEP_NUM_NODES") > 1 || exceeds("WORLD_SIZE", "LOCAL_WORLD_SIZE") ||
+		exceeds("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
 }
 
 // namesHosts reports whether p is an MPI launcher that was told of machines. Its ssh may have exited.

@@ -17,6 +17,14 @@ func TestWhichJobsMayHaveAPartElsewhere(t *testing.T) {
 			t.Errorf("%s: got %v", command, got)
 		}
 	}
+	for env, want := range map[job.Environ]bool{
+		"SLURM_STEP_NUM_NODES=2": true, "WORLD_SIZE=16\x00LOCAL_WORLD_SIZE=8": true,
+		"SLURM_STEP_NUM_NODES=1": false, "WORLD_SIZE=8\x00LOCAL_WORLD_SIZE=8": false, "WORLD_SIZE=8": false,
+	} {
+		if got := Spans(nil, []*job.Process{{Env: env}}, job.Place{}); got != want {
+			t.Errorf("%q: got %v", env, got)
+		}
+	}
 	marked := []*job.Process{{Env: job.MarkerVar + "=train@0123456789ab\x00"}}
 	withNodes := &job.Run{Nodes: &job.Nodes{Hosts: []string{"n1"}}}
 	if !Spans(nil, marked, job.Place{}) || Spans(&job.Run{}, marked, job.Place{}) || !Spans(withNodes, nil, job.Place{}) {

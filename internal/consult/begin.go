@@ -81,9 +81,6 @@ func (o *Owner) task(ctx context.Context, t told, entry *ledger.Entry, steering 
 	seen := len(step.Subject.Processes) > 0 || step.Target.Run != nil
 	// A cancel that has found the row live is about a later attempt than any unfinished stop.
 	requeued := o.traits.Configured && step.Request != nil && t.was == job.RowLive && !t.unreachable
-	if requeued && entry != nil { // Other jobs may have had the GPU since that attempt.
-		entry.Record.GPU = nil
-	}
 	finish := func(f judge.Facts) judge.Facts {
 		f = f.With(o.insist(ctx, t)...)
 		if entry == nil {

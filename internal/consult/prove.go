@@ -57,7 +57,8 @@ func (o *Owner) proven(ctx context.Context, task plan.Task, t told, steering job
 			const text = "no process of %s is found now, but its stop here ended as %s; to check the GPUs: quench gpu"
 			proof.Gaps = append(proof.Gaps, job.NotAsked.Gap(fmt.Sprintf(text, c.Name, earlier)))
 		}
-		if !c.SeenHere && len(proof.Gaps) == 0 && len(proof.Parts) == 0 && t.was == job.RowWaiting {
+		nothingFound := !c.SeenHere && !c.Doubted && len(proof.Gaps)+len(proof.Parts) == 0
+		if nothingFound && t.was == job.RowWaiting {
 			o.Ledger.NoteUnstarted(o.record(t.Step))
 		}
 		if !c.SeenHere && len(proof.Parts) == 0 {

@@ -45,6 +45,7 @@ func (o *Owner) Select(ctx context.Context, id string, order plan.Order) (plan.P
 	case !found:
 		steps = []plan.Step{o.unseen(id)}
 	}
+	steps = append(steps, o.partsInDoubt(request, steps)...)
 	doubts := o.doubts(request, all, s, found, order)
 	doubts = append(doubts, inquiry{Owner: o, ended: steps, all: all, id: id}.run(ctx)...)
 	for i, step := range steps {
@@ -124,6 +125,19 @@ func (o *Owner) unseen(id string) plan.Step {
 		step.Target.Rule = nil
 	}
 	return step
+}
+
+// partsInDoubt returns the other jobs that a request stands for, as an array does for its
+// tasks, of which nothing is left but GPU memory that was not seen to be released.
+func (o *Owner) partsInDoubt(r *plan.Request, taken []plan.Step) (steps []plan.Step) {
+	for _, id := range r.Resolution.IDs {
+		step := o.unseen(id)
+		isIt := func(other plan.Step) bool { return other.ID == step.ID }
+		if o.traits.Scheduler && !slices.ContainsFunc(taken, isIt) && o.Ledger.Load(o.record(step)).GPU != nil {
+			steps = append(steps, step)
+		}
+	}
+	return steps
 }
 
 // selectEarlier plans the stop of what an earlier attempt has left. Its job is wanted, so nobody is told.

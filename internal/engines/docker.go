@@ -108,7 +108,10 @@ type inspection struct {
 		PID                         int
 		StartedAt                   string
 	}
-	Config     struct{ Env []string }
+	Config struct {
+		Env          []string
+		AttachStdout bool
+	}
 	HostConfig struct{ RestartPolicy struct{ Name string } }
 }
 
@@ -118,8 +121,8 @@ func (i inspection) state() job.ContainerState {
 		ID: i.ID, Name: strings.TrimPrefix(i.Name, "/"), Image: i.Image,
 		Running: i.State.Running || i.State.Restarting || i.State.Paused, PID: i.State.PID,
 		StartedAt: i.State.StartedAt, Restarts: i.RestartCount, Always: policy == "always",
-		Revives: policy != "" && policy != "no",
-		Env:     job.Environ(strings.Join(i.Config.Env, "\x00")),
+		Revives: policy != "" && policy != "no", Attached: i.Config.AttachStdout,
+		Env: job.Environ(strings.Join(i.Config.Env, "\x00")),
 	}
 }
 

@@ -95,6 +95,8 @@ type ContainerState struct {
 	// Revives means that its policy starts it again when it ends, and Always that it does when the engine starts too.
 	Revives, Always bool
 	Env             Environ
+	// Attached means that it was made for a client that stays until it ends.
+	Attached bool
 	// Answer is whether a pod is wanted, and Parts how many containers it has.
 	Answer Answer
 	Parts  int

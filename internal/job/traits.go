@@ -38,8 +38,8 @@ type Traits struct {
 	// Labels are how the variables start that say which job and attempt a process is of.
 	// A process that has shed them is given them back, if another mark ties it to the job.
 	Labels []string
-	// GivenGPUs, if set, is the variable that lists a job's GPUs, whichever of them a process shows itself.
-	GivenGPUs string
+	// GivenGPUs, if set, lists a job's GPUs by a process's variables, whichever of them that shows itself.
+	GivenGPUs func(Environ) string
 	// NodeDaemons name the processes that each show a machine to be one of a Historian's nodes.
 	NodeDaemons []string
 	// Lingers means that a job which it has cancelled may be given time to shut down.

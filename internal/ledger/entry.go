@@ -63,7 +63,6 @@ func (l *Ledger) Begin(blank job.StopRecord, found job.Membership, onlyRuns bool
 		blank.FirstVerifiedAt = cmp.Or(r.FirstVerifiedAt, r.VerifiedAt)
 		blank.Handover = r.Handover
 		blank.Suspects = r.Suspects
-		blank.GPU = r.GPU
 		r = blank
 	}
 	e.Record = r

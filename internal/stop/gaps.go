@@ -26,14 +26,14 @@ func (t *tracker) gaps(members []judge.Member) (gaps []job.Gap) {
 	}
 	enclosing := job.RunID(t.host.Getenv(job.MarkerVar))
 	for _, m := range members {
-		endedByItself := m.Liveness == job.Dead && m.Signal == 0
-		if len(t.boxes) == 0 || !endedByItself || !attribute.EndsWithItsContainer(m.Process) {
-			gaps = append(gaps, HandOffs(m.Process, t.Run)...)
-		}
+		gaps = append(gaps, HandOffs(m.Process, t.Run)...)
 		if id := m.Marker(); t.Run == nil && m.Tag.OfRun() && id.Tag() == m.Tag && id != enclosing {
 			const text = "a part of the run %s was taken, which may restart it; to end the run: quench cancel %[1]s"
 			gaps = append(gaps, job.Remark.Gap(fmt.Sprintf(text, id.Name())))
 		}
+	}
+	if t.clientsAccountedFor(members) {
+		gaps = slices.DeleteFunc(gaps, func(gap job.Gap) bool { return gap.Kind == job.HandedOff })
 	}
 	others := slices.DeleteFunc(slices.Clone(t.last.Others), func(p *job.Process) bool {
 		_, member := t.context.Known[p.ID]
@@ -44,6 +44,19 @@ func (t *tracker) gaps(members []judge.Member) (gaps []job.Gap) {
 		gaps = append(gaps, job.Remark.Gap(fmt.Sprintf(text, len(others))))
 	}
 	return gaps
+}
+
+// clientsAccountedFor reports whether the containers of a job's clients go with it, though no relay has shown that.
+func (t *tracker) clientsAccountedFor(members []judge.Member) bool {
+	attached := slices.DeleteFunc(slices.Clone(t.boxes), func(b *box) bool { return !b.state.Attached })
+	if len(attached) == 0 {
+		return false
+	}
+	var processes []*job.Process
+	for _, m := range members {
+		processes = append(processes, m.Process)
+	}
+	return attribute.ClientsAccountedFor(processes, len(attached))
 }
 
 // HandOffs returns the gaps that a member leaves if its work runs somewhere else. run is its job, or nil.

@@ -68,13 +68,21 @@ func (*Slurm) Traits() job.Traits {
 	for _, name := range []string{idVar, nodeVar, clusterVar, restartVar, userVar, stepVar, sluidVar, gpusVar} {
 		traits.Labels = append(traits.Labels, name+"=")
 	}
-	traits.GivenGPUs = "SLURM_JOB_GPUS" // SLURM_STEP_GPUS may be that of the step which has submitted the job.
+	traits.GivenGPUs = givenGPUs
 	traits.NodeDaemons = []string{"slurmd"}
 	traits.ValidID = ValidID
 	traits.Via = job.ViaSrun
 	traits.SendsTerm = true
 	traits.Undoable = true
 	return traits
+}
+
+// givenGPUs does not go by a step's GPUs in a batch job, which has those of the step that has submitted it.
+func givenGPUs(env job.Environ) string {
+	if env.Get("ENVIRONMENT") == "BATCH" {
+		return env.Get("SLURM_JOB_GPUS")
+	}
+	return cmp.Or(env.Get("SLURM_STEP_GPUS"), env.Get("SLURM_JOB_GPUS"))
 }
 
 // ValidID reports whether Slurm could have given a job this id. Anyone can put

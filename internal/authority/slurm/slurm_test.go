@@ -184,3 +184,12 @@ func TestAWaitingJobsEarlierAttemptIsWhatHadStartedBeforeTheQuestion(t *testing.
 		t.Error("a process of the current attempt was taken for an earlier one's")
 	}
 }
+
+func TestABatchJobDoesNotHaveTheGPUsOfTheStepThatSubmittedIt(t *testing.T) {
+	const step, batch = "SLURM_STEP_GPUS=0\x00", "ENVIRONMENT=BATCH\x00"
+	for env, want := range map[job.Environ]string{step: "0", step + batch: "", step + batch + "SLURM_JOB_GPUS=1\x00": "1"} {
+		if got := givenGPUs(env); got != want {
+			t.Errorf("%q: got %q", env, got)
+		}
+	}
+}
