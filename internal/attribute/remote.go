@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/quench-run/quench/internal/job"
@@ -96,42 +95,4 @@ func Followed(client *job.Process, run *job.Run) bool {
 		return run.Relay.Path != "" && relayed && !has("-H", "--host", "-c", "--context")
 	}
 	return false
-}
-
-// LogsIn reports whether p is running a command on another machine through ssh.
-func LogsIn(p *job.Process) bool {
-	return p.Comm == "ssh" && !slices.Contains(p.Args, "-N") || p.Comm == "pdsh"
-}
-
-// Spans reports whether a job with these processes may have more on other machines. run is its record, or nil.
-func Spans(run *job.Run, processes []*job.Process, here job.Place) bool {
-	beganHere := run != nil && run.Place == here
-	if beganHere && run.Nodes != nil && len(run.Nodes.Hosts) > 0 {
-		return true
-	}
-	return slices.ContainsFunc(processes, func(p *job.Process) bool {
-		isRank := p.Marker() != "" && !p.Tag.OfRun() && !beganHere
-		return isRank || hasRemotePeers(p.Env) || p.Comm == "srun" || namesHosts(p) || LogsIn(p) && !SharedDaemon(p, nil)
-	})
-}
-
-// hasRemotePeers reports whether srun, torchrun or Open MPI has told a process that it is one of several nodes' ranks.
-func hasRemotePeers(env job.Environ) bool {
-	number := func(key string) int {
-		n, _ := strconv.Atoi(env.Get(key)) // One that is missing counts as none.
-		return n
-	}
-	exceeds := func(all, local string) bool { return number(local) > 0 && number(all) > number(local) }
-	return number("SLURM_STEP_NUM_NODES") > 1 || exceeds("WORLD_SIZE", "LOCAL_WORLD_SIZE") ||
-		exceeds("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
-}
-
-// namesHosts reports whether p is an MPI launcher that was told of machines. Its ssh may have exited.
-func namesHosts(p *job.Process) bool {
-	isFlag := func(arg string) bool {
-		flag, _, _ := strings.Cut(strings.TrimLeft(arg, "-"), "=")
-		return strings.HasPrefix(arg, "-") && slices.Contains([]string{"H", "host", "hosts", "hostfile", "machinefile"}, flag)
-	}
-	isLauncher := slices.Contains([]string{"mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun"}, p.Program())
-	return isLauncher && slices.ContainsFunc(p.Args, isFlag)
 }

@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"net"
 	"slices"
@@ -10,7 +9,6 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/attribute"
-	"github.com/quench-run/quench/internal/control"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 )
@@ -52,35 +50,6 @@ func (c *Client) markingShells(ctx context.Context, cancel job.CancelRequest) (a
 		}
 	}
 	return all
-}
-
-// Answering shows, until done is called, that this node is stopping what a user on another has selected.
-// If that selection also ends a run there, its keeper must not take those processes for ranks that are left.
-func (c *Client) Answering(request Request) (done func()) {
-	if request.Cancel.RanksOnly || request.Cancel.DryRun {
-		return func() {}
-	}
-	done, _ = c.Host.Locks.TryLock(c.answerLock(request)) // If another has it, that shows as much.
-	return done
-}
-
-func (c *Client) answerLock(request Request) control.Address {
-	return c.Host.Address(c.Host.UID, job.NameHash(fmt.Sprint("answering ", request.From)))
-}
-
-// awaitOtherAnswer waits, for as long as a stop may take, for one that Answering shows. It reports whether there was one.
-func (c *Client) awaitOtherAnswer(request Request) (waited bool) {
-	const poll = 20 * time.Millisecond
-	policy := c.Host.Policy.With(request.Cancel.Override)
-	for deadline := time.Now().Add(policy.Grace + policy.Timeout); time.Now().Before(deadline); time.Sleep(poll) {
-		release, free := c.Host.Locks.TryLock(c.answerLock(request))
-		release()
-		if free {
-			break
-		}
-		waited = true
-	}
-	return waited
 }
 
 // AddOwnUnmarked adds this node's to the answers of the others. A job's loop over its hosts may log in here too.

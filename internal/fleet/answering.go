@@ -1,0 +1,40 @@
+package fleet
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/quench-run/quench/internal/control"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// One command on many nodes may end a run, whose keeper then asks the same nodes about its ranks.
+// The keeper's request must not name, as left over, what that command is in the middle of stopping.
+
+// Answering shows, until done is called, that this node is stopping what a user on another has selected.
+func (c *Client) Answering(request Request) (done func()) {
+	if request.Cancel.RanksOnly || request.Cancel.DryRun {
+		return func() {}
+	}
+	done, _ = c.Host.Locks.TryLock(c.answerLock(request)) // If another has it, that shows as much.
+	return done
+}
+
+func (c *Client) answerLock(request Request) control.Address {
+	return c.Host.Address(c.Host.UID, job.NameHash(fmt.Sprint("answering ", request.From)))
+}
+
+// awaitOtherAnswer reports whether Answering has shown a stop, and waits for that for as long as one may take.
+func (c *Client) awaitOtherAnswer(request Request) (waited bool) {
+	const poll = 20 * time.Millisecond
+	policy := c.Host.Policy.With(request.Cancel.Override)
+	for deadline := time.Now().Add(policy.Grace + policy.Timeout); time.Now().Before(deadline); time.Sleep(poll) {
+		release, free := c.Host.Locks.TryLock(c.answerLock(request))
+		release()
+		if free {
+			break
+		}
+		waited = true
+	}
+	return waited
+}
