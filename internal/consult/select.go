@@ -128,12 +128,15 @@ func (o *Owner) unseen(id string) plan.Step {
 }
 
 // partsInDoubt returns the other jobs that a request stands for, as an array does for its
-// tasks, of which nothing is left but GPU memory that was not seen to be released.
+// tasks, of which nothing is left but GPU memory that was seen to stay held.
 func (o *Owner) partsInDoubt(r *plan.Request, taken []plan.Step) (steps []plan.Step) {
 	for _, id := range r.Resolution.IDs {
 		step := o.unseen(id)
 		isIt := func(other plan.Step) bool { return other.ID == step.ID }
-		if o.traits.Scheduler && !slices.ContainsFunc(taken, isIt) && o.Ledger.Load(o.record(step)).GPU != nil {
+		if !o.traits.Scheduler || slices.ContainsFunc(taken, isIt) {
+			continue
+		}
+		if r := o.Ledger.Load(o.record(step)); r.GPU != nil && r.Outcome == job.GPUHeld {
 			steps = append(steps, step)
 		}
 	}

@@ -79,10 +79,11 @@ func (*Slurm) Traits() job.Traits {
 
 // givenGPUs does not go by a step's GPUs in a batch job, which has those of the step that has submitted it.
 func givenGPUs(env job.Environ) string {
-	if env.Get("ENVIRONMENT") == "BATCH" {
-		return env.Get("SLURM_JOB_GPUS")
+	gpus := env.Get("SLURM_JOB_GPUS")
+	if gpus == "" && env.Get("ENVIRONMENT") != "BATCH" {
+		return env.Get("SLURM_STEP_GPUS")
 	}
-	return cmp.Or(env.Get("SLURM_STEP_GPUS"), env.Get("SLURM_JOB_GPUS"))
+	return gpus
 }
 
 // ValidID reports whether Slurm could have given a job this id. Anyone can put

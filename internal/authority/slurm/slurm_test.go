@@ -187,7 +187,7 @@ func TestAWaitingJobsEarlierAttemptIsWhatHadStartedBeforeTheQuestion(t *testing.
 
 func TestABatchJobDoesNotHaveTheGPUsOfTheStepThatSubmittedIt(t *testing.T) {
 	const step, batch = "SLURM_STEP_GPUS=0\x00", "ENVIRONMENT=BATCH\x00"
-	for env, want := range map[job.Environ]string{step: "0", step + batch: "", step + batch + "SLURM_JOB_GPUS=1\x00": "1"} {
+	for env, want := range map[job.Environ]string{step: "0", step + batch: "", step + "SLURM_JOB_GPUS=1\x00": "1"} {
 		if got := givenGPUs(env); got != want {
 			t.Errorf("%q: got %q", env, got)
 		}
