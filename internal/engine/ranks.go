@@ -51,8 +51,10 @@ func (e *Engine) finishRanks(
 	default:
 		all, left = e.fleet.Remaining(all, again)
 		own = stopped
+		cancel = *again.Request.Cancel
+		left = append(left, judge.GoingOn(e.launches(own))...)
 	}
-	if len(cancel.OwnRuns())+len(own) > 0 {
+	if len(cancel.OwnRuns()) > 0 {
 		e.fleet.AddOwnUnmarked(ctx, &all, cancel, e.launchers())
 	}
 	return all, append(left, all.Suspects(e.launches(own)...)...)

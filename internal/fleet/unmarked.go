@@ -35,7 +35,8 @@ func (c *Client) Unmarked(ctx context.Context, request Request, launchers []job.
 func (c *Client) markingShells(ctx context.Context, cancel job.CancelRequest) (all []job.Unmarked) {
 	const exitTime = 500 * time.Millisecond
 	h, runs := c.Host, cancel.OwnRuns()
-	if cancel.DryRun || len(runs) == 0 {
+	// A plan for ranks alone follows a stop. Before one, such shells would mostly end with their commands.
+	if cancel.DryRun && !cancel.RanksOnly || len(runs) == 0 {
 		return nil
 	}
 	snapshot, err := h.Processes.Scan(ctx, job.Interest{Text: []string{job.MarkerVar + "="}, Full: true})
@@ -85,15 +86,25 @@ func (c *Client) unmarked(
 		// The command of that ssh may have put the rank in a tmux window.
 		mayBeRank := attribute.Unmarked(p, launchers) || fromCaller && attribute.Unmanaged(p, launchers)
 		if attribute.MayUseGPU(p) && p.UID == h.UID && p.PPID != h.Self.PID && mayBeRank {
-			first := p
-			if fromCaller && !p.Terminal { // A window's shell may be far older than the login that has typed into it.
-				first = c.firstOfLogin(p)
+			for _, first := range c.datedBy(p, fromCaller) {
+				age := time.Since(h.Processes.Started(first.ID))
+				all = append(all, job.Unmarked{PID: p.PID, Comm: p.Comm, Age: age, FromCaller: fromCaller})
 			}
-			age := time.Since(h.Processes.Started(first.ID))
-			all = append(all, job.Unmarked{PID: p.PID, Comm: p.Comm, Age: age, FromCaller: fromCaller})
 		}
 	}
 	return all
+}
+
+// datedBy returns the processes whose start may be when a run has started p. In a
+// tmux window that is either, since a login may have opened the window or typed into an old one.
+func (c *Client) datedBy(p *job.Process, fromCaller bool) []*job.Process {
+	switch {
+	case !fromCaller:
+		return []*job.Process{p}
+	case p.Terminal:
+		return job.Union([]*job.Process{p}, []*job.Process{c.firstOfLogin(p)})
+	}
+	return []*job.Process{c.firstOfLogin(p)}
 }
 
 // firstOfLogin returns p's oldest ancestor in the same ssh session. A shell may start its rank long after the login.

@@ -74,6 +74,17 @@ func RanksLeft(plan job.Receipt) (gaps []job.Gap) {
 	return gaps
 }
 
+// GoingOn returns a gap for each of those runs that has not ended. One that is between two attempts has no process.
+func GoingOn(launches []Launch) (gaps []job.Gap) {
+	for _, l := range launches {
+		if l.Ended.IsZero() {
+			const text = "%s itself was not selected, and has not ended; to end it: quench cancel %s"
+			gaps = append(gaps, job.Unproven.Gap(fmt.Sprintf(text, l.ID.Name(), l.ID)))
+		}
+	}
+	return gaps
+}
+
 // mayHaveStarted wants both signs on the run's own node, where a login through a tunnel looks like an ssh from there.
 func (l Launch) mayHaveStarted(h job.Unmarked) bool {
 	if h.Here {

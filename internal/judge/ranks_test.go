@@ -78,3 +78,13 @@ func TestADoubtAboutOtherNodesIsToldFromOneAboutThisNode(t *testing.T) {
 		t.Error("a doubt about this node would be forgotten with the suspect")
 	}
 }
+
+func TestWhatIsLeftOfARunThatWasSelectedInPart(t *testing.T) {
+	plan := job.Receipt{Stopped: []job.Stopped{{Entry: job.Entry{Job: "a@1", Host: "n1"}}}, Errors: []string{"n2 is away"}}
+	if got := RanksLeft(plan); len(got) != 2 {
+		t.Errorf("for a rank and a node that has failed, got %v", got)
+	}
+	if got := GoingOn([]Launch{{ID: "a@1"}, {ID: "b@2", Ended: time.Unix(1, 0)}}); len(got) != 1 {
+		t.Errorf("for a live run and one that has ended, got %v", got)
+	}
+}
