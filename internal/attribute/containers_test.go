@@ -43,8 +43,11 @@ func TestEachClientNeedsAContainerThatWasStopped(t *testing.T) {
 			args := strings.Fields(command)
 			processes = append(processes, &job.Process{Comm: args[0], Args: args})
 		}
-		if got := ClientsAccountedFor(processes, 1); got != want {
+		if got := ClientsAccountedFor(processes, nil, 1); got != want {
 			t.Errorf("%s: got %v", commands, got)
+		}
+		if ClientsAccountedFor(nil, processes, 1) {
+			t.Errorf("%s: a client that had to be killed is accounted for", commands)
 		}
 	}
 }

@@ -46,11 +46,12 @@ func Attached(p *job.Process) bool {
 	return isClient && p.Program() != "kubectl" && !slices.Contains(p.Args, "exec") || Joins(p)
 }
 
-// ClientsAccountedFor reports whether a job that has had these processes has no attached
-// client beside those of the attached containers that were stopped with it.
-func ClientsAccountedFor(processes []*job.Process, containers int) bool {
-	for _, p := range processes {
-		if _, isClient := HandedOff(p); !isClient {
+// ClientsAccountedFor reports whether each of a job's clients has ended with one of the attached containers
+// that were stopped. ended are its processes that have exited by themselves, and others are the rest.
+func ClientsAccountedFor(ended, others []*job.Process, containers int) bool {
+	isClient := func(p *job.Process) bool { _, is := HandedOff(p); return is }
+	for _, p := range ended {
+		if !isClient(p) {
 			continue
 		}
 		// Compose has any number of containers.
@@ -59,7 +60,7 @@ func ClientsAccountedFor(processes []*job.Process, containers int) bool {
 		}
 		containers--
 	}
-	return containers >= 0
+	return containers >= 0 && !slices.ContainsFunc(others, isClient)
 }
 
 // Joins reports whether p is a client that may be attached to a container which it has not started.

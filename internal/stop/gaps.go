@@ -48,15 +48,25 @@ func (t *tracker) gaps(members []judge.Member) (gaps []job.Gap) {
 
 // clientsAccountedFor reports whether the containers of a job's clients go with it, though no relay has shown that.
 func (t *tracker) clientsAccountedFor(members []judge.Member) bool {
-	attached := slices.DeleteFunc(slices.Clone(t.boxes), func(b *box) bool { return !b.state.Attached })
-	if len(attached) == 0 {
+	attached := 0
+	for _, b := range t.boxes {
+		// Podman does not say whether a client is attached.
+		if b.state.Attached || b.Engine == job.Podman {
+			attached++
+		}
+	}
+	if attached == 0 {
 		return false
 	}
-	var processes []*job.Process
+	var ended, others []*job.Process
 	for _, m := range members {
-		processes = append(processes, m.Process)
+		if m.Liveness == job.Dead && m.Signal == 0 {
+			ended = append(ended, m.Process)
+		} else {
+			others = append(others, m.Process)
+		}
 	}
-	return attribute.ClientsAccountedFor(processes, len(attached))
+	return attribute.ClientsAccountedFor(ended, others, attached)
 }
 
 // HandOffs returns the gaps that a member leaves if its work runs somewhere else. run is its job, or nil.
