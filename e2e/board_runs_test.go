@@ -17,10 +17,11 @@ func TestARunsFailedStopStandsForItsRow(t *testing.T) {
 		b.sqlite("runs.db", "INSERT INTO runs VALUES (7, 'running', NULL)")
 		table := []string{"--db", b.path("runs.db"), "--table", "runs"}
 		cancel := slices.Concat([]string{"cancel", "--wait", "1m", "7"}, table)
-		watch := b.start(slices.Concat([]string{"quench", "watch", "--announce", "--interval", "50ms"}, table)...)
 		held := func() bool { return b.isAnnounced("7") }
 		b.with("SHELL=/bin/sh").supervise("7", "--", "sh", "-c", "tmux -S socket new -d 'exec actor hold open neuron0'; sleep 1000")
 		b.pid("ready")
+		// A watch that last saw tmux before it was a server would keep the row for as long as that member lives.
+		watch := b.start(slices.Concat([]string{"quench", "watch", "--announce", "--interval", "50ms"}, table)...)
 		b.until("the announcement", held)
 		b.quench("cancel", "7").exits(1).says("gpu-held")
 		b.until("the end of the announcement", func() bool { return !held() })

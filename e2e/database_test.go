@@ -41,7 +41,7 @@ func onDatabase(t *testing.T, kind string, body func(*database)) {
 		need(t, "mysql/bin/mysqld")
 	}
 	asUser(t, func(b *box) {
-		d := &database{box: b, kind: kind, Server: &sandbox.Server{Driver: "sqlite", DSN: b.path("my runs.db") + "?_pragma=busy_timeout(9000)", URL: "sqlite:///" + b.path("my runs.db")}}
+		d := &database{box: b, kind: kind, Server: &sandbox.Server{Driver: "sqlite", DSN: b.path("my runs.db") + waitForLocks, URL: "sqlite:///" + b.path("my runs.db")}}
 		var err error
 		mysql := func(dir string) (*sandbox.Server, error) { return sandbox.MySQL(dir, installed("mysql/bin")) }
 		if start := map[string]func(string) (*sandbox.Server, error){"postgres": sandbox.Postgres, "mariadb": sandbox.MariaDB, "mysql": mysql}[kind]; start != nil {

@@ -70,7 +70,7 @@ func TestARunWhoseSupervisorCannotScanIsStoppedBeforeItsTeardown(t *testing.T) {
 
 func TestARowWithAMemberThatCannotBeReadIsUnverified(t *testing.T) {
 	asRoot(t, func(b *box) {
-		db, err := sql.Open("sqlite", b.path("r.db"))
+		db, err := sql.Open("sqlite", b.path("r.db")+waitForLocks)
 		b.must(err)
 		defer db.Close()
 		b.sqlite("r.db", "INSERT INTO runs VALUES (7, 'running', '')")

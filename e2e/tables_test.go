@@ -12,9 +12,12 @@ import (
 	"github.com/quench-run/quench/internal/sandbox"
 )
 
+// waitForLocks ends the name of a SQLite file that a watch may be writing to.
+const waitForLocks = "?_pragma=busy_timeout(9000)"
+
 // sqlite makes a database with a table "runs".
 func (b *box) sqlite(name string, statements ...string) {
-	db, err := sql.Open("sqlite", b.path(name))
+	db, err := sql.Open("sqlite", b.path(name)+waitForLocks)
 	b.must(err)
 	defer db.Close()
 	for _, statement := range append([]string{"CREATE TABLE IF NOT EXISTS runs (id, status, outcome)"}, statements...) {
