@@ -111,8 +111,9 @@ func (s *session) endGrace(p *pursuit) {
 	s.stopBoxes(p, 0)
 }
 
-// delegate starts the engines' work, and says which members are theirs.
-func (s *session) delegate(p *pursuit) (d Delegation) {
+// delegate starts the engines' work, and says which of a sighting's members are theirs.
+// When a look has failed in its second scan, those are fewer than the pursuit has.
+func (s *session) delegate(p *pursuit, members []job.Member) (d Delegation) {
 	snapshot := p.snapshot
 	if snapshot == nil {
 		return d
@@ -129,7 +130,7 @@ func (s *session) delegate(p *pursuit) (d Delegation) {
 	for _, b := range slices.Concat(p.boxes, p.inside) {
 		byEngine[b.ID] = b.managed() && !b.call.failed()
 	}
-	for _, m := range p.members {
+	for _, m := range members {
 		id := m.Container.ID
 		watched, isMonitor := m.Monitored()
 		switch {

@@ -117,7 +117,7 @@ func (s *session) begin() []Job {
 	s.detach()
 	jobs := make([]Job, len(s.pursuits))
 	for i, p := range s.pursuits {
-		sightings[i].Delegation = s.delegate(p)
+		sightings[i].Delegation = s.delegate(p, sightings[i].Members)
 		jobs[i] = Job{
 			Name: p.ID, Policy: p.Policy, Asked: p.Asked, First: sightings[i],
 			GraceOver: func() { s.endGrace(p) },
@@ -157,7 +157,7 @@ func (s *session) look(indexes []int) ([]Sighting, error) {
 	}
 	s.detach()
 	for i := range sightings {
-		sightings[i].Delegation = s.delegate(pursuits[i])
+		sightings[i].Delegation = s.delegate(pursuits[i], sightings[i].Members)
 	}
 	return sightings, err
 }
