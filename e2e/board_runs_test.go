@@ -109,3 +109,27 @@ func TestASweepLeavesARunsTeardownAlone(t *testing.T) {
 		run.wait()
 	})
 }
+
+func TestAResumedStopWaitsForAMemberThatFeedsQuench(t *testing.T) {
+	need(t, "tmux")
+	asUser(t, func(b *box) {
+		b.sqlite("runs.db", "INSERT INTO runs VALUES (1, 'cancelled', NULL)")
+		row := b.with("SHELL=/bin/sh", "RUN_ID=1")
+		row.start("sleep", "1000")
+		row.sh("tmux -S socket new -d 'exec sleep 1001'").exits(0)
+		b.await("sleep 1001")
+		b.write("stops", `
+stop() { quench "$@" --yes --db runs.db --table runs --match env:RUN_ID --teardown 'touch teardown'; }
+until [ -s ready ]; do sleep 0.01; done
+stop cancel 1
+sleep 0.05
+RUN_ID=1 sh -c 'echo > later; exec sleep 1002' &
+until [ -e later ]; do sleep 0.01; done
+stop sweep > swept 2>&1
+echo "exit $?" >> swept`)
+		b.start("sh", "-c", "RUN_ID=1 actor hold open | sh stops")
+		b.untilHas("swept", "exit")
+		equal(b, "the teardown has run", b.exists("teardown"), false)
+		b.sh("cat swept").says("in this quench's pipeline", "exit 1")
+	})
+}

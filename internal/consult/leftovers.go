@@ -206,6 +206,7 @@ func (o *Owner) Unfinished(ctx context.Context, found []plan.Step, order plan.Or
 		switch {
 		case i >= 0:
 			answer = found[i].Answer
+			step.Doubts = ownWork(found[i])
 		case !o.traits.Scheduler && len(step.Target.Seen) > 0:
 			answer = o.asker.Ask(ctx, []job.Subject{step.Subject})[0]
 			step.Stale = true
@@ -242,6 +243,12 @@ func (o *Owner) mayBeIdle(m job.Member) bool {
 func atWork(step plan.Step) bool {
 	ofCaller := func(p job.Exempt) bool { return p.Why == job.OfCaller }
 	return !step.Empty() || job.OwnWorkSpared.In(step.Gaps) || slices.ContainsFunc(step.Spared, ofCaller)
+}
+
+// ownWork returns the gaps for those of a job's processes that this quench must spare.
+// A resumed stop looks only for the members that it remembers, and would take the job for cleared.
+func ownWork(step plan.Step) []job.Gap {
+	return slices.DeleteFunc(slices.Clone(step.Gaps), func(gap job.Gap) bool { return gap.Kind != job.OwnWorkSpared })
 }
 
 // retakes reports whether a sweep takes this ended job anyway, which finishes its stop.
