@@ -93,8 +93,15 @@ func ReassignKeepers(snapshot *job.Snapshot, found map[int]job.Recognition, keyI
 	}
 	// A run that is waiting for its GPUs, or to restart, has only its command line to go by.
 	for pid, run := range keepers {
-		if env := commandEnv(snapshot.Get(pid)); env != "" && len(keys[run]) == 0 && keyIn(env) != (job.Key{}) {
-			keys[run] = []job.Key{keyIn(env)}
+		if len(keys[run]) > 0 {
+			continue
+		}
+		env := commandEnv(snapshot.Get(pid))
+		if env == "" {
+			continue
+		}
+		if key := keyIn(env); key != (job.Key{}) {
+			keys[run] = []job.Key{key}
 		}
 	}
 	for _, p := range helpers {

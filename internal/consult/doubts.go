@@ -48,8 +48,11 @@ func (o *Owner) doubts(r *plan.Request, all []plan.Step, s plan.Survey, found bo
 // sparedHolders names what keeps a GPU beneath a daemon of a scheduler's job. The scheduler's
 // own cancel comes before the stop's first look, and may end all that ties that daemon to the job.
 func (o *Owner) sparedHolders(step plan.Step) (gaps []job.Gap) {
+	if !o.traits.Scheduler {
+		return nil
+	}
 	for _, p := range step.Spared {
-		if gap, holds := attribute.SparedHolder(p); holds && o.traits.Scheduler {
+		if gap, holds := attribute.SparedHolder(p); holds {
 			gaps = append(gaps, gap)
 		}
 	}

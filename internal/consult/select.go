@@ -130,13 +130,16 @@ func (o *Owner) unseen(id string) plan.Step {
 // partsInDoubt returns the other jobs that a request stands for, as an array does for its
 // tasks, of which nothing is left but GPU memory that was seen to stay held.
 func (o *Owner) partsInDoubt(r *plan.Request, taken []plan.Step) (steps []plan.Step) {
+	if !o.traits.Scheduler {
+		return nil
+	}
 	for _, id := range r.Resolution.IDs {
 		step := o.unseen(id)
 		isIt := func(other plan.Step) bool { return other.ID == step.ID }
-		if !o.traits.Scheduler || slices.ContainsFunc(taken, isIt) {
+		if slices.ContainsFunc(taken, isIt) {
 			continue
 		}
-		if r := o.Ledger.Load(o.record(step)); r.GPU != nil && r.Outcome == job.GPUHeld {
+		if record := o.Ledger.Load(o.record(step)); record.GPU != nil && record.Outcome == job.GPUHeld {
 			steps = append(steps, step)
 		}
 	}

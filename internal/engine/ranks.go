@@ -12,12 +12,23 @@ import (
 
 // This file is about the ranks of the runs that a cancel on many nodes has ended.
 
+// launching returns the owners to ask about the runs that some patterns match. Without patterns there are none.
+func (e *Engine) launching(patterns job.Patterns) (owners []plan.Launching) {
+	if len(patterns) == 0 {
+		return nil
+	}
+	for _, owner := range e.owners {
+		if launching, launches := owner.(plan.Launching); launches {
+			owners = append(owners, launching)
+		}
+	}
+	return owners
+}
+
 // launches describes those of this node's runs that some patterns match.
 func (e *Engine) launches(patterns job.Patterns) (all []judge.Launch) {
-	for _, owner := range e.owners {
-		if launching, launches := owner.(plan.Launching); launches && len(patterns) > 0 {
-			all = append(all, launching.Launches(patterns)...)
-		}
+	for _, owner := range e.launching(patterns) {
+		all = append(all, owner.Launches(patterns)...)
 	}
 	return all
 }

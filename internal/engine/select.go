@@ -156,12 +156,8 @@ func (e *Engine) selectRuns(ctx context.Context, s job.Selection, order plan.Ord
 // onOtherMachines points out a run that a selection would take, were it not about this machine alone.
 func (e *Engine) onOtherMachines(s job.Selection) (gaps []job.Gap) {
 	patterns := job.CancelRequest{Selection: s}.OwnRuns()
-	for _, owner := range e.owners {
-		launching, launches := owner.(plan.Launching)
-		if !launches || len(patterns) == 0 {
-			continue
-		}
-		if run := launching.Elsewhere(patterns); run != nil {
+	for _, owner := range e.launching(patterns) {
+		if run := owner.Elsewhere(patterns); run != nil {
 			const text = "this covers only this machine, and %s may still run on %s; --hostfile covers other nodes"
 			gaps = append(gaps, job.Remark.Gap(fmt.Sprintf(text, run.ID.Name(), run.Host)))
 		}

@@ -58,10 +58,9 @@ func aRunThatIsReplaced(w *world) func(*command) {
 func aStageThatStartsDuringTheTeardown(w *world) func(*command) {
 	w.interruptChance = 0
 	w.locked(func() { w.flaws++ })
-	labelled := func(p *sim.Process) { p.Env = sim.Environ(p.Env, rowVar+"="+rowID) }
 	stage := func() *truth {
 		j := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: true, ended: true})
-		j.root = w.member(w.shells[alice], j, habits{memory: 1 << 30}, labelled)
+		j.root = w.member(w.shells[alice], j, habits{memory: 1 << 30}, giveRowID)
 		return j
 	}
 	first := stage()
@@ -121,14 +120,13 @@ func aBatchJobThatRunsAnSSHD(w *world) func(*command) {
 func aHelperAfterALeak(w *world) func(*command) {
 	w.interruptChance = 0
 	w.locked(func() { w.flaws++ })
-	labelled := func(p *sim.Process) { p.Env = sim.Environ(p.Env, rowVar+"="+rowID) }
 	j := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: true})
-	j.root = w.member(w.shells[alice], j, habits{memory: 1 << 30, releaseTakes: forever}, labelled)
+	j.root = w.member(w.shells[alice], j, habits{memory: 1 << 30, releaseTakes: forever}, giveRowID)
 	w.setStatus(rowID, job.Ended)
 	w.events.Go(func() {
 		<-j.root.Died()
 		if w.Faults == (sim.Faults{}) && w.sleep(time.Second/2) {
-			helper := w.fork(w.shells[alice], "an upload", role{job: j, lost: true}, labelled)
+			helper := w.fork(w.shells[alice], "an upload", role{job: j, lost: true}, giveRowID)
 			w.Change(helper, "ends at TERM", func(p *sim.Process) { p.OnSignal = func(job.Signal) { w.Exit(p) } })
 		}
 	})

@@ -127,7 +127,7 @@ func aRowThatTrainsInARun(w *world) func(*command) {
 	// Without tags, a listing cannot tell that the row is nothing but a run, which has a teardown of its own.
 	j := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: w.Faults.NoTags})
 	r := w.newRun(w.shells[alice], "train", nil)
-	w.Change(r.supervisor, "has the row's id", func(p *sim.Process) { p.Env = sim.Environ(p.Env, rowVar+"="+rowID) })
+	w.Change(r.supervisor, "has the row's id", giveRowID)
 	w.locked(func() { r.truth.outer = j })
 	w.after(0, r.supervise)
 	<-r.started

@@ -196,11 +196,13 @@ func (w *world) startAttempt() *truth {
 		j.late = w.rowNamedByForce
 	})
 	w.tree(w.shells[alice], j, func(p *sim.Process) {
-		p.Env = sim.Environ(p.Env, rowVar+"="+rowID)
+		giveRowID(p)
 		leadSession(p)
 	})
 	return j
 }
+
+func giveRowID(p *sim.Process) { p.Env = sim.Environ(p.Env, rowVar+"="+rowID) }
 
 // startBatch starts the scheduler's job, with the environment of whoever submitted it.
 func (w *world) startBatch(submitter job.Environ) *truth {
