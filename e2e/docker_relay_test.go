@@ -44,14 +44,15 @@ func TestARunsContainersGoWithIt(t *testing.T) {
 		} {
 			d.Log(script)
 			run, first := d.script("job", script)
-			d.quench("cancel", "--json", "job").exits(0).receipt(job.Gone)
+			receipt := d.quench("cancel", "--json", "job").exits(0).receipt(job.Gone)
 			d.wantStopped("docker", first)
 			run.wait().exits(job.ExitCancelled)
+			if relays, _ := filepath.Glob("/tmp/quench-docker-*"); len(relays) > 0 {
+				d.Fatalf("%v is left after %+v", relays, receipt)
+			}
 			d.until("--rm to act", func() bool { return !strings.Contains(script, "--rm") || d.inspect("docker", "ours", "Id") == "" })
 			d.clear()
 		}
-		relays, _ := filepath.Glob("/tmp/quench-docker-*")
-		equal(d.box, "relays left", len(relays), 0)
 	})
 }
 

@@ -94,6 +94,26 @@ func TestReadingLeavesNoFileBesideAnotherUsersSQLite(t *testing.T) {
 	})
 }
 
+func TestSQLiteIsReadAfterAWriterDiedInATransaction(t *testing.T) {
+	onDatabase(t, "sqlite", func(d *database) {
+		need(t, "python3")
+		d.set(1, "'running'")
+		sim := d.simulator("1")
+		// With so small a cache, the change reaches the file before any commit.
+		d.run("python3", "-c", `if True:
+			import os, sqlite3
+			db = sqlite3.connect("my runs.db")
+			db.execute("PRAGMA cache_size = 1")
+			db.execute("UPDATE runs SET status = 'cancelled'")
+			db.execute("INSERT INTO runs VALUES (2, 'queued', zeroblob(1000000))")
+			os._exit(0)`).exits(0)
+		d.run("test", "-s", "my runs.db-journal").exits(0)
+		d.quench(d.args("ls")...).exits(0).says("status running")
+		d.sweep().exits(0)
+		sim.wantAlive()
+	})
+}
+
 func TestAnUntypedSQLiteIDReachesOnStopped(t *testing.T) {
 	onDatabase(t, "sqlite", func(d *database) {
 		d.exec("CREATE TABLE loose (id, status, outcome)", "INSERT INTO loose VALUES (7, 'cancelled', NULL)")

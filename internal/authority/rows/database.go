@@ -65,36 +65,39 @@ type answer struct {
 }
 
 func (d *database) query(ctx context.Context, q querier, s statement) (answer, error) {
-	run := func() (a answer, err error) {
-		if d.dialect == sqlite && q == querier(d.reader) && d.unattendedWAL() {
-			q = d.still
-		}
-		rows, err := q.QueryContext(ctx, s.text, s.values...)
-		if err != nil {
-			return a, err
-		}
-		defer rows.Close()
-		types, err := rows.ColumnTypes()
-		cells, targets := make([]sql.NullString, len(types)), make([]any, len(types))
-		for i, t := range types {
-			a.columns = append(a.columns, t.Name())
-			a.types = append(a.types, strings.ToUpper(t.DatabaseTypeName()))
-			targets[i] = &cells[i]
-		}
-		for err == nil && rows.Next() {
-			err = rows.Scan(targets...)
-			row := make([]string, len(cells))
-			for i, cell := range cells {
-				row[i] = cell.String
-			}
-			a.rows = append(a.rows, row)
-		}
-		return a, errors.Join(err, rows.Err())
+	if d.dialect != sqlite {
+		return fetch(ctx, q, s)
 	}
-	if d.dialect == sqlite {
-		return bounded.Call(&d.gate, 2*d.spec.Timeout, run)
+	return bounded.Call(&d.gate, 2*d.spec.Timeout, func() (answer, error) {
+		if q == querier(d.reader) {
+			return d.readSQLite(ctx, s)
+		}
+		return fetch(ctx, q, s)
+	})
+}
+
+func fetch(ctx context.Context, q querier, s statement) (a answer, err error) {
+	rows, err := q.QueryContext(ctx, s.text, s.values...)
+	if err != nil {
+		return a, err
 	}
-	return run()
+	defer rows.Close()
+	types, err := rows.ColumnTypes()
+	cells, targets := make([]sql.NullString, len(types)), make([]any, len(types))
+	for i, t := range types {
+		a.columns = append(a.columns, t.Name())
+		a.types = append(a.types, strings.ToUpper(t.DatabaseTypeName()))
+		targets[i] = &cells[i]
+	}
+	for err == nil && rows.Next() {
+		err = rows.Scan(targets...)
+		row := make([]string, len(cells))
+		for i, cell := range cells {
+			row[i] = cell.String
+		}
+		a.rows = append(a.rows, row)
+	}
+	return a, errors.Join(err, rows.Err())
 }
 
 // fault says whose fault an error is.
