@@ -131,5 +131,5 @@ func InTeardown(p *job.Process, read func(pid int) *job.Process) bool {
 	// A hook in a container knows itself by its PID there.
 	isHook := func(p *job.Process) bool { return p.Env.Get(job.HookPIDVar) == strconv.Itoa(cmp.Or(p.InnerPID, p.PID)) }
 	parentOf := func(p *job.Process) *job.Process { return read(p.PPID) }
-	return isHook(p) || slices.ContainsFunc(slices.Collect(Ancestors(p, parentOf)), isHook)
+	return isHook(p) || slices.ContainsFunc(slices.Collect(p.Ancestors(parentOf)), isHook)
 }

@@ -83,7 +83,7 @@ func (w *walk) noteSubmission(p *job.Process, r job.Recognition) {
 // daemon on the way, such as sshd, breaks that tie.
 func (w *walk) launched(p *job.Process, kind job.Kind) bool {
 	parentOf := func(p *job.Process) *job.Process { return ParentOf(p, w.snapshot, w.machine) }
-	for above := range attribute.Ancestors(p, parentOf) {
+	for above := range p.Ancestors(parentOf) {
 		if attribute.SharedDaemon(above, nil) {
 			return false
 		}

@@ -114,7 +114,7 @@ func (c *Client) firstOfLogin(p *job.Process) *job.Process {
 		return parent
 	}
 	first := p
-	for above := range attribute.Ancestors(p, parentOf) {
+	for above := range p.Ancestors(parentOf) {
 		if above.Env.Get(sshVar) != p.Env.Get(sshVar) || attribute.SharedDaemon(above, nil) {
 			break
 		}

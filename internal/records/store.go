@@ -189,6 +189,8 @@ func (s *Store) decode(id job.RunID, path string, data []byte, owner int) (job.R
 type Query struct {
 	// Name, unless empty, is the name or the whole id of the runs wanted.
 	Name string
+	// Patterns, unless empty, select the runs wanted.
+	Patterns job.Patterns
 	// Closed includes the runs that are over.
 	Closed bool
 }
@@ -204,7 +206,8 @@ func (s *Store) Index(q Query) ([]job.RunID, error) {
 		}
 		id := job.RunID(stem)
 		named := q.Name == "" || q.Name == id.Name() || q.Name == stem
-		if stem != name && (q.Closed || !closed) && named && id.Valid() {
+		matches := len(q.Patterns) == 0 || q.Patterns.Match(id)
+		if stem != name && (q.Closed || !closed) && named && matches && id.Valid() {
 			ids = append(ids, id)
 		}
 	}

@@ -16,16 +16,19 @@ import (
 
 // withoutConcluding completes the facts of a run that is over, or is not this machine's to conclude.
 func (t *takeover) withoutConcluding(ctx context.Context, f judge.Facts) judge.Facts {
-	run, closed := t.run, t.closedByItsKeeper()
+	run := t.run
 	switch {
 	case t.step.Run == nil && t.step.Why == records.ErrOwner.Error():
 		return f.With(job.Remark.Gap("the record of " + t.step.ID + " has an unexpected owner, so no teardown was run"))
 	case t.step.Run == nil:
+		return f
 	case run.Closed:
 		return t.afterItsEnd(ctx, f)
 	case !judge.Elsewhere(run, t.host.Place):
 		text := "the record of " + t.step.ID + " is another user's, so its teardown was not run"
 		return f.With(job.StepFailed.Gap(text))
+	}
+	switch closed := t.closedByItsKeeper(); {
 	case closed != nil:
 		f.Teardown = closed.Teardown
 		return f.With(judge.TeardownGaps(run.ID.Name(), closed.Teardown)...)

@@ -75,17 +75,19 @@ func (c *conclusion) releaseContainers() {
 
 // IsMember implements launch.Services. It reads only the process and its ancestors, and not the whole table.
 func (s services) IsMember(run job.Run, pid int) (bool, error) {
-	var line []*job.Process
-	for next := pid; next > 1 && next != s.host.Self.PID; {
-		p, err := s.host.Read(next)
-		if err != nil {
-			return false, err
+	p, err := s.host.Read(pid)
+	if p == nil || pid <= 1 || pid == s.host.Self.PID {
+		return false, err
+	}
+	parentOf := func(child *job.Process) (parent *job.Process) {
+		if child.PPID > 1 && child.PPID != s.host.Self.PID {
+			parent, err = s.host.Read(child.PPID)
 		}
-		if p == nil || len(line) > 0 && p.Start > line[len(line)-1].Start {
-			break
-		}
-		line = append(line, p)
-		next = p.PPID
+		return parent
+	}
+	line := slices.AppendSeq([]*job.Process{p}, p.Ancestors(parentOf))
+	if err != nil {
+		return false, err
 	}
 	self, err := s.host.Read(s.host.Self.PID)
 	if self == nil {

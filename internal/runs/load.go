@@ -2,6 +2,7 @@ package runs
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 	"time"
 
@@ -29,6 +30,19 @@ func (o *Owner) loadFrom(store *records.Store, q records.Query) []job.Run {
 		runs = append(runs, slices.DeleteFunc(o.list(store, q), elsewhere)...)
 	}
 	return runs
+}
+
+// ofOtherHosts yields the records of each other host that shares the caller's folder, as they are stored.
+func (o *Owner) ofOtherHosts(q records.Query) iter.Seq[[]job.Run] {
+	return func(yield func([]job.Run) bool) {
+		stores, _ := o.host.Store.OtherHosts() // This host's folder has been warned about.
+		for _, store := range stores {
+			runs, _ := store.List(q)
+			if !yield(runs) {
+				return
+			}
+		}
+	}
 }
 
 func (o *Owner) list(store *records.Store, q records.Query) []job.Run {

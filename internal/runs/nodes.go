@@ -79,8 +79,8 @@ func (o *Owner) withRanks(ctx context.Context, f judge.Facts, run job.Run, r *ra
 
 // Launches implements plan.Launching.
 func (o *Owner) Launches(patterns job.Patterns) (launches []judge.Launch) {
-	for _, run := range o.load(records.Query{Closed: true}) {
-		if run.Place == o.host.Place && judge.Recent(run, time.Now()) && patterns.Match(run.ID) {
+	for _, run := range o.load(records.Query{Patterns: patterns, Closed: true}) {
+		if run.Place == o.host.Place && judge.Recent(run, time.Now()) {
 			launches = append(launches, judge.LaunchOf(run, nil))
 		}
 	}
@@ -89,14 +89,11 @@ func (o *Owner) Launches(patterns job.Patterns) (launches []judge.Launch) {
 
 // Elsewhere implements plan.Launching. A home folder may be shared by thousands of hosts, so it gives up early.
 func (o *Owner) Elsewhere(patterns job.Patterns) *job.Run {
-	stores, _ := o.host.Store.OtherHosts() // This host's folder has been warned about.
 	deadline := time.Now().Add(othersTime)
-	for _, store := range stores {
-		open, _ := store.List(records.Query{})
-		for _, run := range open {
-			if patterns.Match(run.ID) && judge.Elsewhere(o.sanitised(run), o.host.Place) {
-				return &run
-			}
+	elsewhere := func(run job.Run) bool { return judge.Elsewhere(o.sanitised(run), o.host.Place) }
+	for open := range o.ofOtherHosts(records.Query{Patterns: patterns}) {
+		if i := slices.IndexFunc(open, elsewhere); i >= 0 {
+			return &open[i]
 		}
 		if time.Now().After(deadline) {
 			break

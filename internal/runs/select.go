@@ -119,9 +119,8 @@ func (o *Owner) inactive(name string, past, strangers []plan.Step, snapshot *job
 
 // onOtherHosts returns a run that another host has recorded in a shared folder.
 func (o *Owner) onOtherHosts(q records.Query) *sighting {
-	stores, _ := o.host.Store.OtherHosts() // This host's folder has been warned about.
-	for _, store := range stores {
-		if runs, _ := store.List(q); len(runs) > 0 {
+	for runs := range o.ofOtherHosts(q) {
+		if len(runs) > 0 {
 			run := runs[len(runs)-1]
 			return &sighting{run: o.sanitised(run), recorded: true, tag: run.ID.Tag()}
 		}

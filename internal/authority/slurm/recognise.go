@@ -38,7 +38,7 @@ func (s *Slurm) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 // unlessInAnothersStep corrects what p's variables say, if it descends from a step of another job.
 // A script may set SLURM_JOB_ID to resume an earlier job's work.
 func unlessInAnothersStep(byVariables job.Recognition, p *job.Process, snapshot *job.Snapshot) job.Recognition {
-	for above := range attribute.Ancestors(p, snapshot.Parent) {
+	for above := range p.Ancestors(snapshot.Parent) {
 		if attribute.SharedDaemon(above, nil) {
 			break
 		}

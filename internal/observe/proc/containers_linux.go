@@ -40,16 +40,13 @@ func (s *scan) markMonitored() {
 			parent = r.ancestor(p.PPID)
 			outside[p.PPID] = parent
 		}
-		if parent == nil || parent.Start > p.Start {
-			return nil
-		}
 		return parent
 	}
 	for pid, p := range s.found {
-		child := p
-		for range maxDepth {
-			parent := parentOf(child)
-			if parent == nil {
+		child, depth := p, 0
+		for parent := range p.Ancestors(parentOf) {
+			depth++
+			if depth > maxDepth {
 				break
 			}
 			c, first := parent.Monitored()
