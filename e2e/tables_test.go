@@ -226,3 +226,36 @@ func TestARelativeSQLitePathHoldsOnOtherNodes(t *testing.T) {
 		sim.wantGone()
 	})
 }
+
+func TestHeldMemoryIsCheckedAgainThoughTheRowHasFinished(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.smi(`[ -s ready ] && [ ! -e freed ] && used0=4000 apps="GPU-aaaa, $(cat ready), 4000\n"`)
+		b.sqlite("runs.db", "INSERT INTO runs VALUES (7, 'running', NULL)")
+		cancel := []string{"cancel", "--db", "runs.db", "--table", "runs", "--match", "env:RUN_ID", "--timeout", "1s", "7"}
+		b.with("RUN_ID=7").start("actor", "hold", "open", "nvidia0")
+		b.pid("ready")
+		b.quench(cancel...).exits(1).says("gpu-held")
+		b.sqlite("runs.db", "UPDATE runs SET status = 'failed'")
+		b.quench(cancel...).exits(1).says("gpu-held")
+		b.write("freed", "")
+		b.quench(cancel...).exits(0)
+	}, twoGPUs()...)
+}
+
+func TestARowsTeardownWaitsForItsTrainerInTmux(t *testing.T) {
+	need(t, "tmux")
+	asRoot(t, func(b *box) {
+		b.sqlite("runs.db", "INSERT INTO runs VALUES (7, 'running', NULL)")
+		cancel := []string{"cancel", "--db", "runs.db", "--table", "runs", "--match", "env:RUN_ID", "--teardown", "echo >>torn", "7"}
+		b.with("RUN_ID=7", "SHELL=/bin/sh").start("sh", "-c", "tmux -S socket new -d 'exec actor hold open neuron0'; exec sleep 1000")
+		b.pid("ready")
+		for range 2 {
+			b.quench(cancel...).exits(1).says("gpu-held", "--include-shared")
+			equal(b, "teardowns beside the trainer", b.read("torn"), "")
+		}
+		b.sh("tmux -S socket kill-server").exits(0)
+		b.until("the end of the holder", func() bool { return !b.locked() })
+		b.quench(cancel...)
+		equal(b, "teardowns after it", b.read("torn"), "\n")
+	}, "neuron0")
+}

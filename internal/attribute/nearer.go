@@ -59,19 +59,29 @@ func (w *walk) nearerOwner(p *job.Process, f Finding) string {
 	return ""
 }
 
-// onlyInAWindow returns a gap if the job is nothing but the first window of a spared
-// tmux or screen server, as after `RUN_ID=7 tmux new -d train`.
-func (w *walk) onlyInAWindow() (gaps []job.Gap) {
+// workInAWindow returns a gap for the job's work in the first window of a spared tmux or screen server,
+// as after `RUN_ID=7 tmux new -d train`. That is whatever holds a GPU there, or else is all that the job has.
+func (w *walk) workInAWindow() (gaps []job.Gap) {
 	rule, byOwner := w.rule.(OwnerRule)
-	if !w.byVariable() || byOwner && rule.Launchers == nil || !w.found.Empty() || len(w.Known) > 0 {
+	if !w.byVariable() || byOwner && rule.Launchers == nil {
 		return nil
 	}
+	nothingElse := w.found.Empty() && len(w.Known) == 0
 	for _, p := range w.found.Spared {
 		server := w.firstWindowOf(p.Process)
-		if server != nil && p.Why == job.Shared && !p.IsShell() && !slices.Contains(w.Handover.Daemons, server.ID) {
-			const text = "is all that was found of the job, and runs beneath %s; to stop both, add --include-shared"
-			gaps = append(gaps, job.OwnWorkSpared.About(p.Process, fmt.Sprintf(text, server.Describe())))
+		if server == nil || p.Why != job.Shared || p.IsShell() {
+			continue
 		}
+		var text string
+		switch {
+		case nothingElse && !slices.Contains(w.Handover.Daemons, server.ID):
+			text = "is all that was found of the job, and runs beneath %s; to stop both, add --include-shared"
+		case MayUseGPU(p.Process) && !BegunAfterwards(p.Process, w.snapshot, w.Handover):
+			text = "runs in the first window of %s; to stop both, add --include-shared"
+		default:
+			continue
+		}
+		gaps = append(gaps, job.OwnWorkSpared.About(p.Process, fmt.Sprintf(text, server.Describe())))
 	}
 	return gaps
 }

@@ -47,8 +47,8 @@ func (o *Owner) enter(t told) *ledger.Entry {
 	}
 	// A cancel that is repeated looks at the suspects and the memory of the first, and runs the hooks that were waiting for those.
 	r := o.Ledger.Load(blank)
-	// A row that has been live since then may have left its GPU to others.
-	unreleased := r.GPU != nil && (!o.traits.Configured || t.was == job.RowEnded)
+	// A row that is live again may have left its GPU to others.
+	unreleased := r.GPU != nil && (!o.traits.Configured || t.was.Over())
 	awaited := r.OnlySuspects || unreleased || r.Outcome == job.Gone && r.Owed && o.Ledger.Advances(r, hooks)
 	if t.Target.Rule != nil && (ledger.Unfinished(r) || awaited) {
 		return o.Ledger.Begin(blank, job.Membership{}, false, hooks)

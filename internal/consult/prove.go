@@ -118,7 +118,7 @@ func (o *Owner) sinceFirstCancel(t told) told {
 
 // outcomeHere returns how this machine has seen a cancelled job end that has no process now, or "" if it has not.
 func (o *Owner) outcomeHere(ctx context.Context, t told) (outcome job.Outcome) {
-	if t.was != job.RowEnded {
+	if !t.was.Over() {
 		return ""
 	}
 	if outcome := o.outcomeOfNamesake(ctx, t); outcome != "" {

@@ -40,7 +40,9 @@ func (o *Owner) Select(ctx context.Context, id string, order plan.Order) (plan.P
 		return plan.Plan{}, refusal
 	case job.IsUsage(request.Err) && !order.Tentative:
 		return plan.Plan{}, job.Usage(request.Err)
-	case !found && (order.Follower || errors.Is(request.Err, job.ErrNoSuchJob)):
+	case !found && order.Follower:
+		return o.onlyMemory(request, order, s)
+	case !found && errors.Is(request.Err, job.ErrNoSuchJob):
 		return o.notFound(id, s)
 	case !found:
 		steps = []plan.Step{o.unseen(id)}
@@ -128,7 +130,7 @@ func (o *Owner) unseen(id string) plan.Step {
 }
 
 // partsInDoubt returns the other jobs that a request stands for, as an array does for its
-// tasks, of which nothing is left but GPU memory that was seen to stay held.
+// tasks, of which nothing is left but GPU memory that was not seen to be released.
 func (o *Owner) partsInDoubt(r *plan.Request, taken []plan.Step) (steps []plan.Step) {
 	if !o.traits.Scheduler {
 		return nil
@@ -139,11 +141,22 @@ func (o *Owner) partsInDoubt(r *plan.Request, taken []plan.Step) (steps []plan.S
 		if slices.ContainsFunc(taken, isIt) {
 			continue
 		}
-		if record := o.Ledger.Load(o.record(step)); record.GPU != nil && record.Outcome == job.GPUHeld {
+		if o.Ledger.Load(o.record(step)).GPU != nil {
 			steps = append(steps, step)
 		}
 	}
 	return steps
+}
+
+// onlyMemory plans for a follower that has no process of a job. Only the memory of an earlier stop may be left to check.
+func (o *Owner) onlyMemory(r *plan.Request, order plan.Order, s plan.Survey) (p plan.Plan, err error) {
+	for _, step := range o.partsInDoubt(r, nil) {
+		p.Steps = append(p.Steps, step.Under(order))
+	}
+	if len(p.Steps) == 0 {
+		return o.notFound(r.ID, s)
+	}
+	return p, nil
 }
 
 // selectEarlier plans the stop of what an earlier attempt has left. Its job is wanted, so nobody is told.

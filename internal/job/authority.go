@@ -121,6 +121,9 @@ const (
 	RowFinished
 )
 
+// Over reports whether the row's job had been cancelled or had finished.
+func (s Standing) Over() bool { return s == RowEnded || s == RowFinished }
+
 // Cancellation is what came of an authority's own cancel.
 type Cancellation struct {
 	// Note tells the user what has changed.
