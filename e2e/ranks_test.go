@@ -353,3 +353,46 @@ func TestAnUnmarkedRankIsAsOldAsItsLogin(t *testing.T) {
 		b.quench(append([]string{"cancel", "train"}, hostfile()...)...).exits(1).says("may be a rank")
 	}, "neuron0")
 }
+
+func TestARunThatHasLostItsOnlyRankIsNamedOnlyIfItMayRestart(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		rank := b.in("rank")
+		script := `exec ssh n1 "cd ` + rank.dir + `; QUENCH_RUN=$QUENCH_RUN exec actor hold open neuron0"`
+		cancel := append([]string{"cancel", "--gpu", "all", "--yes"}, hostfile()...)
+
+		b.supervise("once", "--teardown", "until [ -e done ]; do sleep 0.1; done", "--", "sh", "-c", script)
+		rank.pid("ready")
+		b.quench(cancel...).exits(0)
+		rank.wantGone()
+		b.write("done", "")
+
+		b.must(os.Remove(rank.path("ready")))
+		b.supervise("again", "--restart", "1", "--backoff", "1h", "--", "sh", "-c", script)
+		rank.pid("ready")
+		b.quench(cancel...).exits(1).says("may restart")
+		b.quench("cancel", "again").exits(0)
+	}, "neuron0")
+}
+
+func TestRootsCancelOfAUsersRunOnNodesIsAsThatUsersOwn(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		asUser := "env QUENCH_STATE_DIR=" + b.in("nobody").dir + " " + strings.Join(asNobody(), " ")
+		namesake, rank := b.in("namesake"), b.in("rank")
+		b.run("ssh", "n1", "cd "+namesake.dir+"; "+asUser+" quench run -d -n train actor hold open").exits(0)
+		namesake.pid("ready")
+		b.sh(asUser + " quench run -d -n train actor hold open").exits(0)
+		b.pid("ready")
+		b.run("ssh", "n1", "cd "+rank.dir+"; "+asUser+" actor hold open neuron0 </dev/null >/dev/null 2>&1 &").exits(0)
+		pid := fmt.Sprint(rank.pid("ready"))
+
+		b.quench(append([]string{"cancel", "train", "--user", "nobody"}, hostfile()...)...).exits(1).says("pid "+pid, "may be a rank")
+		b.wantGone()
+		namesake.wantAlive()
+		rank.wantAlive()
+		b.run("ssh", "n1", "quench cancel --account nobody --yes").exits(0)
+	}, "neuron0")
+}

@@ -110,6 +110,9 @@ func (e *Engine) answerCancel(
 	ctx context.Context, request job.CancelRequest, order plan.Order, steering job.Steering,
 ) fleet.Reply {
 	p, err := e.selectFor(ctx, request, order)
+	if request.RanksOnly && request.DryRun { // The caller wants to know what is left of these runs.
+		p.Gaps = append(p.Gaps, judge.GoingOn(e.launches(ctx, request))...)
+	}
 	return e.reply(p, err, request.DryRun, func() job.Receipt { return e.Execute(ctx, p, steering) })
 }
 
@@ -141,7 +144,7 @@ func (e *Engine) CancelOnNodes(
 	}
 	request.InFleet = true
 	reached := make(chan struct{})
-	forOthers, spans := e.forOthers(ctx, request)
+	forOthers, spans := e.forOthers(ctx, request, order.Users)
 	local := request
 	local.Jobs = slices.Clone(request.Jobs)
 	for i, span := range spans {
@@ -152,13 +155,13 @@ func (e *Engine) CancelOnNodes(
 			local.Jobs[i] = span.Names[0]
 		}
 	}
-	own := idsOf(e.launches(request.OwnRuns()))
+	before := e.launches(ctx, request)
 	round := fleet.Round{
 		Nodes: nodes, Request: fleet.Request{Cancel: &forOthers}, Steering: steering,
 		Local:   func() fleet.Reply { return e.answerCancel(ctx, local, plan.Order{Reached: reached}, steering) },
 		Reached: func() { close(reached) },
 	}
-	all, suspects := e.finishRanks(ctx, round, e.fleet.Stop(round, request.DryRun, arrived), own, arrived)
+	all, suspects := e.finishRanks(ctx, round, e.fleet.Stop(round, request.DryRun, arrived), before, arrived)
 	whole := all.Facts(request.DryRun).With(suspects...)
 	kill := func(name string) job.Receipt {
 		sweep := job.SweepRequest{User: request.User, Declared: name, Override: job.Override{Grace: new(time.Duration)}}
@@ -184,18 +187,19 @@ func (e *Engine) CancelOnNodes(
 
 // forOthers returns a cancel as the other nodes get it: with the names that they
 // know its jobs by, and with this node left to tell the owners. It returns the span of each job too.
-func (e *Engine) forOthers(ctx context.Context, request job.CancelRequest) (_ job.CancelRequest, spans []plan.Span) {
+func (e *Engine) forOthers(
+	ctx context.Context, request job.CancelRequest, users job.Users,
+) (_ job.CancelRequest, spans []plan.Span) {
 	names := request.Jobs
 	request.Jobs = nil
 	request.Follower = true
 	for _, name := range names {
 		owner, id, _ := e.claimant(name, request.Rows)
-		if supervisors := e.supervisors(); owner == nil && request.User == "" && len(supervisors) > 0 {
-			owner = supervisors[0]
-		}
 		var span plan.Span
 		if spanner, ok := owner.(plan.Spanner); ok {
 			span, _ = spanner.Span(ctx, id) // This node's own cancel reports a failure.
+		} else if launching := e.launching(job.Patterns{name}); owner == nil && len(launching) > 0 {
+			span = launching[0].Meant(ctx, name, users)
 		}
 		if len(span.Names) == 0 {
 			span.Names = []string{name}

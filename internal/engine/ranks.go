@@ -25,34 +25,36 @@ func (e *Engine) launching(patterns job.Patterns) (owners []plan.Launching) {
 	return owners
 }
 
-// launches describes those of this node's runs that some patterns match.
-func (e *Engine) launches(patterns job.Patterns) (all []judge.Launch) {
-	for _, owner := range e.launching(patterns) {
-		all = append(all, owner.Launches(patterns)...)
+// launches describes those of this node's runs that a cancel names.
+func (e *Engine) launches(ctx context.Context, cancel job.CancelRequest) (all []judge.Launch) {
+	for _, owner := range e.launching(cancel.Runs()) {
+		all = append(all, owner.Launches(ctx, cancel.Runs(), e.Host.UsersOfRuns(cancel))...)
 	}
 	return all
 }
 
-func idsOf(launches []judge.Launch) (ids []string) {
-	for _, launch := range launches {
-		ids = append(ids, string(launch.ID))
-	}
-	return ids
+func hasLaunch(launches []judge.Launch, id string) bool {
+	return slices.ContainsFunc(launches, func(l judge.Launch) bool { return string(l.ID) == id })
 }
 
 // finishRanks follows the first round of a cancel with one for its runs' ranks. It returns all answers, and
-// the gaps about what may be a rank too. own are the ids of this node's runs that the cancel has named.
+// the gaps about what may be a rank too. before are this node's runs that the cancel has named, as they were then.
 func (e *Engine) finishRanks(
-	ctx context.Context, round fleet.Round, all fleet.Stopped, own []string, arrived Arrived,
+	ctx context.Context, round fleet.Round, all fleet.Stopped, before []judge.Launch, arrived Arrived,
 ) (fleet.Stopped, []job.Gap) {
 	cancel, stopped := *round.Request.Cancel, all.Runs()
 	again := fleet.RanksRound(round.Nodes, stopped, cancel.Override, round.Steering)
+	again.Request.Cancel.User = cancel.User
 	// The launcher may have been on another node, and have started a rank on this one.
-	if slices.ContainsFunc(stopped, func(id string) bool { return !slices.Contains(own, id) }) {
+	if slices.ContainsFunc(stopped, func(id string) bool { return !hasLaunch(before, id) }) {
 		again.Local = func() fleet.Reply { return e.answerCancel(ctx, *again.Request.Cancel, plan.Order{}, round.Steering) }
 	}
 	var left []job.Gap
-	switch named := len(cancel.OwnRuns()) > 0; {
+	ended := job.CancelRequest{Selection: job.Selection{User: cancel.User}}
+	for _, launch := range before {
+		ended.Jobs = append(ended.Jobs, string(launch.ID))
+	}
+	switch named := len(cancel.Runs()) > 0; {
 	case cancel.Text != nil || cancel.Ezpz: // On other nodes, a kill goes by nothing but its text.
 		return all, nil
 	case len(stopped) == 0:
@@ -61,12 +63,17 @@ func (e *Engine) finishRanks(
 	// Any other selection has neither shown nor matched the rest of those runs.
 	default:
 		all, left = e.fleet.Remaining(all, again)
-		own = stopped
+		ended.Jobs = stopped
 		cancel = *again.Request.Cancel
-		left = append(left, judge.GoingOn(e.launches(own))...)
 	}
-	if len(cancel.OwnRuns()) > 0 {
+	if len(cancel.Runs()) > 0 {
 		e.fleet.AddOwnUnmarked(ctx, &all, cancel, e.launchers())
 	}
-	return all, append(left, all.Suspects(e.launches(own)...)...)
+	launches := e.launches(ctx, ended)
+	for _, launch := range before {
+		if !hasLaunch(launches, string(launch.ID)) { // Root may have found its record only by its processes.
+			launches = append(launches, launch)
+		}
+	}
+	return all, append(left, all.Unsaid(all.Suspects(launches...))...)
 }

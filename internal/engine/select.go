@@ -155,7 +155,10 @@ func (e *Engine) selectRuns(ctx context.Context, s job.Selection, order plan.Ord
 
 // onOtherMachines points out a run that a selection would take, were it not about this machine alone.
 func (e *Engine) onOtherMachines(s job.Selection) (gaps []job.Gap) {
-	patterns := job.CancelRequest{Selection: s}.OwnRuns()
+	if s.User != "" { // Only the caller's folder is known to be shared.
+		return nil
+	}
+	patterns := job.CancelRequest{Selection: s}.Runs()
 	for _, owner := range e.launching(patterns) {
 		if run := owner.Elsewhere(patterns); run != nil {
 			const text = "this covers only this machine, and %s may still run on %s; --hostfile covers other nodes"

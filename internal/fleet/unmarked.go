@@ -18,14 +18,15 @@ import (
 
 // Unmarked returns this node's, if another node's request may be the cancel of a run.
 func (c *Client) Unmarked(ctx context.Context, request Request, launchers []job.Launcher) []job.Unmarked {
-	if len(request.Cancel.OwnRuns()) == 0 || request.From == c.Host.Place {
+	if len(request.Cancel.Runs()) == 0 || request.From == c.Host.Place {
 		return nil
 	}
 	caller, _ := sshEnds(c.Host.Getenv(sshVar))
 	isCaller := func(client, _ string) bool { return client == caller }
-	all := c.unmarked(ctx, launchers, isCaller)
+	users := c.Host.UsersOfRuns(*request.Cancel)
+	all := c.unmarked(ctx, users, launchers, isCaller)
 	if len(all) > 0 && request.Cancel.RanksOnly && c.awaitOtherAnswer(request) {
-		all = c.unmarked(ctx, launchers, isCaller)
+		all = c.unmarked(ctx, users, launchers, isCaller)
 	}
 	return append(all, c.markingShells(ctx, *request.Cancel)...)
 }
@@ -34,7 +35,7 @@ func (c *Client) Unmarked(ctx context.Context, request Request, launchers []job.
 // One whose last command has just been stopped gets a moment to exit.
 func (c *Client) markingShells(ctx context.Context, cancel job.CancelRequest) (all []job.Unmarked) {
 	const exitTime = 500 * time.Millisecond
-	h, runs := c.Host, cancel.OwnRuns()
+	h, runs := c.Host, cancel.Runs()
 	// A plan for ranks alone follows a stop. Before one, such shells would mostly end with their commands.
 	if cancel.DryRun && !cancel.RanksOnly || len(runs) == 0 {
 		return nil
@@ -43,10 +44,10 @@ func (c *Client) markingShells(ctx context.Context, cancel job.CancelRequest) (a
 	if err != nil {
 		return nil // The cancel's own scans have failed too.
 	}
-	deadline := time.Now().Add(exitTime)
+	users, deadline := h.UsersOfRuns(cancel), time.Now().Add(exitTime)
 	for _, p := range snapshot.Processes {
 		id := attribute.Marking(p)
-		if id != "" && runs.Match(id) && p.UID == h.UID && !h.Await(p.ID, time.Until(deadline)) {
+		if id != "" && runs.Match(id) && users.Take(p) && !h.Await(p.ID, time.Until(deadline)) {
 			all = append(all, job.Unmarked{PID: p.PID, Comm: p.Comm, Marks: true})
 		}
 	}
@@ -58,7 +59,7 @@ func (c *Client) AddOwnUnmarked(
 	ctx context.Context, answers *Stopped, cancel job.CancelRequest, launchers []job.Launcher,
 ) {
 	toItself := func(client, server string) bool { return client == server || net.ParseIP(client).IsLoopback() }
-	own := c.unmarked(ctx, launchers, toItself)
+	own := c.unmarked(ctx, c.Host.UsersOfRuns(cancel), launchers, toItself)
 	for i, holder := range own {
 		own[i].Here = true
 		own[i].Started = time.Now().Add(-holder.Age)
@@ -70,7 +71,7 @@ func (c *Client) AddOwnUnmarked(
 }
 
 func (c *Client) unmarked(
-	ctx context.Context, launchers []job.Launcher, isCaller func(client, server string) bool,
+	ctx context.Context, users job.Users, launchers []job.Launcher, isCaller func(client, server string) bool,
 ) (all []job.Unmarked) {
 	h := c.Host
 	if !h.Devices.Present() {
@@ -85,10 +86,12 @@ func (c *Client) unmarked(
 		fromCaller := client != "" && isCaller(client, server) && p.Env.Get("SSH_TTY") == ""
 		// The command of that ssh may have put the rank in a tmux window.
 		mayBeRank := attribute.Unmarked(p, launchers) || fromCaller && attribute.Unmanaged(p, launchers)
-		if attribute.MayUseGPU(p) && p.UID == h.UID && p.PPID != h.Self.PID && mayBeRank {
+		if attribute.MayUseGPU(p) && users.Take(p) && p.PPID != h.Self.PID && mayBeRank {
 			for _, first := range c.datedBy(p, fromCaller) {
 				age := time.Since(h.Processes.Started(first.ID))
-				all = append(all, job.Unmarked{PID: p.PID, Comm: p.Comm, Age: age, FromCaller: fromCaller})
+				all = append(all, job.Unmarked{
+					PID: p.PID, Comm: p.Comm, User: h.OtherUser(p.UID), Age: age, FromCaller: fromCaller,
+				})
 			}
 		}
 	}
@@ -143,6 +146,16 @@ func (s Stopped) Suspects(launches ...judge.Launch) (gaps []job.Gap) {
 		gaps = append(gaps, judge.MarkingShells(host, s.Unmarked[host])...)
 	}
 	return gaps
+}
+
+// Unsaid returns those gaps that no node has reported already, as the keeper of a run may have.
+func (s Stopped) Unsaid(gaps []job.Gap) []job.Gap {
+	return slices.DeleteFunc(gaps, func(gap job.Gap) bool {
+		saysIt := func(note string) bool { return strings.HasSuffix(note, gap.Text) }
+		return slices.ContainsFunc(s.Receipts, func(r job.Receipt) bool {
+			return r.Outcome != job.Gone && slices.ContainsFunc(r.Notes, saysIt)
+		})
+	})
 }
 
 // Found reports whether any node has met a process of a job that has one of these names.

@@ -118,6 +118,24 @@ func (h *Host) Viewers(name string) (job.Users, error) {
 	return h.Users(name)
 }
 
+// UsersOfRuns returns whose runs a cancel means. An id is unique, so root needs no --user for it.
+func (h *Host) UsersOfRuns(cancel job.CancelRequest) job.Users {
+	users, _ := h.Users(cancel.User) // The cancel itself reports a name that nobody has.
+	isName := func(pattern string) bool { return !job.RunID(pattern).Valid() }
+	if h.UID == 0 && cancel.User == "" && !slices.ContainsFunc(cancel.Runs(), isName) {
+		return job.Users{All: true}
+	}
+	return users
+}
+
+// OtherUser names a user, unless that is the caller. Numbers may differ between nodes.
+func (h *Host) OtherUser(uid int) string {
+	if uid == h.UID {
+		return ""
+	}
+	return h.Accounts.Name(uid)
+}
+
 // Address is that of a user's socket or lock on this machine.
 func (h *Host) Address(uid int, nameHash uint32) control.Address {
 	return control.Address{UID: uid, PIDNamespace: h.Place.PIDNamespace, NameHash: nameHash}

@@ -106,6 +106,8 @@ type NodeNamer interface {
 type Unmarked struct {
 	PID  int    `json:"pid"`
 	Comm string `json:"comm"`
+	// User is empty for the account that was asked.
+	User string `json:"user,omitempty"`
 	// Age is that of its login, if an ssh from the machine that asks has started it.
 	Age time.Duration `json:"age_ns"`
 	// Started is by the clock of the quench that has heard of it, so that the nodes' clocks do not matter.

@@ -139,10 +139,10 @@ type ListRequest struct {
 	Narrowing
 }
 
-// OwnRuns returns patterns for those of the caller's own runs that a cancel takes whole, if their names tell.
-func (r CancelRequest) OwnRuns() Patterns {
+// Runs returns patterns for the runs that a cancel takes whole, if their names tell.
+func (r CancelRequest) Runs() Patterns {
 	switch {
-	case r.User != "" || r.Narrows():
+	case r.Narrows():
 		return nil
 	case r.All:
 		return Patterns{"*"}

@@ -160,6 +160,8 @@ type Run struct {
 	// Attempt counts from 1. BeforeStop has only a command and a time limit.
 	Attempt    int       `json:"attempt,omitempty"`
 	BeforeStop *Teardown `json:"before_stop,omitempty"`
+	// MayRestart means that --restart allows an attempt after this one.
+	MayRestart bool `json:"may_restart,omitempty"`
 	// Nodes, if set, are cleared too when the run ends.
 	Nodes *Nodes `json:"nodes,omitempty"`
 	// OverSSH means that its stop has met an ssh, and Ranks is set until its other nodes are verified.

@@ -14,10 +14,14 @@ import (
 // Launch is how a run may have reached other nodes.
 type Launch struct {
 	ID job.RunID
+	// User is empty for the caller's own run.
+	User string
 	// Began is zero while the run waits for its first GPUs, and Ended until its processes have gone.
 	Began, Ended time.Time
 	// OverSSH means that it is known to have run ssh or pdsh.
 	OverSSH bool
+	// MayStart means that it may start its command once more, though it has no process now.
+	MayStart bool
 }
 
 // LaunchOf describes a run, given the gaps that its stop has left on its own node.
@@ -29,6 +33,8 @@ func LaunchOf(run job.Run, gaps []job.Gap) Launch {
 		launch.Began = time.Time{}
 	}
 	launch.OverSSH = run.OverSSH || job.OverSSH.In(gaps) || slices.ContainsFunc(words, isSSH)
+	succeeded := run.Ending != nil && run.Ending.ExitCode == 0
+	launch.MayStart = !run.Closed && (run.Waiting != "" || run.MayRestart && !succeeded)
 	if run.Closed {
 		launch.Ended = cmp.Or(run.Cleared, run.Concluded) // Earlier releases did not record the first.
 	}
@@ -39,7 +45,7 @@ func LaunchOf(run job.Run, gaps []job.Gap) Launch {
 func (l Launch) Suspects(host string, holders []job.Unmarked) (gaps []job.Gap) {
 	for _, h := range holders {
 		during := !l.Began.IsZero() && !h.Started.Before(l.Began) && (l.Ended.IsZero() || h.Started.Before(l.Ended))
-		if !h.Marks && during && l.mayHaveStarted(h) {
+		if !h.Marks && h.User == l.User && during && l.mayHaveStarted(h) {
 			const what = "holds a GPU, started during the run and has no marker, so it may be a rank"
 			gaps = append(gaps, suspectOn(host, h, what))
 		}
@@ -65,7 +71,7 @@ func suspectOn(host string, p job.Unmarked, what string) job.Gap {
 // RanksLeft returns the gaps that one node's plan shows in runs of which a cancel has stopped only a part.
 func RanksLeft(plan job.Receipt) (gaps []job.Gap) {
 	for _, failure := range plan.Errors {
-		gaps = append(gaps, job.NotAsked.Gap(failure))
+		gaps = append(gaps, job.NotAsked.Gap("on "+failure))
 	}
 	for _, p := range plan.Stopped {
 		const text = "%s has processes on %s that were not selected; to stop them: quench cancel --hostfile FILE %s"
@@ -74,12 +80,13 @@ func RanksLeft(plan job.Receipt) (gaps []job.Gap) {
 	return gaps
 }
 
-// GoingOn returns a gap for each of those runs that has not ended. One that is between two attempts has no process.
+// GoingOn returns a gap for each of those runs that may start its command again. A plan lists them as errors,
+// which is what RanksLeft reads on the node that has asked.
 func GoingOn(launches []Launch) (gaps []job.Gap) {
 	for _, l := range launches {
-		if l.Ended.IsZero() {
-			const text = "%s itself was not selected, and has not ended; to end it: quench cancel %s"
-			gaps = append(gaps, job.Unproven.Gap(fmt.Sprintf(text, l.ID.Name(), l.ID)))
+		if l.MayStart {
+			const text = "%s itself was not selected, and may restart; to end it: quench cancel %s"
+			gaps = append(gaps, job.StepFailed.Gap(fmt.Sprintf(text, l.ID.Name(), l.ID)))
 		}
 	}
 	return gaps

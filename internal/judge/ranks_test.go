@@ -84,7 +84,19 @@ func TestWhatIsLeftOfARunThatWasSelectedInPart(t *testing.T) {
 	if got := RanksLeft(plan); len(got) != 2 {
 		t.Errorf("for a rank and a node that has failed, got %v", got)
 	}
-	if got := GoingOn([]Launch{{ID: "a@1"}, {ID: "b@2", Ended: time.Unix(1, 0)}}); len(got) != 1 {
-		t.Errorf("for a live run and one that has ended, got %v", got)
+	for name, c := range map[string]struct {
+		run  job.Run
+		gaps int
+	}{
+		"in its last attempt":  {job.Run{}, 0},
+		"with attempts left":   {job.Run{MayRestart: true}, 1},
+		"waiting for its GPUs": {job.Run{Waiting: "GPU 0"}, 1},
+		"that has failed":      {job.Run{MayRestart: true, Ending: &job.Ending{ExitCode: 1}}, 1},
+		"that has succeeded":   {job.Run{MayRestart: true, Ending: &job.Ending{}}, 0},
+		"that is closed":       {job.Run{MayRestart: true, Closed: true}, 0},
+	} {
+		if got := GoingOn([]Launch{LaunchOf(c.run, nil)}); len(got) != c.gaps {
+			t.Errorf("for a run %s, got %v", name, got)
+		}
 	}
 }

@@ -44,8 +44,7 @@ func (s *supervisor) attempts(ctx context.Context) job.Run {
 			launched = s.attempt(ctx, ended)
 		}
 		s.launcher.answer(started{Log: s.current().Log})
-		allowed := s.spec.Restarts == Always || number <= s.spec.Restarts
-		again := launched && allowed && !s.interrupted.Load() && !s.finished.Load() && !readerGone()
+		again := launched && s.current().MayRestart && !s.interrupted.Load() && !s.finished.Load() && !readerGone()
 		run := s.finish(ctx, os.Stderr, again)
 		if !again {
 			return run
@@ -73,6 +72,7 @@ func (s *supervisor) begin(number int) <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.run.Attempt = number
+	s.run.MayRestart = s.spec.Restarts == Always || number <= s.spec.Restarts
 	if number == 1 {
 		return s.ended
 	}

@@ -165,9 +165,11 @@ type Spanner interface {
 
 // Launching is an owner whose jobs may have begun on other machines, or have started unmarked ranks there.
 type Launching interface {
-	// Launches describes those of the caller's live and recent jobs here that the patterns match.
-	Launches(job.Patterns) []judge.Launch
-	// Elsewhere returns one that they match and that another machine has recorded as open, or nil.
+	// Meant returns what other nodes get for a name, by which these users' jobs here may go.
+	Meant(ctx context.Context, name string, users job.Users) Span
+	// Launches describes those of these users' live and recent jobs here that the patterns match.
+	Launches(context.Context, job.Patterns, job.Users) []judge.Launch
+	// Elsewhere returns one of the caller's that they match and that another machine has open, or nil.
 	Elsewhere(job.Patterns) *job.Run
 }
 

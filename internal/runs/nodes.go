@@ -14,12 +14,11 @@ import (
 
 // This file is about the other nodes of a run.
 
-// Span implements plan.Spanner. Other nodes get the id of a run that is live
+// Meant implements plan.Launching. Other nodes get the id of a run that is live
 // here, so that a namesake on one of them is not hit, and the run's own policy. If none is
 // live, they get those of the last run of the name, while its nodes are in doubt.
-func (o *Owner) Span(_ context.Context, name string) (plan.Span, error) {
-	elsewhere := func(run job.Run) bool { return run.Place != o.host.Place }
-	all := slices.DeleteFunc(o.load(records.Query{Name: name, Closed: true}), elsewhere)
+func (o *Owner) Meant(ctx context.Context, name string, users job.Users) (span plan.Span) {
+	all := o.begunHere(ctx, records.Query{Name: name, Closed: true}, users)
 	meant := slices.DeleteFunc(slices.Clone(all), func(run job.Run) bool { return run.Closed })
 	if len(meant) == 0 && len(all) > 0 {
 		// A cancel that is repeated for the sake of the last run's nodes still means that run.
@@ -28,17 +27,33 @@ func (o *Owner) Span(_ context.Context, name string) (plan.Span, error) {
 			meant = []job.Run{last}
 		}
 	}
-	if len(meant) != 1 {
-		return plan.Span{}, nil
+	for _, run := range meant {
+		span.Names = append(span.Names, string(run.ID))
 	}
-	run := meant[0]
-	// A run that waits to replace it is found only by the name.
-	replacing := o.host.Keepers.Listens(o.host.Address(o.host.UID, job.ReplacingHash(name)))
-	return plan.Span{Names: []string{string(run.ID)}, Policy: &run.Policy, HereToo: run.Closed && !replacing}, nil
+	if len(meant) == 1 {
+		run := meant[0]
+		// A run that waits to replace it is found only by the name.
+		replacing := o.host.Keepers.Listens(o.host.Address(run.UID, job.ReplacingHash(name)))
+		span.Policy = &run.Policy
+		span.HereToo = run.Closed && !replacing
+	}
+	return span
 }
 
-// RecentNodes implements plan.Spanner. A run's nodes are those of its allocation.
-func (*Owner) RecentNodes(context.Context) []string { return nil }
+// begunHere returns the records of some users' runs on this machine. Others' folders are found by their processes.
+func (o *Owner) begunHere(ctx context.Context, q records.Query, users job.Users) (runs []job.Run) {
+	if users == (job.Users{UID: o.host.UID}) {
+		runs = o.load(q)
+	} else {
+		sightings, _, _ := o.scan(ctx, q, users.UID) // The cancel's own scan reports a failure.
+		for _, v := range sightings {
+			if v.recorded && users.Covers(v.run.UID) {
+				runs = append(runs, v.run)
+			}
+		}
+	}
+	return slices.DeleteFunc(runs, func(run job.Run) bool { return run.Place != o.host.Place })
+}
 
 // ranks is the stop of a run on the other nodes that it was given.
 type ranks struct {
@@ -78,10 +93,12 @@ func (o *Owner) withRanks(ctx context.Context, f judge.Facts, run job.Run, r *ra
 }
 
 // Launches implements plan.Launching.
-func (o *Owner) Launches(patterns job.Patterns) (launches []judge.Launch) {
-	for _, run := range o.load(records.Query{Patterns: patterns, Closed: true}) {
-		if run.Place == o.host.Place && judge.Recent(run, time.Now()) {
-			launches = append(launches, judge.LaunchOf(run, nil))
+func (o *Owner) Launches(ctx context.Context, patterns job.Patterns, users job.Users) (launches []judge.Launch) {
+	for _, run := range o.begunHere(ctx, records.Query{Patterns: patterns, Closed: true}, users) {
+		if judge.Recent(run, time.Now()) && patterns.Match(run.ID) {
+			launch := judge.LaunchOf(run, nil)
+			launch.User = o.host.OtherUser(run.UID)
+			launches = append(launches, launch)
 		}
 	}
 	return launches

@@ -93,7 +93,9 @@ func (o *Owner) step(v *sighting, snapshot *job.Snapshot) plan.Step {
 	step := plan.Step{Job: j, Owner: o, Target: o.target(run, v.tag, policy)}
 	if run.Closed && run.Ranks != nil && run.Place == o.host.Place {
 		step.Why += "; nodes in doubt"
-		step.Doubts = []job.Gap{job.Remark.Gap("the other nodes of " + id.Name() + " are asked again")}
+		if run.UID == o.host.UID {
+			step.Doubts = []job.Gap{job.Remark.Gap("the other nodes of " + id.Name() + " are asked again")}
+		}
 	}
 	if run.Closed && len(v.marked) == 0 {
 		return step

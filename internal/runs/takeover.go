@@ -109,8 +109,8 @@ func (t *takeover) finish(ctx context.Context, f judge.Facts) job.Receipt {
 	if t.ranks != nil {
 		f = t.withRanks(ctx, f, t.run, t.ranks)
 	} else if t.ours && t.leading && t.run.Nodes != nil {
-		text := " were not cleared, since only its owner logs in to them; add --hostfile"
-		f = f.With(job.NotAsked.Gap("the other nodes of " + t.step.ID + text))
+		const text = "only its owner logs in to the other nodes of %s; to verify them, run this again with --hostfile"
+		f = f.With(job.NotAsked.Gap(fmt.Sprintf(text, t.step.ID)))
 	}
 	t.intent.Wait()
 	t.awaitLeader()
