@@ -130,8 +130,16 @@ func (o *fakeOwner) Cancel(context.Context, string, []job.Subject) (job.Cancella
 		return job.Cancellation{}, err
 	}
 	var dryRun bool
+	was := job.RowLive
 	o.locked(func() {
 		dryRun = o.dryRuns[o.quench]
+		switch {
+		case err != nil || o.id != rowID || o.rowStatus != job.Ended:
+		case o.rowFinishes:
+			was = job.RowFinished
+		default:
+			was = job.RowEnded
+		}
 		o.rowNamedByForce = o.rowNamedByForce || err != nil && o.id == rowID
 		for _, j := range o.jobs {
 			j.condemned = j.condemned || j.name == o.id
@@ -146,7 +154,7 @@ func (o *fakeOwner) Cancel(context.Context, string, []job.Subject) (job.Cancella
 	if err == nil && o.id == batchID && o.schedulerKills != nil {
 		o.Exit(o.schedulerKills)
 	}
-	return job.Cancellation{Ended: err == nil && !o.rowFinishes, Finished: err == nil && o.rowFinishes}, err
+	return job.Cancellation{Ended: err == nil && !o.rowFinishes, Finished: err == nil && o.rowFinishes, Was: was}, err
 }
 
 func (o *fakeOwner) Report(_ context.Context, id, _ string, outcome job.Outcome) error {

@@ -19,7 +19,8 @@ func scenarios() []func(*world) func(*command) {
 		aWorkerThatIsSlowToClaim, aWorkerWithAForkServer, aDriverOfADetachedRun, aCancelBetweenTwoLooks,
 		aRowThatTrainsInARun, aWorkerThatWritesLate, someRunsByPattern, aDriverThatStartsTheNextRun,
 		aBatchJobWithATerminal, aTeardownWithItsRowsID, aRunThatIsReplaced, aStageThatStartsDuringTheTeardown,
-		aWaitingRunOfAnotherRow, aBatchJobThatRunsAnSSHD, aHelperAfterALeak,
+		aWaitingRunOfAnotherRow, aBatchJobThatRunsAnSSHD, aHelperAfterALeak, aLeakThatIsCancelledAgain,
+		aRowThatTrainsInItsTmux,
 	}
 }
 

@@ -1,0 +1,50 @@
+package engine_test
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/quench-run/quench/internal/host/sim"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// In these scenarios a cancel cannot clear its job, and the user tries again.
+
+// aLeakThatIsCancelledAgain has the driver keep a trainer's memory. Its worker may write "failed" between the cancels.
+func aLeakThatIsCancelledAgain(w *world) func(*command) {
+	w.interruptChance = 0
+	w.locked(func() { w.flaws++ })
+	j := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: true})
+	j.root = w.member(w.shells[alice], j, habits{memory: 1 << 30, releaseTakes: forever}, giveRowID)
+	fails := w.chance(0.5)
+	byID := job.Selection{Jobs: []string{j.id}}
+	return func(c *command) {
+		if c.cancel(byID, j) != job.GPUHeld || w.ownersFail != (sim.Window{}) || !w.sleep(time.Second) {
+			return
+		}
+		w.locked(func() { w.rowFinishes = fails })
+		w.command(c.process.UID, "a repeated cancel", false, false).cancel(byID, j)
+	}
+}
+
+// aRowThatTrainsInItsTmux has a launcher that waits for its trainer, which is spared with the server.
+func aRowThatTrainsInItsTmux(w *world) func(*command) {
+	w.interruptChance = 0
+	w.locked(func() { w.flaws++ })
+	j := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: true})
+	j.root = w.member(w.shells[alice], j, habits{}, giveRowID)
+	server := w.fork(w.Init, "its tmux", role{}, func(p *sim.Process) {
+		p.Comm, p.UID, p.Env = "tmux: server", alice, j.root.Env
+		leadSession(p)
+	})
+	w.fork(server, "its trainer", role{job: j}, func(p *sim.Process) {
+		p.Comm, p.Args, p.Memory = "python", []string{"trainer"}, 1<<30
+		p.Env = sim.Environ(p.Env, fmt.Sprintf("TMUX=/tmp/tmux,%d,0", server.PID))
+	})
+	byID := job.Selection{Jobs: []string{j.id}}
+	return func(c *command) {
+		if c.cancel(byID, j) != job.Planned && w.sleep(time.Second) {
+			w.command(c.process.UID, "a repeated cancel", false, false).cancel(byID, j)
+		}
+	}
+}
