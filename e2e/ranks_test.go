@@ -396,3 +396,18 @@ func TestRootsCancelOfAUsersRunOnNodesIsAsThatUsersOwn(t *testing.T) {
 		b.run("ssh", "n1", "quench cancel --account nobody --yes").exits(0)
 	}, "neuron0")
 }
+
+func TestRootLeavesTheNodesOfAUsersAbandonedRunInDoubt(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		asUser := "env QUENCH_STATE_DIR=" + b.in("nobody").dir + " " + strings.Join(asNobody(), " ")
+		b.sh(asUser + " quench run -d -n train --hostfile hosts actor hold open").exits(0)
+		b.pid("ready")
+		run := decode[job.Run](b.sh("cat nobody/box/train@*.json"))
+		b.sh(fmt.Sprintf("kill -STOP %d %d; kill -KILL %[1]d %[2]d", run.Supervisor.PID, run.Guard.PID)).exits(0)
+		b.quench("cancel", "train", "--user", "nobody").exits(1).says("only its owner", "unverified")
+		b.wantGone()
+		b.sh(asUser + " quench ls -a").exits(0).says("nodes in doubt")
+	})
+}

@@ -56,6 +56,8 @@ type Facts struct {
 	// Ranks are the receipts of the other nodes of a run that began on Host.
 	Ranks []job.Receipt
 	Host  string
+	// RanksUnasked means that the run has other nodes, to which this quench may not log in.
+	RanksUnasked bool
 	// Suspects are the gaps about processes on those nodes that may be ranks too.
 	Suspects []job.Gap
 	// Released, if set, is the reason for which Parts spare the processes that their owner has since ended.

@@ -51,6 +51,9 @@ func weigh(kind job.GapKind) weight {
 // Outcome is Unverified unless the facts show otherwise.
 func Outcome(f Facts) job.Outcome {
 	outcome := localOutcome(f)
+	if f.RanksUnasked {
+		outcome = outcome.Worse(job.Unverified)
+	}
 	for _, rank := range f.Ranks {
 		outcome = outcome.Worse(rank.Outcome)
 	}

@@ -20,7 +20,7 @@ type Launch struct {
 	Began, Ended time.Time
 	// OverSSH means that it is known to have run ssh or pdsh.
 	OverSSH bool
-	// MayStart means that it may start its command once more, though it has no process now.
+	// MayStart means that its supervisor may start its command once more, though it has no process now.
 	MayStart bool
 }
 
@@ -34,7 +34,7 @@ func LaunchOf(run job.Run, gaps []job.Gap) Launch {
 	}
 	launch.OverSSH = run.OverSSH || job.OverSSH.In(gaps) || slices.ContainsFunc(words, isSSH)
 	succeeded := run.Ending != nil && run.Ending.ExitCode == 0
-	launch.MayStart = !run.Closed && (run.Waiting != "" || run.MayRestart && !succeeded)
+	launch.MayStart = !run.Closed && run.Supervisor.PID != 0 && (run.Waiting != "" || run.MayRestart && !succeeded)
 	if run.Closed {
 		launch.Ended = cmp.Or(run.Cleared, run.Concluded) // Earlier releases did not record the first.
 	}
@@ -103,7 +103,7 @@ func (l Launch) mayHaveStarted(h job.Unmarked) bool {
 // RanksInDoubt returns what the stop of a run has left open on its other nodes, or nil.
 func RanksInDoubt(f Facts) *job.RankDoubt {
 	unclear := func(rank job.Receipt) bool { return rank.Outcome != job.Gone }
-	if len(f.Suspects) == 0 && !slices.ContainsFunc(f.Ranks, unclear) {
+	if !f.RanksUnasked && len(f.Suspects) == 0 && !slices.ContainsFunc(f.Ranks, unclear) {
 		return nil
 	}
 	return &job.RankDoubt{Suspected: len(f.Suspects) > 0, Only: localOutcome(f) == job.Gone}

@@ -95,6 +95,10 @@ func TestWhatIsLeftOfARunThatWasSelectedInPart(t *testing.T) {
 		"that has succeeded":   {job.Run{MayRestart: true, Ending: &job.Ending{}}, 0},
 		"that is closed":       {job.Run{MayRestart: true, Closed: true}, 0},
 	} {
+		if got := GoingOn([]Launch{LaunchOf(c.run, nil)}); len(got) != 0 {
+			t.Errorf("for a run %s and without a supervisor, got %v", name, got)
+		}
+		c.run.Supervisor.PID = 2
 		if got := GoingOn([]Launch{LaunchOf(c.run, nil)}); len(got) != c.gaps {
 			t.Errorf("for a run %s, got %v", name, got)
 		}

@@ -109,8 +109,9 @@ func (t *takeover) finish(ctx context.Context, f judge.Facts) job.Receipt {
 	if t.ranks != nil {
 		f = t.withRanks(ctx, f, t.run, t.ranks)
 	} else if t.ours && t.leading && t.run.Nodes != nil {
-		const text = "only its owner logs in to the other nodes of %s; to verify them, run this again with --hostfile"
-		f = f.With(job.NotAsked.Gap(fmt.Sprintf(text, t.step.ID)))
+		const text = "only its owner logs in to the other nodes of %s, and can verify them with: quench cancel %[1]s"
+		f = f.With(job.Remark.Gap(fmt.Sprintf(text, t.step.ID)))
+		f.RanksUnasked = true
 	}
 	t.intent.Wait()
 	t.awaitLeader()
