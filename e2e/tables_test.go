@@ -250,7 +250,7 @@ func TestARowsTeardownWaitsForItsTrainerInTmux(t *testing.T) {
 		b.with("RUN_ID=7", "SHELL=/bin/sh").start("sh", "-c", "tmux -S socket new -d 'exec actor hold open neuron0'; exec sleep 1000")
 		b.pid("ready")
 		for range 2 {
-			b.quench(cancel...).exits(1).says("gpu-held", "--include-shared")
+			b.quench(cancel...).exits(1).says("gpu-held", "own work")
 			equal(b, "teardowns beside the trainer", b.read("torn"), "")
 		}
 		b.sh("tmux -S socket kill-server").exits(0)

@@ -107,6 +107,18 @@ func TestAJobThatIsOnlyInAWindowIsNotGone(t *testing.T) {
 	}
 }
 
+func TestAnotherJobInAServerThatIsStoppedIsWarnedOf(t *testing.T) {
+	server, other := process(50, 1000, "ID=7\x00"), process(51, 9000, "ID=8\x00TMUX=/s,50,0\x00")
+	server.Comm = "tmux: server"
+	other.PPID = server.PID
+	for _, shared := range []bool{false, true} {
+		got := Members(job.NewSnapshot([]*job.Process{server, other}), EnvRule{Key: "ID", Value: "7"}, Context{IncludeShared: shared})
+		if job.Remark.In(got.Gaps) != shared {
+			t.Errorf("with the server taken: %v, the gaps are %v", shared, got.Gaps)
+		}
+	}
+}
+
 func TestAnAncestorThatPassesThePatternOnIsNoWork(t *testing.T) {
 	for command, want := range map[string]bool{
 		"make -s P=exp7": false, "python3 clean.py exp7": false, "python3 exp7.py": true, "python3 t.py --name exp7": true,

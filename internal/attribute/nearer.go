@@ -59,8 +59,8 @@ func (w *walk) nearerOwner(p *job.Process, f Finding) string {
 	return ""
 }
 
-// workInAWindow returns a gap for the job's work in the first window of a spared tmux or screen server,
-// as after `RUN_ID=7 tmux new -d train`. That is whatever holds a GPU there, or else is all that the job has.
+// workInAWindow returns a gap for the job's work in a spared tmux or screen server, as after
+// `RUN_ID=7 tmux new -d train`. That is whatever holds a GPU there, or a first window that is all that the job has.
 func (w *walk) workInAWindow() (gaps []job.Gap) {
 	rule, byOwner := w.rule.(OwnerRule)
 	if !w.byVariable() || byOwner && rule.Launchers == nil {
@@ -68,20 +68,39 @@ func (w *walk) workInAWindow() (gaps []job.Gap) {
 	}
 	nothingElse := w.found.Empty() && len(w.Known) == 0
 	for _, p := range w.found.Spared {
-		server := w.firstWindowOf(p.Process)
-		if server == nil || p.Why != job.Shared || p.IsShell() {
+		if p.Why != job.Shared || p.IsShell() {
 			continue
 		}
-		var text string
-		switch {
-		case nothingElse && !slices.Contains(w.Handover.Daemons, server.ID):
-			text = "is all that was found of the job, and runs beneath %s; to stop both, add --include-shared"
-		case MayUseGPU(p.Process) && !BegunAfterwards(p.Process, w.snapshot, w.Handover):
-			text = "runs in the first window of %s; to stop both, add --include-shared"
-		default:
-			continue
+		switch server := w.firstWindowOf(p.Process); {
+		case server != nil && nothingElse && !slices.Contains(w.Handover.Daemons, server.ID):
+			const text = "is all that was found of the job, and runs beneath %s; " +
+				"to stop that server with all of its windows, add --include-shared"
+			gaps = append(gaps, job.OwnWorkSpared.About(p.Process, fmt.Sprintf(text, server.Describe())))
+		case MayUseGPU(p.Process) && inWindowOf(p.Process, w.servers) && !BegunAfterwards(p.Process, w.snapshot, w.Handover):
+			gaps = append(gaps, job.OwnWorkSpared.About(p.Process, "may be the job's own work, in a window of its server"))
 		}
-		gaps = append(gaps, job.OwnWorkSpared.About(p.Process, fmt.Sprintf(text, server.Describe())))
+	}
+	return gaps
+}
+
+func inWindowOf(p *job.Process, servers []job.ID) bool {
+	pids := job.WindowOf(p.Env)
+	return slices.ContainsFunc(servers, func(s job.ID) bool { return s.PID != p.PID && slices.Contains(pids, s.PID) })
+}
+
+// hangUps warns of the other jobs in the windows of a server that is stopped with this one.
+func (w *walk) hangUps() (gaps []job.Gap) {
+	var servers []job.ID
+	for _, m := range w.found.Members {
+		if w.IncludeShared && SharedDaemon(m.Process, w.Daemons) {
+			servers = append(servers, m.ID)
+		}
+	}
+	for _, p := range w.found.Spared {
+		if inWindowOf(p.Process, servers) {
+			const text = " gets no signal from quench, but may die of the hang-up when --include-shared stops its server"
+			gaps = append(gaps, job.Remark.Gap(p.Describe()+text))
+		}
 	}
 	return gaps
 }

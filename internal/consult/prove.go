@@ -118,7 +118,7 @@ func (o *Owner) sinceFirstCancel(t told) told {
 
 // outcomeHere returns how this machine has seen a cancelled job end that has no process now, or "" if it has not.
 func (o *Owner) outcomeHere(ctx context.Context, t told) (outcome job.Outcome) {
-	if !t.was.Over() {
+	if t.was != job.RowEnded && !t.failed { // A row that has succeeded has mostly had another attempt since.
 		return ""
 	}
 	if outcome := o.outcomeOfNamesake(ctx, t); outcome != "" {

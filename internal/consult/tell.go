@@ -27,6 +27,8 @@ type told struct {
 	ended bool
 	// finished means that it had finished by itself, which is then as good.
 	finished bool
+	// failed means that its row says so, as its worker may write during a stop.
+	failed bool
 	// proves marks the one step of a cancel that asks what other nodes hold.
 	proves bool
 	// was is how the job stood before it was told, at this time. unreachable means that it could not be.
@@ -116,7 +118,7 @@ func (o *Owner) cancel(ctx context.Context, steps []plan.Step) ([]plan.Step, tol
 		step.Owner = o
 		steps = append(steps, step.Under(order))
 	}
-	result := told{proves: true, was: cancellation.Was, at: at, unreachable: err != nil}
+	result := told{proves: true, was: cancellation.Was, at: at, failed: cancellation.Unsuccessful, unreachable: err != nil}
 	if err == nil && o.traits.ReusesIDs {
 		result.ended, result.finished = o.standing(ctx, request.ID, cancellation)
 	}

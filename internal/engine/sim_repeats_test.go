@@ -37,6 +37,7 @@ func aRowThatTrainsInItsTmux(w *world) func(*command) {
 		p.Comm, p.UID, p.Env = "tmux: server", alice, j.root.Env
 		leadSession(p)
 	})
+	w.sleep(time.Duration(w.intN(2)) * commandsFrom / 2) // A window that opens later is not the server's first.
 	w.fork(server, "its trainer", role{job: j}, func(p *sim.Process) {
 		p.Comm, p.Args, p.Memory = "python", []string{"trainer"}, 1<<30
 		p.Env = sim.Environ(p.Env, fmt.Sprintf("TMUX=/tmp/tmux,%d,0", server.PID))

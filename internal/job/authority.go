@@ -128,6 +128,8 @@ func (s Standing) Over() bool { return s == RowEnded || s == RowFinished }
 type Cancellation struct {
 	// Note tells the user what has changed.
 	Note string
+	// Unsuccessful is as in Answer.
+	Unsuccessful bool
 	// Ended means that the authority now answers Ended for the job.
 	Ended bool
 	// Finished means that it had finished by itself, and that the authority says so from now on.

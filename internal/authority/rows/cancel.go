@@ -87,6 +87,7 @@ func (t *Table) Cancel(ctx context.Context, id string, _ []job.Subject) (job.Can
 		done.Was = job.RowWaiting
 	}
 	done.Finished = done.Was == job.RowFinished && t.Query == ""
+	done.Unsuccessful = done.Was == job.RowFinished && unsuccessful(status.was)
 	return done, nil
 }
 
