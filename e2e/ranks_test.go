@@ -411,3 +411,22 @@ func TestRootLeavesTheNodesOfAUsersAbandonedRunInDoubt(t *testing.T) {
 		b.sh(asUser + " quench ls -a").exits(0).says("nodes in doubt")
 	})
 }
+
+func TestASecondCancelOfAnAbandonedRunWaitsForItsRanks(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		rank := b.in("rank")
+		saves := rank.write("rank.sh", `trap 'echo >asked; sleep 3; echo saved >>../order; exit' TERM; echo $$ >ready; sleep 1000 & wait`)
+		script := `ssh n1 "cd ` + rank.dir + `; QUENCH_RUN=$QUENCH_RUN exec sh ` + saves + ` >/dev/null 2>&1"`
+		b.quench("run", "-d", "-n", "train", "--hostfile", "hosts", "--teardown", "echo teardown >>order", "--", "sh", "-c", script).exits(0)
+		rank.pid("ready")
+		run := decode[job.Run](b.sh("cat state/box/train@*.json"))
+		b.sh(fmt.Sprintf("kill -STOP %d %d; kill -KILL %[1]d %[2]d", run.Supervisor.PID, run.Guard.PID)).exits(0)
+		first := b.start("quench", "cancel", "train")
+		rank.untilHas("asked", "\n")
+		b.quench("cancel", "train").exits(0)
+		equal(b, "the order", b.read("order"), "saved\nteardown\n")
+		first.wait().exits(0)
+	})
+}

@@ -199,6 +199,9 @@ type Run struct {
 	WasInit bool `json:"-"`
 }
 
+// HasOtherNodes reports whether the run was given any node besides its own.
+func (r Run) HasOtherNodes() bool { return r.Nodes != nil && len(r.Nodes.Hosts) > 0 }
+
 // maxOthersGrace is the longest grace that root gives on a user's word.
 const maxOthersGrace = 5 * time.Minute
 

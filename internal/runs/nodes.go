@@ -64,7 +64,7 @@ type ranks struct {
 // clearNodes begins that stop.
 func (o *Owner) clearNodes(run job.Run, policy job.Policy, steering job.Steering) *ranks {
 	r := &ranks{answers: make(chan fleet.Stopped, 1)}
-	if run.Nodes == nil || len(run.Nodes.Hosts) == 0 {
+	if !run.HasOtherNodes() {
 		close(r.answers)
 		return r
 	}

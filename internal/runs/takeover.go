@@ -31,7 +31,7 @@ type takeover struct {
 	steering job.Steering
 	// wedged means that the supervisor has been asked, and did not answer.
 	wedged bool
-	// leading means that this quench is the one to record the stop, and to clear the other nodes.
+	// leading means that this quench is the one to record the stop.
 	leading bool
 	lock    control.Address
 	release func()
@@ -68,7 +68,8 @@ func (o *Owner) takeOver(ctx context.Context, step plan.Step, wedged bool, steer
 		t.recordIntent()
 	}
 	asksAgain := t.run.Closed && t.run.Ranks != nil && t.run.Nodes != nil
-	if t.run.UID == o.host.UID && (t.ours && t.leading || asksAgain) {
+	// Each quench asks for itself, since the one that leads may be root, or may die.
+	if t.run.UID == o.host.UID && (t.ours || asksAgain) {
 		t.ranks = o.clearNodes(t.run, t.target.Policy, steering)
 	}
 	return plan.Task{Step: step, Target: &t.target, Finish: func(f judge.Facts) job.Receipt {
@@ -108,13 +109,14 @@ func (t *takeover) finish(ctx context.Context, f judge.Facts) job.Receipt {
 	f.Host = t.host.Place.Host
 	if t.ranks != nil {
 		f = t.withRanks(ctx, f, t.run, t.ranks)
-	} else if t.ours && t.leading && t.run.Nodes != nil {
+	}
+	t.intent.Wait()
+	t.awaitLeader()
+	if t.leavesNodes() && !t.nodesVerified() {
 		const text = "only its owner logs in to the other nodes of %s, and can verify them with: quench cancel %[1]s"
 		f = f.With(job.Remark.Gap(fmt.Sprintf(text, t.step.ID)))
 		f.RanksUnasked = true
 	}
-	t.intent.Wait()
-	t.awaitLeader()
 	if judge.Cleared(f) {
 		f = t.outwaitKeepers(ctx, f)
 	}
@@ -124,9 +126,23 @@ func (t *takeover) finish(ctx context.Context, f judge.Facts) job.Receipt {
 	return judge.Receipt(t.step.ID, t.withoutConcluding(ctx, f))
 }
 
-// awaitLeader gives the quench that leads the stop a moment to conclude it.
+// leavesNodes reports whether an open run has other nodes, to which this quench may not log in.
+func (t *takeover) leavesNodes() bool { return t.ours && t.ranks == nil && t.run.HasOtherNodes() }
+
+// nodesVerified reports whether the run's owner has concluded it meanwhile, with no doubt about its nodes.
+func (t *takeover) nodesVerified() bool {
+	now, err := t.store(t.run).Load(t.run.ID)
+	return err == nil && now.Closed && now.Ranks == nil
+}
+
+// awaitLeader gives the quench that leads the stop a moment to conclude it. If only that one
+// may be able to clear the run's other nodes, it gets the time for that too.
 func (t *takeover) awaitLeader() {
-	for deadline := time.Now().Add(keeperWait); !t.leading && time.Now().Before(deadline); {
+	limit := keeperWait
+	if t.leavesNodes() && !t.wedged {
+		limit += t.run.Policy.Grace + t.run.Policy.Timeout + slack
+	}
+	for deadline := time.Now().Add(limit); !t.leading && time.Now().Before(deadline); {
 		release, free := t.host.Locks.TryLock(t.lock)
 		release()
 		if free {
