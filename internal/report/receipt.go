@@ -54,6 +54,7 @@ func Overall(w Page, r job.Receipt) {
 
 // Lines writes a receipt without its summary.
 func Lines(w Page, r job.Receipt) {
+	r.Stopped = eachOnce(r.Stopped)
 	verb, shown := "stopped", r.Stopped[:min(len(r.Stopped), shortList)]
 	if r.DryRun {
 		verb = "would stop"
@@ -153,8 +154,23 @@ func remarks(w Page, r job.Receipt) {
 	}
 }
 
+// eachOnce lists a process once, though two of the selected jobs have had it.
+func eachOnce(all []job.Stopped) (once []job.Stopped) {
+	listed := map[job.Entry]bool{}
+	for _, p := range all {
+		entry := p.Entry
+		entry.Job = ""
+		if !listed[entry] {
+			listed[entry] = true
+			once = append(once, p)
+		}
+	}
+	return once
+}
+
 // Summary is a receipt in one line.
 func Summary(style Style, r job.Receipt) string {
+	r.Stopped = eachOnce(r.Stopped)
 	parts := []string{processes(len(r.Stopped)) + " stopped"}
 	if r.DryRun {
 		parts[0] = processes(len(r.Stopped)) + " would be stopped"
