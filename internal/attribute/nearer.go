@@ -90,14 +90,21 @@ func inWindowOf(p *job.Process, servers []job.ID) bool {
 
 // hangUps warns of the other jobs in the windows of a server that is stopped with this one.
 func (w *walk) hangUps() (gaps []job.Gap) {
+	if !w.IncludeShared {
+		return nil
+	}
 	var servers []job.ID
+	taken := map[job.ID]bool{}
 	for _, m := range w.found.Members {
-		if w.IncludeShared && SharedDaemon(m.Process, w.Daemons) {
+		taken[m.ID] = true
+		if SharedDaemon(m.Process, w.Daemons) {
 			servers = append(servers, m.ID)
 		}
 	}
-	for _, p := range w.found.Spared {
-		if inWindowOf(p.Process, servers) {
+	for _, p := range w.snapshot.Processes {
+		parent := w.snapshot.Parent(p)
+		firstLeft := !taken[p.ID] && parent != nil && taken[parent.ID] && !slices.Contains(w.found.Keepers, p)
+		if firstLeft && inWindowOf(p, servers) {
 			const text = " gets no signal from quench, but may die of the hang-up when --include-shared stops its server"
 			gaps = append(gaps, job.Remark.Gap(p.Describe()+text))
 		}

@@ -193,6 +193,9 @@ func (o *Owner) Find(ctx context.Context, s plan.Survey) (judged []plan.Step) {
 	for _, step := range whole {
 		steps = append(steps, o.byUser(step, s)...)
 	}
+	for i, step := range steps {
+		steps[i] = o.withWindowsRead(step, s)
+	}
 	steps = slices.DeleteFunc(steps, o.nothingLeft)
 	if o.traits.ByName {
 		steps = o.namesakes(ctx, s)
@@ -205,6 +208,28 @@ func (o *Owner) Find(ctx context.Context, s plan.Survey) (judged []plan.Step) {
 		judged = append(judged, o.answered(steps[i], answer, s)...)
 	}
 	return judged
+}
+
+// withWindowsRead looks again at a job of which only what is in its tmux server is left. Whether that
+// counts goes by its GPUs, which a watch does not read in each pass, and by the job's earlier stop.
+func (o *Owner) withWindowsRead(step plan.Step, s plan.Survey) plan.Step {
+	if o.traits.Scheduler || !step.Empty() {
+		return step
+	}
+	var read []*job.Process
+	for _, spared := range step.Spared {
+		if p := *spared.Process; len(job.WindowOf(p.Env)) > 0 && !p.IsShell() {
+			p.Holds = o.host.Holds(&p)
+			read = append(read, &p)
+		}
+	}
+	if !slices.ContainsFunc(read, attribute.MayUseGPU) {
+		return step
+	}
+	context := s.Context(o.host, o.terms.Users)
+	context.Handover = o.handover(o.Ledger.Load(o.record(step)))
+	part := s.Snapshot.Beneath(step.Subject.Processes).With(read, nil)
+	return step.Having(attribute.Members(part, step.Target.Rule, context))
 }
 
 // nothingLeft reports whether a job has no process, not even own work that is spared.

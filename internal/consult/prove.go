@@ -118,11 +118,15 @@ func (o *Owner) sinceFirstCancel(t told) told {
 
 // outcomeHere returns how this machine has seen a cancelled job end that has no process now, or "" if it has not.
 func (o *Owner) outcomeHere(ctx context.Context, t told) (outcome job.Outcome) {
-	if t.was != job.RowEnded && !t.failed { // A row that has succeeded has mostly had another attempt since.
+	if !t.was.Over() {
 		return ""
 	}
 	if outcome := o.outcomeOfNamesake(ctx, t); outcome != "" {
 		return outcome
+	}
+	// What follows is not checked again, and a row that has succeeded has mostly had another attempt since.
+	if t.was == job.RowFinished && !t.failed {
+		return ""
 	}
 	for _, id := range t.Request.Resolution.IDs {
 		step := t.Step

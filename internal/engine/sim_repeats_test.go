@@ -33,19 +33,49 @@ func aRowThatTrainsInItsTmux(w *world) func(*command) {
 	w.locked(func() { w.flaws++ })
 	j := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: true})
 	j.root = w.member(w.shells[alice], j, habits{}, giveRowID)
-	server := w.fork(w.Init, "its tmux", role{}, func(p *sim.Process) {
-		p.Comm, p.UID, p.Env = "tmux: server", alice, j.root.Env
-		leadSession(p)
-	})
+	server := w.tmuxOf(j)
 	w.sleep(time.Duration(w.intN(2)) * commandsFrom / 2) // A window that opens later is not the server's first.
-	w.fork(server, "its trainer", role{job: j}, func(p *sim.Process) {
-		p.Comm, p.Args, p.Memory = "python", []string{"trainer"}, 1<<30
-		p.Env = sim.Environ(p.Env, fmt.Sprintf("TMUX=/tmp/tmux,%d,0", server.PID))
-	})
+	w.trainInWindow(server, role{job: j})
+	if w.chance(0.4) {
+		w.sometime(1, func() { w.setStatus(rowID, job.Ended) })
+		return w.announcingWatch()
+	}
 	byID := job.Selection{Jobs: []string{j.id}}
 	return func(c *command) {
 		if c.cancel(byID, j) != job.Planned && w.sleep(time.Second) {
 			w.command(c.process.UID, "a repeated cancel", false, false).cancel(byID, j)
 		}
 	}
+}
+
+// aRowWhoseTmuxIsUsedLater is gone, and stays so when a stranger trains in a new window that has inherited its id.
+func aRowWhoseTmuxIsUsedLater(w *world) func(*command) {
+	w.interruptChance = 0
+	j := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: true})
+	j.root = w.member(w.shells[alice], j, habits{}, giveRowID)
+	server := w.tmuxOf(j)
+	watches := w.chance(0.5)
+	return func(c *command) {
+		if c.cancel(job.Selection{Jobs: []string{j.id}}, j) != job.Gone || !w.sleep(time.Second) {
+			return
+		}
+		w.trainInWindow(server, role{})
+		if watches {
+			w.command(c.process.UID, "a later watch", false, false).watch()
+		}
+	}
+}
+
+func (w *world) tmuxOf(j *truth) *sim.Process {
+	return w.fork(w.Init, "its tmux", role{}, func(p *sim.Process) {
+		p.Comm, p.UID, p.Env = "tmux: server", alice, j.root.Env
+		leadSession(p)
+	})
+}
+
+func (w *world) trainInWindow(server *sim.Process, r role) {
+	w.fork(server, "a trainer in a window", r, func(p *sim.Process) {
+		p.Comm, p.Args, p.Memory = "python", []string{"trainer"}, 1<<30
+		p.Env = sim.Environ(p.Env, fmt.Sprintf("TMUX=/tmp/tmux,%d,0", server.PID))
+	})
 }
