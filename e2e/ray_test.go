@@ -136,6 +136,8 @@ func raysResidentsStay(b *box) {
 		"sh", "-c", "cd "+submitted.dir+"; setsid -f actor launch plain; sleep 1000").exits(0)
 	submitted.pid("ready")
 	equal(b, "a submitted job", b.verdicts()["ray:sim"], job.Wanted)
+	b.quench("cancel", "--user", "daemon", "ray:sim").exits(3).says("whom --user leaves out")
+	submitted.wantAlive()
 	b.quench("cancel", "--grace", "2s", "ray:sim").exits(0)
 	submitted.wantGone()
 	// It runs under a job that Ray does not list, and leaves a `sleep 1`.

@@ -273,7 +273,39 @@ func (r *Ray) Resolve(ctx context.Context, id string, here []job.Subject) (job.R
 		return job.Resolution{}, err
 	}
 	ids := slices.DeleteFunc([]string{j.ID, j.Submission}, func(id string) bool { return id == "" })
-	return job.Resolution{IDs: ids, Nodes: d.nodes(ctx)}, nil
+	resolution := job.Resolution{IDs: ids, Nodes: d.nodes(ctx)}
+	switch driver := r.localDriver(j); {
+	// A submission runs under the account of its cluster, whoever has submitted it.
+	case j.Submission != "" && slices.ContainsFunc(resolution.Nodes, isLocal):
+		uid, known := r.account()
+		if known {
+			resolution.Users = []string{strconv.Itoa(uid)}
+		}
+		resolution.Occupied = j.Status == "RUNNING" && (!known || uid != os.Geteuid())
+	case j.Submission == "" && driver != nil:
+		resolution.Users = []string{strconv.Itoa(driver.UID)}
+	}
+	return resolution, nil
+}
+
+// localDriver returns the driver of a job, if that is to be seen on this machine.
+func (r *Ray) localDriver(j rayJob) *job.Process {
+	driver := r.machine.Read(pidOf(j.Driver.PID))
+	if driver == nil || !isLocal(j.Driver.Node) || !drives(driver, j.ID) {
+		return nil
+	}
+	return driver
+}
+
+// account returns the user of the raylets on this machine, if those that can be seen have just one.
+func (r *Ray) account() (uid int, known bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.raylets) == 0 {
+		return 0, false
+	}
+	uid = r.raylets[0].UID
+	return uid, !slices.ContainsFunc(r.raylets, func(p *job.Process) bool { return p.UID != uid })
 }
 
 // Cancel implements job.Authority. Ray can stop a submitted job; any other
@@ -287,9 +319,8 @@ func (r *Ray) Cancel(ctx context.Context, id string, here []job.Subject) (job.Ca
 		_, err := call[struct{}](ctx, d, http.MethodPost, "/api/jobs/"+url.PathEscape(j.Submission)+"/stop")
 		return job.Cancellation{}, err
 	}
-	driver := r.machine.Read(pidOf(j.Driver.PID))
-	if driver != nil && (d.user == 0 || d.user == driver.UID || driver.UID == os.Geteuid() && driver.UID != 0) &&
-		isLocal(j.Driver.Node) && drives(driver, j.ID) {
+	driver := r.localDriver(j)
+	if driver != nil && (d.user == 0 || d.user == driver.UID || driver.UID == os.Geteuid() && driver.UID != 0) {
 		// A driver that started the cluster is the raylet's parent.
 		return job.Cancellation{Drivers: []*job.Process{driver}, Apart: apart(id)}, nil
 	}
