@@ -3,10 +3,14 @@ package fleet
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 )
+
+// exitTime is how long a shell or a launcher gets to end by itself, when its last command has been stopped.
+const exitTime = 500 * time.Millisecond
 
 // RanksRound returns the round that stops the marked processes of some runs on other nodes, and does no more.
 func RanksRound(nodes job.Nodes, ids []string, override job.Override, steering job.Steering) Round {
@@ -39,15 +43,22 @@ func (c *Client) LookAgain(first Stopped, round Round, arrived func(job.NodeResu
 }
 
 // Remaining is LookAgain for a selection that has taken only a part of some runs. It names the rest, and stops nothing.
-func (c *Client) Remaining(first Stopped, round Round) (_ Stopped, gaps []job.Gap) {
+func (c *Client) Remaining(first Stopped, round Round) (Stopped, []job.Gap) {
 	round.Nodes.Hosts = first.cleared
 	round.Request.Cancel.DryRun = true
-	second := c.Stop(round, true, nil)
-	for _, plan := range second.Receipts {
-		gaps = append(gaps, judge.RanksLeft(plan)...)
+	look := func() (gaps []job.Gap) {
+		second := c.Stop(round, true, nil)
+		for _, plan := range second.Receipts {
+			gaps = append(gaps, judge.RanksLeft(plan)...)
+		}
+		maps.Copy(first.Unmarked, second.Unmarked)
+		return gaps
 	}
-	maps.Copy(first.Unmarked, second.Unmarked)
-	return first, gaps
+	if len(look()) == 0 {
+		return first, nil
+	}
+	time.Sleep(exitTime) // A launcher that has lost its rank is mostly on its way out.
+	return first, look()
 }
 
 // Runs returns the ids of the runs of which some node has stopped a process.

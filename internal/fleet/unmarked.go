@@ -34,7 +34,6 @@ func (c *Client) Unmarked(ctx context.Context, request Request, launchers []job.
 // markingShells returns the shells that ssh has started for a command such as `setup; QUENCH_RUN=… train`.
 // One whose last command has just been stopped gets a moment to exit.
 func (c *Client) markingShells(ctx context.Context, cancel job.CancelRequest) (all []job.Unmarked) {
-	const exitTime = 500 * time.Millisecond
 	h, runs := c.Host, cancel.Runs()
 	// A plan for ranks alone follows a stop. Before one, such shells would mostly end with their commands.
 	if cancel.DryRun && !cancel.RanksOnly || len(runs) == 0 {
