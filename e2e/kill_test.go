@@ -158,3 +158,16 @@ func TestACancelFromInsideARunEndsItAndTheOthersTogether(t *testing.T) {
 		other.wait().exits(143)
 	})
 }
+
+func TestKillOfARunsTrainerDoesNotSuspectALaterMention(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.write("train.sh", `trap 'echo >asked; until [ -e mentioned ]; do sleep 0.05; done; exit' TERM; echo $$ >ready; sleep 1000 & wait`)
+		b.supervise("job", "--", "sh", b.write("job.sh", "sh train.sh; true"))
+		b.pid("ready")
+		kill := b.start("quench", "kill", "--grace", "1m", "train.sh")
+		b.untilHas("asked", "\n")
+		b.start("tail", "-f", b.write("train.sh.log", ""))
+		b.write("mentioned", "")
+		kill.wait().exits(0)
+	})
+}

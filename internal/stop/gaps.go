@@ -116,13 +116,27 @@ func (s *session) untaggedBystanders(p *pursuit, spared []job.Exempt) (gaps []jo
 		return nil
 	}
 	for _, process := range spared {
-		if process.Why == job.Bystander && process.Start >= s.began && s.Host.Processes.Probe(process.ID) != job.Dead {
+		if process.Why == job.Bystander && process.Start >= s.began && p.mayHaveForked(process.Process) &&
+			s.Host.Processes.Probe(process.ID) != job.Dead {
 			text := "started during the stop, and may be the job's; to stop it: quench cancel " +
 				job.PIDJob(process.PID)
 			gaps = append(gaps, job.NewcomerSpared.About(process.Process, text))
 		}
 	}
 	return gaps
+}
+
+// mayHaveForked reports whether a new process may come from a member. One of a run hands on that run's tag.
+func (p *pursuit) mayHaveForked(process *job.Process) bool {
+	if slices.Contains(p.context.Caller.Ancestors, process.ID) {
+		return false
+	}
+	for _, m := range p.context.Known {
+		if !m.Tag.OfRun() || m.Tag == process.Tag {
+			return true
+		}
+	}
+	return p.wasBlind || len(p.context.Known) == 0
 }
 
 // tagsTell reports whether all that the job's members have forked is known by its tag.
