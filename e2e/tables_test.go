@@ -228,18 +228,44 @@ func TestARelativeSQLitePathHoldsOnOtherNodes(t *testing.T) {
 }
 
 func TestHeldMemoryIsCheckedAgainThoughTheRowHasFinished(t *testing.T) {
-	asUser(t, func(b *box) {
-		b.smi(`[ -s ready ] && [ ! -e freed ] && used0=4000 apps="GPU-aaaa, $(cat ready), 4000\n"`)
-		b.sqlite("runs.db", "INSERT INTO runs VALUES (7, 'running', NULL)")
-		cancel := []string{"cancel", "--db", "runs.db", "--table", "runs", "--match", "env:RUN_ID", "--timeout", "1s", "7"}
-		b.with("RUN_ID=7").start("actor", "hold", "open", "nvidia0")
+	t.Parallel()
+	for name, launcher := range map[string][]string{"plain": nil, "run": {"quench", "run", "--timeout", "1s", "--"}} {
+		t.Run(name, func(t *testing.T) {
+			asUser(t, func(b *box) {
+				b.smi(`[ -s ready ] && [ ! -e freed ] && used0=4000 apps="GPU-aaaa, $(cat ready), 4000\n"`)
+				b.sqlite("runs.db", "INSERT INTO runs VALUES (7, 'running', NULL)")
+				cancel := []string{"cancel", "--db", "runs.db", "--table", "runs", "--match", "env:RUN_ID", "--timeout", "1s", "7"}
+				b.with("RUN_ID=7").start(append(launcher, "actor", "hold", "open", "nvidia0")...)
+				b.pid("ready")
+				b.quench(cancel...).exits(1).says("gpu-held")
+				for _, status := range []string{"failed", "completed"} {
+					b.sqlite("runs.db", "UPDATE runs SET status = '"+status+"'")
+					b.quench(cancel...).exits(1).says("gpu-held")
+				}
+				b.write("freed", "")
+				b.sqlite("runs.db", "UPDATE runs SET status = 'cancelled'")
+				b.quench(cancel...).exits(0)
+			}, twoGPUs()...)
+		})
+	}
+}
+
+func TestASweepDoesNotPassOverAnAttemptThatItHasNeverSeenWanted(t *testing.T) {
+	need(t, "tmux")
+	asRoot(t, func(b *box) {
+		b.sqlite("runs.db", "INSERT INTO runs VALUES (7, 'cancelled', NULL)")
+		table := []string{"--db", "runs.db", "--table", "runs", "--match", "env:RUN_ID"}
+		b.with("RUN_ID=7", "SHELL=/bin/sh").start("sh", "-c", "tmux -S socket new -d; exec actor hold open neuron0")
 		b.pid("ready")
-		b.quench(cancel...).exits(1).says("gpu-held")
-		b.sqlite("runs.db", "UPDATE runs SET status = 'failed'")
-		b.quench(cancel...).exits(1).says("gpu-held")
-		b.write("freed", "")
-		b.quench(cancel...).exits(0)
-	}, twoGPUs()...)
+		b.sweepNow(table...).exits(0)
+		next := b.in("next")
+		next.with("RUN_ID=7").start("sh", "-c", "sleep 0.1; actor hold open neuron0; true")
+		next.pid("ready")
+		b.sweepNow(table...).exits(1).says("may have been requeued")
+		b.quench(append([]string{"cancel", "7"}, table...)...).exits(0)
+		next.wantGone()
+		b.sh("tmux -S socket kill-server").exits(0)
+	}, "neuron0")
 }
 
 func TestARowsTeardownWaitsForItsTrainerInTmux(t *testing.T) {

@@ -135,11 +135,13 @@ func (s Suspicion) devicesOf(stint job.Stint) (held []job.Occupancy) {
 // OwnTerminals reports whether all daemons that a job has left are its terminal multiplexers and
 // agents. Those serve one user, so that they are the job's own if that user has nothing else here.
 func OwnTerminals(spared []job.Exempt, daemons []string) (servers []int, only bool) {
-	personal := []string{"tmux: server", "tmux", "screen", "SCREEN", "ssh-agent", "gpg-agent"}
+	personal := func(p *job.Process) bool {
+		return multiplexer(p) || p.Program() == "ssh-agent" || p.Program() == "gpg-agent"
+	}
 	for _, p := range spared {
 		switch {
 		case p.Why != job.Shared || !SharedDaemon(p.Process, daemons):
-		case slices.Contains(personal, p.Program()) && !slices.ContainsFunc(daemons, p.Runs):
+		case personal(p.Process) && !slices.ContainsFunc(daemons, p.Runs):
 			servers = append(servers, p.PID)
 		default:
 			return nil, false

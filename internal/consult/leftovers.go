@@ -30,7 +30,7 @@ func (o *Owner) Leftovers(ctx context.Context, found []plan.Step, sweep plan.Swe
 		}
 	}
 	if len(t.Due) > 0 || !sweep.Standing {
-		t.Gaps = inquiry{Owner: o, ended: t.Due, all: found, holders: sweep.Holders}.run(ctx)
+		t.Gaps = append(t.Gaps, inquiry{Owner: o, ended: t.Due, all: found, holders: sweep.Holders}.run(ctx)...)
 	}
 	return t
 }
@@ -86,6 +86,7 @@ func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 	taken, later := o.narrowed(step, leftover)
 	if !later.Empty() {
 		t.Left = append(t.Left, later)
+		t.Gaps = append(t.Gaps, nextAttempt(later, leftover)...)
 		if taken.Empty() {
 			return
 		}
@@ -106,6 +107,15 @@ func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 		taken.Target.Grant = stop.Ended
 	}
 	t.Due = append(t.Due, taken.Under(sweep.Order))
+}
+
+// nextAttempt returns a gap if what a sweep leaves of a job may be an attempt that no quench has seen wanted.
+func nextAttempt(later plan.Step, l judge.Leftover) []job.Gap {
+	if l.Suspect == nil || !slices.ContainsFunc(later.Processes(), l.Suspect) {
+		return nil
+	}
+	const text = "%s may have been requeued since its last stop, and be training again; to stop it: quench cancel %[1]s"
+	return []job.Gap{job.Unproven.Gap(fmt.Sprintf(text, later.ID))}
 }
 
 // dealtWith reports whether an earlier stop has spared the daemons that are all that is left of a job.

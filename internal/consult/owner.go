@@ -211,14 +211,14 @@ func (o *Owner) Find(ctx context.Context, s plan.Survey) (judged []plan.Step) {
 }
 
 // withWindowsRead looks again at a job of which only what is in its tmux server is left. Whether that
-// counts goes by its GPUs, which a watch does not read in each pass, and by the job's earlier stop.
+// counts goes by its GPUs, which a watch does not read in each pass.
 func (o *Owner) withWindowsRead(step plan.Step, s plan.Survey) plan.Step {
 	if o.traits.Scheduler || !step.Empty() {
 		return step
 	}
 	var read []*job.Process
 	for _, spared := range step.Spared {
-		if p := *spared.Process; len(job.WindowOf(p.Env)) > 0 && !p.IsShell() {
+		if p := *spared.Process; len(attribute.ServersOf(&p, s.Snapshot)) > 0 && !p.IsShell() {
 			p.Holds = o.host.Holds(&p)
 			read = append(read, &p)
 		}
@@ -226,10 +226,8 @@ func (o *Owner) withWindowsRead(step plan.Step, s plan.Survey) plan.Step {
 	if !slices.ContainsFunc(read, attribute.MayUseGPU) {
 		return step
 	}
-	context := s.Context(o.host, o.terms.Users)
-	context.Handover = o.handover(o.Ledger.Load(o.record(step)))
 	part := s.Snapshot.Beneath(step.Subject.Processes).With(read, nil)
-	return step.Having(attribute.Members(part, step.Target.Rule, context))
+	return step.Having(attribute.Members(part, step.Target.Rule, s.Context(o.host, o.terms.Users)))
 }
 
 // nothingLeft reports whether a job has no process, not even own work that is spared.

@@ -92,6 +92,19 @@ func (o *Owner) outcomeOfNamesake(ctx context.Context, t told) job.Outcome {
 	return outcome
 }
 
+// outcomeOfRuns is outcomeHere for a stop that only the job's runs have left in doubt. They are checked again.
+func (o *Owner) outcomeOfRuns(ctx context.Context, r job.StopRecord) job.Outcome {
+	outcome, users := job.Gone, job.Users{UID: r.UID}
+	for _, id := range r.RunsInDoubt {
+		step, _ := o.runHere(ctx, string(id), users) // After a failure, the stop's own outcome stands.
+		if step == nil || !step.Run.Closed {
+			return r.Outcome
+		}
+		outcome = outcome.Worse(o.cancelNamed(ctx, step.Under(plan.Order{Users: users}), job.Steering{}).Outcome)
+	}
+	return outcome
+}
+
 // runHere returns the last run with a name or an id, if this machine has a record of it.
 func (o *Owner) runHere(ctx context.Context, name string, users job.Users) (*plan.Step, error) {
 	p, err := o.Named.Select(ctx, name, plan.Order{Users: users, Shown: true, DryRun: true})

@@ -74,8 +74,12 @@ func (w *world) tmuxOf(j *truth) *sim.Process {
 }
 
 func (w *world) trainInWindow(server *sim.Process, r role) {
+	retitled := w.chance(0.3)
 	w.fork(server, "a trainer in a window", r, func(p *sim.Process) {
 		p.Comm, p.Args, p.Memory = "python", []string{"trainer"}, 1<<30
 		p.Env = sim.Environ(p.Env, fmt.Sprintf("TMUX=/tmp/tmux,%d,0", server.PID))
+		if retitled {
+			p.Env = ""
+		}
 	})
 }

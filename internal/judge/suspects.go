@@ -21,6 +21,21 @@ func Suspects(f Facts) (suspects []job.ID, rest Facts) {
 	return suspects, rest
 }
 
+// RunsInDoubt returns the runs inside a job that are not gone, if the job would be gone without them.
+func RunsInDoubt(f Facts) (ids []job.RunID) {
+	own := f
+	own.Parts = nil
+	if Outcome(own) != job.Gone {
+		return nil
+	}
+	for _, result := range Receipt("", f).Jobs {
+		if id := job.RunID(result.ID); id.Valid() && result.Outcome != job.Gone {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
 // SuspectGaps returns what is still to be said, beside known, about the living suspects of a job.
 // waits means that its teardown is waiting for them.
 func SuspectGaps(name string, suspects []job.ID, waits bool, known []job.Gap) (gaps []job.Gap) {

@@ -189,6 +189,7 @@ func (l *Ledger) concluded(r job.StopRecord, f judge.Facts) job.StopRecord {
 	r.UnprovenSince = time.Time{}
 	r.Handover = r.With(f.Handover)
 	r.Runs = judge.Receipt("", f).OpenInside("")
+	r.RunsInDoubt = judge.RunsInDoubt(f)
 	if judge.Cleared(f) {
 		r.VerifiedAt = cmp.Or(r.VerifiedAt, l.host.Processes.Now())
 		r.ForgetMembers()
