@@ -27,6 +27,10 @@ func (o *Owner) doubts(r *plan.Request, all []plan.Step, s plan.Survey, found bo
 	if _, hasBoard := o.authority.(job.Board); !found && (!hasBoard || order.DryRun || order.InFleet) {
 		gaps = append(gaps, o.unmatched(r.ID)...)
 	}
+	if r.Resolution.OutOfReach {
+		const text = "the workers of %s run under another account, and cannot be seen; root can verify it with: quench sweep"
+		gaps = append(gaps, job.NotAsked.Gap(fmt.Sprintf(text, name)))
+	}
 	switch others := o.otherNodes(r.Resolution); {
 	case order.InFleet:
 	case len(others) > 0:

@@ -97,6 +97,9 @@ func (o *Owner) cancel(ctx context.Context, steps []plan.Step) ([]plan.Step, tol
 	if err != nil && (!order.Tentative || !errors.Is(err, job.ErrNoSuchJob)) {
 		gaps = append(gaps, job.StepFailed.Gap(err.Error()))
 	}
+	if errors.Is(err, job.ErrLives) && len(seen) > 0 {
+		gaps = append(gaps, job.NotAsked.Gap(o.traits.Prefix+request.ID+" lives on, and may start more"))
+	}
 	if err != nil && o.traits.Scheduler && len(seen)+len(cancellation.Drivers) == 0 {
 		text := o.traits.Prefix + request.ID + " was not cancelled, and none of your processes here is of it"
 		gaps = append(gaps, job.NotAsked.Gap(text))
@@ -110,6 +113,9 @@ func (o *Owner) cancel(ctx context.Context, steps []plan.Step) ([]plan.Step, tol
 		}
 	}
 	if len(seen) == 0 && len(cancellation.Drivers) > 0 {
+		// The job has been found after all, but what could not be looked at is still in doubt.
+		looked := func(gap job.Gap) bool { return gap.Kind != job.NotAsked }
+		gaps = append(gaps, slices.DeleteFunc(slices.Clone(steps[0].Doubts), looked)...)
 		steps = nil
 	}
 	for _, driver := range cancellation.Drivers {

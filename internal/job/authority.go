@@ -108,6 +108,8 @@ type Resolution struct {
 	Allocations map[string]string
 	// Occupied means that the job has processes on its nodes now, though perhaps under another account.
 	Occupied bool
+	// OutOfReach means that its work on this node runs under an account whose processes the caller cannot read.
+	OutOfReach bool
 }
 
 // Standing is how a row stood before a cancel.

@@ -87,7 +87,7 @@ func OnNode(node job.NodeResult, answered job.Receipt) job.Receipt {
 
 // OutOfSight is the gap of a cancel that has found no process of a job which its scheduler was running.
 func OutOfSight(name string) job.Gap {
-	const text = "%s was running, but none of its processes could be seen, as when it has another account; " +
+	const text = "%s was running, but none of its processes could be seen, as when it has a slot's account; " +
 		"root can verify it with: quench sweep"
 	return job.NotAsked.Gap(fmt.Sprintf(text, name))
 }

@@ -274,16 +274,14 @@ func (r *Ray) Resolve(ctx context.Context, id string, here []job.Subject) (job.R
 	}
 	ids := slices.DeleteFunc([]string{j.ID, j.Submission}, func(id string) bool { return id == "" })
 	resolution := job.Resolution{IDs: ids, Nodes: d.nodes(ctx)}
-	switch driver := r.localDriver(j); {
-	// A submission runs under the account of its cluster, whoever has submitted it.
-	case j.Submission != "" && slices.ContainsFunc(resolution.Nodes, isLocal):
-		uid, known := r.account()
-		if known {
-			resolution.Users = []string{strconv.Itoa(uid)}
-		}
-		resolution.Occupied = j.Status == "RUNNING" && (!known || uid != os.Geteuid())
-	case j.Submission == "" && driver != nil:
-		resolution.Users = []string{strconv.Itoa(driver.UID)}
+	if !slices.ContainsFunc(resolution.Nodes, isLocal) {
+		return resolution, nil
+	}
+	// Workers run under the account of their cluster, whoever has started the job.
+	uid, known := r.account()
+	resolution.OutOfReach = !known && os.Geteuid() != 0
+	if driver := r.localDriver(j); known && (j.Submission != "" || driver == nil || driver.UID == uid) {
+		resolution.Users = []string{strconv.Itoa(uid)}
 	}
 	return resolution, nil
 }
@@ -324,9 +322,8 @@ func (r *Ray) Cancel(ctx context.Context, id string, here []job.Subject) (job.Ca
 		// A driver that started the cluster is the raylet's parent.
 		return job.Cancellation{Drivers: []*job.Process{driver}, Apart: apart(id)}, nil
 	}
-	return job.Cancellation{}, fmt.Errorf(
-		"only its driver can end it, and that is not here: on %s, run quench cancel --pid %s",
-		j.Driver.Node, job.ShellQuote(j.Driver.PID))
+	const text = "%w, and that is not here or is another user's: on %s, run quench cancel --pid %s"
+	return job.Cancellation{}, fmt.Errorf(text, job.ErrLives, j.Driver.Node, job.ShellQuote(j.Driver.PID))
 }
 
 func isLocal(address string) bool {
