@@ -162,12 +162,13 @@ func TestACancelFromInsideARunEndsItAndTheOthersTogether(t *testing.T) {
 func TestKillOfARunsTrainerDoesNotSuspectALaterMention(t *testing.T) {
 	asUser(t, func(b *box) {
 		b.write("train.sh", `trap 'echo >asked; until [ -e mentioned ]; do sleep 0.05; done; exit' TERM; echo $$ >ready; sleep 1000 & wait`)
-		b.supervise("job", "--", "sh", b.write("job.sh", "sh train.sh; true"))
+		b.supervise("job", "--", "sh", b.write("job.sh", "sh train.sh; tail -f train.sh.log; true"))
 		b.pid("ready")
 		kill := b.start("quench", "kill", "--grace", "1m", "train.sh")
 		b.untilHas("asked", "\n")
 		b.start("tail", "-f", b.write("train.sh.log", ""))
 		b.write("mentioned", "")
 		kill.wait().exits(0)
+		b.quench("cancel", "job").exits(0)
 	})
 }

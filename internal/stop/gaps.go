@@ -117,13 +117,23 @@ func (s *session) untaggedBystanders(p *pursuit, spared []job.Exempt) (gaps []jo
 	}
 	for _, process := range spared {
 		if process.Why == job.Bystander && process.Start >= s.began && p.mayHaveForked(process.Process) &&
-			s.Host.Processes.Probe(process.ID) != job.Dead {
+			!s.ofAShellThatGoesOn(p, process.Process) && s.Host.Processes.Probe(process.ID) != job.Dead {
 			text := "started during the stop, and may be the job's; to stop it: quench cancel " +
 				job.PIDJob(process.PID)
 			gaps = append(gaps, job.NewcomerSpared.About(process.Process, text))
 		}
 	}
 	return gaps
+}
+
+// ofAShellThatGoesOn reports whether a process is the next command of a run's script, which is no member.
+func (s *session) ofAShellThatGoesOn(p *pursuit, process *job.Process) bool {
+	parent, _ := s.Host.Read(process.PPID) // A parent that cannot be read shows nothing.
+	if parent == nil || !parent.IsShell() || !parent.Tag.OfRun() || parent.Start >= s.began {
+		return false
+	}
+	_, member := p.context.Known[parent.ID]
+	return !member
 }
 
 // mayHaveForked reports whether a new process may come from a member. One of a run hands on that run's tag.
