@@ -5,6 +5,7 @@ package e2e
 import (
 	"database/sql"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -229,7 +230,10 @@ func TestARelativeSQLitePathHoldsOnOtherNodes(t *testing.T) {
 
 func TestHeldMemoryIsCheckedAgainThoughTheRowHasFinished(t *testing.T) {
 	t.Parallel()
-	for name, launcher := range map[string][]string{"plain": nil, "run": {"quench", "run", "--timeout", "1s", "--"}} {
+	need(t, "ssh-agent")
+	inRun := []string{"quench", "run", "--timeout", "1s", "--"}
+	withAgent := slices.Concat(inRun, []string{"sh", "-c", `ssh-agent -a agent >/dev/null; exec "$@"`, "sh"})
+	for name, launcher := range map[string][]string{"plain": nil, "run": inRun, "daemon": withAgent} {
 		t.Run(name, func(t *testing.T) {
 			asUser(t, func(b *box) {
 				b.smi(`[ -s ready ] && [ ! -e freed ] && used0=4000 apps="GPU-aaaa, $(cat ready), 4000\n"`)

@@ -107,6 +107,20 @@ func TestAJobThatIsOnlyInAWindowIsNotGone(t *testing.T) {
 	}
 }
 
+func TestOnlyTheJobsOwnTrainerInItsServerKeepsItOpen(t *testing.T) {
+	for launcherEnv, want := range map[job.Environ]bool{"ID=7\x00": true, "ID=8\x00": false} {
+		server, launcher, retitled := process(50, 1000, "ID=7\x00"), process(51, 1001, launcherEnv), process(52, 1002, "")
+		agent := process(53, 1002, "")
+		server.Comm, launcher.Comm, agent.Comm = "tmux: server", "sh", "ssh-agent"
+		launcher.PPID, retitled.PPID, agent.PPID = server.PID, launcher.PID, server.PID
+		retitled.Holds = []job.Hold{{Node: "/dev/nvidia0"}}
+		got := Members(job.NewSnapshot([]*job.Process{server, launcher, retitled, agent}), EnvRule{Key: "ID", Value: "7"}, Context{})
+		if job.OwnWorkSpared.In(got.Gaps) != want {
+			t.Errorf("beneath a shell with %q, the gaps are %v", launcherEnv, got.Gaps)
+		}
+	}
+}
+
 func TestAnotherJobInAServerThatIsStoppedIsWarnedOf(t *testing.T) {
 	server, other := process(50, 1000, "ID=7\x00"), process(51, 9000, "ID=8\x00TMUX=/s,50,0\x00")
 	server.Comm = "tmux: server"

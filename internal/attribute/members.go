@@ -240,7 +240,7 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 		if f.Standing == Kept {
 			return heritage{shelter: from.shelter}, true
 		}
-		return heritage{shelter: from.shelter, apart: p.Tag}, true
+		return heritage{shelter: w.shelterBeneath(p, from.shelter), apart: p.Tag}, true
 	case from.service && len(p.Holds) > 0:
 		return w.admit(p, f, heritage{member: true})
 	// A daemon passes on tags and variables, but not its command line.
@@ -318,6 +318,15 @@ func (w *walk) admit(p *job.Process, f Finding, from heritage) (next heritage, d
 	}
 	w.found.Members = append(w.found.Members, job.Member{Process: p, Evidence: f.Evidence, Claimed: f.Claimed})
 	return heritage{member: true, parent: p}, true
+}
+
+// shelterBeneath returns why the children of another job's process are spared, beneath a daemon of this job.
+// They are that job's, though a new title may have wiped their variables.
+func (w *walk) shelterBeneath(other *job.Process, shelter *job.Exempt) *job.Exempt {
+	if shelter == nil || !w.byVariable() {
+		return shelter
+	}
+	return &job.Exempt{Why: job.Separate, Reason: fmt.Sprintf("runs beneath pid %d, which is another job's", other.PID)}
 }
 
 func beneathDaemon(p *job.Process) heritage {

@@ -68,7 +68,7 @@ func (w *walk) workInAWindow() (gaps []job.Gap) {
 	}
 	nothingElse := w.found.Empty() && len(w.Known) == 0
 	for _, p := range w.found.Spared {
-		if p.Why != job.Shared || p.IsShell() {
+		if p.Why != job.Shared || p.IsShell() || SharedDaemon(p.Process, w.Daemons) {
 			continue
 		}
 		trains := MayUseGPU(p.Process) && w.inWindowOf(p.Process, w.servers)

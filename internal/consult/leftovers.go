@@ -86,7 +86,7 @@ func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 	taken, later := o.narrowed(step, leftover)
 	if !later.Empty() {
 		t.Left = append(t.Left, later)
-		t.Gaps = append(t.Gaps, nextAttempt(later, leftover)...)
+		doubtLater(t, later, leftover)
 		if taken.Empty() {
 			return
 		}
@@ -109,13 +109,14 @@ func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 	t.Due = append(t.Due, taken.Under(sweep.Order))
 }
 
-// nextAttempt returns a gap if what a sweep leaves of a job may be an attempt that no quench has seen wanted.
-func nextAttempt(later plan.Step, l judge.Leftover) []job.Gap {
+// doubtLater notes it if what a sweep leaves of a job may be an attempt that no quench has seen wanted.
+func doubtLater(t *plan.Triage, later plan.Step, l judge.Leftover) {
 	if l.Suspect == nil || !slices.ContainsFunc(later.Processes(), l.Suspect) {
-		return nil
+		return
 	}
 	const text = "%s may have been requeued since its last stop, and be training again; to stop it: quench cancel %[1]s"
-	return []job.Gap{job.Unproven.Gap(fmt.Sprintf(text, later.ID))}
+	t.Gaps = append(t.Gaps, job.Unproven.Gap(fmt.Sprintf(text, later.ID)))
+	t.Doubted = append(t.Doubted, later.ID)
 }
 
 // dealtWith reports whether an earlier stop has spared the daemons that are all that is left of a job.

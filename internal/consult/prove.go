@@ -124,15 +124,14 @@ func (o *Owner) outcomeHere(ctx context.Context, t told) (outcome job.Outcome) {
 	if outcome := o.outcomeOfNamesake(ctx, t); outcome != "" {
 		return outcome
 	}
-	// A row that has succeeded has mostly had another attempt since, so only what is checked again counts for it.
-	succeeded := t.was == job.RowFinished && !t.failed
+	// What follows is not checked again, and a row that has succeeded has mostly had another attempt since.
+	if t.was == job.RowFinished && !t.failed {
+		return ""
+	}
 	for _, id := range t.Request.Resolution.IDs {
 		step := t.Step
 		step.Subject.Key = o.traits.KeyOf(id)
 		switch r := o.Ledger.Load(o.record(step)); {
-		case ledger.Cleared(r) && len(r.RunsInDoubt) > 0:
-			return o.outcomeOfRuns(ctx, r)
-		case succeeded:
 		case r.Unstarted || ledger.Cleared(r) && r.Outcome == job.Gone:
 			return job.Gone
 		case ledger.Cleared(r):

@@ -92,17 +92,23 @@ func (o *Owner) outcomeOfNamesake(ctx context.Context, t told) job.Outcome {
 	return outcome
 }
 
-// outcomeOfRuns is outcomeHere for a stop that only the job's runs have left in doubt. They are checked again.
-func (o *Owner) outcomeOfRuns(ctx context.Context, r job.StopRecord) job.Outcome {
-	outcome, users := job.Gone, job.Users{UID: r.UID}
+// withRunsInDoubt checks again the runs that an earlier stop of a job has ended, and could not verify.
+func (o *Owner) withRunsInDoubt(ctx context.Context, f judge.Facts, r job.StopRecord) judge.Facts {
+	users := job.Users{UID: r.UID}
 	for _, id := range r.RunsInDoubt {
-		step, _ := o.runHere(ctx, string(id), users) // After a failure, the stop's own outcome stands.
-		if step == nil || !step.Run.Closed {
-			return r.Outcome
+		isIt := func(result job.Result) bool { return result.ID == string(id) }
+		if slices.ContainsFunc(f.Parts, func(part job.Receipt) bool { return slices.ContainsFunc(part.Jobs, isIt) }) {
+			continue
 		}
-		outcome = outcome.Worse(o.cancelNamed(ctx, step.Under(plan.Order{Users: users}), job.Steering{}).Outcome)
+		step, _ := o.runHere(ctx, string(id), users) // After a failure, its record is not to be had.
+		if step == nil || !step.Run.Closed {
+			f = f.With(job.NotAsked.Gap(id.Name() + " was not verified, and its record cannot be found now"))
+			continue
+		}
+		again := o.cancelNamed(ctx, step.Under(plan.Order{Users: users}), job.Steering{})
+		f.Parts = append(slices.Clip(f.Parts), again)
 	}
-	return outcome
+	return f
 }
 
 // runHere returns the last run with a name or an id, if this machine has a record of it.

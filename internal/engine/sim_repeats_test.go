@@ -83,3 +83,34 @@ func (w *world) trainInWindow(server *sim.Process, r role) {
 		}
 	})
 }
+
+// aRetryBesideTheRowsTmux is not stopped by a watch, since the server hands on the row's id. It must be on the board.
+func aRetryBesideTheRowsTmux(w *world) func(*command) {
+	w.interruptChance = 0
+	w.locked(func() { w.flaws++ })
+	first := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: true})
+	first.root = w.member(w.shells[alice], first, habits{}, giveRowID)
+	w.tmuxOf(first)
+	w.setStatus(rowID, job.Ended)
+	watch := w.announcingWatch()
+	if w.Faults != (sim.Faults{}) || w.ownersFail != (sim.Window{}) {
+		return watch
+	}
+	w.events.Go(func() {
+		<-first.root.Died()
+		if w.sleep(time.Second / 2) {
+			w.fork(w.shells[alice], "a retry", role{}, func(p *sim.Process) {
+				giveRowID(p)
+				p.Memory = 1 << 30
+			})
+		}
+	})
+	return func(c *command) {
+		watch(c)
+		held := false
+		w.locked(func() { held = w.holdings[rowID].Holds() })
+		if !c.dryRun && !held {
+			w.fail("a retry is training, and is not on the board")
+		}
+	}
+}

@@ -98,7 +98,7 @@ func (t *track) follow(ctx context.Context, snapshot *job.Snapshot, found []plan
 	}
 	owed := func(step plan.Step) bool {
 		isIt := func(due plan.Step) bool { return due.ID == step.ID }
-		return slices.Contains(triage.Settling, step.ID) || slices.ContainsFunc(triage.Due, isIt)
+		return slices.Contains(slices.Concat(triage.Settling, triage.Doubted), step.ID) || slices.ContainsFunc(triage.Due, isIt)
 	}
 	losses, err := t.follower.Passed(ctx, plan.Pass{
 		Snapshot: snapshot, Found: found, Stopping: t.isStopping, Owed: owed,

@@ -41,7 +41,7 @@ type StopRecord struct {
 	ReportDue   bool `json:"report_due,omitempty"`
 	// Runs are those that it had found inside the job, and left open.
 	Runs []RunID `json:"runs,omitempty"`
-	// RunsInDoubt are those that it had found and not verified, if nothing else has kept the outcome from being gone.
+	// RunsInDoubt are those that it has ended, until they are verified.
 	RunsInDoubt []RunID `json:"runs_in_doubt,omitempty"`
 	// Adopted is the tag that an earlier release gave them.
 	Adopted Tag `json:"adopted_tag,omitempty"`

@@ -21,15 +21,10 @@ func Suspects(f Facts) (suspects []job.ID, rest Facts) {
 	return suspects, rest
 }
 
-// RunsInDoubt returns the runs inside a job that are not gone, if the job would be gone without them.
+// RunsInDoubt returns the runs inside a job that are over, and not verified.
 func RunsInDoubt(f Facts) (ids []job.RunID) {
-	own := f
-	own.Parts = nil
-	if Outcome(own) != job.Gone {
-		return nil
-	}
 	for _, result := range Receipt("", f).Jobs {
-		if id := job.RunID(result.ID); id.Valid() && result.Outcome != job.Gone {
+		if id := job.RunID(result.ID); id.Valid() && result.Outcome != job.Gone && !result.Open {
 			ids = append(ids, id)
 		}
 	}

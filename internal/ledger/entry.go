@@ -63,6 +63,7 @@ func (l *Ledger) Begin(blank job.StopRecord, found job.Membership, onlyRuns bool
 		blank.FirstVerifiedAt = cmp.Or(r.FirstVerifiedAt, r.VerifiedAt)
 		blank.Handover = r.Handover
 		blank.Suspects = r.Suspects
+		blank.RunsInDoubt = r.RunsInDoubt
 		r = blank
 	}
 	e.Record = r

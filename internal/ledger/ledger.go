@@ -58,6 +58,7 @@ func (l *Ledger) inThisBoot(r job.StopRecord) job.StopRecord {
 		r.ForgetMembers()
 		r.Suspects = nil
 		r.GPU = nil
+		r.RunsInDoubt = nil
 		r.Handover = job.Handover{}
 	}
 	return r

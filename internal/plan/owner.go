@@ -63,10 +63,12 @@ type Triage struct {
 	Left []Step
 	// Settling are the ids of those among them that a later sweep will stop.
 	Settling []string
+	// Doubted are the ids of those among them that may be at work again.
+	Doubted []string
 	// Unknown are the jobs that nobody can answer for, and Failures why some could not be asked about.
 	Unknown  []Step
 	Failures []error
-	// Gaps are about ended jobs of which no process is in sight.
+	// Gaps are about ended jobs that are not due.
 	Gaps []job.Gap
 }
 
@@ -116,7 +118,7 @@ type Follower interface {
 type Pass struct {
 	Snapshot *job.Snapshot
 	Found    []Step
-	// Stopping reports whether a job's stop was under way during the look, and Owed whether one is still to come.
+	// Stopping reports whether a job's stop was under way during the look, and Owed whether it still needs one.
 	Stopping, Owed func(Step) bool
 	// HooksDue has the unfinished stops looked at in this very pass.
 	HooksDue func()
