@@ -280,8 +280,11 @@ func (r *Ray) Resolve(ctx context.Context, id string, here []job.Subject) (job.R
 	// Workers run under the account of their cluster, whoever has started the job.
 	uid, known := r.account()
 	resolution.OutOfReach = !known && os.Geteuid() != 0
-	if driver := r.localDriver(j); known && (j.Submission != "" || driver == nil || driver.UID == uid) {
+	if known {
 		resolution.Users = []string{strconv.Itoa(uid)}
+	}
+	if driver := r.localDriver(j); driver != nil {
+		resolution.Users = append(resolution.Users, strconv.Itoa(driver.UID))
 	}
 	return resolution, nil
 }
