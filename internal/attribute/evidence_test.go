@@ -108,15 +108,16 @@ func TestAJobThatIsOnlyInAWindowIsNotGone(t *testing.T) {
 }
 
 func TestOnlyTheJobsOwnTrainerInItsServerKeepsItOpen(t *testing.T) {
-	for launcherEnv, want := range map[job.Environ]bool{"ID=7\x00": true, "ID=8\x00": false} {
-		server, launcher, retitled := process(50, 1000, "ID=7\x00"), process(51, 1001, launcherEnv), process(52, 1002, "")
+	const ours, theirs = "ID=7\x00", "ID=8\x00"
+	for envs, want := range map[[2]job.Environ]bool{{ours, ""}: true, {theirs, ""}: false, {theirs, ours}: true} {
+		server, launcher, trainer := process(50, 1000, ours), process(51, 1001, envs[0]), process(52, 1002, envs[1])
 		agent := process(53, 1002, "")
 		server.Comm, launcher.Comm, agent.Comm = "tmux: server", "sh", "ssh-agent"
-		launcher.PPID, retitled.PPID, agent.PPID = server.PID, launcher.PID, server.PID
-		retitled.Holds = []job.Hold{{Node: "/dev/nvidia0"}}
-		got := Members(job.NewSnapshot([]*job.Process{server, launcher, retitled, agent}), EnvRule{Key: "ID", Value: "7"}, Context{})
+		launcher.PPID, trainer.PPID, agent.PPID = server.PID, launcher.PID, server.PID
+		trainer.Holds = []job.Hold{{Node: "/dev/nvidia0"}}
+		got := Members(job.NewSnapshot([]*job.Process{server, launcher, trainer, agent}), EnvRule{Key: "ID", Value: "7"}, Context{})
 		if job.OwnWorkSpared.In(got.Gaps) != want {
-			t.Errorf("beneath a shell with %q, the gaps are %v", launcherEnv, got.Gaps)
+			t.Errorf("for a shell and its trainer with %q, the gaps are %v", envs, got.Gaps)
 		}
 	}
 }

@@ -71,6 +71,8 @@ type heritage struct {
 	borrowed string
 	// apart is the tag of another job's process above. That may have had it from this job, and handed it on since.
 	apart job.Tag
+	// other is that process, while everything from there down is sheltered and has no id of this job.
+	other *job.Process
 	// run is set inside a run that is cancelled whole.
 	run *job.Label
 	// anothers is set there from a process of another job on.
@@ -240,13 +242,12 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 		if f.Standing == Kept {
 			return heritage{shelter: from.shelter}, true
 		}
-		return heritage{shelter: w.shelterBeneath(p, from.shelter), apart: p.Tag}, true
+		return heritage{shelter: from.shelter, apart: p.Tag, other: p}, true
 	case from.service && len(p.Holds) > 0:
 		return w.admit(p, f, heritage{member: true})
 	// A daemon passes on tags and variables, but not its command line.
 	case from.shelter != nil && !slices.Contains(f.Evidence, job.ByArgument):
-		w.spare(p, from.shelter.Why, from.shelter.Reason)
-		return from, true
+		return w.keepSheltered(p, f, from), true
 	case f.Standing == Unrelated && !from.member:
 		return heritage{borrowed: from.borrowed, apart: from.apart}, true
 	}
@@ -320,13 +321,16 @@ func (w *walk) admit(p *job.Process, f Finding, from heritage) (next heritage, d
 	return heritage{member: true, parent: p}, true
 }
 
-// shelterBeneath returns why the children of another job's process are spared, beneath a daemon of this job.
-// They are that job's, though a new title may have wiped their variables.
-func (w *walk) shelterBeneath(other *job.Process, shelter *job.Exempt) *job.Exempt {
-	if shelter == nil || !w.byVariable() {
-		return shelter
+// keepSheltered spares a process beneath a daemon of the job. Beneath another job's process it is that
+// job's, though a new title may have wiped its variables, unless it has been given this job's id again.
+func (w *walk) keepSheltered(p *job.Process, f Finding, from heritage) heritage {
+	if from.other != nil && f.Standing == Unrelated && w.byVariable() {
+		w.spare(p, job.Separate, fmt.Sprintf("runs beneath pid %d, which is another job's", from.other.PID))
+		return from
 	}
-	return &job.Exempt{Why: job.Separate, Reason: fmt.Sprintf("runs beneath pid %d, which is another job's", other.PID)}
+	w.spare(p, from.shelter.Why, from.shelter.Reason)
+	from.other = nil
+	return from
 }
 
 func beneathDaemon(p *job.Process) heritage {

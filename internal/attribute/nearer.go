@@ -68,7 +68,9 @@ func (w *walk) workInAWindow() (gaps []job.Gap) {
 	}
 	nothingElse := w.found.Empty() && len(w.Known) == 0
 	for _, p := range w.found.Spared {
-		if p.Why != job.Shared || p.IsShell() || SharedDaemon(p.Process, w.Daemons) {
+		// An ssh master may be running the job's command too.
+		onlyServes := SharedDaemon(p.Process, w.Daemons) && p.Program() != "ssh"
+		if p.Why != job.Shared || p.IsShell() || onlyServes {
 			continue
 		}
 		trains := MayUseGPU(p.Process) && w.inWindowOf(p.Process, w.servers)
