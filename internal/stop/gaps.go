@@ -112,12 +112,13 @@ func (s *session) killedBlind(m judge.Member) bool {
 
 // untaggedBystanders returns the gaps about processes that a member without a tag may have forked on its way out.
 func (s *session) untaggedBystanders(p *pursuit, spared []job.Exempt) (gaps []job.Gap) {
-	if p.Run != nil || p.tagsTell() {
+	if p.Run != nil || p.tagsTell() || p.onlyOfRuns() {
 		return nil
 	}
 	for _, process := range spared {
-		if process.Why == job.Bystander && process.Start >= s.began && p.mayHaveForked(process.Process) &&
-			!s.ofAShellThatGoesOn(p, process.Process) && s.Host.Processes.Probe(process.ID) != job.Dead {
+		// Start times are in ticks, so the shell that has started quench may seem as young as the stop.
+		isNew := process.Start >= s.began && !slices.Contains(p.context.Caller.Ancestors, process.ID)
+		if process.Why == job.Bystander && isNew && s.Host.Processes.Probe(process.ID) != job.Dead {
 			text := "started during the stop, and may be the job's; to stop it: quench cancel " +
 				job.PIDJob(process.PID)
 			gaps = append(gaps, job.NewcomerSpared.About(process.Process, text))
@@ -126,27 +127,14 @@ func (s *session) untaggedBystanders(p *pursuit, spared []job.Exempt) (gaps []jo
 	return gaps
 }
 
-// ofAShellThatGoesOn reports whether a process is the next command of a run's script, which is no member.
-func (s *session) ofAShellThatGoesOn(p *pursuit, process *job.Process) bool {
-	parent, _ := s.Host.Read(process.PPID) // A parent that cannot be read shows nothing.
-	if parent == nil || !parent.IsShell() || !parent.Tag.OfRun() || parent.Start >= s.began {
-		return false
-	}
-	_, member := p.context.Known[parent.ID]
-	return !member
-}
-
-// mayHaveForked reports whether a new process may come from a member. One of a run hands on that run's tag.
-func (p *pursuit) mayHaveForked(process *job.Process) bool {
-	if slices.Contains(p.context.Caller.Ancestors, process.ID) {
-		return false
-	}
+// onlyOfRuns reports whether all members have been parts of runs. What those leave is stopped when their runs end.
+func (p *pursuit) onlyOfRuns() bool {
 	for _, m := range p.context.Known {
-		if !m.Tag.OfRun() || m.Tag == process.Tag {
-			return true
+		if !m.Tag.OfRun() {
+			return false
 		}
 	}
-	return p.wasBlind || len(p.context.Known) == 0
+	return len(p.context.Known) > 0 && !p.wasBlind
 }
 
 // tagsTell reports whether all that the job's members have forked is known by its tag.
