@@ -132,3 +132,24 @@ func aHelperAfterALeak(w *world) func(*command) {
 	})
 	return (*command).watch
 }
+
+// aWrappedBatchJobThatLeaks is a run, which ends by itself when its scheduler is told, and takes its record with it.
+func aWrappedBatchJobThatLeaks(w *world) func(*command) {
+	w.interruptChance = 0
+	w.Faults = sim.Faults{}
+	w.ownersFail = sim.Window{}
+	w.policy.Grace = time.Second
+	w.locked(func() { w.flaws++ })
+	tag := job.RunID("wrapped@0123").Tag()
+	j := w.newJob(truth{id: "batch:" + batchID, name: batchID, uid: alice, hasTeardown: true})
+	supervisor := w.fork(w.Init, "its wrapper", role{job: j, keeper: true}, func(p *sim.Process) {
+		p.Comm, p.UID, p.Env, p.Tag = "quench", alice, sim.Environ("", batchVar+"="+batchID), tag.As(job.RoleSupervisor)
+	})
+	j.root = w.member(supervisor, j, habits{memory: 1 << 30, releaseTakes: forever}, func(p *sim.Process) { p.Tag = tag })
+	w.schedulerKills = j.root
+	w.events.Go(func() {
+		<-j.root.Died()
+		w.Exit(supervisor)
+	})
+	return func(c *command) { c.cancel(job.Selection{Jobs: []string{j.id}}, j) }
+}

@@ -20,7 +20,7 @@ func scenarios() []func(*world) func(*command) {
 		aRowThatTrainsInARun, aWorkerThatWritesLate, someRunsByPattern, aDriverThatStartsTheNextRun,
 		aBatchJobWithATerminal, aTeardownWithItsRowsID, aRunThatIsReplaced, aStageThatStartsDuringTheTeardown,
 		aWaitingRunOfAnotherRow, aBatchJobThatRunsAnSSHD, aHelperAfterALeak, aLeakThatIsCancelledAgain,
-		aRowThatTrainsInItsTmux, aRowWhoseTmuxIsUsedLater, aRetryBesideTheRowsTmux,
+		aRowThatTrainsInItsTmux, aRowWhoseTmuxIsUsedLater, aRetryBesideTheRowsTmux, aWrappedBatchJobThatLeaks,
 	}
 }
 

@@ -24,5 +24,6 @@ func (s Survey) Context(h *host.Host, users job.Users) attribute.Context {
 func (s Step) Having(m job.Membership) Step {
 	s.Membership = m
 	s.Target.Seen = stop.Seen(m)
+	s.Target.Inside = m.Inside
 	return s
 }

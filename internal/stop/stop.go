@@ -40,6 +40,8 @@ type Target struct {
 	Asked  Asked
 	// Seen are the members that it had when it was chosen.
 	Seen []job.Member
+	// Inside were the processes of the runs among those.
+	Inside []job.InRun
 	// Handover is what an earlier stop of it has spared.
 	Handover job.Handover
 	// Inner is how to stop the runs that are found inside it, and Unfinished are

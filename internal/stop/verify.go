@@ -55,10 +55,18 @@ func (s *session) detach() {
 
 // claimDeparted notes the devices of the members that have died since the job was
 // chosen, as they do when their scheduler is told first.
+// It does the same for a run that has ended meanwhile, since that will give no receipt.
 func (s *session) claimDeparted(p *pursuit) {
+	dead := func(id job.ID) bool { return s.Host.Processes.Probe(id) == job.Dead }
 	for _, m := range p.Seen {
-		if len(m.Holds) > 0 && s.Host.Processes.Probe(m.ID) == job.Dead {
+		if len(m.Holds) > 0 && dead(m.ID) {
 			p.departed = append(p.departed, m)
+		}
+	}
+	for _, inner := range p.Inside {
+		keepsIt := func(m job.Member) bool { return m.Tag.Keeper() && m.Label() == inner.Run && !dead(m.ID) }
+		if len(inner.Holds) > 0 && dead(inner.ID) && !slices.ContainsFunc(p.Seen, keepsIt) {
+			p.departed = append(p.departed, job.Member{Process: inner.Process})
 		}
 	}
 	p.claim = judge.Claim(p.claim, p.departed)
