@@ -93,20 +93,22 @@ func (o *Owner) outcomeOfNamesake(ctx context.Context, t told) job.Outcome {
 }
 
 // withRunsInDoubt checks again the runs that an earlier stop of a job has ended, and could not verify.
+// One whose state folder is not known stays in doubt until the job has had another run, or other work on a GPU.
 func (o *Owner) withRunsInDoubt(ctx context.Context, f judge.Facts, r job.StopRecord) judge.Facts {
-	users := job.Users{UID: r.UID}
+	users, retried := job.Users{UID: r.UID}, len(f.Parts) > 0 || f.Claim != nil && r.GPU == nil
 	for _, id := range r.RunsInDoubt {
 		isIt := func(result job.Result) bool { return result.ID == string(id) }
 		if slices.ContainsFunc(f.Parts, func(part job.Receipt) bool { return slices.ContainsFunc(part.Jobs, isIt) }) {
 			continue
 		}
-		step, _ := o.runHere(ctx, string(id), users) // After a failure, its record is not to be had.
-		if step == nil || !step.Run.Closed {
-			f = f.With(job.NotAsked.Gap(id.Name() + " was not verified, and its record cannot be found now"))
-			continue
+		switch step, _ := o.runHere(ctx, string(id), users); { // After a failure, its record is not to be had.
+		case step != nil && step.Run.Closed:
+			again := o.cancelNamed(ctx, step.Under(plan.Order{Users: users}), job.Steering{})
+			f.Parts = append(slices.Clip(f.Parts), again)
+		case !retried:
+			lost := job.NotAsked.Gap(id.Name() + " was not verified, and its record cannot be found; check with: quench gpu")
+			f.Parts = append(slices.Clip(f.Parts), judge.Receipt(string(id), judge.OfParts(false, nil, lost)))
 		}
-		again := o.cancelNamed(ctx, step.Under(plan.Order{Users: users}), job.Steering{})
-		f.Parts = append(slices.Clip(f.Parts), again)
 	}
 	return f
 }

@@ -23,9 +23,11 @@ func Suspects(f Facts) (suspects []job.ID, rest Facts) {
 
 // RunsInDoubt returns the runs inside a job that are over, and not verified.
 func RunsInDoubt(f Facts) (ids []job.RunID) {
-	for _, result := range Receipt("", f).Jobs {
-		if id := job.RunID(result.ID); id.Valid() && result.Outcome != job.Gone && !result.Open {
-			ids = append(ids, id)
+	for _, part := range f.Parts {
+		for _, result := range part.Jobs {
+			if id := job.RunID(result.ID); id.Valid() && result.Outcome != job.Gone && !result.Open {
+				ids = append(ids, id)
+			}
 		}
 	}
 	return ids
