@@ -136,7 +136,7 @@ func aHelperAfterALeak(w *world) func(*command) {
 // aWrappedBatchJobThatLeaks is a run, which ends by itself when its scheduler is told, and takes its record with it.
 func aWrappedBatchJobThatLeaks(w *world) func(*command) {
 	w.interruptChance = 0
-	w.Faults = sim.Faults{}
+	w.Faults = sim.Faults{} // No record says what the run has held, so the first look must work.
 	w.ownersFail = sim.Window{}
 	w.policy.Grace = time.Second
 	w.locked(func() { w.flaws++ })

@@ -152,7 +152,7 @@ func (o *fakeOwner) Cancel(context.Context, string, []job.Subject) (job.Cancella
 		o.setStatus(o.id, job.Ended)
 	}
 	if err == nil && o.id == batchID && o.schedulerKills != nil {
-		o.Exit(o.schedulerKills)
+		o.Kill(o.schedulerKills)
 	}
 	return job.Cancellation{Ended: err == nil && !o.rowFinishes, Finished: err == nil && o.rowFinishes, Was: was}, err
 }

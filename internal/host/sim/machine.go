@@ -242,6 +242,14 @@ func (m *Machine) Exit(p *Process) {
 	m.exitLocked(p)
 }
 
+// Kill ends a process as a signal from something else than quench does, so that its memory may be released late.
+func (m *Machine) Kill(p *Process) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	p.signalled = true
+	m.exitLocked(p)
+}
+
 func (m *Machine) exitLocked(p *Process) {
 	if !p.Alive() {
 		return
