@@ -8,12 +8,14 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -61,6 +63,15 @@ func TestMain(m *testing.M) {
 	os.RemoveAll(bin)
 	os.Exit(code)
 }
+
+// listSources keeps `go test` from reusing a result after the product has changed.
+// Its cache knows only of the files that a test has looked at, and not of what TestMain has built.
+var listSources = sync.OnceValue(func() (err error) {
+	for _, source := range []string{"cmd", "internal", "examples", "packaging", "docs", "README.md", "go.mod"} {
+		err = errors.Join(err, filepath.WalkDir("../"+source, func(_ string, _ fs.DirEntry, err error) error { return err }))
+	}
+	return err
+})
 
 // enter runs one test in a sandbox, with dir as its home.
 func enter(ctx context.Context, o sandbox.Options, name, dir string) ([]byte, error) {
@@ -145,6 +156,9 @@ func isolate(t *testing.T, o sandbox.Options, body func(*box)) {
 		t.Fatal(err)
 	}
 	defer os.RemoveAll(dir)
+	if err := listSources(); err != nil {
+		t.Fatal(err)
+	}
 	ctx, cancel := context.WithTimeout(t.Context(), testLimit)
 	defer cancel()
 	out, err := enter(ctx, o, t.Name(), dir)
