@@ -15,7 +15,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -66,12 +65,12 @@ func TestMain(m *testing.M) {
 
 // listSources keeps `go test` from reusing a result after the product has changed.
 // Its cache knows only of the files that a test has looked at, and not of what TestMain has built.
-var listSources = sync.OnceValue(func() (err error) {
+func listSources() (err error) {
 	for _, source := range []string{"cmd", "internal", "examples", "packaging", "docs", "README.md", "go.mod"} {
 		err = errors.Join(err, filepath.WalkDir("../"+source, func(_ string, _ fs.DirEntry, err error) error { return err }))
 	}
 	return err
-})
+}
 
 // enter runs one test in a sandbox, with dir as its home.
 func enter(ctx context.Context, o sandbox.Options, name, dir string) ([]byte, error) {
