@@ -15,7 +15,7 @@ import (
 	"github.com/quench-run/quench/internal/plan"
 )
 
-// historyEvery is the least time between two questions about a scheduler's recent jobs.
+// historyEvery is the least time between two questions about a scheduler's recent jobs, unless a job's stop comes sooner.
 const historyEvery = 30 * time.Second
 
 // history is what an owner has asked and stored about processes without labels.
@@ -68,7 +68,7 @@ func (o *Owner) askHistory(ctx context.Context, snapshot *job.Snapshot) {
 	if !slices.ContainsFunc(adrift, isNew) || time.Now().Before(o.history.next) {
 		return
 	}
-	o.history.next = time.Now().Add(historyEvery)
+	o.history.next = time.Now().Add(min(historyEvery, o.terms.Settle/2))
 	stints, err := o.recentStints(ctx, adrift)
 	if err != nil {
 		return // Nothing has suggested that these processes are a job's.
