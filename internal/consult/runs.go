@@ -93,9 +93,11 @@ func (o *Owner) outcomeOfNamesake(ctx context.Context, t told) job.Outcome {
 }
 
 // withRunsInDoubt checks again the runs that an earlier stop of a job has ended, and could not verify.
-// One whose state folder is not known stays in doubt until the job has had another run, or other work on a GPU.
+// One whose state folder is not known stays in doubt until the job has had other work on a GPU.
 func (o *Owner) withRunsInDoubt(ctx context.Context, f judge.Facts, r job.StopRecord) judge.Facts {
-	users, retried := job.Users{UID: r.UID}, len(f.Parts) > 0 || f.Claim != nil && r.GPU == nil
+	hadGPU := func(run job.Receipt) bool { return run.GPUFreed == nil || *run.GPUFreed > 0 }
+	retried := slices.ContainsFunc(f.Parts, hadGPU) || f.Claim != nil && r.GPU == nil
+	users := job.Users{UID: r.UID}
 	for _, id := range r.RunsInDoubt {
 		isIt := func(result job.Result) bool { return result.ID == string(id) }
 		if slices.ContainsFunc(f.Parts, func(part job.Receipt) bool { return slices.ContainsFunc(part.Jobs, isIt) }) {

@@ -111,6 +111,7 @@ func (s *session) killedBlind(m judge.Member) bool {
 }
 
 // untaggedBystanders returns the gaps about processes that a member without a tag may have forked on its way out.
+// One with a run's tag is left to that run.
 func (s *session) untaggedBystanders(p *pursuit, spared []job.Exempt) (gaps []job.Gap) {
 	if p.Run != nil || p.tagsTell() || p.onlyOfRuns() {
 		return nil
@@ -118,7 +119,8 @@ func (s *session) untaggedBystanders(p *pursuit, spared []job.Exempt) (gaps []jo
 	for _, process := range spared {
 		// Start times are in ticks, so the shell that has started quench may seem as young as the stop.
 		isNew := process.Start >= s.began && !slices.Contains(p.context.Caller.Ancestors, process.ID)
-		if process.Why == job.Bystander && isNew && s.Host.Processes.Probe(process.ID) != job.Dead {
+		mayBeFork := process.Why == job.Bystander && isNew && !process.Tag.OfRun()
+		if mayBeFork && s.Host.Processes.Probe(process.ID) != job.Dead {
 			text := "started during the stop, and may be the job's; to stop it: quench cancel " +
 				job.PIDJob(process.PID)
 			gaps = append(gaps, job.NewcomerSpared.About(process.Process, text))
@@ -127,7 +129,7 @@ func (s *session) untaggedBystanders(p *pursuit, spared []job.Exempt) (gaps []jo
 	return gaps
 }
 
-// onlyOfRuns reports whether all members have been parts of runs. What those leave is stopped when their runs end.
+// onlyOfRuns reports whether all members have been parts of runs. What those leave has a run's tag.
 func (p *pursuit) onlyOfRuns() bool {
 	for _, m := range p.context.Known {
 		if !m.Tag.OfRun() {
