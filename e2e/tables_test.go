@@ -289,3 +289,52 @@ func TestARowsTeardownWaitsForItsTrainerInTmux(t *testing.T) {
 		equal(b, "teardowns after it", b.read("torn"), "\n")
 	}, "neuron0")
 }
+
+// administer runs statements with the rights to change a MySQL or MariaDB server's settings.
+func (d *database) administer(statements ...string) {
+	admin := *d
+	if d.kind == "mariadb" {
+		var err error
+		admin.db, err = sql.Open(d.Driver, strings.Replace(d.DSN, "app:", "admin:", 1))
+		d.must(err)
+		defer admin.db.Close()
+	}
+	admin.exec(statements...)
+}
+
+func TestMySQLWithoutAutocommitAndWithHugeIDs(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{"mariadb", "mysql"} {
+		t.Run(kind, func(t *testing.T) {
+			onDatabase(t, kind, func(d *database) {
+				const id, next = "17900000000000000001", "17900000000000000002"
+				d.exec("ALTER TABLE runs MODIFY id BIGINT UNSIGNED",
+					"INSERT INTO runs (id, status) VALUES ("+id+", 'running'), ("+next+", 'running')")
+				d.administer("SET GLOBAL autocommit = 0")
+				cancelled, neighbour := d.simulator(id), d.simulator(next)
+				d.quench(d.args("cancel", "--grace", "200ms", "--on-stopped", "UPDATE runs SET outcome = :outcome WHERE id = :id", id)...).exits(0)
+				cancelled.wantGone()
+				const all = "SELECT GROUP_CONCAT(status, COALESCE(outcome, '') ORDER BY id) FROM runs"
+				equal(d.box, "the rows", d.cell(all), "cancelledgone,running")
+				neighbour.wantAlive()
+			})
+		})
+	}
+}
+
+func TestAWatchThatNoCancelCouldFindIsRefused(t *testing.T) {
+	onDatabase(t, "sqlite", func(d *database) {
+		d.quench("watch", "--db", d.URL, "--query", "SELECT id, status FROM runs", "--announce").exits(2).says("needs --table")
+	})
+}
+
+func TestAMariaDBReplicaWithANamedConnectionIsNotBelieved(t *testing.T) {
+	onDatabase(t, "mariadb", func(d *database) {
+		d.set(1, "'cancelled'")
+		d.administer("GRANT REPLICA MONITOR ON *.* TO app@'127.0.0.1'",
+			"CHANGE MASTER 'main' TO MASTER_HOST = '127.0.0.1', MASTER_PORT = 9", "SET GLOBAL read_only = 1")
+		sim := d.simulator("1")
+		d.sweep().exits(1).says("not streaming")
+		sim.wantAlive()
+	})
+}

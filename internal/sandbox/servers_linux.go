@@ -74,7 +74,8 @@ func MariaDB(dir string) (*Server, error) {
 		command: serve,
 	}
 	setup := "CREATE DATABASE IF NOT EXISTS app;\n" +
-		"GRANT ALL ON app.* TO app@'127.0.0.1' IDENTIFIED BY '" + Password + "';\n"
+		"GRANT ALL ON app.* TO app@'127.0.0.1' IDENTIFIED BY '" + Password + "';\n" +
+		"GRANT ALL ON *.* TO admin@'127.0.0.1' IDENTIFIED BY '" + Password + "' WITH GRANT OPTION;\n"
 	install := command("mariadb-install-db", "--skip-test-db", "--skip-name-resolve")
 	if err := errors.Join(os.WriteFile(data+".sql", []byte(setup), 0o644), run(dir, install...)); err != nil {
 		return nil, err

@@ -55,6 +55,8 @@ func connectMySQL(address string, timeout time.Duration) (*connection, error) {
 	// The server would go on waiting for a lock after the client has given up.
 	seconds := strconv.Itoa(int(timeout.Seconds()) + 1)
 	config.Params = map[string]string{"lock_wait_timeout": seconds, "innodb_lock_wait_timeout": seconds}
+	// Where that is off, a kept connection would go on seeing the rows as they were at its first query.
+	config.Params["autocommit"] = "1"
 	if err := secureMySQL(config, options); err != nil {
 		return nil, fmt.Errorf("--db: %w", err)
 	}

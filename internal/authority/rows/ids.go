@@ -56,6 +56,9 @@ func (l *lookup) stored(id string) []string {
 	}
 	for i, kind := range l.idTypes {
 		_, isInteger := integer(parts[i])
+		if _, isLarge := largeInteger(parts[i]); isLarge && kind == "UNSIGNED BIGINT" {
+			isInteger = true
+		}
 		switch forms := uuidForms(parts[i]); {
 		case (strings.HasPrefix(kind, "INT") || strings.HasSuffix(kind, "INT")) && !isInteger,
 			kind == "UUID" && forms == nil:

@@ -80,6 +80,8 @@ func Open(spec job.Table, runner *child.Runner) (*Table, error) {
 		t.source = command{runner, t.StatusCommand}
 	case t.Table.Table == "" && t.Query == "":
 		err = errors.New("--db needs --table or --query")
+	case t.Table.Table == "" && spec.Announce:
+		err = errors.New("--announce needs --table beside --query, since a cancel looks for the watches of its table")
 	default:
 		t.db, err = openDatabase(t.Table, runner.Reachable)
 		t.source = t.db

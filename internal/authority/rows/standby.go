@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -68,7 +69,15 @@ func (d *database) mysqlCurrent(ctx context.Context) error {
 	if err != nil || readOnly == "0" || readOnly == "OFF" {
 		return err
 	}
-	a, err := d.query(ctx, d.reader, statement{text: "SHOW REPLICA STATUS"})
+	version, err := d.cell(ctx, "SELECT @@version", nil)
+	if err != nil {
+		return err
+	}
+	show := "SHOW REPLICA STATUS"
+	if strings.Contains(version, "MariaDB") { // There, the other leaves out the connections that have a name.
+		show = "SHOW ALL REPLICAS STATUS"
+	}
+	a, err := d.query(ctx, d.reader, statement{text: show})
 	if err != nil {
 		return fmt.Errorf("it is read-only, and does not say whether it is a replica that lags: %w", err)
 	}

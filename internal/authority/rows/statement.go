@@ -2,6 +2,7 @@ package rows
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -106,4 +107,10 @@ func (d dialect) tokenLength(text string) int {
 func integer(id string) (int64, bool) {
 	n, err := strconv.ParseInt(id, 10, 64)
 	return n, err == nil && strconv.FormatInt(n, 10) == id
+}
+
+// largeInteger is integer for those that only MySQL's BIGINT UNSIGNED can hold.
+func largeInteger(id string) (uint64, bool) {
+	n, err := strconv.ParseUint(id, 10, 64)
+	return n, err == nil && n > math.MaxInt64 && strconv.FormatUint(n, 10) == id
 }
