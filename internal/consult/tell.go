@@ -86,6 +86,7 @@ func (o *Owner) cancel(ctx context.Context, steps []plan.Step) ([]plan.Step, tol
 	if order.Reached != nil && o.traits.Scheduler {
 		<-order.Reached
 	}
+	o.measure(ctx, steps)
 	seen := slices.DeleteFunc(subjectsOf(steps), func(s job.Subject) bool { return len(s.Processes) == 0 })
 	termed, termedAt := o.launchedGroups(seen), o.host.Processes.Now()
 	at := time.Now()
@@ -129,6 +130,21 @@ func (o *Owner) cancel(ctx context.Context, steps []plan.Step) ([]plan.Step, tol
 		result.ended, result.finished = o.standing(ctx, request.ID, cancellation)
 	}
 	return withDoubts(steps, gaps...), result
+}
+
+// measure reads the GPUs of jobs that their scheduler's own cancel may end at once. Where
+// some processes may stay by design, it is not known yet whose memory has to come back.
+func (o *Owner) measure(ctx context.Context, steps []plan.Step) {
+	if !o.traits.Scheduler || o.traits.Residents {
+		return
+	}
+	var targets []*stop.Target
+	for i, step := range steps {
+		if o.Ledger.Load(o.record(step)).GPU == nil { // Otherwise an earlier stop's claim stands.
+			targets = append(targets, &steps[i].Target)
+		}
+	}
+	o.Stopper.Measure(ctx, targets)
 }
 
 // launchedGroups returns the process groups that the scheduler's own cancel of these jobs will send TERM.

@@ -64,7 +64,8 @@ func (e *Engine) SelectListed(ctx context.Context, jobs []job.Job, user string) 
 	}
 	p, err := e.selectNamed(ctx, request, order)
 	for i, step := range p.Steps {
-		if step.Root.PID != 0 && step.Root != roots[step.ID] {
+		// A root without a start time has died, and its step is for what it has left.
+		if step.Root.Start != 0 && step.Root != roots[step.ID] {
 			p.Steps[i] = plan.Step{Job: job.Job{ID: step.ID}, Doubts: []job.Gap{alreadyGone(step.Root.PID)}}
 		}
 	}

@@ -153,3 +153,21 @@ func aWrappedBatchJobThatLeaks(w *world) func(*command) {
 	})
 	return func(c *command) { c.cancel(job.Selection{Jobs: []string{j.id}}, j) }
 }
+
+// aBatchJobBesideAnOldLeak dies of its scheduler's own cancel. Only a reading from before that shows whose the leak is.
+func aBatchJobBesideAnOldLeak(w *world) func(*command) {
+	w.interruptChance = 0
+	w.policy.Grace = time.Second
+	w.Kill(w.fork(w.shells[mallory], "a stranger that has leaked", role{}, func(p *sim.Process) {
+		p.Memory, p.ReleaseTakes, p.LeavesList = 1<<30, forever, true
+	}))
+	j := w.newJob(truth{id: "batch:" + batchID, name: batchID, uid: alice, hasTeardown: true})
+	j.root = w.member(w.Init, j, habits{memory: 1 << 30}, func(p *sim.Process) {
+		p.UID, p.Env = alice, sim.Environ("", batchVar+"="+batchID)
+	})
+	w.schedulerKills = j.root
+	if w.Faults.Slow != (sim.Window{}) { // A slow driver is not waited for.
+		w.locked(func() { w.flaws++ })
+	}
+	return func(c *command) { c.cancel(job.Selection{Jobs: []string{j.id}}, j) }
+}

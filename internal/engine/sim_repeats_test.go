@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"context"
 	"fmt"
 	"time"
 
@@ -8,7 +9,7 @@ import (
 	"github.com/quench-run/quench/internal/job"
 )
 
-// In these scenarios a cancel cannot clear its job, and the user tries again.
+// In these scenarios a command comes after something else has already ended a part of its job.
 
 // aLeakThatIsCancelledAgain has the driver keep a trainer's memory. Its worker may write "failed" between the cancels.
 func aLeakThatIsCancelledAgain(w *world) func(*command) {
@@ -112,5 +113,20 @@ func aRetryBesideTheRowsTmux(w *world) func(*command) {
 		if !c.dryRun && !held {
 			w.fail("a retry is training, and is not on the board")
 		}
+	}
+}
+
+// aListedJobWhoseRootHasDied is chosen from a screen that is out of date, while its worker lives on in its group.
+func aListedJobWhoseRootHasDied(w *world) func(*command) {
+	w.interruptChance = 0
+	w.onlyRootActs = true
+	j := w.newJob(truth{uid: alice, id: "the process", condemned: true})
+	j.root = w.member(w.shells[alice], j, habits{}, leadSession)
+	w.member(j.root, j, habits{memory: 1 << 30}, nil)
+	listed := job.Job{ID: job.PIDJob(j.root.PID), Root: j.root.ID}
+	w.Exit(j.root)
+	return func(c *command) {
+		p, err := c.SelectListed(context.Background(), []job.Job{listed}, "all")
+		c.carryOut(p, err, []*truth{j})
 	}
 }

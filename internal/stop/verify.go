@@ -93,6 +93,30 @@ func (s *session) readBefore() {
 	}
 }
 
+// Measure is readBefore for jobs that their scheduler is about to signal. They may be dead by the stop's first look.
+func (s Stopper) Measure(ctx context.Context, targets []*Target) {
+	var holding []*Target
+	var nodes []string
+	for _, t := range targets {
+		if claim := judge.Claim(nil, t.Seen); claim != nil && !t.Policy.Immediate() {
+			holding = append(holding, t)
+			nodes = job.Union(nodes, claim.Nodes)
+		}
+	}
+	if len(nodes) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, readingWait)
+	defer cancel()
+	reading := s.Host.MeasureDevices(ctx, nodes)
+	holds := func(m job.Member) bool { return len(m.Holds) > 0 && s.Host.Processes.Probe(m.ID) == job.Alive }
+	for _, t := range holding {
+		if len(reading.Errors) == 0 && slices.ContainsFunc(t.Seen, holds) {
+			t.Claim = judge.Listed(t.Seen, nil, reading)
+		}
+	}
+}
+
 // takeLateReading uses a slow driver's answer, once that has come.
 func (s *session) takeLateReading(p *pursuit) {
 	if reading, finished := s.gauge.Finished(); finished && p.measuring != nil {
