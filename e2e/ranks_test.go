@@ -376,11 +376,16 @@ func TestARunThatHasLostItsOnlyRankIsNamedOnlyIfItMayRestart(t *testing.T) {
 	}, "neuron0")
 }
 
+// asNobody begins a shell command that the user nobody runs, with a state folder of their own.
+func (b *box) asNobody() string {
+	return "env QUENCH_STATE_DIR=" + b.in("nobody").dir + " " + strings.Join(asNobody(), " ")
+}
+
 func TestRootsCancelOfAUsersRunOnNodesIsAsThatUsersOwn(t *testing.T) {
 	need(t, "sshd", "ssh")
 	asRoot(t, func(b *box) {
 		b.cluster(1)
-		asUser := "env QUENCH_STATE_DIR=" + b.in("nobody").dir + " " + strings.Join(asNobody(), " ")
+		asUser := b.asNobody()
 		namesake, rank := b.in("namesake"), b.in("rank")
 		b.run("ssh", "n1", "cd "+namesake.dir+"; "+asUser+" quench run -d -n train actor hold open").exits(0)
 		namesake.pid("ready")
@@ -401,7 +406,7 @@ func TestRootLeavesTheNodesOfAUsersAbandonedRunInDoubt(t *testing.T) {
 	need(t, "sshd", "ssh")
 	asRoot(t, func(b *box) {
 		b.cluster(1)
-		asUser := "env QUENCH_STATE_DIR=" + b.in("nobody").dir + " " + strings.Join(asNobody(), " ")
+		asUser := b.asNobody()
 		b.sh(asUser + " quench run -d -n train --hostfile hosts actor hold open").exits(0)
 		b.pid("ready")
 		run := decode[job.Run](b.sh("cat nobody/box/train@*.json"))
