@@ -145,7 +145,15 @@ func aWrappedBatchJobThatLeaks(w *world) func(*command) {
 	supervisor := w.fork(w.Init, "its wrapper", role{job: j, keeper: true}, func(p *sim.Process) {
 		p.Comm, p.UID, p.Env, p.Tag = "quench", alice, sim.Environ("", batchVar+"="+batchID), tag.As(job.RoleSupervisor)
 	})
-	j.root = w.member(supervisor, j, habits{memory: 1 << 30, releaseTakes: forever}, func(p *sim.Process) { p.Tag = tag })
+	leaks := habits{memory: 1 << 30, releaseTakes: forever, leavesList: w.chance(0.5)}
+	j.root = w.member(supervisor, j, leaks, func(p *sim.Process) { p.Tag = tag })
+	if w.chance(0.5) { // The job has a trainer of its own too, which frees its memory.
+		own := w.member(w.Init, j, habits{memory: 1 << 30}, func(p *sim.Process) { p.UID, p.Env = alice, supervisor.Env })
+		w.events.Go(func() {
+			<-j.root.Died()
+			w.Exit(own)
+		})
+	}
 	w.schedulerKills = j.root
 	w.events.Go(func() {
 		<-j.root.Died()

@@ -71,6 +71,8 @@ type Target struct {
 	// KillFirst are members that get KILL in place of a polite signal, so that they cannot exit as if all were well.
 	KillFirst []job.ID
 
+	// measuredInside means that Claim covers the processes of its runs too.
+	measuredInside bool
 	// takeKeepers is as in attribute.Context.
 	takeKeepers bool
 }

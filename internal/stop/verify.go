@@ -65,8 +65,12 @@ func (s *session) claimDeparted(p *pursuit) {
 	}
 	for _, inner := range p.Inside {
 		keepsIt := func(m job.Member) bool { return m.Tag.Keeper() && m.Label() == inner.Run && !dead(m.ID) }
-		if len(inner.Holds) > 0 && dead(inner.ID) && !slices.ContainsFunc(p.Seen, keepsIt) {
+		switch {
+		case len(inner.Holds) == 0:
+		case dead(inner.ID) && !slices.ContainsFunc(p.Seen, keepsIt):
 			p.departed = append(p.departed, job.Member{Process: inner.Process})
+		case p.measuredInside: // Its run will answer for it.
+			p.claim = judge.Without(p.claim, inner.ID)
 		}
 	}
 	p.claim = judge.Claim(p.claim, p.departed)
@@ -98,7 +102,7 @@ func (s Stopper) Measure(ctx context.Context, targets []*Target) {
 	var holding []*Target
 	var nodes []string
 	for _, t := range targets {
-		if claim := judge.Claim(nil, t.Seen); claim != nil && !t.Policy.Immediate() {
+		if claim := judge.Claim(nil, t.everyone()); claim != nil && !t.Policy.Immediate() {
 			holding = append(holding, t)
 			nodes = job.Union(nodes, claim.Nodes)
 		}
@@ -111,10 +115,20 @@ func (s Stopper) Measure(ctx context.Context, targets []*Target) {
 	reading := s.Host.MeasureDevices(ctx, nodes)
 	holds := func(m job.Member) bool { return len(m.Holds) > 0 && s.Host.Processes.Probe(m.ID) == job.Alive }
 	for _, t := range holding {
-		if len(reading.Errors) == 0 && slices.ContainsFunc(t.Seen, holds) {
-			t.Claim = judge.Listed(t.Seen, nil, reading)
+		if len(reading.Errors) == 0 && slices.ContainsFunc(t.everyone(), holds) {
+			t.Claim = judge.Listed(t.everyone(), nil, reading)
+			t.measuredInside = true
 		}
 	}
+}
+
+// everyone returns the members that a job was chosen with, and the processes of its runs.
+func (t *Target) everyone() []job.Member {
+	all := slices.Clone(t.Seen)
+	for _, inner := range t.Inside {
+		all = append(all, job.Member{Process: inner.Process})
+	}
+	return all
 }
 
 // takeLateReading uses a slow driver's answer, once that has come.
