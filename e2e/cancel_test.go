@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/sandbox"
@@ -188,6 +189,7 @@ func TestCancelByPIDTakesNeitherParentNorSibling(t *testing.T) {
 		leader = widow.start("sh", "-c", "actor launch plain &")
 		leader.wait()
 		widow.pid("ready")
+		time.Sleep(20 * time.Millisecond) // A group that began in the cancel's own clock tick may be a new one.
 		b.quench("cancel", "--pid", strconv.Itoa(leader.pid)).exits(0)
 		widow.wantGone()
 	})
