@@ -402,6 +402,13 @@ func TestRootsCancelOfAUsersRunOnNodesIsAsThatUsersOwn(t *testing.T) {
 	}, "neuron0")
 }
 
+// killKeepersOnHead is killKeepers for a cluster's head node, whose PIDs are not the test's.
+func (b *box) killKeepersOnHead(stateDir, name string) {
+	b.Helper()
+	run := decode[job.Run](b.sh("cat " + stateDir + "/box/" + name + "@*.json"))
+	b.sh(fmt.Sprintf("kill -STOP %d %d; kill -KILL %[1]d %[2]d", run.Supervisor.PID, run.Guard.PID)).exits(0)
+}
+
 func TestRootLeavesTheNodesOfAUsersAbandonedRunInDoubt(t *testing.T) {
 	need(t, "sshd", "ssh")
 	asRoot(t, func(b *box) {
@@ -409,8 +416,7 @@ func TestRootLeavesTheNodesOfAUsersAbandonedRunInDoubt(t *testing.T) {
 		asUser := b.asNobody()
 		b.sh(asUser + " quench run -d -n train --hostfile hosts actor hold open").exits(0)
 		b.pid("ready")
-		run := decode[job.Run](b.sh("cat nobody/box/train@*.json"))
-		b.sh(fmt.Sprintf("kill -STOP %d %d; kill -KILL %[1]d %[2]d", run.Supervisor.PID, run.Guard.PID)).exits(0)
+		b.killKeepersOnHead("nobody", "train")
 		b.quench("cancel", "train", "--user", "nobody").exits(1).says("only its owner", "unverified")
 		b.wantGone()
 		b.sh(asUser + " quench ls -a").exits(0).says("nodes in doubt")
@@ -426,8 +432,7 @@ func TestASecondCancelOfAnAbandonedRunWaitsForItsRanks(t *testing.T) {
 		script := `ssh n1 "cd ` + rank.dir + `; QUENCH_RUN=$QUENCH_RUN exec sh ` + saves + ` >/dev/null 2>&1"`
 		b.quench("run", "-d", "-n", "train", "--hostfile", "hosts", "--teardown", "echo teardown >>order", "--", "sh", "-c", script).exits(0)
 		rank.pid("ready")
-		run := decode[job.Run](b.sh("cat state/box/train@*.json"))
-		b.sh(fmt.Sprintf("kill -STOP %d %d; kill -KILL %[1]d %[2]d", run.Supervisor.PID, run.Guard.PID)).exits(0)
+		b.killKeepersOnHead("state", "train")
 		first := b.start("quench", "cancel", "train")
 		rank.untilHas("asked", "\n")
 		b.quench("cancel", "train").exits(0)

@@ -98,7 +98,7 @@ func (o *Owner) cancel(ctx context.Context, steps []plan.Step) ([]plan.Step, tol
 	if err != nil && (!order.Tentative || !errors.Is(err, job.ErrNoSuchJob)) {
 		gaps = append(gaps, job.StepFailed.Gap(err.Error()))
 	}
-	if errors.Is(err, job.ErrLives) && len(seen) > 0 {
+	if errors.Is(err, job.ErrDriverLives) && len(seen) > 0 {
 		gaps = append(gaps, job.NotAsked.Gap(o.traits.Prefix+request.ID+" lives on, and may start more"))
 	}
 	if err != nil && o.traits.Scheduler && len(seen)+len(cancellation.Drivers) == 0 {

@@ -96,9 +96,10 @@ func (t *track) follow(ctx context.Context, snapshot *job.Snapshot, found []plan
 	if t.follower == nil {
 		return nil
 	}
+	deferred := slices.Concat(triage.Settling, triage.Doubted)
 	owed := func(step plan.Step) bool {
 		isIt := func(due plan.Step) bool { return due.ID == step.ID }
-		return slices.Contains(slices.Concat(triage.Settling, triage.Doubted), step.ID) || slices.ContainsFunc(triage.Due, isIt)
+		return slices.Contains(deferred, step.ID) || slices.ContainsFunc(triage.Due, isIt)
 	}
 	losses, err := t.follower.Passed(ctx, plan.Pass{
 		Snapshot: snapshot, Found: found, Stopping: t.isStopping, Owed: owed,

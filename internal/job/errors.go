@@ -38,8 +38,8 @@ func IsNotFound(err error) bool {
 // ErrNoSuchJob is how an authority answers for an id that it does not know.
 var ErrNoSuchJob = errors.New("no such job")
 
-// ErrLives is how it answers a cancel that has left the job's own driver running.
-var ErrLives = errors.New("only its driver can end it")
+// ErrDriverLives is how it answers a cancel that has left the job's own driver running.
+var ErrDriverLives = errors.New("only its driver can end it")
 
 // ErrAmbiguous is how it answers for an id that several jobs here have.
 var ErrAmbiguous = errors.New("the id is ambiguous")

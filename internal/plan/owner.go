@@ -167,7 +167,7 @@ type Spanner interface {
 
 // Launching is an owner whose jobs may have begun on other machines, or have started unmarked ranks there.
 type Launching interface {
-	// Meant returns what other nodes get for a name, by which these users' jobs here may go.
+	// Meant returns the ids to send other nodes in place of a name, if these users have jobs of that name here.
 	Meant(ctx context.Context, name string, users job.Users) Span
 	// Launches describes those of these users' live and recent jobs here that the patterns match.
 	Launches(context.Context, job.Patterns, job.Users) []judge.Launch

@@ -75,12 +75,16 @@ func (c *conclusion) releaseContainers() {
 
 // IsMember implements launch.Services. It reads only the process and its ancestors, and not the whole table.
 func (s services) IsMember(run job.Run, pid int) (bool, error) {
+	mayBeMember := func(pid int) bool { return pid > 1 && pid != s.host.Self.PID }
+	if !mayBeMember(pid) {
+		return false, nil
+	}
 	p, err := s.host.Read(pid)
-	if p == nil || pid <= 1 || pid == s.host.Self.PID {
+	if p == nil {
 		return false, err
 	}
 	parentOf := func(child *job.Process) (parent *job.Process) {
-		if child.PPID > 1 && child.PPID != s.host.Self.PID {
+		if mayBeMember(child.PPID) {
 			parent, err = s.host.Read(child.PPID)
 		}
 		return parent

@@ -113,10 +113,13 @@ func (s Stopper) Measure(ctx context.Context, targets []*Target) {
 	ctx, cancel := context.WithTimeout(ctx, readingWait)
 	defer cancel()
 	reading := s.Host.MeasureDevices(ctx, nodes)
+	if len(reading.Errors) > 0 {
+		return
+	}
 	holds := func(m job.Member) bool { return len(m.Holds) > 0 && s.Host.Processes.Probe(m.ID) == job.Alive }
 	for _, t := range holding {
-		if len(reading.Errors) == 0 && slices.ContainsFunc(t.everyone(), holds) {
-			t.Claim = judge.Listed(t.everyone(), nil, reading)
+		if everyone := t.everyone(); slices.ContainsFunc(everyone, holds) {
+			t.Claim = judge.Listed(everyone, nil, reading)
 			t.measuredInside = true
 		}
 	}

@@ -326,7 +326,7 @@ func (r *Ray) Cancel(ctx context.Context, id string, here []job.Subject) (job.Ca
 		return job.Cancellation{Drivers: []*job.Process{driver}, Apart: apart(id)}, nil
 	}
 	const text = "%w, and that is not here or is another user's: on %s, run quench cancel --pid %s"
-	return job.Cancellation{}, fmt.Errorf(text, job.ErrLives, j.Driver.Node, job.ShellQuote(j.Driver.PID))
+	return job.Cancellation{}, fmt.Errorf(text, job.ErrDriverLives, j.Driver.Node, job.ShellQuote(j.Driver.PID))
 }
 
 func isLocal(address string) bool {

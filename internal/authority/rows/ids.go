@@ -56,9 +56,7 @@ func (l *lookup) stored(id string) []string {
 	}
 	for i, kind := range l.idTypes {
 		_, isInteger := integer(parts[i])
-		if _, isLarge := largeInteger(parts[i]); isLarge && kind == "UNSIGNED BIGINT" {
-			isInteger = true
-		}
+		isInteger = isInteger || kind == "UNSIGNED BIGINT" && isUnsigned(parts[i])
 		switch forms := uuidForms(parts[i]); {
 		case (strings.HasPrefix(kind, "INT") || strings.HasSuffix(kind, "INT")) && !isInteger,
 			kind == "UUID" && forms == nil:

@@ -2,7 +2,6 @@ package rows
 
 import (
 	"cmp"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -109,8 +108,8 @@ func integer(id string) (int64, bool) {
 	return n, err == nil && strconv.FormatInt(n, 10) == id
 }
 
-// largeInteger is integer for those that only MySQL's BIGINT UNSIGNED can hold.
-func largeInteger(id string) (uint64, bool) {
+// isUnsigned reports whether MySQL could have written an id from a BIGINT UNSIGNED, which goes beyond int64.
+func isUnsigned(id string) bool {
 	n, err := strconv.ParseUint(id, 10, 64)
-	return n, err == nil && n > math.MaxInt64 && strconv.FormatUint(n, 10) == id
+	return err == nil && strconv.FormatUint(n, 10) == id
 }
