@@ -46,6 +46,7 @@ type Owner struct {
 // New returns the owner of an authority's jobs.
 func New(shared Shared, authority job.Authority, terms job.Terms) *Owner {
 	traits := authority.Traits()
+	shared.Ledger.Admit(traits)
 	shared.Machine.nodeDaemons = job.Union(shared.Machine.nodeDaemons, traits.NodeDaemons)
 	return &Owner{
 		Shared: shared, host: shared.Stopper.Host, authority: authority, traits: traits, terms: terms,

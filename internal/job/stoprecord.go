@@ -13,6 +13,8 @@ type StopRecord struct {
 	ID        string `json:"id"`
 	UID       int    `json:"uid"`
 	Boot      string `json:"boot_id"`
+	// ExactAuthority means that Authority stands for no owner's former identity.
+	ExactAuthority bool `json:"exact_authority,omitempty"`
 	// EndSeen is when the job was first found to have ended.
 	EndSeen time.Time `json:"end_seen,omitzero"`
 	// Outcome is empty until a stop has finished.

@@ -11,6 +11,8 @@ type Traits struct {
 	Kind Kind
 	// Label names it to people, and Identity in records. Identity holds no password.
 	Label, Identity string
+	// FormerIdentity, if set, is what earlier releases called it. They called other owners so too.
+	FormerIdentity string
 	// Prefix starts the id of each of its jobs, as "slurm:" does.
 	Prefix string
 	// Supervises means that quench itself has started its jobs. Each is just what a

@@ -20,6 +20,8 @@ type Ledger struct {
 	unsaved sync.Map
 	// recorded holds the keys of the stops that the state folder has as owed.
 	recorded sync.Map
+	// former holds the former identity of each authority that has one.
+	former sync.Map
 }
 
 // New returns the ledger of the caller's state folder.
@@ -35,6 +37,9 @@ func (l *Ledger) Load(blank job.StopRecord) job.StopRecord {
 		return l.withoutDeadSuspects(r)
 	}
 	r, err := l.host.Store.LoadStop(blank.Authority, blank.Job)
+	if errors.Is(err, fs.ErrNotExist) {
+		r, err = l.loadFormer(blank)
+	}
 	if err != nil {
 		if !errors.Is(err, fs.ErrNotExist) {
 			l.host.Warn(err)
@@ -66,6 +71,7 @@ func (l *Ledger) inThisBoot(r job.StopRecord) job.StopRecord {
 
 // Save writes a record. If that fails, this process at least remembers it.
 func (l *Ledger) Save(r job.StopRecord) {
+	r.ExactAuthority = true
 	if err := l.host.Store.SaveStop(r); err != nil {
 		l.host.Warn(err)
 		l.unsaved.Store(key(r), r)
@@ -145,6 +151,9 @@ func (l *Ledger) Owed(authority string) (owed []job.StopRecord) {
 	stored, err := l.host.Store.OwedStops()
 	l.host.Warn(err)
 	for _, r := range stored {
+		if l.wasOf(authority, r) {
+			r = l.migrate(authority, r)
+		}
 		if _, newer := l.unsaved.Load(key(r)); !newer {
 			owed = append(owed, l.inThisBoot(r))
 		}

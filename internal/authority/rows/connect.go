@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/url"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -44,6 +45,8 @@ type connection struct {
 	postgres        *pgx.ConnConfig
 	// schema, if set, has the tables, and is not on the connection's search path.
 	schema string
+	// searchPath is where the URL says that the tables are, unless that is the usual place.
+	searchPath string
 }
 
 func (c *connection) redact(text string) string {
@@ -161,9 +164,23 @@ func connectPostgres(address string) (*connection, error) {
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec
 	db := stdlib.OpenDB(*config)
 	return &connection{
-		dialect: postgres, reader: db, writer: db, postgres: config, password: config.Password, schema: schema,
+		dialect: postgres, reader: db, writer: db, postgres: config, password: config.Password,
+		schema: schema, searchPath: searchPath(schema, config.RuntimeParams),
 		where: "postgresql://" + net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port))) + "/" + config.Database,
 	}, nil
+}
+
+// searchPath returns the schemas that a connection names in any way, or "" for public alone.
+func searchPath(schema string, parameters map[string]string) string {
+	inOptions := ""
+	if found := regexp.MustCompile(`search[_-]path=((?:\\.|\S)+)`).FindStringSubmatch(parameters["options"]); found != nil {
+		inOptions = found[1]
+	}
+	path := strings.NewReplacer(" ", "", `\`, "").Replace(cmp.Or(schema, parameters["search_path"], inOptions))
+	if path == "public" {
+		return ""
+	}
+	return strings.TrimSuffix(path, ",public")
 }
 
 // chooseServer honours the parameters with which other clients name a server.

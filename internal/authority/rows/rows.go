@@ -129,15 +129,25 @@ func Prefix(spec job.Table) string { return string(Kind) + ":" + label(spec) + "
 
 // Traits implements job.Authority.
 func (t *Table) Traits() job.Traits {
-	identity := t.StatusCommand
-	if t.db != nil {
-		identity = t.db.where + " " + cmp.Or(t.Table.Table, t.Query)
-	}
+	identity, former := t.identities()
 	return job.Traits{
-		Kind: Kind, Label: label(t.Table), Identity: identity, Prefix: Prefix(t.Table),
+		Kind: Kind, Label: label(t.Table), Identity: identity, FormerIdentity: former, Prefix: Prefix(t.Table),
 		Configured: true, BareIDs: t.Sole && t.Table.Table != "", Match: t.describeMatch(), ByName: t.byName(),
 		ReusesIDs: true, Reports: t.OnStopped != "", Notifies: t.Notify != "",
 	}
+}
+
+// identities returns what the table is called in records, and what it was called there if that differs.
+func (t *Table) identities() (identity, former string) {
+	if t.db == nil {
+		return t.StatusCommand, ""
+	}
+	identity = t.db.where + " " + cmp.Or(t.Table.Table, t.Query)
+	namesItsSchema := t.Query == "" && strings.Contains(t.Table.Table, ".")
+	if t.db.searchPath == "" || namesItsSchema {
+		return identity, ""
+	}
+	return identity + " in " + t.db.searchPath, identity
 }
 
 // Ask implements job.Authority. Only a positive answer ends a job.
