@@ -63,38 +63,45 @@ func (d *database) postgresCurrent(ctx context.Context) error {
 	return err
 }
 
-// mysqlCurrent takes a server that can be written to for a primary.
 func (d *database) mysqlCurrent(ctx context.Context) error {
-	readOnly, err := d.cell(ctx, "SELECT @@read_only", nil)
-	if err != nil || readOnly == "0" || readOnly == "OFF" {
+	server, err := d.query(ctx, d.reader, statement{text: "SELECT @@read_only, @@version"})
+	if err != nil || len(server.rows) == 0 {
 		return err
 	}
-	version, err := d.cell(ctx, "SELECT @@version", nil)
-	if err != nil {
-		return err
-	}
+	writable := slices.Contains([]string{"0", "OFF"}, server.rows[0][0])
 	show := "SHOW REPLICA STATUS"
-	if strings.Contains(version, "MariaDB") { // There, the other leaves out the connections that have a name.
+	if strings.Contains(server.rows[0][1], "MariaDB") { // There, the other leaves out the connections that have a name.
 		show = "SHOW ALL REPLICAS STATUS"
 	}
-	a, err := d.query(ctx, d.reader, statement{text: show})
+	status, err := d.query(ctx, d.reader, statement{text: show})
+	if err != nil && writable { // Most roles on a primary may not ask.
+		return nil
+	}
 	if err != nil {
 		return fmt.Errorf("it is read-only, and does not say whether it is a replica that lags: %w", err)
 	}
-	for _, row := range a.rows {
-		// The lag is NULL unless the replica is at work. MySQL and MariaDB name the columns differently.
+	return replicaCurrent(status, writable)
+}
+
+// replicaCurrent judges the replica status of MySQL or MariaDB. A server that can be written
+// to and does not hear from its source may have taken that one's place, and so is believed.
+func replicaCurrent(status answer, writable bool) error {
+	for _, row := range status.rows {
+		// MySQL and MariaDB name the columns differently.
 		field := func(names ...string) string {
-			for i, column := range a.columns {
+			for i, column := range status.columns {
 				if slices.Contains(names, column) {
 					return row[i]
 				}
 			}
 			return ""
 		}
-		if field("Replica_IO_Running", "Slave_IO_Running") != "Yes" {
+		streaming := field("Replica_IO_Running", "Slave_IO_Running") == "Yes"
+		if !streaming && !writable {
 			return errors.New("it is a replica that is not streaming, so its rows may be old")
 		}
-		if field("Seconds_Behind_Source", "Seconds_Behind_Master") != "0" {
+		// The lag is NULL unless the replica is at work.
+		if streaming && field("Seconds_Behind_Source", "Seconds_Behind_Master") != "0" {
 			return errBehind
 		}
 	}
