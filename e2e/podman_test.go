@@ -119,3 +119,35 @@ func TestApptainerStaysInItsRun(t *testing.T) {
 		equal(b, "the twin lives", alive(twin), true)
 	})
 }
+
+func TestAnApptainerInstanceThatAnotherRunHasJoinedIsSpared(t *testing.T) {
+	need(t, "apptainer/bin/apptainer")
+	withEngines(t, func(b *box) {
+		user := b.ordinary().with("PATH=" + os.Getenv("PATH") + ":" + installed("apptainer/bin"))
+		user.run("apptainer", "build", "--sandbox", "built", sandbox.Rootfs).exits(0)
+		user.supervise("first", "sh", "-c", "apptainer instance start built i; apptainer exec instance://i sleep 1001")
+		work := user.await("/bin/sleep 1001")
+		user.supervise("second", "apptainer", "exec", "instance://i", "sleep", "1002")
+		joined := user.await("/bin/sleep 1002")
+		user.quench("cancel", "first").exits(0).says("spared", "Apptainer instance")
+		equal(b, "the first run's work lives", alive(work), false)
+		equal(b, "the second run's work lives", alive(joined), true)
+		user.quench("cancel", "second").exits(0)
+		user.run("apptainer", "instance", "stop", "i").exits(0)
+	})
+}
+
+func TestAnOrphanWithASubordinateIDGoesWithItsRun(t *testing.T) {
+	withEngines(t, func(b *box) {
+		b.must(sandbox.Podman())
+		user := b.ordinary()
+		user.run(sandbox.ImportIntoPodman()...).exits(0)
+		first := user.begin("podman", "dev", "--user 4711 "+deaf)
+		user.supervise("job", "podman", "exec", "dev", "sh", "-c", "(sleep 1001 &); sleep 1002")
+		orphan := user.await("sleep 1001")
+		user.await("sleep 1002")
+		user.quench("cancel", "--json", "job").exits(0).receipt(job.Gone)
+		equal(b, "the orphan lives", alive(orphan), false)
+		equal(b, "the container lives", alive(first), true)
+	})
+}

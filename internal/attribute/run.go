@@ -87,7 +87,9 @@ func (r RunRule) Test(p *job.Process) Finding {
 	if reason := r.submitted(p); reason != "" {
 		return Finding{Standing: Doubtful, Why: job.Separate, Reason: reason}
 	}
-	if p.UID != job.NoUID && p.UID != r.Run.UID {
+	// In the user's own container, the job may run as one of their subordinate ids.
+	subordinate := p.Tag == r.Tag && job.Users{UID: r.Run.UID}.Take(p)
+	if p.UID != job.NoUID && p.UID != r.Run.UID && !subordinate {
 		return Finding{Standing: Doubtful, Why: r.borrower(p), Reason: BorrowedLabel}
 	}
 	return f

@@ -57,7 +57,7 @@ type Process struct {
 	// Container is the one that it runs in. First means that it is the first process there, by a monitor's word.
 	Container Container
 	First     bool
-	// LentTo, if set, is a user who can stop it through its engine, whoever's it is.
+	// LentTo, if set, is a user who can stop it, whoever's it is: through its engine, or as the maker of its namespace.
 	LentTo *int
 	// RunCgroups lists which of the cgroup folders asked about contain it.
 	RunCgroups []string
@@ -173,7 +173,7 @@ const (
 	ServesNobody Service = iota
 	// ServesFiles means that it is the helper behind a FUSE mount.
 	ServesFiles
-	// ServesOutsiders means that it has accepted a Unix-socket connection from outside its job, which is still open.
+	// ServesOutsiders means that something outside its job depends on it now, such as the client of a Unix socket.
 	ServesOutsiders
 )
 

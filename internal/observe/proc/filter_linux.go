@@ -127,6 +127,9 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 		return nil // it has just died, and the chase will find its children
 	}
 	p.InnerPID = innerPID(status)
+	if p.InnerPID != 0 && p.Tag.OfRun() && p.UID != r.table.uid {
+		p.LentTo = r.namespaceOwner(pid)
+	}
 	r.readStreams(p)
 	cgroups, _ := r.whole(at(pid, "cgroup"))
 	if len(want.CgroupText) > 0 {

@@ -50,7 +50,7 @@ func (t *Table) Serving(pids []int, inside func() []int) map[int]job.Service {
 			sockets[pid] = open[i].sockets
 		}
 	}
-	for _, pid := range t.proxies(pids, open) {
+	for _, pid := range slices.Concat(t.proxies(pids, open), t.joinedInstances(pids, inside)) {
 		services[pid] = job.ServesOutsiders
 	}
 	clients := clientsOf(sockets)
