@@ -82,7 +82,8 @@ func (how reading) onlyLooks(p *job.Process, text string) bool {
 		return !how.runWorksOn(p.Args, text)
 	}
 	// Such a server keeps the command line that started it, and has had other sessions since.
-	if slices.Contains([]string{"tmux: server", "SCREEN"}, p.Program()) || p.Args[0] == "SCREEN" {
+	// The client of screen has the same name, and may be its server's parent.
+	if slices.Contains([]string{"tmux: server", "screen", "SCREEN"}, p.Program()) || p.Args[0] == "SCREEN" {
 		return !strings.Contains(strings.ToLower(text), strings.ToLower(path.Base(p.Args[0])))
 	}
 	if _, wraps := wrapperOf(p.Program()); !wraps {

@@ -207,3 +207,15 @@ func TestAWatchIsSuspectOnlyIfItRunsTheJob(t *testing.T) {
 		}
 	}
 }
+
+func TestAScreenClientOnlyMentionsItsSession(t *testing.T) {
+	for _, args := range [][]string{{"screen", "-r", "train"}, {"screen", "-S", "s", "python", "train.py"}} {
+		client := &job.Process{Comm: "screen", Args: args}
+		if f := (TextRule{Text: "train"}).Test(client); f.Standing == Claimed {
+			t.Errorf("%q is taken for the job", args)
+		}
+		if f := (TextRule{Text: "screen -"}).Test(client); f.Standing != Claimed {
+			t.Errorf("%q is not taken by its own name", args)
+		}
+	}
+}
