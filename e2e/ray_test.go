@@ -131,15 +131,17 @@ func raysResidentsStay(b *box) {
 	equal(b, "the driver of another job that it started lives", alive(b.pid("second.pid")), true)
 	b.quench("cancel", "--grace", "2s", "ray:"+b.read("second.job")).exits(0)
 
-	submitted := b.in("submitted")
+	submitted, redirected := b.in("submitted"), b.in("redirected")
 	b.run(installed(rayCommand), "job", "submit", "--address", "http://127.0.0.1:8265", "--no-wait", "--submission-id", "sim", "--",
-		"sh", "-c", "cd "+submitted.dir+"; setsid -f actor launch plain; sleep 1000").exits(0)
+		"sh", "-c", "cd "+submitted.dir+"; setsid -f actor launch plain; cd "+redirected.dir+"; setsid -f actor launch plain"+silenced+"; sleep 1000").exits(0)
 	submitted.pid("ready")
+	redirected.pid("ready")
 	equal(b, "a submitted job", b.verdicts()["ray:sim"], job.Wanted)
 	b.quench("cancel", "--user", "daemon", "ray:sim").exits(3).says("whom --user leaves out")
 	submitted.wantAlive()
 	b.quench("cancel", "--grace", "2s", "ray:sim").exits(0)
 	submitted.wantGone()
+	redirected.wantGone()
 	// It runs under a job that Ray does not list, and leaves a `sleep 1`.
 	b.until("Ray's supervisor of the submission to go", func() bool { return b.run("pgrep", "-f", "ray::JobSupervisor|sleep 1($|;)").code == 1 })
 

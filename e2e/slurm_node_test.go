@@ -385,3 +385,25 @@ func TestATrainerThatIsTypedIntoAJobsTmuxIsNotGone(t *testing.T) {
 		b.wantGone()
 	}, "neuron0")
 }
+
+func TestTheCancelOfOnePartOfAHeterogeneousJobLeavesTheOther(t *testing.T) {
+	need(t, "slurmctld", "slurmd", "munged", "sbatch", "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		head, err := sandbox.SlurmCluster(b.dir, 2)
+		b.must(err)
+		b.prefix = head
+		first, second := b.in("n1"), b.in("n2")
+		step := `sh -c 'cd $SLURMD_NODENAME; setsid -f actor hold open` + silenced + `; exec sleep 1000' &`
+		b.write("job.sh", "#!/bin/sh\nsrun --het-group=0 "+step+"\nsrun --het-group=1 "+step+"\nwait\n")
+		id := strings.TrimSpace(b.run("sbatch", "--parsable", "-w", "n1", ":", "-w", "n2", "job.sh").exits(0).out)
+		first.pid("ready")
+		second.pid("ready")
+
+		b.quench("cancel", "--json", "--grace", "200ms", "slurm:"+id+"+1").exits(0).receipt(job.Gone)
+		second.wantGone()
+		first.wantAlive()
+		b.wantNothingSuspended()
+		b.quench("cancel", "--json", "--grace", "200ms", "slurm:"+id).exits(0).receipt(job.Gone)
+		first.wantGone()
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/quench-run/quench/internal/fleet"
 	"github.com/quench-run/quench/internal/host"
 	"github.com/quench-run/quench/internal/job"
 )
@@ -82,6 +83,12 @@ func (m *Machine) Started(id job.ID) time.Time { return m.host.Processes.Started
 
 // Launchers implements job.Machine.
 func (m *Machine) Launchers() []job.Launcher { return m.launchers }
+
+// Lists implements job.Machine.
+func (*Machine) Lists(nodes, node string) bool {
+	names, _ := fleet.Expand(nodes) // What cannot be read names no node.
+	return slices.Contains(names, node)
+}
 
 // UsesGPU implements job.Machine. It wants proof: an idle worker may well have the devices open.
 func (m *Machine) UsesGPU(p *job.Process) bool {

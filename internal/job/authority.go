@@ -210,4 +210,6 @@ type Machine interface {
 	UsesGPU(*Process) bool
 	// Launchers are those of all batch systems.
 	Launchers() []Launcher
+	// Lists reports whether a list of nodes, such as n[01-03], has this one.
+	Lists(nodes, node string) bool
 }

@@ -184,11 +184,7 @@ func (r *Ray) given() dashboard {
 
 // dashboardOf finds the dashboard in a raylet's command line.
 func (r *Ray) dashboardOf(raylet *job.Process) (dashboard, error) {
-	flag := func(name string) string {
-		_, rest, _ := strings.Cut(raylet.Command(), " "+name+"=")
-		value, _, _ := strings.Cut(rest, " ")
-		return value
-	}
+	flag := func(name string) string { return flagOf(raylet, name) }
 	host, port, err := net.SplitHostPort(flag("--webui"))
 	// With these characters, a user could choose what root requests.
 	if err != nil || strings.ContainsAny(flag("--webui")+flag("--gcs-address"), "/?#@") {
@@ -202,4 +198,10 @@ func (r *Ray) dashboardOf(raylet *job.Process) (dashboard, error) {
 	}
 	base := "http://" + net.JoinHostPort(host, port)
 	return dashboard{base: base, user: raylet.UID, secret: r.secretOf(raylet)}, nil
+}
+
+func flagOf(raylet *job.Process, name string) string {
+	_, rest, _ := strings.Cut(raylet.Command(), " "+name+"=")
+	value, _, _ := strings.Cut(rest, " ")
+	return value
 }

@@ -24,6 +24,7 @@ func (table) Launchers() []job.Launcher {
 }
 
 func (t table) Read(pid int) *job.Process { return t.processes[pid] }
+func (table) Lists(_, _ string) bool      { return false }
 func (table) Hidden(int) bool             { return false }
 func (table) Started(job.ID) time.Time    { return time.Time{} }
 func (t table) UsesGPU(*job.Process) bool { return t.onGPU }

@@ -122,27 +122,17 @@ func (r *Ray) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 	if len(r.logJobs) > maxCached {
 		clear(r.logJobs)
 	}
-	seen := map[string]bool{}
-	r.raylets = nil
+	r.raylets = r.rayletsOf(snapshot)
 	return authority.Each(snapshot, r.machine, func(p *job.Process) (job.Recognition, bool) {
 		raylet := p.Env.Get(rayletVar)
 		if p.Comm == "raylet" || p.Comm == "gcs_server" {
 			return job.Recognition{}, true
 		}
-		submission, session := submissionOf(p)
-		if submission != "" && strings.HasPrefix(session, sessionPrefix) && p.Env.Get(submittedVar) != "" {
-			found := authority.Recognised(Kind, submission, job.ByLogFile)
-			found.Scope = session
+		if found, submitted := submissionOf(p, r.raylets); submitted {
 			return found, true
 		}
 		if !authority.IsNumber(raylet) {
 			return job.Recognition{}, false
-		}
-		if key := raylet + " " + strconv.Itoa(p.UID); !seen[key] {
-			seen[key] = true
-			if live := r.machine.Read(pidOf(raylet)); live != nil && live.Comm == "raylet" && live.UID == p.UID {
-				r.raylets = append(r.raylets, live)
-			}
 		}
 		found := authority.Recognised(Kind, p.Env.Get("RAY_JOB_ID"), job.ByMarker)
 		if log, ok := logOf(p); ok && validJob(log.job) {
@@ -161,16 +151,20 @@ func (r *Ray) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 	})
 }
 
-// submissionOf reads logs/job-driver-<submission id>.log, which is the output of
-// all that a submitted job's entry point starts.
-func submissionOf(p *job.Process) (id, session string) {
-	for _, file := range []string{p.Stdout, p.Stderr} {
-		name, prefixed := strings.CutPrefix(path.Base(strings.TrimSuffix(file, " (deleted)")), "job-driver-")
-		if id, ok := strings.CutSuffix(name, ".log"); prefixed && ok {
-			return id, path.Base(path.Dir(path.Dir(file)))
+// rayletsOf returns the live raylets that a snapshot's processes name.
+func (r *Ray) rayletsOf(snapshot *job.Snapshot) (raylets []*job.Process) {
+	seen := map[[2]int]bool{}
+	for _, p := range snapshot.Processes {
+		pid := pidOf(p.Env.Get(rayletVar))
+		if pid == 0 || seen[[2]int{pid, p.UID}] {
+			continue
+		}
+		seen[[2]int{pid, p.UID}] = true
+		if live := r.machine.Read(pid); live != nil && live.Comm == "raylet" && live.UID == p.UID {
+			raylets = append(raylets, live)
 		}
 	}
-	return "", ""
+	return raylets
 }
 
 // orphaned reports whether p came from a worker, and has lost its line to it.

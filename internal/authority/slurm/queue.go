@@ -62,20 +62,6 @@ func (s *Slurm) queue(ctx context.Context, ids []string) ([]row, error) {
 	return parseQueue(out, time.Now())
 }
 
-// heterogeneousParts returns, for each part of such a job, the only name by which srun enters it, such as 123+1.
-func (s *Slurm) heterogeneousParts(ctx context.Context, id string) map[string]string {
-	// After a failure srun fails too, and says so.
-	out, _ := s.squeue(ctx, "--jobs="+id, "--Format=JobID:|,HetJobID:|,HetJobOffset:|")
-	parts := map[string]string{}
-	for line := range strings.Lines(out) {
-		cells := strings.Split(strings.Join(strings.Fields(line), ""), "|")
-		if len(cells) == 4 && ValidID(cells[1]) && authority.IsNumber(cells[2]) {
-			parts[cells[0]] = cells[1] + "+" + cells[2]
-		}
-	}
-	return parts
-}
-
 // past reads a time, which is zero unless it has come.
 func past(cell string, now time.Time) time.Time {
 	if seconds, err := strconv.ParseInt(cell, 10, 64); err == nil && seconds > 0 && seconds <= now.Unix() {

@@ -1,6 +1,7 @@
 package slurm
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -29,6 +30,7 @@ func (s *Slurm) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 			return byStepDaemon(snapshot.Parent(p))
 		}
 		if slices.Equal(found.Evidence, []job.Evidence{job.ByMarker}) {
+			found.Owner.ID = cmp.Or(partOnItsNode(p.Env, s.machine.Lists), found.Owner.ID)
 			return unlessInAnothersStep(found, p, snapshot), true
 		}
 		return found, true
@@ -77,7 +79,7 @@ func recognise(p *job.Process, ids map[string]string) (job.Recognition, bool) {
 	// The shell that salloc starts on a login node has the id, but no node name.
 	id := p.Env.Get(idVar)
 	marked := ValidID(id) && p.Env.Get(nodeVar) != ""
-	// A part of a heterogeneous job has its own id in its cgroup only.
+	// A part of a heterogeneous job has its leader's id in that variable, and its own in its cgroup.
 	own := jobFolder(p.Cgroups)
 	if ids[own] != "" {
 		own = ids[own]

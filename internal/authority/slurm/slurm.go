@@ -229,6 +229,7 @@ func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r j
 			return r, err
 		}
 	}
+	rows = namedParts(id, rows, parts)
 	r.Allocations = map[string]string{}
 	for _, row := range rows {
 		r.IDs = append(r.IDs, row.id)

@@ -3,6 +3,8 @@ package slurm
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -190,6 +192,22 @@ func TestABatchJobDoesNotHaveTheGPUsOfTheStepThatSubmittedIt(t *testing.T) {
 	for env, want := range map[job.Environ]string{step: "0", step + batch: "", step + "SLURM_JOB_GPUS=1\x00": "1"} {
 		if got := givenGPUs(env); got != want {
 			t.Errorf("%q: got %q", env, got)
+		}
+	}
+}
+
+func TestThePartOfAHeterogeneousJobIsKnownByItsNode(t *testing.T) {
+	const parts = "SLURM_JOB_ID_HET_GROUP_0=7\x00SLURM_JOB_NODELIST_HET_GROUP_0=a,both\x00" +
+		"SLURM_JOB_ID_HET_GROUP_1=8\x00SLURM_JOB_NODELIST_HET_GROUP_1=b,both\x00"
+	lists := func(nodes, node string) bool { return slices.Contains(strings.Split(nodes, ","), node) }
+	for env, want := range map[job.Environ]string{
+		"SLURM_JOB_ID=7\x00SLURMD_NODENAME=a":    "7",
+		"SLURM_JOB_ID=7\x00SLURMD_NODENAME=b":    "8",
+		"SLURM_JOB_ID=7\x00SLURMD_NODENAME=both": "",
+		"SLURM_JOB_ID=9\x00SLURMD_NODENAME=b":    "",
+	} {
+		if got := partOnItsNode(parts+env, lists); got != want {
+			t.Errorf("%q: got %q, want %q", env, got, want)
 		}
 	}
 }

@@ -1,0 +1,56 @@
+package ray
+
+import (
+	"encoding/json"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/quench-run/quench/internal/authority"
+	"github.com/quench-run/quench/internal/job"
+)
+
+// submissionOf recognises what a submitted job's entry point has started.
+func submissionOf(p *job.Process, raylets []*job.Process) (found job.Recognition, ok bool) {
+	if p.Env.Get(submittedVar) == "" {
+		return found, false
+	}
+	id, session := submissionInLog(p)
+	evidence := job.ByLogFile
+	if id == "" {
+		id, session = submissionInVariables(p, raylets)
+		evidence = job.ByMarker
+	}
+	found = authority.Recognised(Kind, id, evidence)
+	found.Scope = session
+	return found, id != "" && strings.HasPrefix(session, sessionPrefix)
+}
+
+// submissionInLog reads logs/job-driver-<submission id>.log, which is the output unless that is redirected.
+func submissionInLog(p *job.Process) (id, session string) {
+	for _, file := range []string{p.Stdout, p.Stderr} {
+		name, prefixed := strings.CutPrefix(path.Base(strings.TrimSuffix(file, " (deleted)")), "job-driver-")
+		if id, ok := strings.CutSuffix(name, ".log"); prefixed && ok {
+			return id, path.Base(path.Dir(path.Dir(file)))
+		}
+	}
+	return "", ""
+}
+
+// submissionInVariables takes the session from the one raylet that can have started p. A cluster
+// that an entry point has started passes the variable on to its own services and workers.
+func submissionInVariables(p *job.Process, raylets []*job.Process) (id, session string) {
+	var config struct {
+		Metadata struct {
+			Submission string `json:"job_submission_id"`
+		} `json:"metadata"`
+	}
+	its := slices.DeleteFunc(slices.Clone(raylets), func(raylet *job.Process) bool {
+		return raylet.UID != p.UID || raylet.Start > p.Start || flagOf(raylet, "--gcs-address") != p.Env.Get("RAY_ADDRESS")
+	})
+	ofInnerCluster := p.Env.Get(rayletVar) != "" || ofCluster(p)
+	if len(its) != 1 || ofInnerCluster || json.Unmarshal([]byte(p.Env.Get(submittedVar)), &config) != nil {
+		return "", ""
+	}
+	return config.Metadata.Submission, flagOf(its[0], "--session-name")
+}
