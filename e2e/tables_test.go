@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"database/sql"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -336,5 +337,33 @@ func TestAMariaDBReplicaWithANamedConnectionIsNotBelieved(t *testing.T) {
 		sim := d.simulator("1")
 		d.sweep().exits(1).says("not streaming")
 		sim.wantAlive()
+	})
+}
+
+func TestFlagsThatDescribeTheirOwnTableLeaveTheConfiguredOnesAlone(t *testing.T) {
+	onDatabase(t, "sqlite", func(d *database) {
+		d.set(7, "'cancelled'")
+		d.exec("CREATE TABLE evals (id, status)", "INSERT INTO evals VALUES (7, 'running')")
+		table := func(name, variable string) string {
+			return fmt.Sprintf("[[table]]\ndb = %q\ntable = %q\nmatch = \"env:%s\"\n", d.URL, name, variable)
+		}
+		both := d.write("both.toml", table("runs", "RUN_ID")+table("evals", "EVAL_ID"))
+		evals := d.write("evals.toml", table("evals", "EVAL_ID"))
+		run, eval := d.simulator("7"), d.with("EVAL_ID=7").simulator("")
+		const query = "SELECT id, status FROM runs"
+
+		d.quench("sweep", "--config", both, "--yes", "--now", "--query", query).exits(2).says("say with --table")
+		// The second cancel finds the row ended, and its job verified.
+		for range 2 {
+			d.quench("cancel", "--config", evals, "--now", "--query", query, "--match", "env:RUN_ID", "row:query/7").exits(0)
+		}
+		run.wantGone()
+		eval.wantAlive()
+		equal(d.box, "the other table's row", d.cell("SELECT status FROM evals"), "running")
+
+		d.sqlite("mlflow.db", "DROP TABLE runs", "CREATE TABLE runs (run_uuid, status)", "INSERT INTO runs VALUES ('a', 'KILLED')")
+		tracked := d.with("MLFLOW_RUN_ID=a").simulator("")
+		d.quench("sweep", "--config", both, "--yes", "--now", "--preset", "mlflow", "--db", "mlflow.db").exits(0)
+		tracked.wantGone()
 	})
 }

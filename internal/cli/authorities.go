@@ -98,7 +98,7 @@ func (f *authorityFlags) sweeps() bool { return f.flags.Lookup("settle") != nil 
 
 // authorities lays the flags over the configuration.
 func (f *authorityFlags) authorities(c config.Config) (job.Authorities, error) {
-	given, tables := f.table, c.Tables
+	given := f.table
 	if f.flags.Changed("db") && given.DB == "" {
 		return job.Authorities{}, errors.New("--db is empty; is its variable set?")
 	}
@@ -106,20 +106,9 @@ func (f *authorityFlags) authorities(c config.Config) (job.Authorities, error) {
 		return job.Authorities{}, fmt.Errorf("--%w", err)
 	}
 	given.Table = tableOf(given)
-	if given.Table != "" {
-		tables = slices.DeleteFunc(slices.Clone(tables), func(t config.Table) bool { return tableOf(t) != given.Table })
-	}
-	if given.DB != "" && given.Table != "" && len(tables) > 1 {
-		// One table's processes must never be judged by another's rows.
-		tables = slices.DeleteFunc(tables, func(t config.Table) bool { return t.Spec(nil).DB != given.DB })
-		if len(tables) == 0 {
-			return job.Authorities{}, fmt.Errorf("several tables named %s are configured, "+
-				"and --db is the database of none; give one of theirs, or --config /dev/null", given.Table)
-		}
-	}
-	onlyDB := given.DB != "" && given.Table == ""
-	if onlyDB && len(tables) != 1 || given.StatusCommand != "" || len(tables) == 0 && f.namesTable() {
-		tables = []config.Table{{}}
+	tables, err := f.pick(given, c.Tables)
+	if err != nil {
+		return job.Authorities{}, err
 	}
 	needTable := []string{
 		"match", "program", "id-column", "status-column", "ended", "finished", "on-stopped", "notify",
@@ -160,6 +149,34 @@ func (f *authorityFlags) authorities(c config.Config) (job.Authorities, error) {
 		a.Tables = append(a.Tables, t.Spec(teardown(t.Teardown)))
 	}
 	return a, nil
+}
+
+// pick returns the configured tables that the flags are about, or a blank one if they describe their own.
+// One table's processes must never be judged by another's rows.
+func (f *authorityFlags) pick(given config.Table, configured []config.Table) ([]config.Table, error) {
+	elsewhere := func(t config.Table) bool { return given.DB != "" && t.Spec(nil).DB != given.DB }
+	tables := slices.DeleteFunc(slices.Clone(configured), func(t config.Table) bool {
+		// Several applications call their table runs, as many teams do.
+		namesake := given.Preset != "" && !strings.EqualFold(t.Preset, given.Preset) && t.DB != "" && elsewhere(t)
+		return given.Table != "" && tableOf(t) != given.Table || namesake
+	})
+	onlyDB := given.DB != "" && given.Table == ""
+	onlyQuery := given.Query != "" && given.Table == ""
+	switch {
+	case given.StatusCommand != "" || len(tables) == 0 && f.namesTable() || onlyDB && len(tables) > 1:
+		return []config.Table{{}}, nil
+	case onlyQuery && len(tables) > 1:
+		return nil, errors.New("several tables are configured; say with --table which one --query is for, or give --db")
+	case onlyQuery && len(f.matches) > 0 && !strings.Contains(given.Query, tableOf(tables[0])):
+		return []config.Table{{DB: tables[0].DB}}, nil
+	case given.DB != "" && len(tables) > 1:
+		tables = slices.DeleteFunc(tables, elsewhere)
+		if len(tables) == 0 {
+			return nil, fmt.Errorf("several tables named %s are configured, "+
+				"and --db is the database of none; give one of theirs, or --config /dev/null", given.Table)
+		}
+	}
+	return tables, nil
 }
 
 // tableOf returns the name of a table, which its preset may give. Opening it reports a preset that is wrong.

@@ -57,14 +57,7 @@ func (missingRow) Unwrap() error   { return job.ErrNoSuchJob }
 
 // Cancel implements job.Authority. It sets a row's status, unless that has finished or ended already.
 func (t *Table) Cancel(ctx context.Context, id string, _ []job.Subject) (job.Cancellation, error) {
-	var status change
-	err := errors.New("only a --table can be updated")
-	if t.updatable() {
-		err = t.with(ctx, func(ctx context.Context) (err error) {
-			status, err = t.db.cancel(ctx, id)
-			return err
-		})
-	}
+	status, err := t.end(ctx, id)
 	if err == nil && status.now == "" {
 		err = missingRow(fmt.Sprintf("%s has no row %s", label(t.Table), id))
 	}
@@ -89,6 +82,22 @@ func (t *Table) Cancel(ctx context.Context, id string, _ []job.Subject) (job.Can
 	done.Finished = done.Was == job.RowFinished && t.Query == ""
 	done.Unsuccessful = done.Was == job.RowFinished && unsuccessful(status.was)
 	return done, nil
+}
+
+// end writes a row's status. One that can only be read must be over already.
+func (t *Table) end(ctx context.Context, id string) (status change, err error) {
+	if t.updatable() {
+		err = t.with(ctx, func(ctx context.Context) (err error) {
+			status, err = t.db.cancel(ctx, id)
+			return err
+		})
+		return status, err
+	}
+	read, err := t.read(ctx, []string{id})
+	if err != nil || len(read[id]) != 1 || !over(t.Table, read[id][0]) {
+		return status, errors.New("only a --table can be updated")
+	}
+	return change{was: read[id][0], now: read[id][0]}, nil
 }
 
 // Unmatched implements job.Matcher.

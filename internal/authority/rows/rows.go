@@ -162,24 +162,28 @@ func (t *Table) Ask(ctx context.Context, subjects []job.Subject) []job.Answer {
 		}
 	}
 	slices.Sort(ids)
-	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
-	defer cancel()
-	var statuses map[string][]string
-	var err error
-	if t.db != nil {
-		err = t.db.current(ctx)
-	}
-	if err == nil {
-		statuses, err = t.source.statuses(ctx, slices.Compact(ids))
-	}
+	statuses, err := t.read(ctx, slices.Compact(ids))
 	if err != nil {
-		return authority.AllFail(subjects, t.explain(ctx, err))
+		return authority.AllFail(subjects, err)
 	}
 	answers := make([]job.Answer, len(subjects))
 	for i, s := range subjects {
 		answers[i] = t.judge(statuses[traits.IDOf(s.Key)])
 	}
 	return answers
+}
+
+// read returns the statuses of some ids, within the time limit.
+func (t *Table) read(ctx context.Context, ids []string) (map[string][]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
+	defer cancel()
+	if t.db != nil {
+		if err := t.db.current(ctx); err != nil {
+			return nil, t.explain(ctx, err)
+		}
+	}
+	statuses, err := t.source.statuses(ctx, ids)
+	return statuses, t.explain(ctx, err)
 }
 
 func plainID(id string) bool {
