@@ -48,7 +48,7 @@ func (o *Owner) enter(t told) *ledger.Entry {
 	// A cancel that is repeated looks at the suspects and the memory of the first, and runs the hooks that were waiting for those.
 	r := o.Ledger.Load(blank)
 	// A row that is live again may have left its GPU to others.
-	unreleased := (r.GPU != nil || len(r.RunsInDoubt) > 0) && (!o.traits.Configured || t.was.Over())
+	unreleased := r.Unreleased() && (!o.traits.Configured || t.was.Over())
 	awaited := r.OnlySuspects || unreleased || r.Outcome == job.Gone && r.Owed && o.Ledger.Advances(r, hooks)
 	if t.Target.Rule != nil && (ledger.Unfinished(r) || awaited) {
 		return o.Ledger.Begin(blank, job.Membership{}, false, hooks)

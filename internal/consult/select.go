@@ -141,7 +141,7 @@ func (o *Owner) partsInDoubt(r *plan.Request, taken []plan.Step) (steps []plan.S
 		if slices.ContainsFunc(taken, isIt) {
 			continue
 		}
-		if o.Ledger.Load(o.record(step)).GPU != nil {
+		if record := o.Ledger.Load(o.record(step)); record.Unreleased() {
 			steps = append(steps, step)
 		}
 	}

@@ -64,6 +64,9 @@ type Worker struct {
 	Claimed Tenure `json:"claimed"`
 }
 
+// Unreleased reports whether the job, or a run inside it, has GPU memory that was not seen to come back.
+func (r *StopRecord) Unreleased() bool { return r.GPU != nil || len(r.RunsInDoubt) > 0 }
+
 // Remember adds a member to the record, or brings it up to date.
 func (r *StopRecord) Remember(m Member) {
 	if !slices.Contains(r.Members, m.ID) {

@@ -2,6 +2,7 @@ package judge
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
@@ -31,6 +32,7 @@ const (
 // WorkOn says what the processes of a job are making one device do.
 func WorkOn(d *job.Device, ofJob func(job.ID) bool) GPUWork {
 	uses, shared, ownShare, othersShare := false, false, 0, 0
+	throughServer := false
 	for _, client := range d.Clients {
 		if ofJob(client.Holder) {
 			uses = true
@@ -38,6 +40,8 @@ func WorkOn(d *job.Device, ofJob func(job.ID) bool) GPUWork {
 		} else if client.InUse() {
 			shared = true
 			othersShare += client.Utilisation
+			// An MPS server may be credited with its clients' work.
+			throughServer = throughServer || client.Utilisation > 0 && strings.Contains(client.Name, "nvidia-cuda-mps")
 		}
 	}
 	switch {
@@ -46,7 +50,7 @@ func WorkOn(d *job.Device, ofJob func(job.ID) bool) GPUWork {
 	case ownShare > 0 || *d.Utilisation > 0 && uses && !shared:
 		return GPUBusy
 	// Figures for each process count only if the driver has shown that it has them.
-	case *d.Utilisation == 0 || uses && othersShare > 0:
+	case *d.Utilisation == 0 || uses && othersShare > 0 && !throughServer:
 		return GPUQuiet
 	}
 	return GPUUnknown

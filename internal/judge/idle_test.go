@@ -80,3 +80,13 @@ func TestWhoseWorkItIs(t *testing.T) {
 		}
 	}
 }
+
+func TestWorkThatAnMPSServerIsCreditedWithMayBeAnyClients(t *testing.T) {
+	d := device(0, "1000 2:500 10:500", true)
+	d.Utilisation = new(90)
+	d.Clients[1].Name = "nvidia-cuda-mps-server"
+	d.Clients[1].Utilisation = 90
+	if got := WorkOn(&d, func(id job.ID) bool { return id.PID == 2 }); got != GPUUnknown {
+		t.Errorf("got %v", got)
+	}
+}
