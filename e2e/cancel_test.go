@@ -57,6 +57,16 @@ func (b *box) wedge(pid int) {
 	}
 }
 
+func TestAProcessWhoseDeadThreadsAwaitTheirDebuggerIsGone(t *testing.T) {
+	asRoot(t, func(b *box) {
+		b.start("sh", "-c", "actor count got &")
+		pid := b.pid("got.ready")
+		b.wedge(pid)
+		b.quench("cancel", "--json", "--now", "--pid", strconv.Itoa(pid)).exits(0).receipt(job.Gone)
+		b.wantGone()
+	})
+}
+
 func TestCancelWithTheSupervisorStoppedOrWedged(t *testing.T) {
 	asRoot(t, func(b *box) {
 		for _, how := range []string{"stopped", "wedged", "wedged-and-lost", "other-network"} {

@@ -122,7 +122,30 @@ func (r *reader) stat(pid int) (stat, bool) {
 	if !ok {
 		r.note(at(pid, "stat"), errors.New("it is malformed"))
 	}
+	if s.state == 'Z' && s.threads > 1 {
+		s.comm = bytes.Clone(s.comm)
+		if r.onlyZombieThreads(pid) {
+			s.threads = 1
+		}
+	}
 	return s, ok
+}
+
+// onlyZombieThreads reports whether every thread of a process has been seen to be dead.
+// A thread that is traced goes on being counted until its debugger has waited for it.
+func (r *reader) onlyZombieThreads(pid int) bool {
+	tids, err := r.numbered(at(pid, "task"))
+	mayLive := func(tid int) bool {
+		line, _ := r.whole(at(pid, "task/"+strconv.Itoa(tid)+"/stat"))
+		s, ok := parseStat(line)
+		return !ok || s.state != 'Z'
+	}
+	if err != nil || slices.ContainsFunc(tids, mayLive) {
+		return false
+	}
+	// One of them may have started another before it died.
+	again, err := r.numbered(at(pid, "task"))
+	return err == nil && slices.Equal(again, tids)
 }
 
 // isOurs reports, with one system call, whether a process runs as this user and can be read by it.
