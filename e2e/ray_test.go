@@ -133,7 +133,7 @@ func raysResidentsStay(b *box) {
 
 	submitted, redirected := b.in("submitted"), b.in("redirected")
 	b.run(installed(rayCommand), "job", "submit", "--address", "http://127.0.0.1:8265", "--no-wait", "--submission-id", "sim", "--",
-		"sh", "-c", "cd "+submitted.dir+"; setsid -f actor launch plain; cd "+redirected.dir+"; setsid -f actor launch plain"+silenced+"; sleep 1000").exits(0)
+		"sh", "-c", "cd "+submitted.dir+"; setsid -f actor launch plain; cd "+redirected.dir+"; RAY_ADDRESS=auto setsid -f actor launch plain"+silenced+"; sleep 1000").exits(0)
 	submitted.pid("ready")
 	redirected.pid("ready")
 	equal(b, "a submitted job", b.verdicts()["ray:sim"], job.Wanted)
@@ -142,8 +142,8 @@ func raysResidentsStay(b *box) {
 	b.quench("cancel", "--grace", "2s", "ray:sim").exits(0)
 	submitted.wantGone()
 	redirected.wantGone()
-	// It runs under a job that Ray does not list, and leaves a `sleep 1`.
-	b.until("Ray's supervisor of the submission to go", func() bool { return b.run("pgrep", "-f", "ray::JobSupervisor|sleep 1($|;)").code == 1 })
+	// Its supervisor is of a job that Ray does not list, and leaves a `sleep 1`.
+	b.sweepNow().exits(0)
 
 	// Nothing says whose a prestarted worker's daemon is, once it has redirected its output.
 	mute := b.in("mute")

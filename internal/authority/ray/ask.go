@@ -150,7 +150,7 @@ func (r *Ray) judge(c *cluster, subject job.Subject) job.Answer {
 	goes := descendantsOfLogged(subject.Processes, func(p *job.Process) bool { return r.worker(p, subject) == nil })
 	answer := job.Answer{Stays: func(p *job.Process) bool { return !goes[p.ID] && r.stays(p, subject, detached) }}
 	i := slices.IndexFunc(c.jobs, func(j rayJob) bool { return j.ID == id || j.Submission == id })
-	notAWorker := func(p *job.Process) bool { return r.worker(p, subject) != p }
+	notAWorker := func(p *job.Process) bool { return r.worker(p, subject) != p && !watchesSupervisor(p) }
 	switch {
 	case i < 0 && len(detached) > 0: // Ray's own jobs are not listed
 		answer.Verdict = job.Wanted

@@ -37,7 +37,7 @@ func submissionInLog(p *job.Process) (id, session string) {
 	return "", ""
 }
 
-// submissionInVariables takes the session from the one raylet that can have started p. A cluster
+// submissionInVariables takes the session from the one cluster that can have started p. A cluster
 // that an entry point has started passes the variable on to its own services and workers.
 func submissionInVariables(p *job.Process, raylets []*job.Process) (id, session string) {
 	var config struct {
@@ -45,12 +45,24 @@ func submissionInVariables(p *job.Process, raylets []*job.Process) (id, session 
 			Submission string `json:"job_submission_id"`
 		} `json:"metadata"`
 	}
-	its := slices.DeleteFunc(slices.Clone(raylets), func(raylet *job.Process) bool {
-		return raylet.UID != p.UID || raylet.Start > p.Start || flagOf(raylet, "--gcs-address") != p.Env.Get("RAY_ADDRESS")
-	})
+	// A script may have changed the address to one that names no cluster.
+	address := p.Env.Get("RAY_ADDRESS")
+	var sessions []string
+	for _, raylet := range raylets {
+		atAddress := slices.Contains([]string{"", "auto", flagOf(raylet, "--gcs-address")}, address)
+		if atAddress && raylet.UID == p.UID && raylet.Start <= p.Start {
+			sessions = job.Union(sessions, []string{flagOf(raylet, "--session-name")})
+		}
+	}
 	ofInnerCluster := p.Env.Get(rayletVar) != "" || ofCluster(p)
-	if len(its) != 1 || ofInnerCluster || json.Unmarshal([]byte(p.Env.Get(submittedVar)), &config) != nil {
+	if len(sessions) != 1 || ofInnerCluster || json.Unmarshal([]byte(p.Env.Get(submittedVar)), &config) != nil {
 		return "", ""
 	}
-	return config.Metadata.Submission, flagOf(its[0], "--session-name")
+	return config.Metadata.Submission, sessions[0]
+}
+
+// watchesSupervisor reports whether p is of the loop that Ray starts beside an entry point. That ends
+// the entry point once its supervisor has died, and so outlives both by up to a second.
+func watchesSupervisor(p *job.Process) bool {
+	return p.Command() == "sleep 1" || strings.HasPrefix(p.Command(), "/bin/sh -c while kill -s 0 ")
 }
