@@ -63,7 +63,7 @@ def work(id):
 func TestPresetsOnTablesWrittenFromSource(t *testing.T) {
 	const dashed = "3f2b8c1e-1111-4222-8333-444455556666"
 	onDatabase(t, "sqlite", func(d *database) {
-		d.exec("DROP TABLE runs", "CREATE TABLE runs (id, run_id, status, run_body)", "INSERT INTO runs VALUES (1, 'r', 'STARTED', '')",
+		d.exec("DROP TABLE runs", "CREATE TABLE runs (id, run_id, status, run_body)", "INSERT INTO runs VALUES (1, '"+dashed+"', 'STARTED', '')",
 			"CREATE TABLE flow_run (id, state_type, state_name)", "INSERT INTO flow_run VALUES ('"+dashed+"', 'RUNNING', 'Running')",
 			"CREATE TABLE task_instance (dag_id, run_id, task_id, state)",
 			"INSERT INTO task_instance VALUES ('d', 'r', 'train', 'running'), ('d', 'r', 'eval', 'running')")
@@ -83,10 +83,10 @@ func TestPresetsOnTablesWrittenFromSource(t *testing.T) {
 
 		// The table is known by its shape, and a worker that has released its claim is spared.
 		pooled := fmt.Sprint(d.hold("pooled", "open"))
-		d.quench("claim", "--pid", pooled, "r").exits(0)
-		d.quench("ls", "--db", d.URL, "--preset", "dagster").says("row:runs/r")
+		d.quench("claim", "--pid", pooled, dashed).exits(0)
+		d.quench("ls", "--db", d.URL, "--preset", "dagster").says("row:runs/" + dashed)
 		d.quench("claim", "--pid", pooled, "--release").exits(0)
-		d.quench("cancel", "--db", d.URL, "--table", "runs", "--id-column", "run_id", "--match", "claim", "r").says("status CANCELED")
+		d.quench("cancel", "--db", d.URL, "--table", "runs", "--id-column", "run_id", "--match", "claim", dashed).says("status CANCELED")
 		d.in("pooled").wantAlive()
 	})
 }

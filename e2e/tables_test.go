@@ -350,7 +350,7 @@ func TestFlagsThatDescribeTheirOwnTableLeaveTheConfiguredOnesAlone(t *testing.T)
 		both := d.write("both.toml", table("runs", "RUN_ID")+table("evals", "EVAL_ID"))
 		evals := d.write("evals.toml", table("evals", "EVAL_ID"))
 		run, eval := d.simulator("7"), d.with("EVAL_ID=7").simulator("")
-		const query = "SELECT id, status FROM runs"
+		const query = "SELECT id, status FROM runs -- and not evals"
 
 		d.quench("sweep", "--config", both, "--yes", "--now", "--query", query).exits(2).says("say with --table")
 		// The second cancel finds the row ended, and its job verified.
@@ -361,9 +361,25 @@ func TestFlagsThatDescribeTheirOwnTableLeaveTheConfiguredOnesAlone(t *testing.T)
 		eval.wantAlive()
 		equal(d.box, "the other table's row", d.cell("SELECT status FROM evals"), "running")
 
-		d.sqlite("mlflow.db", "DROP TABLE runs", "CREATE TABLE runs (run_uuid, status)", "INSERT INTO runs VALUES ('a', 'KILLED')")
-		tracked := d.with("MLFLOW_RUN_ID=a").simulator("")
+		const uuid = "0123456789abcdef0123456789abcdef"
+		d.sqlite("mlflow.db", "DROP TABLE runs", "CREATE TABLE runs (run_uuid, status)", "INSERT INTO runs VALUES ('"+uuid+"', 'KILLED')")
+		tracked := d.with("MLFLOW_RUN_ID=" + uuid).simulator("")
+		// Another application's claim does not replace the variable.
+		d.quench("claim", "--pid", fmt.Sprint(tracked.pid("got.ready")), "1").exits(0)
 		d.quench("sweep", "--config", both, "--yes", "--now", "--preset", "mlflow", "--db", "mlflow.db").exits(0)
 		tracked.wantGone()
+	})
+}
+
+func TestATrialOfAnotherOptunaFileIsSpared(t *testing.T) {
+	asUser(t, func(b *box) {
+		for i, file := range []string{"a.db", "b.db"} {
+			b.sqlite(file, "CREATE TABLE trials (trial_id INTEGER, state TEXT)", "INSERT INTO trials VALUES (1, 'RUNNING')")
+			b.start("sh", "-c", fmt.Sprintf("exec 3<%s; quench claim 1; sleep 100%d; :", file, i))
+		}
+		ours, theirs := b.await("sleep 1000"), b.await("sleep 1001")
+		b.quench("cancel", "--db", "a.db", "--preset", "optuna", "1").exits(0)
+		equal(b, "our trial lives", alive(ours), false)
+		equal(b, "the other file's trial lives", alive(theirs), true)
 	})
 }

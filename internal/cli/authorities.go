@@ -154,10 +154,11 @@ func (f *authorityFlags) authorities(c config.Config) (job.Authorities, error) {
 // pick returns the configured tables that the flags are about, or a blank one if they describe their own.
 // One table's processes must never be judged by another's rows.
 func (f *authorityFlags) pick(given config.Table, configured []config.Table) ([]config.Table, error) {
-	elsewhere := func(t config.Table) bool { return given.DB != "" && t.Spec(nil).DB != given.DB }
+	dbOf := func(t config.Table) string { return cmp.Or(t.Spec(nil).DB, os.Getenv("QUENCH_DB")) }
+	elsewhere := func(t config.Table) bool { return given.DB != "" && dbOf(t) != given.DB }
 	tables := slices.DeleteFunc(slices.Clone(configured), func(t config.Table) bool {
 		// Several applications call their table runs, as many teams do.
-		namesake := given.Preset != "" && !strings.EqualFold(t.Preset, given.Preset) && t.DB != "" && elsewhere(t)
+		namesake := given.Preset != "" && !strings.EqualFold(t.Preset, given.Preset) && dbOf(t) != "" && elsewhere(t)
 		return given.Table != "" && tableOf(t) != given.Table || namesake
 	})
 	onlyDB := given.DB != "" && given.Table == ""
@@ -167,7 +168,7 @@ func (f *authorityFlags) pick(given config.Table, configured []config.Table) ([]
 		return []config.Table{{}}, nil
 	case onlyQuery && len(tables) > 1:
 		return nil, errors.New("several tables are configured; say with --table which one --query is for, or give --db")
-	case onlyQuery && len(f.matches) > 0 && !strings.Contains(given.Query, tableOf(tables[0])):
+	case onlyQuery && len(f.matches) > 0 && tables[0].Match != "" && f.matches[0] != tables[0].Match:
 		return []config.Table{{DB: tables[0].DB}}, nil
 	case given.DB != "" && len(tables) > 1:
 		tables = slices.DeleteFunc(tables, elsewhere)

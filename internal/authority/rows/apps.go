@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/quench-run/quench/internal/authority"
 	"github.com/quench-run/quench/internal/job"
 )
 
@@ -19,7 +20,13 @@ type app struct {
 	ended, finished []string
 	// also holds what a cancel must set too, by column, for the application to read the row.
 	also map[string]string
+	// fits, if set, reports whether one of its rows could have this id.
+	fits func(id string) bool
+	// fileEach means that it is usual to have many of its databases, all with the same ids.
+	fileEach bool
 }
+
+func isUUID(id string) bool { return uuidForms(id) != nil }
 
 // apps is the one table of them. Each row follows its source.
 func apps() []app {
@@ -28,12 +35,14 @@ func apps() []app {
 		{
 			name: "mlflow", table: "runs", id: "run_uuid", status: "status", shape: []string{"run_uuid"},
 			match: []string{"env:MLFLOW_RUN_ID"}, ended: []string{"KILLED"}, finished: []string{"FINISHED", "FAILED"},
+			fits: isUUID,
 		},
 		// TrialModel in optuna/storages/_rdb/models.py. It has no state for a cancel.
 		{
 			name: "optuna", table: "trials", id: "trial_id", status: "state", shape: []string{"trial_id"},
 			ended: []string{"FAIL"}, finished: []string{"COMPLETE", "PRUNED"},
 			also: map[string]string{"datetime_complete": "CURRENT_TIMESTAMP"},
+			fits: authority.IsNumber, fileEach: true,
 		},
 		// Task in celery/backends/database/models.py. The result of a revoked task is read as an exception.
 		{
@@ -47,11 +56,13 @@ func apps() []app {
 			match: []string{"env:PREFECT__FLOW_RUN_ID"},
 			ended: []string{"CANCELLED", "CANCELLING"}, finished: []string{"COMPLETED", "FAILED", "CRASHED"},
 			also: map[string]string{"state_name": "'Cancelled'"},
+			fits: isUUID,
 		},
 		// RunsTable in dagster/_core/storage/runs/schema.py, and DagsterRunStatus.
 		{
 			name: "dagster", table: "runs", id: "run_id", status: "status", shape: []string{"run_id", "run_body"},
 			ended: []string{"CANCELED", "CANCELING"}, finished: []string{"SUCCESS", "FAILURE"},
+			fits: isUUID,
 		},
 		// TaskInstanceState in airflow/utils/state.py. A running task is stopped by marking it as failed.
 		{
@@ -66,6 +77,7 @@ func apps() []app {
 				"shutdown",
 			},
 			finished: []string{"success", "skipped", "upstream_failed", "removed"},
+			fits:     func(id string) bool { return strings.Contains(id, idSeparator) },
 		},
 	}
 }

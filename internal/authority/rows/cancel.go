@@ -84,7 +84,7 @@ func (t *Table) Cancel(ctx context.Context, id string, _ []job.Subject) (job.Can
 	return done, nil
 }
 
-// end writes a row's status. One that can only be read must be over already.
+// end writes a row's status. One that can only be read must have ended already.
 func (t *Table) end(ctx context.Context, id string) (status change, err error) {
 	if t.updatable() {
 		err = t.with(ctx, func(ctx context.Context) (err error) {
@@ -94,7 +94,7 @@ func (t *Table) end(ctx context.Context, id string) (status change, err error) {
 		return status, err
 	}
 	read, err := t.read(ctx, []string{id})
-	if err != nil || len(read[id]) != 1 || !over(t.Table, read[id][0]) {
+	if err != nil || len(read[id]) != 1 || !slices.Contains(t.Ended, normal(read[id][0])) {
 		return status, errors.New("only a --table can be updated")
 	}
 	return change{was: read[id][0], now: read[id][0]}, nil

@@ -83,13 +83,6 @@ func (t *Table) describeMatch() string {
 	return match
 }
 
-func (t *Table) allClaims() []claims.Claim {
-	if !t.claims {
-		return nil
-	}
-	return claims.All(t.Place)
-}
-
 // Interest implements job.Authority.
 func (t *Table) Interest() (want job.Interest) {
 	switch {
@@ -135,7 +128,7 @@ func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 	found, traits := map[int]job.Recognition{}, t.Traits()
 	latest := map[int]claims.Claim{}
 	for _, c := range t.allClaims() {
-		if p := snapshot.Get(c.Process.PID); p != nil && c.IsOf(p) && c.After(latest[p.PID].Tenure) {
+		if p := snapshot.Get(c.Process.PID); p != nil && c.IsOf(p) && c.After(latest[p.PID].Tenure) && !t.usesAnotherFile(p) {
 			latest[p.PID] = c
 		}
 	}
