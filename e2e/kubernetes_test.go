@@ -79,6 +79,20 @@ func TestKubernetes(t *testing.T) {
 		b.quench("cancel", "--now", "pod:default/parts").exits(0)
 		b.until("its deletion", func() bool { return b.sh("kubectl get pod parts").code != 0 })
 
+		// A debugger is stopped alone. Without the API, a pod that has ended with its work may come back.
+		wrapped := strings.Replace(podOf("wrapped", 4000), `["sleep", "4000"]`, `["sh", "-c", "sleep 4000; true"]`, 1)
+		b.run("kubectl", "apply", "--filename", b.write("wrapped.json", wrapped)).exits(0)
+		work = b.await("sleep 4000")
+		b.sh("kubectl debug wrapped --profile=general --image-pull-policy=Never --image " + sandbox.Image + " -- sleep 4001").exits(0)
+		debugger := b.await("sleep 4001")
+		b.until("the debugger's id", func() bool {
+			return b.sh("kubectl get pod wrapped -o jsonpath='{.status.ephemeralContainerStatuses[0].containerID}'").out != ""
+		})
+		b.quench("cancel", "--now", "--pid", strconv.Itoa(debugger)).exits(0).omits("through its engine")
+		equal(b, "the debugged container lives", alive(work), true)
+		b.with("KUBECONFIG=/nowhere").quench("cancel", "--now", "--pid", strconv.Itoa(work)).exits(1).says("may be restarted")
+		b.sh("kubectl delete pod wrapped").exits(0)
+
 		b.run("kubectl", "apply", "--filename", os.Getenv(binVar)+"/packaging/kubernetes/quench.yaml").exits(0)
 		b.must(sandbox.Namespace("kube-system"))
 		b.write("template.py", fromTemplate)

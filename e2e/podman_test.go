@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"strconv"
 	"strings"
@@ -134,6 +135,17 @@ func TestAnApptainerInstanceThatAnotherRunHasJoinedIsSpared(t *testing.T) {
 		equal(b, "the second run's work lives", alive(joined), true)
 		user.quench("cancel", "second").exits(0)
 		user.run("apptainer", "instance", "stop", "i").exits(0)
+
+		// The instance adopts the orphans of both its own job and an outsider.
+		const orphan = "apptainer exec instance://j sh -c 'sleep %d >/dev/null 2>&1 &'"
+		user.supervise("third", "sh", "-c", "apptainer instance start built j; "+fmt.Sprintf(orphan, 1003)+"; sleep 1005")
+		user.await("sleep 1005")
+		user.sh(fmt.Sprintf(orphan, 1004)).exits(0)
+		ours, theirs := user.await("sleep 1003"), user.await("sleep 1004")
+		user.quench("cancel", "third").exits(0)
+		equal(b, "the run's orphan lives", alive(ours), false)
+		equal(b, "the outsider's orphan lives", alive(theirs), true)
+		user.run("apptainer", "instance", "stop", "j").exits(0)
 	})
 }
 

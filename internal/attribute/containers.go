@@ -75,6 +75,26 @@ func MayBeFirst(p *job.Process, snapshot *job.Snapshot) bool {
 	return p.InnerPID == 1 || sharesOurPIDs && p.Container.Engine != job.Pod
 }
 
+// FirstAbove returns the first process of a container that p is, or descends from; or nil, as for an exec.
+// The snapshot must have the whole container, with its cgroups. Each container of a pod has a cgroup of its own.
+func FirstAbove(p *job.Process, snapshot *job.Snapshot) *job.Process {
+	entry := p
+	for above := range p.Ancestors(snapshot.Parent) {
+		if above.Container.ID != p.Container.ID {
+			break
+		}
+		entry = above
+	}
+	older := func(other *job.Process) bool {
+		before := other.Start < entry.Start || other.Start == entry.Start && other.PID < entry.PID
+		return before && other.Container.ID == entry.Container.ID && other.Cgroups == entry.Cgroups
+	}
+	if entry.InnerPID != 1 && slices.ContainsFunc(snapshot.Processes, older) {
+		return nil
+	}
+	return entry
+}
+
 // OtherJobIn returns a process of another job that would die with a container, or nil. Such a job has
 // come in by an exec, and is a quench run, or a run's exec.
 // Unless named is set, so is one that is another's by the rule, holds a GPU, or cannot be read.

@@ -51,3 +51,34 @@ func TestEachClientNeedsAContainerThatWasStopped(t *testing.T) {
 		}
 	}
 }
+
+func TestTheFirstProcessOfAPodsContainerIsFound(t *testing.T) {
+	pod := job.Container{Engine: job.Pod, ID: "uid"}
+	process := func(pid, parent, inner int, cgroup string) *job.Process {
+		return &job.Process{ID: job.ID{PID: pid, Start: uint64(pid)}, PPID: parent, InnerPID: inner, Container: pod, Cgroups: cgroup}
+	}
+	const shim = 5
+	snapshot := job.NewSnapshot([]*job.Process{
+		process(10, shim, 1, "own"), process(11, 10, 2, "own"), process(12, 11, 1, "own"), process(13, shim, 3, "own"),
+		process(20, shim, 0, "host"), process(21, 20, 0, "host"), process(22, shim, 0, "host"),
+	})
+	for pid, want := range map[int]int{10: 10, 11: 10, 12: 10, 13: 0, 20: 20, 21: 20, 22: 0} {
+		if got := FirstAbove(snapshot.Get(pid), snapshot); got != snapshot.Get(want) {
+			t.Errorf("above %d: got %v, want %d", pid, got, want)
+		}
+	}
+}
+
+func TestALeftoverOfAnInstancesVisitorIsNotTheRuns(t *testing.T) {
+	tag := job.RunID("a@0123").Tag()
+	process := func(pid, parent, session int, comm string, tag job.Tag) *job.Process {
+		return &job.Process{ID: job.ID{PID: pid, Start: 1}, PPID: parent, SID: session, Comm: comm, Tag: tag, UID: job.NoUID}
+	}
+	snapshot := job.NewSnapshot([]*job.Process{
+		process(10, 1, 10, "appinit", tag), process(11, 10, 7, "ours", tag), process(12, 10, 8, "theirs", 0),
+	})
+	got := Members(snapshot, RunRule{Tag: tag}, Context{Users: job.Users{All: true}}).IDs()
+	if len(got) != 2 || got[1].PID != 11 {
+		t.Errorf("got %v", got)
+	}
+}

@@ -150,9 +150,19 @@ func (w *walk) visit(p *job.Process, from heritage) {
 	next, descend := w.place(p, from)
 	if descend {
 		for _, child := range w.snapshot.Children(p) {
-			w.visit(child, next)
+			w.visit(child, w.handedDown(p, child, next))
 		}
 	}
+}
+
+// handedDown returns what a child inherits. The init of an Apptainer instance adopts
+// the orphans of whoever has joined it, so where the job has a label, those go by that alone.
+func (w *walk) handedDown(parent, child *job.Process, next heritage) heritage {
+	_, ofRun := w.rule.(RunRule)
+	if parent.Comm == "appinit" && child.SID != parent.SID && next.run == nil && (ofRun || w.byVariable()) {
+		return heritage{}
+	}
+	return next
 }
 
 // test is the rule's finding, weighed against what the stop itself has learnt.

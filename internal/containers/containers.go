@@ -131,10 +131,25 @@ func (o *Owner) Select(ctx context.Context, name string, order plan.Order) (plan
 	if len(steps) == 0 {
 		return o.selectIdle(ctx, name, found, order, snapshot.Failure())
 	}
+	if err := leftoverOrSuccessor(steps); err != nil {
+		return plan.Plan{}, err
+	}
 	for i, step := range steps {
 		steps[i] = step.Under(order)
 	}
 	return plan.Plan{Steps: steps}, nil
+}
+
+// leftoverOrSuccessor refuses a name that both a leftover pod and a wanted one have, as in a StatefulSet.
+func leftoverOrSuccessor(steps []plan.Step) error {
+	leftover := slices.IndexFunc(steps, func(step plan.Step) bool { return step.Verdict == job.Ended })
+	wanted := slices.IndexFunc(steps, func(step plan.Step) bool { return step.Verdict != job.Ended })
+	if leftover < 0 || wanted < 0 {
+		return nil
+	}
+	const text = "%w: %s is both a leftover, which is pod:%s, and a pod that is wanted, which is pod:%s"
+	old, current := steps[leftover], steps[wanted]
+	return job.Usage(fmt.Errorf(text, job.ErrAmbiguous, old.ID, old.Subject.Scope, current.Subject.Scope))
 }
 
 func (o *Owner) podmanUser(step plan.Step) int {

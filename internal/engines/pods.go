@@ -24,10 +24,23 @@ type pod struct {
 		DeletionTimestamp time.Time
 	}
 	Spec struct {
-		Containers, InitContainers     []struct{ RestartPolicy string }
-		RestartPolicy                  string
-		HostPID, ShareProcessNamespace bool
+		Containers, InitContainers, EphemeralContainers []struct{ RestartPolicy string }
+		RestartPolicy                                   string
 	}
+	Status struct{ ContainerStatuses, EphemeralContainerStatuses statuses }
+}
+
+// statuses are those of some of a pod's containers.
+type statuses []struct{ ContainerID string }
+
+// ids leaves out the containers that are not known to have started.
+func (s statuses) ids() (ids []string) {
+	for _, status := range s {
+		if _, id, _ := strings.Cut(status.ContainerID, "://"); id != "" {
+			ids = append(ids, id)
+		}
+	}
+	return ids
 }
 
 // podList is all pods of this node, unless it has an error.
@@ -101,7 +114,11 @@ func (l podList) state(uid string, now time.Time) job.ContainerState {
 			}
 		}
 		s.Revives = spec.RestartPolicy != "Never"
-		s.SharesPIDs = spec.HostPID || spec.ShareProcessNamespace
+		if !s.Revives {
+			s.Final = l.pods[i].Status.ContainerStatuses.ids()
+		}
+		s.Debuggers = l.pods[i].Status.EphemeralContainerStatuses.ids()
+		s.Parts += len(spec.EphemeralContainers) - len(s.Debuggers) // Those cannot be told from the others yet.
 		s.Answer = job.Answer{Verdict: job.Wanted, Why: "Kubernetes has it"}
 		if end := about.DeletionTimestamp; !end.IsZero() && now.After(end) {
 			s.Missing = true

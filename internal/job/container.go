@@ -2,6 +2,7 @@ package job
 
 import (
 	"errors"
+	"slices"
 	"strings"
 )
 
@@ -100,8 +101,13 @@ type ContainerState struct {
 	// Answer is whether a pod is wanted, and Parts how many containers it has.
 	Answer Answer
 	Parts  int
-	// SharesPIDs means that the first processes of a pod's containers do not have PID 1.
-	SharesPIDs bool
+	// Debuggers are the ids of the containers that have been added to a pod, and Final of those that it will not restart.
+	Debuggers, Final []string
+}
+
+// InAny reports whether p's cgroups name one of these containers of a pod.
+func (p *Process) InAny(ids []string) bool {
+	return slices.ContainsFunc(ids, func(id string) bool { return strings.Contains(p.Cgroups, id) })
 }
 
 // ContainerIn returns the container that the text of /proc/PID/cgroup names. It goes by whole

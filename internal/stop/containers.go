@@ -2,9 +2,7 @@ package stop
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"sync"
 	"time"
@@ -97,87 +95,12 @@ func (t *tracker) askStarted(ctx context.Context) {
 	}
 }
 
-func (t *tracker) isUnasked(m job.Member) bool {
-	return m.Container.ID != "" && !t.asked[m.Container.ID]
-}
-
-func (t *tracker) entersContainer() bool { return slices.ContainsFunc(t.last.Members, t.isUnasked) }
-
-// askEntered asks about the containers that members are in. Those whose first processes are members go with the job.
-func (t *tracker) askEntered(ctx context.Context, snapshot *job.Snapshot) {
-	var containers []job.Container
-	firsts := map[string][]*job.Process{}
-	for _, m := range t.last.Members {
-		if !t.isUnasked(m) {
-			continue
-		}
-		isIt := func(c job.Container) bool { return c.ID == m.Container.ID }
-		if attribute.MayBeFirst(m.Process, snapshot) {
-			firsts[m.Container.ID] = append(firsts[m.Container.ID], m.Process)
-			containers = append(slices.DeleteFunc(containers, isIt), t.asUser(m.Container))
-		} else if !slices.ContainsFunc(containers, isIt) {
-			containers = append(containers, t.asUser(m.Container))
-		}
-	}
-	for i, state := range t.host.Engines.Inspect(ctx, containers) {
-		b, candidates := &box{Container: containers[i], state: state}, firsts[containers[i].ID]
-		t.asked[b.ID] = true
-		isFirst := func(p *job.Process) bool { return state.PID == p.PID || p.First || b.Engine == job.Pod }
-		switch first := slices.IndexFunc(candidates, isFirst); {
-		case len(candidates) > 0 && (state.Err != nil || state.Parts > 1 || state.Missing && b.Engine != job.Pod):
-			t.unmanaged(b, candidates[0]) // The name of a cgroup is no proof, so only the members are stopped.
-		case first >= 0 && !state.Missing:
-			b.state.PID = candidates[first].PID
-			t.add(b)
-		case state.Revives && !state.Missing:
-			b.first, _ = t.host.Processes.Identify(state.PID)
-			b.mainWork = slices.ContainsFunc(t.last.Members, func(m job.Member) bool { return t.isMainWork(m, b) })
-			t.houses = append(t.houses, b)
-		}
-	}
-}
-
-// isMainWork reports whether a member descends from a container's first process, within its session.
-// Where a pod shares its PIDs, that cannot be told from an exec.
-func (t *tracker) isMainWork(m job.Member, b *box) bool {
-	if m.Container.ID != b.ID || m.Forked {
-		return false
-	}
-	leader, _ := t.host.Read(m.SID)
-	if leader == nil {
-		return false
-	}
-	if b.Engine != job.Pod {
-		return leader.PID == b.state.PID
-	}
-	parent, _ := t.host.Read(leader.PPID)
-	return leader.InnerPID == 1 || b.state.SharesPIDs && (parent == nil || parent.Container.ID != b.ID)
-}
-
 // asUser has root ask about a container in another user's run with that user's rights.
 func (t *tracker) asUser(c job.Container) job.Container {
 	if t.Run != nil && t.Run.UID != t.host.UID {
 		c.For = t.Run.UID
 	}
 	return c
-}
-
-// unmanaged notes that a container's first process will be signalled behind its engine's back.
-func (t *tracker) unmanaged(b *box, first *job.Process) {
-	why := b.state.Err
-	switch {
-	case first.InnerPID != 1 && !first.First:
-		return
-	case first.First && b.state.Missing || errors.Is(why, fs.ErrNotExist): // It has ended meanwhile.
-		return
-	case b.state.Parts > 1:
-		why = fmt.Errorf("the pod has other containers; to stop them all: quench cancel %s", b.describe())
-	case why == nil:
-		why = errors.New("the engine that this user reaches does not have it")
-	}
-	const text = "%s is the first process of %s, which may be restarted, since it was " +
-		"not stopped through its engine: %v"
-	t.engineGaps = append(t.engineGaps, job.HandedOff.Gap(fmt.Sprintf(text, first.Describe(), b.describe(), why)))
 }
 
 // spareShared refuses the containers that another job would die with. taken says which processes any target has.

@@ -64,8 +64,13 @@ func (t *Table) joinedInstances(pids []int, inside func() []int) (joined []int) 
 	return joined
 }
 
-// isOutside reports whether a live process is none of own, and no child that one of those has had since they were listed.
+// isOutside reports whether a live process is none of own, and no child that one of those has had since they were
+// listed. A child in another session may only have been adopted.
 func (r *reader) isOutside(pid int, own []int) bool {
 	s, ok := r.stat(pid)
-	return ok && s.alive() && !slices.Contains(own, pid) && !slices.Contains(own, s.ppid)
+	if !ok || !s.alive() || slices.Contains(own, pid) {
+		return false
+	}
+	parent, _ := r.stat(s.ppid)
+	return !slices.Contains(own, s.ppid) || parent.sid != s.sid
 }
