@@ -161,7 +161,9 @@ func (k Kin) spawnedBy(parent, child *job.Process) bool {
 // interactive reports whether p is a shell that somebody types in.
 func interactive(p *job.Process) bool {
 	isCommand := func(arg string) bool { return !strings.HasPrefix(arg, "-") }
-	return p.IsShell() && len(p.Args) > 0 && !slices.ContainsFunc(p.Args[1:], isCommand)
+	// An editor's terminal has its shell read a file of its own first.
+	_, readsFile := job.FlagValue(p.Args, "--init-file")
+	return p.IsShell() && len(p.Args) > 0 && (readsFile || !slices.ContainsFunc(p.Args[1:], isCommand))
 }
 
 // starter names the live parent that may start a job again, or returns "".

@@ -47,6 +47,8 @@ func launchers() []launcher {
 		// CPython's multiprocessing/spawn.py and forkserver.py. The workers that it forks are known by their files.
 		{name: "multiprocessing", text: "from multiprocessing.spawn import"},
 		{name: "multiprocessing", text: "from multiprocessing.forkserver import"},
+		// joblib/externals/loky/backend/popen_loky_posix.py.
+		{name: "joblib", text: "joblib.externals.loky.backend.popen_loky_posix"},
 		// torch/distributed/run.py, and its elastic agent. accelerate uses them for several GPUs.
 		{
 			name: "torchrun", programs: []string{"torchrun", "torch.distributed.run", "torch.distributed.launch"},
