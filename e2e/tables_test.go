@@ -377,9 +377,11 @@ func TestATrialOfAnotherOptunaFileIsSpared(t *testing.T) {
 			b.sqlite(file, "CREATE TABLE trials (trial_id INTEGER, state TEXT)", "INSERT INTO trials VALUES (1, 'RUNNING')")
 			b.start("sh", "-c", fmt.Sprintf("exec 3<%s; quench claim 1; sleep 100%d; :", file, i))
 		}
-		ours, theirs := b.await("sleep 1000"), b.await("sleep 1001")
+		b.sqlite("metrics.db")
+		b.start("sh", "-c", "exec 3<metrics.db; quench claim 1; sleep 1002; :")
+		ours, theirs, trainer := b.await("sleep 1000"), b.await("sleep 1001"), b.await("sleep 1002")
 		b.quench("cancel", "--db", "a.db", "--preset", "optuna", "1").exits(0)
-		equal(b, "our trial lives", alive(ours), false)
+		equal(b, "our trial lives", alive(ours) || alive(trainer), false)
 		equal(b, "the other file's trial lives", alive(theirs), true)
 	})
 }

@@ -168,7 +168,7 @@ func (f *authorityFlags) pick(given config.Table, configured []config.Table) ([]
 		return []config.Table{{}}, nil
 	case onlyQuery && len(tables) > 1:
 		return nil, errors.New("several tables are configured; say with --table which one --query is for, or give --db")
-	case onlyQuery && len(f.matches) > 0 && tables[0].Match != "" && f.matches[0] != tables[0].Match:
+	case onlyQuery && len(f.matches) > 0 && f.matches[0] != matchOf(tables[0]):
 		return []config.Table{{DB: tables[0].DB}}, nil
 	case given.DB != "" && len(tables) > 1:
 		tables = slices.DeleteFunc(tables, elsewhere)
@@ -184,6 +184,12 @@ func (f *authorityFlags) pick(given config.Table, configured []config.Table) ([]
 func tableOf(t config.Table) string {
 	spec, _ := rows.WithPreset(job.Table{Table: t.Table, Preset: t.Preset})
 	return spec.Table
+}
+
+// matchOf returns the first term of a table's match, which its preset may give.
+func matchOf(t config.Table) string {
+	spec, _ := rows.WithPreset(job.Table{Match: t.Match, Preset: t.Preset})
+	return cmp.Or(spec.Match, "name")
 }
 
 func (f *authorityFlags) over(t config.Table) config.Table {

@@ -22,8 +22,8 @@ type app struct {
 	also map[string]string
 	// fits, if set, reports whether one of its rows could have this id.
 	fits func(id string) bool
-	// fileEach means that it is usual to have many of its databases, all with the same ids.
-	fileEach bool
+	// fileMark is set if it is usual to have many of its SQLite files, all with the same ids. Each has this text.
+	fileMark string
 }
 
 func isUUID(id string) bool { return uuidForms(id) != nil }
@@ -42,7 +42,7 @@ func apps() []app {
 			name: "optuna", table: "trials", id: "trial_id", status: "state", shape: []string{"trial_id"},
 			ended: []string{"FAIL"}, finished: []string{"COMPLETE", "PRUNED"},
 			also: map[string]string{"datetime_complete": "CURRENT_TIMESTAMP"},
-			fits: authority.IsNumber, fileEach: true,
+			fits: authority.IsNumber, fileMark: "CREATE TABLE trials",
 		},
 		// Task in celery/backends/database/models.py. The result of a revoked task is read as an exception.
 		{

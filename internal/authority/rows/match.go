@@ -128,7 +128,7 @@ func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 	found, traits := map[int]job.Recognition{}, t.Traits()
 	latest := map[int]claims.Claim{}
 	for _, c := range t.allClaims() {
-		if p := snapshot.Get(c.Process.PID); p != nil && c.IsOf(p) && c.After(latest[p.PID].Tenure) && !t.usesAnotherFile(p) {
+		if p := snapshot.Get(c.Process.PID); p != nil && c.IsOf(p) && c.After(latest[p.PID].Tenure) {
 			latest[p.PID] = c
 		}
 	}
