@@ -54,3 +54,57 @@ func (w *world) container(name, digit string, j *truth) job.Container {
 	w.events.Go(w.Run(c, w.halted))
 	return c.Container
 }
+
+// aContainerThatEndsWithItsWork has its trainer cancelled by PID. Its policy starts that again, even if its engine hangs.
+func aContainerThatEndsWithItsWork(w *world) func(*command) {
+	w.interruptChance = 0
+	w.locked(func() { w.flaws++ })
+	w.Faults = sim.Faults{EngineHangs: w.window(w.chance(0.5))}
+	c := &sim.Container{Name: "wrapped", Always: true}
+	c.Container = job.Container{Engine: job.Docker, ID: strings.Repeat("c", 64)}
+	j := w.newJob(truth{uid: alice})
+	c.Start = func() *sim.Process {
+		wrapper := w.fork(w.Init, "a wrapper", role{}, func(p *sim.Process) {
+			p.Container, p.InnerPID, p.UID = c.Container, 1, alice
+			leadSession(p)
+		})
+		if j.root == nil {
+			j.root = w.member(wrapper, j, habits{}, func(p *sim.Process) { p.InnerPID = 2 })
+			j.id = job.PIDJob(j.root.PID)
+			w.events.Go(func() {
+				<-j.root.Died()
+				w.Exit(wrapper)
+			})
+		}
+		return wrapper
+	}
+	w.events.Go(w.Run(c, w.halted))
+	return func(c *command) {
+		if c.cancel(job.Selection{PIDs: []int{j.root.PID}}, j) == job.Gone && !j.root.Alive() {
+			w.fail("a job is gone, though its container will start it again")
+		}
+	}
+}
+
+// anInstanceWithAVisitor has adopted an orphan of the row that has started it, and the trainer of somebody else.
+func anInstanceWithAVisitor(w *world) func(*command) {
+	w.interruptChance = 0
+	w.Faults = sim.Faults{}
+	j := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: true})
+	j.root = w.member(w.shells[alice], j, habits{}, giveRowID)
+	instance := w.fork(j.root, "its instance", role{}, func(p *sim.Process) {
+		p.Comm, p.Serves, p.Env = "starter", job.ServesOutsiders, ""
+		leadSession(p)
+	})
+	init := w.fork(instance, "the init of that", role{}, func(p *sim.Process) { p.Comm = "appinit" })
+	w.member(init, j, habits{}, func(p *sim.Process) {
+		p.Comm = "python"
+		giveRowID(p)
+		leadSession(p)
+	})
+	w.fork(init, "a visitor's trainer", role{}, func(p *sim.Process) {
+		p.Comm, p.Memory = "python", 1<<30
+		leadSession(p)
+	})
+	return func(c *command) { c.cancel(job.Selection{Jobs: []string{j.id}}, j) }
+}

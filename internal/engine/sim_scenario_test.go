@@ -21,7 +21,7 @@ func scenarios() []func(*world) func(*command) {
 		aBatchJobWithATerminal, aTeardownWithItsRowsID, aRunThatIsReplaced, aStageThatStartsDuringTheTeardown,
 		aWaitingRunOfAnotherRow, aBatchJobThatRunsAnSSHD, aHelperAfterALeak, aLeakThatIsCancelledAgain,
 		aRowThatTrainsInItsTmux, aRowWhoseTmuxIsUsedLater, aRetryBesideTheRowsTmux, aWrappedBatchJobThatLeaks,
-		aBatchJobBesideAnOldLeak, aListedJobWhoseRootHasDied,
+		aBatchJobBesideAnOldLeak, aListedJobWhoseRootHasDied, aContainerThatEndsWithItsWork, anInstanceWithAVisitor,
 	}
 }
 
