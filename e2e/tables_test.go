@@ -378,10 +378,26 @@ func TestATrialOfAnotherOptunaFileIsSpared(t *testing.T) {
 			b.start("sh", "-c", fmt.Sprintf("exec 3<%s; quench claim 1; sleep 100%d; :", file, i))
 		}
 		b.sqlite("metrics.db")
+		// A file in WAL mode has its tables in its log at first.
+		b.sh("cp metrics.db c.db; cp b.db c.db-wal").exits(0)
+		b.start("sh", "-c", "exec 3<c.db 4<c.db-wal; quench claim 1; sleep 1003; :")
+		logged := b.await("sleep 1003")
 		b.start("sh", "-c", "exec 3<metrics.db; quench claim 1; sleep 1002; :")
 		ours, theirs, trainer := b.await("sleep 1000"), b.await("sleep 1001"), b.await("sleep 1002")
 		b.quench("cancel", "--db", "a.db", "--preset", "optuna", "1").exits(0)
 		equal(b, "our trial lives", alive(ours) || alive(trainer), false)
-		equal(b, "the other file's trial lives", alive(theirs), true)
+		equal(b, "the other file's trial lives", alive(theirs) && alive(logged), true)
+	})
+}
+
+func TestAChildThatClaimsAnotherApplicationsRowsGoesWithItsJob(t *testing.T) {
+	asUser(t, func(b *box) {
+		const uuid = "0123456789abcdef0123456789abcdef"
+		b.sqlite("mlflow.db", "DROP TABLE runs", "CREATE TABLE runs (run_uuid, status)", "INSERT INTO runs VALUES ('"+uuid+"', 'RUNNING')")
+		b.write("study.sh", "quench claim 1; trap 'quench claim 2' TERM; echo $$ > ready; while :; do sleep 0.05; done")
+		b.start("sh", "-c", "quench claim "+uuid+"; sh study.sh; :")
+		study := b.pid("ready")
+		b.quench("cancel", "--db", "mlflow.db", "--preset", "mlflow", "--grace", "1s", uuid).exits(0)
+		equal(b, "the child lives", alive(study), false)
 	})
 }

@@ -155,11 +155,15 @@ func (w *walk) visit(p *job.Process, from heritage) {
 	}
 }
 
-// handedDown returns what a child inherits. The init of an Apptainer instance adopts
-// the orphans of whoever has joined it, so where the job has a label, those go by that alone.
+// handedDown returns what a child inherits. The init of an Apptainer instance adopts the orphans of whoever has
+// joined it, so where the job has a label, those go by that alone. What the init has started is never a visitor's.
 func (w *walk) handedDown(parent, child *job.Process, next heritage) heritage {
 	_, ofRun := w.rule.(RunRule)
-	if parent.Comm == "appinit" && child.SID != parent.SID && next.run == nil && (ofRun || w.byVariable()) {
+	switch {
+	case parent.Comm != "appinit" || next.run != nil:
+	case child.SID == parent.SID && next.service:
+		return heritage{member: true}
+	case child.SID != parent.SID && (ofRun || w.byVariable()):
 		return heritage{}
 	}
 	return next

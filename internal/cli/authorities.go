@@ -168,7 +168,7 @@ func (f *authorityFlags) pick(given config.Table, configured []config.Table) ([]
 		return []config.Table{{}}, nil
 	case onlyQuery && len(tables) > 1:
 		return nil, errors.New("several tables are configured; say with --table which one --query is for, or give --db")
-	case onlyQuery && len(f.matches) > 0 && f.matches[0] != matchOf(tables[0]):
+	case onlyQuery && !slices.Equal(matchOf(f.over(tables[0])), matchOf(tables[0])):
 		return []config.Table{{DB: tables[0].DB}}, nil
 	case given.DB != "" && len(tables) > 1:
 		tables = slices.DeleteFunc(tables, elsewhere)
@@ -186,10 +186,10 @@ func tableOf(t config.Table) string {
 	return spec.Table
 }
 
-// matchOf returns the first term of a table's match, which its preset may give.
-func matchOf(t config.Table) string {
-	spec, _ := rows.WithPreset(job.Table{Match: t.Match, Preset: t.Preset})
-	return cmp.Or(spec.Match, "name")
+// matchOf returns all that says which processes are a table's. Its preset may give some of that.
+func matchOf(t config.Table) []string {
+	spec, _ := rows.WithPreset(job.Table{Match: t.Match, AlsoMatch: t.AlsoMatch, Preset: t.Preset})
+	return append([]string{t.Program, cmp.Or(spec.Match, "name")}, spec.AlsoMatch...)
 }
 
 func (f *authorityFlags) over(t config.Table) config.Table {

@@ -131,6 +131,7 @@ func (o *Owners) tables(a job.Authorities, user string, shared consult.Shared) (
 		}
 		table.Place = o.host.Place
 		table.Sole = len(a.Tables) == 1
+		table.Beside = a.Tables
 		a.Tables[i].DB = table.DB
 		terms := job.Terms{
 			Users: users, Settle: spec.Settle, Teardown: spec.Teardown,

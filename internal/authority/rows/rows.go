@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/quench-run/quench/internal/authority"
@@ -54,6 +55,12 @@ type Table struct {
 	Place job.Place
 	// Sole means that no other table is configured, so that an id alone can name a row.
 	Sole bool
+	// Beside are all tables that this quench has.
+	Beside []job.Table
+
+	// workers are the processes with a claim that have been seen to claim one of its rows.
+	workers   map[job.ID]bool
+	workersMu sync.Mutex
 }
 
 // Open checks a table's settings. It does not connect.
