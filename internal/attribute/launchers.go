@@ -95,6 +95,12 @@ func (t table) run(p *job.Process) *launcher {
 	return nil
 }
 
+// DetachesWorkers reports whether p is a launcher that gives each of its workers a session.
+func DetachesWorkers(p *job.Process) bool {
+	l := table(launchers()).run(p)
+	return l != nil && l.detaches
+}
+
 // workerOf returns the launcher whose marks p has, or nil.
 func (t table) workerOf(p *job.Process) *launcher {
 	if i := slices.IndexFunc(t, func(l launcher) bool { return l.marks(p) }); i >= 0 {

@@ -24,14 +24,14 @@ type pod struct {
 		DeletionTimestamp time.Time
 	}
 	Spec struct {
-		Containers, InitContainers, EphemeralContainers []struct{ RestartPolicy string }
+		Containers, InitContainers, EphemeralContainers []struct{ Name, RestartPolicy string }
 		RestartPolicy                                   string
 	}
-	Status struct{ ContainerStatuses, EphemeralContainerStatuses statuses }
+	Status struct{ ContainerStatuses, InitContainerStatuses, EphemeralContainerStatuses statuses }
 }
 
 // statuses are those of some of a pod's containers.
-type statuses []struct{ ContainerID string }
+type statuses []struct{ Name, ContainerID string }
 
 // ids leaves out the containers that are not known to have started.
 func (s statuses) ids() (ids []string) {
@@ -41,6 +41,19 @@ func (s statuses) ids() (ids []string) {
 		}
 	}
 	return ids
+}
+
+// final returns the containers of a pod that restarts none. Its sidecars are restarted all the same, until it is deleted.
+func (p pod) final() []string {
+	final := slices.Clone(p.Status.ContainerStatuses)
+	for _, c := range p.Spec.InitContainers {
+		for _, status := range p.Status.InitContainerStatuses {
+			if status.Name == c.Name && (c.RestartPolicy != "Always" || !p.Metadata.DeletionTimestamp.IsZero()) {
+				final = append(final, status)
+			}
+		}
+	}
+	return final.ids()
 }
 
 // podList is all pods of this node, unless it has an error.
@@ -113,9 +126,9 @@ func (l podList) state(uid string, now time.Time) job.ContainerState {
 				s.Parts++
 			}
 		}
-		s.Revives = spec.RestartPolicy != "Never"
+		s.Revives = spec.RestartPolicy != "Never" && about.DeletionTimestamp.IsZero()
 		if !s.Revives {
-			s.Final = l.pods[i].Status.ContainerStatuses.ids()
+			s.Final = l.pods[i].final()
 		}
 		s.Debuggers = l.pods[i].Status.EphemeralContainerStatuses.ids()
 		s.Parts += len(spec.EphemeralContainers) - len(s.Debuggers) // Those cannot be told from the others yet.

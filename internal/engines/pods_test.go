@@ -1,6 +1,8 @@
 package engines
 
 import (
+	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -52,6 +54,26 @@ func TestOnlyAWholeListOfThisNodeEndsAPod(t *testing.T) {
 		server.Close()
 		if got := list.state(c.uid, time.Now()).Answer; got.Verdict != c.want {
 			t.Errorf("%s: got %+v, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestWhichContainersOfAPodAreNotRestarted(t *testing.T) {
+	const text = `{"metadata": {"uid": "u-1"%s}, "spec": {"restartPolicy": %q, "containers": [{"name": "main"}],
+		"initContainers": [{"name": "init"}, {"name": "side", "restartPolicy": "Always"}]},
+		"status": {"containerStatuses": [{"name": "main", "containerID": "c://main"}],
+		"initContainerStatuses": [{"name": "init", "containerID": "c://init"}, {"name": "side", "containerID": "c://side"}]}}`
+	for _, c := range []struct{ deletion, policy, want string }{
+		{"", "Always", ""}, {"", "Never", "main init"},
+		{`, "deletionTimestamp": "2999-01-01T00:00:00Z"`, "Always", "main init side"},
+	} {
+		var p pod
+		if err := json.Unmarshal(fmt.Appendf(nil, text, c.deletion, c.policy), &p); err != nil {
+			t.Fatal(err)
+		}
+		state := podList{pods: []pod{p}}.state("u-1", time.Now())
+		if got := strings.Join(state.Final, " "); got != c.want || state.Revives != (c.want == "") {
+			t.Errorf("%+v: got %+v", c, state)
 		}
 	}
 }

@@ -233,7 +233,7 @@ func (p *pursuit) containerGaps(ctx context.Context) (gaps []job.Gap) {
 	for _, b := range p.houses {
 		switch ends := b.mainWork || b.first.PID != 0 && p.host.Await(b.first, followTime); {
 		case ends && b.state.Err != nil:
-			const text = "%s has ended with the job, and may be restarted, since its engine could not be asked: %v"
+			const text = "the job is the work of %s, which may be restarted, since its engine could not be asked: %v"
 			gaps = append(gaps, job.HandedOff.Gap(fmt.Sprintf(text, b.describe(), b.state.Err)))
 		case ends:
 			const text = "the job is the work of %s, whose policy starts it again; to stop that: quench cancel %[1]s"

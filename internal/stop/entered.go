@@ -92,18 +92,34 @@ func (t *tracker) firstsAbove(ctx context.Context, b *box) (firsts []*job.Proces
 }
 
 // house notes a container that is no part of the job, but that may end with it and then be started again.
+// A pod may have several.
 func (t *tracker) house(b *box, above []*job.Process) {
-	switch {
-	case len(above) > 0:
-		b.first = above[0].ID
-	case b.state.PID != 0:
-		b.first, _ = t.host.Processes.Identify(b.state.PID)
-	default:
-		return
+	var firsts []job.ID
+	for _, p := range above {
+		firsts = append(firsts, p.ID)
 	}
-	inFirstSession := func(m job.Member) bool { return m.Container.ID == b.ID && !m.Forked && m.SID == b.first.PID }
-	b.mainWork = b.state.Revives && slices.ContainsFunc(t.last.Members, inFirstSession)
-	t.houses = append(t.houses, b)
+	if b.state.PID != 0 {
+		first, _ := t.host.Processes.Identify(b.state.PID)
+		firsts = []job.ID{first}
+	}
+	for _, first := range firsts {
+		house := *b
+		house.first = first
+		house.mainWork = slices.ContainsFunc(t.last.Members, func(m job.Member) bool { return t.isMainWork(m, &house) })
+		t.houses = append(t.houses, &house)
+	}
+}
+
+// isMainWork reports whether a member is in the session of a container's first process, or is a worker of a launcher there.
+func (t *tracker) isMainWork(m job.Member, b *box) bool {
+	if m.Container.ID != b.ID || m.Forked {
+		return false
+	}
+	if m.SID != m.PID || m.PID == b.first.PID {
+		return m.SID == b.first.PID
+	}
+	parent, _ := t.host.Read(m.PPID)
+	return parent != nil && parent.SID == b.first.PID && attribute.DetachesWorkers(parent)
 }
 
 // unmanaged notes that some first processes of a container will be signalled behind its engine's back.
