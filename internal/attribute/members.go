@@ -174,6 +174,7 @@ func (w *walk) test(p *job.Process, from heritage) Finding {
 	own := w.rule.Test(p)
 	f := w.weigh(p, own, from)
 	f.Claimed = own.Claimed
+	f.Elsewhere = own.Elsewhere
 	return f
 }
 

@@ -46,6 +46,7 @@ func (r OwnerRule) Given(found map[int]job.Recognition) OwnerRule {
 func (r OwnerRule) Test(p *job.Process) Finding {
 	f := r.standing(p)
 	f.Claimed = r.found[p.PID].Claimed
+	f.Elsewhere = r.found[p.PID].Elsewhere
 	return f
 }
 

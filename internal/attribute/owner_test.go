@@ -58,3 +58,14 @@ func TestATeardownShieldsOnlyWhatIsStillBeneathIt(t *testing.T) {
 		t.Error("a process that is remembered with a dead parent is no part of it either")
 	}
 }
+
+func TestOnlyAWorkerLeavesByAnotherTablesClaim(t *testing.T) {
+	p := &job.Process{ID: job.ID{PID: 7}}
+	later := Finding{Elsewhere: job.Tenure{First: 9, Latest: 9}}
+	for claimed, want := range map[job.Tenure]bool{{}: false, {First: 5, Latest: 5}: true, later.Elsewhere: false} {
+		c := Context{Known: map[job.ID]job.Member{p.ID: {Process: p, Claimed: claimed}}, Begun: true}
+		if got := c.MovedOn(p, later); got != want {
+			t.Errorf("after the claim %v: got %v", claimed, got)
+		}
+	}
+}

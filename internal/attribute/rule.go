@@ -75,8 +75,8 @@ type Finding struct {
 	Windowed bool
 	// Inherited is as in job.Recognition.
 	Inherited bool
-	// Claimed is as in job.Member.
-	Claimed job.Tenure
+	// Claimed and Elsewhere are as in job.Recognition.
+	Claimed, Elsewhere job.Tenure
 }
 
 func claimed(evidence ...job.Evidence) Finding {

@@ -23,7 +23,16 @@ func (c Context) MovedOn(p *job.Process, f Finding) bool {
 	released := f.Standing != Claimed && slices.Contains(known.Evidence, job.ByClaim)
 	reached := c.Begun || p.Tag.Adopted() && !p.Tag.OfMovedOn()
 	_, departed := c.Departed[p.ID]
-	return departed || isKnown && f.Claimed.After(known.Claimed) || released && !reached
+	return departed || isKnown && f.nextClaim(known).After(known.Claimed) || released && !reached
+}
+
+// nextClaim returns the claim by which a member may have left its job. That of another
+// table's row counts only for a worker, since any child of a job may make those for its own ends.
+func (f Finding) nextClaim(known job.Member) job.Tenure {
+	if known.Claimed.IsZero() || f.Elsewhere.IsZero() {
+		return f.Claimed
+	}
+	return f.Elsewhere
 }
 
 // Helpers returns the children that a worker had before a claim, with all that is beneath those.
@@ -45,8 +54,9 @@ func (c Context) KeptByWorkers(snapshot *job.Snapshot, rule Rule) map[job.ID]Dep
 		if !c.MovedOn(snapshot.Get(id.PID), now) {
 			continue
 		}
+		next := now.nextClaim(worker)
 		for _, p := range Helpers(snapshot, id, worker.Claimed) {
-			ofNextTask := now.Claimed.After(worker.Claimed) && p.Start >= now.Claimed.Latest
+			ofNextTask := next.After(worker.Claimed) && p.Start >= next.Latest
 			if _, departed := c.Departed[p.ID]; !departed {
 				kept[p.ID] = Departure{Doubtful: worker.Claimed.Covers(p.ID) && !ofNextTask}
 			}

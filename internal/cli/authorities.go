@@ -169,7 +169,7 @@ func (f *authorityFlags) pick(given config.Table, configured []config.Table) ([]
 	case onlyQuery && len(tables) > 1:
 		return nil, errors.New("several tables are configured; say with --table which one --query is for, or give --db")
 	case onlyQuery && !slices.Equal(matchOf(f.over(tables[0])), matchOf(tables[0])):
-		return []config.Table{{DB: tables[0].DB}}, nil
+		return []config.Table{{DB: tables[0].DB, Match: tables[0].Match, AlsoMatch: tables[0].AlsoMatch}}, nil
 	case given.DB != "" && len(tables) > 1:
 		tables = slices.DeleteFunc(tables, elsewhere)
 		if len(tables) == 0 {

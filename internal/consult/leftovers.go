@@ -247,7 +247,11 @@ func (o *Owner) mayBeIdle(m job.Member) bool {
 		return false
 	}
 	p := o.Machine.Read(m.PID)
-	return p == nil || !o.authority.Recognise(job.NewSnapshot([]*job.Process{p}))[p.PID].Claimed.After(m.Claimed)
+	if p == nil {
+		return true
+	}
+	now := o.authority.Recognise(job.NewSnapshot([]*job.Process{p}))[p.PID]
+	return !now.Claimed.After(m.Claimed) && !now.Elsewhere.After(m.Claimed)
 }
 
 // atWork reports whether a job has a process, which may have been spared.

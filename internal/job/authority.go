@@ -24,8 +24,8 @@ type Recognition struct {
 	// Inherited means that the process may only have inherited a job's labels. It belongs to none,
 	// unless it has been a member already.
 	Inherited bool
-	// Claimed is as in Member.
-	Claimed Tenure
+	// Claimed is as in Member. Elsewhere takes its place if that claim is of another authority's job.
+	Claimed, Elsewhere Tenure
 }
 
 // Idle is the recognition of a pooled worker that has released its claim.

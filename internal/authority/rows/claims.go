@@ -15,47 +15,36 @@ import (
 	"github.com/quench-run/quench/internal/job"
 )
 
-// A claim names no table, so this file leaves out those that can be seen to be about another.
+// A claim names no table, so this file finds those that can be seen to be about another.
 
-// presetApp returns the application whose ids the table has by its preset, or the zero app.
-func (t *Table) presetApp() app {
-	for _, a := range apps() {
-		if strings.EqualFold(a.name, t.Preset) && a.id == t.IDColumn && t.Query == "" {
-			return a
-		}
-	}
-	return app{}
-}
-
-// allClaims leaves out the claims of other tables. That of a worker which has been seen
-// to claim a row of this one counts as released instead, since it shows that it has moved on.
-func (t *Table) allClaims() (all []claims.Claim) {
+func (t *Table) allClaims() []claims.Claim {
 	if !t.claims {
 		return nil
 	}
-	t.workersMu.Lock()
-	defer t.workersMu.Unlock()
-	app, workers := t.presetApp(), map[job.ID]bool{}
-	for _, c := range claims.All(t.Place) {
-		anothers := app.fits != nil && !app.fits(c.ID) || !c.Released && t.usesAnotherFile(app, c.Process.PID)
-		if anothers && !t.workers[c.Process] {
-			continue
-		}
-		c.Released = c.Released || anothers
-		workers[c.Process] = true
-		all = append(all, c)
+	return claims.All(t.Place)
+}
+
+// isAnothers reports whether the table's preset shows a claim to be of another table. A query may make up any ids.
+func (t *Table) isAnothers(c claims.Claim) bool {
+	i := slices.Index(Presets(), strings.ToLower(t.Preset))
+	if i < 0 || t.Query != "" {
+		return false
 	}
-	t.workers = workers
-	return all
+	a := apps()[i]
+	return a.fits != nil && a.id == t.IDColumn && !a.fits(c.ID) || t.usesAnotherFile(a, c.Process.PID)
 }
 
 // usesAnotherFile reports whether a process has one of an application's SQLite files open, but not the table's.
 func (t *Table) usesAnotherFile(a app, pid int) bool {
-	if t.db == nil || t.db.dialect != sqlite || a.fileMark == "" {
+	if t.db == nil || a.fileMark == "" {
 		return false
 	}
 	other, err := bounded.Call(&t.db.gate, t.Timeout, func() (bool, error) {
-		files := databasesOf(pid)
+		extensions := []string{".db", ".db3", ".sqlite", ".sqlite3"}
+		if t.db.dialect == sqlite {
+			extensions = append(extensions, filepath.Ext(t.db.where))
+		}
+		files := databasesOf(pid, extensions)
 		isOurs := func(link string) bool { return sameFile(link, t.db.where) }
 		isApps := func(link string) bool { return t.isFileOf(a, link) }
 		return !slices.ContainsFunc(files, isOurs) && slices.ContainsFunc(files, isApps), nil
@@ -63,14 +52,14 @@ func (t *Table) usesAnotherFile(a app, pid int) bool {
 	return other || err != nil
 }
 
-// databasesOf returns the links to those of a process's open files that are named like SQLite's, or like its logs.
-func databasesOf(pid int) (links []string) {
+// databasesOf returns the links to those of a process's open files with these extensions, and to their logs.
+func databasesOf(pid int, extensions []string) (links []string) {
 	dir := filepath.Join("/proc", strconv.Itoa(pid), "fd")
 	fds, _ := os.ReadDir(dir) // What may not be read shows no other file.
 	for _, fd := range fds {
 		link := filepath.Join(dir, fd.Name())
 		target, _ := os.Readlink(link)
-		if slices.Contains([]string{".db", ".sqlite", ".sqlite3"}, filepath.Ext(strings.TrimSuffix(target, "-wal"))) {
+		if slices.Contains(extensions, filepath.Ext(strings.TrimSuffix(target, "-wal"))) {
 			links = append(links, link)
 		}
 	}
@@ -85,10 +74,9 @@ func sameFile(a, b string) bool {
 
 // isFileOf does not open the file of another table, since closing it would drop that table's locks.
 func (t *Table) isFileOf(a app, link string) bool {
-	for _, other := range t.Beside {
-		if sameFile(link, other.DB) {
-			return strings.EqualFold(other.Preset, a.name)
-		}
+	tables := slices.DeleteFunc(slices.Clone(t.Beside), func(other job.Table) bool { return !sameFile(link, other.DB) })
+	if len(tables) > 0 {
+		return slices.ContainsFunc(tables, func(other job.Table) bool { return strings.EqualFold(other.Preset, a.name) })
 	}
 	info, err := os.Stat(link)
 	return err == nil && info.Mode().IsRegular() && schemaHas(link, a.fileMark)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -132,8 +131,17 @@ func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 			latest[p.PID] = c
 		}
 	}
-	claimed := maps.Clone(latest)
-	maps.DeleteFunc(claimed, func(_ int, c claims.Claim) bool { return c.Released })
+	claimed, idle := map[int]claims.Claim{}, map[int]job.Recognition{}
+	for pid, c := range latest {
+		switch {
+		case t.isAnothers(c):
+			idle[pid] = job.Recognition{Nameless: true, Elsewhere: c.Tenure}
+		case c.Released:
+			idle[pid] = job.Idle(c.Tenure)
+		default:
+			claimed[pid] = c
+		}
+	}
 	for _, p := range snapshot.Processes {
 		id, evidence := t.idIn(p.Env), job.ByMarker
 		if t.argFlag != "" {
@@ -156,9 +164,9 @@ func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 		}
 	}
 	attribute.ReassignKeepers(snapshot, found, t.keyIn)
-	for pid, c := range latest {
+	for pid, r := range idle {
 		if _, recognised := found[pid]; !recognised {
-			found[pid] = job.Idle(c.Tenure)
+			found[pid] = r
 		}
 	}
 	return found

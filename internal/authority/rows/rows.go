@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/quench-run/quench/internal/authority"
@@ -57,10 +56,6 @@ type Table struct {
 	Sole bool
 	// Beside are all tables that this quench has.
 	Beside []job.Table
-
-	// workers are the processes with a claim that have been seen to claim one of its rows.
-	workers   map[job.ID]bool
-	workersMu sync.Mutex
 }
 
 // Open checks a table's settings. It does not connect.
