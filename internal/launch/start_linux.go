@@ -37,6 +37,10 @@ func (s *supervisor) start(streams [2]*os.File) error {
 		// Only a record on disk can tell a later cancel about the teardown.
 		s.saver.putWithTicket(s.current())
 		s.saver.wait(recordWait)
+	} else if run := s.current(); len(run.Daemons) > 0 {
+		// By the last attempt's record, what starts now may have its tag from a daemon, and would be spared.
+		s.saver.put(run)
+		s.saver.wait(recordWait)
 	}
 	spec, err := s.jobSpec(id, dir)
 	if err != nil {
