@@ -68,15 +68,18 @@ func (b *box) free(args ...string) report.Freed {
 func TestFreeTakesWorkersOnlyOnceTheirLauncherIsDead(t *testing.T) {
 	need(t, "python3")
 	t.Parallel()
-	for _, how := range []string{"torchrun", "spawn", "fork", "forkserver"} {
+	for _, how := range []string{"torchrun", "spawn", "fork", "forkserver", "later-forkserver"} {
 		t.Run(how, func(t *testing.T) {
-			if how == "torchrun" {
+			if how == "torchrun" || how == "later-forkserver" {
 				need(t, torchrun)
 			}
 			asRoot(t, func(b *box) {
 				script := b.gpuJobs()
 				user, bystanders := b.bystanders(script)
 				command := []string{"python3", script, how}
+				if how == "later-forkserver" {
+					command = []string{installed("torch/bin/python"), script, "forkserver"}
+				}
 				if how == "torchrun" {
 					command = []string{installed(torchrun), "--nproc-per-node", "2", "--master-addr", "127.0.0.1", "--max-restarts", "3", script, "rank"}
 				}

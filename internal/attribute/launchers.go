@@ -116,6 +116,7 @@ func (l launcher) marks(p *job.Process) bool {
 	}
 	// The text is a title, or the start of what an interpreter runs. A mere argument is no mark.
 	code, _ := job.FlagValue(p.Args, "-c")
+	code = strings.TrimPrefix(code, "import sys; ") // Later Pythons begin their fork server so.
 	if !isPython(p) {
 		code = ""
 	}
