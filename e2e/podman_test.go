@@ -163,3 +163,14 @@ func TestAnOrphanWithASubordinateIDGoesWithItsRun(t *testing.T) {
 		equal(b, "the container lives", alive(first), true)
 	})
 }
+
+func TestAContainerThatIsStartedAgainIsNotItsFirstJobs(t *testing.T) {
+	withPodman(t, func(b *box) {
+		b.begin("podman", "train", "--env SLURM_JOB_ID=1 --env SLURMD_NODENAME=n "+deaf)
+		b.run("podman", "restart", "--time", "0", "train").exits(0)
+		first := b.first("podman", "train")
+		b.quench("sweep", "--yes", "--now", "--declare-ended", "slurm:1").exits(1).says("started again")
+		equal(b, "it lives", alive(first), true)
+		b.quench("cancel", "--now", "podman:train").exits(0)
+	})
+}

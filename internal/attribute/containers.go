@@ -95,6 +95,13 @@ func FirstAbove(p *job.Process, snapshot *job.Snapshot) *job.Process {
 	return entry
 }
 
+// MayHaveOutlivedItsLabels reports whether a container may be of another job than its variables say. Those are
+// fixed when it is made, and the job that starts it again has a new id from its scheduler.
+func MayHaveOutlivedItsLabels(rule Rule, state job.ContainerState) bool {
+	owner, byOwner := rule.(OwnerRule)
+	return byOwner && owner.Launchers == nil && state.Reused
+}
+
 // OtherJobIn returns a process of another job that would die with a container, or nil. Such a job has
 // come in by an exec, and is a quench run, or a run's exec.
 // Unless named is set, so is one that is another's by the rule, holds a GPU, or cannot be read.

@@ -106,7 +106,7 @@ type inspection struct {
 	State           struct {
 		Running, Restarting, Paused bool
 		PID                         int
-		StartedAt                   string
+		StartedAt, FinishedAt       string
 	}
 	Config struct {
 		Env          []string
@@ -123,6 +123,8 @@ func (i inspection) state() job.ContainerState {
 		StartedAt: i.State.StartedAt, Restarts: i.RestartCount, Always: policy == "always",
 		Revives: policy != "" && policy != "no", Attached: i.Config.AttachStdout,
 		Env: job.Environ(strings.Join(i.Config.Env, "\x00")),
+		// One that has never ended has the year 1 there. A start by hand sets the count back.
+		Reused: i.State.FinishedAt > "1" && i.RestartCount == 0,
 	}
 }
 
