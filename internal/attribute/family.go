@@ -2,6 +2,7 @@ package attribute
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -155,7 +156,16 @@ func forkOf(parent, child *job.Process) bool {
 func (k Kin) spawnedBy(parent, child *job.Process) bool {
 	l := k.table.workerOf(child)
 	python := isPython(parent) || parent.Comm == child.Comm
-	return l != nil && l.restarts == "" && (l.marks(parent) || l.variables == nil && python)
+	return l != nil && l.restarts == "" && (l.marks(parent) || l.variables == nil && python) || nextRankOf(parent, child)
+}
+
+// nextRankOf reports whether a program has started itself again as another rank, as Lightning's first rank does.
+// That one sets its own variables only after it has started.
+func nextRankOf(parent, child *job.Process) bool {
+	has := func(key string) bool { return child.Env.Get(key) != "" }
+	isRank := has("LOCAL_RANK") && has("NODE_RANK") && has("WORLD_SIZE") && has("MASTER_PORT")
+	sameScript := child.Script() != "" && path.Base(child.Script()) == path.Base(parent.Script())
+	return isRank && isPython(child) && sameScript && child.Env.Get("LOCAL_RANK") != parent.Env.Get("LOCAL_RANK")
 }
 
 // interactive reports whether p is a shell that somebody types in.

@@ -64,7 +64,7 @@ func launchers() []launcher {
 		// accelerate/utils/launch.py.
 		{
 			name: "accelerate", programs: []string{"accelerate", "accelerate-launch", "accelerate.commands.launch"},
-			variables: []string{"ACCELERATE_DYNAMO_BACKEND", "ACCELERATE_DYNAMO_MODE"},
+			variables: []string{"ACCELERATE_DYNAMO_BACKEND", "ACCELERATE_DYNAMO_MODE", "ACCELERATE_DYNAMO_USE_FULLGRAPH"},
 		},
 		// The environment of a rank under Open MPI 4, and under MPICH's Hydra.
 		{
