@@ -401,3 +401,17 @@ func TestAChildThatClaimsAnotherApplicationsRowsGoesWithItsJob(t *testing.T) {
 		equal(b, "the child lives", alive(study), false)
 	})
 }
+
+func TestAClaimThroughAShellIsItsCallers(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.sqlite("runs.db", "INSERT INTO runs VALUES (1, 'running', NULL), (2, 'running', NULL)")
+		b.write("worker.sh", `quench claim 1; sh -c 'quench claim 2 >/dev/null 2>&1 || true'; sleep 1001; :`)
+		b.start("sh", "worker.sh")
+		task := b.await("sleep 1001")
+		flags := []string{"cancel", "--db", "runs.db", "--table", "runs", "--match", "claim"}
+		b.quench(append(flags, "1")...)
+		equal(b, "the next task lives", alive(task), true)
+		b.quench(append(flags, "2")...).exits(0)
+		equal(b, "it outlives its own cancel", alive(task), false)
+	})
+}

@@ -14,6 +14,7 @@ import (
 	"github.com/quench-run/quench/internal/claims"
 	"github.com/quench-run/quench/internal/host"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/pattern"
 	"github.com/quench-run/quench/internal/stop"
 )
 
@@ -100,9 +101,13 @@ func claimant(h *host.Host, given *int) (*job.Process, error) {
 	return p, nil
 }
 
+// trimmings matches what joins two streams, and a last word that only hides a failure.
+var trimmings = pattern.Lazy(`[<>]&|&>|\|\|\s*(true|:|exit \d+)\s*$|;\s*$`)
+
 // onlyRunsQuench reports whether p is the shell of a call such as os.system, which ends with this command.
 func onlyRunsQuench(p *job.Process) bool {
 	command, _ := job.FlagValue(p.Args, "-c")
-	program, _, _ := strings.Cut(strings.TrimSpace(command), " ")
+	command = trimmings().ReplaceAllString(strings.TrimSpace(command), " ")
+	program, _, _ := strings.Cut(command, " ")
 	return p.IsShell() && path.Base(program) == path.Base(os.Args[0]) && !strings.ContainsAny(command, ";&|\n")
 }
