@@ -203,12 +203,23 @@ func (f *follower) recall(ctx context.Context) error {
 	defer f.mu.Unlock()
 	for _, h := range notice.Holdings {
 		if f.jobs[h.ID] == nil {
-			j := &followed{Holding: h, step: f.step(job.Subject{Key: f.traits.KeyOf(h.ID)}, nil)}
+			j := &followed{Holding: h, step: f.recalledStep(h.ID)}
 			f.recallStrays(j)
 			f.jobs[h.ID] = j
 		}
 	}
 	return err
+}
+
+// recalledStep returns the step for a holding. The ledger has its id as the job's processes have spelled it.
+func (f *follower) recalledStep(id string) plan.Step {
+	for _, spelling := range f.board.Spellings(id) {
+		step := f.step(job.Subject{Key: f.traits.KeyOf(spelling)}, nil)
+		if r := f.Ledger.Load(f.record(step)); r.Owed || r.Outcome != "" || len(r.Suspects) > 0 {
+			return step
+		}
+	}
+	return f.step(job.Subject{Key: f.traits.KeyOf(id)}, nil)
 }
 
 // note sets what is known against what a pass has found.
@@ -225,7 +236,7 @@ func (f *follower) note(ctx context.Context, pass plan.Pass) {
 		case pass.Stopping(step) || f.stops[f.idOf(step)] > 0:
 		// What has an ended job's id after its stop, such as a plot, is not the job, unless it is to be stopped too.
 		case step.Verdict != job.Wanted && j != nil && j.Receipt != nil && (j.Holds() || !pass.Owed(step)):
-		case step.Verdict == job.Ended && j == nil && !pass.Owed(step):
+		case step.Verdict == job.Ended && j == nil && !pass.Owed(step) && !job.OwnWorkSpared.In(step.Gaps):
 		default:
 			f.reach(step, job.Held, nil)
 		}

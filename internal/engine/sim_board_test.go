@@ -52,6 +52,7 @@ func (b fakeBoard) Holders(context.Context, string) (job.Notice, error) {
 
 func (fakeBoard) Prune(context.Context) error                            { return nil }
 func (fakeBoard) ReportLost(context.Context, string, string, *int) error { return nil }
+func (fakeBoard) Spellings(id string) []string                           { return []string{id} }
 func (fakeBoard) Canonical(id string) string                             { return id }
 
 // announcingWatch has the table take announcements, and returns the command that makes them.

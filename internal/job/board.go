@@ -87,6 +87,8 @@ type Board interface {
 	ReportLost(ctx context.Context, id, host string, exitCode *int) error
 	// Canonical returns the one spelling of an id that holdings have.
 	Canonical(id string) string
+	// Spellings returns the ways in which a process may have written an id.
+	Spellings(id string) []string
 }
 
 // Loss is a job that is still wanted, though all of its processes have ended.

@@ -134,6 +134,9 @@ func single(values map[string]string) map[string][]string {
 	return named
 }
 
+// Spellings implements job.Board.
+func (*Table) Spellings(id string) []string { return spellings(id) }
+
 // Canonical implements job.Board.
 func (*Table) Canonical(id string) string {
 	if forms := uuidForms(id); forms != nil {
