@@ -2,6 +2,7 @@ package attribute
 
 import (
 	"slices"
+	"time"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -95,11 +96,13 @@ func FirstAbove(p *job.Process, snapshot *job.Snapshot) *job.Process {
 	return entry
 }
 
-// MayHaveOutlivedItsLabels reports whether a container may be of another job than its variables say. Those are
-// fixed when it is made, and the job that starts it again has a new id from its scheduler.
-func MayHaveOutlivedItsLabels(rule Rule, state job.ContainerState) bool {
+// MayHaveOutlivedItsLabels reports whether a container may be of another job than its variables say. Those are fixed
+// when it or its image is made, and a later job has a new id from its scheduler. ended is zero if it is not known.
+func MayHaveOutlivedItsLabels(rule Rule, ended time.Time, state job.ContainerState) bool {
 	owner, byOwner := rule.(OwnerRule)
-	return byOwner && owner.Launchers == nil && state.Reused
+	started, _ := time.Parse(time.RFC3339, state.StartedAt) // One that is not known is zero, and so not late.
+	late := !ended.IsZero() && started.After(ended.Add(time.Second))
+	return byOwner && owner.Launchers == nil && (state.Reused || late)
 }
 
 // OtherJobIn returns a process of another job that would die with a container, or nil. Such a job has

@@ -3,6 +3,7 @@ package attribute
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -80,5 +81,23 @@ func TestALeftoverOfAnInstancesVisitorIsNotTheRuns(t *testing.T) {
 	got := Members(snapshot, RunRule{Tag: tag}, Context{Users: job.Users{All: true}}).IDs()
 	if len(got) != 2 || got[1].PID != 11 {
 		t.Errorf("got %v", got)
+	}
+}
+
+func TestWhichContainersMayBeALaterJobs(t *testing.T) {
+	ended := time.Date(2020, 1, 1, 12, 0, 0, 0, time.UTC)
+	before := job.ContainerState{StartedAt: "2020-01-01T11:59:00.5Z"}
+	after := job.ContainerState{StartedAt: "2020-01-01T12:01:00.5Z"}
+	scheduler, table := OwnerRule{}, OwnerRule{Launchers: []job.Launcher{{}}}
+	for name, c := range map[string]struct{ got, want bool }{
+		"started within the job": {MayHaveOutlivedItsLabels(scheduler, ended, before), false},
+		"started after it":       {MayHaveOutlivedItsLabels(scheduler, ended, after), true},
+		"its end is not known":   {MayHaveOutlivedItsLabels(scheduler, time.Time{}, after), false},
+		"started again by hand":  {MayHaveOutlivedItsLabels(scheduler, time.Time{}, job.ContainerState{Reused: true}), true},
+		"a row keeps its own id": {MayHaveOutlivedItsLabels(table, ended, after), false},
+	} {
+		if c.got != c.want {
+			t.Errorf("%s: got %v", name, c.got)
+		}
 	}
 }

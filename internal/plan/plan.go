@@ -85,6 +85,7 @@ func (s Step) Under(order Order) Step {
 	s.Order = order
 	s.Target.Policy = s.Target.Policy.With(order.Override)
 	s.Target.Inner = order.Override
+	s.Target.EndedAt = s.Answer.EndedAt
 	return s
 }
 

@@ -111,10 +111,10 @@ func (t *tracker) spareShared(snapshot *job.Snapshot, taken func(*job.Process) b
 		}
 		b.judged = true
 		b.seen = slices.ContainsFunc(snapshot.Processes, func(p *job.Process) bool { return p.Container.ID == b.ID })
-		if !b.named && !t.Policy.IncludeShared && attribute.MayHaveOutlivedItsLabels(t.Rule, b.state) {
+		if !b.named && !t.Policy.IncludeShared && attribute.MayHaveOutlivedItsLabels(t.Rule, t.EndedAt, b.state) {
 			refused = true
 			t.context.Contained.Refused[b.ID] = "is in " + b.describe() + ", which may be a later job's"
-			const text = "%s was left running, since it has been started again with the variables that it was made with, " +
+			const text = "%s was left running, since it has been started again or after the job ended, " +
 				"perhaps by a later job; to stop it: quench cancel %[1]s"
 			t.engineGaps = append(t.engineGaps, job.ContainerSpared.Gap(fmt.Sprintf(text, b.describe())))
 			continue

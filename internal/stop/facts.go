@@ -65,6 +65,10 @@ func (s *session) members(p *pursuit, tracked []*Tracked) (members []judge.Membe
 	for _, t := range tracked {
 		found[t.ID] = true
 		m := judge.Member{Member: t.Member, Signal: t.Signal, Liveness: job.Dead, Reason: "still alive after KILL"}
+		// One that its scheduler has just ended shows no command line any more.
+		if earlier, known := p.context.Known[t.ID]; known && len(m.Args) == 0 && len(earlier.Args) > 0 {
+			m.Process = earlier.Process
+		}
 		if !t.Gone || p.released[t.ID] {
 			m.Liveness = s.Host.Processes.Probe(t.ID)
 		}

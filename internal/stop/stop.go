@@ -52,6 +52,8 @@ type Target struct {
 	// Asker and Subject are whom to ask, and about what, under the grant Ended.
 	Asker   job.Asker
 	Subject job.Subject
+	// EndedAt is when its owner says that it has ended, if that is known.
+	EndedAt time.Time
 
 	// Run is set for a quench run, whose members carry a tag already. Those of
 	// any other job are given one, as Adoption says.
