@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"github.com/quench-run/quench/internal/sandbox"
+
+	"github.com/quench-run/quench/internal/job"
 )
 
 // waitForLocks ends the name of a SQLite file that a watch may be writing to.
@@ -413,5 +415,37 @@ func TestAClaimThroughAShellIsItsCallers(t *testing.T) {
 		equal(b, "the next task lives", alive(task), true)
 		b.quench(append(flags, "2")...).exits(0)
 		equal(b, "it outlives its own cancel", alive(task), false)
+	})
+}
+
+func TestARestartedWatchKeepsTheStrayOfAUUIDWithoutDashes(t *testing.T) {
+	const bare, dashed = "3f2b8c1e111142228333444455556666", "3f2b8c1e-1111-4222-8333-444455556666"
+	onDatabase(t, "sqlite", func(d *database) {
+		d.exec("DROP TABLE runs", "CREATE TABLE runs (id TEXT, status TEXT)", "INSERT INTO runs VALUES ('"+bare+"', 'running')")
+		head := d.node("head")
+		d.with("RUN_ID="+bare).start("sh", "-c", `env -i "$(command -v actor)" hold open & until [ -e go ]; do sleep 0.02; done`)
+		stray := d.pid("ready")
+		w := d.watch("--announce")
+		d.untilHeld(dashed, 1)
+		d.write("go", "")
+		d.untilHas(w.err, "has left")
+		w.stop()
+		w = d.watch("--announce")
+		head.quench(d.args("cancel", "--wait", "2s", "--json", bare)...).exits(1).receipt(job.Unverified)
+		w.stop()
+		d.quench("cancel", "--pid", fmt.Sprint(stray)).exits(0)
+	})
+}
+
+func TestAWatchAnnouncesACancelledJobThatItFirstSeesInTmux(t *testing.T) {
+	need(t, "tmux")
+	onDatabase(t, "sqlite", func(d *database) {
+		d.set(1, "'cancelled'")
+		d.with("SHELL=/bin/sh", "RUN_ID=1").sh("tmux -S socket new -d 'exec actor hold open'").exits(0)
+		d.pid("ready")
+		w := d.watch("--announce")
+		d.untilHeld("1", 1)
+		w.stop()
+		d.sh("tmux -S socket kill-server").exits(0)
 	})
 }
