@@ -160,12 +160,13 @@ func (k Kin) spawnedBy(parent, child *job.Process) bool {
 }
 
 // nextRankOf reports whether a program has started itself again as another rank, as Lightning's first rank does.
-// That one sets its own variables only after it has started.
+// That one sets its own variables only after it has started, and so hands a rank of 0 to all else that it starts.
 func nextRankOf(parent, child *job.Process) bool {
 	has := func(key string) bool { return child.Env.Get(key) != "" }
-	isRank := has("LOCAL_RANK") && has("NODE_RANK") && has("WORLD_SIZE") && has("MASTER_PORT")
-	sameScript := child.Script() != "" && path.Base(child.Script()) == path.Base(parent.Script())
-	return isRank && isPython(child) && sameScript && child.Env.Get("LOCAL_RANK") != parent.Env.Get("LOCAL_RANK")
+	isRank := has("NODE_RANK") && has("WORLD_SIZE") && has("MASTER_PORT") && child.SID != child.PID
+	isNext := !slices.Contains([]string{"", "0", parent.Env.Get("LOCAL_RANK")}, child.Env.Get("LOCAL_RANK"))
+	script := func(p *job.Process) string { return path.Base(strings.TrimSuffix(p.Script(), ".__main__")) }
+	return isRank && isNext && isPython(child) && child.Script() != "" && script(child) == script(parent)
 }
 
 // interactive reports whether p is a shell that somebody types in.

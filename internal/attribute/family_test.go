@@ -98,6 +98,7 @@ func TestFamilies(t *testing.T) {
 		"SGLang":                          {"10 1 10 5: python -m sglang.launch_server --model-path m\n11 10 10 5 u: sglang::scheduler", "[10] m"},
 		"joblib's parent has died":        {"11 1 10 5 u: python -m joblib.externals.loky.backend.popen_loky_posix", "[11] joblib.externals.loky.backend.popen_loky_posix!"},
 		"Lightning":                       {"10 1 10 5: python fit.py\n11 10 10 5 u: LOCAL_RANK=1 NODE_RANK=0 WORLD_SIZE=2 MASTER_PORT=1 /bin/python /w/fit.py", "[10] fit.py"},
+		"its evaluation":                  {"10 1 10 5: python fit.py\n11 10 10 5 u: LOCAL_RANK=0 NODE_RANK=0 WORLD_SIZE=2 MASTER_PORT=1 /bin/python fit.py validate", "[11] fit.py its parent, pid 10"},
 		"accelerate's settings by hand":   {"11 1 10 5 u: ACCELERATE_DYNAMO_BACKEND=a ACCELERATE_DYNAMO_MODE=b python train.py", "[11] train.py"},
 		"a mention of a title":            {"11 1 10 5 u: python plot.py VLLM::EngineCore", "[11] plot.py"},
 		"spawned workers":                 {"10 1 10 5: python train.py\n11 10 10 5 u: " + spawned + "\n12 10 10 5 u: " + spawned, "[10] train.py"},
