@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -39,7 +40,7 @@ A claim lasts until the process ends, makes another, or releases it.`,
 				return err
 			}
 			h := e.Host
-			p, err := claimant(h, pid)
+			p, err := claimant(h, pid, release)
 			if err != nil {
 				return err
 			}
@@ -78,13 +79,21 @@ func makeClaim(ctx context.Context, h *host.Host, p *job.Process, id string) err
 }
 
 // claimant returns the process with this PID, or else the caller.
-func claimant(h *host.Host, given *int) (*job.Process, error) {
+func claimant(h *host.Host, given *int, releases bool) (*job.Process, error) {
 	pid := os.Getppid()
 	if given != nil {
 		pid = *given
 	}
 	p, err := h.Read(pid)
-	if p != nil && given == nil && onlyRunsQuench(p) {
+	if p != nil && given == nil && hasAdoptedUs(p) {
+		return nil, job.Usage(errors.New("its caller has gone on without it, as after & or sh's &>; give --pid"))
+	}
+	// A release is of no use to a command line that has no claim.
+	isMeans := func(p *job.Process) bool {
+		unclaimed := releases && strings.Contains(p.Command(), " claim ") && claims.Last(h.Place, p).ID == ""
+		return onlyRunsQuench(p) || p.Program() == "timeout" || unclaimed
+	}
+	for p != nil && given == nil && isMeans(p) {
 		pid = p.PPID
 		p, err = h.Read(pid)
 	}
@@ -99,6 +108,13 @@ func claimant(h *host.Host, given *int) (*job.Process, error) {
 		return nil, job.Usage(fmt.Errorf("%s is another user's", p.Describe()))
 	}
 	return p, nil
+}
+
+// hasAdoptedUs reports whether this quench has had its process group from another than its parent.
+// A shell gives a pipeline a group of its own.
+func hasAdoptedUs(parent *job.Process) bool {
+	group := syscall.Getpgrp()
+	return parent.PGID != group && group != os.Getpid() && !parent.IsShell()
 }
 
 // trimmings matches what joins two streams, and a last word that only hides a failure.
