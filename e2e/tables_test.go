@@ -11,9 +11,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/quench-run/quench/internal/sandbox"
-
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/sandbox"
 )
 
 // waitForLocks ends the name of a SQLite file that a watch may be writing to.
@@ -415,6 +414,12 @@ func TestAClaimThroughAShellIsItsCallers(t *testing.T) {
 		equal(b, "the next task lives", alive(task), true)
 		b.quench(append(flags, "2")...).exits(0)
 		equal(b, "it outlives its own cancel", alive(task), false)
+
+		b.write("worker.sh", `quench claim 2; sh -c 'timeout 9 quench claim --release || echo failed'; sleep 1002; :`)
+		b.start("sh", "worker.sh")
+		task = b.await("sleep 1002")
+		b.quench(append(flags, "2")...)
+		equal(b, "the work after a release lives", alive(task), true)
 	})
 }
 
@@ -445,6 +450,21 @@ func TestAWatchAnnouncesACancelledJobThatItFirstSeesInTmux(t *testing.T) {
 		d.pid("ready")
 		w := d.watch("--announce")
 		d.untilHeld("1", 1)
+		w.stop()
+		d.sh("tmux -S socket kill-server").exits(0)
+	})
+}
+
+func TestAHelperInItsTmuxDoesNotKeepAVerifiedJobOnTheBoard(t *testing.T) {
+	need(t, "tmux")
+	onDatabase(t, "sqlite", func(d *database) {
+		d.set(1, "'running'")
+		d.with("SHELL=/bin/sh", "RUN_ID=1").start("sh", "-c", "tmux -S socket new -d 'exec sleep 1001'; exec sleep 1002")
+		d.await("sleep 1001")
+		d.await("sleep 1002")
+		w := d.watch("--announce", "--settle", "1h")
+		d.untilHeld("1", 1)
+		d.quench(d.args("cancel", "--wait", "1m", "--json", "1")...).exits(0).receipt(job.Gone)
 		w.stop()
 		d.sh("tmux -S socket kill-server").exits(0)
 	})

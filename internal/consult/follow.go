@@ -159,6 +159,7 @@ func (f *follower) superseded(ctx context.Context, step plan.Step, r job.Receipt
 // Passed implements plan.Follower.
 func (f *follower) Passed(ctx context.Context, pass plan.Pass) ([]job.Loss, error) {
 	f.warnOfUncovered(pass.Snapshot)
+	pass.Found = slices.DeleteFunc(slices.Clone(pass.Found), f.onlyItsDaemonsAreLeft)
 	err := f.recall(ctx)
 	f.judgeLingering(ctx)
 	f.followStrays(ctx, pass.Found)
@@ -171,6 +172,16 @@ func (f *follower) Passed(ctx context.Context, pass plan.Pass) ([]job.Loss, erro
 	err = f.send(ctx)
 	losses, lossErr := f.losses(ctx)
 	return losses, errors.Join(err, lossErr)
+}
+
+// onlyItsDaemonsAreLeft reports whether all that is found of a job is what its verified stop has spared.
+func (f *follower) onlyItsDaemonsAreLeft(step plan.Step) bool {
+	if !step.Empty() || step.Target.Run != nil || step.Verdict != job.Ended || f.holderInWindow(step) != nil {
+		return false
+	}
+	r := f.Ledger.Load(f.record(step))
+	isNew := func(p job.Exempt) bool { return p.Start > r.VerifiedAt }
+	return ledger.Cleared(r) && r.Outcome == job.Gone && len(r.Daemons) > 0 && !slices.ContainsFunc(step.Spared, isNew)
 }
 
 // warnOfUncovered tells root of the users whose jobs its watch sees, and does not look after.
