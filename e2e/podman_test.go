@@ -169,8 +169,14 @@ func TestAContainerThatIsStartedAgainIsNotItsFirstJobs(t *testing.T) {
 		b.begin("podman", "train", "--env SLURM_JOB_ID=1 --env SLURMD_NODENAME=n "+deaf)
 		b.run("podman", "restart", "--time", "0", "train").exits(0)
 		first := b.first("podman", "train")
-		b.quench("sweep", "--yes", "--now", "--declare-ended", "slurm:1").exits(1).says("started again")
+		b.quench("sweep", "--yes", "--now", "--declare-ended", "slurm:1").exits(1).says("earlier start")
 		equal(b, "it lives", alive(first), true)
 		b.quench("cancel", "--now", "podman:train").exits(0)
+
+		b.run("podman", "commit", "train", "committed").exits(0)
+		first = b.begin("podman", "next", "committed")
+		b.quench("sweep", "--yes", "--now", "--declare-ended", "slurm:1").exits(1).says("from its image")
+		equal(b, "a container of its image lives", alive(first), true)
+		b.quench("cancel", "--now", "podman:next").exits(0)
 	})
 }

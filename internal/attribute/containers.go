@@ -2,6 +2,7 @@ package attribute
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
@@ -99,10 +100,21 @@ func FirstAbove(p *job.Process, snapshot *job.Snapshot) *job.Process {
 // MayHaveOutlivedItsLabels reports whether a container may be of another job than its variables say. Those are fixed
 // when it or its image is made, and a later job has a new id from its scheduler. ended is zero if it is not known.
 func MayHaveOutlivedItsLabels(rule Rule, ended time.Time, state job.ContainerState) bool {
-	owner, byOwner := rule.(OwnerRule)
+	owner, _ := rule.(OwnerRule)
 	started, _ := time.Parse(time.RFC3339, state.StartedAt) // One that is not known is zero, and so not late.
 	late := !ended.IsZero() && started.After(ended.Add(time.Second))
-	return byOwner && owner.Launchers == nil && (state.Reused || late)
+	namesJob := func(entry string) bool {
+		key, value, _ := strings.Cut(entry, "=")
+		return strings.Contains(key, "JOB") && value == owner.Key.Owner.ID
+	}
+	committed := slices.ContainsFunc(strings.Split(string(state.ImageEnv), "\x00"), namesJob)
+	return OfScheduler(rule) && (state.Reused || late || committed)
+}
+
+// OfScheduler reports whether a rule selects a scheduler's job.
+func OfScheduler(rule Rule) bool {
+	owner, byOwner := rule.(OwnerRule)
+	return byOwner && owner.Launchers == nil
 }
 
 // OtherJobIn returns a process of another job that would die with a container, or nil. Such a job has

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
@@ -52,10 +53,23 @@ func (o *Owner) Select(ctx context.Context, id string, order plan.Order) (plan.P
 	doubts = append(doubts, inquiry{Owner: o, ended: steps, all: all, id: id}.run(ctx)...)
 	for i, step := range steps {
 		step.Request = request
+		step.Answer.EndedAt = o.endBeforeItsContainers(ctx, step)
 		step.Doubts = slices.Concat(step.Doubts, doubts, o.sparedHolders(step))
 		steps[i] = step.Under(order)
 	}
 	return plan.Plan{Steps: steps}, nil
+}
+
+// endBeforeItsContainers returns when a scheduler's job has ended, if it has a container that may have begun since.
+func (o *Owner) endBeforeItsContainers(ctx context.Context, step plan.Step) time.Time {
+	contained := func(p *job.Process) bool { return p.Container.ID != "" }
+	if !o.traits.Scheduler || !slices.ContainsFunc(step.Subject.Processes, contained) {
+		return step.Answer.EndedAt
+	}
+	if answer := o.asker.askTogether(ctx, step.Subject); answer.Verdict == job.Ended {
+		return answer.EndedAt
+	}
+	return time.Time{}
 }
 
 func (o *Owner) isNamed(id string) bool {

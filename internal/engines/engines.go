@@ -4,8 +4,11 @@ package engines
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"math"
+	"net/http"
+	"net/url"
 	"sync"
 	"time"
 
@@ -92,6 +95,22 @@ func (e *Engines) Inspect(ctx context.Context, containers []job.Container) []job
 	}
 	all.Wait()
 	return states
+}
+
+// ImageEnv returns the variables that a container's image has of itself. They are empty if its engine does not say.
+func (e *Engines) ImageEnv(ctx context.Context, c job.Container, image string) job.Environ {
+	ctx, cancel := context.WithTimeout(ctx, askLimit)
+	defer cancel()
+	var found inspection
+	switch c.Engine {
+	case job.Podman:
+		output, _ := e.podman(ctx, c, "image", "inspect", "--format", "{{json .Config.Env}}", "--", image)
+		_ = json.Unmarshal(output, &found.Config.Env)
+	case job.Docker:
+		found, _ = ask[inspection](ctx, e.docker(c).api, http.MethodGet, "/images/"+url.PathEscape(image)+"/json", "")
+	default: // Kubernetes does not describe images.
+	}
+	return found.state().Env
 }
 
 // Stop has a container's engine stop it for good. That the call returns proves nothing.

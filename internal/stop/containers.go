@@ -113,9 +113,9 @@ func (t *tracker) spareShared(snapshot *job.Snapshot, taken func(*job.Process) b
 		b.seen = slices.ContainsFunc(snapshot.Processes, func(p *job.Process) bool { return p.Container.ID == b.ID })
 		if !b.named && !t.Policy.IncludeShared && attribute.MayHaveOutlivedItsLabels(t.Rule, t.EndedAt, b.state) {
 			refused = true
-			t.context.Contained.Refused[b.ID] = "is in " + b.describe() + ", which may be a later job's"
-			const text = "%s was left running, since it has been started again or after the job ended, " +
-				"perhaps by a later job; to stop it: quench cancel %[1]s"
+			t.context.Contained.Refused[b.ID] = "is in " + b.describe() + ", which may be another job's"
+			const text = "%s was left running, since it may have the job's id from an earlier start or from its image, " +
+				"and be another job's; to stop it: quench cancel %[1]s"
 			t.engineGaps = append(t.engineGaps, job.ContainerSpared.Gap(fmt.Sprintf(text, b.describe())))
 			continue
 		}
