@@ -420,6 +420,14 @@ func TestAClaimThroughAShellIsItsCallers(t *testing.T) {
 		task = b.await("sleep 1002")
 		b.quench(append(flags, "2")...)
 		equal(b, "the work after a release lives", alive(task), true)
+
+		// A subtask's release is its own, whether it has claimed or not, and even as its shell's last command.
+		b.write("worker.sh", `quench claim 1; sh -c 'trap "quench claim --release" EXIT; exit 1; quench claim 3'
+sh -c 'quench claim 3; exec quench claim --release'; sleep 1003; :`)
+		b.start("sh", "worker.sh")
+		task = b.await("sleep 1003")
+		b.quench(append(flags, "1")...).exits(0)
+		equal(b, "the work after a subtask lives", alive(task), false)
 	})
 }
 
@@ -459,8 +467,7 @@ func TestAHelperInItsTmuxDoesNotKeepAVerifiedJobOnTheBoard(t *testing.T) {
 	need(t, "tmux")
 	onDatabase(t, "sqlite", func(d *database) {
 		d.set(1, "'running'")
-		d.with("SHELL=/bin/sh", "RUN_ID=1").start("sh", "-c", "tmux -S socket new -d 'exec sleep 1001'; exec sleep 1002")
-		d.await("sleep 1001")
+		d.with("SHELL=/bin/sh", "RUN_ID=1").start("sh", "-c", "tmux -S socket new -d 'while :; do sleep 0.05; done'; exec sleep 1002")
 		d.await("sleep 1002")
 		w := d.watch("--announce", "--settle", "1h")
 		d.untilHeld("1", 1)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -81,6 +82,10 @@ func makeClaim(ctx context.Context, h *host.Host, p *job.Process, id string) err
 // claimant returns the process with this PID, or else the caller.
 func claimant(h *host.Host, given *int, releases bool) (*job.Process, error) {
 	pid := os.Getppid()
+	// A shell that execs its last command hands quench its own claim.
+	if self, _ := h.Read(os.Getpid()); releases && self != nil && claims.Last(h.Place, self).ID != "" && given == nil {
+		return self, nil
+	}
 	if given != nil {
 		pid = *given
 	}
@@ -88,9 +93,8 @@ func claimant(h *host.Host, given *int, releases bool) (*job.Process, error) {
 	if p != nil && given == nil && hasAdoptedUs(p) {
 		return nil, job.Usage(errors.New("its caller has gone on without it, as after & or sh's &>; give --pid"))
 	}
-	// A release is of no use to a command line that has no claim.
 	isMeans := func(p *job.Process) bool {
-		unclaimed := releases && strings.Contains(p.Command(), " claim ") && claims.Last(h.Place, p).ID == ""
+		unclaimed := releases && beginsWithItsOnlyClaim(p) && claims.Last(h.Place, p).ID == ""
 		return onlyRunsQuench(p) || p.Program() == "timeout" || unclaimed
 	}
 	for p != nil && given == nil && isMeans(p) {
@@ -117,13 +121,27 @@ func hasAdoptedUs(parent *job.Process) bool {
 	return parent.PGID != group && group != os.Getpid() && !parent.IsShell()
 }
 
-// trimmings matches what joins two streams, and a last word that only hides a failure.
-var trimmings = pattern.Lazy(`[<>]&|&>|\|\|\s*(true|:|exit \d+)\s*$|;\s*$`)
+// trimmings matches a time limit, what joins two streams, and a last word that only hides a failure.
+var trimmings = pattern.Lazy(`^timeout \S+ |[<>]&|&>|\|\|\s*(true|:|exit \d+)\s*$|;\s*$`)
 
-// onlyRunsQuench reports whether p is the shell of a call such as os.system, which ends with this command.
+// quenchLine returns the command line of a shell that begins with quench, as in a call of os.system; or "".
+func quenchLine(p *job.Process) string {
+	line, _ := job.FlagValue(p.Args, "-c")
+	line = strings.TrimSpace(trimmings().ReplaceAllString(strings.TrimSpace(line), " "))
+	program, _, _ := strings.Cut(line, " ")
+	if !p.IsShell() || path.Base(program) != path.Base(os.Args[0]) {
+		return ""
+	}
+	return line
+}
+
+// onlyRunsQuench reports whether p is such a shell, and ends with this command.
 func onlyRunsQuench(p *job.Process) bool {
-	command, _ := job.FlagValue(p.Args, "-c")
-	command = trimmings().ReplaceAllString(strings.TrimSpace(command), " ")
-	program, _, _ := strings.Cut(command, " ")
-	return p.IsShell() && path.Base(program) == path.Base(os.Args[0]) && !strings.ContainsAny(command, ";&|\n")
+	return quenchLine(p) != "" && !strings.ContainsAny(quenchLine(p), ";&|\n")
+}
+
+// beginsWithItsOnlyClaim reports whether p is such a shell, and has nothing of its own to release.
+func beginsWithItsOnlyClaim(p *job.Process) bool {
+	words := strings.Fields(quenchLine(p))
+	return len(words) > 1 && words[1] == "claim" && !slices.Contains(words[2:], "claim")
 }
