@@ -180,7 +180,10 @@ func (f *follower) onlyItsDaemonsAreLeft(step plan.Step) bool {
 		return false
 	}
 	r := f.Ledger.Load(f.record(step))
-	isNew := func(p job.Exempt) bool { return p.Start > r.VerifiedAt }
+	// A window that has opened since may be a later attempt's.
+	isNew := func(p job.Exempt) bool {
+		return p.Start > r.VerifiedAt && slices.ContainsFunc(r.Daemons, func(d job.ID) bool { return d.PID == p.PPID })
+	}
 	return ledger.Cleared(r) && r.Outcome == job.Gone && len(r.Daemons) > 0 && !slices.ContainsFunc(step.Spared, isNew)
 }
 
