@@ -111,8 +111,10 @@ func (k Kin) sentOff(p *job.Process) bool {
 	if parent == nil || p.SID != p.PID || p.Forked || k.table.run(parent) != nil {
 		return false
 	}
-	above, own := k.table.workerOf(parent), k.table.workerOf(p)
-	return above != nil && above.variables != nil && (own == nil || own.text == "") && k.uses(p)
+	// A rank's own workers have its variables too.
+	ofRank := slices.ContainsFunc(k.table, func(l launcher) bool { return l.variables != nil && l.marks(parent) })
+	own := k.table.workerOf(p)
+	return ofRank && (own == nil || own.text == "") && k.uses(p)
 }
 
 // launcherAbove returns the launcher that runs p, directly or through wrappers and scripts.

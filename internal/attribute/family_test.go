@@ -100,6 +100,7 @@ func TestFamilies(t *testing.T) {
 		"Lightning":                       {"10 1 10 5: python fit.py\n11 10 10 5 u: LOCAL_RANK=1 NODE_RANK=0 WORLD_SIZE=2 MASTER_PORT=1 /bin/python /w/fit.py", "[10] fit.py"},
 		"its evaluation":                  {"10 1 10 5: python fit.py\n11 10 10 5 u: LOCAL_RANK=0 NODE_RANK=0 WORLD_SIZE=2 MASTER_PORT=1 /bin/python fit.py validate", "[11] fit.py its parent, pid 10"},
 		"accelerate's settings by hand":   {"11 1 10 5 u: ACCELERATE_DYNAMO_BACKEND=a ACCELERATE_DYNAMO_MODE=b python train.py", "[11] train.py"},
+		"what a rank's worker sends off":  {"10 1 10 5: python /bin/torchrun x\n" + ranks + "13 11 11 11: " + rank + spawned + "\n14 13 14 14 u: " + rank + "python eval.py", "[10] train.py, [14] eval.py its parent, pid 13"},
 		"a mention of a title":            {"11 1 10 5 u: python plot.py VLLM::EngineCore", "[11] plot.py"},
 		"spawned workers":                 {"10 1 10 5: python train.py\n11 10 10 5 u: " + spawned + "\n12 10 10 5 u: " + spawned, "[10] train.py"},
 		"their parent has died":           {"11 1 10 5 u: " + spawned + "\n12 1 10 5 u: " + spawned, "[11 12] python!"},
