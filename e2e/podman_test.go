@@ -180,3 +180,13 @@ func TestAContainerThatIsStartedAgainIsNotItsFirstJobs(t *testing.T) {
 		b.quench("cancel", "--now", "podman:next").exits(0)
 	})
 }
+
+func TestAContainerWhoseFirstProcessIsARunIsStoppedThroughItsEngine(t *testing.T) {
+	withPodman(t, func(b *box) {
+		quench := strings.TrimSpace(b.sh("command -v quench").out)
+		first := b.begin("podman", "ours", "--restart always --env RUN_ID=7 --volume "+quench+":/quench "+sandbox.Image+" /quench run -- sleep 1001")
+		b.await("sleep 1001")
+		b.quench("cancel", "--yes", "--grace", "2s", "--env", "RUN_ID=7").exits(0).says("through its engine")
+		b.wantStopped("podman", first)
+	})
+}

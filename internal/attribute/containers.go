@@ -105,7 +105,7 @@ func MayHaveOutlivedItsLabels(rule Rule, ended time.Time, state job.ContainerSta
 	late := !ended.IsZero() && started.After(ended.Add(time.Second))
 	namesJob := func(entry string) bool {
 		key, value, _ := strings.Cut(entry, "=")
-		return strings.Contains(key, "JOB") && value == owner.Key.Owner.ID
+		return (strings.HasSuffix(key, "JOB_ID") || strings.HasSuffix(key, "JOBID")) && value == owner.Key.Owner.ID
 	}
 	committed := slices.ContainsFunc(strings.Split(string(state.ImageEnv), "\x00"), namesJob)
 	return OfScheduler(rule) && (state.Reused || late || committed)

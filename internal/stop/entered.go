@@ -13,17 +13,28 @@ import (
 
 // This file finds out what a job's members are to the containers that they are in. It only reads.
 
+// entrants returns the members, and the supervisors of the runs that are a container's first process.
+func (t *tracker) entrants() []job.Member {
+	entrants := slices.Clip(t.last.Members)
+	for _, keeper := range t.last.Keepers {
+		if keeper.InnerPID == 1 {
+			entrants = append(entrants, job.Member{Process: keeper})
+		}
+	}
+	return entrants
+}
+
 func (t *tracker) isUnasked(m job.Member) bool {
 	return m.Container.ID != "" && !t.asked[m.Container.ID]
 }
 
-func (t *tracker) entersContainer() bool { return slices.ContainsFunc(t.last.Members, t.isUnasked) }
+func (t *tracker) entersContainer() bool { return slices.ContainsFunc(t.entrants(), t.isUnasked) }
 
 // askEntered asks about the containers that members are in. Those whose first processes are members go with the job.
 func (t *tracker) askEntered(ctx context.Context, snapshot *job.Snapshot) {
 	var containers []job.Container
 	firsts := map[string][]*job.Process{}
-	for _, m := range t.last.Members {
+	for _, m := range t.entrants() {
 		if !t.isUnasked(m) {
 			continue
 		}
@@ -83,7 +94,7 @@ func (t *tracker) firstsAbove(ctx context.Context, b *box) (firsts []*job.Proces
 		t.engineGaps = append(t.engineGaps, job.HandedOff.Gap(fmt.Sprintf(text, b.describe(), err)))
 		return nil
 	}
-	for _, m := range t.last.Members {
+	for _, m := range t.entrants() {
 		if m.Container.ID != b.ID || !whole.Has(m.ID) {
 			continue
 		}
