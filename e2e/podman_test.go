@@ -181,7 +181,7 @@ func TestAContainerThatIsStartedAgainIsNotItsFirstJobs(t *testing.T) {
 	})
 }
 
-func TestAContainerWhoseFirstProcessIsARunIsStoppedThroughItsEngine(t *testing.T) {
+func TestARunAsAFirstProcessIsStoppedThroughPodman(t *testing.T) {
 	withPodman(t, func(b *box) {
 		quench := strings.TrimSpace(b.sh("command -v quench").out)
 		first := b.begin("podman", "ours", "--restart always --env RUN_ID=7 --volume "+quench+":/quench "+sandbox.Image+" /quench run -- sleep 1001")
