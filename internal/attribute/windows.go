@@ -15,8 +15,7 @@ const withItsServer = 50
 // workInAWindow returns a gap for the job's work in a spared tmux or screen server, as after
 // `RUN_ID=7 tmux new -d train`. That is whatever holds a GPU there, or a first window that is all that the job has.
 func (w *walk) workInAWindow() (gaps []job.Gap) {
-	rule, byOwner := w.rule.(OwnerRule)
-	if !w.byVariable() || byOwner && rule.Launchers == nil {
+	if !w.byVariable() || OfScheduler(w.rule) {
 		return nil
 	}
 	nothingElse := w.found.Empty() && len(w.Known) == 0

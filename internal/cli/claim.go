@@ -83,8 +83,11 @@ func makeClaim(ctx context.Context, h *host.Host, p *job.Process, id string) err
 func claimant(h *host.Host, given *int, releases bool) (*job.Process, error) {
 	pid := os.Getppid()
 	// A shell that execs its last command hands quench its own claim.
-	if self, _ := h.Read(os.Getpid()); releases && self != nil && claims.Last(h.Place, self).ID != "" && given == nil {
-		return self, nil
+	if releases && given == nil {
+		self, _ := h.Read(os.Getpid())
+		if self != nil && claims.Last(h.Place, self).ID != "" {
+			return self, nil
+		}
 	}
 	if given != nil {
 		pid = *given
@@ -93,11 +96,11 @@ func claimant(h *host.Host, given *int, releases bool) (*job.Process, error) {
 	if p != nil && given == nil && hasAdoptedUs(p) {
 		return nil, job.Usage(errors.New("its caller has gone on without it, as after & or sh's &>; give --pid"))
 	}
-	isMeans := func(p *job.Process) bool {
+	onlyPassesItOn := func(p *job.Process) bool {
 		unclaimed := releases && beginsWithItsOnlyClaim(p) && claims.Last(h.Place, p).ID == ""
 		return onlyRunsQuench(p) || p.Program() == "timeout" || unclaimed
 	}
-	for p != nil && given == nil && isMeans(p) {
+	for p != nil && given == nil && onlyPassesItOn(p) {
 		pid = p.PPID
 		p, err = h.Read(pid)
 	}
@@ -137,7 +140,8 @@ func quenchLine(p *job.Process) string {
 
 // onlyRunsQuench reports whether p is such a shell, and ends with this command.
 func onlyRunsQuench(p *job.Process) bool {
-	return quenchLine(p) != "" && !strings.ContainsAny(quenchLine(p), ";&|\n")
+	line := quenchLine(p)
+	return line != "" && !strings.ContainsAny(line, ";&|\n")
 }
 
 // beginsWithItsOnlyClaim reports whether p is such a shell, and has nothing of its own to release.
