@@ -108,7 +108,7 @@ func MayHaveOutlivedItsLabels(rule Rule, ended time.Time, state job.ContainerSta
 		return (strings.HasSuffix(key, "JOB_ID") || strings.HasSuffix(key, "JOBID")) && value == owner.Key.Owner.ID
 	}
 	committed := slices.ContainsFunc(strings.Split(string(state.ImageEnv), "\x00"), namesJob)
-	return OfScheduler(rule) && (state.Reused || late || committed)
+	return OfScheduler(rule) && (state.Reused || late || committed || state.ImageErr != nil)
 }
 
 // OfScheduler reports whether a rule selects a scheduler's job.

@@ -1,6 +1,7 @@
 package attribute
 
 import (
+	"io"
 	"strings"
 	"testing"
 	"time"
@@ -94,6 +95,7 @@ func TestWhichContainersMayBeALaterJobs(t *testing.T) {
 		"started after it":       {MayHaveOutlivedItsLabels(scheduler, ended, after), true},
 		"its end is not known":   {MayHaveOutlivedItsLabels(scheduler, time.Time{}, after), false},
 		"started again by hand":  {MayHaveOutlivedItsLabels(scheduler, time.Time{}, job.ContainerState{Reused: true}), true},
+		"its image is not known": {MayHaveOutlivedItsLabels(scheduler, ended, job.ContainerState{ImageErr: io.EOF}), true},
 		"a row keeps its own id": {MayHaveOutlivedItsLabels(table, ended, after), false},
 	} {
 		if c.got != c.want {

@@ -97,20 +97,25 @@ func (e *Engines) Inspect(ctx context.Context, containers []job.Container) []job
 	return states
 }
 
-// ImageEnv returns the variables that a container's image has of itself. They are empty if its engine does not say.
-func (e *Engines) ImageEnv(ctx context.Context, c job.Container, image string) job.Environ {
+// ImageEnv returns the variables that a container's image has of itself.
+func (e *Engines) ImageEnv(ctx context.Context, c job.Container, image string) (job.Environ, error) {
 	ctx, cancel := context.WithTimeout(ctx, askLimit)
 	defer cancel()
-	var found inspection
 	switch c.Engine {
 	case job.Podman:
-		output, _ := e.podman(ctx, c, "image", "inspect", "--format", "{{json .Config.Env}}", "--", image)
-		_ = json.Unmarshal(output, &found.Config.Env)
+		output, err := e.podman(ctx, c, "image", "inspect", "--format", "{{json .Config.Env}}", "--", image)
+		if err != nil {
+			return "", err
+		}
+		var found inspection
+		err = json.Unmarshal(output, &found.Config.Env)
+		return found.state().Env, err
 	case job.Docker:
-		found, _ = ask[inspection](ctx, e.docker(c).api, http.MethodGet, "/images/"+url.PathEscape(image)+"/json", "")
+		found, err := ask[inspection](ctx, e.docker(c).api, http.MethodGet, "/images/"+url.PathEscape(image)+"/json", "")
+		return found.state().Env, err
 	default: // Kubernetes does not describe images.
+		return "", nil
 	}
-	return found.state().Env
 }
 
 // Stop has a container's engine stop it for good. That the call returns proves nothing.

@@ -151,7 +151,7 @@ type Engines interface {
 	Interest(engine job.Kind) job.Interest
 	Usable(engine job.Kind) bool
 	Inspect(context.Context, []job.Container) []job.ContainerState
-	ImageEnv(ctx context.Context, c job.Container, image string) job.Environ
+	ImageEnv(ctx context.Context, c job.Container, image string) (job.Environ, error)
 	Stop(ctx context.Context, c job.Container, state job.ContainerState, grace time.Duration) error
 	CancelInside(ctx context.Context, c job.Container, grace time.Duration, args ...string) error
 	Relay(w engines.Witness, account *job.Account) (*engines.Relay, error)

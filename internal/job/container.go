@@ -93,8 +93,9 @@ type ContainerState struct {
 	// StartedAt is as in Started. Restarts counts those of its policy since it was last started by hand.
 	StartedAt string
 	Restarts  int
-	// ImageEnv are the variables of its image, if those have been asked for.
+	// ImageEnv are the variables of its image, if those have been asked for. ImageErr is why they are not known.
 	ImageEnv Environ
+	ImageErr error
 	// Reused means that it has ended before, and has been started again by hand.
 	Reused bool
 	// Revives means that its policy starts it again when it ends, and Always that it does when the engine starts too.

@@ -75,7 +75,7 @@ func (t *tracker) enter(ctx context.Context, b *box, candidates []*job.Process) 
 	case first >= 0 && !unmanaged:
 		b.state.PID = candidates[first].PID
 		if attribute.OfScheduler(t.Rule) {
-			b.state.ImageEnv = t.host.Engines.ImageEnv(ctx, b.Container, b.state.Image)
+			b.state.ImageEnv, b.state.ImageErr = t.host.Engines.ImageEnv(ctx, b.Container, b.state.Image)
 		}
 		t.add(b)
 	case b.state.Revives || b.state.Err != nil:

@@ -132,7 +132,7 @@ func (e engine) Stop(_ context.Context, asked job.Container, _ job.ContainerStat
 	return nil
 }
 
-func (engine) ImageEnv(context.Context, job.Container, string) job.Environ { return "" }
+func (engine) ImageEnv(context.Context, job.Container, string) (job.Environ, error) { return "", nil }
 
 func (engine) CancelInside(context.Context, job.Container, time.Duration, ...string) error {
 	return nil
