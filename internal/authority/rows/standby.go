@@ -74,11 +74,11 @@ func (d *database) mysqlCurrent(ctx context.Context) error {
 		show = "SHOW ALL REPLICAS STATUS"
 	}
 	status, err := d.query(ctx, d.reader, statement{text: show})
-	if err != nil && writable { // Most roles on a primary may not ask.
+	if classify(err) == statementFault && writable { // Most roles on a primary may not ask.
 		return nil
 	}
 	if err != nil {
-		return fmt.Errorf("it is read-only, and does not say whether it is a replica that lags: %w", err)
+		return fmt.Errorf("it does not say whether it is a replica that lags: %w", err)
 	}
 	return replicaCurrent(status, writable)
 }

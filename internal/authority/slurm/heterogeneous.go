@@ -13,9 +13,8 @@ import (
 // Each part of a heterogeneous job has an id of its own, and also a name such as 123+1. The first part leads the rest.
 
 // heterogeneousParts returns the name of each part of such a job, which is the only one by which srun enters it.
-func (s *Slurm) heterogeneousParts(ctx context.Context, id string) map[string]string {
-	// After a failure srun fails too, and says so.
-	out, _ := s.squeue(ctx, "--jobs="+id, "--Format=JobID:|,HetJobID:|,HetJobOffset:|")
+func (s *Slurm) heterogeneousParts(ctx context.Context, id string) (map[string]string, error) {
+	out, err := s.squeue(ctx, "--jobs="+id, "--Format=JobID:|,HetJobID:|,HetJobOffset:|")
 	parts := map[string]string{}
 	for line := range strings.Lines(out) {
 		cells := strings.Split(strings.Join(strings.Fields(line), ""), "|")
@@ -23,7 +22,7 @@ func (s *Slurm) heterogeneousParts(ctx context.Context, id string) map[string]st
 			parts[cells[0]] = cells[1] + "+" + cells[2]
 		}
 	}
-	return parts
+	return parts, err
 }
 
 // namedParts returns the rows that scancel ends for this id. squeue lists all parts, whichever is asked for.

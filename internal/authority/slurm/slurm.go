@@ -221,8 +221,8 @@ func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r j
 	}
 	rows, err := s.queue(ctx, []string{id})
 	var parts map[string]string
-	if len(rows) > 1 || strings.Contains(id, "+") {
-		parts = s.heterogeneousParts(ctx, id)
+	if len(rows) > 1 || len(rows) == 1 && strings.Contains(id, "+") {
+		parts, err = s.heterogeneousParts(ctx, id)
 	}
 	if err == nil && len(parts) == 0 {
 		if err := arrayOrItsTask(id, rows, here); err != nil {
