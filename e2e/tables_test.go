@@ -391,6 +391,41 @@ func TestATrialOfAnotherOptunaFileIsSpared(t *testing.T) {
 	})
 }
 
+func TestAKeyKeepsAClaimToItsTable(t *testing.T) {
+	asUser(t, func(b *box) {
+		for _, file := range []string{"a.db", "b.db", "c.db"} {
+			b.sqlite(file, "INSERT INTO runs VALUES (1, 'running', NULL)")
+		}
+		b.start("sh", "-c", "quench claim --key a 1; quench claim --key b --release; sleep 1000; :")
+		b.start("sh", "-c", "quench claim --key a 1; quench claim --key 'b: 2' 1; sleep 1001; :")
+		b.start("sh", "-c", "quench claim 1; sleep 1002; :")
+		first, second, keyless := b.await("sleep 1000"), b.await("sleep 1001"), b.await("sleep 1002")
+		cancel := func(file, match string) string {
+			b.quench("cancel", "--db", file, "--table", "runs", "--match", match, "1").exits(0)
+			return fmt.Sprint(alive(first), alive(second), alive(keyless))
+		}
+		equal(b, "who outlives a's row", cancel("a.db", "claim:a"), "false true true")
+		equal(b, "who outlives the row without a key", cancel("c.db", "claim"), "false true false")
+		equal(b, "who outlives b's row", cancel("b.db", "claim:b: 2"), "false false false")
+
+		b.quench("claim", "--key", "", "1").exits(2).says("key is 1 to 255")
+		b.quench("ls", "--db", "a.db", "--table", "runs", "--match", "claim:").exits(2).says("key is 1 to 255")
+	})
+}
+
+func TestWhatAdoptsAClaimInTheBackgroundIsNotClaimed(t *testing.T) {
+	need(t, "python3")
+	asUser(t, func(b *box) {
+		// A shell sets SIGINT to be ignored, and may have gone before the claim looks for its caller.
+		b.write("reaper.py", `import ctypes, os, signal
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+ctypes.CDLL(None).prctl(36, 1)
+os.system("(sleep 0.2; exec quench claim 1) &")
+exit(os.waitstatus_to_exitcode(os.wait()[1]))`)
+		b.run("python3", "reaper.py").exits(2).says("its caller has gone on")
+	})
+}
+
 func TestAChildThatClaimsAnotherApplicationsRowsGoesWithItsJob(t *testing.T) {
 	asUser(t, func(b *box) {
 		const uuid = "0123456789abcdef0123456789abcdef"

@@ -1,8 +1,9 @@
 // Package claims ties processes to ids that exist only inside them.
 //
-// A claim is a symbolic link whose name has the process, and whose target is the id. That
-// is made in one step, and has an owner. It is in a folder of the machine's, so that a watch
-// finds it whatever the worker's home is. Its name ends at random, so nobody can take that first.
+// A claim is a symbolic link whose name has the process, and whose target is the id, with
+// any key on a second line. That is made in one step, and has an owner. It is in a folder of the
+// machine's, so that a watch finds it whatever the worker's home is. Its name ends at random, so
+// nobody can take that first.
 // A claim that is released stays, under another name, to show that its process has had it.
 package claims
 
@@ -27,13 +28,16 @@ const (
 	// prefix has the version of the format.
 	prefix         = "quench-claim1-"
 	releasedSuffix = ".released"
-	maxIDLength    = 255
+	maxLength      = 255
 )
 
-// Claim is one process's id.
+// Row is what a process claims. Only a table that matches by the same Key takes the ID for one of its own.
+type Row struct{ ID, Key string }
+
+// Claim is one process's row.
 type Claim struct {
 	Process job.ID
-	ID      string
+	Row
 	// UID has made it. It counts only for that user's process, unless that is root.
 	UID int
 	job.Tenure
@@ -63,9 +67,9 @@ func All(place job.Place) (all []Claim) {
 		_, nameErr := fmt.Sscanf(rest, "%d-%d-%d-%d-", &c.Process.PID, &c.Process.Start, &c.First, &c.Latest)
 		var stat syscall.Stat_t
 		statErr := syscall.Lstat(c.path, &stat)
-		id, linkErr := os.Readlink(c.path)
+		target, linkErr := os.Readlink(c.path)
 		if errors.Join(nameErr, statErr, linkErr) == nil {
-			c.ID = id
+			c.ID, c.Key, _ = strings.Cut(target, "\n")
 			c.UID = int(stat.Uid)
 			all = append(all, c)
 		}
@@ -83,19 +87,36 @@ func Last(place job.Place, p *job.Process) (last Claim) {
 	return last
 }
 
-// Make gives a process an id from a tick on, in place of its last claim.
-func Make(place job.Place, process job.ID, id string, last Claim, tick uint64) error {
-	if strings.TrimSpace(id) == "" || len(id) > maxIDLength || !utf8.ValidString(id) ||
-		strings.ContainsFunc(id, unicode.IsControl) {
-		return job.Usage(fmt.Errorf("an id is 1 to %d bytes of text on one line", maxIDLength))
+// isLine reports whether a text will do as an id or a key.
+func isLine(text string) bool {
+	return strings.TrimSpace(text) != "" && len(text) <= maxLength && utf8.ValidString(text) &&
+		!strings.ContainsFunc(text, unicode.IsControl)
+}
+
+// CheckKey refuses a key that no claim can have.
+func CheckKey(key string) error {
+	if !isLine(key) {
+		return job.Usage(fmt.Errorf("a claim's key is 1 to %d bytes of text on one line", maxLength))
+	}
+	return nil
+}
+
+// Make gives a process a row from a tick on, in place of its last claim. Its key, if it has one, has been checked.
+func Make(place job.Place, process job.ID, row Row, last Claim, tick uint64) error {
+	if !isLine(row.ID) {
+		return job.Usage(fmt.Errorf("an id is 1 to %d bytes of text on one line", maxLength))
 	}
 	first := tick
-	if last.ID == id {
+	if last.Row == row {
 		first = last.First
+	}
+	target := row.ID
+	if row.Key != "" {
+		target += "\n" + row.Key
 	}
 	name := fmt.Sprintf("%s%d-%d-%d-%d-%s", stem(place), process.PID, process.Start, first, tick, rand.Text())
 	path := filepath.Join(dir, name)
-	if err := os.Symlink(id, path); err != nil {
+	if err := os.Symlink(target, path); err != nil {
 		return err
 	}
 	// The earlier claim goes second, so that no look finds the process with neither.

@@ -37,7 +37,7 @@ func (a *app) addAuthorities(flags *pflag.FlagSet) *authorityFlags {
 		&f.matches,
 		"match",
 		nil,
-		"`how` a process names its row: name (of its run; the default), env:KEY (repeatable), arg:FLAG or claim",
+		"`how` a process names its row: name (of its run; the default), env:KEY (repeatable), arg:FLAG or claim[:KEY]",
 	)
 	flags.StringVar(&t.Program, "program", "",
 		"base `name` of the job's executable or script, or several with commas; arg: needs it")

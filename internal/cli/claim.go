@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"path"
 	"slices"
 	"strings"
@@ -23,6 +24,7 @@ import (
 func (a *app) claimCommand() *cobra.Command {
 	var (
 		pid     *int
+		key     string
 		release bool
 	)
 	cmd := &cobra.Command{
@@ -30,11 +32,15 @@ func (a *app) claimCommand() *cobra.Command {
 		Short:   "Say which row a process works for, where its id exists only inside it",
 		Example: "  subprocess.run([\"quench\", \"claim\", run_id], check=True)\n  quench claim --release",
 		Long: `With --match claim, that process and its descendants are then the row's job.
-A claim lasts until the process ends, makes another, or releases it.`,
+A claim lasts until the process ends, makes another, or releases it.
+If two tables can have the same id, give --key KEY here, and --match claim:KEY there.`,
 		Args: cobra.MaximumNArgs(1),
-		RunE: func(_ *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 && !release {
 				return job.Usage(errors.New("give the id to claim, or --release"))
+			}
+			if err := claims.CheckKey(key); err != nil && cmd.Flags().Changed("key") {
+				return err
 			}
 			e, err := a.open()
 			if err != nil {
@@ -50,10 +56,12 @@ A claim lasts until the process ends, makes another, or releases it.`,
 				return err
 			}
 			if release {
-				meant := func(c claims.Claim) bool { return c.Process == p.ID && (len(args) == 0 || c.ID == args[0]) }
+				meant := func(c claims.Claim) bool {
+					return c.Process == p.ID && (len(args) == 0 || c.ID == args[0]) && (key == "" || c.Key == key)
+				}
 				return claims.Release(h.Place, meant)
 			}
-			return makeClaim(a.ctx, h, p, args[0])
+			return makeClaim(a.ctx, h, p, claims.Row{ID: args[0], Key: key})
 		},
 	}
 	cmd.Flags().Var(
@@ -61,15 +69,16 @@ A claim lasts until the process ends, makes another, or releases it.`,
 		"pid",
 		"the `process` that works for the row (default: the one that runs this command)",
 	)
+	cmd.Flags().StringVar(&key, "key", "", "a `name` for the row's table; only --match claim:NAME then sees the claim")
 	cmd.Flags().BoolVar(&release, "release", false, "end the claim, as a pooled worker does after each task")
 	return cmd
 }
 
 // makeClaim returns once the next tick has begun. Start times then tell what a process starts
 // under the claim from what it had before.
-func makeClaim(ctx context.Context, h *host.Host, p *job.Process, id string) error {
+func makeClaim(ctx context.Context, h *host.Host, p *job.Process, row claims.Row) error {
 	last, tick := claims.Last(h.Place, p), h.Processes.Now()+1
-	if err := claims.Make(h.Place, p.ID, id, last, tick); err != nil {
+	if err := claims.Make(h.Place, p.ID, row, last, tick); err != nil {
 		return err
 	}
 	err := stop.Stopper{Host: h}.MoveOn(ctx, p.ID, last.Tenure)
@@ -117,11 +126,14 @@ func claimant(h *host.Host, given *int, releases bool) (*job.Process, error) {
 	return p, nil
 }
 
-// hasAdoptedUs reports whether this quench has had its process group from another than its parent.
-// A shell gives a pipeline a group of its own.
+// hasAdoptedUs reports whether this quench has inherited what its parent cannot have given it. One such thing is
+// another's process group, though a shell gives a pipeline one of its own. The other is an ignored SIGINT, which
+// a shell sets for a command in the background.
 func hasAdoptedUs(parent *job.Process) bool {
 	group := syscall.Getpgrp()
-	return parent.PGID != group && group != os.Getpid() && !parent.IsShell()
+	inAnothersGroup := parent.PGID != group && group != os.Getpid()
+	inBackground := signal.Ignored(os.Interrupt) && !parent.Ignores(job.Int)
+	return (inAnothersGroup || inBackground) && !parent.IsShell()
 }
 
 // trimmings matches a time limit, what joins two streams, and a last word that only hides a failure.

@@ -90,16 +90,24 @@ func Presets() (names []string) {
 	return names
 }
 
+func appNamed(preset string) (app, bool) {
+	for _, a := range apps() {
+		if strings.EqualFold(a.name, preset) {
+			return a, true
+		}
+	}
+	return app{}, false
+}
+
 // WithPreset fills in what a table's settings leave to its application.
 func WithPreset(spec job.Table) (job.Table, error) {
 	if spec.Preset == "" {
 		return spec, nil
 	}
-	i := slices.Index(Presets(), strings.ToLower(spec.Preset))
-	if i < 0 {
+	a, known := appNamed(spec.Preset)
+	if !known {
 		return spec, fmt.Errorf("--preset %.40q is none of: %s", spec.Preset, strings.Join(Presets(), ", "))
 	}
-	a := apps()[i]
 	spec.Table = cmp.Or(spec.Table, a.table)
 	spec.IDColumn = cmp.Or(spec.IDColumn, a.id)
 	spec.StatusColumn = cmp.Or(spec.StatusColumn, a.status)

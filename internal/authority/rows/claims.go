@@ -15,7 +15,7 @@ import (
 	"github.com/quench-run/quench/internal/job"
 )
 
-// A claim names no table, so this file finds those that can be seen to be about another.
+// This file tells the claims of a table's rows from those of another's.
 
 func (t *Table) allClaims() []claims.Claim {
 	if !t.claims {
@@ -24,13 +24,16 @@ func (t *Table) allClaims() []claims.Claim {
 	return claims.All(t.Place)
 }
 
-// isAnothers reports whether the table's preset shows a claim to be of another table. A query may make up any ids.
+// isAnothers reports whether a claim is of another table. Without a key on either side, only the table's preset can
+// show that, and not beside a query, which may make up any ids.
 func (t *Table) isAnothers(c claims.Claim) bool {
-	i := slices.Index(Presets(), strings.ToLower(t.Preset))
-	if i < 0 || t.Query != "" {
+	if c.Key != "" || t.claimKey != "" {
+		return c.Key != t.claimKey
+	}
+	a, known := appNamed(t.Preset)
+	if !known || t.Query != "" {
 		return false
 	}
-	a := apps()[i]
 	return a.fits != nil && a.id == t.IDColumn && !a.fits(c.ID) || t.usesAnotherFile(a, c.Process.PID)
 }
 

@@ -24,7 +24,9 @@ type matcher struct {
 	// envKeys make up the id, and required are the entries that the environment must have too.
 	envKeys, required []string
 	argFlag           string
-	claims            bool
+	// claims means that those with claimKey count. It may be empty.
+	claims   bool
+	claimKey string
 	// programs are the base names that --program lists.
 	programs []string
 }
@@ -39,6 +41,12 @@ func (t *Table) parseMatch() error {
 		case term == "name" || term == "name:":
 		case term == byClaim:
 			t.claims = true
+		case kind == byClaim:
+			if err := claims.CheckKey(value); err != nil {
+				return err
+			}
+			t.claims = true
+			t.claimKey = value
 		case kind == "env" && key != "" && !isFilter:
 			t.envKeys = append(t.envKeys, key)
 		case kind == "env" && key != "" && wanted != "" && len(t.AlsoMatch) > 0:
@@ -48,7 +56,7 @@ func (t *Table) parseMatch() error {
 		case kind == "arg" && value != "":
 			t.argFlag = value
 		default:
-			return fmt.Errorf("--match %q is none of: name, env:KEY, arg:FLAG, claim", term)
+			return fmt.Errorf("--match %q is none of: name, env:KEY, arg:FLAG, claim, claim:KEY", term)
 		}
 	}
 	// These applications also set their ids inside a process that is running already.
