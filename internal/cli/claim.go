@@ -3,13 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
-	"os"
-	"os/signal"
-	"path"
-	"slices"
-	"strings"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,7 +10,6 @@ import (
 	"github.com/quench-run/quench/internal/claims"
 	"github.com/quench-run/quench/internal/host"
 	"github.com/quench-run/quench/internal/job"
-	"github.com/quench-run/quench/internal/pattern"
 	"github.com/quench-run/quench/internal/stop"
 )
 
@@ -86,78 +78,4 @@ func makeClaim(ctx context.Context, h *host.Host, p *job.Process, row claims.Row
 		time.Sleep(time.Millisecond)
 	}
 	return err
-}
-
-// claimant returns the process with this PID, or else the caller.
-func claimant(h *host.Host, given *int, releases bool) (*job.Process, error) {
-	pid := os.Getppid()
-	// A shell that execs its last command hands quench its own claim.
-	if releases && given == nil {
-		self, _ := h.Read(os.Getpid())
-		if self != nil && claims.Last(h.Place, self).ID != "" {
-			return self, nil
-		}
-	}
-	if given != nil {
-		pid = *given
-	}
-	p, err := h.Read(pid)
-	if p != nil && given == nil && hasAdoptedUs(p) {
-		return nil, job.Usage(errors.New("its caller has gone on without it, as after & or sh's &>; give --pid"))
-	}
-	onlyPassesItOn := func(p *job.Process) bool {
-		unclaimed := releases && beginsWithItsOnlyClaim(p) && claims.Last(h.Place, p).ID == ""
-		return onlyRunsQuench(p) || p.Program() == "timeout" || unclaimed
-	}
-	for p != nil && given == nil && onlyPassesItOn(p) {
-		pid = p.PPID
-		p, err = h.Read(pid)
-	}
-	switch {
-	case err != nil:
-		return nil, err
-	case p == nil:
-		return nil, job.NotFoundError{Name: job.PIDJob(pid), Hint: "that process is gone"}
-	case pid <= 1 || p.Kernel:
-		return nil, job.Usage(fmt.Errorf("%s cannot be a row's job; give --pid", p.Describe()))
-	case p.UID != h.UID && h.UID != 0:
-		return nil, job.Usage(fmt.Errorf("%s is another user's", p.Describe()))
-	}
-	return p, nil
-}
-
-// hasAdoptedUs reports whether this quench has inherited what its parent cannot have given it. One such thing is
-// another's process group, though a shell gives a pipeline one of its own. The other is an ignored SIGINT, which
-// a shell sets for a command in the background.
-func hasAdoptedUs(parent *job.Process) bool {
-	group := syscall.Getpgrp()
-	inAnothersGroup := parent.PGID != group && group != os.Getpid()
-	inBackground := signal.Ignored(os.Interrupt) && !parent.Ignores(job.Int)
-	return (inAnothersGroup || inBackground) && !parent.IsShell()
-}
-
-// trimmings matches a time limit, what joins two streams, and a last word that only hides a failure.
-var trimmings = pattern.Lazy(`^timeout \S+ |[<>]&|&>|\|\|\s*(true|:|exit \d+)\s*$|;\s*$`)
-
-// quenchLine returns the command line of a shell that begins with quench, as in a call of os.system; or "".
-func quenchLine(p *job.Process) string {
-	line, _ := job.FlagValue(p.Args, "-c")
-	line = strings.TrimSpace(trimmings().ReplaceAllString(strings.TrimSpace(line), " "))
-	program, _, _ := strings.Cut(line, " ")
-	if !p.IsShell() || path.Base(program) != path.Base(os.Args[0]) {
-		return ""
-	}
-	return line
-}
-
-// onlyRunsQuench reports whether p is such a shell, and ends with this command.
-func onlyRunsQuench(p *job.Process) bool {
-	line := quenchLine(p)
-	return line != "" && !strings.ContainsAny(line, ";&|\n")
-}
-
-// beginsWithItsOnlyClaim reports whether p is such a shell, and has nothing of its own to release.
-func beginsWithItsOnlyClaim(p *job.Process) bool {
-	words := strings.Fields(quenchLine(p))
-	return len(words) > 1 && words[1] == "claim" && !slices.Contains(words[2:], "claim")
 }
