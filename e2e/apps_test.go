@@ -80,6 +80,10 @@ func TestPresetsOnTablesWrittenFromSource(t *testing.T) {
 		d.with("PREFECT__FLOW_RUN_ID="+strings.ReplaceAll(dashed, "-", "")).hold("flow", "open")
 		d.quench("cancel", "--db", d.URL, "--preset", "prefect", dashed).exits(0).says("status CANCELLED")
 		d.in("flow").wantGone()
+		d.exec("UPDATE flow_run SET state_type = 'SCHEDULED'")
+		d.quench("cancel", "--db", d.URL, "--preset", "prefect", dashed).exits(0)
+		d.exec("UPDATE flow_run SET state_type = 'PENDING'")
+		d.quench("cancel", "--db", d.URL, "--preset", "prefect", dashed).exits(1).says("unverified")
 
 		// The table is known by its shape, and a worker that has released its claim is spared.
 		pooled := fmt.Sprint(d.hold("pooled", "open"))

@@ -18,6 +18,8 @@ type app struct {
 	shape []string
 	// A cancel writes the first of ended, as it is spelled here.
 	ended, finished []string
+	// starting, if set, sounds as if a job had not started, but is that of one whose process is being launched.
+	starting string
 	// also holds what a cancel must set too, by column, for the application to read the row.
 	also map[string]string
 	// fits, if set, reports whether one of its rows could have this id.
@@ -50,13 +52,14 @@ func apps() []app {
 			ended: []string{"REVOKED"}, finished: []string{"SUCCESS", "FAILURE"},
 			also: map[string]string{"result": "NULL"},
 		},
-		// FlowRun in prefect/server/database/orm_models.py, and StateType.
+		// FlowRun in prefect/server/database/orm_models.py, and StateType. Prefect goes by a state record in another
+		// table, so a flow that is being launched sets its row to RUNNING again.
 		{
 			name: "prefect", table: "flow_run", id: "id", status: "state_type", shape: []string{"state_type"},
 			match: []string{"env:PREFECT__FLOW_RUN_ID"},
 			ended: []string{"CANCELLED", "CANCELLING"}, finished: []string{"COMPLETED", "FAILED", "CRASHED"},
 			also: map[string]string{"state_name": "'Cancelled'"},
-			fits: isUUID,
+			fits: isUUID, starting: "PENDING",
 		},
 		// RunsTable in dagster/_core/storage/runs/schema.py, and DagsterRunStatus.
 		{

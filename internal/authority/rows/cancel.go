@@ -76,7 +76,7 @@ func (t *Table) Cancel(ctx context.Context, id string, _ []job.Subject) (job.Can
 		if slices.Contains(t.Ended, normal(status.was)) {
 			done.Was = job.RowEnded
 		}
-	case waiting(status.was):
+	case waiting(status.was) && !status.starting:
 		done.Was = job.RowWaiting
 	}
 	done.Finished = done.Was == job.RowFinished && t.Query == ""

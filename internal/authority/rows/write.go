@@ -18,7 +18,11 @@ import (
 var errUnfit = errors.New("the status column takes none of the --ended statuses")
 
 // change is a row's status before and after a cancel. now is "" if there is no row.
-type change struct{ was, now string }
+type change struct {
+	was, now string
+	// starting means that the table's application has been launching the job.
+	starting bool
+}
 
 // writing is one way to end a row.
 type writing struct {
@@ -47,6 +51,7 @@ func (d *database) cancel(ctx context.Context, id string) (status change, err er
 	for _, w := range ways {
 		status, err = d.cancelAs(ctx, l, id, w)
 		if !errors.Is(err, errUnfit) && classify(err) != valueFault {
+			status.starting = w.app != nil && status.was == w.app.starting
 			return status, err
 		}
 	}
@@ -120,7 +125,7 @@ func (d *database) cancelAs(ctx context.Context, l *lookup, id string, w writing
 	}
 	was := before[id][0]
 	if over(d.spec, was) || w.app != nil && w.app.isFinal(was) {
-		return change{was, was}, nil
+		return change{was: was, now: was}, nil
 	}
 	stored, err := d.spelling(ctx, tx, l, id)
 	if err != nil {
@@ -144,7 +149,7 @@ func (d *database) cancelAs(ctx context.Context, l *lookup, id string, w writing
 	if err != nil {
 		return change{}, err
 	}
-	return change{was, after[id][0]}, tx.Commit()
+	return change{was: was, now: after[id][0]}, tx.Commit()
 }
 
 // spelledLike writes a word in the letter case of another.
