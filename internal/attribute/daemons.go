@@ -89,7 +89,7 @@ func ServesGPU(p *job.Process) bool {
 // OpensGPUsIdly reports whether p is known to open GPUs without working on them. A monitor only watches.
 // An MPS server keeps one open for all of its clients, and has next to no memory of its own.
 func OpensGPUsIdly(p *job.Process) bool {
-	dashboards := []string{"nvtop", "nvitop", "gpustat", "btop"}
+	dashboards := []string{"nvtop", "nvitop", "gpustat", "btop", "gpu_stats"} // The last is wandb's.
 	isDashboard := slices.Contains(dashboards, p.Program()) || slices.ContainsFunc(dashboards, p.Runs)
 	return isDashboard || Monitor(p) || ServesGPU(p)
 }
