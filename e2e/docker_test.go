@@ -125,3 +125,22 @@ func TestWithNoEngineNoSocketIsOpened(t *testing.T) {
 		}
 	})
 }
+
+func TestTheCancelOfARunAsAFirstProcessMindsItsContainer(t *testing.T) {
+	withDocker(t, func(d docker) {
+		if d.box != d.root { // The container runs as root, and so does its run.
+			return
+		}
+		quench := strings.TrimSpace(d.sh("command -v quench").out)
+		d.begin("docker", "ours", "--restart always --volume "+quench+":/quench "+sandbox.Image+" /quench run --name train -- sleep 1001")
+		trainer := d.await("sleep 1001")
+		d.sh("docker exec --detach ours /quench run --name other -- sleep 1002").exits(0)
+		other := d.await("sleep 1002")
+		d.quench("cancel", "train").exits(1).says("is another job's")
+		equal(d.box, "both jobs live", alive(trainer) && alive(other), true)
+
+		d.quench("cancel", "other").exits(0)
+		d.quench("cancel", "train").exits(1).says("whose policy starts it again")
+		equal(d.box, "the trainer lives", alive(trainer), false)
+	})
+}

@@ -77,6 +77,21 @@ func MayBeFirst(p *job.Process, snapshot *job.Snapshot) bool {
 	return p.InnerPID == 1 || sharesOurPIDs && p.Container.Engine != job.Pod
 }
 
+// FirstEndingWith returns a supervisor that is the first process of its namespace, or the init that is so and has
+// started it; or nil. Such an init has adopted one that is detached, or in another session.
+func FirstEndingWith(supervisor, parent *job.Process) *job.Process {
+	if supervisor.InnerPID == 1 {
+		return supervisor
+	}
+	if parent == nil || parent.InnerPID != 1 || !isInit(parent) || parent.Comm == "systemd" {
+		return nil
+	}
+	if supervisor.SID != parent.SID || supervisor.Tag.Role() == job.RoleDetached {
+		return nil
+	}
+	return parent
+}
+
 // FirstAbove returns the first process of a container that p is, or descends from; or nil, as for an exec.
 // The snapshot must have the whole container, with its cgroups. Each container of a pod has a cgroup of its own.
 func FirstAbove(p *job.Process, snapshot *job.Snapshot) *job.Process {

@@ -85,6 +85,32 @@ func TestALeftoverOfAnInstancesVisitorIsNotTheRuns(t *testing.T) {
 	}
 }
 
+func TestWhichSupervisorsEndTheirContainer(t *testing.T) {
+	tag := job.RunID("train@0123456789ab").Tag()
+	for name, c := range map[string]struct {
+		parent            string
+		innerPID, session int
+		role              job.Role
+		first             int
+	}{
+		"the first process":       {"runc", 1, 11, job.RoleSupervisor, 11},
+		"the child of an init":    {"docker-init", 7, 10, job.RoleSupervisor, 10},
+		"one that it has adopted": {"docker-init", 7, 11, job.RoleSupervisor, 0},
+		"a detached one":          {"docker-init", 7, 10, job.RoleDetached, 0},
+		"a step of a script":      {"sh", 7, 10, job.RoleSupervisor, 0},
+	} {
+		parent := &job.Process{ID: job.ID{PID: 10}, SID: 10, InnerPID: 1, Comm: c.parent}
+		supervisor := &job.Process{ID: job.ID{PID: 11}, SID: c.session, InnerPID: c.innerPID, Tag: tag.As(c.role)}
+		got := 0
+		if first := FirstEndingWith(supervisor, parent); first != nil {
+			got = first.PID
+		}
+		if got != c.first {
+			t.Errorf("%s: got %d", name, got)
+		}
+	}
+}
+
 func TestWhichContainersMayBeALaterJobs(t *testing.T) {
 	ended := time.Date(2020, 1, 1, 12, 0, 0, 0, time.UTC)
 	before := job.ContainerState{StartedAt: "2020-01-01T11:59:00.5Z"}

@@ -86,6 +86,42 @@ func aContainerThatEndsWithItsWork(w *world) func(*command) {
 	}
 }
 
+// aRunThatLeadsASharedContainer cannot end without the trainer that has come in by an exec.
+func aRunThatLeadsASharedContainer(w *world) func(*command) {
+	w.interruptChance = 0
+	w.Faults = sim.Faults{}
+	w.locked(func() { w.flaws++ })
+	id := job.RunID("train@0123")
+	j := w.newJob(truth{id: string(id), name: id.Name(), uid: alice})
+	c := &sim.Container{Name: "shared", Container: job.Container{Engine: job.Docker, ID: strings.Repeat("d", 64)}}
+	enter := func(p *sim.Process, innerPID int) {
+		p.Container, p.InnerPID, p.UID = c.Container, innerPID, alice
+		leadSession(p)
+	}
+	c.Start = func() *sim.Process {
+		supervisor := w.fork(w.Init, "the supervisor", role{job: j, keeper: true}, func(p *sim.Process) {
+			enter(p, 1)
+			p.Comm, p.Args, p.Tag = "quench", []string{"quench", "run"}, id.Tag().As(job.RoleSupervisor)
+			p.OnSignal = func(job.Signal) { w.Exit(p) }
+		})
+		j.root = w.member(supervisor, j, habits{}, func(p *sim.Process) {
+			p.InnerPID, p.Tag, p.Env = 2, id.Tag().As(job.RoleMember), sim.Environ(p.Env, job.MarkerVar+"="+string(id))
+		})
+		return supervisor
+	}
+	w.events.Go(w.Run(c, w.halted))
+	visitor := w.fork(w.Init, "a visitor's trainer", role{}, func(p *sim.Process) {
+		enter(p, 9)
+		p.Comm, p.Memory, p.Tag = "python", 1<<30, job.RunID("other@4567").Tag().As(job.RoleMember)
+	})
+	return func(c *command) {
+		c.cancel(job.Selection{Jobs: []string{id.Name()}}, j)
+		if !visitor.Alive() {
+			w.fail("another job has died with the run's container")
+		}
+	}
+}
+
 // anInstanceWithAVisitor has adopted an orphan of the row that has started it, and the trainer of somebody else.
 func anInstanceWithAVisitor(w *world) func(*command) {
 	w.interruptChance = 0

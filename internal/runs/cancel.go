@@ -67,6 +67,9 @@ func (o *Owner) answers(step plan.Step) bool {
 	if run == nil { // It was selected because a keeper listens.
 		return true
 	}
+	if step.Target.Enclosed { // Its socket is that of another PID namespace.
+		return false
+	}
 	hash := tagOf(step.Target).NameHash()
 	unread := step.Verdict == job.Unknown && o.host.Keepers.Listens(o.host.Address(run.UID, hash))
 	return o.mayAsk(hash, step.Order) && (kept(*run) || unread)

@@ -38,6 +38,12 @@ func (o *Owner) contained(run *job.Run, snapshot *job.Snapshot) attribute.Contai
 	return c
 }
 
+// firstEndingWith returns the first process of a container that ends when this supervisor does, or nil.
+func (o *Owner) firstEndingWith(supervisor *job.Process) *job.Process {
+	parent, _ := o.host.Read(supervisor.PPID)
+	return attribute.FirstEndingWith(supervisor, parent)
+}
+
 // withOwnContainers leaves in a record only the containers that mean something here. Root
 // asks about another user's with that user's rights, since the record may name any.
 func (o *Owner) withOwnContainers(run job.Run) job.Run {

@@ -61,7 +61,9 @@ func (o *Owner) takeOver(ctx context.Context, step plan.Step, wedged bool, steer
 	t.target.Unfinished = job.Union(t.target.Unfinished, o.abandonedInside(t.run))
 	t.lock = o.host.Address(t.run.UID, tag.NameHash())
 	t.release, t.leading = o.host.Locks.TryLock(t.lock)
-	o.Stopper().TellKeepers(t.run)
+	if !t.target.Enclosed {
+		o.Stopper().TellKeepers(t.run)
+	}
 	t.ours = step.Run != nil && !t.run.Closed && o.store(t.run) != nil && !judge.Elsewhere(t.run, o.host.Place)
 	if t.ours && t.run.Ending == nil {
 		t.run.Ending = new(ending(step.Order))

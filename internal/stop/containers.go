@@ -61,8 +61,11 @@ func inParallel(trackers []*tracker, needs func(*tracker) bool, ask func(*tracke
 	all.Wait()
 }
 
+// ending returns the containers that end with the job.
+func (t *tracker) ending() []*box { return slices.Concat(t.boxes, t.led) }
+
 func (t *tracker) hasUnscannedBox() bool {
-	return slices.ContainsFunc(t.boxes, func(b *box) bool { return !b.scanned })
+	return slices.ContainsFunc(t.ending(), func(b *box) bool { return !b.scanned })
 }
 
 // askStarted finds out which of the containers that the job has started still run by that start.
@@ -105,7 +108,7 @@ func (t *tracker) asUser(c job.Container) job.Container {
 
 // spareShared refuses the containers that another job would die with. taken says which processes any target has.
 func (t *tracker) spareShared(snapshot *job.Snapshot, taken func(*job.Process) bool) (refused bool) {
-	for _, b := range t.boxes {
+	for _, b := range t.ending() {
 		if b.judged || !b.scanned {
 			continue
 		}
@@ -134,7 +137,7 @@ func (t *tracker) spareShared(snapshot *job.Snapshot, taken func(*job.Process) b
 // judgeShared is spareShared for all targets of one stop.
 func judgeShared(trackers []*tracker, snapshot *job.Snapshot) {
 	unjudged := func(t *tracker) bool {
-		return slices.ContainsFunc(t.boxes, func(b *box) bool { return !b.judged })
+		return slices.ContainsFunc(t.ending(), func(b *box) bool { return !b.judged })
 	}
 	if !slices.ContainsFunc(trackers, unjudged) {
 		return
@@ -162,7 +165,7 @@ func judgeShared(trackers []*tracker, snapshot *job.Snapshot) {
 }
 
 func (t *tracker) containerInterest() (want job.Interest) {
-	for _, b := range t.boxes {
+	for _, b := range t.ending() {
 		want = want.Union(b.Interest())
 		b.scanned = true
 	}

@@ -117,6 +117,9 @@ func (s *session) begin() []Job {
 	s.detach()
 	jobs := make([]Job, len(s.pursuits))
 	for i, p := range s.pursuits {
+		if p.Enclosed && !slices.ContainsFunc(p.led, p.refused) {
+			s.TellKeepers(*p.Run)
+		}
 		sightings[i].Delegation = s.delegate(p, sightings[i].Members)
 		jobs[i] = Job{
 			Name: p.ID, Policy: p.Policy, Asked: p.Asked, First: sightings[i],

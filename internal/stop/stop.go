@@ -60,6 +60,12 @@ type Target struct {
 	Run      *job.Run
 	Adoption attribute.Adoption
 
+	// Enclosed is set for a run in another PID namespace. Its keepers are told only
+	// after the first look, which must see the job to know what ends with it.
+	Enclosed bool
+	// First, if set, is the first process of a container that ends when the run does.
+	First *job.Process
+
 	// Containers go with the job, if they still run by the start that is given.
 	Containers []job.Started
 

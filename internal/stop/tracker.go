@@ -44,6 +44,8 @@ type tracker struct {
 
 	// boxes are the containers that go with the job, and houses those that its other members live in.
 	boxes, houses []*box
+	// led has the container of First. No engine is asked to stop it, so that the run has the time for its teardown.
+	led []*box
 	// asked holds the containers that are known to go with it or not, and engineGaps what has come of that.
 	asked      map[string]bool
 	engineGaps []job.Gap
@@ -87,7 +89,7 @@ func (t *tracker) interest() job.Interest {
 	want.Leaders = job.Union(want.Leaders, t.restless)
 	want.Adopted = t.Run == nil
 	// Only the caller's own run can do without knowing whose each process is, and which engine it talks to.
-	want.Full = t.Run == nil || t.Run.UID != t.host.UID || t.Run.Relay.Path != ""
+	want.Full = t.Run == nil || t.Run.UID != t.host.UID || t.Run.Relay.Path != "" || t.Enclosed
 	return want
 }
 
