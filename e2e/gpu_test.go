@@ -329,6 +329,15 @@ func TestAJobThatHidesItsDescriptorsIsUnverifiedWithoutTheDriver(t *testing.T) {
 	}, twoGPUs()...)
 }
 
+func TestOnesOwnProcessOfAnotherGroupHidesItsDescriptorsToo(t *testing.T) {
+	asRoot(t, func(b *box) {
+		b.smi("exit 9")
+		b.start("setpriv", "--reuid=nobody", "--regid=0", "--clear-groups", "sleep", "1001")
+		pid := strconv.Itoa(b.await("sleep 1001"))
+		b.ordinary().quench("cancel", "--json", "--pid", pid).exits(1).receipt(job.Unverified)
+	}, twoGPUs()...)
+}
+
 func TestADriversPIDThatHoldsAnotherGPUIsAStranger(t *testing.T) {
 	asUser(t, func(b *box) {
 		b.smi(fmt.Sprintf(`used0=4000 apps='GPU-aaaa, %d, 4000\n'`, b.hold("job", "open", "nvidiactl", "nvidia1")))

@@ -65,6 +65,9 @@ func (r *reader) holds(pid int, blocked bool) (f descriptors) {
 	for _, fd := range fds {
 		path := dir + "fd/" + strconv.Itoa(fd)
 		node := strings.TrimSuffix(r.link(path), " (deleted)")
+		if node == "" && r.hidesLink(pid, path) {
+			return descriptors{opaque: true}
+		}
 		if fd > 2 {
 			f.count(path, node)
 		}
@@ -89,6 +92,16 @@ func (r *reader) holds(pid int, blocked bool) (f descriptors) {
 		}
 	}
 	return f
+}
+
+// hidesLink reports whether a live process keeps a descriptor's target from us. The kernel lets a user list
+// the descriptors of their own process that has another group or more capabilities, but not read them.
+func (r *reader) hidesLink(pid int, path string) bool {
+	if _, err := unix.Readlinkat(r.table.root, path, r.buf); !errors.Is(err, fs.ErrPermission) {
+		return false
+	}
+	s, ok := r.stat(pid)
+	return ok && s.alive() && s.flags&flagExiting == 0
 }
 
 func mappedDevices(maps []byte, isDevice func(string) bool) (nodes []string) {
