@@ -5,6 +5,7 @@ package e2e
 // These tests show that a stop costs nobody their work: not a service's other clients, and not the job's last save.
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -128,4 +129,27 @@ func TestTorchrunGetsTheGrace(t *testing.T) {
 		own := b.with("TORCH_ELASTIC_SHUTDOWN_TIMEOUT=7").quench(append([]string{"run", "--grace", "120s"}, show...)...)
 		equal(b, "the user's own", own.out, "7\n")
 	})
+}
+
+func TestASparedServiceAnswersForAGPUThatItOpensLater(t *testing.T) {
+	need(t, "python3")
+	asUser(t, func(b *box) {
+		b.smi("")
+		b.write("client.py", client)
+		b.write("service.py", `import os, signal
+def load(*_):
+    os.open("/dev/nvidia0", os.O_RDONLY)
+    open("loaded", "w").write(str(os.getpid()))
+signal.signal(signal.SIGUSR1, load)
+`+service)
+		b.supervise("a", "sh", "-c", "python3 service.py; :")
+		pid := b.pid("ready")
+		b.start("python3", "client.py")
+		b.pid("accepted")
+		b.quench("cancel", "a").exits(0).says("a service")
+		b.sh(fmt.Sprint("kill -USR1 ", pid)).exits(0)
+		b.pid("loaded")
+		b.quench("cancel", "a").exits(1).says("gpu-held")
+		equal(b, "it lives", alive(pid), true)
+	}, twoGPUs()...)
 }

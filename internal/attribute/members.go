@@ -258,6 +258,10 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 			return heritage{shelter: from.shelter}, true
 		}
 		return heritage{shelter: from.shelter, apart: p.Tag, other: p}, true
+	// A service that an earlier stop has spared is one still, and answers for the GPUs that it has opened since.
+	case f.Why == job.Bystander && slices.Contains(w.Handover.Daemons, p.ID):
+		w.spare(p, job.Shared, inUse)
+		return beneathDaemon(p), true
 	case from.service && len(p.Holds) > 0:
 		return w.admit(p, f, heritage{member: true})
 	// A daemon passes on tags and variables, but not its command line.
