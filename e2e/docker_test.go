@@ -139,8 +139,7 @@ func TestTheCancelOfARunAsAFirstProcessMindsItsContainer(t *testing.T) {
 		d.quench("cancel", "train").exits(1).says("is another job's")
 		equal(d.box, "both jobs live", alive(trainer) && alive(other), true)
 
-		d.quench("cancel", "other").exits(0)
-		d.quench("cancel", "train").exits(1).says("whose policy starts it again")
-		equal(d.box, "the trainer lives", alive(trainer), false)
+		d.quench("cancel", "train", "other").exits(1).says("whose policy starts it again")
+		equal(d.box, "either job lives", alive(trainer) || alive(other), false)
 	})
 }

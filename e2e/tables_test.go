@@ -413,13 +413,30 @@ func TestAKeyKeepsAClaimToItsTable(t *testing.T) {
 	})
 }
 
+func TestEachKeysQueryHasStopsOfItsOwn(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.sqlite("runs.db", "INSERT INTO runs VALUES (1, 'cancelled', NULL)")
+		keys := []string{"a", "b"}
+		for i, key := range keys {
+			b.start("sh", "-c", fmt.Sprintf("quench claim --key %s 1; sleep 100%d; :", key, i))
+			b.await(fmt.Sprint("sleep 100", i))
+		}
+		for _, key := range keys {
+			b.quench("sweep", "--yes", "--db", "runs.db", "--table", "runs", "--query", "SELECT id, status FROM runs",
+				"--match", "claim:"+key, "--teardown", "echo "+key+" >> torn").exits(0)
+		}
+		equal(b, "the teardowns", b.read("torn"), "a\nb\n")
+	})
+}
+
 func TestWhatAdoptsAClaimInTheBackgroundIsNotClaimed(t *testing.T) {
 	need(t, "python3")
 	asUser(t, func(b *box) {
-		// A shell sets SIGINT to be ignored, and may have gone before the claim looks for its caller.
-		b.write("reaper.py", `import ctypes, os, signal
-signal.signal(signal.SIGINT, signal.SIG_DFL)
-ctypes.CDLL(None).prctl(36, 1)
+		// The shell may have gone before the claim looks for its caller.
+		b.write("reaper.py", `import ctypes, os
+PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 15, 36
+ctypes.CDLL(None).prctl(PR_SET_NAME, b"tini")
+ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
 os.system("(sleep 0.2; exec quench claim 1) &")
 exit(os.waitstatus_to_exitcode(os.wait()[1]))`)
 		b.run("python3", "reaper.py").exits(2).says("its caller has gone on")
@@ -458,7 +475,8 @@ func TestAClaimThroughAShellIsItsCallers(t *testing.T) {
 
 		// A subtask's release is its own, whether it has claimed or not, and even as its shell's last command.
 		b.write("worker.sh", `quench claim 1; sh -c 'trap "quench claim --release" EXIT; exit 1; quench claim 3'
-sh -c 'quench claim 3; exec quench claim --release'; sleep 1003; :`)
+sh -c 'quench claim 3; exec quench claim --release'
+sh -c 'quench claim 3; exec timeout 9 quench claim --release'; sleep 1003; :`)
 		b.start("sh", "worker.sh")
 		task = b.await("sleep 1003")
 		b.quench(append(flags, "1")...).exits(0)

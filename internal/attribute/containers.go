@@ -77,19 +77,22 @@ func MayBeFirst(p *job.Process, snapshot *job.Snapshot) bool {
 	return p.InnerPID == 1 || sharesOurPIDs && p.Container.Engine != job.Pod
 }
 
-// FirstEndingWith returns a supervisor that is the first process of its namespace, or the init that is so and has
-// started it; or nil. Such an init has adopted one that is detached, or in another session.
-func FirstEndingWith(supervisor, parent *job.Process) *job.Process {
-	if supervisor.InnerPID == 1 {
-		return supervisor
+// FirstEndingWith returns the first process of p's container if that ends when p does; or nil. It is p
+// itself, or an init that has started p and not adopted it. The snapshot is as for FirstAbove.
+func FirstEndingWith(p *job.Process, snapshot *job.Snapshot) *job.Process {
+	first := FirstAbove(p, snapshot)
+	if first == nil || first == p {
+		return first
 	}
-	if parent == nil || parent.InnerPID != 1 || !isInit(parent) || parent.Comm == "systemd" {
+	older := func(other *job.Process) bool { return startedBefore(other, p) }
+	if p.PPID != first.PID || !isContainersInit(first) || slices.ContainsFunc(snapshot.Children(first), older) {
 		return nil
 	}
-	if supervisor.SID != parent.SID || supervisor.Tag.Role() == job.RoleDetached {
-		return nil
-	}
-	return parent
+	return first
+}
+
+func startedBefore(a, b *job.Process) bool {
+	return a.Start < b.Start || a.Start == b.Start && a.PID < b.PID
 }
 
 // FirstAbove returns the first process of a container that p is, or descends from; or nil, as for an exec.
@@ -103,8 +106,7 @@ func FirstAbove(p *job.Process, snapshot *job.Snapshot) *job.Process {
 		entry = above
 	}
 	older := func(other *job.Process) bool {
-		before := other.Start < entry.Start || other.Start == entry.Start && other.PID < entry.PID
-		return before && other.Container.ID == entry.Container.ID && other.Cgroups == entry.Cgroups
+		return startedBefore(other, entry) && other.Container.ID == entry.Container.ID && other.Cgroups == entry.Cgroups
 	}
 	if entry.InnerPID != 1 && slices.ContainsFunc(snapshot.Processes, older) {
 		return nil

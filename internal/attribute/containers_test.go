@@ -85,24 +85,26 @@ func TestALeftoverOfAnInstancesVisitorIsNotTheRuns(t *testing.T) {
 	}
 }
 
-func TestWhichSupervisorsEndTheirContainer(t *testing.T) {
-	tag := job.RunID("train@0123456789ab").Tag()
+func TestWhichProcessesEndTheirContainer(t *testing.T) {
+	inside := func(pid, parent int, comm string) *job.Process {
+		id := job.ID{PID: pid, Start: uint64(pid)}
+		return &job.Process{ID: id, PPID: parent, Comm: comm, Container: job.Container{Engine: job.Docker, ID: "c"}}
+	}
+	const engine, asked = 2, 20
 	for name, c := range map[string]struct {
-		parent            string
-		innerPID, session int
-		role              job.Role
-		first             int
+		all   []*job.Process
+		first int
 	}{
-		"the first process":       {"runc", 1, 11, job.RoleSupervisor, 11},
-		"the child of an init":    {"docker-init", 7, 10, job.RoleSupervisor, 10},
-		"one that it has adopted": {"docker-init", 7, 11, job.RoleSupervisor, 0},
-		"a detached one":          {"docker-init", 7, 10, job.RoleDetached, 0},
-		"a step of a script":      {"sh", 7, 10, job.RoleSupervisor, 0},
+		"the first process":    {[]*job.Process{inside(asked, engine, "quench")}, asked},
+		"an exec":              {[]*job.Process{inside(10, engine, "sleep"), inside(asked, engine, "quench")}, 0},
+		"the child of an init": {[]*job.Process{inside(10, engine, "podman-init"), inside(asked, 10, "quench")}, 10},
+		"a step of a script":   {[]*job.Process{inside(10, engine, "sh"), inside(asked, 10, "quench")}, 0},
+		"one that an init has adopted": {
+			[]*job.Process{inside(10, engine, "tini"), inside(11, 10, "sleep"), inside(asked, 10, "quench")}, 0,
+		},
 	} {
-		parent := &job.Process{ID: job.ID{PID: 10}, SID: 10, InnerPID: 1, Comm: c.parent}
-		supervisor := &job.Process{ID: job.ID{PID: 11}, SID: c.session, InnerPID: c.innerPID, Tag: tag.As(c.role)}
-		got := 0
-		if first := FirstEndingWith(supervisor, parent); first != nil {
+		snapshot, got := job.NewSnapshot(c.all), 0
+		if first := FirstEndingWith(snapshot.Get(asked), snapshot); first != nil {
 			got = first.PID
 		}
 		if got != c.first {

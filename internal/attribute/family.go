@@ -215,7 +215,7 @@ func (k Kin) starter(root *job.Process) string {
 
 // passesThrough reports whether p only runs one command once.
 func passesThrough(p *job.Process) bool {
-	if command, given := job.FlagValue(p.Args, "-c"); given && p.IsShell() {
+	if command := ShellText(p); command != "" {
 		loops := func(word string) bool { return word == "do" }
 		return !slices.ContainsFunc(strings.Fields(strings.ReplaceAll(command, ";", " ")), loops)
 	}

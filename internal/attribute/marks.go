@@ -69,7 +69,7 @@ func (m Marks) Adrift(p *job.Process) bool {
 }
 
 // Reparented reports whether p's parent is one that adopts orphans. parent is nil if it cannot be seen.
-func Reparented(p, parent *job.Process) bool { return p.PPID == 1 || parent != nil && isInit(parent) }
+func Reparented(p, parent *job.Process) bool { return p.PPID == 1 || parent != nil && IsInit(parent) }
 
 // Sightings returns a sighting of each member. One that has no labels gets those of the nearest member above it.
 func (m Marks) Sightings(members []job.Member) (all []job.Sighting) {

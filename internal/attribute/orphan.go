@@ -81,7 +81,7 @@ func (k Kin) reparented(p *job.Process) bool {
 	if p.SID != p.PID && p.SID != parent.SID && (parent.SID != parent.PID || p.Forked && parent.Comm != p.Comm) {
 		return true
 	}
-	if isInit(parent) {
+	if IsInit(parent) {
 		return true
 	}
 	// The first process of a container may well be the launcher itself, under any title.
@@ -90,9 +90,12 @@ func (k Kin) reparented(p *job.Process) bool {
 	return (parent.PID == 1 || parent.InnerPID == 1) && !launches && (onlyWaits || parent.PGID != p.PGID)
 }
 
-// isInit reports whether p is a program whose work is to adopt orphans.
-func isInit(p *job.Process) bool {
-	return slices.Contains([]string{"systemd", "tini", "dumb-init", "docker-init", "catatonit"}, p.Comm)
+// IsInit reports whether p is a program whose work is to adopt orphans.
+func IsInit(p *job.Process) bool { return p.Comm == "systemd" || isContainersInit(p) }
+
+// isContainersInit reports whether p is an init that starts one program, and ends with it.
+func isContainersInit(p *job.Process) bool {
+	return slices.Contains([]string{"tini", "dumb-init", "docker-init", "podman-init", "catatonit"}, p.Comm)
 }
 
 // byNamedLauncher judges a worker whose environment has its launcher's PID.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/pattern"
 )
 
@@ -106,6 +107,16 @@ func (w wrapper) split(words []string) (at int, scripted bool) {
 		}
 	}
 	return 0, false
+}
+
+// ShellText returns the text that a shell has been given with -c, or "".
+func ShellText(p *job.Process) string {
+	shell, _ := wrapperOf("sh")
+	at, scripted := shell.split(p.Args)
+	if !scripted || !p.IsShell() {
+		return ""
+	}
+	return p.Args[at]
 }
 
 // commandsIn returns what a command comes to once its wrappers are taken off.

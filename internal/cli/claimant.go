@@ -4,13 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"slices"
 	"strings"
 	"syscall"
 
 	"mvdan.cc/sh/v3/syntax"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/claims"
 	"github.com/quench-run/quench/internal/host"
 	"github.com/quench-run/quench/internal/job"
@@ -37,8 +37,9 @@ func claimant(h *host.Host, given *int, releases bool) (*job.Process, error) {
 	}
 	onlyPassesItOn := func(p *job.Process) bool {
 		line := shellLineOf(p)
-		unclaimed := releases && line.beginsWithItsOnlyClaim() && claims.Last(h.Place, p).ID == ""
-		return line.onlyClaims() || p.Program() == "timeout" || unclaimed
+		wraps := line.onlyClaims() || p.Program() == "timeout" || releases && line.beginsWithItsOnlyClaim()
+		// A shell that execs its last command hands it its own claim.
+		return wraps && claims.Last(h.Place, p).ID == ""
 	}
 	for p != nil && given == nil && onlyPassesItOn(p) {
 		pid = p.PPID
@@ -57,14 +58,12 @@ func claimant(h *host.Host, given *int, releases bool) (*job.Process, error) {
 	return p, nil
 }
 
-// hasAdoptedUs reports whether this quench has inherited what its parent cannot have given it. One such thing is
-// another's process group, though a shell gives a pipeline one of its own. The other is an ignored SIGINT, which
-// a shell sets for a command in the background.
+// hasAdoptedUs reports whether the parent is an init, or this quench has had its process group from another.
+// A shell gives a pipeline a group of its own.
 func hasAdoptedUs(parent *job.Process) bool {
 	group := syscall.Getpgrp()
 	inAnothersGroup := parent.PGID != group && group != os.Getpid()
-	inBackground := signal.Ignored(os.Interrupt) && !parent.Ignores(job.Int)
-	return (inAnothersGroup || inBackground) && !parent.IsShell()
+	return inAnothersGroup && !parent.IsShell() || attribute.IsInit(parent)
 }
 
 // shellLine is the text of `sh -c`, as in a call of os.system. It has the plain words of each command.
@@ -72,9 +71,8 @@ type shellLine [][]string
 
 // shellLineOf returns nothing for any other process, or for a text that cannot be parsed.
 func shellLineOf(p *job.Process) (line shellLine) {
-	text, _ := job.FlagValue(p.Args, "-c")
-	file, err := syntax.NewParser().Parse(strings.NewReader(text), "")
-	if err != nil || !p.IsShell() {
+	file, err := syntax.NewParser().Parse(strings.NewReader(attribute.ShellText(p)), "")
+	if err != nil {
 		return nil
 	}
 	syntax.Walk(file, func(n syntax.Node) bool {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/quench-run/quench/internal/job"
@@ -21,9 +22,11 @@ func TestWhichShellsOnlyPassAClaimOn(t *testing.T) {
 		". ./worker.sh":      false,
 		"quench claim 'open": false,
 	} {
-		shell := &job.Process{Comm: "sh", Args: []string{"sh", "-c", text}}
-		if got := shellLineOf(shell).onlyClaims(); got != want {
-			t.Errorf("%s: got %v", text, got)
+		for _, flags := range [][]string{{"-c"}, {"-ec"}, {"-o", "pipefail", "-l", "-c", "--"}} {
+			shell := &job.Process{Comm: "bash", Args: slices.Concat([]string{"bash"}, flags, []string{text})}
+			if got := shellLineOf(shell).onlyClaims(); got != want {
+				t.Errorf("%s %s: got %v", flags, text, got)
+			}
 		}
 	}
 }

@@ -67,7 +67,7 @@ func (o *Owner) answers(step plan.Step) bool {
 	if run == nil { // It was selected because a keeper listens.
 		return true
 	}
-	if step.Target.Enclosed { // Its socket is that of another PID namespace.
+	if step.Target.Enclosed != nil { // Its keeper cannot see what would end with its container.
 		return false
 	}
 	hash := tagOf(step.Target).NameHash()

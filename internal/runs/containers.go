@@ -38,10 +38,13 @@ func (o *Owner) contained(run *job.Run, snapshot *job.Snapshot) attribute.Contai
 	return c
 }
 
-// firstEndingWith returns the first process of a container that ends when this supervisor does, or nil.
-func (o *Owner) firstEndingWith(supervisor *job.Process) *job.Process {
-	parent, _ := o.host.Read(supervisor.PPID)
-	return attribute.FirstEndingWith(supervisor, parent)
+// isEnclosed reports whether a supervisor is in a PID namespace or a container that this quench is not in.
+func (o *Owner) isEnclosed(supervisor *job.Process) bool {
+	if supervisor.InnerPID != 0 || supervisor.Container.ID == "" {
+		return supervisor.InnerPID != 0
+	}
+	self, _ := o.host.Read(o.host.Self.PID)
+	return self != nil && self.Container.ID != supervisor.Container.ID
 }
 
 // withOwnContainers leaves in a record only the containers that mean something here. Root

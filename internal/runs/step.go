@@ -91,9 +91,8 @@ func (o *Owner) step(v *sighting, snapshot *job.Snapshot) plan.Step {
 	}
 	j.Verdict, j.Why = judge.Run(facts)
 	step := plan.Step{Job: j, Owner: o, Target: o.target(run, v.tag, policy)}
-	if supervisor := snapshot.Get(run.Supervisor.PID); supervisor != nil && supervisor.InnerPID != 0 {
-		step.Target.Enclosed = true
-		step.Target.First = o.firstEndingWith(supervisor)
+	if supervisor := snapshot.Get(run.Supervisor.PID); supervisor != nil && o.isEnclosed(supervisor) {
+		step.Target.Enclosed = supervisor
 	}
 	if run.Closed && run.Ranks != nil && run.Place == o.host.Place {
 		step.Why += "; nodes in doubt"

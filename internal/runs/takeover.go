@@ -61,7 +61,7 @@ func (o *Owner) takeOver(ctx context.Context, step plan.Step, wedged bool, steer
 	t.target.Unfinished = job.Union(t.target.Unfinished, o.abandonedInside(t.run))
 	t.lock = o.host.Address(t.run.UID, tag.NameHash())
 	t.release, t.leading = o.host.Locks.TryLock(t.lock)
-	if !t.target.Enclosed {
+	if t.target.Enclosed == nil {
 		o.Stopper().TellKeepers(t.run)
 	}
 	t.ours = step.Run != nil && !t.run.Closed && o.store(t.run) != nil && !judge.Elsewhere(t.run, o.host.Place)

@@ -61,11 +61,8 @@ func inParallel(trackers []*tracker, needs func(*tracker) bool, ask func(*tracke
 	all.Wait()
 }
 
-// ending returns the containers that end with the job.
-func (t *tracker) ending() []*box { return slices.Concat(t.boxes, t.led) }
-
 func (t *tracker) hasUnscannedBox() bool {
-	return slices.ContainsFunc(t.ending(), func(b *box) bool { return !b.scanned })
+	return slices.ContainsFunc(t.boxes, func(b *box) bool { return !b.scanned })
 }
 
 // askStarted finds out which of the containers that the job has started still run by that start.
@@ -108,7 +105,7 @@ func (t *tracker) asUser(c job.Container) job.Container {
 
 // spareShared refuses the containers that another job would die with. taken says which processes any target has.
 func (t *tracker) spareShared(snapshot *job.Snapshot, taken func(*job.Process) bool) (refused bool) {
-	for _, b := range t.ending() {
+	for _, b := range t.boxes {
 		if b.judged || !b.scanned {
 			continue
 		}
@@ -127,17 +124,49 @@ func (t *tracker) spareShared(snapshot *job.Snapshot, taken func(*job.Process) b
 			continue
 		}
 		refused = true
-		t.context.Contained.Refused[b.ID] = "is in " + b.describe() + ", with another job"
-		const text = "%s was left running, since %s in it is another job's; stop that first, or add --include-shared"
-		t.engineGaps = append(t.engineGaps, job.ContainerSpared.Gap(fmt.Sprintf(text, b.describe(), other.Describe())))
+		t.refuseFor(b, other)
 	}
 	return refused
 }
 
+func (t *tracker) refuseFor(b *box, other *job.Process) {
+	t.context.Contained.Refused[b.ID] = "is in " + b.describe() + ", with another job"
+	const text = "%s was left running, since %s in it is another job's; stop that first, or add --include-shared"
+	t.engineGaps = append(t.engineGaps, job.ContainerSpared.Gap(fmt.Sprintf(text, b.describe(), other.Describe())))
+}
+
+func (t *tracker) hasUnjudgedEnclosure() bool {
+	return t.Enclosed != nil && t.Enclosed.Container.ID != "" && !t.enclosureJudged && !t.Policy.IncludeShared
+}
+
+// spareEnclosure refuses a run whose container would end with it, and so would another job there.
+// No engine is asked to stop such a container, since it would cut the run's teardown short.
+func (t *tracker) spareEnclosure(ctx context.Context, s *job.Snapshot, taken func(*job.Process) bool) (refused bool) {
+	if !t.hasUnjudgedEnclosure() || !s.Has(t.Enclosed.ID) {
+		return false
+	}
+	t.enclosureJudged = true
+	first := attribute.FirstEndingWith(s.Get(t.Enclosed.PID), s)
+	if first == nil {
+		return false
+	}
+	// Each container of a pod has a cgroup of its own, and ends by itself.
+	unharmed := func(p *job.Process) bool {
+		return taken(p) || p.Container.Engine == job.Pod && p.Cgroups != first.Cgroups
+	}
+	other := attribute.OtherJobIn(first.Container.ID, first.PID, s, t.Rule, false, unharmed)
+	if other == nil {
+		return false
+	}
+	state := t.host.Engines.Inspect(ctx, []job.Container{t.asUser(first.Container)})[0]
+	t.refuseFor(&box{Container: first.Container, state: state}, other)
+	return true
+}
+
 // judgeShared is spareShared for all targets of one stop.
-func judgeShared(trackers []*tracker, snapshot *job.Snapshot) {
+func judgeShared(ctx context.Context, trackers []*tracker, snapshot *job.Snapshot) {
 	unjudged := func(t *tracker) bool {
-		return slices.ContainsFunc(t.ending(), func(b *box) bool { return !b.judged })
+		return t.hasUnjudgedEnclosure() || slices.ContainsFunc(t.boxes, func(b *box) bool { return !b.judged })
 	}
 	if !slices.ContainsFunc(trackers, unjudged) {
 		return
@@ -157,17 +186,28 @@ func judgeShared(trackers []*tracker, snapshot *job.Snapshot) {
 			own[p.ID] = true
 		}
 	}
+	keepsOne := func(p *job.Process) bool {
+		return slices.ContainsFunc(trackers, func(t *tracker) bool {
+			rule, isRun := t.Rule.(attribute.RunRule)
+			return isRun && p.Tag.Keeper() && p.Tag.Run() == rule.Tag
+		})
+	}
+	taken := func(p *job.Process) bool { return own[p.ID] || keepsOne(p) }
 	for _, t := range trackers {
-		if t.spareShared(snapshot, func(p *job.Process) bool { return own[p.ID] }) {
+		refusedBox := t.spareShared(snapshot, taken)
+		if t.spareEnclosure(ctx, snapshot, taken) || refusedBox {
 			t.attribute(snapshot, t.context)
 		}
 	}
 }
 
 func (t *tracker) containerInterest() (want job.Interest) {
-	for _, b := range t.ending() {
+	for _, b := range t.boxes {
 		want = want.Union(b.Interest())
 		b.scanned = true
+	}
+	if t.hasUnjudgedEnclosure() {
+		want = want.Union(t.Enclosed.Container.Interest())
 	}
 	for _, exec := range t.context.Contained.Execs {
 		want = want.Union(exec.Interest())

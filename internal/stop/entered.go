@@ -54,11 +54,6 @@ func (t *tracker) askEntered(ctx context.Context, snapshot *job.Snapshot) {
 
 // enter files a container that has members. The candidates are those of them that may be its first process.
 func (t *tracker) enter(ctx context.Context, b *box, candidates []*job.Process) {
-	if t.First != nil && t.First.Container.ID == b.ID {
-		led := *b
-		led.state.PID = t.First.PID
-		t.led = append(t.led, &led)
-	}
 	// Kubernetes names no first process, and neither does an engine that has failed.
 	var above []*job.Process
 	if b.Engine == job.Pod || b.state.Err != nil {

@@ -117,7 +117,7 @@ func (s *session) begin() []Job {
 	s.detach()
 	jobs := make([]Job, len(s.pursuits))
 	for i, p := range s.pursuits {
-		if p.Enclosed && !slices.ContainsFunc(p.led, p.refused) {
+		if p.Enclosed != nil && p.context.Contained.Refused[p.Enclosed.Container.ID] == "" {
 			s.TellKeepers(*p.Run)
 		}
 		sightings[i].Delegation = s.delegate(p, sightings[i].Members)

@@ -60,11 +60,9 @@ type Target struct {
 	Run      *job.Run
 	Adoption attribute.Adoption
 
-	// Enclosed is set for a run in another PID namespace. Its keepers are told only
-	// after the first look, which must see the job to know what ends with it.
-	Enclosed bool
-	// First, if set, is the first process of a container that ends when the run does.
-	First *job.Process
+	// Enclosed is the supervisor of a run that is in another container or PID namespace. Its
+	// keepers are told only after the first look, which must see what would end with the job.
+	Enclosed *job.Process
 
 	// Containers go with the job, if they still run by the start that is given.
 	Containers []job.Started

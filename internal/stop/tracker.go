@@ -44,8 +44,8 @@ type tracker struct {
 
 	// boxes are the containers that go with the job, and houses those that its other members live in.
 	boxes, houses []*box
-	// led has the container of First. No engine is asked to stop it, so that the run has the time for its teardown.
-	led []*box
+	// enclosureJudged means that the container around an enclosed run has been held against other jobs.
+	enclosureJudged bool
 	// asked holds the containers that are known to go with it or not, and engineGaps what has come of that.
 	asked      map[string]bool
 	engineGaps []job.Gap
@@ -89,7 +89,7 @@ func (t *tracker) interest() job.Interest {
 	want.Leaders = job.Union(want.Leaders, t.restless)
 	want.Adopted = t.Run == nil
 	// Only the caller's own run can do without knowing whose each process is, and which engine it talks to.
-	want.Full = t.Run == nil || t.Run.UID != t.host.UID || t.Run.Relay.Path != "" || t.Enclosed
+	want.Full = t.Run == nil || t.Run.UID != t.host.UID || t.Run.Relay.Path != "" || t.Enclosed != nil
 	return want
 }
 
@@ -107,7 +107,7 @@ func scan(ctx context.Context, h *host.Host, trackers []*tracker, want job.Inter
 	if err != nil {
 		return nil, err
 	}
-	judgeShared(trackers, snapshot)
+	judgeShared(ctx, trackers, snapshot)
 	findServices(h, trackers, snapshot)
 	return snapshot, nil
 }
