@@ -145,7 +145,7 @@ func (t *Table) identities() (identity, former string) {
 		return t.StatusCommand, ""
 	}
 	identity = t.db.where + " " + cmp.Or(t.Table.Table, t.Query)
-	if t.claimKey != "" && t.Query != "" { // Each key's query may give the same ids to other rows of one table.
+	if t.claimKey != "" { // Each key's query may give the same ids to other rows of one table.
 		identity += " by " + t.claimKey
 	}
 	namesItsSchema := t.Query == "" && strings.Contains(t.Table.Table, ".")
