@@ -331,10 +331,12 @@ func TestAJobThatHidesItsDescriptorsIsUnverifiedWithoutTheDriver(t *testing.T) {
 
 func TestOnesOwnProcessOfAnotherGroupHidesItsDescriptorsToo(t *testing.T) {
 	asRoot(t, func(b *box) {
-		b.smi("exit 9")
 		b.start("setpriv", "--reuid=nobody", "--regid=0", "--clear-groups", "sleep", "1001")
-		pid := strconv.Itoa(b.await("sleep 1001"))
-		b.ordinary().quench("cancel", "--json", "--pid", pid).exits(1).receipt(job.Unverified)
+		pid, user := strconv.Itoa(b.await("sleep 1001")), b.ordinary()
+		b.smi("used0=9000 apps='GPU-aaaa, " + pid + ", 9000, C'")
+		user.quench("cancel", "--yes", "--gpu", "0").exits(1).says("quench cancel pid:" + pid)
+		b.smi("exit 9")
+		user.quench("cancel", "--json", "--pid", pid).exits(1).receipt(job.Unverified)
 	}, twoGPUs()...)
 }
 

@@ -73,6 +73,22 @@ func SparedHolder(p job.Exempt) (gap job.Gap, holds bool) {
 	return job.HolderSpared.About(p.Process, fmt.Sprintf(text, p.Holds[0].Node, p.PID)), true
 }
 
+// MayHideGPU reports whether only the driver can say if a process beneath a spared daemon keeps a GPU.
+func MayHideGPU(p job.Exempt) bool {
+	return p.Opaque && p.Why == job.Shared && !SharedDaemon(p.Process, nil) && !OpensGPUsIdly(p.Process)
+}
+
+// ListedHolder is SparedHolder for such a process.
+func ListedHolder(p job.Exempt, reading job.Reading) (gap job.Gap, holds bool) {
+	for _, d := range reading.Devices {
+		if slices.ContainsFunc(d.Clients, func(c job.Client) bool { return c.Holder == p.ID && c.InUse() }) {
+			const text = "was spared, and is listed on GPU %d; to stop it: quench cancel --pid %d"
+			return job.HolderSpared.About(p.Process, fmt.Sprintf(text, d.Index, p.PID)), true
+		}
+	}
+	return job.Gap{}, false
+}
+
 // Suspicion is what is known when an ownerless holder is set against a job that has ended.
 type Suspicion struct {
 	Holder  *job.Process

@@ -158,6 +158,7 @@ func (f *freeing) explainRest(v *view) {
 			f.Left = append(f.Left, job.Spared{Entry: job.EntryOf(step.Members[0].Process, step.ID), Reason: reason})
 		}
 	}
+	f.nameOpaqueLeftovers(v)
 	f.Gaps = append(f.Gaps, desktopNotes(f.devices, f.order.Users)...)
 	for _, s := range v.strays {
 		if f.mine(&s.within.Job) && !f.isTaken(&s.within.Job) {
@@ -177,8 +178,25 @@ func (f *freeing) explainRest(v *view) {
 	}
 }
 
+// nameOpaqueLeftovers names the leftovers that may keep unexplained memory, though no device shows them.
+func (f *freeing) nameOpaqueLeftovers(v *view) {
+	if !slices.ContainsFunc(f.devices, func(d job.Occupancy) bool { return d.Dirty }) {
+		return
+	}
+	for _, step := range v.steps {
+		opaque := slices.ContainsFunc(step.Members, func(m job.Member) bool { return m.Opaque })
+		if opaque && step.Leftover() && f.order.Users.Covers(step.UID) && !f.isTaken(&step.Job) {
+			const text = "%s is a leftover whose open files cannot be read; to stop it: quench cancel %s"
+			f.Gaps = append(f.Gaps, job.Unproven.Gap(fmt.Sprintf(text, step.Label(), job.ShellQuote(step.ID))))
+		}
+	}
+}
+
 func (f *freeing) whyLeft(step *plan.Step) string {
-	switch mine := f.order.Users.Covers(step.UID); {
+	mine := f.order.Users.Covers(step.UID)
+	listed := slices.ContainsFunc(f.devices, func(d job.Occupancy) bool { return lists(d, &step.Job) })
+	hasGhosts := slices.ContainsFunc(f.devices, func(d job.Occupancy) bool { return len(d.Ghosts()) > 0 })
+	switch {
 	case !mine && f.Host.UID == 0 && (step.Orphan || step.Leftover()):
 		return "belongs to " + step.User + "; to stop it: " + step.FreeCommand(f.Host.UID)
 	case !mine:
@@ -189,7 +207,7 @@ func (f *freeing) whyLeft(step *plan.Step) string {
 		return "has ended, and is given time to shut down"
 	case step.Verdict == job.Wanted:
 		return "is wanted: " + step.Why
-	case !step.Proven() && slices.ContainsFunc(f.devices, func(d job.Occupancy) bool { return len(d.Ghosts()) > 0 }):
+	case !step.Proven() && !listed && hasGhosts:
 		return "may keep a dead PID's memory, but nothing proves it; to stop it: quench cancel " +
 			job.ShellQuote(step.ID)
 	}

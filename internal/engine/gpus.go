@@ -123,10 +123,16 @@ func takerOf(v *view, other *plan.Step, chosen []plan.Step) *plan.Step {
 	return nil
 }
 
-// unaccounted reports whether a job has a device open through a driver that has no accounting at all.
+// unaccounted reports whether a job's use of a device can be neither proven nor ruled out: its
+// driver has no accounting at all, or lists a process whose open files cannot be read.
 func unaccounted(d job.Occupancy, j *job.Job) bool {
 	unmeasured := func(h job.Holder) bool { return h.Job == j && h.Bytes == nil }
-	return d.Accounting == job.ByDescriptor && slices.ContainsFunc(d.Holders, unmeasured)
+	return d.Accounting == job.ByDescriptor && slices.ContainsFunc(d.Holders, unmeasured) || lists(d, j)
+}
+
+// lists reports whether a device's driver has memory down for a process of a job.
+func lists(d job.Occupancy, j *job.Job) bool {
+	return slices.ContainsFunc(d.Holders, func(h job.Holder) bool { return h.Job == j && h.Listed })
 }
 
 // desktopNotes name the programs of these users that use some devices, and were taken for a desktop's.

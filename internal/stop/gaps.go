@@ -1,9 +1,11 @@
 package stop
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
@@ -144,8 +146,16 @@ func (p *pursuit) tagsTell() bool { return p.context.AllTagged || len(p.visited)
 
 // sparedHolders returns a gap for each daemon's or caller's process that keeps a GPU of the job.
 func (s *session) sparedHolders(p *pursuit, spared []job.Exempt) (gaps []job.Gap) {
+	reading := sync.OnceValue(func() job.Reading {
+		ctx, cancel := context.WithTimeout(s.ctx, s.Host.DriverTimeout)
+		defer cancel()
+		return s.Host.ReadDevices(ctx, false)
+	})
 	for _, process := range spared {
 		gap, holds := attribute.SparedHolder(process)
+		if s.hasDevices && attribute.MayHideGPU(process) {
+			gap, holds = attribute.ListedHolder(process, reading())
+		}
 		holds = holds && (p.Run == nil || !attribute.BegunAfterwards(process.Process, p.snapshot, p.Handover))
 		if holds && s.Host.Processes.Probe(process.ID) != job.Dead {
 			gaps = append(gaps, gap)

@@ -1,0 +1,24 @@
+package attribute
+
+import (
+	"testing"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+func TestTheDriverSpeaksForASparedProcessThatHidesItsFiles(t *testing.T) {
+	spared := func(pid int, comm string) job.Exempt {
+		return job.Exempt{Process: &job.Process{ID: job.ID{PID: pid, Start: 5}, Comm: comm, Opaque: true}, Why: job.Shared}
+	}
+	trainer, editor, agent := spared(10, "python"), spared(11, "vim"), spared(12, "ssh-agent")
+	client := job.Client{PID: trainer.PID, Holder: trainer.ID, Bytes: new(int64(1 << 30)), Compute: true}
+	reading := job.Reading{Devices: []job.Device{{Clients: []job.Client{client}}}}
+	if !MayHideGPU(trainer) || MayHideGPU(agent) {
+		t.Error("the driver is to be asked about the trainer, and not about the agent")
+	}
+	_, trainerHolds := ListedHolder(trainer, reading)
+	_, editorHolds := ListedHolder(editor, reading)
+	if !trainerHolds || editorHolds {
+		t.Errorf("the trainer holds: %v, the editor: %v", trainerHolds, editorHolds)
+	}
+}
