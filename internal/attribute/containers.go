@@ -78,15 +78,17 @@ func MayBeFirst(p *job.Process, snapshot *job.Snapshot) bool {
 }
 
 // FirstEndingWith returns the first process of p's container if that ends when p does; or nil. It is p
-// itself, or an init that has started p and not adopted it. The snapshot is as for FirstAbove.
+// itself, or an init that has started p and not adopted it, directly or through other inits.
+// The snapshot is as for FirstAbove.
 func FirstEndingWith(p *job.Process, snapshot *job.Snapshot) *job.Process {
 	first := FirstAbove(p, snapshot)
-	if first == nil || first == p {
-		return first
-	}
-	older := func(other *job.Process) bool { return startedBefore(other, p) }
-	if p.PPID != first.PID || !isContainersInit(first) || slices.ContainsFunc(snapshot.Children(first), older) {
-		return nil
+	for first != nil && p != first {
+		parent := snapshot.Parent(p)
+		older := func(other *job.Process) bool { return startedBefore(other, p) }
+		if !isContainersInit(parent) || slices.ContainsFunc(snapshot.Children(parent), older) {
+			return nil
+		}
+		p = parent
 	}
 	return first
 }

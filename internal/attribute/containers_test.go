@@ -99,6 +99,9 @@ func TestWhichProcessesEndTheirContainer(t *testing.T) {
 		"an exec":              {[]*job.Process{inside(10, engine, "sleep"), inside(asked, engine, "quench")}, 0},
 		"the child of an init": {[]*job.Process{inside(10, engine, "podman-init"), inside(asked, 10, "quench")}, 10},
 		"a step of a script":   {[]*job.Process{inside(10, engine, "sh"), inside(asked, 10, "quench")}, 0},
+		"the child of two": {
+			[]*job.Process{inside(10, engine, "docker-init"), inside(11, 10, "tini-static"), inside(asked, 11, "quench")}, 10,
+		},
 		"one that an init has adopted": {
 			[]*job.Process{inside(10, engine, "tini"), inside(11, 10, "sleep"), inside(asked, 10, "quench")}, 0,
 		},

@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/quench-run/quench/internal/job"
@@ -95,7 +96,8 @@ func IsInit(p *job.Process) bool { return p.Comm == "systemd" || isContainersIni
 
 // isContainersInit reports whether p is an init that starts one program, and ends with it.
 func isContainersInit(p *job.Process) bool {
-	return slices.Contains([]string{"tini", "dumb-init", "docker-init", "podman-init", "catatonit"}, p.Comm)
+	inits := []string{"tini", "dumb-init", "docker-init", "podman-init", "catatonit"}
+	return slices.Contains(inits, p.Comm) || strings.HasPrefix(p.Comm, "tini-")
 }
 
 // byNamedLauncher judges a worker whose environment has its launcher's PID.

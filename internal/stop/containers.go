@@ -136,7 +136,7 @@ func (t *tracker) refuseFor(b *box, other *job.Process) {
 }
 
 func (t *tracker) hasUnjudgedEnclosure() bool {
-	return t.Enclosed != nil && t.Enclosed.Container.ID != "" && !t.enclosureJudged && !t.Policy.IncludeShared
+	return t.Enclosed != nil && t.Enclosed.Container.ID != "" && !t.enclosureJudged
 }
 
 // spareEnclosure refuses a run whose container would end with it, and so would another job there.
@@ -150,12 +150,13 @@ func (t *tracker) spareEnclosure(ctx context.Context, s *job.Snapshot, taken fun
 	if first == nil {
 		return false
 	}
+	t.endsFirst = first.ID
 	// Each container of a pod has a cgroup of its own, and ends by itself.
 	unharmed := func(p *job.Process) bool {
 		return taken(p) || p.Container.Engine == job.Pod && p.Cgroups != first.Cgroups
 	}
 	other := attribute.OtherJobIn(first.Container.ID, first.PID, s, t.Rule, false, unharmed)
-	if other == nil {
+	if other == nil || t.Policy.IncludeShared {
 		return false
 	}
 	state := t.host.Engines.Inspect(ctx, []job.Container{t.asUser(first.Container)})[0]

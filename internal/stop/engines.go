@@ -231,7 +231,9 @@ func (p *pursuit) containerGaps(ctx context.Context) (gaps []job.Gap) {
 		}
 	}
 	for _, b := range p.houses {
-		switch ends := b.mainWork || b.first.PID != 0 && p.host.Await(b.first, followTime); {
+		ends := b.mainWork || b.first.PID != 0 && (b.first == p.endsFirst || p.host.Await(b.first, followTime))
+		switch {
+		case p.refused(b):
 		case ends && b.state.Err != nil:
 			const text = "the job is the work of %s, which may be restarted, since its engine could not be asked: %v"
 			gaps = append(gaps, job.HandedOff.Gap(fmt.Sprintf(text, b.describe(), b.state.Err)))

@@ -46,6 +46,8 @@ type tracker struct {
 	boxes, houses []*box
 	// enclosureJudged means that the container around an enclosed run has been held against other jobs.
 	enclosureJudged bool
+	// endsFirst is the first process of that container, if it ends with the run.
+	endsFirst job.ID
 	// asked holds the containers that are known to go with it or not, and engineGaps what has come of that.
 	asked      map[string]bool
 	engineGaps []job.Gap

@@ -29,7 +29,7 @@ func (s *session) measureToo(nodes []string) {
 // noteClaim notes the devices that a job's members hold. It runs before they are
 // signalled, since a server that they share a device through must let go of them first.
 func (s *session) noteClaim(p *pursuit) {
-	p.claim = judge.Claim(p.claim, p.last.Members)
+	p.claim = judge.Claim(p.claim, p.answersFor())
 	if p.claim == nil {
 		return
 	}
@@ -41,6 +41,15 @@ func (s *session) noteClaim(p *pursuit) {
 			s.toDetach = append(s.toDetach, m.Process)
 		}
 	}
+}
+
+// answersFor returns the processes whose memory a stop verifies. The keeper of an enclosed
+// run may end the runs inside it before their own stops have seen what they hold.
+func (p *pursuit) answersFor() []job.Member {
+	if p.Enclosed == nil {
+		return p.last.Members
+	}
+	return withInside(p.last.Members, p.last.Inside)
 }
 
 func (s *session) detach() {
@@ -83,14 +92,14 @@ func (s *session) claimDeparted(p *pursuit) {
 // hold no device cause none, and a stop that is in a hurry waits for none.
 func (s *session) readBefore() {
 	holding := slices.DeleteFunc(slices.Clone(s.pursuits), func(p *pursuit) bool {
-		return p.claim == nil || judge.Claim(nil, p.last.Members) == nil
+		return p.claim == nil || judge.Claim(nil, p.answersFor()) == nil
 	})
 	if len(holding) == 0 || slices.ContainsFunc(holding, func(p *pursuit) bool { return p.Policy.Immediate() }) {
 		return
 	}
 	reading, answered := s.gauge.After(s.ctx, time.Now().Add(readingWait))
 	for _, p := range holding {
-		p.measuring = slices.Concat(p.departed, p.last.Members)
+		p.measuring = slices.Concat(p.departed, p.answersFor())
 		if answered {
 			s.useReading(p, reading)
 		}
@@ -102,7 +111,7 @@ func (s Stopper) Measure(ctx context.Context, targets []*Target) {
 	var holding []*Target
 	var nodes []string
 	for _, t := range targets {
-		if claim := judge.Claim(nil, t.everyone()); claim != nil && !t.Policy.Immediate() {
+		if claim := judge.Claim(nil, withInside(t.Seen, t.Inside)); claim != nil && !t.Policy.Immediate() {
 			holding = append(holding, t)
 			nodes = job.Union(nodes, claim.Nodes)
 		}
@@ -118,17 +127,17 @@ func (s Stopper) Measure(ctx context.Context, targets []*Target) {
 	}
 	holds := func(m job.Member) bool { return len(m.Holds) > 0 && s.Host.Processes.Probe(m.ID) == job.Alive }
 	for _, t := range holding {
-		if everyone := t.everyone(); slices.ContainsFunc(everyone, holds) {
+		if everyone := withInside(t.Seen, t.Inside); slices.ContainsFunc(everyone, holds) {
 			t.Claim = judge.Listed(everyone, nil, reading)
 			t.measuredInside = true
 		}
 	}
 }
 
-// everyone returns the members that a job was chosen with, and the processes of its runs.
-func (t *Target) everyone() []job.Member {
-	all := slices.Clone(t.Seen)
-	for _, inner := range t.Inside {
+// withInside returns a job's members, and the processes of its runs.
+func withInside(members []job.Member, inside []job.InRun) []job.Member {
+	all := slices.Clone(members)
+	for _, inner := range inside {
 		all = append(all, job.Member{Process: inner.Process})
 	}
 	return all
