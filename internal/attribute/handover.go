@@ -68,11 +68,27 @@ func (w *walk) window(p *job.Process, f Finding, from heritage) (job.Exemption, 
 	if !known && slices.ContainsFunc(servers, func(pid int) bool { return slices.Contains(w.snapshot.Unread, pid) }) {
 		return job.Suspect, "started in a window of a server that could not be read"
 	}
+	if !known && from.parent == nil && w.mayHideItsWindow(p) {
+		return job.Suspect, "hides its variables, and may have started in a window of a shared daemon"
+	}
 	serverLives := slices.ContainsFunc(servers, func(pid int) bool { return w.snapshot.Get(pid) != nil })
 	if f.Windowed && !known && !serverLives && !SharedDaemon(p, w.Daemons) {
 		return job.Suspect, ClosedWindow
 	}
 	return 0, ""
+}
+
+// mayHideItsWindow reports whether an orphan whose variables may not be read could have come from a spared server.
+func (w *walk) mayHideItsWindow(p *job.Process) bool {
+	if !p.EnvRefused || SharedDaemon(p, w.Daemons) {
+		return false
+	}
+	mayHaveStartedIt := func(server job.ID) bool {
+		return w.snapshot.Has(server) && multiplexer(w.snapshot.Get(server.PID)) && server.Start <= p.Start
+	}
+	adopter := w.snapshot.Parent(p)
+	inJobsSession := adopter != nil && adopter.SID == p.SID
+	return !inJobsSession && slices.ContainsFunc(w.servers, mayHaveStartedIt)
 }
 
 // BegunAfterwards reports whether a daemon's process comes from nothing that was beneath it when the job ended.

@@ -22,3 +22,16 @@ func TestTheDriverSpeaksForASparedProcessThatHidesItsFiles(t *testing.T) {
 		t.Errorf("the trainer holds: %v, the editor: %v", trainerHolds, editorHolds)
 	}
 }
+
+func TestAnOrphanThatHidesItsVariablesMayHaveLeftAWindow(t *testing.T) {
+	for daemon, spared := range map[string]bool{"tmux: server": true, "gpg-agent": false} {
+		server, orphan := process(10, 1, ""), process(11, 2, "")
+		server.Comm, server.Tag = daemon, ours.Tag()
+		orphan.EnvRefused, orphan.Tag = true, ours.Tag()
+		snapshot := job.NewSnapshot([]*job.Process{server, orphan})
+		got := Members(snapshot, RunRule{Tag: ours.Tag()}, Context{Users: job.Users{All: true}})
+		if (len(got.Members) == 0) != spared || job.Unproven.In(got.Gaps) != spared {
+			t.Errorf("beside %s: got members %v and gaps %v", daemon, pids(got), got.Gaps)
+		}
+	}
+}

@@ -74,6 +74,8 @@ type Process struct {
 	PoolWorker bool
 	// Opaque means that its descriptors may not be read, so Holds says nothing.
 	Opaque bool
+	// EnvRefused means that its variables may not be read, though it may be signalled.
+	EnvRefused bool
 	// Hidden means that /proc does not show it, so that little but its tag is
 	// known. HiddenChildren are the PIDs of its children that /proc does not show.
 	Hidden         bool

@@ -65,15 +65,18 @@ func (s *scan) completeTagged() {
 func (s *scan) readEnvironments(pids []int) {
 	type answer struct {
 		env     job.Environ
+		refused bool
 		failure error
 	}
 	answers, _ := each(s.table, pids, func(r *reader, pid int) answer {
 		r.failure = nil
+		r.denied = false
 		env := job.Environ(r.memory(pid, "environ"))
-		return answer{env, r.failure}
+		return answer{env, r.denied, r.failure}
 	})
 	for i, pid := range pids {
 		s.found[pid].Env = answers[i].env
+		s.found[pid].EnvRefused = answers[i].refused
 		s.fail(pid, answers[i].failure)
 	}
 }

@@ -138,6 +138,7 @@ func (r *reader) describe(want *job.Interest, pid int, blocked bool) *job.Proces
 	p.Container = r.containerOf(cgroups)
 	if !blocked {
 		p.Env = job.Environ(r.memory(pid, "environ"))
+		p.EnvRefused = p.Env == "" && r.denied
 	}
 	if len(want.Folders) > 0 && p.Anonymous() {
 		p.Folders = r.folders(pid, want.Folders)
