@@ -167,8 +167,8 @@ func reply[T any](e *engine.Engine, look func(*engine.Engine) (T, error)) fleet.
 // node is the main function of a quench that another has started on this node.
 func (a *app) node() int {
 	outliveTerminal()
-	err := fleet.Serve(os.Stdin, os.Stdout, func(data []byte) []byte {
-		answer, _ := json.Marshal(a.serveNode(data)) // it holds only plain values
+	err := fleet.Serve(os.Stdin, os.Stdout, func(data []byte, begun func()) []byte {
+		answer, _ := json.Marshal(a.serveNode(data, begun)) // it holds only plain values
 		return answer
 	})
 	if err != nil {
@@ -178,10 +178,13 @@ func (a *app) node() int {
 	return 0
 }
 
-func (a *app) serveNode(data []byte) fleet.Reply {
+func (a *app) serveNode(data []byte, begun func()) fleet.Reply {
 	request, err := fleet.ParseRequest(data)
 	if err != nil {
 		return fleet.Reply{Error: err.Error()}
+	}
+	if request.Cancel == nil || len(request.Cancel.Jobs) == 0 { // No scheduler is about to be told.
+		begun()
 	}
 	a.configPath = os.Getenv("QUENCH_CONFIG")
 	a.driverTimeout.Duration = request.DriverTimeout
@@ -197,7 +200,7 @@ func (a *app) serveNode(data []byte) fleet.Reply {
 	}
 	switch {
 	case request.Cancel != nil || request.Sweep != nil:
-		return e.Answer(a.ctx, request, job.Steering{})
+		return e.Answer(a.ctx, request, job.Steering{Selected: begun})
 	case request.List != nil:
 		return reply(e, a.listJobs(*request.List))
 	case request.Doctor:

@@ -42,7 +42,7 @@ func (o *Owner) Select(ctx context.Context, id string, order plan.Order) (plan.P
 	case job.IsUsage(request.Err) && !order.Tentative:
 		return plan.Plan{}, job.Usage(request.Err)
 	case !found && order.Follower:
-		return o.onlyMemory(request, order, s)
+		return o.onlyMemory(ctx, request, order, all, s)
 	case !found && errors.Is(request.Err, job.ErrNoSuchJob):
 		return o.notFound(id, s)
 	case !found:
@@ -162,12 +162,16 @@ func (o *Owner) partsInDoubt(r *plan.Request, taken []plan.Step) (steps []plan.S
 	return steps
 }
 
-// onlyMemory plans for a follower that has no process of a job. Only the memory of an earlier stop may be left to check.
-func (o *Owner) onlyMemory(r *plan.Request, order plan.Order, s plan.Survey) (p plan.Plan, err error) {
+// onlyMemory plans for a follower that has no process of a job. What may be left
+// is the memory of an earlier stop, or of a holder that has lost the job's marks.
+func (o *Owner) onlyMemory(
+	ctx context.Context, r *plan.Request, order plan.Order, all []plan.Step, s plan.Survey,
+) (p plan.Plan, err error) {
+	p.Gaps = inquiry{Owner: o, all: all, id: r.ID}.run(ctx)
 	for _, step := range o.partsInDoubt(r, nil) {
 		p.Steps = append(p.Steps, step.Under(order))
 	}
-	if len(p.Steps) == 0 {
+	if len(p.Steps)+len(p.Gaps) == 0 {
 		return o.notFound(r.ID, s)
 	}
 	return p, nil

@@ -110,6 +110,9 @@ func (e *Engine) answerCancel(
 	ctx context.Context, request job.CancelRequest, order plan.Order, steering job.Steering,
 ) fleet.Reply {
 	p, err := e.selectFor(ctx, request, order)
+	if steering.Selected != nil {
+		steering.Selected()
+	}
 	if request.RanksOnly && request.DryRun { // The caller wants to know what is left of these runs.
 		p.Gaps = append(p.Gaps, judge.GoingOn(e.launches(ctx, request))...)
 	}

@@ -53,7 +53,8 @@ const sendScript = `IFS= read -r h; IFS= read -r r; d=; trap "rm -rf \"\$d\"" EX
 
 // Serve answers one request on a node. The request is read whole before any
 // work starts, and failed writes are ignored, so a stop outlives its connection.
-func Serve(in io.Reader, out io.Writer, handle func(request []byte) []byte) error {
+// The first heartbeat waits a beat for the handler's call of begun, since the asking node may then end the job.
+func Serve(in io.Reader, out io.Writer, handle func(request []byte, begun func()) []byte) error {
 	request, err := bufio.NewReader(io.LimitReader(in, maxRequest)).ReadBytes('\n')
 	if err != nil {
 		return fmt.Errorf("read the request: %w", err)
@@ -63,10 +64,18 @@ func Serve(in io.Reader, out io.Writer, handle func(request []byte) []byte) erro
 		node = "-"
 	}
 	say := func(kind, data string) { fmt.Fprintf(out, "\n%s %s %s %s\n", mark, node, kind, data) }
-	answer := make(chan []byte, 1)
-	go func() { answer <- handle(request) }()
+	answer, ready := make(chan []byte, 1), make(chan struct{})
+	begun := sync.OnceFunc(func() { close(ready) })
+	go func() {
+		answer <- handle(request, begun)
+		begun()
+	}()
 	tick := time.NewTicker(heartbeat)
 	defer tick.Stop()
+	select {
+	case <-ready:
+	case <-tick.C:
+	}
 	for {
 		say(kindAlive, "")
 		select {

@@ -14,6 +14,8 @@ const reportEvery = 250 * time.Millisecond
 // Steering connects a stop in progress to whoever asked for it. Every field
 // may be left out.
 type Steering struct {
+	// Selected, if set, is called once a node has found the processes that another has asked it to stop.
+	Selected func()
 	// KillBy returns a time at which to cut the grace short, or the zero time.
 	KillBy func() time.Time
 	// Interrupted is a process group that has had Ctrl-C from the terminal.
