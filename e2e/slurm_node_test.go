@@ -407,3 +407,19 @@ func TestTheCancelOfOnePartOfAHeterogeneousJobLeavesTheOther(t *testing.T) {
 		first.wantGone()
 	})
 }
+
+func TestANodeWithNoMarkedProcessNamesTheJobsLikelyHolder(t *testing.T) {
+	need(t, "slurmctld", "slurmd", "munged", "sbatch", "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.smi("")
+		head, err := sandbox.SlurmCluster(b.dir, 2)
+		b.must(err)
+		b.prefix = head
+		holder := "env -i setsid -f " + os.Getenv(binVar) + "/actor hold open nvidia0" + silenced
+		b.write("job.sh", "#!/bin/sh\ncd "+b.in("n1").dir+"; "+holder+"\n")
+		id := strings.TrimSpace(b.run("sbatch", "--parsable", "--wait", "-w", "n1", "job.sh").exits(0).out)
+		b.in("n1").pid("ready")
+		b.quench("cancel", "--grace", "200ms", "slurm:"+id).exits(1).says("no mark ties it", "gpu-held")
+		b.in("n1").wantAlive()
+	}, twoGPUs()...)
+}
