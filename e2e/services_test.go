@@ -159,13 +159,13 @@ func TestAServiceThatHasStartedTheTrainerMayBeTheJob(t *testing.T) {
 	asUser(t, func(b *box) {
 		b.smi("")
 		b.write("client.py", client)
-		b.write("service.py", "import subprocess\nsubprocess.Popen('exec sleep 1001 7</dev/nvidia0', shell=True)\n"+service)
+		b.write("service.py", "import subprocess\nsubprocess.Popen('trap \"\" TERM; exec sleep 1001 7</dev/nvidia0', shell=True)\n"+service)
 		b.sh("RUN_ID=7 python3 service.py >/dev/null 2>&1 &")
 		b.pid("ready")
 		trainer := b.await("sleep 1001")
 		b.start("python3", "client.py")
 		b.pid("accepted")
-		b.quench("cancel", "--yes", "--env", "RUN_ID=7").exits(1).says("may be the job itself")
+		b.quench("cancel", "--yes", "--grace", "300ms", "--env", "RUN_ID=7").exits(1).says("may be the job itself")
 		equal(b, "the trainer lives", alive(trainer), false)
 	}, twoGPUs()...)
 }

@@ -69,7 +69,7 @@ func (w *walk) window(p *job.Process, f Finding, from heritage) (job.Exemption, 
 		return job.Suspect, "started in a window of a server that could not be read"
 	}
 	if !known && from.parent == nil && w.mayHideItsWindow(p) {
-		return job.Suspect, "hides its variables, and may have started in a window of a shared daemon"
+		return job.Suspect, HiddenWindow
 	}
 	serverLives := slices.ContainsFunc(servers, func(pid int) bool { return w.snapshot.Get(pid) != nil })
 	if f.Windowed && !known && !serverLives && !SharedDaemon(p, w.Daemons) {
@@ -108,7 +108,7 @@ func BegunAfterwards(p *job.Process, snapshot *job.Snapshot, h job.Handover) boo
 func HandoverOf(spared []job.Exempt, daemons []string, now uint64) (h job.Handover) {
 	for _, p := range spared {
 		// What cast doubt on these may be gone by the next stop.
-		if p.Reason == submittedJob || p.Reason == ClosedWindow && !p.Tag.OfRun() {
+		if p.Reason == submittedJob || p.Reason == HiddenWindow || p.Reason == ClosedWindow && !p.Tag.OfRun() {
 			h.Sheltered = append(h.Sheltered, p.ID)
 		}
 		if p.Why != job.Shared {

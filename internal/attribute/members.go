@@ -46,6 +46,7 @@ type Context struct {
 // Why a process is spared that may well be a run's. Records keep these texts, so they never change.
 const (
 	HiddenLeader  = "is hidden by /proc (hidepid), and may be a shared daemon such as ssh-agent"
+	HiddenWindow  = "hides its variables, and may have started in a window of a shared daemon"
 	ClosedWindow  = "started in a tmux or screen window that has closed, where anyone may have typed it"
 	BorrowedLabel = "has the run's label, but is another user's"
 )
@@ -259,7 +260,7 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 		}
 		return heritage{shelter: from.shelter, apart: p.Tag, other: p}, true
 	// A service that an earlier stop has spared is one still, and answers for the GPUs that it has opened since.
-	case f.Why == job.Bystander && slices.Contains(w.Handover.Daemons, p.ID):
+	case f.Why == job.Bystander && w.isFormerService(p):
 		w.spare(p, job.Shared, inUse)
 		return beneathDaemon(p), true
 	case from.service && len(p.Holds) > 0:

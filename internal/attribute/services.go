@@ -42,6 +42,11 @@ func (w *walk) isService(p *job.Process, f Finding, from heritage) bool {
 	return w.Services[p.ID] == job.ServesOutsiders && len(p.Holds) == 0 && !first && !named
 }
 
+// isFormerService reports whether an earlier stop has spared p for its clients. This one has then never asked about it.
+func (w *walk) isFormerService(p *job.Process) bool {
+	return slices.Contains(w.Handover.Daemons, p.ID) && w.Services[p.ID] != job.ServesOutsiders
+}
+
 // beneathService is what the children of a service inherit. Those that hold a GPU are the job's all the same.
 func beneathService(p *job.Process) heritage {
 	reason := fmt.Sprintf("runs beneath %s (pid %d), %s", p.Program(), p.PID, inUse)

@@ -163,6 +163,11 @@ func (t *takeover) sparedOnSuspicion() (found bool) {
 				return false
 			}
 			found = true
+		case attribute.HiddenWindow:
+			if _, liveness := t.host.Processes.Identify(p.PID); liveness != job.Dead {
+				return false
+			}
+			found = true
 		case attribute.ClosedWindow, attribute.BorrowedLabel:
 			found = true
 		}

@@ -155,10 +155,14 @@ func (t *tracker) attribute(snapshot *job.Snapshot, c attribute.Context) {
 // remember makes what the latest snapshot has shown a part of what is known.
 func (t *tracker) remember(snapshot *job.Snapshot) {
 	for _, p := range t.last.Spared {
-		if earlier, listed := t.spared[p.ID]; !listed || earlier.Why != job.Shared {
+		wasShared := t.spared[p.ID].Process != nil && t.spared[p.ID].Why == job.Shared
+		if !wasShared {
 			t.spared[p.ID] = p
 		}
-		delete(t.doubts, p.ID)
+		// That this very stop has spared a process before says nothing new about it.
+		if !wasShared || p.Why != job.Bystander {
+			delete(t.doubts, p.ID)
+		}
 	}
 	t.context.Handover = t.context.Handover.With(attribute.HandoverOf(t.last.Spared, t.context.Daemons, 0))
 	for _, gap := range t.last.Gaps {
