@@ -90,6 +90,17 @@ type Handover struct {
 	Guessed bool `json:"-"`
 }
 
+// OfServices returns the part that is about the services which live. Only a service is both a daemon and sheltered.
+func (h Handover) OfServices(lives func(ID) bool) Handover {
+	var services []ID
+	for _, id := range h.Daemons {
+		if slices.Contains(h.Sheltered, id) && lives(id) {
+			services = append(services, id)
+		}
+	}
+	return Handover{Sheltered: services, Daemons: services}
+}
+
 // With adds a later stop's handover.
 func (h Handover) With(later Handover) Handover {
 	return Handover{

@@ -120,11 +120,14 @@ func (l *Ledger) Forget(blank job.StopRecord) {
 }
 
 // Drop removes a record, with whatever it owes. Its suspects and survivors stay, as suspects of the job's next stop.
+// So do the services that it has spared, since what they start may be their clients'.
 func (l *Ledger) Drop(r job.StopRecord) {
 	if r.Outcome == job.Survivors && len(r.Workers) == 0 {
 		r.Suspects = job.Union(r.Suspects, r.Members)
 	}
-	if kept := l.withSuspects(blankOf(r), r.Suspects); len(kept.Suspects) > 0 {
+	kept := l.withSuspects(blankOf(r), r.Suspects)
+	kept.Handover = r.OfServices(func(id job.ID) bool { return l.host.Processes.Probe(id) != job.Dead })
+	if len(kept.Suspects)+len(kept.Daemons) > 0 {
 		l.Save(kept)
 		return
 	}
