@@ -131,27 +131,66 @@ func TestTorchrunGetsTheGrace(t *testing.T) {
 	})
 }
 
-func TestASparedServiceAnswersForAGPUThatItOpensLater(t *testing.T) {
-	need(t, "python3")
-	asUser(t, func(b *box) {
-		b.smi("")
-		b.write("client.py", client)
-		b.write("service.py", `import os, signal
+// lazyService opens a GPU at SIGUSR1, and at SIGUSR2 starts a child that does.
+const lazyService = `import os, signal, subprocess
 def load(*_):
     os.open("/dev/nvidia0", os.O_RDONLY)
     open("loaded", "w").write(str(os.getpid()))
 signal.signal(signal.SIGUSR1, load)
-`+service)
-		b.supervise("a", "sh", "-c", "python3 service.py; :")
+signal.signal(signal.SIGUSR2, lambda *_: subprocess.Popen("exec sleep 1002 7</dev/nvidia0", shell=True))
+` + service
+
+// withLazyService has start run a job that serves an outside client, and gives body the service's PID.
+func withLazyService(t *testing.T, start func(*box), body func(b *box, pid int)) {
+	t.Helper()
+	need(t, "python3")
+	asUser(t, func(b *box) {
+		b.smi("")
+		b.write("client.py", client)
+		b.write("service.py", lazyService)
+		start(b)
 		pid := b.pid("ready")
 		b.start("python3", "client.py")
 		b.pid("accepted")
+		body(b, pid)
+	}, twoGPUs()...)
+}
+
+func TestASparedServiceAnswersForAGPUThatItOpensLater(t *testing.T) {
+	start := func(b *box) { b.supervise("a", "sh", "-c", "python3 service.py; :") }
+	withLazyService(t, start, func(b *box, pid int) {
 		b.quench("cancel", "a").exits(0).says("a service")
 		b.sh(fmt.Sprint("kill -USR1 ", pid)).exits(0)
 		b.pid("loaded")
 		b.quench("cancel", "a").exits(1).says("gpu-held")
 		equal(b, "it lives", alive(pid), true)
-	}, twoGPUs()...)
+	})
+}
+
+func TestASparedServiceAnswersForAGPUThatItOpensInTheGrace(t *testing.T) {
+	const script = `trap 'read p < ready; kill -USR1 $p; until [ -s loaded ]; do :; done; exit' TERM
+sleep 0.05; (python3 service.py &); sleep 1001 & wait`
+	start := func(b *box) { b.with("RUN_ID=7").start("sh", "-c", script) }
+	withLazyService(t, start, func(b *box, _ int) {
+		b.quench("cancel", "--yes", "--env", "RUN_ID=7").exits(1).says("gpu-held")
+	})
+}
+
+func TestARequeueDoesNotGiveARowTheWorkOfItsSparedService(t *testing.T) {
+	start := func(b *box) {
+		b.sqlite("db", "INSERT INTO runs VALUES (7, 'running', NULL)")
+		b.with("RUN_ID=7").start("sh", "-c", "sleep 0.05; python3 service.py; :")
+	}
+	withLazyService(t, start, func(b *box, pid int) {
+		const table = " --db db --table runs --match env:RUN_ID"
+		b.sh("quench cancel 7" + table).exits(0).says("a service")
+		b.run("python3", "-c", `import sqlite3; sqlite3.connect("db", isolation_level=None).execute("UPDATE runs SET status = 'queued'")`).exits(0)
+		b.sh("quench sweep --yes" + table).exits(0)
+		b.sh(fmt.Sprint("kill -USR2 ", pid)).exits(0)
+		work := b.await("sleep 1002")
+		b.sh("quench cancel 7" + table).exits(1)
+		equal(b, "the client's work lives", alive(work), true)
+	})
 }
 
 func TestAServiceThatHasStartedTheTrainerMayBeTheJob(t *testing.T) {

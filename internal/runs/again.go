@@ -69,7 +69,7 @@ func (t *takeover) afterItsEnd(ctx context.Context, f judge.Facts) judge.Facts {
 	f.Parts = slices.Concat(f.Parts, inner)
 	hadContainers := len(run.Containers)+len(run.Execs) > 0
 	memoryCleared := innerCleared && judge.OnlyMemoryInDoubt(*run.Receipt)
-	suspected := run.Place == t.host.Place && t.sparedOnSuspicion()
+	suspected := run.Place == t.host.Place && t.sparedOnSuspicion(f)
 	askedAgain := t.ranks != nil && run.Ranks.Only
 	lookedAgain := run.GPU != nil || hadContainers || memoryCleared || suspected || askedAgain
 	switch {
@@ -155,7 +155,7 @@ func (t *takeover) planAgain(ctx context.Context, inner job.Run) []plan.Step {
 }
 
 // sparedOnSuspicion reports whether the run ended in doubt about processes that a scan would show if they lived.
-func (t *takeover) sparedOnSuspicion() (found bool) {
+func (t *takeover) sparedOnSuspicion(f judge.Facts) (found bool) {
 	for _, p := range t.run.Receipt.Spared {
 		switch p.Reason {
 		case attribute.HiddenLeader:
@@ -164,7 +164,8 @@ func (t *takeover) sparedOnSuspicion() (found bool) {
 			}
 			found = true
 		case attribute.HiddenWindow:
-			if _, liveness := t.host.Processes.Identify(p.PID); liveness != job.Dead {
+			// Its children hide their variables too.
+			if slices.ContainsFunc(f.Spared, func(now job.Exempt) bool { return now.EnvRefused && now.Why != job.Shared }) {
 				return false
 			}
 			found = true

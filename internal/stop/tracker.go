@@ -155,9 +155,11 @@ func (t *tracker) attribute(snapshot *job.Snapshot, c attribute.Context) {
 // remember makes what the latest snapshot has shown a part of what is known.
 func (t *tracker) remember(snapshot *job.Snapshot) {
 	for _, p := range t.last.Spared {
-		wasShared := t.spared[p.ID].Process != nil && t.spared[p.ID].Why == job.Shared
-		if !wasShared {
-			t.spared[p.ID] = p
+		earlier, listed := t.spared[p.ID]
+		wasShared := listed && earlier.Why == job.Shared
+		t.spared[p.ID] = p
+		if wasShared { // It keeps its reason, but may have opened a GPU since.
+			t.spared[p.ID] = job.Exempt{Process: p.Process, Why: earlier.Why, Reason: earlier.Reason}
 		}
 		// That this very stop has spared a process before says nothing new about it.
 		if !wasShared || p.Why != job.Bystander {
