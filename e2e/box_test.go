@@ -5,6 +5,7 @@ package e2e
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -227,6 +228,21 @@ func (b *box) run(args ...string) result {
 func (b *box) sh(script string) result {
 	b.Helper()
 	return b.run("sh", "-c", script)
+}
+
+// reusePID starts a command with the PID of a process that has died. The number stays taken while
+// a zombie has it as its group or session, so this tries until it is free.
+func (b *box) reusePID(pid int, command string) {
+	b.Helper()
+	// The kernel keeps this counter for each PID namespace, so only the sandbox's changes.
+	const script = `last=/proc/sys/kernel/ns_last_pid
+echo %d > $last
+([ $BASHPID = %d ] && exec %s) &
+echo 1000 > $last
+[ $! = %[2]d ]`
+	b.until("the PID to be free", func() bool {
+		return b.run("bash", "-c", fmt.Sprintf(script, pid-1, pid, command)).code == 0
+	})
 }
 
 func (b *box) quench(args ...string) result {

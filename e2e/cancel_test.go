@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -300,8 +299,7 @@ func TestAReusedPIDIsNotSignalled(t *testing.T) {
 		}
 		reused := []int{main, *detail.Supervisor, *detail.Guard}
 		for _, pid := range reused {
-			b.until("the PID to be free", func() bool { return state(pid) == "" })
-			stranger.sh(fmt.Sprintf("last=/proc/sys/kernel/ns_last_pid; echo %d > $last; sleep 1000 & echo 1000 > $last; [ $! = %d ]", pid-1, pid)).exits(0)
+			stranger.reusePID(pid, "sleep 1000")
 		}
 		equal(b, "stopped", len(b.quench("cancel", "--json", "t").exits(0).receipt(job.Gone).Stopped), 0)
 		equal(b, "a stranger died", slices.ContainsFunc(reused, func(pid int) bool { return !alive(pid) }), false)

@@ -289,10 +289,7 @@ func TestAGroupWhoseNumberIsReusedDuringACancelIsNotSignalled(t *testing.T) {
 
 				stranger := b.in("stranger")
 				stranger.write("group.sh", "actor hold open &\n"+map[bool]string{true: "wait\n"}[leaderStays])
-				// The kernel keeps this counter for each PID namespace, so only the sandbox's changes.
-				stranger.sh(fmt.Sprintf(`echo %d > /proc/sys/kernel/ns_last_pid
-setsid sh group.sh &
-echo 1000 > /proc/sys/kernel/ns_last_pid`, leader.pid-1)).exits(0)
+				stranger.reusePID(leader.pid, "setsid sh group.sh")
 				group, err := syscall.Getpgid(stranger.pid("ready"))
 				b.must(err)
 				equal(b, "the stranger's group", group, leader.pid)
