@@ -89,7 +89,7 @@ func aContainerThatEndsWithItsWork(w *world) func(*command) {
 // aRunThatLeadsASharedContainer cannot end without the trainer that has come in by an exec.
 func aRunThatLeadsASharedContainer(w *world) func(*command) {
 	w.interruptChance = 0
-	w.Faults = sim.Faults{}
+	w.Faults = sim.Faults{ScanFails: w.window(w.chance(0.4)), ReadsFail: w.window(w.chance(0.4))}
 	w.locked(func() { w.flaws++ })
 	id := job.RunID("train@0123")
 	j := w.newJob(truth{id: string(id), name: id.Name(), uid: alice})
@@ -113,6 +113,7 @@ func aRunThatLeadsASharedContainer(w *world) func(*command) {
 	visitor := w.fork(w.Init, "a visitor's trainer", role{}, func(p *sim.Process) {
 		enter(p, 9)
 		p.Comm, p.Memory, p.Tag = "python", 1<<30, job.RunID("other@4567").Tag().As(job.RoleMember)
+		p.Unreadable = true
 	})
 	return func(c *command) {
 		c.cancel(job.Selection{Jobs: []string{id.Name()}}, j)

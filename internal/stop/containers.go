@@ -104,7 +104,7 @@ func (t *tracker) asUser(c job.Container) job.Container {
 }
 
 // spareShared refuses the containers that another job would die with. taken says which processes any target has.
-func (t *tracker) spareShared(snapshot *job.Snapshot, taken func(*job.Process) bool) (refused bool) {
+func (t *tracker) spareShared(snapshot *job.Snapshot, taken func(*job.Process) bool) {
 	for _, b := range t.boxes {
 		if b.judged || !b.scanned {
 			continue
@@ -112,7 +112,6 @@ func (t *tracker) spareShared(snapshot *job.Snapshot, taken func(*job.Process) b
 		b.judged = true
 		b.seen = slices.ContainsFunc(snapshot.Processes, func(p *job.Process) bool { return p.Container.ID == b.ID })
 		if !b.named && !t.Policy.IncludeShared && attribute.MayHaveOutlivedItsLabels(t.Rule, t.EndedAt, b.state) {
-			refused = true
 			t.context.Contained.Refused[b.ID] = "is in " + b.describe() + ", which may be another job's"
 			const text = "%s was left running, since it may have the job's id from an earlier start or from its image, " +
 				"and be another job's; to stop it: quench cancel %[1]s"
@@ -123,10 +122,8 @@ func (t *tracker) spareShared(snapshot *job.Snapshot, taken func(*job.Process) b
 		if other == nil || t.Policy.IncludeShared || b.Engine == job.Pod && b.named {
 			continue
 		}
-		refused = true
 		t.refuseFor(b, other)
 	}
-	return refused
 }
 
 func (t *tracker) refuseFor(b *box, other *job.Process) {
@@ -141,14 +138,14 @@ func (t *tracker) hasUnjudgedEnclosure() bool {
 
 // spareEnclosure refuses a run whose container would end with it, and so would another job there.
 // No engine is asked to stop such a container, since it would cut the run's teardown short.
-func (t *tracker) spareEnclosure(ctx context.Context, s *job.Snapshot, taken func(*job.Process) bool) (refused bool) {
+func (t *tracker) spareEnclosure(ctx context.Context, s *job.Snapshot, taken func(*job.Process) bool) {
 	if !t.hasUnjudgedEnclosure() || !s.Has(t.Enclosed.ID) {
-		return false
+		return
 	}
 	t.enclosureJudged = true
 	first := attribute.FirstEndingWith(s.Get(t.Enclosed.PID), s)
 	if first == nil {
-		return false
+		return
 	}
 	t.endsFirst = first.ID
 	// Each container of a pod has a cgroup of its own, and ends by itself.
@@ -157,19 +154,28 @@ func (t *tracker) spareEnclosure(ctx context.Context, s *job.Snapshot, taken fun
 	}
 	other := attribute.OtherJobIn(first.Container.ID, first.PID, s, t.Rule, false, unharmed)
 	if other == nil || t.Policy.IncludeShared {
-		return false
+		return
 	}
 	state := t.host.Engines.Inspect(ctx, []job.Container{t.asUser(first.Container)})[0]
 	t.refuseFor(&box{Container: first.Container, state: state}, other)
-	return true
+}
+
+// unjudged returns the ids of the containers that have yet to be held against other jobs.
+func (t *tracker) unjudged() (ids []string) {
+	for _, b := range t.boxes {
+		if !b.judged {
+			ids = append(ids, b.ID)
+		}
+	}
+	if t.hasUnjudgedEnclosure() {
+		ids = append(ids, t.Enclosed.Container.ID)
+	}
+	return ids
 }
 
 // judgeShared is spareShared for all targets of one stop.
 func judgeShared(ctx context.Context, trackers []*tracker, snapshot *job.Snapshot) {
-	unjudged := func(t *tracker) bool {
-		return t.hasUnjudgedEnclosure() || slices.ContainsFunc(t.boxes, func(b *box) bool { return !b.judged })
-	}
-	if !slices.ContainsFunc(trackers, unjudged) {
+	if !slices.ContainsFunc(trackers, func(t *tracker) bool { return len(t.unjudged()) > 0 }) {
 		return
 	}
 	// What a target has only by its container says nothing of whose it is.
@@ -195,11 +201,28 @@ func judgeShared(ctx context.Context, trackers []*tracker, snapshot *job.Snapsho
 	}
 	taken := func(p *job.Process) bool { return own[p.ID] || keepsOne(p) }
 	for _, t := range trackers {
-		refusedBox := t.spareShared(snapshot, taken)
-		if t.spareEnclosure(ctx, snapshot, taken) || refusedBox {
-			t.attribute(snapshot, t.context)
-		}
+		t.judgeContainers(ctx, snapshot, taken)
 	}
+}
+
+// judgeContainers refuses those that another job would die with. A failed read may hide
+// such a job, so until a scan has none, they are all left alone.
+func (t *tracker) judgeContainers(ctx context.Context, snapshot *job.Snapshot, taken func(*job.Process) bool) {
+	unjudged := t.unjudged()
+	if len(unjudged) == 0 {
+		return
+	}
+	for _, id := range unjudged {
+		t.context.Contained.Refused[id] = "is in a container that may have another job, which could not be read"
+	}
+	if snapshot.Failure() == nil || t.Policy.IncludeShared {
+		for _, id := range unjudged {
+			delete(t.context.Contained.Refused, id)
+		}
+		t.spareShared(snapshot, taken)
+		t.spareEnclosure(ctx, snapshot, taken)
+	}
+	t.attribute(snapshot, t.context)
 }
 
 func (t *tracker) containerInterest() (want job.Interest) {

@@ -79,6 +79,8 @@ type pursuit struct {
 	// inside are the containers in which an engine has been asked to stop what the job has executed.
 	inside    []*box
 	graceOver bool
+	// keepersTold means that those of an enclosed run know of its stop.
+	keepersTold bool
 }
 
 func newSession(ctx context.Context, stopper Stopper, targets []Target, steering job.Steering) *session {
@@ -117,9 +119,7 @@ func (s *session) begin() []Job {
 	s.detach()
 	jobs := make([]Job, len(s.pursuits))
 	for i, p := range s.pursuits {
-		if p.Enclosed != nil && p.context.Contained.Refused[p.Enclosed.Container.ID] == "" {
-			s.TellKeepers(*p.Run)
-		}
+		s.tellEnclosed(p)
 		sightings[i].Delegation = s.delegate(p, sightings[i].Members)
 		jobs[i] = Job{
 			Name: p.ID, Policy: p.Policy, Asked: p.Asked, First: sightings[i],
@@ -130,6 +130,17 @@ func (s *session) begin() []Job {
 		}
 	}
 	return jobs
+}
+
+// tellEnclosed tells the keepers of an enclosed run, once a look has shown that no other job would end with it.
+func (s *session) tellEnclosed(p *pursuit) {
+	if p.Enclosed == nil || p.keepersTold || p.hasUnjudgedEnclosure() {
+		return
+	}
+	if p.context.Contained.Refused[p.Enclosed.Container.ID] == "" {
+		p.keepersTold = true
+		s.TellKeepers(*p.Run)
+	}
 }
 
 // blindSightings stand in for a first look that failed. A keeper still knows the
@@ -160,6 +171,7 @@ func (s *session) look(indexes []int) ([]Sighting, error) {
 	}
 	s.detach()
 	for i := range sightings {
+		s.tellEnclosed(pursuits[i])
 		sightings[i].Delegation = s.delegate(pursuits[i], sightings[i].Members)
 	}
 	return sightings, err
