@@ -1,6 +1,7 @@
 package attribute
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/quench-run/quench/internal/job"
@@ -20,6 +21,9 @@ func TestTheDriverSpeaksForASparedProcessThatHidesItsFiles(t *testing.T) {
 	_, editorHolds := ListedHolder(editor, reading)
 	if !trainerHolds || editorHolds {
 		t.Errorf("the trainer holds: %v, the editor: %v", trainerHolds, editorHolds)
+	}
+	if _, mayHold := ListedHolder(editor, job.Reading{Errors: []error{errors.New("no answer")}}); !mayHold {
+		t.Error("a failed reading has cleared a process")
 	}
 }
 

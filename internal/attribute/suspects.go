@@ -78,13 +78,17 @@ func MayHideGPU(p job.Exempt) bool {
 	return p.Opaque && p.Why == job.Shared && !SharedDaemon(p.Process, nil) && !OpensGPUsIdly(p.Process)
 }
 
-// ListedHolder is SparedHolder for such a process.
+// ListedHolder is SparedHolder for such a process. A driver that has failed cannot say that it has no GPU.
 func ListedHolder(p job.Exempt, reading job.Reading) (gap job.Gap, holds bool) {
 	for _, d := range reading.Devices {
 		if slices.ContainsFunc(d.Clients, func(c job.Client) bool { return c.Holder == p.ID && c.InUse() }) {
 			const text = "was spared, and is listed on GPU %d; to stop it: quench cancel --pid %d"
 			return job.HolderSpared.About(p.Process, fmt.Sprintf(text, d.Index, p.PID)), true
 		}
+	}
+	if len(reading.Errors) > 0 {
+		text := fmt.Sprintf("was spared, and may hold a GPU; the driver could not say: %v", reading.Errors[0])
+		return job.HolderSpared.About(p.Process, text), true
 	}
 	return job.Gap{}, false
 }

@@ -146,6 +146,7 @@ func (p *pursuit) tagsTell() bool { return p.context.AllTagged || len(p.visited)
 
 // sparedHolders returns a gap for each daemon's or caller's process that keeps a GPU of the job.
 func (s *session) sparedHolders(p *pursuit, spared []job.Exempt) (gaps []job.Gap) {
+	// The gauge reads only the devices that members have held.
 	reading := sync.OnceValue(func() job.Reading {
 		ctx, cancel := context.WithTimeout(s.ctx, s.Host.DriverTimeout)
 		defer cancel()
