@@ -141,15 +141,15 @@ func (t *Table) Traits() job.Traits {
 
 // identities returns what the table is called in records, and what it was called there if that differs.
 func (t *Table) identities() (identity, former string) {
-	if t.db == nil {
-		return t.StatusCommand, ""
+	identity = t.StatusCommand
+	if t.db != nil {
+		identity = t.db.where + " " + cmp.Or(t.Table.Table, t.Query)
 	}
-	identity = t.db.where + " " + cmp.Or(t.Table.Table, t.Query)
 	if t.claimKey != "" { // Each key's query may give the same ids to other rows of one table.
 		identity += " by " + t.claimKey
 	}
 	namesItsSchema := t.Query == "" && strings.Contains(t.Table.Table, ".")
-	if t.db.searchPath == "" || namesItsSchema {
+	if t.db == nil || t.db.searchPath == "" || namesItsSchema {
 		return identity, ""
 	}
 	return identity + " in " + t.db.searchPath, identity
