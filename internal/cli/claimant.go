@@ -90,6 +90,7 @@ func shellLineOf(p *job.Process) (line shellLine) {
 	return line
 }
 
+// isClaim does not look at the program, which may be a variable or a wrapper. The shell is known to have run quench.
 func isClaim(command []string) bool { return slices.Index(command, "claim") > 0 }
 
 // onlyClaims reports whether the shell does no work beside one claim or release.

@@ -167,12 +167,11 @@ func (o *Owner) partsInDoubt(r *plan.Request, taken []plan.Step) (steps []plan.S
 func (o *Owner) onlyMemory(
 	ctx context.Context, r *plan.Request, order plan.Order, all []plan.Step, s plan.Survey,
 ) (p plan.Plan, err error) {
-	p.Gaps = inquiry{Owner: o, all: all, id: r.ID}.run(ctx)
-	for i, gap := range p.Gaps {
-		if gap.Process != nil && !order.DryRun { // It may be a worker that ends with its master on another node.
-			p.Gaps[i].Until = time.Now().Add(o.host.Policy.With(order.Override).Grace + time.Second)
-		}
+	q := inquiry{Owner: o, all: all, id: r.ID}
+	if !order.DryRun { // A holder may be a worker that ends with its master on another node.
+		q.patience = o.host.Policy.With(order.Override).Grace + time.Second
 	}
+	p.Gaps = q.run(ctx)
 	for _, step := range o.partsInDoubt(r, nil) {
 		p.Steps = append(p.Steps, step.Under(order))
 	}

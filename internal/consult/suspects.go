@@ -21,6 +21,8 @@ type inquiry struct {
 	id string
 	// holders is as in plan.Sweep.
 	holders *job.Snapshot
+	// patience is how long such a holder is given to end by itself.
+	patience time.Duration
 }
 
 // run adds the gaps to the ended jobs, and returns those of the jobs that have no process left.
@@ -46,10 +48,14 @@ func (q inquiry) run(ctx context.Context) (gaps []job.Gap) {
 	owed := q.Ledger.Owed(q.traits.Identity)
 	for _, p := range holders {
 		s := attribute.Suspicion{Holder: p, Started: q.Machine.Started(p.ID), Devices: devices, Live: live}
+		patience := q.patience
+		if beingStopped(p, owed) {
+			patience = max(patience, 2*q.host.Policy.Grace) // Its own grace is not known.
+		}
 		for _, stint := range ended {
 			gap, suspect := s.Of(q.traits.Prefix+stint.ID, stint)
-			if beingStopped(p, owed) {
-				gap.Until = time.Now().Add(2 * q.host.Policy.Grace) // Its own grace is not known.
+			if patience > 0 {
+				gap.Until = time.Now().Add(patience)
 			}
 			if suspect && !q.addTo(stint.ID, gap) {
 				gaps = append(gaps, gap)

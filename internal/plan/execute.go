@@ -78,7 +78,7 @@ func (x Executor) awaitSettling(steps []Step) {
 func (x Executor) stillOpen(ctx context.Context, gaps []job.Gap) []job.Gap {
 	return slices.DeleteFunc(slices.Clone(gaps), func(gap job.Gap) bool {
 		if time.Now().Before(gap.Until) {
-			wait := job.Progress{Waiting: "another quench to stop " + gap.Process.Describe(), Until: gap.Until}
+			wait := job.Progress{Waiting: gap.Process.Describe() + " to end", Until: gap.Until}
 			ctx, over := x.Steering.Await(ctx, wait)
 			defer over()
 			for ctx.Err() == nil && time.Now().Before(gap.Until) && x.Host.Processes.Probe(gap.Process.ID) != job.Dead {

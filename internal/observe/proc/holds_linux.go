@@ -64,10 +64,13 @@ func (r *reader) holds(pid int, blocked bool) (f descriptors) {
 	}
 	for _, fd := range fds {
 		path := dir + "fd/" + strconv.Itoa(fd)
-		node := strings.TrimSuffix(r.link(path), " (deleted)")
-		if node == "" && r.hidesLink(pid, path) {
+		target, err := r.readLink(path)
+		// The kernel lets a user list the descriptors of their own process that has
+		// another group or more capabilities, but not read them.
+		if errors.Is(err, fs.ErrPermission) && r.runsOn(pid) {
 			return descriptors{opaque: true}
 		}
+		node := strings.TrimSuffix(target, " (deleted)")
 		if fd > 2 {
 			f.count(path, node)
 		}
@@ -94,12 +97,8 @@ func (r *reader) holds(pid int, blocked bool) (f descriptors) {
 	return f
 }
 
-// hidesLink reports whether a live process keeps a descriptor's target from us. The kernel lets a user list
-// the descriptors of their own process that has another group or more capabilities, but not read them.
-func (r *reader) hidesLink(pid int, path string) bool {
-	if _, err := unix.Readlinkat(r.table.root, path, r.buf); !errors.Is(err, fs.ErrPermission) {
-		return false
-	}
+// runsOn reports whether a process is alive, and has not begun to exit.
+func (r *reader) runsOn(pid int) bool {
 	s, ok := r.stat(pid)
 	return ok && s.alive() && s.flags&flagExiting == 0
 }

@@ -82,12 +82,17 @@ func (r *reader) read(path string, toEOF bool) ([]byte, error) {
 // link reads a symbolic link. Unlike stat, that never reaches the file system
 // behind it, which may be a dead mount.
 func (r *reader) link(path string) string {
+	target, _ := r.readLink(path)
+	return target
+}
+
+func (r *reader) readLink(path string) (string, error) {
 	n, err := unix.Readlinkat(r.table.root, path, r.buf)
 	if err != nil {
 		r.note(path, err)
-		return ""
+		return "", err
 	}
-	return string(r.buf[:n])
+	return string(r.buf[:n]), nil
 }
 
 // numbered lists the entries of a folder whose names are numbers.
