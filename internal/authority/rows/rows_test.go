@@ -9,7 +9,7 @@ import (
 func TestEachClaimKeyOfAStatusCommandHasItsOwnRecords(t *testing.T) {
 	identities := map[string]bool{}
 	for _, match := range []string{"claim", "claim:a", "claim:b"} {
-		table, err := Open(job.Table{StatusCommand: "./status", Match: []string{match}}, nil)
+		table, err := Open(job.Table{StatusCommand: "./status", Match: match}, nil)
 		if err != nil {
 			t.Fatal(err)
 		}
