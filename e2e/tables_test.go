@@ -148,6 +148,23 @@ func TestPostgresRolesQueriesAndOtherClientsOptions(t *testing.T) {
 	})
 }
 
+func TestACancelOutwaitsAHeartbeatInASerializableDatabase(t *testing.T) {
+	onDatabase(t, "postgres", func(d *database) {
+		d.set(1, "'running'")
+		d.simulator("1")
+		d.exec("ALTER DATABASE postgres SET default_transaction_isolation = serializable")
+		heartbeat, err := d.db.Begin()
+		d.must(err)
+		_, err = heartbeat.Exec("UPDATE runs SET outcome = 'beat'")
+		d.must(err)
+		cancel := d.start(append([]string{"quench"}, d.args("cancel", "--grace", "200ms", "1")...)...)
+		d.until("the cancel to wait", func() bool { return d.cell("SELECT 1 FROM pg_locks WHERE NOT granted") != "" })
+		d.must(heartbeat.Commit())
+		cancel.wait().exits(0)
+		equal(d.box, "status", d.cell("SELECT status FROM runs"), "cancelled")
+	})
+}
+
 func TestARequestForTLSIsNeverDropped(t *testing.T) {
 	onDatabase(t, "mariadb", func(d *database) {
 		for _, options := range []string{"ssl-mode=REQUIRED", "sslMode=REQUIRED", "sslmode=require", "ssl_verify_cert=true", "useSSL=true"} {

@@ -3,6 +3,7 @@ package rows
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
@@ -106,7 +107,12 @@ func (d *database) assignments(w writing) string {
 }
 
 func (d *database) cancelAs(ctx context.Context, l *lookup, id string, w writing) (change, error) {
-	tx, err := d.writer.BeginTx(ctx, nil)
+	var options sql.TxOptions
+	// At a stricter level, PostgreSQL fails the cancel of a row whose worker is writing to it.
+	if d.dialect == postgres {
+		options.Isolation = sql.LevelReadCommitted
+	}
+	tx, err := d.writer.BeginTx(ctx, &options)
 	if err != nil {
 		return change{}, err
 	}
