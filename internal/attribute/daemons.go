@@ -82,7 +82,7 @@ func Monitor(p *job.Process) bool {
 
 // ServesGPU reports whether p is a part of MPS, through which other processes share a GPU.
 func ServesGPU(p *job.Process) bool {
-	programs := []string{"nvidia-cuda-mps-control", "nvidia-cuda-mps-server", "nvidia-cuda-mps"}
+	programs := []string{job.MPS + "-control", job.MPS + "-server", job.MPS}
 	return slices.Contains(programs, p.Program())
 }
 

@@ -175,3 +175,6 @@ type Use struct {
 	Bytes  *int64 `json:"memory_bytes"`
 	Proven bool   `json:"proven"`
 }
+
+// MPS begins the name of each program of NVIDIA's Multi-Process Service.
+const MPS = "nvidia-cuda-mps"

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -56,6 +57,21 @@ type Stopped struct {
 	// Signal is the last one it was sent: none, if it left by itself.
 	Signal   Signal     `json:"signal"`
 	Evidence []Evidence `json:"evidence"`
+}
+
+// EachOnce merges the lines whose entries have the same key.
+func EachOnce(all []Stopped, key func(Entry) Entry) []Stopped {
+	once := make([]Stopped, 0, len(all))
+	at := map[Entry]int{}
+	for _, p := range all {
+		if i, listed := at[key(p.Entry)]; listed {
+			once[i].Signal = cmp.Or(once[i].Signal, p.Signal)
+			continue
+		}
+		at[key(p.Entry)] = len(once)
+		once = append(once, p)
+	}
+	return once
 }
 
 // Survivor is a member that is still alive.

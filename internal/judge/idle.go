@@ -41,7 +41,7 @@ func WorkOn(d *job.Device, ofJob func(job.ID) bool) GPUWork {
 			shared = true
 			othersShare += client.Utilisation
 			// An MPS server may be credited with its clients' work.
-			throughServer = throughServer || client.Utilisation > 0 && strings.Contains(client.Name, "nvidia-cuda-mps")
+			throughServer = throughServer || client.Utilisation > 0 && strings.Contains(client.Name, job.MPS)
 		}
 	}
 	switch {

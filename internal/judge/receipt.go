@@ -44,7 +44,8 @@ func Receipt(id string, f Facts) job.Receipt {
 		includeRanks(&r, f)
 	}
 	if len(r.Nodes) > 0 {
-		r.Stopped = eachOnce(r.Stopped)
+		// A run's keeper and a cancel on all nodes may both have reached a rank.
+		r.Stopped = job.EachOnce(r.Stopped, func(entry job.Entry) job.Entry { return entry })
 	}
 	if f.Released != "" {
 		release(&r, f.Released)
@@ -117,20 +118,6 @@ func include(r *job.Receipt, part job.Receipt) {
 	for _, node := range part.Nodes {
 		countNode(r, node)
 	}
-}
-
-// eachOnce lists a rank once, though its run's keeper and a cancel on all nodes have both reached it.
-func eachOnce(all []job.Stopped) []job.Stopped {
-	once, at := all[:0], map[job.Entry]int{}
-	for _, p := range all {
-		if i, listed := at[p.Entry]; listed {
-			once[i].Signal = cmp.Or(once[i].Signal, p.Signal)
-			continue
-		}
-		at[p.Entry] = len(once)
-		once = append(once, p)
-	}
-	return once
 }
 
 // countFall lists a device once. Jobs that end together may each have seen the

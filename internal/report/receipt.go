@@ -54,7 +54,7 @@ func Overall(w Page, r job.Receipt) {
 
 // Lines writes a receipt without its summary.
 func Lines(w Page, r job.Receipt) {
-	r.Stopped = eachOnce(r.Stopped)
+	r.Stopped = job.EachOnce(r.Stopped, withoutJob)
 	verb, shown := "stopped", r.Stopped[:min(len(r.Stopped), shortList)]
 	if r.DryRun {
 		verb = "would stop"
@@ -154,23 +154,15 @@ func remarks(w Page, r job.Receipt) {
 	}
 }
 
-// eachOnce lists a process once, though two of the selected jobs have had it.
-func eachOnce(all []job.Stopped) (once []job.Stopped) {
-	listed := map[job.Entry]bool{}
-	for _, p := range all {
-		entry := p.Entry
-		entry.Job = ""
-		if !listed[entry] {
-			listed[entry] = true
-			once = append(once, p)
-		}
-	}
-	return once
+// withoutJob makes one entry of a process that two of the selected jobs have had.
+func withoutJob(entry job.Entry) job.Entry {
+	entry.Job = ""
+	return entry
 }
 
 // Summary is a receipt in one line.
 func Summary(style Style, r job.Receipt) string {
-	r.Stopped = eachOnce(r.Stopped)
+	r.Stopped = job.EachOnce(r.Stopped, withoutJob)
 	parts := []string{processes(len(r.Stopped)) + " stopped"}
 	if r.DryRun {
 		parts[0] = processes(len(r.Stopped)) + " would be stopped"
