@@ -193,6 +193,35 @@ func TestARequeueDoesNotGiveARowTheWorkOfItsSparedService(t *testing.T) {
 	})
 }
 
+func TestARowLearnsOfTheServiceThatItsRunHasSpared(t *testing.T) {
+	start := func(b *box) {
+		b.sqlite("db", "INSERT INTO runs VALUES (7, 'running', NULL)")
+		b.with("RUN_ID=7").supervise("a", "sh", "-c", "sleep 0.05; python3 service.py; :")
+	}
+	withLazyService(t, start, func(b *box, pid int) {
+		const table = " --db db --table runs --match env:RUN_ID"
+		b.sh("quench cancel 7" + table).exits(0).says("a service")
+		b.sh("quench cancel 7" + table).exits(0)
+		b.sh("quench sweep --yes" + table).exits(0)
+		equal(b, "it lives", alive(pid), true)
+	})
+}
+
+func TestARowLearnsOfTheTmuxThatItsRunHasSpared(t *testing.T) {
+	need(t, "tmux")
+	asUser(t, func(b *box) {
+		b.sqlite("db", "INSERT INTO runs VALUES (7, 'running', NULL)")
+		b.with("RUN_ID=7", "SHELL=/bin/sh").supervise("a", "sh", "-c", "tmux -S socket new -d 'exec sleep 1001'; sleep 1002; :")
+		board := b.await("sleep 1001")
+		b.await("sleep 1002")
+		const table = " --db db --table runs --match env:RUN_ID"
+		b.sh("quench cancel 7" + table).exits(0).says("shared daemon")
+		b.sh("quench cancel 7" + table).exits(0)
+		b.sh("quench sweep --yes" + table).exits(0)
+		equal(b, "its window lives", alive(board), true)
+	})
+}
+
 func TestAServiceThatHasStartedTheTrainerMayBeTheJob(t *testing.T) {
 	need(t, "python3")
 	asUser(t, func(b *box) {
@@ -207,4 +236,16 @@ func TestAServiceThatHasStartedTheTrainerMayBeTheJob(t *testing.T) {
 		b.quench("cancel", "--yes", "--grace", "300ms", "--env", "RUN_ID=7").exits(1).says("may be the job itself")
 		equal(b, "the trainer lives", alive(trainer), false)
 	}, twoGPUs()...)
+}
+
+func TestARowKeepsItsDoubtAboutAServiceThatMayBeTheJob(t *testing.T) {
+	start := func(b *box) {
+		b.sqlite("db", "INSERT INTO runs VALUES (7, 'running', NULL)")
+		b.sh("RUN_ID=7 python3 service.py >/dev/null 2>&1 &")
+	}
+	withLazyService(t, start, func(b *box, pid int) {
+		for range 2 {
+			b.sh("quench cancel 7 --db db --table runs --match env:RUN_ID").exits(1).says(fmt.Sprint("--pid ", pid))
+		}
+	})
 }

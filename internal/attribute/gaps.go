@@ -24,7 +24,7 @@ func (w *walk) gaps() (gaps []job.Gap) {
 			gaps = append(gaps, job.OwnWorkSpared.About(p.Process, text))
 		case p.Why == job.Suspect:
 			gaps = append(gaps, job.Unproven.About(p.Process, p.Reason+advice))
-		case p.Reason == inUse && w.oldest != nil && w.oldest.ID == p.ID:
+		case p.Reason == inUse && w.mayBeTheJob(p.Process):
 			text := "has a client outside the job, but may be the job itself"
 			gaps = append(gaps, job.Unproven.About(p.Process, text+advice))
 		case p.Reason == HiddenLeader:

@@ -3,6 +3,7 @@ package attribute
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -42,9 +43,20 @@ func (w *walk) isService(p *job.Process, f Finding, from heritage) bool {
 	return w.Services[p.ID] == job.ServesOutsiders && len(p.Holds) == 0 && !first && !named
 }
 
+// OfService reports whether a process that was spared for this reason is a service, or runs beneath one.
+func OfService(reason string) bool { return strings.HasSuffix(reason, inUse) }
+
 // isFormerService reports whether an earlier stop has spared p for its clients. This one has then never asked about it.
 func (w *walk) isFormerService(p *job.Process) bool {
 	return slices.Contains(w.Handover.Daemons, p.ID) && w.Services[p.ID] != job.ServesOutsiders
+}
+
+// mayBeTheJob reports whether a service is the oldest process that is known of its job. If an earlier
+// stop of a row has spared it, that has seen more of the job, and has recorded any doubt that it had.
+func (w *walk) mayBeTheJob(service *job.Process) bool {
+	rule, ofOwner := w.rule.(OwnerRule)
+	judged := ofOwner && rule.ofRow() && w.isFormerService(service)
+	return w.oldest != nil && w.oldest.ID == service.ID && !judged
 }
 
 // beneathService is what the children of a service inherit. Those that hold a GPU are the job's all the same.

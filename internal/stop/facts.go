@@ -52,7 +52,9 @@ func (s *session) facts(p *pursuit, result Result) judge.Facts {
 	for _, receipt := range p.innerReceipts {
 		f.Parts = append(f.Parts, <-receipt)
 	}
-	f.Gaps = append(f.Gaps, s.leftByInnerRuns(p, f.Parts)...)
+	gaps, shared := s.leftByInnerRuns(p, f.Parts)
+	f.Gaps = append(f.Gaps, gaps...)
+	f.Handover = f.Handover.With(attribute.HandoverOf(shared, p.context.Daemons, s.Host.Processes.Now()))
 	for _, id := range p.Unfinished { // No look has worked, so the next stop must still know of them.
 		f.Parts = append(f.Parts, judge.Receipt(string(id), judge.Facts{}))
 	}

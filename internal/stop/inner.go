@@ -47,14 +47,15 @@ func (p *pursuit) innerAtWork() bool {
 
 // leftByInnerRuns returns the gaps about what a selection still matches once the runs inside it have
 // ended: what those have spared, and what has come to match while only they were being waited for.
-func (s *session) leftByInnerRuns(p *pursuit, inner []job.Receipt) []job.Gap {
+// It also returns the daemons and services among the spared, which have the job's labels to hand on.
+func (s *session) leftByInnerRuns(p *pursuit, inner []job.Receipt) (gaps []job.Gap, shared []job.Exempt) {
 	if p.Run != nil || len(inner) == 0 {
-		return nil
+		return nil, nil
 	}
-	spared := map[int]bool{}
+	reasons := map[int]string{}
 	for _, receipt := range inner {
 		for _, process := range receipt.Spared {
-			spared[process.PID] = true
+			reasons[process.PID] = process.Reason
 		}
 	}
 	target := p.Target
@@ -63,25 +64,34 @@ func (s *session) leftByInnerRuns(p *pursuit, inner []job.Receipt) []job.Gap {
 	target.takeKeepers = true // They answer before they exit, and would hide what is beneath them.
 	look := s.Look(s.ctx, []Target{target})[0]
 	if look.Err != nil {
-		return []job.Gap{job.NotAsked.Gap("what its runs have left could not be looked for: " + look.Err.Error())}
+		return []job.Gap{job.NotAsked.Gap("what its runs have left could not be looked for: " + look.Err.Error())}, nil
 	}
 	left := look.Facts
-	gaps := s.sparedHolders(p, left.Spared)
+	gaps = s.sparedHolders(p, left.Spared)
+	for _, process := range left.Spared {
+		if reasons[process.PID] != "" {
+			shared = append(shared, process)
+		}
+	}
 	listed := map[int]bool{}
 	for _, m := range left.Members {
 		listed[m.PID] = true
+		reason, spared := reasons[m.PID]
+		if attribute.OfService(reason) { // With its run gone, it looks like the job itself.
+			shared = append(shared, job.Exempt{Process: m.Process, Why: job.Shared, Reason: reason})
+		}
 		ofInnerRun := slices.ContainsFunc(p.context.Delegated, func(run job.Label) bool { return run.Covers(m.Process) })
 		// An owner's job may have been requeued, and its next sweep decides about that.
 		isNew := p.Asker == nil && !p.hasPlaced(m.ID) && !ofInnerRun && !listed[m.PPID]
 		switch {
 		case slices.Contains(p.keepers, m.ID):
-		case spared[m.PID] && slices.Contains(m.Evidence, job.ByArgument):
+		case spared && slices.Contains(m.Evidence, job.ByArgument):
 			gaps = append(gaps, job.Unproven.About(m.Process, "matches, but its run has spared it; to stop it, run this again"))
-		case isNew && !spared[m.PID]:
+		case isNew && !spared:
 			gaps = append(gaps, job.Unproven.About(m.Process, "has come to match during the stop; to stop it, run this again"))
 		}
 	}
-	return gaps
+	return gaps, shared
 }
 
 // hasPlaced reports whether the stop has taken a process, or has had a reason of its own to spare it.
