@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -422,4 +423,22 @@ func TestANodeWithNoMarkedProcessNamesTheJobsLikelyHolder(t *testing.T) {
 		b.quench("cancel", "--grace", "200ms", "slurm:"+id).exits(1).says("no mark ties it", "gpu-held")
 		b.in("n1").wantAlive()
 	}, twoGPUs()...)
+}
+
+func TestNoPendingTaskOfASlurmArrayStartsDuringItsCancel(t *testing.T) {
+	need(t, "slurmctld", "slurmd", "munged", "sbatch", "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		head, err := sandbox.SlurmCluster(b.dir, 2)
+		b.must(err)
+		b.prefix = head
+		b.write("job.sh", "#!/bin/sh\nsetsid -f actor count got$SLURM_ARRAY_TASK_ID"+silenced+"\nsleep 1000\n")
+		id := strings.TrimSpace(b.run("sbatch", "--parsable", "--array=0-3%1", "-w", "n1", "job.sh").exits(0).out)
+		trainer := b.pid("got0.ready")
+		cancel := b.start("quench", "cancel", "--json", "--grace", "1h", "slurm:"+id)
+		b.untilHas("got0", "TERM")
+		equal(b, "pending in the grace", b.run("squeue", "-h", "--states=PENDING").exits(0).out, "")
+		b.run("ssh", "n1", "kill -9 "+strconv.Itoa(trainer))
+		cancel.wait().exits(0).receipt(job.Gone)
+		b.wantGone()
+	})
 }

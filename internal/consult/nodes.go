@@ -3,6 +3,7 @@ package consult
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -33,6 +34,7 @@ func (o *Owner) Span(ctx context.Context, id string) (plan.Span, error) {
 		}
 	}
 	span.Occupied = request.Resolution.Occupied
+	span.Growing = request.Resolution.Growing
 	for _, id := range request.Resolution.IDs {
 		span.Names = append(span.Names, o.traits.Prefix+id)
 	}
@@ -58,6 +60,34 @@ func (o *Owner) RecentNodes(ctx context.Context) []string {
 	ctx, cancel := context.WithTimeout(ctx, answerLimit)
 	defer cancel()
 	return o.Fleet.Others(lister.Nodes(ctx, user))
+}
+
+// Halt implements plan.Closer. An anchored job is cancelled only after its grace, in which
+// its scheduler would go on starting its waiting tasks.
+func (o *Owner) Halt(ctx context.Context, id string, asked []string) []job.Gap {
+	anchored, isAnchored := o.authority.(job.Anchored)
+	if !isAnchored {
+		return nil
+	}
+	const text = "a waiting task of %s%s may have started during its stop (%s); to verify it, run this again"
+	doubt := func(why string) []job.Gap {
+		return []job.Gap{job.NotAsked.Gap(fmt.Sprintf(text, o.traits.Prefix, id, why))}
+	}
+	brief, cancel := context.WithTimeout(ctx, answerLimit)
+	defer cancel()
+	if err := anchored.CancelWaiting(brief, id); err != nil {
+		return doubt(err.Error())
+	}
+	request := o.resolve(ctx, id, nil, plan.Order{})
+	if request.Err != nil {
+		return doubt(request.Err.Error())
+	}
+	for _, node := range o.otherNodes(request.Resolution) {
+		if !slices.Contains(asked, node) {
+			return doubt(node + " was not asked")
+		}
+	}
+	return nil
 }
 
 // Close implements plan.Closer. It cancels an anchored job whose nodes have been

@@ -158,6 +158,10 @@ func (e *Engine) CancelOnNodes(
 			local.Jobs[i] = span.Names[0]
 		}
 	}
+	growing, unhalted := e.halt(ctx, request, spans, nodes.Hosts)
+	if growing { // A task may have started just before.
+		forOthers, spans = e.forOthers(ctx, request, order.Users)
+	}
 	before := e.launches(ctx, request)
 	round := fleet.Round{
 		Nodes: nodes, Request: fleet.Request{Cancel: &forOthers}, Steering: steering,
@@ -165,7 +169,7 @@ func (e *Engine) CancelOnNodes(
 		Reached: func() { close(reached) },
 	}
 	all, suspects := e.finishRanks(ctx, round, e.fleet.Stop(round, request.DryRun, arrived), before, arrived)
-	whole := all.Facts(request.DryRun).With(suspects...)
+	whole := all.Facts(request.DryRun).With(suspects...).With(unhalted...)
 	kill := func(name string) job.Receipt {
 		sweep := job.SweepRequest{User: request.User, Declared: name, Override: job.Override{Grace: new(time.Duration)}}
 		receipt, _, _ := e.SweepOnNodes(ctx, nodes, sweep, steering, arrived) // An empty receipt is unverified.
@@ -186,6 +190,20 @@ func (e *Engine) CancelOnNodes(
 		}
 	}
 	return judge.Receipt("", whole), all.Consent, errors.Join(errs...)
+}
+
+// halt keeps the jobs of a cancel from growing while their nodes are cleared. It reports whether any could have.
+func (e *Engine) halt(
+	ctx context.Context, request job.CancelRequest, spans []plan.Span, asked []string,
+) (growing bool, gaps []job.Gap) {
+	for i, name := range request.Jobs {
+		owner, id, _ := e.claimant(name, request.Rows)
+		if closer, closes := owner.(plan.Closer); closes && spans[i].Growing && !request.DryRun {
+			growing = true
+			gaps = append(gaps, closer.Halt(ctx, id, asked)...)
+		}
+	}
+	return growing, gaps
 }
 
 // forOthers returns a cancel as the other nodes get it: with the names that they

@@ -108,6 +108,8 @@ type Resolution struct {
 	Allocations map[string]string
 	// Occupied means that the job has processes on its nodes now, though perhaps under another account.
 	Occupied bool
+	// Growing means that some of the jobs have nodes, while others still wait for theirs.
+	Growing bool
 	// OutOfReach means that its work on this node runs under an account whose processes the caller cannot read.
 	OutOfReach bool
 }
@@ -146,6 +148,8 @@ type Cancellation struct {
 // Anchored is an authority whose own cancel would end quench too, wherever that is
 // at work in the job. Its job is held until every node is cleared, and cancelled last.
 type Anchored interface {
+	// CancelWaiting cancels those of an id's jobs that have not started.
+	CancelWaiting(ctx context.Context, id string) error
 	// Anchor returns the process whose exit ends the whole job, if that is here.
 	Anchor(Subject) *Process
 	// Clients returns the processes here that stand for the job's tasks, and kill those at once if they get a signal.

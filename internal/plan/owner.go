@@ -152,6 +152,8 @@ type Span struct {
 	// Allocations and Occupied are as in job.Resolution, but by single nodes.
 	Allocations map[string]string
 	Occupied    bool
+	// Growing is as in job.Resolution.
+	Growing bool
 	// Policy, if set, is its own.
 	Policy *job.Policy
 	// Refusal, if set, is why the job must not be cancelled on any node.
@@ -177,6 +179,9 @@ type Launching interface {
 
 // Closer is an owner that may have to be told of a cancel last, once all nodes are cleared.
 type Closer interface {
+	// Halt keeps a growing job from starting on more nodes until then. It returns
+	// what may be missed by a stop on this node and the others that are asked.
+	Halt(ctx context.Context, id string, asked []string) []job.Gap
 	// Close adds what came of that to the facts of the whole command. It reports
 	// false if it has done nothing.
 	Close(

@@ -1,6 +1,7 @@
 package slurm
 
 import (
+	"context"
 	"slices"
 
 	"github.com/quench-run/quench/internal/job"
@@ -9,6 +10,11 @@ import (
 // Once a job's batch script exits or the job is cancelled, Slurm kills every step
 // and every adopted ssh session, the ones in which quench is at work included.
 // So a cancel on all nodes holds the script, and tells Slurm last.
+
+// CancelWaiting implements job.Anchored.
+func (s *Slurm) CancelWaiting(ctx context.Context, id string) error {
+	return s.scancel(ctx, "--state=PENDING", id)
+}
 
 // Anchor implements job.Anchored.
 func (s *Slurm) Anchor(subject job.Subject) *job.Process {

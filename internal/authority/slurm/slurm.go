@@ -243,6 +243,7 @@ func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r j
 	}
 	if len(r.Nodes) > 0 {
 		r.Local = s.aliases(ctx)
+		r.Growing = slices.ContainsFunc(rows, func(row row) bool { return row.state == "PENDING" })
 	}
 	for _, subject := range here {
 		for _, p := range subject.Processes {
@@ -271,7 +272,11 @@ func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r j
 
 // Cancel implements job.Authority.
 func (s *Slurm) Cancel(ctx context.Context, id string, _ []job.Subject) (job.Cancellation, error) {
-	result, err := s.run(ctx, "scancel", id)
+	return job.Cancellation{}, s.scancel(ctx, id)
+}
+
+func (s *Slurm) scancel(ctx context.Context, args ...string) error {
+	result, err := s.run(ctx, append([]string{"scancel"}, args...)...)
 	said := string(result.Stderr)
 	if err == nil && strings.Contains(said, "error") && !strings.Contains(said, "already complet") {
 		result.Code = 1
@@ -280,5 +285,5 @@ func (s *Slurm) Cancel(ctx context.Context, id string, _ []job.Subject) (job.Can
 	if err != nil && strings.Contains(err.Error(), "already complet") {
 		err = nil
 	}
-	return job.Cancellation{}, err
+	return err
 }
