@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/quench-run/quench/internal/job"
@@ -177,6 +178,7 @@ sleep 0.05; (python3 service.py &); sleep 1001 & wait`
 }
 
 func TestARequeueDoesNotGiveARowTheWorkOfItsSparedService(t *testing.T) {
+	const requeue = `import sqlite3; sqlite3.connect("db", isolation_level=None).execute("UPDATE runs SET status = 'queued'")`
 	start := func(b *box) {
 		b.sqlite("db", "INSERT INTO runs VALUES (7, 'running', NULL)")
 		b.with("RUN_ID=7").start("sh", "-c", "sleep 0.05; python3 service.py; :")
@@ -184,12 +186,40 @@ func TestARequeueDoesNotGiveARowTheWorkOfItsSparedService(t *testing.T) {
 	withLazyService(t, start, func(b *box, pid int) {
 		const table = " --db db --table runs --match env:RUN_ID"
 		b.sh("quench cancel 7" + table).exits(0).says("a service")
-		b.run("python3", "-c", `import sqlite3; sqlite3.connect("db", isolation_level=None).execute("UPDATE runs SET status = 'queued'")`).exits(0)
+		b.run("python3", "-c", requeue).exits(0)
 		b.sh("quench sweep --yes" + table).exits(0)
 		b.sh(fmt.Sprint("kill -USR2 ", pid)).exits(0)
 		work := b.await("sleep 1002")
-		b.sh("quench cancel 7" + table).exits(1)
+		b.sh("quench cancel 7" + table).exits(1).says("or the next attempt")
 		equal(b, "the client's work lives", alive(work), true)
+
+		b.must(syscall.Kill(pid, syscall.SIGKILL))
+		b.run("python3", "-c", requeue).exits(0)
+		b.sh("quench sweep --yes" + table)
+		b.sh("quench cancel 7" + table).exits(1)
+		equal(b, "it outlives its service", alive(work), true)
+	})
+}
+
+func TestASparedServiceDoesNotKeepARequeuedRowOnTheBoard(t *testing.T) {
+	need(t, "python3")
+	onDatabase(t, "sqlite", func(d *database) {
+		d.set(7, "'running'")
+		d.write("client.py", client)
+		d.write("service.py", service)
+		d.with("RUN_ID=7").start("sh", "-c", "sleep 0.05; python3 service.py; :")
+		pid := d.pid("ready")
+		d.start("python3", "client.py")
+		d.pid("accepted")
+		w := d.watch("--announce")
+		head := d.node("head")
+		for range 2 {
+			d.set(7, "'running'")
+			d.untilHeld("7", 1)
+			head.quench(d.args("cancel", "--wait", "1m", "7")...).exits(0)
+		}
+		w.stop()
+		equal(d.box, "it lives", alive(pid), true)
 	})
 }
 

@@ -17,7 +17,8 @@ func (w *walk) handedOn(p *job.Process, f Finding) Finding {
 	overruled := w.IncludeShared && (p.Hidden || w.Handover.Guessed)
 	later := w.Handover.SparedAt != 0 && p.Start > w.Handover.SparedAt && !overruled
 	switch {
-	case slices.Contains(f.Evidence, job.ByArgument):
+	// A daemon hands on neither its command line nor a claim.
+	case slices.Contains(f.Evidence, job.ByArgument) || slices.Contains(f.Evidence, job.ByClaim):
 		return f
 	case !w.IncludeShared && slices.Contains(w.Handover.Sheltered, p.ID):
 		return bystander("was spared when the job ended, as another's work")
@@ -108,7 +109,8 @@ func BegunAfterwards(p *job.Process, snapshot *job.Snapshot, h job.Handover) boo
 func HandoverOf(spared []job.Exempt, daemons []string, now uint64) (h job.Handover) {
 	for _, p := range spared {
 		// What cast doubt on these may be gone by the next stop.
-		if p.Reason == submittedJob || p.Reason == HiddenWindow || p.Reason == ClosedWindow && !p.Tag.OfRun() {
+		inDoubt := slices.Contains([]string{submittedJob, HiddenWindow, mayBeRetry}, p.Reason)
+		if inDoubt || p.Reason == ClosedWindow && !p.Tag.OfRun() {
 			h.Sheltered = append(h.Sheltered, p.ID)
 		}
 		if p.Why != job.Shared {

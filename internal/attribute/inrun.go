@@ -31,7 +31,7 @@ func (w *walk) withinRun(p *job.Process, from heritage) heritage {
 // is in that run may be the first row's, but ending its main process would end all of it.
 func (w *walk) spareAnothersRun(keeper *job.Process) (spared bool) {
 	rule, ofOwner := w.rule.(OwnerRule)
-	if !ofOwner || !rule.ofRow() || rule.Test(keeper).Standing == Claimed {
+	if !ofOwner || OfScheduler(rule) || rule.Test(keeper).Standing == Claimed {
 		return false
 	}
 	ofAnother := func(p *job.Process) bool { return rule.Test(p).Standing == Foreign }

@@ -19,6 +19,8 @@ type Context struct {
 	IncludeShared bool
 	// Handover is what an earlier stop of the job has spared.
 	Handover job.Handover
+	// BeforeRequeue is the same, if the job has been wanted again since.
+	BeforeRequeue job.Handover
 
 	// Known are the members found earlier. They stay members after the parent
 	// that tied them to the job has died.
@@ -66,6 +68,8 @@ type heritage struct {
 	shelter *job.Exempt
 	// service means that the shelter is that of a service with outside clients.
 	service bool
+	// retry means that the job's next attempt may have had that service start its work.
+	retry bool
 	// login is set beneath a login shell that a member has started, and that may be anyone's.
 	login bool
 	// borrowed is why the labels of a process above it prove nothing, if they do not.
@@ -262,7 +266,7 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 	// A service that an earlier stop has spared is one still, and answers for the GPUs that it has opened since.
 	case f.Why == job.Bystander && w.isFormerService(p):
 		w.spare(p, job.Shared, inUse)
-		return beneathDaemon(p), true
+		return w.beneathFormerService(p), true
 	case from.service && len(p.Holds) > 0:
 		return w.admit(p, f, heritage{member: true})
 	// A daemon passes on tags and variables, but not its command line.
@@ -346,6 +350,10 @@ func (w *walk) admit(p *job.Process, f Finding, from heritage) (next heritage, d
 func (w *walk) keepSheltered(p *job.Process, f Finding, from heritage) heritage {
 	if from.other != nil && f.Standing == Unrelated && w.byVariable() {
 		w.spare(p, job.Separate, fmt.Sprintf("runs beneath pid %d, which is another job's", from.other.PID))
+		return from
+	}
+	if from.retry && !slices.Contains(w.BeforeRequeue.Sheltered, p.ID) {
+		w.spare(p, job.Suspect, mayBeRetry)
 		return from
 	}
 	w.spare(p, from.shelter.Why, from.shelter.Reason)

@@ -27,9 +27,6 @@ type OwnerRule struct {
 	found map[int]job.Recognition
 }
 
-// ofRow reports whether the authority is a table, and no scheduler.
-func (r OwnerRule) ofRow() bool { return len(r.Launchers) > 0 }
-
 // Interest implements Rule.
 func (r OwnerRule) Interest() job.Interest { return r.Want }
 

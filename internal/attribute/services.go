@@ -11,6 +11,8 @@ import (
 const (
 	// inUse is why a service is spared, whatever it is called.
 	inUse = "a service with a client outside the job"
+	// mayBeRetry is why what it has started since its row's earlier attempt is left in doubt.
+	mayBeRetry = "runs beneath a service of the row's earlier attempt, and may be a client's work or the next attempt"
 	// poolSize is how many like children of one parent are taken for a pool of workers.
 	poolSize = 64
 )
@@ -54,9 +56,15 @@ func (w *walk) isFormerService(p *job.Process) bool {
 // mayBeTheJob reports whether a service is the oldest process that is known of its job. If an earlier
 // stop of a row has spared it, that has seen more of the job, and has recorded any doubt that it had.
 func (w *walk) mayBeTheJob(service *job.Process) bool {
-	rule, ofOwner := w.rule.(OwnerRule)
-	judged := ofOwner && rule.ofRow() && w.isFormerService(service)
+	judged := !OfScheduler(w.rule) && w.isFormerService(service)
 	return w.oldest != nil && w.oldest.ID == service.ID && !judged
+}
+
+// beneathFormerService is what the children of such a service inherit.
+func (w *walk) beneathFormerService(service *job.Process) heritage {
+	next := beneathDaemon(service)
+	next.retry = slices.Contains(w.BeforeRequeue.Daemons, service.ID)
+	return next
 }
 
 // beneathService is what the children of a service inherit. Those that hold a GPU are the job's all the same.

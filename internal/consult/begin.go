@@ -113,7 +113,7 @@ func (o *Owner) task(ctx context.Context, t told, entry *ledger.Entry, steering 
 			task.Target.Policy.Signal = 0
 		}
 	case step.Target.Rule != nil && entry != nil:
-		task.Target = new(o.target(step, entry))
+		task.Target = new(o.target(t, entry))
 	case step.Target.Rule != nil:
 		return o.unrecorded(task)
 	}
@@ -146,7 +146,7 @@ func (o *Owner) cancelNamed(ctx context.Context, step plan.Step, steering job.St
 }
 
 // target adds to a step's target what the ledger remembers.
-func (o *Owner) target(step plan.Step, entry *ledger.Entry) stop.Target {
+func (o *Owner) target(step told, entry *ledger.Entry) stop.Target {
 	target := step.Target
 	if !entry.Asking {
 		target.Policy.Signal = 0
@@ -161,6 +161,9 @@ func (o *Owner) target(step plan.Step, entry *ledger.Entry) stop.Target {
 	target.Unfinished = entry.Record.Runs
 	target.Adoption.Earlier = entry.Record.Adopted
 	target.Handover = o.handover(entry.Record)
+	// A record that has been kept through a requeue has no time of an end.
+	wasLive := !step.at.IsZero() && !step.unreachable && !step.was.Over()
+	target.Requeued = o.traits.ReusesIDs && (wasLive || entry.Record.SparedAt == 0)
 	// A user who names such an id means whatever has it now.
 	if step.Request != nil && o.traits.ReusesIDs {
 		target.Handover.SparedAt = 0

@@ -160,6 +160,7 @@ func (f *follower) superseded(ctx context.Context, step plan.Step, r job.Receipt
 func (f *follower) Passed(ctx context.Context, pass plan.Pass) ([]job.Loss, error) {
 	f.warnOfUncovered(pass.Snapshot)
 	pass.Found = slices.DeleteFunc(slices.Clone(pass.Found), f.onlyItsDaemonsAreLeft)
+	pass.Found = slices.DeleteFunc(pass.Found, f.onlyItsServicesAreLeft)
 	err := f.recall(ctx)
 	f.judgeLingering(ctx)
 	f.followStrays(ctx, pass.Found)
@@ -185,6 +186,18 @@ func (f *follower) onlyItsDaemonsAreLeft(step plan.Step) bool {
 		return p.Start > r.VerifiedAt && slices.ContainsFunc(r.Daemons, func(d job.ID) bool { return d.PID == p.PPID })
 	}
 	return ledger.Cleared(r) && r.Outcome == job.Gone && len(r.Daemons) > 0 && !slices.ContainsFunc(step.Spared, isNew)
+}
+
+// onlyItsServicesAreLeft is the same for services and their clients' work, which a pass takes for members.
+// They stay spared through a requeue, after which the record has no outcome.
+func (f *follower) onlyItsServicesAreLeft(step plan.Step) bool {
+	if len(step.Members) == 0 || len(step.Keepers)+len(step.Gaps) > 0 || step.Verdict != job.Ended {
+		return false
+	}
+	r := f.Ledger.Load(f.record(step))
+	mayBeWork := func(m job.Member) bool { return !slices.Contains(r.Sheltered, m.ID) || f.trains(m.Process) }
+	settled := !r.Owed && len(r.Suspects) == 0 && (r.Outcome == "" || r.Outcome == job.Gone)
+	return settled && !slices.ContainsFunc(step.Members, mayBeWork)
 }
 
 // warnOfUncovered tells root of the users whose jobs its watch sees, and does not look after.

@@ -35,10 +35,10 @@ func (o *Owner) lookAfter(ctx context.Context, stopped plan.Step, r job.Receipt)
 		switch {
 		case step.Subject.Key != stopped.Subject.Key:
 		case step.Target.Run == nil:
-			taken, _ := o.narrowed(step, o.asLeftover(step))
-			// A keeper answers before it exits.
-			isNew := func(keeper *job.Process) bool { return !slices.Contains(stopped.IDs(), keeper.ID) }
-			late.any = late.any || len(step.Members) > 0 || slices.ContainsFunc(step.Keepers, isNew)
+			// A keeper answers before it exits, and until then seems to have what it has spared.
+			_, rest := step.Split(job.Membership{Keepers: stopped.Keepers}.IDs())
+			taken, _ := o.narrowed(step.Having(rest), o.asLeftover(step))
+			late.any = late.any || !rest.Empty()
 			late.due = append(late.due, taken.Processes()...)
 		case step.Verdict == job.Wanted && !step.Target.Run.Closed:
 			late.any = true

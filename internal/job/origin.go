@@ -90,15 +90,19 @@ type Handover struct {
 	Guessed bool `json:"-"`
 }
 
-// OfServices returns the part that is about the services which live. Only a service is both a daemon and sheltered.
-func (h Handover) OfServices(lives func(ID) bool) Handover {
-	var services []ID
-	for _, id := range h.Daemons {
-		if slices.Contains(h.Sheltered, id) && lives(id) {
-			services = append(services, id)
+// ThroughRequeue returns the part that still holds for the job's next attempt: the living processes
+// that were sheltered, and the services among those. Only a service is both a daemon and sheltered.
+func (h Handover) ThroughRequeue(lives func(ID) bool) (kept Handover) {
+	for _, id := range h.Sheltered {
+		if !lives(id) {
+			continue
+		}
+		kept.Sheltered = append(kept.Sheltered, id)
+		if slices.Contains(h.Daemons, id) {
+			kept.Daemons = append(kept.Daemons, id)
 		}
 	}
-	return Handover{Sheltered: services, Daemons: services}
+	return kept
 }
 
 // With adds a later stop's handover.

@@ -106,6 +106,7 @@ func (l *Ledger) NoteUnproven(blank job.StopRecord, since time.Time) {
 	if r := l.Load(blank); !r.Owed {
 		blank.UnprovenSince = since
 		blank.Suspects = r.Suspects
+		blank.Handover = r.ThroughRequeue(l.lives)
 		l.Save(blank)
 	}
 }
@@ -120,20 +121,22 @@ func (l *Ledger) Forget(blank job.StopRecord) {
 }
 
 // Drop removes a record, with whatever it owes. Its suspects and survivors stay, as suspects of the job's next stop.
-// So do the services that it has spared, since what they start may be their clients'.
+// So does what it has spared as other people's work.
 func (l *Ledger) Drop(r job.StopRecord) {
 	if r.Outcome == job.Survivors && len(r.Workers) == 0 {
 		r.Suspects = job.Union(r.Suspects, r.Members)
 	}
 	kept := l.withSuspects(blankOf(r), r.Suspects)
-	kept.Handover = r.OfServices(func(id job.ID) bool { return l.host.Processes.Probe(id) != job.Dead })
-	if len(kept.Suspects)+len(kept.Daemons) > 0 {
+	kept.Handover = r.ThroughRequeue(l.lives)
+	if len(kept.Suspects)+len(kept.Sheltered) > 0 {
 		l.Save(kept)
 		return
 	}
 	l.unsaved.Delete(key(r))
 	l.host.Warn(l.host.Store.ForgetStop(r.Authority, r.Job))
 }
+
+func (l *Ledger) lives(id job.ID) bool { return l.host.Processes.Probe(id) != job.Dead }
 
 // blankOf returns a record of the same job that says nothing about it.
 func blankOf(r job.StopRecord) job.StopRecord {

@@ -69,7 +69,10 @@ func (t *takeover) afterItsEnd(ctx context.Context, f judge.Facts) judge.Facts {
 	f.Parts = slices.Concat(f.Parts, inner)
 	hadContainers := len(run.Containers)+len(run.Execs) > 0
 	memoryCleared := innerCleared && judge.OnlyMemoryInDoubt(*run.Receipt)
-	suspected := run.Place == t.host.Place && t.sparedOnSuspicion(f)
+	suspected := run.Place == t.host.Place && t.sparedOnSuspicion()
+	if suspected {
+		f = f.With(t.stillHidden(f)...)
+	}
 	askedAgain := t.ranks != nil && run.Ranks.Only
 	lookedAgain := run.GPU != nil || hadContainers || memoryCleared || suspected || askedAgain
 	switch {
@@ -155,7 +158,7 @@ func (t *takeover) planAgain(ctx context.Context, inner job.Run) []plan.Step {
 }
 
 // sparedOnSuspicion reports whether the run ended in doubt about processes that a scan would show if they lived.
-func (t *takeover) sparedOnSuspicion(f judge.Facts) (found bool) {
+func (t *takeover) sparedOnSuspicion() (found bool) {
 	for _, p := range t.run.Receipt.Spared {
 		switch p.Reason {
 		case attribute.HiddenLeader:
@@ -163,15 +166,23 @@ func (t *takeover) sparedOnSuspicion(f judge.Facts) (found bool) {
 				return false
 			}
 			found = true
-		case attribute.HiddenWindow:
-			// Its children hide their variables too.
-			if slices.ContainsFunc(f.Spared, func(now job.Exempt) bool { return now.EnvRefused && now.Why != job.Shared }) {
-				return false
-			}
-			found = true
-		case attribute.ClosedWindow, attribute.BorrowedLabel:
+		case attribute.HiddenWindow, attribute.ClosedWindow, attribute.BorrowedLabel:
 			found = true
 		}
 	}
 	return found
+}
+
+// stillHidden keeps the doubt about an orphan that hid its variables, for as long as it or one of its children lives.
+func (t *takeover) stillHidden(f judge.Facts) (gaps []job.Gap) {
+	if !slices.ContainsFunc(t.run.Receipt.Spared, func(p job.Spared) bool { return p.Reason == attribute.HiddenWindow }) {
+		return nil
+	}
+	for _, p := range f.Spared {
+		if p.EnvRefused && p.Why != job.Shared && p.Why != job.Suspect { // A suspect has its gap already.
+			text := fmt.Sprintf("%s; to stop it: quench cancel --pid %d", attribute.HiddenWindow, p.PID)
+			gaps = append(gaps, job.Unproven.About(p.Process, text))
+		}
+	}
+	return gaps
 }

@@ -44,6 +44,8 @@ type Target struct {
 	Inside []job.InRun
 	// Handover is what an earlier stop of it has spared.
 	Handover job.Handover
+	// Requeued means that the job has been wanted again since that stop.
+	Requeued bool
 	// Inner is how to stop the runs that are found inside it, and Unfinished are
 	// those that an earlier stop has found there and left open.
 	Inner      job.Override

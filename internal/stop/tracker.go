@@ -64,6 +64,9 @@ func newTracker(h *host.Host, target Target) *tracker {
 		Services: map[job.ID]job.Service{}, TakeKeepers: t.takeKeepers, Contained: attribute.ContainedIn(t.Run),
 		Daemons: slices.Concat(h.Policy.Daemons, t.Policy.Daemons), IncludeShared: t.Policy.IncludeShared,
 	}
+	if t.Requeued {
+		t.context.BeforeRequeue = t.Handover
+	}
 	for _, m := range t.Seen {
 		t.context.Known[m.ID] = m
 	}
