@@ -67,6 +67,36 @@ func aRowWhoseTmuxIsUsedLater(w *world) func(*command) {
 	}
 }
 
+// aServiceThatOutlivesARequeue has a client's work beneath it. Then it starts the row's next attempt, or exits.
+func aServiceThatOutlivesARequeue(w *world) func(*command) {
+	w.interruptChance = 0
+	w.Faults, w.ownersFail = sim.Faults{}, sim.Window{}
+	w.locked(func() { w.flaws++ })
+	attempt := truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: true}
+	first := w.newJob(attempt)
+	first.root = w.member(w.shells[alice], first, habits{}, giveRowID)
+	service := w.fork(first.root, "a service", role{}, func(p *sim.Process) { p.Serves = job.ServesOutsiders })
+	w.fork(service, "a client's work", role{}, func(*sim.Process) {})
+	sweeps, exits := w.chance(0.5), w.chance(0.5)
+	byID := job.Selection{Jobs: []string{first.id}}
+	return func(c *command) {
+		if c.cancel(byID, first) != job.Gone || !w.sleep(time.Second) {
+			return
+		}
+		w.setStatus(rowID, job.Wanted)
+		if sweeps {
+			w.command(c.process.UID, "a sweep", false, false).sweep()
+		}
+		second := w.newJob(attempt)
+		if exits {
+			w.Exit(service)
+		} else {
+			second.root = w.fork(service, "the next attempt", role{job: second, suspect: true}, func(*sim.Process) {})
+		}
+		w.command(c.process.UID, "a second cancel", false, false).cancel(byID, second)
+	}
+}
+
 func (w *world) tmuxOf(j *truth) *sim.Process {
 	return w.fork(w.Init, "its tmux", role{}, func(p *sim.Process) {
 		p.Comm, p.UID, p.Env = "tmux: server", alice, j.root.Env
