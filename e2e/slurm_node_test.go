@@ -425,7 +425,7 @@ func TestANodeWithNoMarkedProcessNamesTheJobsLikelyHolder(t *testing.T) {
 	}, twoGPUs()...)
 }
 
-func TestNoPendingTaskOfASlurmArrayStartsDuringItsCancel(t *testing.T) {
+func TestNoPendingSlurmJobOrTaskStartsDuringItsCancel(t *testing.T) {
 	need(t, "slurmctld", "slurmd", "munged", "sbatch", "sshd", "ssh")
 	asRoot(t, func(b *box) {
 		head, err := sandbox.SlurmCluster(b.dir, 2)
@@ -434,7 +434,8 @@ func TestNoPendingTaskOfASlurmArrayStartsDuringItsCancel(t *testing.T) {
 		b.write("job.sh", "#!/bin/sh\nsetsid -f actor count got$SLURM_ARRAY_TASK_ID"+silenced+"\nsleep 1000\n")
 		id := strings.TrimSpace(b.run("sbatch", "--parsable", "--array=0-3%1", "-w", "n1", "job.sh").exits(0).out)
 		trainer := b.pid("got0.ready")
-		cancel := b.start("quench", "cancel", "--json", "--grace", "1h", "slurm:"+id)
+		next := strings.TrimSpace(b.run("sbatch", "--parsable", "--dependency=afterany:"+id, "job.sh").exits(0).out)
+		cancel := b.start("quench", "cancel", "--json", "--grace", "1h", "slurm:"+id, "slurm:"+next)
 		b.untilHas("got0", "TERM")
 		equal(b, "pending in the grace", b.run("squeue", "-h", "--states=PENDING").exits(0).out, "")
 		b.run("ssh", "n1", "kill -9 "+strconv.Itoa(trainer))

@@ -63,13 +63,13 @@ func (o *Owner) RecentNodes(ctx context.Context) []string {
 }
 
 // Halt implements plan.Closer. An anchored job is cancelled only after its grace, in which
-// its scheduler would go on starting its waiting tasks.
+// its scheduler would go on starting what is pending.
 func (o *Owner) Halt(ctx context.Context, id string, asked []string) []job.Gap {
 	anchored, isAnchored := o.authority.(job.Anchored)
 	if !isAnchored {
 		return nil
 	}
-	const text = "a waiting task of %s%s may have started during its stop (%s); to verify it, run this again"
+	const text = "what was pending of %s%s may have started during the stop (%s); to verify it, run this again"
 	doubt := func(why string) []job.Gap {
 		return []job.Gap{job.NotAsked.Gap(fmt.Sprintf(text, o.traits.Prefix, id, why))}
 	}

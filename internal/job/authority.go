@@ -108,7 +108,7 @@ type Resolution struct {
 	Allocations map[string]string
 	// Occupied means that the job has processes on its nodes now, though perhaps under another account.
 	Occupied bool
-	// Growing means that some of the jobs have nodes, while others still wait for theirs.
+	// Growing means that some of the jobs still wait for their nodes.
 	Growing bool
 	// OutOfReach means that its work on this node runs under an account whose processes the caller cannot read.
 	OutOfReach bool

@@ -234,6 +234,7 @@ func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r j
 	for _, row := range rows {
 		r.IDs = append(r.IDs, row.id)
 		r.Users = job.Union(r.Users, []string{row.uid})
+		r.Growing = r.Growing || row.state == "PENDING"
 		if row.nodes != "" {
 			r.Nodes = append(r.Nodes, row.nodes)
 		}
@@ -243,7 +244,6 @@ func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r j
 	}
 	if len(r.Nodes) > 0 {
 		r.Local = s.aliases(ctx)
-		r.Growing = slices.ContainsFunc(rows, func(row row) bool { return row.state == "PENDING" })
 	}
 	for _, subject := range here {
 		for _, p := range subject.Processes {
