@@ -237,6 +237,46 @@ func TestARowLearnsOfTheServiceThatItsRunHasSpared(t *testing.T) {
 	})
 }
 
+func TestARowLearnsOfTheServiceOfARunThatHasEndedFirst(t *testing.T) {
+	start := func(b *box) {
+		b.sqlite("db", "INSERT INTO runs VALUES (7, 'running', NULL)")
+		b.with("RUN_ID=7").supervise("a", "sh", "-c", "sleep 0.05; python3 service.py; :")
+	}
+	withLazyService(t, start, func(b *box, pid int) {
+		b.quench("cancel", "a").exits(0).says("a service")
+		b.sh(fmt.Sprint("kill -USR2 ", pid)).exits(0)
+		work := b.await("sleep 1002")
+		b.sh("quench cancel 7 --db db --table runs --match env:RUN_ID").exits(1).says("a client's work")
+		equal(b, "the client's work lives", alive(work), true)
+	})
+}
+
+func TestAWorkerThatClaimsItsRowIsNoService(t *testing.T) {
+	start := func(b *box) {
+		b.sqlite("db", "INSERT INTO runs VALUES (7, 'running', NULL)")
+		b.start("sh", "-c", "quench claim --pid $$ 7; exec python3 service.py")
+	}
+	withLazyService(t, start, func(b *box, pid int) {
+		b.sh("quench cancel 7 --db db --table runs --match claim").exits(0)
+		equal(b, "it lives", alive(pid), false)
+	})
+}
+
+func TestAClaimOutweighsTheShelterOfATmuxServer(t *testing.T) {
+	need(t, "tmux")
+	asUser(t, func(b *box) {
+		id := strings.Repeat("a", 32)
+		b.sqlite("db", "DROP TABLE runs; CREATE TABLE runs (run_uuid, status); INSERT INTO runs VALUES ('"+id+"', 'RUNNING')")
+		b.write("job.sh", `tmux -S socket new -d 'exec sleep 1002' \; new-window 'quench claim --pid $$ $MLFLOW_RUN_ID; exec sleep 1001'
+exec sleep 1003`)
+		b.with("SHELL=/bin/sh", "MLFLOW_RUN_ID="+id).start("sh", "job.sh")
+		claimant, other := b.await("sleep 1001"), b.await("sleep 1002")
+		b.await("sleep 1003")
+		b.quench("cancel", "--db", "db", "--preset", "mlflow", id).exits(0)
+		equal(b, "who lives", fmt.Sprint(alive(claimant), alive(other)), "false true")
+	})
+}
+
 func TestARowLearnsOfTheTmuxThatItsRunHasSpared(t *testing.T) {
 	need(t, "tmux")
 	asUser(t, func(b *box) {

@@ -10,6 +10,11 @@ import (
 // A shared daemon hands the labels of the job that started it to whatever it
 // starts for others. This file tells those strangers from the job's own orphans.
 
+// byItsOwnAct reports whether a finding rests on what no daemon hands on: a command line, or a claim.
+func (f Finding) byItsOwnAct() bool {
+	return slices.Contains(f.Evidence, job.ByArgument) || slices.Contains(f.Evidence, job.ByClaim)
+}
+
 // handedOn weakens a claim on a process that may have its labels from a daemon
 // which an earlier stop has spared.
 func (w *walk) handedOn(p *job.Process, f Finding) Finding {
@@ -17,8 +22,7 @@ func (w *walk) handedOn(p *job.Process, f Finding) Finding {
 	overruled := w.IncludeShared && (p.Hidden || w.Handover.Guessed)
 	later := w.Handover.SparedAt != 0 && p.Start > w.Handover.SparedAt && !overruled
 	switch {
-	// A daemon hands on neither its command line nor a claim.
-	case slices.Contains(f.Evidence, job.ByArgument) || slices.Contains(f.Evidence, job.ByClaim):
+	case f.byItsOwnAct():
 		return f
 	case !w.IncludeShared && slices.Contains(w.Handover.Sheltered, p.ID):
 		return bystander("was spared when the job ended, as another's work")
@@ -57,7 +61,7 @@ func (w *walk) window(p *job.Process, f Finding, from heritage) (job.Exemption, 
 	}
 	servers := job.WindowOf(p.Env)
 	besideMember := from.parent != nil && slices.Equal(servers, job.WindowOf(from.parent.Env))
-	if w.IncludeShared || f.Main || besideMember || slices.Contains(f.Evidence, job.ByArgument) {
+	if w.IncludeShared || f.Main || besideMember || f.byItsOwnAct() {
 		return 0, ""
 	}
 	for _, server := range w.servers {

@@ -186,7 +186,8 @@ func (w *walk) test(p *job.Process, from heritage) Finding {
 func (w *walk) weigh(p *job.Process, f Finding, from heritage) Finding {
 	known, isKnown := w.Known[p.ID]
 	movedOn := w.MovedOn(p, f)
-	isKnown = isKnown && !movedOn && (w.IncludeShared || !slices.Contains(w.Handover.Sheltered, p.ID))
+	sheltered := !w.IncludeShared && !f.byItsOwnAct() && slices.Contains(w.Handover.Sheltered, p.ID)
+	isKnown = isKnown && !movedOn && !sheltered
 	if f.Standing == Claimed && p.UID != job.NoUID && !w.Users.Take(p) {
 		f = Finding{}
 		w.found.Others = append(w.found.Others, p)
@@ -269,8 +270,7 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 		return w.beneathFormerService(p), true
 	case from.service && len(p.Holds) > 0:
 		return w.admit(p, f, heritage{member: true})
-	// A daemon passes on tags and variables, but not its command line.
-	case from.shelter != nil && !slices.Contains(f.Evidence, job.ByArgument):
+	case from.shelter != nil && !f.byItsOwnAct():
 		return w.keepSheltered(p, f, from), true
 	case f.Standing == Unrelated && !from.member:
 		return heritage{borrowed: from.borrowed, apart: from.apart}, true

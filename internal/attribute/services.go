@@ -11,8 +11,8 @@ import (
 const (
 	// inUse is why a service is spared, whatever it is called.
 	inUse = "a service with a client outside the job"
-	// mayBeRetry is why what it has started since its row's earlier attempt is left in doubt.
-	mayBeRetry = "runs beneath a service of the row's earlier attempt, and may be a client's work or the next attempt"
+	// mayBeRetry is why what it has started since its job's earlier attempt is left in doubt.
+	mayBeRetry = "runs beneath a service that an earlier stop has spared, and may be a client's work or the next attempt"
 	// poolSize is how many like children of one parent are taken for a pool of workers.
 	poolSize = 64
 )
@@ -41,7 +41,7 @@ func (w *walk) isService(p *job.Process, f Finding, from heritage) bool {
 	// Outside a run, that command is the oldest process, unless that has lost its parent as a daemon does.
 	first := w.oldest != nil && w.oldest.ID == p.ID && p.PPID > 1
 	_, ofRun := w.rule.(RunRule)
-	named := !ofRun && !w.byVariable() && !from.member || slices.Contains(f.Evidence, job.ByArgument)
+	named := !ofRun && !w.byVariable() && !from.member || f.byItsOwnAct()
 	return w.Services[p.ID] == job.ServesOutsiders && len(p.Holds) == 0 && !first && !named
 }
 

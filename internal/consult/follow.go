@@ -195,7 +195,9 @@ func (f *follower) onlyItsServicesAreLeft(step plan.Step) bool {
 		return false
 	}
 	r := f.Ledger.Load(f.record(step))
-	mayBeWork := func(m job.Member) bool { return !slices.Contains(r.Sheltered, m.ID) || f.trains(m.Process) }
+	mayBeWork := func(m job.Member) bool {
+		return !slices.Contains(r.Sheltered, m.ID) || slices.Contains(m.Evidence, job.ByClaim) || f.trains(m.Process)
+	}
 	settled := !r.Owed && len(r.Suspects) == 0 && (r.Outcome == "" || r.Outcome == job.Gone)
 	return settled && !slices.ContainsFunc(step.Members, mayBeWork)
 }

@@ -252,6 +252,20 @@ func (o *Owner) Abandoned(p *job.Process, snapshot *job.Snapshot) bool {
 	return p.Tag.Role() == job.RoleGuard && parent != nil && parent.Tag.Run() != p.Tag.Run()
 }
 
+// HandedOver implements stop.Nested.
+func (o *Owner) HandedOver(p *job.Process) job.Handover {
+	id := p.Marker()
+	if id.Tag() != p.Tag {
+		return job.Handover{}
+	}
+	for _, run := range o.load(records.Query{Name: string(id), Closed: true}) {
+		if run.UID == p.UID && run.Place == o.host.Place && run.Closed {
+			return run.Handover
+		}
+	}
+	return job.Handover{}
+}
+
 // Describe implements plan.Describer. Supervisors describe the runs whose records are lost, or not yet complete.
 func (o *Owner) Describe(jobs []*job.Job) {
 	var all sync.WaitGroup

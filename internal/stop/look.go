@@ -20,7 +20,7 @@ type Preview struct {
 func (s Stopper) Look(ctx context.Context, targets []Target) []Preview {
 	trackers := make([]*tracker, len(targets))
 	for i, target := range targets {
-		trackers[i] = newTracker(s.Host, target)
+		trackers[i] = newTracker(s, target)
 	}
 	previews := make([]Preview, len(targets))
 	if len(targets) == 0 {
@@ -42,7 +42,7 @@ func (s Stopper) Look(ctx context.Context, targets []Target) []Preview {
 func (s Stopper) preview(ctx context.Context, t *tracker, snapshot *job.Snapshot) Preview {
 	// A plan on a machine that never stands still is a plan all the same.
 	f := judge.Facts{Preview: true, LastScan: judge.ScanComplete}
-	for _, p := range t.innerRuns(s.Nested, snapshot) {
+	for _, p := range t.innerRuns(snapshot) {
 		f.Supervisors = append(f.Supervisors, p.PID)
 		if firstMet(ctx, p) {
 			f.Parts = append(f.Parts, s.Nested.PreviewInner(ctx, p, t.innerOverride()))

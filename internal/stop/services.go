@@ -44,6 +44,26 @@ func findServices(h *host.Host, trackers []*tracker, snapshot *job.Snapshot) {
 	}
 }
 
+// recallServices spares the services that a run with the job's variable has spared at its own end, and their clients' work.
+func (t *tracker) recallServices(snapshot *job.Snapshot) {
+	if !attribute.ByVariable(t.Rule) || attribute.OfScheduler(t.Rule) {
+		return
+	}
+	var spared job.Handover
+	for _, m := range t.last.Members {
+		if m.Tag.OfRun() && !t.runsAsked[m.Label()] {
+			t.runsAsked[m.Label()] = true
+			spared = spared.With(t.nested.HandedOver(m.Process).ThroughRequeue(snapshot.Has))
+		}
+	}
+	if len(spared.Sheltered) == 0 {
+		return
+	}
+	t.context.Handover = t.context.Handover.With(spared)
+	t.context.BeforeRequeue = t.context.BeforeRequeue.With(spared) // The job may have gone on since that run.
+	t.attribute(snapshot, t.context)
+}
+
 // inside returns the PIDs of all that is being stopped.
 func inside(trackers []*tracker, snapshot *job.Snapshot) (pids []int) {
 	for _, t := range trackers {

@@ -91,7 +91,7 @@ func newSession(ctx context.Context, stopper Stopper, targets []Target, steering
 	s.gauge = NewGauge(ctx, s.readClaimed)
 	for _, target := range targets {
 		p := &pursuit{
-			tracker: newTracker(s.Host, target), claim: target.Claim,
+			tracker: newTracker(stopper, target), claim: target.Claim,
 			visited: map[job.ID]bool{}, outsiders: map[int]int{}, detached: map[job.ID]bool{},
 		}
 		if target.Run != nil {
@@ -215,7 +215,7 @@ func (s *session) observe(pursuits []*pursuit) ([]Sighting, error) {
 // absorb makes a snapshot a part of one job's stop.
 func (s *session) absorb(p *pursuit, snapshot *job.Snapshot) Sighting {
 	s.hold(p, snapshot)
-	for _, process := range p.innerRuns(s.Nested, snapshot) {
+	for _, process := range p.innerRuns(snapshot) {
 		s.cancelInner(p, process)
 	}
 	groups := s.restlessGroups(p, snapshot)

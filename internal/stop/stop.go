@@ -102,6 +102,8 @@ type Nested interface {
 	PreviewInner(ctx context.Context, p *job.Process, override job.Override) job.Receipt
 	// Abandoned reports whether p is of a foreground run that has lost its supervisor.
 	Abandoned(p *job.Process, snapshot *job.Snapshot) bool
+	// HandedOver returns what was spared at the end of the run whose tag p has, if that is over.
+	HandedOver(p *job.Process) job.Handover
 }
 
 // Stopper stops jobs on one machine.

@@ -24,6 +24,7 @@ const maxUnfinished = 256
 type tracker struct {
 	Target
 	host    *host.Host
+	nested  Nested
 	context attribute.Context
 	// last is what the latest snapshot says of the job, and failure why that may be incomplete.
 	last    job.Membership
@@ -35,6 +36,8 @@ type tracker struct {
 	// spared and doubts outlast the look that found them, as their tie to the job may not.
 	spared map[job.ID]job.Exempt
 	doubts map[job.ID]job.Gap
+	// runsAsked are the runs whose records have been read for what they have spared.
+	runsAsked map[job.Label]bool
 	// sawAll means that a scan has had no failed read.
 	sawAll bool
 	// held means that Hold has been suspended.
@@ -53,9 +56,10 @@ type tracker struct {
 	engineGaps []job.Gap
 }
 
-func newTracker(h *host.Host, target Target) *tracker {
+func newTracker(s Stopper, target Target) *tracker {
+	h := s.Host
 	t := &tracker{
-		Target: target, host: h, asked: map[string]bool{},
+		Target: target, host: h, nested: s.Nested, asked: map[string]bool{}, runsAsked: map[job.Label]bool{},
 		released: map[job.ID]bool{}, spared: map[job.ID]job.Exempt{}, doubts: map[job.ID]job.Gap{},
 	}
 	t.context = attribute.Context{
@@ -113,6 +117,9 @@ func scan(ctx context.Context, h *host.Host, trackers []*tracker, want job.Inter
 		return nil, err
 	}
 	judgeShared(ctx, trackers, snapshot)
+	for _, t := range trackers {
+		t.recallServices(snapshot)
+	}
 	findServices(h, trackers, snapshot)
 	return snapshot, nil
 }
@@ -247,7 +254,7 @@ func (t *tracker) sparedInOrder() []job.Exempt {
 
 // innerRuns returns a process of each run that the latest snapshot shows inside
 // the job. From then on, those runs' processes are no longer the job's.
-func (t *tracker) innerRuns(nested Nested, snapshot *job.Snapshot) (found []*job.Process) {
+func (t *tracker) innerRuns(snapshot *job.Snapshot) (found []*job.Process) {
 	found = slices.Clone(t.last.Keepers)
 	for _, id := range t.Unfinished[:min(len(t.Unfinished), maxUnfinished)] {
 		found = append(found, &job.Process{Tag: id.TagMeant(), UID: t.UID})
@@ -257,7 +264,7 @@ func (t *tracker) innerRuns(nested Nested, snapshot *job.Snapshot) (found []*job
 	t.last.Spared = slices.DeleteFunc(t.last.Spared, func(p job.Exempt) bool {
 		// A foreground run that has lost its supervisor goes with the run that it was started in.
 		ofAnotherRun := isRun && p.Why == job.Separate && p.Tag.Run() != own.Tag
-		abandoned := ofAnotherRun && nested.Abandoned(p.Process, snapshot)
+		abandoned := ofAnotherRun && t.nested.Abandoned(p.Process, snapshot)
 		if abandoned {
 			found = append(found, p.Process)
 		}
