@@ -144,6 +144,19 @@ func TestSelectionsThatAreRefused(t *testing.T) {
 	})
 }
 
+func TestAReaderThatItsShellStartsLateIsSpared(t *testing.T) {
+	asUser(t, func(b *box) {
+		b = b.with("RUN_ID=12")
+		b.start("sh", "-c", "actor count got | cat")
+		b.pid("got.ready")
+		const script = `exec 3< <(exec quench cancel --env RUN_ID=12 --yes --grace 1s)
+late=$((${EPOCHREALTIME//[.,]} + 150000))
+while ((${EPOCHREALTIME//[.,]} < late)); do :; done
+cat <&3; exit`
+		b.run("bash", "-c", script).exits(0).says("gone", "pipeline")
+	})
+}
+
 func TestCancelByEnvironmentMatchesWholeValues(t *testing.T) {
 	asBoth(t, func(b *box) {
 		var others []*box

@@ -54,9 +54,14 @@ type processes struct {
 	*proc.Table
 	memo   proc.Memo
 	lender lender
+	// pipeline is awaited before the first scan. A keeper takes nothing but its own job, and need not wait.
+	pipeline sync.Once
 }
 
 func (p *processes) Scan(ctx context.Context, want job.Interest) (*job.Snapshot, error) {
+	if !p.lender.host.Keeper {
+		p.pipeline.Do(p.AwaitPipeline)
+	}
 	return p.lender.scan(ctx, want, p.Table.Scan)
 }
 

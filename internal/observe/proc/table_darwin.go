@@ -118,6 +118,9 @@ func (*Table) Ancestors() (chain []job.ID, err error) {
 	return chain, nil
 }
 
+// AwaitPipeline does nothing, since no pipeline is ever found.
+func (*Table) AwaitPipeline() {}
+
 // Pipeline is empty: other processes' descriptors cannot be read without cgo.
 func (*Table) Pipeline() (readers, feeders []job.ID, err error) { return nil, nil, nil }
 
