@@ -251,6 +251,22 @@ func TestARowLearnsOfTheServiceOfARunThatHasEndedFirst(t *testing.T) {
 	})
 }
 
+func TestAnEndedRunsTmuxDoesNotShelterAnotherJob(t *testing.T) {
+	need(t, "tmux")
+	asUser(t, func(b *box) {
+		b = b.with("SHELL=/bin/sh")
+		b.sqlite("db", "INSERT INTO runs VALUES (7, 'running', NULL)")
+		b.supervise("a", "sh", "-c", "tmux -S socket new -d 'exec sleep 1001'; exec sleep 1002")
+		b.await("sleep 1001")
+		b.sh("tmux -S socket new -d 'RUN_ID=7 exec sleep 1003'; tmux -S socket new -d 'EXP=2 exec sleep 1004'").exits(0)
+		ofRow, ofVariable := b.await("sleep 1003"), b.await("sleep 1004")
+		b.quench("cancel", "a").exits(0)
+		b.sh("quench cancel 7 --db db --table runs --match env:RUN_ID").exits(0)
+		b.quench("cancel", "--yes", "--env", "EXP=2").exits(0)
+		equal(b, "either lives", alive(ofRow) || alive(ofVariable), false)
+	})
+}
+
 func TestAWorkerThatClaimsItsRowIsNoService(t *testing.T) {
 	start := func(b *box) {
 		b.sqlite("db", "INSERT INTO runs VALUES (7, 'running', NULL)")

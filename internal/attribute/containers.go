@@ -136,6 +136,12 @@ func OfScheduler(rule Rule) bool {
 	return byOwner && owner.Launchers == nil
 }
 
+// OfRow reports whether a rule selects the job of a table's row.
+func OfRow(rule Rule) bool {
+	_, byOwner := rule.(OwnerRule)
+	return byOwner && !OfScheduler(rule)
+}
+
 // OtherJobIn returns a process of another job that would die with a container, or nil. Such a job has
 // come in by an exec, and is a quench run, or a run's exec.
 // Unless named is set, so is one that is another's by the rule, holds a GPU, or cannot be read.

@@ -29,12 +29,9 @@ func (w *walk) oldestLabelled() (oldest *job.Process) {
 	return oldest
 }
 
-func (w *walk) byVariable() bool { return ByVariable(w.rule) }
-
-// ByVariable reports whether a rule may know a job by a variable, which all that the job starts inherits.
-func ByVariable(rule Rule) bool {
-	_, byOwner := rule.(OwnerRule)
-	_, byEnv := rule.(EnvRule)
+func (w *walk) byVariable() bool {
+	_, byOwner := w.rule.(OwnerRule)
+	_, byEnv := w.rule.(EnvRule)
 	return byOwner || byEnv
 }
 

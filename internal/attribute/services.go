@@ -48,6 +48,17 @@ func (w *walk) isService(p *job.Process, f Finding, from heritage) bool {
 // OfService reports whether a process that was spared for this reason is a service, or runs beneath one.
 func OfService(reason string) bool { return strings.HasSuffix(reason, inUse) }
 
+// ServicesAmong returns the part of a handover that is about the services among these members, and what is beneath them.
+func ServicesAmong(members []job.Member, h job.Handover, snapshot *job.Snapshot) job.Handover {
+	var services []*job.Process
+	for _, m := range members {
+		if slices.Contains(h.Daemons, m.ID) && slices.Contains(h.Sheltered, m.ID) {
+			services = append(services, m.Process)
+		}
+	}
+	return h.Only(snapshot.Beneath(services).Has)
+}
+
 // isFormerService reports whether an earlier stop has spared p for its clients. This one has then never asked about it.
 func (w *walk) isFormerService(p *job.Process) bool {
 	return slices.Contains(w.Handover.Daemons, p.ID) && w.Services[p.ID] != job.ServesOutsiders
@@ -56,7 +67,7 @@ func (w *walk) isFormerService(p *job.Process) bool {
 // mayBeTheJob reports whether a service is the oldest process that is known of its job. If an earlier
 // stop of a row has spared it, that has seen more of the job, and has recorded any doubt that it had.
 func (w *walk) mayBeTheJob(service *job.Process) bool {
-	judged := !OfScheduler(w.rule) && w.isFormerService(service)
+	judged := OfRow(w.rule) && w.isFormerService(service)
 	return w.oldest != nil && w.oldest.ID == service.ID && !judged
 }
 

@@ -90,11 +90,11 @@ type Handover struct {
 	Guessed bool `json:"-"`
 }
 
-// ThroughRequeue returns the part that still holds for the job's next attempt: the living processes
-// that were sheltered, and the services among those. Only a service is both a daemon and sheltered.
-func (h Handover) ThroughRequeue(lives func(ID) bool) (kept Handover) {
+// Only returns the part that is about those sheltered processes which keep accepts, and the services among
+// them. Only a service is both a daemon and sheltered.
+func (h Handover) Only(keep func(ID) bool) (kept Handover) {
 	for _, id := range h.Sheltered {
-		if !lives(id) {
+		if !keep(id) {
 			continue
 		}
 		kept.Sheltered = append(kept.Sheltered, id)

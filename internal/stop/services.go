@@ -44,23 +44,23 @@ func findServices(h *host.Host, trackers []*tracker, snapshot *job.Snapshot) {
 	}
 }
 
-// recallServices spares the services that a run with the job's variable has spared at its own end, and their clients' work.
+// recallServices spares those of a row's members that an ended run has spared as services, with their clients' work.
 func (t *tracker) recallServices(snapshot *job.Snapshot) {
-	if !attribute.ByVariable(t.Rule) || attribute.OfScheduler(t.Rule) {
+	if !attribute.OfRow(t.Rule) {
 		return
 	}
 	var spared job.Handover
 	for _, m := range t.last.Members {
 		if m.Tag.OfRun() && !t.runsAsked[m.Label()] {
 			t.runsAsked[m.Label()] = true
-			spared = spared.With(t.nested.HandedOver(m.Process).ThroughRequeue(snapshot.Has))
+			spared = spared.With(attribute.ServicesAmong(t.last.Members, t.nested.HandedOver(m.Process), snapshot))
 		}
 	}
-	if len(spared.Sheltered) == 0 {
+	if len(spared.Daemons) == 0 {
 		return
 	}
 	t.context.Handover = t.context.Handover.With(spared)
-	t.context.BeforeRequeue = t.context.BeforeRequeue.With(spared) // The job may have gone on since that run.
+	t.context.BeforeRequeue = t.context.BeforeRequeue.With(spared) // The row may have gone on since that run.
 	t.attribute(snapshot, t.context)
 }
 
