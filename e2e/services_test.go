@@ -278,18 +278,33 @@ func TestAWorkerThatClaimsItsRowIsNoService(t *testing.T) {
 	})
 }
 
+func TestAClaimantThatItsRunHasSparedIsNotGone(t *testing.T) {
+	start := func(b *box) {
+		b.sqlite("db", "INSERT INTO runs VALUES (7, 'running', NULL)")
+		b.write("claimant.sh", "quench claim --pid $$ 7; exec python3 service.py")
+		b.start("sh", "-c", "quench claim --pid $$ 7; quench run -- sh -c 'sh claimant.sh; :'; :")
+	}
+	withLazyService(t, start, func(b *box, pid int) {
+		const cancel = "quench cancel 7 --db db --table runs --match claim"
+		b.sh(cancel).exits(1).says("its run has spared it")
+		b.sh(cancel).exits(0)
+		equal(b, "it lives", alive(pid), false)
+	})
+}
+
 func TestAClaimOutweighsTheShelterOfATmuxServer(t *testing.T) {
 	need(t, "tmux")
 	asUser(t, func(b *box) {
 		id := strings.Repeat("a", 32)
 		b.sqlite("db", "DROP TABLE runs; CREATE TABLE runs (run_uuid, status); INSERT INTO runs VALUES ('"+id+"', 'RUNNING')")
-		b.write("job.sh", `tmux -S socket new -d 'exec sleep 1002' \; new-window 'quench claim --pid $$ $MLFLOW_RUN_ID; exec sleep 1001'
+		b.write("job.sh", `tmux -S socket new -d 'exec sleep 1002' \; new-window 'quench claim --pid $$ $MLFLOW_RUN_ID; sh deaf.sh; :'
 exec sleep 1003`)
+		b.write("deaf.sh", "trap '' TERM HUP; exec sleep 1001")
 		b.with("SHELL=/bin/sh", "MLFLOW_RUN_ID="+id).start("sh", "job.sh")
-		claimant, other := b.await("sleep 1001"), b.await("sleep 1002")
+		trainer, other := b.await("sleep 1001"), b.await("sleep 1002")
 		b.await("sleep 1003")
-		b.quench("cancel", "--db", "db", "--preset", "mlflow", id).exits(0)
-		equal(b, "who lives", fmt.Sprint(alive(claimant), alive(other)), "false true")
+		b.quench("cancel", "--grace", "200ms", "--db", "db", "--preset", "mlflow", id).exits(0)
+		equal(b, "who lives", fmt.Sprint(alive(trainer), alive(other)), "false true")
 	})
 }
 

@@ -10,9 +10,9 @@ import (
 // A shared daemon hands the labels of the job that started it to whatever it
 // starts for others. This file tells those strangers from the job's own orphans.
 
-// byItsOwnAct reports whether a finding rests on what no daemon hands on: a command line, or a claim.
-func (f Finding) byItsOwnAct() bool {
-	return slices.Contains(f.Evidence, job.ByArgument) || slices.Contains(f.Evidence, job.ByClaim)
+// OwnAct reports whether evidence has what no daemon hands on: a command line, or a claim.
+func OwnAct(evidence []job.Evidence) bool {
+	return slices.Contains(evidence, job.ByArgument) || slices.Contains(evidence, job.ByClaim)
 }
 
 // handedOn weakens a claim on a process that may have its labels from a daemon
@@ -22,7 +22,7 @@ func (w *walk) handedOn(p *job.Process, f Finding) Finding {
 	overruled := w.IncludeShared && (p.Hidden || w.Handover.Guessed)
 	later := w.Handover.SparedAt != 0 && p.Start > w.Handover.SparedAt && !overruled
 	switch {
-	case f.byItsOwnAct():
+	case OwnAct(f.Evidence):
 		return f
 	case !w.IncludeShared && slices.Contains(w.Handover.Sheltered, p.ID):
 		return bystander("was spared when the job ended, as another's work")
@@ -61,7 +61,7 @@ func (w *walk) window(p *job.Process, f Finding, from heritage) (job.Exemption, 
 	}
 	servers := job.WindowOf(p.Env)
 	besideMember := from.parent != nil && slices.Equal(servers, job.WindowOf(from.parent.Env))
-	if w.IncludeShared || f.Main || besideMember || f.byItsOwnAct() {
+	if w.IncludeShared || f.Main || besideMember || OwnAct(f.Evidence) || w.Known[p.ID].Vouched {
 		return 0, ""
 	}
 	for _, server := range w.servers {

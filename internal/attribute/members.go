@@ -64,6 +64,8 @@ type heritage struct {
 	member bool
 	// parent is set beneath a member only.
 	parent *job.Process
+	// vouched is as in job.Member, for that parent.
+	vouched bool
 	// shelter, if set, is why everything beneath a process above it is spared.
 	shelter *job.Exempt
 	// service means that the shelter is that of a service with outside clients.
@@ -186,7 +188,8 @@ func (w *walk) test(p *job.Process, from heritage) Finding {
 func (w *walk) weigh(p *job.Process, f Finding, from heritage) Finding {
 	known, isKnown := w.Known[p.ID]
 	movedOn := w.MovedOn(p, f)
-	sheltered := !w.IncludeShared && !f.byItsOwnAct() && slices.Contains(w.Handover.Sheltered, p.ID)
+	vouched := known.Vouched || OwnAct(f.Evidence)
+	sheltered := !w.IncludeShared && !vouched && slices.Contains(w.Handover.Sheltered, p.ID)
 	isKnown = isKnown && !movedOn && !sheltered
 	if f.Standing == Claimed && p.UID != job.NoUID && !w.Users.Take(p) {
 		f = Finding{}
@@ -270,7 +273,7 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 		return w.beneathFormerService(p), true
 	case from.service && len(p.Holds) > 0:
 		return w.admit(p, f, heritage{member: true})
-	case from.shelter != nil && !f.byItsOwnAct():
+	case from.shelter != nil && !OwnAct(f.Evidence):
 		return w.keepSheltered(p, f, from), true
 	case f.Standing == Unrelated && !from.member:
 		return heritage{borrowed: from.borrowed, apart: from.apart}, true
@@ -341,8 +344,10 @@ func (w *walk) admit(p *job.Process, f Finding, from heritage) (next heritage, d
 	if from.member && !slices.Contains(f.Evidence, job.ByLineage) {
 		f.Evidence = append(slices.Clip(f.Evidence), job.ByLineage)
 	}
-	w.found.Members = append(w.found.Members, job.Member{Process: p, Evidence: f.Evidence, Claimed: f.Claimed})
-	return heritage{member: true, parent: p}, true
+	m := job.Member{Process: p, Evidence: f.Evidence, Claimed: f.Claimed}
+	m.Vouched = from.vouched || OwnAct(f.Evidence) || w.Known[p.ID].Vouched
+	w.found.Members = append(w.found.Members, m)
+	return heritage{member: true, parent: p, vouched: m.Vouched}, true
 }
 
 // keepSheltered spares a process beneath a daemon of the job. Beneath another job's process it is that

@@ -41,7 +41,7 @@ func (w *walk) isService(p *job.Process, f Finding, from heritage) bool {
 	// Outside a run, that command is the oldest process, unless that has lost its parent as a daemon does.
 	first := w.oldest != nil && w.oldest.ID == p.ID && p.PPID > 1
 	_, ofRun := w.rule.(RunRule)
-	named := !ofRun && !w.byVariable() && !from.member || f.byItsOwnAct()
+	named := !ofRun && !w.byVariable() && !from.member || OwnAct(f.Evidence)
 	return w.Services[p.ID] == job.ServesOutsiders && len(p.Holds) == 0 && !first && !named
 }
 

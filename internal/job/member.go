@@ -32,6 +32,9 @@ type Member struct {
 	Evidence []Evidence
 	// Claimed is about its latest claim of any row, even if that is released.
 	Claimed Tenure
+	// Vouched means that it has been matched by its own claim or command line, or
+	// was found beneath a member that has. No daemon can have handed that on.
+	Vouched bool
 }
 
 // InRun is a process, and the outermost run that it is cancelled with.

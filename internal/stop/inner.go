@@ -77,7 +77,7 @@ func (s *session) leftByInnerRuns(p *pursuit, inner []job.Receipt) (gaps []job.G
 	for _, m := range left.Members {
 		listed[m.PID] = true
 		reason, spared := reasons[m.PID]
-		if attribute.OfService(reason) { // With its run gone, it looks like the job itself.
+		if attribute.OfService(reason) && !m.Vouched { // With its run gone, it looks like the job itself.
 			shared = append(shared, job.Exempt{Process: m.Process, Why: job.Shared, Reason: reason})
 		}
 		ofInnerRun := slices.ContainsFunc(p.context.Delegated, func(run job.Label) bool { return run.Covers(m.Process) })
@@ -85,7 +85,7 @@ func (s *session) leftByInnerRuns(p *pursuit, inner []job.Receipt) (gaps []job.G
 		isNew := p.Asker == nil && !p.hasPlaced(m.ID) && !ofInnerRun && !listed[m.PPID]
 		switch {
 		case slices.Contains(p.keepers, m.ID):
-		case spared && slices.Contains(m.Evidence, job.ByArgument):
+		case spared && attribute.OwnAct(m.Evidence):
 			gaps = append(gaps, job.Unproven.About(m.Process, "matches, but its run has spared it; to stop it, run this again"))
 		case isNew && !spared:
 			gaps = append(gaps, job.Unproven.About(m.Process, "has come to match during the stop; to stop it, run this again"))
