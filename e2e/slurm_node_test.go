@@ -443,3 +443,16 @@ func TestNoPendingSlurmJobOrTaskStartsDuringItsCancel(t *testing.T) {
 		b.wantGone()
 	})
 }
+
+func TestTheCancelOfOnePendingSlurmTaskLeavesTheOthers(t *testing.T) {
+	need(t, "slurmctld", "slurmd", "munged", "sbatch", "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		head, err := sandbox.SlurmCluster(b.dir, 2)
+		b.must(err)
+		b.prefix = head
+		running, _, _ := b.spread("running")
+		array := strings.TrimSpace(b.run("sbatch", "--parsable", "--hold", "--array=0-3", "--wrap=true").exits(0).out)
+		b.quench("cancel", "--grace", "200ms", "slurm:"+running, "slurm:"+array+"_2").exits(0)
+		equal(b, "pending", b.run("squeue", "-h", "-r", "--states=PENDING", "-o", "%K").out, "0\n1\n3\n")
+	})
+}

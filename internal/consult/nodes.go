@@ -64,28 +64,16 @@ func (o *Owner) RecentNodes(ctx context.Context) []string {
 
 // Halt implements plan.Closer. An anchored job is cancelled only after its grace, in which
 // its scheduler would go on starting what is pending.
-func (o *Owner) Halt(ctx context.Context, id string, asked []string) []job.Gap {
+func (o *Owner) Halt(ctx context.Context, id string) []job.Gap {
 	anchored, isAnchored := o.authority.(job.Anchored)
 	if !isAnchored {
 		return nil
 	}
-	const text = "what was pending of %s%s may have started during the stop (%s); to verify it, run this again"
-	doubt := func(why string) []job.Gap {
-		return []job.Gap{job.NotAsked.Gap(fmt.Sprintf(text, o.traits.Prefix, id, why))}
-	}
-	brief, cancel := context.WithTimeout(ctx, answerLimit)
+	ctx, cancel := context.WithTimeout(ctx, answerLimit)
 	defer cancel()
-	if err := anchored.CancelWaiting(brief, id); err != nil {
-		return doubt(err.Error())
-	}
-	request := o.resolve(ctx, id, nil, plan.Order{})
-	if request.Err != nil {
-		return doubt(request.Err.Error())
-	}
-	for _, node := range o.otherNodes(request.Resolution) {
-		if !slices.Contains(asked, node) {
-			return doubt(node + " was not asked")
-		}
+	if err := anchored.CancelWaiting(ctx, id); err != nil {
+		const text = "what was pending of %s%s may have started during the stop (%v); to verify it, run this again"
+		return []job.Gap{job.NotAsked.Gap(fmt.Sprintf(text, o.traits.Prefix, id, err))}
 	}
 	return nil
 }

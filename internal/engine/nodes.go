@@ -158,10 +158,11 @@ func (e *Engine) CancelOnNodes(
 			local.Jobs[i] = span.Names[0]
 		}
 	}
-	growing, unhalted := e.halt(ctx, request, spans, nodes.Hosts)
-	if growing { // A task may have started just before.
+	halted, unhalted := e.halt(ctx, request, spans)
+	if len(halted) > 0 { // Some may have started just before.
 		forOthers, spans = e.forOthers(ctx, request, order.Users)
 	}
+	nodes = withSpans(nodes, spans)
 	before := e.launches(ctx, request)
 	round := fleet.Round{
 		Nodes: nodes, Request: fleet.Request{Cancel: &forOthers}, Steering: steering,
@@ -185,25 +186,41 @@ func (e *Engine) CancelOnNodes(
 		if closer, closes := owner.(plan.Closer); closes {
 			whole, closed = closer.Close(ctx, id, order, steering, whole, kill)
 		}
-		if !closed && all.NotFound[name] >= len(all.Receipts) {
+		// A scheduler may forget a pending task as soon as that is cancelled.
+		if !closed && !slices.Contains(halted, name) && all.NotFound[name] >= len(all.Receipts) {
 			errs = append(errs, job.NotFoundError{Name: name, Hint: "no node has it; " + e.suggest(ctx, name)})
 		}
 	}
 	return judge.Receipt("", whole), all.Consent, errors.Join(errs...)
 }
 
-// halt keeps the jobs of a cancel from growing while their nodes are cleared. It reports whether any could have.
+// halt keeps the jobs of a cancel from growing while their nodes are cleared. It returns the names of those that could have.
 func (e *Engine) halt(
-	ctx context.Context, request job.CancelRequest, spans []plan.Span, asked []string,
-) (growing bool, gaps []job.Gap) {
+	ctx context.Context, request job.CancelRequest, spans []plan.Span,
+) (halted []string, gaps []job.Gap) {
 	for i, name := range request.Jobs {
 		owner, id, _ := e.claimant(name, request.Rows)
 		if closer, closes := owner.(plan.Closer); closes && spans[i].Growing && !request.DryRun {
-			growing = true
-			gaps = append(gaps, closer.Halt(ctx, id, asked)...)
+			halted = append(halted, name)
+			gaps = append(gaps, closer.Halt(ctx, id)...)
 		}
 	}
-	return growing, gaps
+	return halted, gaps
+}
+
+// withSpans adds the nodes on which these jobs have started since the nodes were listed.
+func withSpans(nodes job.Nodes, spans []plan.Span) job.Nodes {
+	if nodes.FromFile {
+		return nodes
+	}
+	allocations := map[string]string{}
+	for _, span := range spans {
+		nodes.Hosts = job.Union(nodes.Hosts, span.Nodes)
+		maps.Copy(allocations, span.Allocations)
+	}
+	maps.Copy(allocations, nodes.SlurmJobs)
+	nodes.SlurmJobs = allocations
+	return nodes
 }
 
 // forOthers returns a cancel as the other nodes get it: with the names that they

@@ -40,6 +40,7 @@ func (c *Client) Find(nodes job.Nodes, hostfile string, known Known) (*job.Nodes
 	nodes.Hosts = d.Remote(hosts)
 	nodes.SlurmJob = cmp.Or(known.Allocation, c.Host.Getenv("SLURM_JOB_ID"), c.Host.Getenv("SLURM_JOBID"))
 	nodes.SlurmJobs = known.Allocations
+	nodes.FromFile = hostfile != ""
 	if nodes.Via == job.ViaSrun && nodes.SlurmJob == "" {
 		err := errors.New("--via srun works only inside a Slurm allocation, and SLURM_JOB_ID is not set")
 		return nil, job.Usage(err)

@@ -21,6 +21,8 @@ type Nodes struct {
 	ConnectTimeout time.Duration `json:"connect_timeout_ns"`
 	// SlurmJobs take the place of SlurmJob for some hosts.
 	SlurmJobs map[string]string `json:"-"`
+	// FromFile means that the user has chosen the hosts.
+	FromFile bool `json:"-"`
 }
 
 // NodeResult is the part of a receipt that concerns one node.

@@ -106,7 +106,7 @@ func (l *Ledger) NoteUnproven(blank job.StopRecord, since time.Time) {
 	if r := l.Load(blank); !r.Owed {
 		blank.UnprovenSince = since
 		blank.Suspects = r.Suspects
-		blank.Handover = r.Handover.Only(l.lives)
+		blank.Handover = r.Only(l.lives)
 		l.Save(blank)
 	}
 }
@@ -127,7 +127,7 @@ func (l *Ledger) Drop(r job.StopRecord) {
 		r.Suspects = job.Union(r.Suspects, r.Members)
 	}
 	kept := l.withSuspects(blankOf(r), r.Suspects)
-	kept.Handover = r.Handover.Only(l.lives)
+	kept.Handover = r.Only(l.lives)
 	if len(kept.Suspects)+len(kept.Sheltered) > 0 {
 		l.Save(kept)
 		return

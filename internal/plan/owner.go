@@ -179,9 +179,8 @@ type Launching interface {
 
 // Closer is an owner that may have to be told of a cancel last, once all nodes are cleared.
 type Closer interface {
-	// Halt keeps a growing job from starting on more nodes until then. It returns
-	// what may be missed by a stop on this node and the others that are asked.
-	Halt(ctx context.Context, id string, asked []string) []job.Gap
+	// Halt keeps a growing job from starting on more nodes until then. It returns a gap if it could not.
+	Halt(ctx context.Context, id string) []job.Gap
 	// Close adds what came of that to the facts of the whole command. It reports
 	// false if it has done nothing.
 	Close(

@@ -3,6 +3,7 @@ package slurm
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -13,6 +14,10 @@ import (
 
 // CancelWaiting implements job.Anchored.
 func (s *Slurm) CancelWaiting(ctx context.Context, id string) error {
+	// Given a state, Slurm 22.05 takes one pending task for all that are pending in its array.
+	if strings.Contains(id, "_") {
+		return s.scancel(ctx, id)
+	}
 	return s.scancel(ctx, "--state=PENDING", id)
 }
 
