@@ -278,6 +278,23 @@ func TestAWorkerThatClaimsItsRowIsNoService(t *testing.T) {
 	})
 }
 
+func TestTheServiceOfAJobThatClaimsItsRowIsSpared(t *testing.T) {
+	id := strings.Repeat("a", 32)
+	start := func(b *box) {
+		b.mlflowRun(id)
+		b.start("sh", "-c", "quench claim --pid $$ "+id+"; sleep 0.05; MLFLOW_RUN_ID="+id+" python3 service.py; :")
+	}
+	withLazyService(t, start, func(b *box, pid int) {
+		b.quench("cancel", "--db", "db", "--preset", "mlflow", id).exits(0).says("a service")
+		equal(b, "it lives", alive(pid), true)
+	})
+}
+
+// mlflowRun makes "db" a file with one running row in MLflow's table.
+func (b *box) mlflowRun(id string) {
+	b.sqlite("db", "DROP TABLE runs; CREATE TABLE runs (run_uuid, status); INSERT INTO runs VALUES ('"+id+"', 'RUNNING')")
+}
+
 func TestAClaimantThatItsRunHasSparedIsNotGone(t *testing.T) {
 	start := func(b *box) {
 		b.sqlite("db", "INSERT INTO runs VALUES (7, 'running', NULL)")
@@ -296,7 +313,7 @@ func TestAClaimOutweighsTheShelterOfATmuxServer(t *testing.T) {
 	need(t, "tmux")
 	asUser(t, func(b *box) {
 		id := strings.Repeat("a", 32)
-		b.sqlite("db", "DROP TABLE runs; CREATE TABLE runs (run_uuid, status); INSERT INTO runs VALUES ('"+id+"', 'RUNNING')")
+		b.mlflowRun(id)
 		b.write("job.sh", `tmux -S socket new -d 'exec sleep 1002' \; new-window 'quench claim --pid $$ $MLFLOW_RUN_ID; sh deaf.sh; :'
 exec sleep 1003`)
 		b.write("deaf.sh", "trap '' TERM HUP; exec sleep 1001")

@@ -7,7 +7,7 @@ import (
 )
 
 // A run records where it began. For any other job, its oldest process with the
-// label stands in for that record, for as long as it is known.
+// label or a claim stands in for that record, for as long as it is known.
 
 // oldestLabelled returns that process, or nil.
 func (w *walk) oldestLabelled() (oldest *job.Process) {
@@ -15,7 +15,8 @@ func (w *walk) oldestLabelled() (oldest *job.Process) {
 		return nil
 	}
 	consider := func(p *job.Process, evidence []job.Evidence) {
-		labelled := slices.Contains(evidence, job.ByMarker) && w.Users.Take(p)
+		hasID := slices.Contains(evidence, job.ByMarker) || slices.Contains(evidence, job.ByClaim)
+		labelled := hasID && w.Users.Take(p)
 		if labelled && (oldest == nil || p.Start < oldest.Start || p.Start == oldest.Start && p.PID < oldest.PID) {
 			oldest = p
 		}

@@ -22,8 +22,9 @@ func TestTheDriverSpeaksForASparedProcessThatHidesItsFiles(t *testing.T) {
 	if !trainerHolds || editorHolds {
 		t.Errorf("the trainer holds: %v, the editor: %v", trainerHolds, editorHolds)
 	}
-	if _, mayHold := ListedHolder(editor, job.Reading{Errors: []error{errors.New("no answer")}}); !mayHold {
-		t.Error("a failed reading has cleared a process")
+	gap, mayHold := ListedHolder(editor, job.Reading{Errors: []error{errors.New("no answer")}})
+	if !mayHold || gap.Kind != job.NotAsked {
+		t.Errorf("a failed reading gives %v", gap)
 	}
 }
 

@@ -88,7 +88,7 @@ func ListedHolder(p job.Exempt, reading job.Reading) (gap job.Gap, holds bool) {
 	}
 	if len(reading.Errors) > 0 {
 		text := fmt.Sprintf("was spared, and may hold a GPU; the driver could not say: %v", reading.Errors[0])
-		return job.HolderSpared.About(p.Process, text), true
+		return job.NotAsked.About(p.Process, text), true
 	}
 	return job.Gap{}, false
 }
