@@ -367,3 +367,26 @@ func TestARowKeepsItsDoubtAboutAServiceThatMayBeTheJob(t *testing.T) {
 		}
 	})
 }
+
+func TestASlurmJobsServiceIsRememberedByAllOfItsAttempts(t *testing.T) {
+	need(t, "python3")
+	onSlurm(t, 1, slurmConf(), func(b *box) {
+		b.smi("")
+		b.write("client.py", client)
+		b.write("service.py", lazyService)
+		script := b.write("job.sh", "#!/bin/sh\nsleep 0.05; setsid -f python3 service.py; setsid -f sleep 1001; sleep 1000")
+		id := strings.TrimSpace(b.run("sbatch", "--parsable", "--requeue", "-o", "/dev/null", script).exits(0).out)
+		service := b.pid("ready")
+		b.start("python3", "client.py")
+		b.pid("accepted")
+		b.run("scontrol", "requeuehold", id).exits(0)
+		b.untilSlurmSays(id, "PENDING")
+		b.sweepNow().says("a service")
+		b.must(syscall.Kill(service, syscall.SIGUSR2))
+		work := b.await("sleep 1002")
+		b.run("scancel", id).exits(0)
+		b.untilSlurmSays(id, "CANCELLED")
+		b.sweepNow().exits(1).says("gpu-held", fmt.Sprint("--pid ", work))
+		equal(b, "the client's work lives", alive(work), true)
+	}, twoGPUs()...)
+}

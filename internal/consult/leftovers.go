@@ -87,6 +87,9 @@ func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 	if !later.Empty() {
 		t.Left = append(t.Left, later)
 		doubtLater(t, later, leftover)
+		if o.traits.Scheduler && step.Answer.Earlier == nil && !sweep.Standing {
+			t.Gaps = append(t.Gaps, holdersAmong(later)...)
+		}
 		if taken.Empty() {
 			return
 		}
@@ -117,6 +120,16 @@ func doubtLater(t *plan.Triage, later plan.Step, l judge.Leftover) {
 	const text = "%s may have been requeued since its last stop, and be training again; to stop it: quench cancel %[1]s"
 	t.Gaps = append(t.Gaps, job.Unproven.Gap(fmt.Sprintf(text, later.ID)))
 	t.Doubted = append(t.Doubted, later.ID)
+}
+
+// holdersAmong names what a sweep leaves of a job and keeps a GPU, which the scheduler would give to its next one.
+func holdersAmong(later plan.Step) (gaps []job.Gap) {
+	for _, p := range later.Processes() {
+		if gap, holds := attribute.SparedHolder(job.Exempt{Process: p, Why: job.Shared}); holds {
+			gaps = append(gaps, gap)
+		}
+	}
+	return gaps
 }
 
 // dealtWith reports whether an earlier stop has spared the daemons that are all that is left of a job.
@@ -198,10 +211,24 @@ func (o *Owner) narrowed(step plan.Step, l judge.Leftover) (taken, later plan.St
 // gone, a process that starts with the job's id cannot have it from them.
 func (o *Owner) handover(r job.StopRecord) job.Handover {
 	h := r.Handover
-	if !slices.ContainsFunc(h.Daemons, func(id job.ID) bool { return o.host.Processes.Probe(id) != job.Dead }) {
+	lives := func(id job.ID) bool { return o.host.Processes.Probe(id) != job.Dead }
+	if !slices.ContainsFunc(h.Daemons, lives) {
 		h.SparedAt = 0
 	}
+	if o.traits.Scheduler { // A service may outlive one attempt, and work for the next.
+		h = h.With(o.Ledger.Load(otherAttempts(r)).Only(lives))
+	}
 	return h
+}
+
+// otherAttempts returns a blank record for the earlier attempts of a scheduler's job, or for the job of those.
+func otherAttempts(r job.StopRecord) job.StopRecord {
+	id, scope, _ := strings.Cut(r.Job, " ")
+	id, isEarlier := strings.CutSuffix(id, earlierSuffix)
+	if !isEarlier {
+		id += earlierSuffix
+	}
+	return job.StopRecord{Authority: r.Authority, Job: id + " " + scope, Boot: r.Boot}
 }
 
 // Unfinished implements plan.Resumer, for the stops that an outage or a killed quench has left open.
