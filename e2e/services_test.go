@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -365,6 +366,32 @@ func TestARowKeepsItsDoubtAboutAServiceThatMayBeTheJob(t *testing.T) {
 		for range 2 {
 			b.sh("quench cancel 7 --db db --table runs --match env:RUN_ID").exits(1).says(fmt.Sprint("--pid ", pid))
 		}
+	})
+}
+
+func TestAnEarlierAttemptsTmuxDoesNotShelterTheNextOnesOrphan(t *testing.T) {
+	need(t, "tmux")
+	onSlurm(t, 1, slurmConf(), func(b *box) {
+		const text = "#!/bin/sh\nif [ -z $SLURM_RESTART_COUNT ]; then SHELL=/bin/sh tmux -S socket new -d 'exec sleep 1001'; " +
+			"else setsid -f sleep 1002; fi\nsleep 1000"
+		id := strings.TrimSpace(b.run("sbatch", "--parsable", "--requeue", "-o", "/dev/null", b.write("job.sh", text)).exits(0).out)
+		b.await("sleep 1001")
+		b.run("scontrol", "requeuehold", id).exits(0)
+		b.untilSlurmSays(id, "PENDING")
+		b.with("TERM=xterm").terminal("tmux", "-S", "socket", "attach")
+		b.until("the client", func() bool { return b.run("tmux", "-S", "socket", "list-clients").out != "" })
+		b.quench("sweep", "--yes", "--declare-ended", "slurm:"+id).says("shared daemon")
+		time.Sleep(time.Second) // slurmd refuses a launch from the second in which it revoked the last
+		b.run("scontrol", "release", id).exits(0)
+		b.until("the second attempt", func() bool {
+			b.run("scontrol", "update", "job="+id, "StartTime=now")
+			return b.slurmState(id) == "RUNNING"
+		})
+		orphan := b.await("sleep 1002")
+		b.run("scancel", id).exits(0)
+		b.untilSlurmSays(id, "CANCELLED")
+		b.quench("sweep", "--yes", "--declare-ended", "slurm:"+id)
+		equal(b, "the orphan lives", alive(orphan), false)
 	})
 }
 

@@ -182,6 +182,7 @@ func (w *walk) test(p *job.Process, from heritage) Finding {
 	f := w.weigh(p, own, from)
 	f.Claimed = own.Claimed
 	f.Elsewhere = own.Elsewhere
+	f.LeftOut = own.LeftOut
 	return f
 }
 
@@ -271,7 +272,7 @@ func (w *walk) place(p *job.Process, from heritage) (next heritage, descend bool
 	case f.Why == job.Bystander && w.isFormerService(p):
 		w.spare(p, job.Shared, inUse)
 		return w.beneathFormerService(p), true
-	case from.service && len(p.Holds) > 0:
+	case from.service && len(p.Holds) > 0 && !f.LeftOut:
 		return w.admit(p, f, heritage{member: true})
 	case from.shelter != nil && !OwnAct(f.Evidence):
 		return w.keepSheltered(p, f, from), true

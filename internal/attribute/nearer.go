@@ -15,8 +15,9 @@ func (w *walk) oldestLabelled() (oldest *job.Process) {
 		return nil
 	}
 	consider := func(p *job.Process, evidence []job.Evidence) {
-		hasID := slices.Contains(evidence, job.ByMarker) || slices.Contains(evidence, job.ByClaim)
-		labelled := hasID && w.Users.Take(p)
+		// A new title may have wiped a claimant's variables, which then do not say where it began.
+		claims := slices.Contains(evidence, job.ByClaim) && !Retitled(p)
+		labelled := (claims || slices.Contains(evidence, job.ByMarker)) && w.Users.Take(p)
 		if labelled && (oldest == nil || p.Start < oldest.Start || p.Start == oldest.Start && p.PID < oldest.PID) {
 			oldest = p
 		}

@@ -2,6 +2,7 @@ package attribute
 
 import (
 	"errors"
+	"slices"
 	"testing"
 
 	"github.com/quench-run/quench/internal/job"
@@ -38,5 +39,25 @@ func TestAnOrphanThatHidesItsVariablesMayHaveLeftAWindow(t *testing.T) {
 		if (len(got.Members) == 0) != spared || job.Unproven.In(got.Gaps) != spared {
 			t.Errorf("beside %s: got members %v and gaps %v", daemon, pids(got), got.Gaps)
 		}
+	}
+}
+
+func TestAServiceKeepsTheHolderThatIsOfAnotherAttempt(t *testing.T) {
+	service, earlier, later := process(10, 1, ""), process(11, 10, ""), process(12, 10, "")
+	found := map[int]job.Recognition{}
+	for _, p := range []*job.Process{service, earlier, later} {
+		found[p.PID] = job.Recognition{Evidence: []job.Evidence{job.ByMarker}}
+	}
+	earlier.Holds = []job.Hold{{Node: "/dev/nvidia0"}}
+	later.Holds = earlier.Holds
+	earlier.PPID, later.PPID = service.PID, service.PID
+	rule := OwnerRule{Only: func(p *job.Process) bool { return p != later }}.Given(found)
+	c := Context{
+		Users: job.Users{All: true}, Services: map[job.ID]job.Service{service.ID: job.ServesOutsiders},
+		Known: map[job.ID]job.Member{later.ID: {Process: later}},
+	}
+	got := Members(job.NewSnapshot([]*job.Process{service, earlier, later}), rule, c)
+	if !slices.Equal(pids(got), []int{earlier.PID}) {
+		t.Errorf("got the members %v", pids(got))
 	}
 }

@@ -60,7 +60,7 @@ func (r OwnerRule) standing(p *job.Process) Finding {
 	case recognised && r.Stays != nil && r.Stays(p):
 		return Finding{Standing: Kept, Reason: "outlives its job by design"}
 	case r.Only != nil && !r.Only(p):
-		return Finding{}
+		return Finding{LeftOut: true}
 	}
 	return claimed(found.Evidence...)
 }

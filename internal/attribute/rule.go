@@ -73,6 +73,8 @@ type Finding struct {
 	Main bool
 	// Windowed means that the process came from a tmux or screen server that the job started.
 	Windowed bool
+	// LeftOut means that the rule is about one attempt at a job, and the process is not known to be of that.
+	LeftOut bool
 	// Inherited is as in job.Recognition.
 	Inherited bool
 	// Claimed and Elsewhere are as in job.Recognition.

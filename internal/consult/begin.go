@@ -160,12 +160,13 @@ func (o *Owner) target(step told, entry *ledger.Entry) stop.Target {
 	target.UID = entry.Record.UID
 	target.Unfinished = entry.Record.Runs
 	target.Adoption.Earlier = entry.Record.Adopted
-	target.Handover = o.handover(entry.Record)
+	target.Handover = o.handover(step.Step, entry.Record)
 	// A record that has been kept through a requeue has no time of an end.
 	wasLive := !step.at.IsZero() && !step.unreachable && !step.was.Over()
 	target.Requeued = o.traits.ReusesIDs && (wasLive || entry.Record.SparedAt == 0)
-	// A user who names such an id means whatever has it now.
-	if step.Request != nil && o.traits.ReusesIDs {
+	// A user who names such an id means whatever has it now. Any other job has been running until now.
+	named := step.Request != nil && (o.traits.ReusesIDs || step.Request.Resolution.Runs())
+	if named || step.Order.Declared {
 		target.Handover.SparedAt = 0
 	}
 	return target

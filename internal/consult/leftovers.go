@@ -87,7 +87,7 @@ func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 	if !later.Empty() {
 		t.Left = append(t.Left, later)
 		doubtLater(t, later, leftover)
-		if o.traits.Scheduler && step.Answer.Earlier == nil && !sweep.Standing {
+		if o.traits.Scheduler && !sweep.Standing {
 			t.Gaps = append(t.Gaps, holdersAmong(later)...)
 		}
 		if taken.Empty() {
@@ -125,7 +125,8 @@ func doubtLater(t *plan.Triage, later plan.Step, l judge.Leftover) {
 // holdersAmong names what a sweep leaves of a job and keeps a GPU, which the scheduler would give to its next one.
 func holdersAmong(later plan.Step) (gaps []job.Gap) {
 	for _, p := range later.Processes() {
-		if gap, holds := attribute.SparedHolder(job.Exempt{Process: p, Why: job.Shared}); holds {
+		mayBeWanted := later.Answer.Earlier != nil && !later.Answer.Earlier(p)
+		if gap, holds := attribute.SparedHolder(job.Exempt{Process: p, Why: job.Shared}); holds && !mayBeWanted {
 			gaps = append(gaps, gap)
 		}
 	}
@@ -178,7 +179,7 @@ func (o *Owner) trains(p *job.Process) bool {
 // narrowed splits a job into what a sweep takes, and what has come by its id since it was last stopped.
 func (o *Owner) narrowed(step plan.Step, l judge.Leftover) (taken, later plan.Step) {
 	rule, recognised := step.Target.Rule.(attribute.OwnerRule)
-	step.Target.Handover = o.handover(l.Record)
+	step.Target.Handover = o.handover(step, l.Record)
 	if !recognised || l.Suspect == nil && len(step.Target.Handover.Daemons) == 0 {
 		return step, plan.Step{}
 	}
@@ -208,11 +209,12 @@ func (o *Owner) narrowed(step plan.Step, l judge.Leftover) (taken, later plan.St
 }
 
 // handover returns what a job's earlier stop has spared. Once those daemons have
-// gone, a process that starts with the job's id cannot have it from them.
-func (o *Owner) handover(r job.StopRecord) job.Handover {
+// gone, a process that starts with the job's id cannot have it from them. Once the job has begun again, it need not.
+func (o *Owner) handover(step plan.Step, r job.StopRecord) job.Handover {
 	h := r.Handover
 	lives := func(id job.ID) bool { return o.host.Processes.Probe(id) != job.Dead }
-	if !slices.ContainsFunc(h.Daemons, lives) {
+	begunAgain := step.Answer.Earlier == nil && step.Answer.Began.After(o.Machine.Started(job.ID{Start: h.SparedAt}))
+	if !slices.ContainsFunc(h.Daemons, lives) || begunAgain {
 		h.SparedAt = 0
 	}
 	if o.traits.Scheduler { // A service may outlive one attempt, and work for the next.
@@ -320,7 +322,7 @@ func (o *Owner) resumed(r job.StopRecord) plan.Step {
 	step.Resumed = true
 	step.Target.Grant = stop.Confirmed
 	step.Target.Seen = o.Ledger.Remembered(r)
-	step.Target.Handover = o.handover(r)
+	step.Target.Handover = o.handover(step, r)
 	step.Target.UID = r.UID
 	step.Target.Unfinished = r.Runs
 	step.Target.Adoption.Earlier = r.Adopted

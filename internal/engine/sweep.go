@@ -36,6 +36,7 @@ func (e *Engine) Leftovers(ctx context.Context, request job.SweepRequest, shown 
 		return plan.Plan{}, err
 	}
 	if request.Declared != "" {
+		order.Declared = true
 		p, err := e.declared(ctx, request.Declared, order)
 		p.CheckGPUs = request.CheckGPUs
 		return e.ready(ctx, p, request.Only, order), err

@@ -114,6 +114,9 @@ type Resolution struct {
 	OutOfReach bool
 }
 
+// Runs reports whether a scheduler says that any of the jobs is running.
+func (r Resolution) Runs() bool { return r.Occupied || len(r.Allocations) > 0 }
+
 // Standing is how a row stood before a cancel.
 type Standing int
 

@@ -28,6 +28,8 @@ type Order struct {
 	Reason job.Reason
 	// Automatic means that the jobs are stopped on their owners' word, and not on a user's.
 	Automatic bool
+	// Declared means that the caller says that the job has just ended, as its scheduler's epilog does.
+	Declared bool
 	// Watching means that the next pass will look at the jobs again.
 	Watching bool
 	// Shown means that the plan will be shown, and DryRun that it will not be carried out.
