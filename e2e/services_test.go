@@ -140,6 +140,7 @@ def load(*_):
     open("loaded", "w").write(str(os.getpid()))
 signal.signal(signal.SIGUSR1, load)
 signal.signal(signal.SIGUSR2, lambda *_: subprocess.Popen("exec sleep 1002 7</dev/nvidia0", shell=True))
+signal.signal(signal.SIGALRM, lambda *_: subprocess.Popen("setsid -f sleep 1003 7</dev/nvidia0", shell=True))
 ` + service
 
 // withLazyService has start run a job that serves an outside client, and gives body the service's PID.
@@ -415,5 +416,45 @@ func TestASlurmJobsServiceIsRememberedByAllOfItsAttempts(t *testing.T) {
 		b.untilSlurmSays(id, "CANCELLED")
 		b.sweepNow().exits(1).says("gpu-held", fmt.Sprint("--pid ", work))
 		equal(b, "the client's work lives", alive(work), true)
+	}, twoGPUs()...)
+}
+
+func TestWhatASlurmJobsServiceDetachesAfterTheEpilogIsSpared(t *testing.T) {
+	need(t, "python3")
+	onSlurm(t, 1, slurmConf(), func(b *box) {
+		b.smi("")
+		for name, c := range map[string]struct {
+			end, state string
+			then       func(b *box, id string) result
+		}{
+			"a cancel": {"scancel", "CANCELLED", func(b *box, id string) result {
+				return b.quench("cancel", "--yes", "slurm:"+id)
+			}},
+			"a sweep while it waits": {"scontrol requeuehold", "PENDING", func(b *box, _ string) result { return b.sweepNow() }},
+			"a sweep once it is cancelled in the queue": {"scontrol requeuehold", "PENDING", func(b *box, id string) result {
+				time.Sleep(time.Second) // Slurm's times are whole seconds.
+				b.run("scancel", id).exits(0)
+				b.untilSlurmSays(id, "CANCELLED")
+				return b.sweepNow()
+			}},
+		} {
+			b := b.in(strings.ReplaceAll(name, " ", "-"))
+			b.write("client.py", client)
+			b.write("service.py", lazyService)
+			script := b.write("job.sh", "#!/bin/sh\nsleep 0.05; setsid -f python3 service.py; sleep 1000")
+			id := strings.TrimSpace(b.run("sbatch", "--parsable", "--requeue", "-o", "/dev/null", script).exits(0).out)
+			service := b.pid("ready")
+			b.start("python3", "client.py")
+			b.pid("accepted")
+			b.run("sh", "-c", c.end+" "+id).exits(0)
+			b.untilSlurmSays(id, c.state)
+			b.quench("sweep", "--yes", "--declare-ended", "slurm:"+id).says("a service")
+			time.Sleep(20 * time.Millisecond) // A start time is counted in ticks of 10 ms.
+			b.must(syscall.Kill(service, syscall.SIGALRM))
+			work := b.await("sleep 1003")
+			c.then(b, id).exits(1).says("gpu-held", fmt.Sprint("--pid ", work))
+			equal(b, "the client's work lives after "+name, alive(work), true)
+			b.quench("cancel", "--yes", "--pid", fmt.Sprint(work), "--pid", fmt.Sprint(service)).exits(0)
+		}
 	}, twoGPUs()...)
 }

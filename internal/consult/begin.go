@@ -165,7 +165,8 @@ func (o *Owner) target(step told, entry *ledger.Entry) stop.Target {
 	wasLive := !step.at.IsZero() && !step.unreachable && !step.was.Over()
 	target.Requeued = o.traits.ReusesIDs && (wasLive || entry.Record.SparedAt == 0)
 	// A user who names such an id means whatever has it now. Any other job has been running until now.
-	named := step.Request != nil && (o.traits.ReusesIDs || step.Request.Resolution.Runs())
+	atWork := !step.Answer.Began.IsZero() && step.Answer.EndedAt.IsZero()
+	named := step.Request != nil && (o.traits.ReusesIDs || atWork && step.Request.Resolution.Runs())
 	if named || step.Order.Declared {
 		target.Handover.SparedAt = 0
 	}

@@ -38,7 +38,7 @@ func (o *Owner) Leftovers(ctx context.Context, found []plan.Step, sweep plan.Swe
 // keep files one wanted job. It is worth a word if it looks as though it were not.
 func (o *Owner) keep(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 	if !sweep.DryRun {
-		o.Ledger.Forget(o.record(step))
+		o.forget(step)
 	}
 	switch {
 	case step.Answer.Hint != "":
@@ -206,31 +206,6 @@ func (o *Owner) narrowed(step plan.Step, l judge.Leftover) (taken, later plan.St
 		later.Why = narrow.Spared[0].Reason
 	}
 	return step.Having(in), later
-}
-
-// handover returns what a job's earlier stop has spared. Once those daemons have
-// gone, a process that starts with the job's id cannot have it from them. Once the job has begun again, it need not.
-func (o *Owner) handover(step plan.Step, r job.StopRecord) job.Handover {
-	h := r.Handover
-	lives := func(id job.ID) bool { return o.host.Processes.Probe(id) != job.Dead }
-	begunAgain := step.Answer.Earlier == nil && step.Answer.Began.After(o.Machine.Started(job.ID{Start: h.SparedAt}))
-	if !slices.ContainsFunc(h.Daemons, lives) || begunAgain {
-		h.SparedAt = 0
-	}
-	if o.traits.Scheduler { // A service may outlive one attempt, and work for the next.
-		h = h.With(o.Ledger.Load(otherAttempts(r)).Only(lives))
-	}
-	return h
-}
-
-// otherAttempts returns a blank record for the earlier attempts of a scheduler's job, or for the job of those.
-func otherAttempts(r job.StopRecord) job.StopRecord {
-	id, scope, _ := strings.Cut(r.Job, " ")
-	id, isEarlier := strings.CutSuffix(id, earlierSuffix)
-	if !isEarlier {
-		id += earlierSuffix
-	}
-	return job.StopRecord{Authority: r.Authority, Job: id + " " + scope, Boot: r.Boot}
 }
 
 // Unfinished implements plan.Resumer, for the stops that an outage or a killed quench has left open.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/plan"
 )
 
@@ -53,23 +54,32 @@ func (o *Owner) Select(ctx context.Context, id string, order plan.Order) (plan.P
 	doubts = append(doubts, inquiry{Owner: o, ended: steps, all: all, id: id}.run(ctx)...)
 	for i, step := range steps {
 		step.Request = request
-		step.Answer.EndedAt = o.endBeforeItsContainers(ctx, step)
+		step = o.withoutLaterWork(ctx, step)
 		step.Doubts = slices.Concat(step.Doubts, doubts, o.sparedHolders(step))
 		steps[i] = step.Under(order)
 	}
 	return plan.Plan{Steps: steps}, nil
 }
 
-// endBeforeItsContainers returns when a scheduler's job has ended, if it has a container that may have begun since.
-func (o *Owner) endBeforeItsContainers(ctx context.Context, step plan.Step) time.Time {
+// withoutLaterWork asks when a scheduler's job has run, if it has a container or a spared
+// daemon. Either may have given the job's labels to other work since its end.
+func (o *Owner) withoutLaterWork(ctx context.Context, step plan.Step) plan.Step {
+	if !o.traits.Scheduler || len(step.Subject.Processes) == 0 {
+		return step
+	}
 	contained := func(p *job.Process) bool { return p.Container.ID != "" }
-	if !o.traits.Scheduler || !slices.ContainsFunc(step.Subject.Processes, contained) {
-		return step.Answer.EndedAt
+	r := o.Ledger.Load(o.record(step))
+	if !slices.ContainsFunc(step.Subject.Processes, contained) && o.handover(step, r).SparedAt == 0 {
+		return step
 	}
-	if answer := o.asker.askTogether(ctx, step.Subject); answer.Verdict == job.Ended {
-		return answer.EndedAt
+	answer := o.asker.askTogether(ctx, step.Subject)
+	step.Answer.Began = answer.Began
+	if answer.Verdict == job.Ended {
+		step.Answer.EndedAt = answer.EndedAt
 	}
-	return time.Time{}
+	taken, later := o.narrowed(step, judge.Leftover{Record: r})
+	taken.Doubts = slices.Concat(taken.Doubts, holdersAmong(later))
+	return taken
 }
 
 func (o *Owner) isNamed(id string) bool {

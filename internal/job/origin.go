@@ -105,6 +105,15 @@ func (h Handover) Only(keep func(ID) bool) (kept Handover) {
 	return kept
 }
 
+// Services is Only, and keeps the time if a service is among those.
+func (h Handover) Services(keep func(ID) bool) Handover {
+	kept := h.Only(keep)
+	if len(kept.Daemons) > 0 {
+		kept.SparedAt = h.SparedAt
+	}
+	return kept
+}
+
 // With adds a later stop's handover.
 func (h Handover) With(later Handover) Handover {
 	return Handover{

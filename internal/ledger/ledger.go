@@ -111,6 +111,17 @@ func (l *Ledger) NoteUnproven(blank job.StopRecord, since time.Time) {
 	}
 }
 
+// NoteSpared adds to a job's record the services that another stop has spared.
+func (l *Ledger) NoteSpared(blank job.StopRecord, h job.Handover) {
+	if h.SparedAt == 0 {
+		return
+	}
+	if r := l.Load(blank); r.SparedAt < h.SparedAt {
+		r.Handover = r.With(h)
+		l.Save(r)
+	}
+}
+
 // Forget drops the record of a job that is wanted again, unless its stop is unfinished.
 func (l *Ledger) Forget(blank job.StopRecord) {
 	r := l.Load(blank)

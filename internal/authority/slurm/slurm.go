@@ -170,7 +170,10 @@ func verdictOf(state string) job.Answer {
 
 func (s *Slurm) judge(r row, subject job.Subject, asked time.Time) job.Answer {
 	answer := verdictOf(r.state)
-	answer.Began = r.started
+	// A job that is cancelled in the queue is given that moment as its start, and as its end.
+	if r.nodes != "" || r.started.Before(r.ended) {
+		answer.Began = r.started
+	}
 	requeuedAt := r.submitted // A requeue resets the time of submission.
 	// While a requeued job is cleaned up, its end has not come, and only its start has been reset.
 	if answer.Closing && r.restarts > 0 && r.ended.IsZero() {

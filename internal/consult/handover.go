@@ -1,0 +1,47 @@
+package consult
+
+import (
+	"strings"
+
+	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/judge"
+	"github.com/quench-run/quench/internal/plan"
+)
+
+// A scheduler's job has two records: its own, and that of its earlier attempts.
+// A service that the stop of either has spared may go on working through the other's.
+
+// handover returns what the earlier stops of a job have spared.
+func (o *Owner) handover(step plan.Step, r job.StopRecord) job.Handover {
+	past := judge.PastStops{
+		Own:       r.Handover,
+		OfEarlier: strings.HasSuffix(step.ID, earlierSuffix),
+		Lives:     o.lives,
+		Started:   o.Machine.Started,
+	}
+	if o.traits.Scheduler {
+		past.Other = o.Ledger.Load(otherAttempts(r)).Handover
+	}
+	return past.Handover(step.Answer.Began)
+}
+
+// forget drops the record of a job that is wanted again. What its stop has spared is now an earlier attempt's.
+func (o *Owner) forget(step plan.Step) {
+	r := o.record(step)
+	if o.traits.Scheduler {
+		o.Ledger.NoteSpared(otherAttempts(r), o.Ledger.Load(r).Services(o.lives))
+	}
+	o.Ledger.Forget(r)
+}
+
+func (o *Owner) lives(id job.ID) bool { return o.host.Processes.Probe(id) != job.Dead }
+
+// otherAttempts returns a blank record for the earlier attempts of a scheduler's job, or for the job of those.
+func otherAttempts(r job.StopRecord) job.StopRecord {
+	id, scope, _ := strings.Cut(r.Job, " ")
+	id, isEarlier := strings.CutSuffix(id, earlierSuffix)
+	if !isEarlier {
+		id += earlierSuffix
+	}
+	return job.StopRecord{Authority: r.Authority, Job: id + " " + scope, ID: r.ID, UID: r.UID, Boot: r.Boot}
+}

@@ -1,0 +1,38 @@
+package judge
+
+import (
+	"testing"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+func TestWhatStartsAfterAStopIsSparedUnlessTheJobHasRunAgain(t *testing.T) {
+	service := []job.ID{{PID: 7, Start: 10}}
+	spared := job.Handover{SparedAt: 100, Daemons: service, Sheltered: service}
+	tmux := job.Handover{SparedAt: 100, Daemons: service}
+	before, after := time.Unix(5, 0), time.Unix(200, 0)
+	for name, c := range map[string]struct {
+		past  PastStops
+		dead  bool
+		began time.Time
+		want  uint64
+	}{
+		"the job has not run since":           {past: PastStops{Own: spared}, began: before, want: 100},
+		"it was cancelled in the queue":       {past: PastStops{Own: spared}, want: 100},
+		"it has run since":                    {past: PastStops{Own: spared}, began: after},
+		"its service has gone":                {past: PastStops{Own: spared}, began: before, dead: true},
+		"an earlier attempt, after an epilog": {past: PastStops{Other: spared, OfEarlier: true}, began: after, want: 100},
+		"an earlier attempt, swept before":    {past: PastStops{Own: spared, OfEarlier: true}, began: after, want: 100},
+		"requeued, swept and cancelled":       {past: PastStops{Other: spared}, want: 100},
+		"swept beside its next attempt":       {past: PastStops{Other: spared}, began: before},
+		"another attempt's service has gone":  {past: PastStops{Other: spared}, dead: true},
+		"another attempt has left a tmux":     {past: PastStops{Other: tmux}},
+	} {
+		c.past.Lives = func(job.ID) bool { return !c.dead }
+		c.past.Started = func(id job.ID) time.Time { return time.Unix(int64(id.Start), 0) }
+		if got := c.past.Handover(c.began).SparedAt; got != c.want {
+			t.Errorf("%s: spared at %d, want %d", name, got, c.want)
+		}
+	}
+}
