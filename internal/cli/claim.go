@@ -43,7 +43,7 @@ If two tables can have the same id, give --key KEY here, and --match claim:KEY t
 			if err != nil {
 				return err
 			}
-			dead := func(c claims.Claim) bool { return h.Processes.Probe(c.Process) == job.Dead }
+			dead := func(c claims.Claim) bool { return h.IsDead(c.Process) }
 			if err := claims.Drop(h.Place, dead); err != nil {
 				return err
 			}

@@ -16,7 +16,7 @@ func (o *Owner) handover(step plan.Step, r job.StopRecord) job.Handover {
 	past := judge.PastStops{
 		Own:       r.Handover,
 		OfEarlier: strings.HasSuffix(step.ID, earlierSuffix),
-		Lives:     o.lives,
+		Lives:     o.host.MayLive,
 		Started:   o.Machine.Started,
 	}
 	if o.traits.Scheduler {
@@ -29,12 +29,10 @@ func (o *Owner) handover(step plan.Step, r job.StopRecord) job.Handover {
 func (o *Owner) forget(step plan.Step) {
 	r := o.record(step)
 	if o.traits.Scheduler {
-		o.Ledger.NoteSpared(otherAttempts(r), o.Ledger.Load(r).Services(o.lives))
+		o.Ledger.NoteSpared(otherAttempts(r), o.Ledger.Load(r).Services(o.host.MayLive))
 	}
 	o.Ledger.Forget(r)
 }
-
-func (o *Owner) lives(id job.ID) bool { return o.host.Processes.Probe(id) != job.Dead }
 
 // otherAttempts returns a blank record for the earlier attempts of a scheduler's job, or for the job of those.
 func otherAttempts(r job.StopRecord) job.StopRecord {

@@ -65,7 +65,7 @@ func (o *Owner) proven(ctx context.Context, task plan.Task, t told, steering job
 			proof.Gaps = append(o.unmatched(t.Request.ID), proof.Gaps...)
 		}
 		for _, gap := range leftOut {
-			if o.host.Processes.Probe(gap.Process.ID) != job.Dead {
+			if o.host.MayLive(gap.Process.ID) {
 				proof.Gaps = append(proof.Gaps, gap)
 			}
 		}

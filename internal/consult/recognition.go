@@ -79,7 +79,7 @@ func (r *recognition) replace(snapshot *job.Snapshot, sightings []job.Sighting) 
 		}
 	}
 	maps.DeleteFunc(r.sightings, func(id job.ID, _ job.Sighting) bool {
-		return !snapshot.Has(id) && r.machine.host.Processes.Probe(id) == job.Dead
+		return !snapshot.Has(id) && r.machine.host.IsDead(id)
 	})
 	return slices.SortedFunc(maps.Values(r.sightings), func(a, b job.Sighting) int { return a.PID - b.PID })
 }
@@ -147,7 +147,7 @@ func (r *recognition) recallKeys() {
 	}
 	const slack = 1000 // A snapshot may be of a part of the machine, so the rest is probed only now and then.
 	if len(r.keys) > 2*len(r.snapshot.Processes)+slack {
-		dead := func(id job.ID, _ job.Key) bool { return r.machine.host.Processes.Probe(id) == job.Dead }
+		dead := func(id job.ID, _ job.Key) bool { return r.machine.host.IsDead(id) }
 		maps.DeleteFunc(r.keys, dead)
 	}
 }

@@ -68,7 +68,7 @@ func (f *follower) failureOfRuns(ctx context.Context, j *followed) (_ *job.Recei
 // isEnding reports whether a run's supervisor has yet to say how an attempt has ended.
 func (o *Owner) isEnding(step plan.Step) bool {
 	run := step.Run
-	mainDied := run.Main.PID != 0 && o.host.Processes.Probe(run.Main) == job.Dead
+	mainDied := run.Main.PID != 0 && o.host.IsDead(run.Main)
 	return step.Verdict == job.Wanted && run.Receipt == nil && (run.Ending != nil || mainDied)
 }
 

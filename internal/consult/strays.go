@@ -31,7 +31,7 @@ func (f *follower) Found(snapshot *job.Snapshot, found []plan.Step) {
 			placed[p.ID] = true
 		}
 	}
-	dead := func(m job.Member) bool { return f.host.Processes.Probe(m.ID) == job.Dead }
+	dead := func(m job.Member) bool { return f.host.IsDead(m.ID) }
 	accounted := func(m job.Member) bool { return placed[m.ID] || dead(m) }
 	for _, j := range f.jobs {
 		j.strays = slices.DeleteFunc(j.strays, accounted)

@@ -58,7 +58,7 @@ func (e *Engine) current(observations []job.Observation) []job.Observation {
 		}
 		seen[o.Members] = true
 		views[o.Root]++
-		return views[o.Root] > viewsKept || e.Host.Processes.Probe(o.Root) == job.Dead
+		return views[o.Root] > viewsKept || e.Host.IsDead(o.Root)
 	})
 }
 

@@ -78,12 +78,18 @@ func (h *Host) Holds(p *job.Process) []job.Hold {
 	return nil
 }
 
+// IsDead reports whether a process is known to have died.
+func (h *Host) IsDead(id job.ID) bool { return h.Processes.Probe(id) == job.Dead }
+
+// MayLive is the opposite. It is true also of a process that could not be read.
+func (h *Host) MayLive(id job.ID) bool { return !h.IsDead(id) }
+
 // Await waits for a process to die, and reports whether it has.
 func (h *Host) Await(id job.ID, limit time.Duration) bool {
 	// Wait takes whoever has the PID now for the process, so it is not trusted for long.
 	const recheck = time.Minute
 	deadline := time.Now().Add(limit)
-	for h.Processes.Probe(id) != job.Dead {
+	for h.MayLive(id) {
 		left := time.Until(deadline)
 		if left <= 0 {
 			return false

@@ -56,7 +56,7 @@ func (l *Ledger) Begin(blank job.StopRecord, found job.Membership, onlyRuns bool
 		r = blank
 	}
 	// Processes from before a verified stop belong to that stop. A later one makes this a new stop.
-	later := func(m job.Member) bool { return m.Start >= r.VerifiedAt && l.host.Processes.Probe(m.ID) != job.Dead }
+	later := func(m job.Member) bool { return m.Start >= r.VerifiedAt && l.host.MayLive(m.ID) }
 	if r.VerifiedAt != 0 && slices.ContainsFunc(members, later) {
 		e.superseded = r.VerifiedAt
 		e.Asking = e.Leading || r.Teardown == job.TeardownRunning

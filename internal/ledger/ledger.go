@@ -106,7 +106,7 @@ func (l *Ledger) NoteUnproven(blank job.StopRecord, since time.Time) {
 	if r := l.Load(blank); !r.Owed {
 		blank.UnprovenSince = since
 		blank.Suspects = r.Suspects
-		blank.Handover = r.Only(l.lives)
+		blank.Handover = r.Only(l.host.MayLive)
 		l.Save(blank)
 	}
 }
@@ -138,7 +138,7 @@ func (l *Ledger) Drop(r job.StopRecord) {
 		r.Suspects = job.Union(r.Suspects, r.Members)
 	}
 	kept := l.withSuspects(blankOf(r), r.Suspects)
-	kept.Handover = r.Only(l.lives)
+	kept.Handover = r.Only(l.host.MayLive)
 	if len(kept.Suspects)+len(kept.Sheltered) > 0 {
 		l.Save(kept)
 		return
@@ -146,8 +146,6 @@ func (l *Ledger) Drop(r job.StopRecord) {
 	l.unsaved.Delete(key(r))
 	l.host.Warn(l.host.Store.ForgetStop(r.Authority, r.Job))
 }
-
-func (l *Ledger) lives(id job.ID) bool { return l.host.Processes.Probe(id) != job.Dead }
 
 // blankOf returns a record of the same job that says nothing about it.
 func blankOf(r job.StopRecord) job.StopRecord {
@@ -194,7 +192,7 @@ func Cleared(r job.StopRecord) bool {
 // Remembered returns the members that a record lists, and that may still be alive.
 func (l *Ledger) Remembered(r job.StopRecord) (members []job.Member) {
 	for _, id := range r.Members {
-		if l.host.Processes.Probe(id) != job.Dead {
+		if l.host.MayLive(id) {
 			p := &job.Process{ID: id, UID: r.UID}
 			members = append(members, job.Member{Process: p, Evidence: []job.Evidence{job.ByLineage}, Claimed: r.ClaimOf(id)})
 		}

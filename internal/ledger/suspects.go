@@ -32,8 +32,7 @@ func (l *Ledger) withSuspects(r job.StopRecord, more []job.ID) job.StopRecord {
 }
 
 func (l *Ledger) withoutDeadSuspects(r job.StopRecord) job.StopRecord {
-	dead := func(id job.ID) bool { return l.host.Processes.Probe(id) == job.Dead }
-	r.Suspects = slices.DeleteFunc(slices.Clone(r.Suspects), dead)
+	r.Suspects = slices.DeleteFunc(slices.Clone(r.Suspects), l.host.IsDead)
 	if len(r.Suspects) == 0 && r.OnlySuspects {
 		r.Outcome = job.Gone
 		r.OnlySuspects = false

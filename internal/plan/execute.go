@@ -81,11 +81,11 @@ func (x Executor) stillOpen(ctx context.Context, gaps []job.Gap) []job.Gap {
 			wait := job.Progress{Waiting: gap.Process.Describe() + " to end", Until: gap.Until}
 			ctx, over := x.Steering.Await(ctx, wait)
 			defer over()
-			for ctx.Err() == nil && time.Now().Before(gap.Until) && x.Host.Processes.Probe(gap.Process.ID) != job.Dead {
+			for ctx.Err() == nil && time.Now().Before(gap.Until) && x.Host.MayLive(gap.Process.ID) {
 				time.Sleep(poll)
 			}
 		}
-		return gap.Process != nil && x.Host.Processes.Probe(gap.Process.ID) == job.Dead
+		return gap.Process != nil && x.Host.IsDead(gap.Process.ID)
 	})
 }
 

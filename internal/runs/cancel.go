@@ -244,7 +244,7 @@ func (o *Owner) Abandoned(p *job.Process, snapshot *job.Snapshot) bool {
 	recorded := o.load(records.Query{})
 	covers := func(run job.Run) bool { return job.Label{UID: run.UID, Tag: run.ID.Tag()}.Covers(p) }
 	if i := slices.IndexFunc(recorded, covers); i >= 0 {
-		return !recorded[i].Detached && o.host.Processes.Probe(recorded[i].Supervisor) == job.Dead
+		return !recorded[i].Detached && o.host.IsDead(recorded[i].Supervisor)
 	}
 	// A guard is its supervisor's child for as long as that lives. Any other
 	// process may have been spared by a run that is over.

@@ -214,7 +214,7 @@ func (c *conclusion) limitOrphanedTeardown(ctx context.Context) {
 	for !c.host.Await(p.ID, claimPoll) && ctx.Err() == nil && time.Now().Before(deadline) {
 		continue
 	}
-	if c.host.Processes.Probe(p.ID) == job.Dead {
+	if c.host.IsDead(p.ID) {
 		return
 	}
 	step := plan.Selected(c.host, job.PIDJob(p.PID), attribute.ForPID(p, now), job.Users{UID: p.UID})

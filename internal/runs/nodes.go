@@ -96,7 +96,7 @@ func (o *Owner) withRanks(ctx context.Context, f judge.Facts, run job.Run, r *ra
 func (o *Owner) Launches(ctx context.Context, patterns job.Patterns, users job.Users) (launches []judge.Launch) {
 	for _, run := range o.begunHere(ctx, records.Query{Patterns: patterns, Closed: true}, users) {
 		if judge.Recent(run, time.Now()) && patterns.Match(run.ID) {
-			if o.host.Processes.Probe(run.Supervisor) == job.Dead {
+			if o.host.IsDead(run.Supervisor) {
 				run.Supervisor = job.ID{}
 			}
 			launch := judge.LaunchOf(run, nil)

@@ -26,7 +26,7 @@ func (s services) SampleGPU(ctx context.Context, run job.Run, due bool, note fun
 	ctx, cancel := context.WithTimeout(ctx, s.host.DriverTimeout)
 	defer cancel()
 	reading := s.host.MeasureDevices(ctx, claim.Nodes)
-	died := func(m job.Member) bool { return s.host.Processes.Probe(m.ID) == job.Dead }
+	died := func(m job.Member) bool { return s.host.IsDead(m.ID) }
 	if held != nil && judge.Claim(nil, slices.DeleteFunc(slices.Clone(members), died)) == nil {
 		return opened // The reading may be from after the job's end.
 	}

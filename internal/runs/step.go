@@ -41,7 +41,7 @@ func (o *Owner) survivors(run job.Run, users job.Users) (members []job.Member) {
 	}
 	for _, s := range run.Receipt.Survivors {
 		id := job.ID{PID: s.PID, Start: s.Start}
-		if s.Host != "" || s.Job != string(run.ID) || o.host.Processes.Probe(id) == job.Dead {
+		if s.Host != "" || s.Job != string(run.ID) || o.host.IsDead(id) {
 			continue
 		}
 		p, _ := o.host.Read(id.PID)

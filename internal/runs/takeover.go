@@ -92,7 +92,7 @@ func (o *Owner) abandonedInside(outer job.Run) (ids []job.RunID) {
 		if run.Within != outer.ID || run.UID != outer.UID || run.Place != o.host.Place {
 			continue
 		}
-		if run.Supervisor.PID == 0 || o.host.Processes.Probe(run.Supervisor) == job.Dead {
+		if run.Supervisor.PID == 0 || o.host.IsDead(run.Supervisor) {
 			ids = append(ids, run.ID)
 		}
 	}
@@ -189,7 +189,7 @@ func (t *takeover) conclude(ctx context.Context, f judge.Facts) job.Receipt {
 	given := launch.Conclusion{Run: t.run, Facts: f, Output: os.Stderr, Steering: t.steering}
 	run := t.Owner.conclude(ctx, store, given, false)
 	keeperLives := slices.ContainsFunc([]job.ID{t.run.Supervisor, t.run.Guard}, func(id job.ID) bool {
-		return id.PID != 0 && t.host.Processes.Probe(id) != job.Dead
+		return id.PID != 0 && t.host.MayLive(id)
 	})
 	// A guard would go on to stop the part of the job that has called this quench.
 	inside := job.OwnWorkSpared.In(f.Gaps)

@@ -77,7 +77,7 @@ func (s *session) adopt(p *pursuit, snapshot *job.Snapshot) (tried, all bool, er
 			return true, false, err
 		}
 		tried = true
-		all = all && (tagged || s.Host.Processes.Probe(id) == job.Dead)
+		all = all && (tagged || s.Host.IsDead(id))
 	}
 	return tried, all, nil
 }

@@ -94,7 +94,7 @@ func (s *session) members(p *pursuit, tracked []*Tracked) (members []judge.Membe
 		if _, spared := p.spared[seen.ID]; found[seen.ID] || spared || p.released[seen.ID] || seen.Tag.Keeper() {
 			continue
 		}
-		if s.Host.Processes.Probe(seen.ID) != job.Dead {
+		if s.Host.MayLive(seen.ID) {
 			members = append(members, judge.Member{Member: seen, Liveness: job.Uncertain})
 		} else if len(seen.Args) > 0 {
 			members = append(members, judge.Member{Member: seen, Liveness: job.Dead})

@@ -22,7 +22,7 @@ func (t *tracker) gaps(members []judge.Member) (gaps []job.Gap) {
 	gaps = append(gaps, t.engineGaps...)
 	byPID := func(a, b job.Gap) int { return a.Process.PID - b.Process.PID }
 	for _, gap := range slices.SortedFunc(maps.Values(t.doubts), byPID) {
-		if t.host.Processes.Probe(gap.Process.ID) != job.Dead {
+		if t.host.MayLive(gap.Process.ID) {
 			gaps = append(gaps, gap)
 		}
 	}
@@ -122,7 +122,7 @@ func (s *session) untaggedBystanders(p *pursuit, spared []job.Exempt) (gaps []jo
 		// Start times are in ticks, so the shell that has started quench may seem as young as the stop.
 		isNew := process.Start >= s.began && !slices.Contains(p.context.Caller.Ancestors, process.ID)
 		mayBeFork := process.Why == job.Bystander && isNew && !process.Tag.OfRun()
-		if mayBeFork && s.Host.Processes.Probe(process.ID) != job.Dead {
+		if mayBeFork && s.Host.MayLive(process.ID) {
 			text := "started during the stop, and may be the job's; to stop it: quench cancel " +
 				job.PIDJob(process.PID)
 			gaps = append(gaps, job.NewcomerSpared.About(process.Process, text))
@@ -158,7 +158,7 @@ func (s *session) sparedHolders(p *pursuit, spared []job.Exempt) (gaps []job.Gap
 			gap, holds = attribute.ListedHolder(process, reading())
 		}
 		holds = holds && (p.Run == nil || !attribute.BegunAfterwards(process.Process, p.snapshot, p.Handover))
-		if holds && s.Host.Processes.Probe(process.ID) != job.Dead {
+		if holds && s.Host.MayLive(process.ID) {
 			gaps = append(gaps, gap)
 		}
 	}
@@ -169,7 +169,7 @@ func (s *session) sparedHolders(p *pursuit, spared []job.Exempt) (gaps []job.Gap
 func (s *session) stopGaps(p *pursuit, spared []job.Exempt) []job.Gap {
 	gaps, newcomers := s.sparedHolders(p, spared), 0
 	for _, process := range spared {
-		if process.Why == job.Newcomer && s.Host.Processes.Probe(process.ID) != job.Dead {
+		if process.Why == job.Newcomer && s.Host.MayLive(process.ID) {
 			newcomers++
 		}
 	}

@@ -225,7 +225,7 @@ func (t *tracker) release(p *job.Process) {
 
 // mayCarry reports whether a member that a snapshot lacks is still to be stopped.
 func (t *tracker) mayCarry(m job.Member) bool {
-	return !m.Tag.Keeper() && t.host.Processes.Probe(m.ID) != job.Dead
+	return !m.Tag.Keeper() && t.host.MayLive(m.ID)
 }
 
 // followsChildrenOf reports whether a member's children would still be found after its death.

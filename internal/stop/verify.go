@@ -66,17 +66,16 @@ func (s *session) detach() {
 // chosen, as they do when their scheduler is told first.
 // It does the same for a run that has ended meanwhile, since that will give no receipt.
 func (s *session) claimDeparted(p *pursuit) {
-	dead := func(id job.ID) bool { return s.Host.Processes.Probe(id) == job.Dead }
 	for _, m := range p.Seen {
-		if len(m.Holds) > 0 && dead(m.ID) {
+		if len(m.Holds) > 0 && s.Host.IsDead(m.ID) {
 			p.departed = append(p.departed, m)
 		}
 	}
 	for _, inner := range p.Inside {
-		keepsIt := func(m job.Member) bool { return m.Tag.Keeper() && m.Label() == inner.Run && !dead(m.ID) }
+		keepsIt := func(m job.Member) bool { return m.Tag.Keeper() && m.Label() == inner.Run && s.Host.MayLive(m.ID) }
 		switch {
 		case len(inner.Holds) == 0:
-		case dead(inner.ID) && !slices.ContainsFunc(p.Seen, keepsIt):
+		case s.Host.IsDead(inner.ID) && !slices.ContainsFunc(p.Seen, keepsIt):
 			p.departed = append(p.departed, job.Member{Process: inner.Process})
 		case p.measuredInside: // Its run will answer for it.
 			p.claim = judge.Without(p.claim, inner.ID)
