@@ -382,17 +382,40 @@ func TestAnEarlierAttemptsTmuxDoesNotShelterTheNextOnesOrphan(t *testing.T) {
 		b.with("TERM=xterm").terminal("tmux", "-S", "socket", "attach")
 		b.until("the client", func() bool { return b.run("tmux", "-S", "socket", "list-clients").out != "" })
 		b.quench("sweep", "--yes", "--declare-ended", "slurm:"+id).says("shared daemon")
-		time.Sleep(time.Second) // slurmd refuses a launch from the second in which it revoked the last
-		b.run("scontrol", "release", id).exits(0)
-		b.until("the second attempt", func() bool {
-			b.run("scontrol", "update", "job="+id, "StartTime=now")
-			return b.slurmState(id) == "RUNNING"
-		})
+		b.releaseAgain(id)
 		orphan := b.await("sleep 1002")
 		b.run("scancel", id).exits(0)
 		b.untilSlurmSays(id, "CANCELLED")
 		b.quench("sweep", "--yes", "--declare-ended", "slurm:"+id)
 		equal(b, "the orphan lives", alive(orphan), false)
+	})
+}
+
+// releaseAgain starts the next attempt of a Slurm job that is requeued and held.
+func (b *box) releaseAgain(id string) {
+	time.Sleep(time.Second) // slurmd refuses a launch from the second in which it revoked the last.
+	b.run("scontrol", "release", id).exits(0)
+	b.until("the next attempt", func() bool {
+		b.run("scontrol", "update", "job="+id, "StartTime=now")
+		return b.slurmState(id) == "RUNNING"
+	})
+}
+
+func TestEachAttemptsOrphanIsSweptBesideTheFirstOnesDaemon(t *testing.T) {
+	need(t, "ssh-agent")
+	onSlurm(t, 1, slurmConf(), func(b *box) {
+		script := b.write("job.sh", "#!/bin/sh\nssh-agent; setsid -f sleep 100${SLURM_RESTART_COUNT:-0}1; sleep 1000")
+		id := strings.TrimSpace(b.run("sbatch", "--parsable", "--requeue", "-o", "/dev/null", script).exits(0).out)
+		for attempt := range 2 {
+			if attempt > 0 {
+				b.releaseAgain(id)
+			}
+			orphan := b.await(fmt.Sprintf("sleep 100%d1", attempt))
+			b.run("scontrol", "requeuehold", id).exits(0)
+			b.untilSlurmSays(id, "PENDING")
+			b.sweepNow().exits(0).says("shared daemon")
+			equal(b, fmt.Sprint("the orphan lives of attempt ", attempt), alive(orphan), false)
+		}
 	})
 }
 
@@ -429,6 +452,16 @@ func TestWhatASlurmJobsServiceDetachesAfterTheEpilogIsSpared(t *testing.T) {
 		}{
 			"a cancel": {"scancel", "CANCELLED", func(b *box, id string) result {
 				return b.quench("cancel", "--yes", "slurm:"+id)
+			}},
+			"a cancel and a sweep": {"scancel", "CANCELLED", func(b *box, id string) result {
+				b.quench("cancel", "--yes", "slurm:"+id)
+				return b.sweepNow()
+			}},
+			"a cancel of its attempt": {"scontrol requeuehold", "PENDING", func(b *box, id string) result {
+				return b.quench("cancel", "slurm:"+id+"/earlier")
+			}},
+			"a second epilog": {"scancel", "CANCELLED", func(b *box, id string) result {
+				return b.quench("sweep", "--yes", "--declare-ended", "slurm:"+id)
 			}},
 			"a sweep while it waits": {"scontrol requeuehold", "PENDING", func(b *box, _ string) result { return b.sweepNow() }},
 			"a sweep once it is cancelled in the queue": {"scontrol requeuehold", "PENDING", func(b *box, id string) result {

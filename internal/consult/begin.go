@@ -166,8 +166,7 @@ func (o *Owner) target(step told, entry *ledger.Entry) stop.Target {
 	target.Requeued = o.traits.ReusesIDs && (wasLive || entry.Record.SparedAt == 0)
 	// A user who names such an id means whatever has it now. Any other job has been running until now.
 	atWork := !step.Answer.Began.IsZero() && step.Answer.EndedAt.IsZero()
-	named := step.Request != nil && (o.traits.ReusesIDs || atWork && step.Request.Resolution.Runs())
-	if named || step.Order.Declared {
+	if step.Request != nil && (o.traits.ReusesIDs || atWork && step.Request.Resolution.Runs()) {
 		target.Handover.SparedAt = 0
 	}
 	return target

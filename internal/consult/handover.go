@@ -1,7 +1,9 @@
 package consult
 
 import (
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
@@ -16,13 +18,40 @@ func (o *Owner) handover(step plan.Step, r job.StopRecord) job.Handover {
 	past := judge.PastStops{
 		Own:       r.Handover,
 		OfEarlier: strings.HasSuffix(step.ID, earlierSuffix),
+		Attempts:  o.attempts(step),
 		Lives:     o.host.MayLive,
 		Started:   o.Machine.Started,
 	}
 	if o.traits.Scheduler {
 		past.Other = o.Ledger.Load(otherAttempts(r)).Handover
 	}
+	if step.Order.Declared { // The job has been running until now.
+		return past.Handover(time.Now())
+	}
 	return past.Handover(step.Answer.Began)
+}
+
+// attempts returns which attempt each process of a step is from, as far as that is known.
+func (o *Owner) attempts(step plan.Step) map[job.ID]int {
+	retrier, counts := o.authority.(job.Retrier)
+	if !counts {
+		return nil
+	}
+	attempts := map[job.ID]int{}
+	for _, p := range step.Subject.Processes {
+		isRunning := step.Answer.Earlier != nil && !step.Answer.Earlier(p)
+		if number, known := retrier.Attempt(o.recognition.relabelled(p)); known && !isRunning {
+			attempts[p.ID] = number
+		}
+	}
+	return attempts
+}
+
+// withoutHandedOn takes from a step what its job's spared daemons may have started for others, and names the holders.
+func (o *Owner) withoutHandedOn(step plan.Step) plan.Step {
+	taken, later := o.narrowed(step, judge.Leftover{Record: o.Ledger.Load(o.record(step))})
+	taken.Doubts = slices.Concat(taken.Doubts, holdersAmong(later))
+	return taken
 }
 
 // forget drops the record of a job that is wanted again. What its stop has spared is now an earlier attempt's.

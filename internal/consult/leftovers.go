@@ -203,7 +203,8 @@ func (o *Owner) narrowed(step plan.Step, l judge.Leftover) (taken, later plan.St
 	later.Membership = out
 	later.Why = judge.Later
 	if len(narrow.Spared) > 0 {
-		later.Why = narrow.Spared[0].Reason
+		isWork := func(p job.Exempt) bool { return !slices.Contains(step.Target.Handover.Daemons, p.ID) }
+		later.Why = narrow.Spared[max(0, slices.IndexFunc(narrow.Spared, isWork))].Reason
 	}
 	return step.Having(in), later
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
-	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/plan"
 )
 
@@ -69,7 +68,7 @@ func (o *Owner) withoutLaterWork(ctx context.Context, step plan.Step) plan.Step 
 	}
 	contained := func(p *job.Process) bool { return p.Container.ID != "" }
 	r := o.Ledger.Load(o.record(step))
-	if !slices.ContainsFunc(step.Subject.Processes, contained) && o.handover(step, r).SparedAt == 0 {
+	if !slices.ContainsFunc(step.Subject.Processes, contained) && len(o.handover(step, r).Daemons) == 0 {
 		return step
 	}
 	answer := o.asker.askTogether(ctx, step.Subject)
@@ -77,9 +76,7 @@ func (o *Owner) withoutLaterWork(ctx context.Context, step plan.Step) plan.Step 
 	if answer.Verdict == job.Ended {
 		step.Answer.EndedAt = answer.EndedAt
 	}
-	taken, later := o.narrowed(step, judge.Leftover{Record: r})
-	taken.Doubts = slices.Concat(taken.Doubts, holdersAmong(later))
-	return taken
+	return o.withoutHandedOn(step)
 }
 
 func (o *Owner) isNamed(id string) bool {
@@ -200,7 +197,7 @@ func (o *Owner) selectEarlier(ctx context.Context, name string, order plan.Order
 	var p plan.Plan
 	for _, step := range o.Find(ctx, s) {
 		if step.ID == name {
-			p.Steps = append(p.Steps, step.Under(order))
+			p.Steps = append(p.Steps, o.withoutHandedOn(step).Under(order))
 		} else if step.ID+earlierSuffix == name && step.Answer.Failed {
 			return p, step.Failure(step.Answer)
 		}
@@ -227,7 +224,7 @@ func (o *Owner) Declared(ctx context.Context, id string, order plan.Order) (plan
 		case job.PartOf(step.Job.Owner.ID, id):
 			step = step.Under(order)
 			step.Target.Policy.IncludeShared = step.Target.Policy.IncludeShared || o.ownsItsDaemons(ctx, step, all)
-			p.Steps = append(p.Steps, step)
+			p.Steps = append(p.Steps, o.withoutHandedOn(step))
 		case !strings.HasSuffix(step.ID, foreignSuffix):
 			p.Gaps = append(p.Gaps, o.lodgers(ctx, step, all, id)...)
 		}

@@ -172,6 +172,12 @@ type Clustered interface {
 	OfAnotherCluster(p *Process) bool
 }
 
+// Retrier is a scheduler whose variables say which attempt of a job they are from.
+type Retrier interface {
+	// Attempt counts from 0. It is not known for a process that has none of the variables.
+	Attempt(p *Process) (number int, known bool)
+}
+
 // Checker is an authority whose settings can be tried out.
 type Checker interface {
 	// Check fails with a UsageError if they cannot work. With hooks, it tries

@@ -123,3 +123,13 @@ func (h Handover) With(later Handover) Handover {
 		Guessed:   h.Guessed,
 	}
 }
+
+// Then is With for a stop that began with h. The job has not run since h's time, so that time
+// stands. A later one would pass what the daemons have started meanwhile for the job's own.
+func (h Handover) Then(later Handover) Handover {
+	joined := h.With(later)
+	if h.SparedAt != 0 && !h.Guessed {
+		joined.SparedAt = h.SparedAt
+	}
+	return joined
+}

@@ -13,8 +13,10 @@ type PastStops struct {
 	Own, Other job.Handover
 	// OfEarlier means that it is an earlier attempt that is to be stopped.
 	OfEarlier bool
-	Lives     func(job.ID) bool
-	Started   func(job.ID) time.Time
+	// Attempts says, of each process that is to be stopped or spared, which attempt's variables it has.
+	Attempts map[job.ID]int
+	Lives    func(job.ID) bool
+	Started  func(job.ID) time.Time
 }
 
 // Handover returns what holds of those stops for a job whose latest attempt began then. The time is
@@ -25,6 +27,7 @@ func (s PastStops) Handover(began time.Time) job.Handover {
 	if !slices.ContainsFunc(own.Daemons, s.Lives) {
 		own.SparedAt = 0
 	}
+	own.Sheltered = job.Union(own.Sheltered, s.fromServices(own.With(other)))
 	// An attempt that has run since has started processes of its own.
 	if !s.OfEarlier && !began.IsZero() {
 		other.SparedAt = 0
@@ -32,5 +35,44 @@ func (s PastStops) Handover(began time.Time) job.Handover {
 			own.SparedAt = 0
 		}
 	}
-	return own.With(other)
+	h := own.With(other)
+	if s.hasNewerAttempt(h) {
+		h.SparedAt = 0
+	}
+	return h
+}
+
+// fromServices returns what has started since a service was spared, with the variables
+// of that service's attempt. It is the service's even if the job has run again.
+func (s PastStops) fromServices(h job.Handover) (work []job.ID) {
+	services := h.Services(s.Lives)
+	for id, attempt := range s.Attempts {
+		isOfIt := func(service job.ID) bool {
+			its, known := s.Attempts[service]
+			return known && its == attempt
+		}
+		if services.SparedAt != 0 && id.Start > services.SparedAt && slices.ContainsFunc(services.Daemons, isOfIt) {
+			work = append(work, id)
+		}
+	}
+	slices.SortFunc(work, func(a, b job.ID) int { return a.PID - b.PID })
+	return work
+}
+
+// hasNewerAttempt reports whether a process that has started since has variables which no spared daemon could give it.
+func (s PastStops) hasNewerAttempt(h job.Handover) bool {
+	newest := 0
+	for _, daemon := range h.Daemons {
+		attempt, known := s.Attempts[daemon]
+		if !known && s.Lives(daemon) {
+			return false
+		}
+		newest = max(newest, attempt)
+	}
+	for id, attempt := range s.Attempts {
+		if id.Start > h.SparedAt && attempt > newest {
+			return true
+		}
+	}
+	return false
 }

@@ -55,6 +55,7 @@ func (s *session) facts(p *pursuit, result Result) judge.Facts {
 	gaps, shared := s.leftByInnerRuns(p, f.Parts)
 	f.Gaps = append(f.Gaps, gaps...)
 	f.Handover = f.Handover.With(attribute.HandoverOf(shared, p.context.Daemons, s.Host.Processes.Now()))
+	f.Handover = p.Handover.Then(f.Handover)
 	for _, id := range p.Unfinished { // No look has worked, so the next stop must still know of them.
 		f.Parts = append(f.Parts, judge.Receipt(string(id), judge.Facts{}))
 	}

@@ -188,14 +188,14 @@ func (s *Slurm) judge(r row, subject job.Subject, asked time.Time) job.Answer {
 	}
 	earlier := func(p *job.Process) bool {
 		started := s.machine.Started(p.ID)
-		restarts, _ := strconv.Atoi(p.Env.Get(restartVar)) // absent at first
+		restarts, labelled := s.Attempt(p)
 		owner := p.Env.Get(userVar)
 		// A step that was started from outside the job has no restart count, so its start time must agree too.
 		// A job that was waiting may have started since it was asked about.
 		beforeThisRun := started.Before(cmp.Or(r.started, asked))
 		// A job inherits the count of the job that has submitted it, so only its waiting may show a requeue.
 		outdated := restarts < r.restarts || r.restarts > 0 && r.state == "PENDING"
-		requeued := p.Env.Get(idVar) != "" && outdated && beforeThisRun
+		requeued := labelled && outdated && beforeThisRun
 		beforeSubmission := !r.submitted.IsZero() && started.Before(r.submitted.Add(-authority.ClockSkew))
 		reused := owner != "" && owner != r.uid || beforeSubmission
 		return requeued || reused && r.state != "RESIZING"
@@ -205,6 +205,12 @@ func (s *Slurm) judge(r row, subject job.Subject, asked time.Time) job.Answer {
 		answer.EndedAt = requeuedAt
 	}
 	return answer
+}
+
+// Attempt implements job.Retrier.
+func (*Slurm) Attempt(p *job.Process) (number int, known bool) {
+	number, _ = strconv.Atoi(p.Env.Get(restartVar)) // It is absent at first.
+	return number, p.Env.Get(idVar) != ""
 }
 
 func checkID(id string) error {
