@@ -98,6 +98,18 @@ func TestAProgramMayBeOneOfSeveral(t *testing.T) {
 	})
 }
 
+func TestTorchrunGoesWithTheProgramThatItWouldRestart(t *testing.T) {
+	need(t, "torch/bin/torchrun")
+	onDatabase(t, "sqlite", func(d *database) {
+		d.set(1, "'running'")
+		d.write("train.py", "import time; open('up', 'w').write('yes'); time.sleep(1000)")
+		launcher := d.with("RUN_ID=1").start(installed("torch/bin/torchrun"), "--max-restarts=3", "train.py")
+		d.untilHas("up", "yes")
+		d.quench(d.args("cancel", "--program", "train.py", "1")...).exits(0)
+		equal(d.box, "torchrun lives", alive(launcher.pid), false)
+	})
+}
+
 func TestASweepLeavesARunsTeardownAlone(t *testing.T) {
 	onDatabase(t, "sqlite", func(d *database) {
 		d.set(1, "'cancelled'")

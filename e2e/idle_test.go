@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"syscall"
@@ -139,6 +140,22 @@ func TestAJobIsNoIdlerThanTheRunsInsideIt(t *testing.T) {
 		idle.wantGone()
 		busy.wantAlive()
 		b.quench("cancel", "busy").exits(0)
+	}, twoGPUs()...)
+}
+
+func TestAJobIsNoIdlerThanTheRestOfItsProcessGroup(t *testing.T) {
+	asUser(t, func(b *box) {
+		idle, busy := b.in("idle"), b.in("busy")
+		idle.start("actor", "hold", "open", "nvidia0")
+		busy.start("sh", "-c", "( (while :; do :; done) & ); exec actor hold open nvidia0")
+		sleeper := idle.pid("ready")
+		const listing = `export NVML_IDLE=1; used0=2000 apps='GPU-aaaa, %d, 1000\nGPU-aaaa, %d, 1000\n'`
+		b.smi(fmt.Sprintf(listing, sleeper, busy.pid("ready")))
+		b.until("the idle holder to be stopped", func() bool {
+			b.quench("cancel", "--gpu", "0", "--idle", "1s", "--yes", "--timeout", "1s")
+			return !alive(sleeper)
+		})
+		busy.wantAlive()
 	}, twoGPUs()...)
 }
 

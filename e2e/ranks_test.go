@@ -116,6 +116,21 @@ func TestTheProxyOfASparedSSHMasterIsSparedWithIt(t *testing.T) {
 	})
 }
 
+func TestANodeIsAskedAgainIfTheJobsOwnSSHHasCarriedTheRequest(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		b.program("ssh", `exec /usr/bin/ssh -o ControlMaster=auto -o ControlPath=/run/master "$@"`)
+		// The launcher ends its ssh only once the rank has had its TERM.
+		launcher := `trap 'until grep -qs TERM got; do sleep 0.05; done; kill $!; exit' TERM
+ssh n1 "cd ` + b.dir + `; QUENCH_RUN=$QUENCH_RUN actor count got" & wait`
+		b.supervise("train", append(hostfile(), "--", "sh", b.write("job.sh", launcher))...)
+		b.pid("got.ready")
+		b.quench("cancel", "--grace", "3s", "train").exits(0).says("n1:")
+		equal(b, "TERMs", strings.Count(b.read("got"), "TERM"), 1)
+	})
+}
+
 func TestARankThatTwoCancelsReachGetsOneTerm(t *testing.T) {
 	need(t, "sshd", "ssh")
 	asRoot(t, func(b *box) {

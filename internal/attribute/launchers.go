@@ -23,6 +23,8 @@ type launcher struct {
 	variables []string
 	// unbuffered means that it runs each worker as `python -u`, and detaches that it gives each a session.
 	unbuffered, detaches bool
+	// retries means that it can be told to start its workers again when one of them dies.
+	retries bool
 	// same are the variables that the workers of one launch agree on, and pidVariable holds the launcher's PID.
 	same        []string
 	pidVariable string
@@ -52,7 +54,7 @@ func launchers() []launcher {
 		// torch/distributed/run.py, and its elastic agent. accelerate uses them for several GPUs.
 		{
 			name: "torchrun", programs: []string{"torchrun", "torch.distributed.run", "torch.distributed.launch"},
-			variables: []string{"TORCHELASTIC_RUN_ID", "LOCAL_RANK"}, unbuffered: true, detaches: true,
+			variables: []string{"TORCHELASTIC_RUN_ID", "LOCAL_RANK"}, unbuffered: true, detaches: true, retries: true,
 			same: []string{"TORCHELASTIC_RUN_ID", "MASTER_PORT", errorFileVar},
 		},
 		// deepspeed/launcher/launch.py.
@@ -65,6 +67,7 @@ func launchers() []launcher {
 		{
 			name: "accelerate", programs: []string{"accelerate", "accelerate-launch", "accelerate.commands.launch"},
 			variables: []string{"ACCELERATE_DYNAMO_BACKEND", "ACCELERATE_DYNAMO_MODE", "ACCELERATE_DYNAMO_USE_FULLGRAPH"},
+			retries:   true,
 		},
 		// The environment of a rank under Open MPI 4, and under MPICH's Hydra.
 		{
@@ -99,6 +102,17 @@ func (t table) run(p *job.Process) *launcher {
 func DetachesWorkers(p *job.Process) bool {
 	l := table(launchers()).run(p)
 	return l != nil && l.detaches
+}
+
+// Relaunches reports whether p is a launcher that may start the program of this name again.
+func Relaunches(p *job.Process, name string) bool {
+	if l := table(launchers()).run(p); l == nil || !l.retries {
+		return false
+	}
+	// What comes after the first script is that script's own arguments.
+	isProgram := func(arg string) bool { return path.Base(arg) == name || strings.HasSuffix(arg, ".py") }
+	i := slices.IndexFunc(p.Args, isProgram)
+	return i >= 0 && path.Base(p.Args[i]) == name
 }
 
 // workerOf returns the launcher whose marks p has, or nil.

@@ -88,14 +88,17 @@ type stray struct {
 	within *plan.Step
 }
 
-// withDescendants adds the rest of each launcher's tree, which a scan for holders has not followed.
+// withDescendants adds the rest of each launcher's tree, group and session, which a scan for holders has not followed.
 func (e *Engine) withDescendants(
 	ctx context.Context, v *view, snapshot *job.Snapshot, families []attribute.Family,
 ) *job.Snapshot {
 	want := job.Interest{Full: true, Holds: true}
 	for _, f := range families {
-		if root := f.Roots[0]; !v.snapshot.Has(root.ID) && !root.Opaque {
-			want.PIDs = append(want.PIDs, root.PID)
+		root := f.Roots[0]
+		its := attribute.ForPID(root, v.began).Interest()
+		if !root.Opaque && (!v.snapshot.Has(root.ID) || len(its.Leaders) > 0) {
+			want.PIDs = append(want.PIDs, its.PIDs...)
+			want.Leaders = append(want.Leaders, its.Leaders...)
 		}
 	}
 	if len(want.PIDs) == 0 {

@@ -52,6 +52,8 @@ type Call struct {
 	// Request is one line of JSON. Limit is the longest that a node may work on it.
 	Request []byte
 	Limit   time.Duration
+	// Repeatable means that the request may be sent again while a node is still at work on it.
+	Repeatable bool
 	// Answer is called once for each host, one call at a time.
 	Answer func(Answer)
 
@@ -89,7 +91,7 @@ func (c *Call) Do() {
 		release := sync.OnceFunc(func() { <-slots })
 		slow := time.AfterFunc(slotLimit, release)
 		all.Go(func() {
-			c.reach(host, release)
+			c.ask(host, release)
 			slow.Stop()
 			release()
 			<-open
@@ -131,8 +133,22 @@ func (c *Call) inOneStep(hosts []string) (rest []string) {
 	return rest
 }
 
+// ask gets one node's answer, or gives the reason why there is none.
+func (c *Call) ask(host string, started func()) {
+	o := c.reach(host, started)
+	// With ControlMaster, the connection may have run through an ssh of the job that is being stopped.
+	dropped := o.code == exitSSHFailed && o.nodes[host].started && !o.nodes[host].ended
+	if dropped && c.Repeatable {
+		o = c.reach(host, started)
+	}
+	if !o.nodes[host].ended {
+		err := cmp.Or(o.err, errors.New("the connection ended without an answer"))
+		c.answer(Answer{Host: host, Code: cmp.Or(o.code, 1), Err: err})
+	}
+}
+
 // reach tries one node in every way there is.
-func (c *Call) reach(host string, started func()) {
+func (c *Call) reach(host string, started func()) outcome {
 	hosts := []string{host}
 	transport := c.ssh
 	if c.Via == job.ViaSrun {
@@ -168,10 +184,7 @@ func (c *Call) reach(host string, started func()) {
 	if o.code == exitSSHFailed && c.Via != job.ViaSrun && !o.nodes[host].started {
 		o.err = fmt.Errorf("%w (`ssh %s true` must work without a prompt)", o.err, job.ShellQuote(host))
 	}
-	if !o.nodes[host].ended {
-		err := cmp.Or(o.err, errors.New("the connection ended without an answer"))
-		c.answer(Answer{Host: host, Code: cmp.Or(o.code, 1), Err: err})
-	}
+	return o
 }
 
 func (c *Call) ssh(hosts []string, script string) []string {

@@ -191,7 +191,9 @@ func claimerAbove(p *job.Process, snapshot *job.Snapshot, claimed map[int]claims
 }
 
 // Runs implements job.Matcher. It reports whether p's executable, or the script that it interprets, is a listed one.
+// So is a launcher that would start such a script again.
 func (t *Table) Runs(p *job.Process) bool {
+	runs := func(name string) bool { return p.Runs(name) || attribute.Relaunches(p, name) }
 	// One name may have a comma in it.
-	return slices.ContainsFunc(t.programs, p.Runs) || t.Program != "" && p.Runs(path.Base(t.Program))
+	return slices.ContainsFunc(t.programs, runs) || t.Program != "" && runs(path.Base(t.Program))
 }
