@@ -97,6 +97,26 @@ func aServiceThatOutlivesARequeue(w *world) func(*command) {
 	}
 }
 
+// aBatchJobWhoseTmuxIsUsedLater has work leave that server after its end. No number of cancels may stop the work.
+func aBatchJobWhoseTmuxIsUsedLater(w *world) func(*command) {
+	w.interruptChance = 0
+	w.Faults, w.ownersFail = sim.Faults{}, sim.Window{}
+	j := w.newJob(truth{id: "batch:" + batchID, name: batchID, uid: alice, hasTeardown: true})
+	j.root = w.member(w.Init, j, habits{}, func(p *sim.Process) { p.UID, p.Env = alice, sim.Environ("", batchVar+"="+batchID) })
+	server := w.tmuxOf(j)
+	byID := job.Selection{Jobs: []string{j.id}}
+	return func(c *command) {
+		if c.cancel(byID, j) != job.Gone || !w.sleep(time.Second) {
+			return
+		}
+		w.fork(w.Init, "later work", role{}, func(p *sim.Process) { p.UID, p.Env = alice, server.Env })
+		for range 2 {
+			w.sleep(time.Second)
+			w.command(c.process.UID, "a repeated cancel", false, false).cancel(byID, j)
+		}
+	}
+}
+
 func (w *world) tmuxOf(j *truth) *sim.Process {
 	return w.fork(w.Init, "its tmux", role{}, func(p *sim.Process) {
 		p.Comm, p.UID, p.Env = "tmux: server", alice, j.root.Env
