@@ -105,8 +105,13 @@ func TestTorchrunGoesWithTheProgramThatItWouldRestart(t *testing.T) {
 		d.write("train.py", "import time; open('up', 'w').write('yes'); time.sleep(1000)")
 		launcher := d.with("RUN_ID=1").start(installed("torch/bin/torchrun"), "--max-restarts=3", "train.py")
 		d.untilHas("up", "yes")
+		d.write("evaluate.py", "import time; open('evaluating', 'w').write('yes'); time.sleep(1000)")
+		flags := []string{"--max-restarts=3", "--master-port=29501", "-m", "evaluate", "--config", "train.py"}
+		other := d.with("RUN_ID=1").start(append([]string{installed("torch/bin/torchrun")}, flags...)...)
+		d.untilHas("evaluating", "yes")
 		d.quench(d.args("cancel", "--program", "train.py", "1")...).exits(0)
 		equal(d.box, "torchrun lives", alive(launcher.pid), false)
+		equal(d.box, "another program's torchrun lives", alive(other.pid), true)
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/quench-run/quench/internal/job"
@@ -23,8 +24,8 @@ type launcher struct {
 	variables []string
 	// unbuffered means that it runs each worker as `python -u`, and detaches that it gives each a session.
 	unbuffered, detaches bool
-	// retries means that it can be told to start its workers again when one of them dies.
-	retries bool
+	// retries is the variable that tells a worker how often the launcher will start it again.
+	retries string
 	// same are the variables that the workers of one launch agree on, and pidVariable holds the launcher's PID.
 	same        []string
 	pidVariable string
@@ -54,8 +55,8 @@ func launchers() []launcher {
 		// torch/distributed/run.py, and its elastic agent. accelerate uses them for several GPUs.
 		{
 			name: "torchrun", programs: []string{"torchrun", "torch.distributed.run", "torch.distributed.launch"},
-			variables: []string{"TORCHELASTIC_RUN_ID", "LOCAL_RANK"}, unbuffered: true, detaches: true, retries: true,
-			same: []string{"TORCHELASTIC_RUN_ID", "MASTER_PORT", errorFileVar},
+			variables: []string{"TORCHELASTIC_RUN_ID", "LOCAL_RANK"}, unbuffered: true, detaches: true,
+			same: []string{"TORCHELASTIC_RUN_ID", "MASTER_PORT", errorFileVar}, retries: restartsVar,
 		},
 		// deepspeed/launcher/launch.py.
 		{
@@ -67,7 +68,7 @@ func launchers() []launcher {
 		{
 			name: "accelerate", programs: []string{"accelerate", "accelerate-launch", "accelerate.commands.launch"},
 			variables: []string{"ACCELERATE_DYNAMO_BACKEND", "ACCELERATE_DYNAMO_MODE", "ACCELERATE_DYNAMO_USE_FULLGRAPH"},
-			retries:   true,
+			retries:   restartsVar,
 		},
 		// The environment of a rank under Open MPI 4, and under MPICH's Hydra.
 		{
@@ -87,6 +88,9 @@ func launchers() []launcher {
 // errorFileVar names FOLDER/attempt_N/RANK/error.json, where the folder is one launch's.
 const errorFileVar = "TORCHELASTIC_ERROR_FILE"
 
+// restartsVar holds the launcher's --max-restarts.
+const restartsVar = "TORCHELASTIC_MAX_RESTARTS"
+
 // table is launchers, made once for many questions.
 type table []launcher
 
@@ -104,15 +108,20 @@ func DetachesWorkers(p *job.Process) bool {
 	return l != nil && l.detaches
 }
 
-// Relaunches reports whether p is a launcher that may start the program of this name again.
-func Relaunches(p *job.Process, name string) bool {
-	if l := table(launchers()).run(p); l == nil || !l.retries {
-		return false
+// Relauncher returns the launcher that will start a worker again if it dies, or nil. Only shells may be between them.
+func Relauncher(worker *job.Process, snapshot *job.Snapshot) *job.Process {
+	for above := range worker.Ancestors(snapshot.Parent) {
+		if above.IsShell() {
+			continue
+		}
+		if l := table(launchers()).run(above); l != nil && l.retries != "" {
+			if times, _ := strconv.Atoi(worker.Env.Get(l.retries)); times > 0 {
+				return above
+			}
+		}
+		break
 	}
-	// What comes after the first script is that script's own arguments.
-	isProgram := func(arg string) bool { return path.Base(arg) == name || strings.HasSuffix(arg, ".py") }
-	i := slices.IndexFunc(p.Args, isProgram)
-	return i >= 0 && path.Base(p.Args[i]) == name
+	return nil
 }
 
 // workerOf returns the launcher whose marks p has, or nil.

@@ -7,18 +7,30 @@ import (
 	"github.com/quench-run/quench/internal/job"
 )
 
-func TestOnlyALauncherThatRetriesStandsForItsScript(t *testing.T) {
-	for command, want := range map[string]bool{
-		"python /env/bin/torchrun --max-restarts 3 src/train.py --run-id 5": true,
-		"python -m torch.distributed.run train.py":                          true,
-		"python /env/bin/accelerate launch train.py":                        true,
-		"python /env/bin/torchrun plot.py --source train.py":                false,
-		"python /env/bin/torchrun --help":                                   false,
-		"mpirun python train.py":                                            false,
-		"vim train.py":                                                      false,
+func TestOnlyALauncherThatRetriesStandsForItsWorker(t *testing.T) {
+	const torchrun = "python /env/bin/torchrun train.py"
+	for name, c := range map[string]struct {
+		above    []string
+		restarts string
+		want     bool
+	}{
+		"torchrun":             {[]string{torchrun}, "3", true},
+		"its module":           {[]string{"python -m torch.distributed.run train.py"}, "3", true},
+		"accelerate":           {[]string{"python /env/bin/accelerate launch train.py"}, "1", true},
+		"through a script":     {[]string{torchrun, "bash run.sh"}, "3", true},
+		"without restarts":     {[]string{torchrun}, "0", false},
+		"a worker's own child": {[]string{torchrun, "python main.py"}, "3", false},
+		"another launcher":     {[]string{"mpirun python train.py"}, "3", false},
 	} {
-		if got := Relaunches(&job.Process{Args: strings.Fields(command)}, "train.py"); got != want {
-			t.Errorf("%s: got %v", command, got)
+		var chain []*job.Process
+		for i, command := range append(c.above, "python train.py") {
+			id := job.ID{PID: 10 + i, Start: uint64(1 + i)}
+			chain = append(chain, &job.Process{ID: id, PPID: id.PID - 1, Args: strings.Fields(command)})
+		}
+		worker := chain[len(chain)-1]
+		worker.Env = job.Environ(restartsVar + "=" + c.restarts + "\x00")
+		if got := Relauncher(worker, job.NewSnapshot(chain)); (got == chain[0]) != c.want {
+			t.Errorf("%s: got %v", name, got)
 		}
 	}
 }

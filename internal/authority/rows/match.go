@@ -171,6 +171,9 @@ func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 			found[p.PID] = job.Recognition{Key: traits.KeyOf(id)}
 		}
 	}
+	if t.Program != "" {
+		addRelaunchers(snapshot, found)
+	}
 	attribute.ReassignKeepers(snapshot, found, t.keyIn)
 	for pid, r := range idle {
 		if _, recognised := found[pid]; !recognised {
@@ -178,6 +181,21 @@ func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 		}
 	}
 	return found
+}
+
+// addRelaunchers lets a launcher match with its worker, if it has the same id and would start that worker again.
+func addRelaunchers(snapshot *job.Snapshot, found map[int]job.Recognition) {
+	for _, p := range snapshot.Processes {
+		worker := found[p.PID]
+		if len(worker.Evidence) == 0 {
+			continue
+		}
+		if launcher := attribute.Relauncher(p, snapshot); launcher != nil && found[launcher.PID].Key == worker.Key {
+			its := found[launcher.PID]
+			its.Evidence = worker.Evidence
+			found[launcher.PID] = its
+		}
+	}
 }
 
 // claimerAbove returns p's nearest ancestor that has a claim, or nil.
@@ -191,9 +209,7 @@ func claimerAbove(p *job.Process, snapshot *job.Snapshot, claimed map[int]claims
 }
 
 // Runs implements job.Matcher. It reports whether p's executable, or the script that it interprets, is a listed one.
-// So is a launcher that would start such a script again.
 func (t *Table) Runs(p *job.Process) bool {
-	runs := func(name string) bool { return p.Runs(name) || attribute.Relaunches(p, name) }
 	// One name may have a comma in it.
-	return slices.ContainsFunc(t.programs, runs) || t.Program != "" && runs(path.Base(t.Program))
+	return slices.ContainsFunc(t.programs, p.Runs) || t.Program != "" && p.Runs(path.Base(t.Program))
 }
