@@ -143,6 +143,25 @@ func TestAJobIsNoIdlerThanTheRunsInsideIt(t *testing.T) {
 	}, twoGPUs()...)
 }
 
+func TestAMatchIsNoIdlerThanARunBesideItInItsJob(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.smi("")
+		idle, busy := b.in("idle"), b.in("busy")
+		const client = `quench run -n client sh -c 'echo $$ > client; while :; do :; done'`
+		busy.supervise("busy", "sh", "-c", "ROLE=server actor hold open & "+client+"; true")
+		busy.pid("ready")
+		busy.pid("client")
+		idle.supervise("idle", "sh", "-c", "ROLE=server actor hold open & wait")
+		sleeper := idle.pid("ready")
+		b.until("the idle server to be stopped", func() bool {
+			b.quench("cancel", "--env", "ROLE=server", "--idle", "1s", "--yes")
+			return !alive(sleeper)
+		})
+		busy.wantAlive()
+		b.quench("cancel", "busy").exits(0)
+	}, twoGPUs()...)
+}
+
 func TestAJobIsNoIdlerThanTheRestOfItsProcessGroup(t *testing.T) {
 	asUser(t, func(b *box) {
 		idle, busy := b.in("idle"), b.in("busy")

@@ -186,7 +186,7 @@ func (e *Engine) narrowTrees(ctx context.Context, p plan.Plan, n job.Narrowing) 
 	return p, nil
 }
 
-// trees returns a job for each topmost match. Its members are those of the listed jobs that it is in, too.
+// trees returns a job for each topmost match. It has the members and inner runs of the listed jobs that it is in, too.
 func (e *Engine) trees(v *view, found job.Membership) (trees []*job.Job) {
 	matched, listed := map[job.ID]bool{}, v.jobsByPID()
 	for _, id := range found.IDs() {
@@ -214,6 +214,7 @@ func (e *Engine) trees(v *view, found job.Membership) (trees []*job.Job) {
 				for _, m := range whole.Members {
 					members[m.ID] = m
 				}
+				tree.Keepers = append(tree.Keepers, whole.Keepers...)
 			}
 		}
 		tree.Members = slices.Collect(maps.Values(members))
