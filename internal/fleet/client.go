@@ -81,8 +81,7 @@ func (c *Client) Ask(round Round, each func(job.NodeResult, Reply)) {
 	line, _ := json.Marshal(c.complete(round.Request)) // It holds only plain values.
 	limit := c.limit(round.Request)
 	call := Call{Nodes: round.Nodes, Runner: c.Runner, Request: line, Limit: limit, Reached: round.Reached}
-	// Of two cancels of a named job, only one asks it to end. A selection by rule would signal it twice.
-	call.Repeatable = round.Request.Cancel != nil && !round.Request.Cancel.Broad()
+	call.Repeatable = round.Request.Cancel != nil && round.Request.Cancel.Repeatable()
 	call.Answer = func(a Answer) {
 		node := job.NodeResult{Host: a.Host, Code: a.Code}
 		var reply Reply

@@ -136,9 +136,7 @@ func (c *Call) inOneStep(hosts []string) (rest []string) {
 // ask gets one node's answer, or gives the reason why there is none.
 func (c *Call) ask(host string, started func()) {
 	o := c.reach(host, started)
-	// With ControlMaster, the connection may have run through an ssh of the job that is being stopped.
-	dropped := o.code == exitSSHFailed && o.nodes[host].started && !o.nodes[host].ended
-	if dropped && c.Repeatable {
+	for left := reconnections; left > 0 && c.Repeatable && o.dropped(host); left-- {
 		o = c.reach(host, started)
 	}
 	if !o.nodes[host].ended {
@@ -243,6 +241,17 @@ type outcome struct {
 	nodes map[string]*transcript
 	err   error
 	code  int
+	// silent means that nothing was written to stderr.
+	silent bool
+}
+
+// reconnections is two, since the first may still go through an ssh master that is dying.
+const reconnections = 2
+
+// dropped reports whether a connection was cut, rather than refused. With ControlMaster, it may have
+// run through an ssh of the job that is being stopped. The client of such a master exits without a word.
+func (o outcome) dropped(host string) bool {
+	return o.code == exitSSHFailed && (o.nodes[host].started || o.silent) && !o.nodes[host].ended
 }
 
 // attempt makes one connection, and passes on each answer as it arrives.
@@ -281,7 +290,7 @@ func (c *Call) attempt(hosts, args []string, input io.Reader, extra time.Duratio
 		Stream:  l,
 		Timeout: c.Limit + 2*c.ConnectTimeout + extra,
 	})
-	o := outcome{nodes: l.nodes, err: err, code: result.Code}
+	o := outcome{nodes: l.nodes, err: err, code: result.Code, silent: len(result.Stderr) == 0}
 	switch {
 	case errors.Is(err, child.ErrTimeout):
 		o.code = exitTimedOut

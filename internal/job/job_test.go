@@ -26,3 +26,20 @@ func TestParseSignal(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyACancelOfRunsByTheirIDsIsRepeatable(t *testing.T) {
+	for name, c := range map[string]struct {
+		selection Selection
+		want      bool
+	}{
+		"an id":       {Selection{Jobs: []string{"train@12ab"}}, true},
+		"a name":      {Selection{Jobs: []string{"train@12ab", "train"}}, false},
+		"a Slurm job": {Selection{Jobs: []string{"slurm:7"}}, false},
+		"a PID":       {Selection{Jobs: []string{"train@12ab"}, PIDs: []int{7}}, false},
+		"all":         {Selection{All: true}, false},
+	} {
+		if got := (CancelRequest{Selection: c.selection}).Repeatable(); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}

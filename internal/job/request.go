@@ -139,6 +139,13 @@ type ListRequest struct {
 	Narrowing
 }
 
+// Repeatable reports whether a second cancel can take only what the first has, and signals none of it twice.
+// That holds for the ids of runs. A name, a PID or a row's id may have passed to another job meanwhile.
+func (r CancelRequest) Repeatable() bool {
+	mayPassOn := func(name string) bool { return !RunID(name).Valid() }
+	return len(r.Jobs) > 0 && len(r.PIDs) == 0 && !r.Rows && !slices.ContainsFunc(r.Jobs, mayPassOn)
+}
+
 // Runs returns patterns for the runs that a cancel takes whole, if their names tell.
 func (r CancelRequest) Runs() Patterns {
 	switch {
