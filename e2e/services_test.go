@@ -6,6 +6,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/sandbox"
 )
 
 // service accepts clients on the socket "sock". With an argument, it holds that file open.
@@ -401,11 +403,16 @@ func (b *box) releaseAgain(id string) {
 	})
 }
 
-func TestEachAttemptsOrphanIsSweptBesideTheFirstOnesDaemon(t *testing.T) {
-	need(t, "ssh-agent")
+func TestEachAttemptsOrphanIsSweptBesideTheFirstOnesDaemons(t *testing.T) {
+	need(t, "ssh-agent", "sshd")
 	onSlurm(t, 1, slurmConf(), func(b *box) {
-		script := b.write("job.sh", "#!/bin/sh\nssh-agent; setsid -f sleep 100${SLURM_RESTART_COUNT:-0}1; sleep 1000")
-		id := strings.TrimSpace(b.run("sbatch", "--parsable", "--requeue", "-o", "/dev/null", script).exits(0).out)
+		b.run("ssh-keygen", "-q", "-N", "", "-t", "ed25519", "-f", "key").exits(0)
+		b.must(os.MkdirAll("/run/sshd", 0o755))
+		// The title of an sshd overwrites its variables. The second attempt's finds the port taken.
+		sshd := "/usr/sbin/sshd -D -f /dev/null -h $PWD/key -o ListenAddress=127.0.0.1:2299 -o PidFile=none"
+		script := b.write("job.sh", "#!/bin/sh\nssh-agent; setsid -f "+sshd+"; setsid -f sleep 100${SLURM_RESTART_COUNT:-0}1; sleep 1000")
+		id := strings.TrimSpace(b.run("sbatch", "--parsable", "--requeue", script).exits(0).out)
+		b.must(sandbox.AwaitPort("127.0.0.1:2299"))
 		for attempt := range 2 {
 			if attempt > 0 {
 				b.releaseAgain(id)

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/plan"
@@ -18,13 +19,13 @@ func (o *Owner) handover(step plan.Step, r job.StopRecord) job.Handover {
 	past := judge.PastStops{
 		Own:       r.Handover,
 		OfEarlier: strings.HasSuffix(step.ID, earlierSuffix),
-		Attempts:  o.attempts(step),
 		Lives:     o.host.MayLive,
 		Started:   o.Machine.Started,
 	}
 	if o.traits.Scheduler {
 		past.Other = o.Ledger.Load(otherAttempts(r)).Handover
 	}
+	past.Attempts = o.attempts(step, job.Union(past.Own.Daemons, past.Other.Daemons))
 	if step.Order.Declared { // The job has been running until now.
 		return past.Handover(time.Now())
 	}
@@ -32,7 +33,8 @@ func (o *Owner) handover(step plan.Step, r job.StopRecord) job.Handover {
 }
 
 // attempts returns which attempt each process of a step is from, as far as that is known.
-func (o *Owner) attempts(step plan.Step) map[job.ID]int {
+// A spared daemon that hands on no variables counts as the first attempt's, since it may have overwritten its own.
+func (o *Owner) attempts(step plan.Step, daemons []job.ID) map[job.ID]int {
 	retrier, counts := o.authority.(job.Retrier)
 	if !counts {
 		return nil
@@ -42,6 +44,11 @@ func (o *Owner) attempts(step plan.Step) map[job.ID]int {
 		isRunning := step.Answer.Earlier != nil && !step.Answer.Earlier(p)
 		if number, known := retrier.Attempt(o.recognition.relabelled(p)); known && !isRunning {
 			attempts[p.ID] = number
+		}
+	}
+	for _, id := range daemons {
+		if p, _ := o.host.Read(id.PID); p != nil && p.ID == id && attribute.KeepsItsVariables(p) {
+			attempts[id] = 0
 		}
 	}
 	return attempts

@@ -172,9 +172,9 @@ type Clustered interface {
 	OfAnotherCluster(p *Process) bool
 }
 
-// Retrier is a scheduler whose variables say which attempt of a job they are from.
+// Retrier is a scheduler whose labels say which attempt of a job they are from.
 type Retrier interface {
-	// Attempt counts from 0. It is not known for a process that has none of the variables.
+	// Attempt is higher for a later attempt, and never below 0. It is not known for a process without those labels.
 	Attempt(p *Process) (number int, known bool)
 }
 

@@ -13,7 +13,7 @@ type PastStops struct {
 	Own, Other job.Handover
 	// OfEarlier means that it is an earlier attempt that is to be stopped.
 	OfEarlier bool
-	// Attempts says, of each process that is to be stopped or spared, which attempt's variables it has.
+	// Attempts says, of each process that is to be stopped or spared, which attempt's labels it has.
 	Attempts map[job.ID]int
 	Lives    func(job.ID) bool
 	Started  func(job.ID) time.Time
@@ -42,7 +42,7 @@ func (s PastStops) Handover(began time.Time) job.Handover {
 	return h
 }
 
-// fromServices returns what has started since a service was spared, with the variables
+// fromServices returns what has started since a service was spared, with the labels
 // of that service's attempt. It is the service's even if the job has run again.
 func (s PastStops) fromServices(h job.Handover) (work []job.ID) {
 	services := h.Services(s.Lives)
@@ -59,7 +59,7 @@ func (s PastStops) fromServices(h job.Handover) (work []job.ID) {
 	return work
 }
 
-// hasNewerAttempt reports whether a process that has started since has variables which no spared daemon could give it.
+// hasNewerAttempt reports whether a process that has started since has labels which no spared daemon could give it.
 func (s PastStops) hasNewerAttempt(h job.Handover) bool {
 	newest := 0
 	for _, daemon := range h.Daemons {

@@ -75,6 +75,14 @@ func (g *GridEngine) Interest() job.Interest {
 	return want
 }
 
+// Attempt implements job.Retrier. The execd gives each start the next free group of its range.
+func (g *GridEngine) Attempt(p *job.Process) (number int, known bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	gid := extraGroup(p, g.node.gids)
+	return gid, gid != 0 && !g.isNamed(gid)
+}
+
 func isDaemon(p *job.Process) bool {
 	switch p.Comm {
 	case shepherd, execd, "sge_coshepherd", "sge_qmaster", "sge_shadowd":

@@ -205,3 +205,13 @@ func TestAGroupAloneEndsOnlyWhatNoLiveJobCanOwn(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAttemptIsKnownByItsGroup(t *testing.T) {
+	g := &GridEngine{node: node{gids: []int{65400, 65401}}, named: map[int]bool{65400: false, 65401: true}}
+	for gid, want := range map[int]bool{65400: true, 65401: false, 100: false} {
+		number, known := g.Attempt(&job.Process{Groups: []int{7, 7, 7, 7, gid}})
+		if known != want || known && number != gid {
+			t.Errorf("group %d: got %d, %v", gid, number, known)
+		}
+	}
+}
