@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -112,6 +113,23 @@ func TestTorchrunGoesWithTheProgramThatItWouldRestart(t *testing.T) {
 		d.quench(d.args("cancel", "--program", "train.py", "1")...).exits(0)
 		equal(d.box, "torchrun lives", alive(launcher.pid), false)
 		equal(d.box, "another program's torchrun lives", alive(other.pid), true)
+	})
+}
+
+func TestASecondCancelWithAShorterGraceStillLetsEveryMemberSave(t *testing.T) {
+	need(t, "python3")
+	onDatabase(t, "sqlite", func(d *database) {
+		d.set(1, "'running'")
+		const parent = `import signal, subprocess
+signal.signal(signal.SIGTERM, lambda *_: open('asked', 'w').write('yes'))
+subprocess.run(['actor', 'count', 'got'])`
+		d.with("RUN_ID=1").start("python3", "-c", parent)
+		d.pid("got.ready")
+		first := d.start(append([]string{"quench"}, d.args("cancel", "--grace", "1h", "1")...)...)
+		d.untilHas("asked", "yes")
+		d.quench(d.args("cancel", "--grace", "4s", "1")...).exits(0)
+		first.wait().exits(0)
+		equal(d.box, "TERMs", strings.Count(d.read("got"), "TERM"), 1)
 	})
 }
 

@@ -162,6 +162,29 @@ func TestAMatchIsNoIdlerThanARunBesideItInItsJob(t *testing.T) {
 	}, twoGPUs()...)
 }
 
+func TestNeitherAJobAroundARunWithNodesNorAPartOfOneIsIdle(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		b.smi("")
+		outer, part, idle := b.in("outer"), b.in("part"), b.in("idle")
+		inner := "quench run -n inner --hostfile " + b.path("hosts") + " actor hold open; true"
+		outer.with("ROLE=launcher").start("sh", "-c", inner)
+		part.supervise("part", "--hostfile", b.path("hosts"), "sh", "-c", "ROLE=launcher actor hold open; true")
+		outer.pid("ready")
+		part.pid("ready")
+		idle.with("ROLE=launcher").start("actor", "hold", "open")
+		idle.pid("ready")
+		b.until("the idle job to be stopped", func() bool {
+			b.quench("cancel", "--env", "ROLE=launcher", "--idle", "1s", "--yes")
+			return !idle.locked()
+		})
+		outer.wantAlive()
+		part.wantAlive()
+		b.quench("cancel", "inner", "part").exits(0)
+	}, twoGPUs()...)
+}
+
 func TestAJobIsNoIdlerThanTheRestOfItsProcessGroup(t *testing.T) {
 	asUser(t, func(b *box) {
 		idle, busy := b.in("idle"), b.in("busy")

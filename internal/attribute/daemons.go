@@ -25,11 +25,6 @@ func SharedDaemon(p *job.Process, extra []string) bool {
 	}
 }
 
-// KeepsItsVariables reports whether p is a shared daemon that hands none of them to the work of its clients.
-func KeepsItsVariables(p *job.Process) bool {
-	return SharedDaemon(p, nil) && slices.Contains([]string{"sshd", "sshd-session", "ssh-agent", "ssh"}, p.Program())
-}
-
 // sshValueFlags are the options of ssh that take a value.
 const sshValueFlags = "BbcDEeFIiJLlmOoPpQRSWw"
 

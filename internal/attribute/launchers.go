@@ -24,8 +24,8 @@ type launcher struct {
 	variables []string
 	// unbuffered means that it runs each worker as `python -u`, and detaches that it gives each a session.
 	unbuffered, detaches bool
-	// retries is the variable that tells a worker how often the launcher will start it again.
-	retries string
+	// retries means that it starts its workers again as often as their restartsVar says.
+	retries bool
 	// same are the variables that the workers of one launch agree on, and pidVariable holds the launcher's PID.
 	same        []string
 	pidVariable string
@@ -56,7 +56,7 @@ func launchers() []launcher {
 		{
 			name: "torchrun", programs: []string{"torchrun", "torch.distributed.run", "torch.distributed.launch"},
 			variables: []string{"TORCHELASTIC_RUN_ID", "LOCAL_RANK"}, unbuffered: true, detaches: true,
-			same: []string{"TORCHELASTIC_RUN_ID", "MASTER_PORT", errorFileVar}, retries: restartsVar,
+			same: []string{"TORCHELASTIC_RUN_ID", "MASTER_PORT", errorFileVar}, retries: true,
 		},
 		// deepspeed/launcher/launch.py.
 		{
@@ -68,7 +68,7 @@ func launchers() []launcher {
 		{
 			name: "accelerate", programs: []string{"accelerate", "accelerate-launch", "accelerate.commands.launch"},
 			variables: []string{"ACCELERATE_DYNAMO_BACKEND", "ACCELERATE_DYNAMO_MODE", "ACCELERATE_DYNAMO_USE_FULLGRAPH"},
-			retries:   restartsVar,
+			retries:   true,
 		},
 		// The environment of a rank under Open MPI 4, and under MPICH's Hydra.
 		{
@@ -108,18 +108,16 @@ func DetachesWorkers(p *job.Process) bool {
 	return l != nil && l.detaches
 }
 
-// Relauncher returns the launcher that will start a worker again if it dies, or nil. Only shells may be between them.
-func Relauncher(worker *job.Process, snapshot *job.Snapshot) *job.Process {
-	for above := range worker.Ancestors(snapshot.Parent) {
-		if above.IsShell() {
-			continue
+// Relauncher returns the launcher that will start a process again if it dies, or nil. Wrappers may be between them.
+func Relauncher(p *job.Process, snapshot *job.Snapshot) *job.Process {
+	if times, _ := strconv.Atoi(p.Env.Get(restartsVar)); times <= 0 {
+		return nil
+	}
+	all := table(launchers())
+	for above := range p.Ancestors(snapshot.Parent) {
+		if l := all.run(above); l != nil && l.retries {
+			return above
 		}
-		if l := table(launchers()).run(above); l != nil && l.retries != "" {
-			if times, _ := strconv.Atoi(worker.Env.Get(l.retries)); times > 0 {
-				return above
-			}
-		}
-		break
 	}
 	return nil
 }

@@ -14,13 +14,13 @@ func TestOnlyALauncherThatRetriesStandsForItsWorker(t *testing.T) {
 		restarts string
 		want     bool
 	}{
-		"torchrun":             {[]string{torchrun}, "3", true},
-		"its module":           {[]string{"python -m torch.distributed.run train.py"}, "3", true},
-		"accelerate":           {[]string{"python /env/bin/accelerate launch train.py"}, "1", true},
-		"through a script":     {[]string{torchrun, "bash run.sh"}, "3", true},
-		"without restarts":     {[]string{torchrun}, "0", false},
-		"a worker's own child": {[]string{torchrun, "python main.py"}, "3", false},
-		"another launcher":     {[]string{"mpirun python train.py"}, "3", false},
+		"torchrun":          {[]string{torchrun}, "3", true},
+		"its module":        {[]string{"python -m torch.distributed.run train.py"}, "3", true},
+		"accelerate":        {[]string{"python /env/bin/accelerate launch train.py"}, "1", true},
+		"through a script":  {[]string{torchrun, "bash run.sh"}, "3", true},
+		"without restarts":  {[]string{torchrun}, "0", false},
+		"through a timeout": {[]string{torchrun, "bash run.sh", "timeout 1h python train.py"}, "3", true},
+		"another launcher":  {[]string{"mpirun python train.py"}, "3", false},
 	} {
 		var chain []*job.Process
 		for i, command := range append(c.above, "python train.py") {

@@ -8,22 +8,42 @@ import (
 	"github.com/quench-run/quench/internal/job"
 )
 
-// This file tells a job that has a part on other machines.
+// This file tells a job that has a part on other machines, or in a container.
 
 // LogsIn reports whether p is running a command on another machine through ssh.
 func LogsIn(p *job.Process) bool {
 	return p.Comm == "ssh" && !slices.Contains(p.Args, "-N") || p.Comm == "pdsh"
 }
 
-// Spans reports whether a job with these processes may have more on other machines. run is its record, or nil.
-func Spans(run *job.Run, processes []*job.Process, here job.Place) bool {
-	beganHere := run != nil && run.Place == here
-	if beganHere && run.Nodes != nil && len(run.Nodes.Hosts) > 0 {
+// Spans reports whether a job with these processes may have more on other machines. runs would end with it.
+func Spans(runs []*job.Job, processes []*job.Process, here job.Place) bool {
+	beganHere := map[job.RunID]bool{}
+	for _, j := range runs {
+		if j.Run.Place == here && j.Run.Nodes != nil && len(j.Run.Nodes.Hosts) > 0 {
+			return true
+		}
+		beganHere[j.Run.ID] = j.Run.Place == here
+	}
+	return slices.ContainsFunc(processes, func(p *job.Process) bool {
+		isRank := p.Marker() != "" && !p.Tag.OfRun() && !beganHere[p.Marker()]
+		return isRank || hasRemotePeers(p.Env) || p.Comm == "srun" || namesHosts(p) || LogsIn(p) && !SharedDaemon(p, nil)
+	})
+}
+
+// HasUnseenContainer reports whether a stop of these processes would end work in a
+// container that is not among them, through a client or through one of these runs.
+func HasUnseenContainer(runs []*job.Job, processes []*job.Process) bool {
+	seen := map[string]bool{}
+	for _, p := range processes {
+		seen[p.Container.ID] = true
+	}
+	isUnseen := func(m job.Member) bool { return m.Container.ID != "" && !seen[m.Container.ID] }
+	if slices.ContainsFunc(runs, func(j *job.Job) bool { return slices.ContainsFunc(j.Members, isUnseen) }) {
 		return true
 	}
 	return slices.ContainsFunc(processes, func(p *job.Process) bool {
-		isRank := p.Marker() != "" && !p.Tag.OfRun() && !beganHere
-		return isRank || hasRemotePeers(p.Env) || p.Comm == "srun" || namesHosts(p) || LogsIn(p) && !SharedDaemon(p, nil)
+		_, isClient := HandedOff(p)
+		return isClient && !slices.ContainsFunc(runs, func(j *job.Job) bool { return Followed(p, j.Run) })
 	})
 }
 

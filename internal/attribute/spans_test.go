@@ -26,8 +26,30 @@ func TestWhichJobsMayHaveAPartElsewhere(t *testing.T) {
 		}
 	}
 	marked := []*job.Process{{Env: job.MarkerVar + "=train@0123456789ab\x00"}}
-	withNodes := &job.Run{Nodes: &job.Nodes{Hosts: []string{"n1"}}}
-	if !Spans(nil, marked, job.Place{}) || Spans(&job.Run{}, marked, job.Place{}) || !Spans(withNodes, nil, job.Place{}) {
+	alone := &job.Job{Run: &job.Run{ID: "train@0123456789ab"}}
+	withNodes := &job.Job{Run: &job.Run{Nodes: &job.Nodes{Hosts: []string{"n1"}}}}
+	if !Spans(nil, marked, job.Place{}) || Spans([]*job.Job{alone}, marked, job.Place{}) ||
+		!Spans([]*job.Job{alone, withNodes}, nil, job.Place{}) {
 		t.Error("want only a rank, and a run that was given nodes, to span")
+	}
+}
+
+func TestWhichJobsHaveAContainerThatIsNotObserved(t *testing.T) {
+	client := &job.Process{Comm: "docker", Args: []string{"docker", "run", "image"}}
+	inside := &job.Process{Container: job.Container{ID: "abc"}}
+	runs := []*job.Job{{Run: &job.Run{}, Membership: job.Membership{Members: []job.Member{{Process: inside}}}}}
+	for name, c := range map[string]struct {
+		runs      []*job.Job
+		processes []*job.Process
+		want      bool
+	}{
+		"a client":                 {nil, []*job.Process{client}, true},
+		"an inner run's container": {runs, []*job.Process{{}}, true},
+		"its own container":        {runs, []*job.Process{inside}, false},
+		"none":                     {nil, []*job.Process{{}}, false},
+	} {
+		if got := HasUnseenContainer(c.runs, c.processes); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
 	}
 }

@@ -152,6 +152,7 @@ func (o *Owner) target(step told, entry *ledger.Entry) stop.Target {
 		target.Policy.Signal = 0
 	}
 	target.Asked.Users = entry.Asked
+	target.Halfway = entry.Halfway()
 	if !step.Order.Shown {
 		target.Seen = slices.Concat(o.Ledger.Remembered(entry.Record), target.Seen)
 	}

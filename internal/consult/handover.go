@@ -5,7 +5,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/plan"
@@ -25,33 +24,32 @@ func (o *Owner) handover(step plan.Step, r job.StopRecord) job.Handover {
 	if o.traits.Scheduler {
 		past.Other = o.Ledger.Load(otherAttempts(r)).Handover
 	}
-	past.Attempts = o.attempts(step, job.Union(past.Own.Daemons, past.Other.Daemons))
+	past.Attempts, past.Reached = o.attempts(step, past.OfEarlier)
 	if step.Order.Declared { // The job has been running until now.
 		return past.Handover(time.Now())
 	}
 	return past.Handover(step.Answer.Began)
 }
 
-// attempts returns which attempt each process of a step is from, as far as that is known.
-// A spared daemon that hands on no variables counts as the first attempt's, since it may have overwritten its own.
-func (o *Owner) attempts(step plan.Step, daemons []job.ID) map[job.ID]int {
+// attempts returns what a step's labels say of its attempts, as in judge.PastStops.
+func (o *Owner) attempts(step plan.Step, ofEarlier bool) (attempts map[job.ID]int, reached int) {
 	retrier, counts := o.authority.(job.Retrier)
 	if !counts {
-		return nil
+		return nil, 0
 	}
-	attempts := map[job.ID]int{}
+	attempts = map[job.ID]int{}
 	for _, p := range step.Subject.Processes {
+		number, known := retrier.Attempt(o.recognition.relabelled(p))
 		isRunning := step.Answer.Earlier != nil && !step.Answer.Earlier(p)
-		if number, known := retrier.Attempt(o.recognition.relabelled(p)); known && !isRunning {
+		if !known || isRunning && ofEarlier {
+			continue
+		}
+		reached = max(reached, number+1)
+		if !isRunning {
 			attempts[p.ID] = number
 		}
 	}
-	for _, id := range daemons {
-		if p, _ := o.host.Read(id.PID); p != nil && p.ID == id && attribute.KeepsItsVariables(p) {
-			attempts[id] = 0
-		}
-	}
-	return attempts
+	return attempts, reached
 }
 
 // withoutHandedOn takes from a step what its job's spared daemons may have started for others, and names the holders.

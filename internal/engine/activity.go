@@ -28,14 +28,18 @@ func (e *Engine) observe(v *view, jobs []*job.Job) error {
 		before[o.Members] = &stored[i]
 	}
 	var kept []job.Observation
-	changed := false
+	changed, listed := false, v.jobsByPID()
 	for _, j := range jobs {
 		processes := v.withInnerWork(j)
 		now, work := v.measure(j, processes)
 		var keep job.Observation
 		j.Activity, keep = judge.Idleness(before[now.Members], now, work)
-		if attribute.Spans(j.Run, processes, e.Host.Place) {
+		runs := v.runsEndingWith(j, processes, listed)
+		switch {
+		case attribute.Spans(runs, processes, e.Host.Place):
 			j.Activity = judge.OfOneNode(j.Activity)
+		case attribute.HasUnseenContainer(runs, processes):
+			j.Activity = judge.OutsideContainers(j.Activity)
 		}
 		changed = changed || before[now.Members] == nil || *before[now.Members] != keep
 		kept = append(kept, keep)
@@ -76,6 +80,19 @@ func (v *view) withInnerWork(j *job.Job) (processes []*job.Process) {
 		}
 	}
 	return processes
+}
+
+// runsEndingWith returns the runs that a job is, has inside it, or is a part of. listed has the job of each PID.
+func (v *view) runsEndingWith(j *job.Job, processes []*job.Process, listed map[int]*plan.Step) (runs []*job.Job) {
+	if j.Run != nil {
+		runs = append(runs, j)
+	}
+	for _, p := range processes {
+		if step := listed[p.PID]; step != nil && step.Run != nil && !slices.Contains(runs, &step.Job) {
+			runs = append(runs, &step.Job)
+		}
+	}
+	return runs
 }
 
 // measure observes a job that has these processes.

@@ -238,20 +238,21 @@ func readOwnBinary() ([]byte, error) {
 
 // outcome is how one connection went.
 type outcome struct {
-	nodes map[string]*transcript
-	err   error
-	code  int
-	// silent means that nothing was written to stderr.
-	silent bool
+	nodes  map[string]*transcript
+	err    error
+	code   int
+	stderr string
 }
 
 // reconnections is two, since the first may still go through an ssh master that is dying.
 const reconnections = 2
 
 // dropped reports whether a connection was cut, rather than refused. With ControlMaster, it may have
-// run through an ssh of the job that is being stopped. The client of such a master exits without a word.
+// run through an ssh of the job that is being stopped.
 func (o outcome) dropped(host string) bool {
-	return o.code == exitSSHFailed && (o.nodes[host].started || o.silent) && !o.nodes[host].ended
+	// The client of a master that has died exits without a word, or names one of its mux_client functions.
+	lostMaster := o.stderr == "" || strings.Contains(o.stderr, "mux_client")
+	return o.code == exitSSHFailed && (o.nodes[host].started || lostMaster) && !o.nodes[host].ended
 }
 
 // attempt makes one connection, and passes on each answer as it arrives.
@@ -290,7 +291,7 @@ func (c *Call) attempt(hosts, args []string, input io.Reader, extra time.Duratio
 		Stream:  l,
 		Timeout: c.Limit + 2*c.ConnectTimeout + extra,
 	})
-	o := outcome{nodes: l.nodes, err: err, code: result.Code, silent: len(result.Stderr) == 0}
+	o := outcome{nodes: l.nodes, err: err, code: result.Code, stderr: string(result.Stderr)}
 	switch {
 	case errors.Is(err, child.ErrTimeout):
 		o.code = exitTimedOut

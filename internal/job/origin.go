@@ -86,6 +86,9 @@ type Handover struct {
 	// Sheltered ran beneath them then, and stay spared if they leave them.
 	Sheltered []ID `json:"sheltered,omitempty"`
 	Daemons   []ID `json:"spared_daemons,omitempty"`
+	// Reached is one more than the latest attempt that a stop has seen, by a Retrier's numbers; or 0.
+	// The daemons cannot hand on the labels of that attempt, even if they have overwritten their own.
+	Reached int `json:"attempt_reached,omitempty"`
 	// Guessed means that the true time is lost, and SparedAt is the earliest that it could be.
 	Guessed bool `json:"-"`
 }
@@ -110,6 +113,7 @@ func (h Handover) Services(keep func(ID) bool) Handover {
 	kept := h.Only(keep)
 	if len(kept.Daemons) > 0 {
 		kept.SparedAt = h.SparedAt
+		kept.Reached = h.Reached
 	}
 	return kept
 }
@@ -120,6 +124,7 @@ func (h Handover) With(later Handover) Handover {
 		SparedAt:  max(h.SparedAt, later.SparedAt),
 		Sheltered: Union(h.Sheltered, later.Sheltered),
 		Daemons:   Union(h.Daemons, later.Daemons),
+		Reached:   max(h.Reached, later.Reached),
 		Guessed:   h.Guessed,
 	}
 }

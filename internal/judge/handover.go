@@ -15,8 +15,10 @@ type PastStops struct {
 	OfEarlier bool
 	// Attempts says, of each process that is to be stopped or spared, which attempt's labels it has.
 	Attempts map[job.ID]int
-	Lives    func(job.ID) bool
-	Started  func(job.ID) time.Time
+	// Reached is as in job.Handover, for the stop that is about to begin.
+	Reached int
+	Lives   func(job.ID) bool
+	Started func(job.ID) time.Time
 }
 
 // Handover returns what holds of those stops for a job whose latest attempt began then. The time is
@@ -39,6 +41,7 @@ func (s PastStops) Handover(began time.Time) job.Handover {
 	if s.hasNewerAttempt(h) {
 		h.SparedAt = 0
 	}
+	h.Reached = max(h.Reached, s.Reached)
 	return h
 }
 
@@ -61,16 +64,8 @@ func (s PastStops) fromServices(h job.Handover) (work []job.ID) {
 
 // hasNewerAttempt reports whether a process that has started since has labels which no spared daemon could give it.
 func (s PastStops) hasNewerAttempt(h job.Handover) bool {
-	newest := 0
-	for _, daemon := range h.Daemons {
-		attempt, known := s.Attempts[daemon]
-		if !known && s.Lives(daemon) {
-			return false
-		}
-		newest = max(newest, attempt)
-	}
 	for id, attempt := range s.Attempts {
-		if id.Start > h.SparedAt && attempt > newest {
+		if h.Reached > 0 && attempt >= h.Reached && id.Start > h.SparedAt {
 			return true
 		}
 	}

@@ -11,6 +11,9 @@ import (
 func TestWhatStartsAfterAStopIsSparedUnlessTheJobHasRunAgain(t *testing.T) {
 	service := []job.ID{{PID: 7, Start: 10}}
 	spared := job.Handover{SparedAt: 100, Daemons: service, Sheltered: service}
+	ofFirst, ofSecond := spared, spared
+	ofFirst.Reached = 1
+	ofSecond.Reached = 2
 	tmux := job.Handover{SparedAt: 100, Daemons: service}
 	work := job.ID{PID: 8, Start: 150}
 	attempts := func(ofService, ofWork int) map[job.ID]int { return map[job.ID]int{service[0]: ofService, work: ofWork} }
@@ -30,9 +33,10 @@ func TestWhatStartsAfterAStopIsSparedUnlessTheJobHasRunAgain(t *testing.T) {
 		"requeued, swept and cancelled":       {past: PastStops{Other: spared}, want: 100},
 		"swept beside its next attempt":       {past: PastStops{Other: spared}, began: before},
 		"another attempt's service has gone":  {past: PastStops{Other: spared}, dead: true},
-		"a newer attempt has left something":  {past: PastStops{Own: spared, Attempts: attempts(0, 1)}},
-		"the service has started something":   {past: PastStops{Own: spared, Attempts: attempts(1, 1)}, want: 100},
-		"the service's attempt is not known":  {past: PastStops{Own: spared, Attempts: map[job.ID]int{work: 1}}, want: 100},
+		"a newer attempt has left something":  {past: PastStops{Own: ofFirst, Attempts: attempts(0, 1)}},
+		"the service has started something":   {past: PastStops{Own: ofSecond, Attempts: attempts(1, 1)}, want: 100},
+		"it has borrowed a newer one's count": {past: PastStops{Own: ofFirst, Attempts: attempts(1, 1)}},
+		"the stop has seen no attempt":        {past: PastStops{Own: spared, Attempts: map[job.ID]int{work: 1}}, want: 100},
 		"another attempt has left a tmux":     {past: PastStops{Other: tmux}},
 	} {
 		c.past.Lives = func(job.ID) bool { return !c.dead }

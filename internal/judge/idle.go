@@ -94,13 +94,21 @@ func Idleness(before *job.Observation, now job.Observation, work GPUWork) (a job
 	return a, now
 }
 
-const ofManyNodes = "a part of it may be at work on another machine"
+const (
+	ofManyNodes  = "a part of it may be at work on another machine"
+	inAContainer = "a part of it may be at work in a container"
+)
 
 // OfOneNode returns what is known of a job's activity if only this machine's part of it has been observed.
-func OfOneNode(a job.Activity) job.Activity {
+func OfOneNode(a job.Activity) job.Activity { return ofAPart(a, ofManyNodes) }
+
+// OutsideContainers is the same for a job that has a container which has not been observed.
+func OutsideContainers(a job.Activity) job.Activity { return ofAPart(a, inAContainer) }
+
+func ofAPart(a job.Activity, unknown string) job.Activity {
 	if a.Idle == nil || *a.Idle > 0 {
 		a.Idle = nil
-		a.Unknown = ofManyNodes
+		a.Unknown = unknown
 	}
 	return a
 }
@@ -117,8 +125,10 @@ func Passes(n job.Narrowing, age time.Duration, a job.Activity) (passes bool, la
 		return false, ""
 	case n.Idle == 0 || idle >= n.Idle:
 		return true, ""
-	case a.Unknown == ofManyNodes:
+	case a.Unknown == ofManyNodes || a.Unknown == inAContainer:
 		return false, "is not known to be idle, since " + a.Unknown
+	case a.Idle == nil && a.Unknown == "":
+		return false, "has no process here whose idleness could be measured"
 	case a.Idle == nil:
 		return false, fmt.Sprintf("is not known to be idle, since %s; ask again in %v", a.Unknown, again)
 	case idle > 0 || a.CPU == nil:

@@ -1,6 +1,9 @@
 package ledger
 
-import "github.com/quench-run/quench/internal/job"
+import (
+	"github.com/quench-run/quench/internal/control"
+	"github.com/quench-run/quench/internal/job"
+)
 
 // tryLock takes the right to ask one user's processes of a job to end, and to run the hooks.
 func (l *Ledger) tryLock(r job.StopRecord, uid int) (release func(), won bool) {
@@ -10,6 +13,12 @@ func (l *Ledger) tryLock(r job.StopRecord, uid int) (release func(), won bool) {
 // tryWaiting takes the lock which shows that a quench is waiting for the one that leads.
 func (l *Ledger) tryWaiting(r job.StopRecord, uid int) (release func(), won bool) {
 	return l.host.Locks.TryLock(l.host.Address(uid, job.NameHash(key(r)+"\x00waiting")))
+}
+
+// Halfway returns the lock by which the quenches that take part in this stop keep pace.
+func (e *Entry) Halfway() control.Address {
+	partner, _ := e.partner()
+	return e.ledger.host.Address(partner.uid, job.NameHash(key(e.Record)+"\x00halfway"))
 }
 
 // Lead takes the right to ask a job to end, for a stop of which nothing is recorded.

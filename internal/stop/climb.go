@@ -64,6 +64,9 @@ type Job struct {
 	Refused func(job.Member)
 	// GraceOver, if set, is called once, when only KILL is left.
 	GraceOver func()
+	// KeepPace, if set, is told before each decision whether half of the grace is over.
+	// It reports whether that is so for another stop of the job.
+	KeepPace func(halfway bool) (behind bool)
 	// Done is called as soon as this job's ladder has ended, while others go on.
 	Done func(Result)
 }
@@ -205,6 +208,9 @@ func (c *climb) signal(kernel Kernel, sent map[job.ID]job.Signal, now time.Time)
 	if c.killing(now) && c.GraceOver != nil {
 		c.GraceOver()
 		c.GraceOver = nil
+	}
+	if c.KeepPace != nil && c.KeepPace(c.isHalfway(now)) {
+		c.overtaken = true
 	}
 	orders := c.due(now)
 	killsAll := slices.ContainsFunc(orders, func(o order) bool { return o.signal == job.Kill }) &&

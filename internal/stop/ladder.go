@@ -71,6 +71,8 @@ type ladder struct {
 	janitorsBy time.Time
 	// innerAtWork is as in Sighting, and cutShort as in Result.
 	innerAtWork, cutShort bool
+	// overtaken means that another stop of the job is halfway through its grace.
+	overtaken bool
 	// delegates means that an engine has had a part in the stop.
 	delegates bool
 
@@ -213,7 +215,9 @@ func (l *ladder) hurry(at time.Time) {
 
 func (l *ladder) killing(now time.Time) bool { return !now.Before(l.killAt) }
 
-func (l *ladder) halfway() time.Time { return l.started.Add(l.killAt.Sub(l.started) / 2) }
+func (l *ladder) isHalfway(now time.Time) bool {
+	return l.overtaken || !now.Before(l.started.Add(l.killAt.Sub(l.started)/2))
+}
 
 // giveUpAt is when whatever is still alive becomes a survivor.
 func (l *ladder) giveUpAt() time.Time {
@@ -269,7 +273,7 @@ func (l *ladder) due(now time.Time) (orders []order) {
 
 // ask returns the polite signals that are due.
 func (l *ladder) ask(workers []*Tracked, now time.Time) (orders []order) {
-	everyone := !now.Before(l.halfway())
+	everyone := l.isHalfway(now)
 	// A shell passes no signal on, so the children that it has at the moment
 	// it is asked are tops too. What its trap starts later is not.
 	shells := map[int]bool{}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/attribute"
+	"github.com/quench-run/quench/internal/control"
 	"github.com/quench-run/quench/internal/host"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
@@ -38,6 +39,8 @@ type Target struct {
 	Policy job.Policy
 	Grant  Grant
 	Asked  Asked
+	// Halfway, if set, is the lock by which the job's stops keep pace with each other.
+	Halfway control.Address
 	// Seen are the members that it had when it was chosen.
 	Seen []job.Member
 	// Inside were the processes of the runs among those.
@@ -128,8 +131,11 @@ func (s Stopper) Run(ctx context.Context, targets []Target, steering job.Steerin
 		results := make(chan finished, len(targets))
 		jobs := session.begin()
 		for i := range jobs {
+			p := session.pursuits[i]
+			pacer := &pacer{locks: s.Host.Locks, lock: p.Halfway, asks: p.Policy.Signal != 0, tried: time.Now()}
+			jobs[i].KeepPace = pacer.keepPace
 			jobs[i].Done = func(result Result) {
-				p := session.pursuits[i]
+				pacer.end()
 				go func() { results <- finished{i, session.takePretenders(p, session.facts(p, result))} }()
 			}
 		}
