@@ -40,6 +40,8 @@ type command struct {
 	process *sim.Process
 	// dryRun shows the plan, and asks shows it and waits for a yes.
 	dryRun, asks bool
+	// grace, if set, is that of its cancel.
+	grace *time.Duration
 }
 
 func (w *world) command(uid int, what string, dryRun, asks bool) *command {
@@ -114,7 +116,8 @@ func (c *command) cancel(selection job.Selection, meant ...*truth) job.Outcome {
 			j.condemned = j.condemned || !c.dryRun
 		}
 	})
-	p, err := c.Select(context.Background(), job.CancelRequest{Selection: selection, DryRun: c.dryRun}, c.asks)
+	request := job.CancelRequest{Selection: selection, DryRun: c.dryRun, Override: job.Override{Grace: c.grace}}
+	p, err := c.Select(context.Background(), request, c.asks)
 	return c.carryOut(p, err, meant)
 }
 

@@ -3,6 +3,8 @@ package engine_test
 import (
 	"context"
 	"fmt"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/quench-run/quench/internal/host/sim"
@@ -113,6 +115,31 @@ func aBatchJobWhoseTmuxIsUsedLater(w *world) func(*command) {
 		for range 2 {
 			w.sleep(time.Second)
 			w.command(c.process.UID, "a repeated cancel", false, false).cancel(byID, j)
+		}
+	}
+}
+
+// aSecondCancelInAHurry has the shorter grace. A trainer whose parent passes nothing on must still be asked before its KILL.
+func aSecondCancelInAHurry(w *world) func(*command) {
+	w.interruptChance = 0
+	w.Faults, w.ownersFail = sim.Faults{}, sim.Window{}
+	j := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: true})
+	j.root = w.member(w.shells[alice], j, habits{deaf: true}, giveRowID)
+	var asked atomic.Bool
+	w.fork(j.root, "a trainer", role{job: j}, func(p *sim.Process) { p.OnSignal = func(job.Signal) { asked.Store(true) } })
+	byID := job.Selection{Jobs: []string{j.id}}
+	return func(first *command) {
+		first.asks = false
+		first.grace = new(20 * time.Second)
+		second := w.command([]int{alice, 0}[w.intN(2)], "a second cancel", first.dryRun, false)
+		second.grace = new(2 * time.Second)
+		var both sync.WaitGroup
+		both.Go(func() { first.cancel(byID, j) })
+		w.sleep(time.Second)
+		second.cancel(byID, j)
+		both.Wait()
+		if !first.dryRun && !asked.Load() {
+			w.fail("the trainer had KILL, and no TERM before it")
 		}
 	}
 }

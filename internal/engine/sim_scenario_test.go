@@ -22,7 +22,7 @@ func scenarios() []func(*world) func(*command) {
 		aWaitingRunOfAnotherRow, aBatchJobThatRunsAnSSHD, aHelperAfterALeak, aLeakThatIsCancelledAgain,
 		aRowThatTrainsInItsTmux, aRowWhoseTmuxIsUsedLater, aRetryBesideTheRowsTmux, aWrappedBatchJobThatLeaks,
 		aBatchJobBesideAnOldLeak, aListedJobWhoseRootHasDied, aContainerThatEndsWithItsWork, anInstanceWithAVisitor,
-		aRunThatLeadsASharedContainer, aServiceThatOutlivesARequeue, aBatchJobWhoseTmuxIsUsedLater,
+		aRunThatLeadsASharedContainer, aServiceThatOutlivesARequeue, aBatchJobWhoseTmuxIsUsedLater, aSecondCancelInAHurry,
 	}
 }
 
