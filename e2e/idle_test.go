@@ -127,6 +127,20 @@ func TestOlderThanLeavesTheRecentOnes(t *testing.T) {
 	})
 }
 
+func TestIdleDoesNotWidenAllToJobsThatAreNoRuns(t *testing.T) {
+	asUser(t, func(b *box) {
+		plain, run := b.in("plain"), b.in("run")
+		b.smi(fmt.Sprintf(`export NVML_IDLE=1; used0=1000 apps='GPU-aaaa, %d, 1000\n'`, b.hold("plain", "open", "nvidia0")))
+		run.supervise("idle", "actor", "hold", "open")
+		sleeper := run.pid("ready")
+		b.until("the idle run to be stopped", func() bool {
+			b.quench("cancel", "--all", "--idle", "1s", "--yes", "--timeout", "1s")
+			return !alive(sleeper)
+		})
+		plain.wantAlive()
+	}, twoGPUs()...)
+}
+
 func TestAJobIsNoIdlerThanTheRunsInsideIt(t *testing.T) {
 	asUser(t, func(b *box) {
 		b.smi("")
@@ -167,10 +181,12 @@ func TestNeitherAJobAroundARunWithNodesNorAPartOfOneIsIdle(t *testing.T) {
 	asRoot(t, func(b *box) {
 		b.cluster(1)
 		b.smi("")
-		outer, part, idle := b.in("outer"), b.in("part"), b.in("idle")
+		outer, part, nested, idle := b.in("outer"), b.in("part"), b.in("nested"), b.in("idle")
 		inner := "quench run -n inner --hostfile " + b.path("hosts") + " actor hold open; true"
 		outer.with("ROLE=launcher").start("sh", "-c", inner)
 		part.supervise("part", "--hostfile", b.path("hosts"), "sh", "-c", "ROLE=launcher actor hold open; true")
+		nested.supervise("around", "--hostfile", b.path("hosts"), "quench", "run", "env", "ROLE=launcher", "actor", "hold", "open")
+		nested.pid("ready")
 		outer.pid("ready")
 		part.pid("ready")
 		idle.with("ROLE=launcher").start("actor", "hold", "open")
@@ -181,7 +197,8 @@ func TestNeitherAJobAroundARunWithNodesNorAPartOfOneIsIdle(t *testing.T) {
 		})
 		outer.wantAlive()
 		part.wantAlive()
-		b.quench("cancel", "inner", "part").exits(0)
+		nested.wantAlive()
+		b.quench("cancel", "inner", "part", "around").exits(0)
 	}, twoGPUs()...)
 }
 

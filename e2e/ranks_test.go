@@ -131,6 +131,19 @@ ssh n1 "cd ` + b.dir + `; QUENCH_RUN=$QUENCH_RUN actor count got" & wait`
 	})
 }
 
+func TestTheRanksOfAnInnerRunGoWithTheRunThatHasTheNodes(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		rank := b.in("rank")
+		step := b.write("step.sh", `ssh n1 "cd `+rank.dir+`; QUENCH_RUN=$QUENCH_RUN actor hold open"`)
+		b.supervise("outer", append(hostfile(), "--", "quench", "run", "-n", "step", "sh", step)...)
+		rank.pid("ready")
+		b.quench("cancel", "outer").exits(0).says("n1:")
+		rank.wantGone()
+	})
+}
+
 func TestARankThatTwoCancelsReachGetsOneTerm(t *testing.T) {
 	need(t, "sshd", "ssh")
 	asRoot(t, func(b *box) {

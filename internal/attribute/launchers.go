@@ -110,14 +110,14 @@ func DetachesWorkers(p *job.Process) bool {
 
 // Relauncher returns the launcher that will start a process again if it dies, or nil. Wrappers may be between them.
 func Relauncher(p *job.Process, snapshot *job.Snapshot) *job.Process {
-	if times, _ := strconv.Atoi(p.Env.Get(restartsVar)); times <= 0 {
-		return nil
-	}
-	all := table(launchers())
+	worker := p
 	for above := range p.Ancestors(snapshot.Parent) {
-		if l := all.run(above); l != nil && l.retries {
-			return above
+		if times, _ := strconv.Atoi(worker.Env.Get(restartsVar)); times > 0 {
+			if l := table(launchers()).run(above); l != nil && l.retries {
+				return above
+			}
 		}
+		worker = above
 	}
 	return nil
 }

@@ -28,7 +28,8 @@ func TestOnlyALauncherThatRetriesStandsForItsWorker(t *testing.T) {
 			chain = append(chain, &job.Process{ID: id, PPID: id.PID - 1, Args: strings.Fields(command)})
 		}
 		worker := chain[len(chain)-1]
-		worker.Env = job.Environ(restartsVar + "=" + c.restarts + "\x00")
+		// Only the launcher's own child is sure to have its variables.
+		chain[1].Env = job.Environ(restartsVar + "=" + c.restarts + "\x00")
 		if got := Relauncher(worker, job.NewSnapshot(chain)); (got == chain[0]) != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}

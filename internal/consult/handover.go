@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/plan"
@@ -27,6 +28,9 @@ func (o *Owner) handover(step plan.Step, r job.StopRecord) job.Handover {
 	past.Attempts, past.Reached = o.attempts(step, past.OfEarlier)
 	if step.Order.Declared { // The job has been running until now.
 		return past.Handover(time.Now())
+	}
+	if step.Answer.Nameless {
+		past.Guess = attribute.GuessHandover(step.Subject.Processes, o.host.Policy.Daemons)
 	}
 	return past.Handover(step.Answer.Began)
 }

@@ -87,9 +87,26 @@ func (v *view) runsEndingWith(j *job.Job, processes []*job.Process, listed map[i
 	if j.Run != nil {
 		runs = append(runs, j)
 	}
-	for _, p := range processes {
-		if step := listed[p.PID]; step != nil && step.Run != nil && !slices.Contains(runs, &step.Job) {
+	add := func(step *plan.Step) {
+		if step != nil && step.Run != nil && !slices.Contains(runs, &step.Job) {
 			runs = append(runs, &step.Job)
+		}
+	}
+	for _, p := range processes {
+		add(listed[p.PID])
+	}
+	// A run may be waiting for the one inside it, and end with that.
+	above := map[job.ID]bool{}
+	for _, run := range runs {
+		if supervisor := v.snapshot.Get(run.Run.Supervisor.PID); supervisor != nil {
+			for p := range supervisor.Ancestors(v.snapshot.Parent) {
+				above[p.ID] = true
+			}
+		}
+	}
+	for _, step := range v.steps {
+		if step.Run != nil && above[step.Run.Supervisor] {
+			add(step)
 		}
 	}
 	return runs

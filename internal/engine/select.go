@@ -125,7 +125,9 @@ func (e *Engine) selectRuns(ctx context.Context, s job.Selection, order plan.Ord
 	}
 	var known []job.RunID
 	for _, step := range v.steps {
-		selected := order.Users.Covers(step.UID) && (s.All || patterns.Select(&step.Job))
+		// A survey that reads the devices lists their other holders too.
+		isRun := step.Job.Owner.Kind == job.KindRun
+		selected := isRun && order.Users.Covers(step.UID) && (s.All || patterns.Select(&step.Job))
 		if selected && (!step.Empty() || step.Verdict != job.Unknown) {
 			takeNarrowed(&p, step.Under(order), s.Narrowing)
 		} else if selected && !s.All {

@@ -52,6 +52,8 @@ type Answer struct {
 	Finishing bool
 	// Absent means that Ended rests on the job's absence, which has to be seen twice.
 	Absent bool
+	// Nameless means that the job's own id is not known, so that its earlier stops cannot be looked up.
+	Nameless bool
 	// Failed means that Unknown is a fault to report, not a job to leave be.
 	Failed bool
 	// Finished means that a job has run its course, and so has not been requeued. It is

@@ -157,6 +157,7 @@ func Plain(h *host.Host, step Step) Task {
 		name := fmt.Sprintf("{%d %d} %v", root.PID, root.Start, target.Policy.Signal)
 		var leading bool
 		release, leading = h.Locks.TryLock(h.Address(h.UID, job.NameHash(name)))
+		target.Halfway = h.Address(h.UID, job.NameHash(name+" halfway"))
 		if !leading {
 			target.Policy.Signal = 0
 		}

@@ -81,7 +81,7 @@ func (o *Owner) clearNodes(run job.Run, policy job.Policy, steering job.Steering
 func (o *Owner) withRanks(ctx context.Context, f judge.Facts, run job.Run, r *ranks) judge.Facts {
 	nodes := <-r.answers
 	if len(f.Members)+len(f.Parts) > 0 {
-		nodes = o.Fleet.LookAgain(nodes, r.round, nil)
+		nodes = o.Fleet.LookAgain(nodes, withInnerRuns(r.round, f.Parts), nil)
 	}
 	if run.Nodes != nil {
 		cancel := job.CancelRequest{Selection: job.Selection{Jobs: []string{string(run.ID)}}}
@@ -90,6 +90,17 @@ func (o *Owner) withRanks(ctx context.Context, f judge.Facts, run job.Run, r *ra
 	f.Ranks = nodes.Receipts
 	f.Suspects = nodes.Suspects(judge.LaunchOf(run, f.Gaps))
 	return f
+}
+
+// withInnerRuns widens a round to the runs that were stopped inside its own. Their ranks have their ids as markers.
+func withInnerRuns(round fleet.Round, parts []job.Receipt) fleet.Round {
+	if round.Request.Cancel == nil {
+		return round
+	}
+	cancel := *round.Request.Cancel
+	cancel.Jobs = job.Union(cancel.Jobs, fleet.Stopped{Receipts: parts}.Runs())
+	round.Request.Cancel = &cancel
+	return round
 }
 
 // Launches implements plan.Launching.

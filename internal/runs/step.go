@@ -137,12 +137,10 @@ func (o *Owner) completed(v *sighting, snapshot *job.Snapshot) job.Run {
 	if v.recorded || v.supervisor == job.Alive {
 		return run
 	}
-	// When the job ended is lost, so a shared daemon casts doubt from its birth.
-	for _, p := range v.own() {
-		if attribute.SharedDaemon(p, o.host.Policy.Daemons) && (run.SparedAt == 0 || p.Start < run.SparedAt) {
-			run.SparedAt = p.Start
-			run.Guessed = true
-		}
+	guess := attribute.GuessHandover(v.own(), o.host.Policy.Daemons)
+	if guess.Guessed && (run.SparedAt == 0 || guess.SparedAt < run.SparedAt) {
+		run.SparedAt = guess.SparedAt
+		run.Guessed = true
 	}
 	return run
 }

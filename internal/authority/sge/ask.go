@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/authority"
 	"github.com/quench-run/quench/internal/job"
 )
@@ -71,11 +70,8 @@ func (g *GridEngine) judgeNameless(subject job.Subject) job.Answer {
 		const why = "it has a group that Grid Engine gives to jobs, but nothing says which job's it is"
 		return job.Answer{Verdict: job.Unknown, Why: why}
 	}
-	// What a stop has spared is recorded under the job's own id, which is not known here.
-	if slices.ContainsFunc(subject.Processes, func(p *job.Process) bool { return attribute.SharedDaemon(p, nil) }) {
-		return job.Answer{Verdict: job.Unknown, Why: "a shared daemon has its group, and hands that on to others' work"}
-	}
-	return job.Answer{Verdict: job.Ended, Absent: true, Why: "no job that runs here can have given it its group"}
+	const why = "no job that runs here can have given it its group"
+	return job.Answer{Verdict: job.Ended, Absent: true, Nameless: true, Why: why}
 }
 
 // status is what a cell has said. details covers the jobs of the tasks that the rows lack.

@@ -215,15 +215,3 @@ func TestAnAttemptIsKnownByItsGroup(t *testing.T) {
 		}
 	}
 }
-
-func TestAGroupAloneEndsNothingBesideASharedDaemon(t *testing.T) {
-	work, daemon := process(31, 1, ""), process(30, 1, "")
-	daemon.Comm = "sshd"
-	g := &GridEngine{over: map[job.ID]bool{work.ID: true, daemon.ID: true}}
-	if got := g.judgeNameless(job.Subject{Processes: []*job.Process{work}}); got.Verdict != job.Ended {
-		t.Errorf("alone: got %v", got.Verdict)
-	}
-	if got := g.judgeNameless(job.Subject{Processes: []*job.Process{daemon, work}}); got.Verdict != job.Unknown {
-		t.Errorf("beside a daemon: got %v", got.Verdict)
-	}
-}

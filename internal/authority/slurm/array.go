@@ -55,6 +55,6 @@ func arrayOrItsTask(id string, rows []row, here []job.Subject) error {
 		}
 	}
 	const text = "%w: %s is an array that is still running, and also its task that has left processes here. " +
-		"Stop those with `%s`; after that, this id means the array"
+		"Stop those with `%s`; once none is left, this id means the array. `scancel %[2]s` always does"
 	return fmt.Errorf(text, job.ErrAmbiguous, id, command)
 }
