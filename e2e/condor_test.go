@@ -507,3 +507,28 @@ func TestWhatOnlyItsOutputTiesToACondorJobIsSweptAfterAHoldAndFromAnEmptyQueue(t
 		last.wantSurvivors((*box).wantGone)
 	})
 }
+
+func TestWhatACancelHasSparedIsRememberedOnceACondorJobsIDHasGone(t *testing.T) {
+	onCondor(t, nil, func(o owner, _ *box) {
+		// Debian's base system has Perl, and no Python.
+		const socket = `use IO::Socket::UNIX; sub note { open(my $f, ">", shift); print $f "$$\n" }`
+		j := o.in("served")
+		j.write("service.pl", socket+`
+$s = IO::Socket::UNIX->new(Local => "sock", Listen => 1); note("ready"); $c = $s->accept; note("accepted"); sleep 1000`)
+		j.write("client.pl", socket+`$c = IO::Socket::UNIX->new(Peer => "sock"); sleep 1000`)
+		// HTCondor follows a job's processes by these variables.
+		const script = `#!/bin/bash
+unset ${!_CONDOR_ANCESTOR*}; sleep 0.05; setsid -f perl service.pl; exec sleep 1000`
+		o.must(os.Chmod(j.write("job.sh", script), 0o755))
+		id := j.condorSubmit("getenv = PATH")
+		service := j.pid("ready")
+		client := j.start("perl", "client.pl")
+		j.pid("accepted")
+		o.quench("cancel", "condor:"+id).exits(0).says("a service")
+		client.signal(syscall.SIGKILL)
+		client.wait()
+		o.until("the scratch folder to go", func() bool { return !o.hasStarter(id) })
+		o.sweepNow().exits(0)
+		equal(o.box, "the service lives", alive(service), true)
+	})
+}

@@ -426,6 +426,23 @@ func TestEachAttemptsOrphanIsSweptBesideTheFirstOnesDaemons(t *testing.T) {
 	})
 }
 
+func TestASweepTakesASlurmJobsDaemonOnRequestThoughLaterWorkHasItsID(t *testing.T) {
+	need(t, "ssh-agent")
+	onSlurm(t, 1, slurmConf(), func(b *box) {
+		script := b.write("job.sh", "#!/bin/sh\nenv | grep ^SLURM > labels; ssh-agent; sleep 1000")
+		id := strings.TrimSpace(b.run("sbatch", "--parsable", "-o", "/dev/null", script).exits(0).out)
+		b.await("sleep 1000")
+		b.quench("cancel", "slurm:"+id).exits(0).says("shared daemon")
+		agent := b.await("ssh-agent")
+		b.untilNextTick()
+		later := b.with(strings.Fields(b.read("labels"))...).start("sleep", "1001")
+		b.await("sleep 1001")
+		b.quench("sweep", "--yes", "--settle", "0", "--include-shared").exits(0)
+		equal(b, "the daemon lives", alive(agent), false)
+		equal(b, "the later work lives", later.running(), true)
+	})
+}
+
 func TestASlurmJobsServiceIsRememberedByAllOfItsAttempts(t *testing.T) {
 	need(t, "python3")
 	onSlurm(t, 1, slurmConf(), func(b *box) {

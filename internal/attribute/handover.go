@@ -131,18 +131,3 @@ func HandoverOf(spared []job.Exempt, daemons []string, now uint64) (h job.Handov
 	}
 	return h
 }
-
-// GuessHandover is for a job of which it is not known when it ended. A shared daemon then casts doubt from its birth.
-func GuessHandover(processes []*job.Process, daemons []string) (h job.Handover) {
-	for _, p := range processes {
-		if !SharedDaemon(p, daemons) {
-			continue
-		}
-		h.Daemons = append(h.Daemons, p.ID)
-		h.Guessed = true
-		if h.SparedAt == 0 || p.Start < h.SparedAt {
-			h.SparedAt = p.Start
-		}
-	}
-	return h
-}

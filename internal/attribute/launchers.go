@@ -110,14 +110,17 @@ func DetachesWorkers(p *job.Process) bool {
 
 // Relauncher returns the launcher that will start a process again if it dies, or nil. Wrappers may be between them.
 func Relauncher(p *job.Process, snapshot *job.Snapshot) *job.Process {
-	worker := p
+	restarts := p.Env.Get(restartsVar)
 	for above := range p.Ancestors(snapshot.Parent) {
-		if times, _ := strconv.Atoi(worker.Env.Get(restartsVar)); times > 0 {
+		// A wrapper may have cleared or overwritten the variable, and a configuration file leaves no flag.
+		hyphened, _ := job.FlagValue(above.Args, "--max-restarts")
+		underscored, _ := job.FlagValue(above.Args, "--max_restarts")
+		if times, _ := strconv.Atoi(cmp.Or(restarts, hyphened, underscored)); times > 0 {
 			if l := table(launchers()).run(above); l != nil && l.retries {
 				return above
 			}
 		}
-		worker = above
+		restarts = cmp.Or(restarts, above.Env.Get(restartsVar))
 	}
 	return nil
 }

@@ -18,6 +18,7 @@ func TestOnlyALauncherThatRetriesStandsForItsWorker(t *testing.T) {
 		"its module":        {[]string{"python -m torch.distributed.run train.py"}, "3", true},
 		"accelerate":        {[]string{"python /env/bin/accelerate launch train.py"}, "1", true},
 		"through a script":  {[]string{torchrun, "bash run.sh"}, "3", true},
+		"by its flag alone": {[]string{"python /env/bin/torchrun --max-restarts=3 run.py", "driver"}, "", true},
 		"without restarts":  {[]string{torchrun}, "0", false},
 		"through a timeout": {[]string{torchrun, "bash run.sh", "timeout 1h python train.py"}, "3", true},
 		"another launcher":  {[]string{"mpirun python train.py"}, "3", false},

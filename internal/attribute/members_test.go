@@ -117,15 +117,3 @@ func TestATrainerInTheNextWindowIsNamedButAMonitorIsNot(t *testing.T) {
 		t.Errorf("got members %v and gaps %v", pids(got), got.Gaps)
 	}
 }
-
-func TestWithoutARecordTheOldestDaemonCastsDoubt(t *testing.T) {
-	work := &job.Process{ID: job.ID{PID: 5, Start: 10}, Comm: "python"}
-	listed := &job.Process{ID: job.ID{PID: 6, Start: 20}, Comm: "hpnsshd"}
-	agent := &job.Process{ID: job.ID{PID: 7, Start: 30}, Comm: "ssh-agent"}
-	if h := GuessHandover([]*job.Process{agent, work, listed}, []string{"hpnsshd"}); !h.Guessed || h.SparedAt != 20 {
-		t.Errorf("with daemons: got %+v", h)
-	}
-	if h := GuessHandover([]*job.Process{work, listed}, nil); h.Guessed || h.SparedAt != 0 {
-		t.Errorf("without: got %+v", h)
-	}
-}

@@ -5,7 +5,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/plan"
@@ -22,15 +21,15 @@ func (o *Owner) handover(step plan.Step, r job.StopRecord) job.Handover {
 		Lives:     o.host.MayLive,
 		Started:   o.Machine.Started,
 	}
+	if step.Answer.Nameless && len(r.Daemons) == 0 {
+		past.Own = o.Ledger.SparedAmong(r.Authority, step.Subject.Processes)
+	}
 	if o.traits.Scheduler {
 		past.Other = o.Ledger.Load(otherAttempts(r)).Handover
 	}
 	past.Attempts, past.Reached = o.attempts(step, past.OfEarlier)
 	if step.Order.Declared { // The job has been running until now.
 		return past.Handover(time.Now())
-	}
-	if step.Answer.Nameless {
-		past.Guess = attribute.GuessHandover(step.Subject.Processes, o.host.Policy.Daemons)
 	}
 	return past.Handover(step.Answer.Began)
 }

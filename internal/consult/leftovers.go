@@ -90,7 +90,7 @@ func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 		if o.traits.Scheduler && !sweep.Standing {
 			t.Gaps = append(t.Gaps, holdersAmong(later)...)
 		}
-		if taken.Empty() {
+		if taken.Empty() && !takesDaemons {
 			return
 		}
 	}

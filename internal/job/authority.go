@@ -52,7 +52,7 @@ type Answer struct {
 	Finishing bool
 	// Absent means that Ended rests on the job's absence, which has to be seen twice.
 	Absent bool
-	// Nameless means that the job's own id is not known, so that its earlier stops cannot be looked up.
+	// Nameless means that the job's own id is not known, so that an earlier stop may have gone by another.
 	Nameless bool
 	// Failed means that Unknown is a fault to report, not a job to leave be.
 	Failed bool

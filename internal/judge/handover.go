@@ -11,8 +11,6 @@ import (
 type PastStops struct {
 	// Own is from the record of what is to be stopped now, and Other from that of the job's other attempts.
 	Own, Other job.Handover
-	// Guess, if set, stands in for the stops that were recorded under a name which is no longer known.
-	Guess job.Handover
 	// OfEarlier means that it is an earlier attempt that is to be stopped.
 	OfEarlier bool
 	// Attempts says, of each process that is to be stopped or spared, which attempt's labels it has.
@@ -44,10 +42,6 @@ func (s PastStops) Handover(began time.Time) job.Handover {
 		h.SparedAt = 0
 	}
 	h.Reached = max(h.Reached, s.Reached)
-	if s.Guess.Guessed {
-		h = s.Guess.With(h)
-		h.SparedAt = s.Guess.SparedAt
-	}
 	return h
 }
 

@@ -37,7 +37,6 @@ func TestWhatStartsAfterAStopIsSparedUnlessTheJobHasRunAgain(t *testing.T) {
 		"the service has started something":   {past: PastStops{Own: ofSecond, Attempts: attempts(1, 1)}, want: 100},
 		"it has borrowed a newer one's count": {past: PastStops{Own: ofFirst, Attempts: attempts(1, 1)}},
 		"the stop has seen no attempt":        {past: PastStops{Own: spared, Attempts: map[job.ID]int{work: 1}}, want: 100},
-		"its first stop had another name":     {past: PastStops{Own: spared, Guess: job.Handover{SparedAt: 10, Guessed: true}}, want: 10},
 		"another attempt has left a tmux":     {past: PastStops{Other: tmux}},
 	} {
 		c.past.Lives = func(job.ID) bool { return !c.dead }

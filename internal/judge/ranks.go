@@ -108,3 +108,25 @@ func RanksInDoubt(f Facts) *job.RankDoubt {
 	}
 	return &job.RankDoubt{Suspected: len(f.Suspects) > 0, Only: localOutcome(f) == job.Gone}
 }
+
+// maxInner bounds what each node is asked about a script that has started runs for weeks.
+const maxInner = 64
+
+// EndedInside returns the ids of the latest runs that began inside one, and that are over or were
+// parts of its stop. Any other may still be wanted. runs must be in the order in which they began.
+func EndedInside(outer job.Run, runs []job.Run, parts []job.Receipt) (ids []string) {
+	stopped := map[job.Tag]bool{}
+	for _, part := range parts {
+		for _, result := range part.Jobs {
+			stopped[job.RunID(result.ID).TagMeant()] = true
+		}
+	}
+	inside := map[job.RunID]bool{outer.ID: true}
+	for _, run := range runs {
+		if inside[run.Within] && run.UID == outer.UID && (run.Closed || stopped[run.ID.Tag()]) {
+			inside[run.ID] = true
+			ids = append(ids, string(run.ID))
+		}
+	}
+	return ids[max(0, len(ids)-maxInner):]
+}

@@ -1,6 +1,7 @@
 package judge
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -102,5 +103,22 @@ func TestWhatIsLeftOfARunThatWasSelectedInPart(t *testing.T) {
 		if got := GoingOn([]Launch{LaunchOf(c.run, nil)}); len(got) != c.gaps {
 			t.Errorf("for a run %s, got %v", name, got)
 		}
+	}
+}
+
+func TestOnlyTheInnerRunsThatHaveEndedAreAskedAbout(t *testing.T) {
+	outer := job.Run{ID: "outer@000000000001"}
+	runs := []job.Run{
+		{ID: "over@000000000002", Within: outer.ID, Closed: true},
+		{ID: "deeper@000000000003", Within: "over@000000000002", Closed: true},
+		{ID: "ending@000000000004", Within: outer.ID},
+		{ID: "wanted@000000000005", Within: outer.ID},
+		{ID: "other@000000000006", Closed: true},
+		{ID: "stranger@000000000007", Within: outer.ID, Closed: true, UID: 5},
+	}
+	parts := []job.Receipt{{Jobs: []job.Result{{ID: string(runs[2].ID.Tag().ID())}}}}
+	want := []string{"over@000000000002", "deeper@000000000003", "ending@000000000004"}
+	if got := EndedInside(outer, runs, parts); !slices.Equal(got, want) {
+		t.Errorf("got %v", got)
 	}
 }

@@ -181,6 +181,19 @@ func (l *Ledger) Owed(authority string) (owed []job.StopRecord) {
 	return slices.DeleteFunc(owed, func(r job.StopRecord) bool { return r.Authority != authority })
 }
 
+// SparedAmong returns what those stops of an authority's jobs have spared whose daemons are among these processes.
+func (l *Ledger) SparedAmong(authority string, processes []*job.Process) (h job.Handover) {
+	stored, err := l.host.Store.Stops()
+	l.host.Warn(err)
+	for _, r := range stored {
+		wasSpared := func(p *job.Process) bool { return slices.Contains(r.Daemons, p.ID) }
+		if r.Authority == authority && r.Boot == l.host.Place.Boot && slices.ContainsFunc(processes, wasSpared) {
+			h = h.With(r.Handover)
+		}
+	}
+	return h
+}
+
 // Unfinished reports whether a stop of a job has begun, and has not seen the last of its processes.
 func Unfinished(r job.StopRecord) bool { return r.Owed && !Cleared(r) }
 

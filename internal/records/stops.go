@@ -85,20 +85,29 @@ func (s *Store) ForgetStop(authority, jobID string) error {
 }
 
 // OwedStops returns the stops that have work left.
-func (s *Store) OwedStops() ([]job.StopRecord, error) {
-	return call(s, func() (owed []job.StopRecord, err error) {
-		names, err := s.names(filepath.Join(s.Dir(), owedDir))
+func (s *Store) OwedStops() ([]job.StopRecord, error) { return s.stopsIn(owedDir) }
+
+// Stops returns the settled ones too.
+func (s *Store) Stops() ([]job.StopRecord, error) {
+	owed, owedErr := s.stopsIn(owedDir)
+	settled, settledErr := s.stopsIn(settledDir)
+	return append(owed, settled...), errors.Join(owedErr, settledErr)
+}
+
+func (s *Store) stopsIn(dir string) ([]job.StopRecord, error) {
+	return call(s, func() (stops []job.StopRecord, err error) {
+		names, err := s.names(filepath.Join(s.Dir(), dir))
 		for _, name := range names {
 			if !strings.HasSuffix(name, ".json") {
 				continue
 			}
-			r, readErr := s.readStop(filepath.Join(s.Dir(), owedDir, name))
+			r, readErr := s.readStop(filepath.Join(s.Dir(), dir, name))
 			err = errors.Join(err, ignoreMissing(readErr))
 			if readErr == nil {
-				owed = append(owed, r)
+				stops = append(stops, r)
 			}
 		}
-		return owed, err
+		return stops, err
 	})
 }
 

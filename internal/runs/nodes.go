@@ -80,8 +80,8 @@ func (o *Owner) clearNodes(run job.Run, policy job.Policy, steering job.Steering
 // withRanks waits for it, and adds what it has found to the facts of the stop on this node.
 func (o *Owner) withRanks(ctx context.Context, f judge.Facts, run job.Run, r *ranks) judge.Facts {
 	nodes := <-r.answers
-	if len(f.Members)+len(f.Parts) > 0 {
-		nodes = o.Fleet.LookAgain(nodes, withInnerRuns(r.round, f.Parts), nil)
+	if run.HasOtherNodes() {
+		nodes = o.lookAgain(nodes, r.round, run, f)
 	}
 	if run.Nodes != nil {
 		cancel := job.CancelRequest{Selection: job.Selection{Jobs: []string{string(run.ID)}}}
@@ -92,15 +92,18 @@ func (o *Owner) withRanks(ctx context.Context, f judge.Facts, run job.Run, r *ra
 	return f
 }
 
-// withInnerRuns widens a round to the runs that were stopped inside its own. Their ranks have their ids as markers.
-func withInnerRuns(round fleet.Round, parts []job.Receipt) fleet.Round {
-	if round.Request.Cancel == nil {
-		return round
-	}
+// lookAgain asks the nodes once more, unless nothing can have started a rank there since the first round.
+// This time it asks for the runs inside this one too, since their ranks have their ids as markers.
+func (o *Owner) lookAgain(first fleet.Stopped, round fleet.Round, run job.Run, f judge.Facts) fleet.Stopped {
+	inner := judge.EndedInside(run, o.load(records.Query{Closed: true}), f.Parts)
+	inner = job.Union(inner, fleet.Stopped{Receipts: slices.Concat(f.Parts, first.Receipts)}.Runs())
 	cancel := *round.Request.Cancel
-	cancel.Jobs = job.Union(cancel.Jobs, fleet.Stopped{Receipts: parts}.Runs())
+	cancel.Jobs = job.Union(cancel.Jobs, inner)
+	if len(f.Members)+len(f.Parts) == 0 && len(cancel.Jobs) == 1 {
+		return first
+	}
 	round.Request.Cancel = &cancel
-	return round
+	return o.Fleet.LookAgain(first, round, nil)
 }
 
 // Launches implements plan.Launching.

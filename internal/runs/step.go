@@ -137,10 +137,12 @@ func (o *Owner) completed(v *sighting, snapshot *job.Snapshot) job.Run {
 	if v.recorded || v.supervisor == job.Alive {
 		return run
 	}
-	guess := attribute.GuessHandover(v.own(), o.host.Policy.Daemons)
-	if guess.Guessed && (run.SparedAt == 0 || guess.SparedAt < run.SparedAt) {
-		run.SparedAt = guess.SparedAt
-		run.Guessed = true
+	// When the job ended is lost, so a shared daemon casts doubt from its birth.
+	for _, p := range v.own() {
+		if attribute.SharedDaemon(p, o.host.Policy.Daemons) && (run.SparedAt == 0 || p.Start < run.SparedAt) {
+			run.SparedAt = p.Start
+			run.Guessed = true
+		}
 	}
 	return run
 }

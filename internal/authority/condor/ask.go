@@ -28,7 +28,9 @@ func (c *Condor) ask(ctx context.Context, schedd string, subjects []job.Subject)
 	recent := sync.OnceValues(func() ([]ad, error) { return c.recentJobs(ctx) })
 	for _, subject := range subjects {
 		if e := c.observe(subject); e.id == "" {
-			answers = append(answers, e.judgeNameless(recent))
+			answer := e.judgeNameless(recent)
+			answer.Nameless = true
+			answers = append(answers, answer)
 		} else if ads, err := queue(); err != nil {
 			answers = append(answers, job.Failure(err))
 		} else {
