@@ -148,6 +148,21 @@ func TestTheRanksOfAnInnerRunGoWithTheRunThatHasTheNodes(t *testing.T) {
 	})
 }
 
+func TestNodesThatAreGivenLaterAreAskedAboutTheInnerRunToo(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		rank := b.in("rank")
+		step := b.write("step.sh", `ssh n1 "cd `+rank.dir+`; QUENCH_RUN=$QUENCH_RUN actor hold open"`)
+		b.supervise("outer", "quench", "run", "-n", "step", "sh", step)
+		rank.pid("ready")
+		b.quench("cancel", "outer").exits(0)
+		rank.wantAlive()
+		b.quench(append([]string{"cancel", "outer"}, hostfile()...)...).exits(0)
+		rank.wantGone()
+	})
+}
+
 func TestARankThatTwoCancelsReachGetsOneTerm(t *testing.T) {
 	need(t, "sshd", "ssh")
 	asRoot(t, func(b *box) {

@@ -110,17 +110,21 @@ func DetachesWorkers(p *job.Process) bool {
 
 // Relauncher returns the launcher that will start a process again if it dies, or nil. Wrappers may be between them.
 func Relauncher(p *job.Process, snapshot *job.Snapshot) *job.Process {
-	restarts := p.Env.Get(restartsVar)
+	positive := func(text string) bool {
+		n, _ := strconv.Atoi(text) // One that is missing counts as none.
+		return n > 0
+	}
+	// A wrapper may have cleared or overwritten the variable, and a configuration file leaves no flag.
+	told := positive(p.Env.Get(restartsVar))
 	for above := range p.Ancestors(snapshot.Parent) {
-		// A wrapper may have cleared or overwritten the variable, and a configuration file leaves no flag.
 		hyphened, _ := job.FlagValue(above.Args, "--max-restarts")
 		underscored, _ := job.FlagValue(above.Args, "--max_restarts")
-		if times, _ := strconv.Atoi(cmp.Or(restarts, hyphened, underscored)); times > 0 {
+		if told || positive(hyphened) || positive(underscored) {
 			if l := table(launchers()).run(above); l != nil && l.retries {
 				return above
 			}
 		}
-		restarts = cmp.Or(restarts, above.Env.Get(restartsVar))
+		told = told || positive(above.Env.Get(restartsVar))
 	}
 	return nil
 }

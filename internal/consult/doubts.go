@@ -20,7 +20,7 @@ func (o *Owner) doubts(r *plan.Request, all []plan.Step, s plan.Survey, found bo
 		unproven = job.Remark
 	}
 	name := o.traits.Prefix + r.ID
-	gaps := slices.Concat(o.nameless(all, s, unproven), o.excluded(r.ID, s, unproven))
+	gaps := slices.Concat(o.nameless(all, unproven), o.excluded(r.ID, s, unproven))
 	if o.traits.ByName {
 		gaps = append(gaps, s.Snapshot.Gaps...)
 	}
@@ -70,10 +70,9 @@ func (o *Owner) otherNodes(r job.Resolution) []string {
 
 // nameless points out the jobs that have lost their id, as HTCondor's do with
 // their scratch folder. Any of them may be the one that was meant.
-func (o *Owner) nameless(all []plan.Step, s plan.Survey, kind job.GapKind) (gaps []job.Gap) {
-	found, _ := o.recognition.Recognise(s.Snapshot) // A failure has ended the selection already.
+func (o *Owner) nameless(all []plan.Step, kind job.GapKind) (gaps []job.Gap) {
 	for _, step := range all {
-		if processes := step.Subject.Processes; len(processes) > 0 && found[processes[0].PID].Nameless {
+		if processes := step.Subject.Processes; len(processes) > 0 && step.Subject.Nameless {
 			const text = "%s, with %s, has lost its job's id and may be of this one; see: quench show %s"
 			p := processes[0]
 			said := fmt.Sprintf(text, step.ID, p.Describe(), job.ShellQuote(step.ID))

@@ -21,7 +21,7 @@ func (o *Owner) handover(step plan.Step, r job.StopRecord) job.Handover {
 		Lives:     o.host.MayLive,
 		Started:   o.Machine.Started,
 	}
-	if step.Answer.Nameless && len(r.Daemons) == 0 {
+	if o.traits.Scheduler && step.Subject.Nameless && len(r.Daemons) == 0 {
 		past.Own = o.Ledger.SparedAmong(r.Authority, step.Subject.Processes)
 	}
 	if o.traits.Scheduler {

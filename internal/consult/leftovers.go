@@ -83,6 +83,7 @@ func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 		t.Left = append(t.Left, step)
 		return
 	}
+	step.Target.Policy.IncludeShared = step.Target.Policy.IncludeShared || takesDaemons
 	taken, later := o.narrowed(step, leftover)
 	if !later.Empty() {
 		t.Left = append(t.Left, later)
@@ -90,7 +91,8 @@ func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 		if o.traits.Scheduler && !sweep.Standing {
 			t.Gaps = append(t.Gaps, holdersAmong(later)...)
 		}
-		if taken.Empty() && !takesDaemons {
+		isDaemon := func(p job.Exempt) bool { return p.Why == job.Shared }
+		if taken.Empty() && (!takesDaemons || !slices.ContainsFunc(step.Spared, isDaemon)) {
 			return
 		}
 	}
@@ -196,7 +198,7 @@ func (o *Owner) narrowed(step plan.Step, l judge.Leftover) (taken, later plan.St
 			processes = append(processes, p.Process)
 		}
 	}
-	c := attribute.Context{Users: o.terms.Users, Handover: step.Target.Handover}
+	c := attribute.Context{Users: o.terms.Users, Handover: step.Target.Handover, IncludeShared: step.Target.Policy.IncludeShared}
 	narrow := attribute.Members(job.NewSnapshot(processes), rule, c)
 	in, out := step.Split(narrow.IDs())
 	later = step

@@ -100,7 +100,7 @@ func (o *Owner) subjects(snapshot *job.Snapshot, found map[int]job.Recognition) 
 		}
 		if _, seen := index[r.Key]; !seen {
 			index[r.Key] = len(all)
-			all = append(all, job.Subject{Key: r.Key})
+			all = append(all, job.Subject{Key: r.Key, Nameless: r.Nameless})
 		}
 		all[index[r.Key]].Processes = append(all[index[r.Key]].Processes, o.recognition.relabelled(p))
 	}

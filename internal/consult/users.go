@@ -22,7 +22,9 @@ func (o *Owner) byUser(step plan.Step, s plan.Survey) []plan.Step {
 	}
 	var steps []plan.Step
 	for _, uid := range slices.Sorted(maps.Keys(groups)) {
-		subject := job.Subject{Key: step.Subject.Key, Processes: groups[uid], Share: fmt.Sprint(" of user ", uid)}
+		subject := step.Subject
+		subject.Processes = groups[uid]
+		subject.Share = fmt.Sprint(" of user ", uid)
 		part := o.step(subject, nil)
 		rule.Only = func(p *job.Process) bool { return p.UID == uid }
 		part.Target.Rule = rule

@@ -37,13 +37,25 @@ func hasLaunch(launches []judge.Launch, id string) bool {
 	return slices.ContainsFunc(launches, func(l judge.Launch) bool { return string(l.ID) == id })
 }
 
+// innerRuns returns the runs that had ended with these before a cancel began. Their ranks have their ids as markers.
+func innerRuns(launches []judge.Launch, cancel job.CancelRequest) (ids []string) {
+	if cancel.DryRun {
+		return nil
+	}
+	for _, launch := range launches {
+		ids = job.Union(ids, launch.Inner)
+	}
+	return ids
+}
+
 // finishRanks follows the first round of a cancel with one for its runs' ranks. It returns all answers, and
 // the gaps about what may be a rank too. before are this node's runs that the cancel has named, as they were then.
 func (e *Engine) finishRanks(
 	ctx context.Context, round fleet.Round, all fleet.Stopped, before []judge.Launch, arrived Arrived,
 ) (fleet.Stopped, []job.Gap) {
 	cancel, stopped := *round.Request.Cancel, all.Runs()
-	again := fleet.RanksRound(round.Nodes, stopped, cancel.Override, round.Steering)
+	inner := innerRuns(before, cancel)
+	again := fleet.RanksRound(round.Nodes, job.Union(stopped, inner), cancel.Override, round.Steering)
 	again.Request.Cancel.User = cancel.User
 	// The launcher may have been on another node, and have started a rank on this one.
 	if slices.ContainsFunc(stopped, func(id string) bool { return !hasLaunch(before, id) }) {
@@ -57,7 +69,7 @@ func (e *Engine) finishRanks(
 	switch named := len(cancel.Runs()) > 0; {
 	case cancel.Text != nil || cancel.Ezpz: // On other nodes, a kill goes by nothing but its text.
 		return all, nil
-	case len(stopped) == 0:
+	case len(stopped)+len(inner) == 0:
 	case named:
 		all = e.fleet.LookAgain(all, again, arrived)
 	// Any other selection has neither shown nor matched the rest of those runs.

@@ -38,6 +38,8 @@ type Subject struct {
 	Processes []*Process
 	// Share, if set, tells apart the parts of a job whose labels several users wear.
 	Share string
+	// Nameless is as in Recognition. An earlier stop of the job may then have gone by another id.
+	Nameless bool
 }
 
 // Answer is an authority's word on one job.
@@ -52,8 +54,6 @@ type Answer struct {
 	Finishing bool
 	// Absent means that Ended rests on the job's absence, which has to be seen twice.
 	Absent bool
-	// Nameless means that the job's own id is not known, so that an earlier stop may have gone by another.
-	Nameless bool
 	// Failed means that Unknown is a fault to report, not a job to leave be.
 	Failed bool
 	// Finished means that a job has run its course, and so has not been requeued. It is

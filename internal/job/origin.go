@@ -67,6 +67,11 @@ func (o Origin) Run() RunID {
 	return RunID(id)
 }
 
+// SamePlaceAs reports whether two runs began in the same window and scheduler's job.
+func (o Origin) SamePlaceAs(other Origin) bool {
+	return strings.TrimPrefix(string(o), string(o.Run())) == strings.TrimPrefix(string(other), string(other.Run()))
+}
+
 // Differs reports whether env has a value of this variable that the run did not begin with.
 func (o Origin) Differs(env Environ, variable string) bool {
 	value := env.Get(variable)

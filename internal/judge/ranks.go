@@ -22,6 +22,8 @@ type Launch struct {
 	OverSSH bool
 	// MayStart means that its supervisor may start its command once more, though it has no process now.
 	MayStart bool
+	// Inner are the ids of the runs that have ended with it.
+	Inner []string
 }
 
 // LaunchOf describes a run, given the gaps that its stop has left on its own node.
@@ -109,12 +111,10 @@ func RanksInDoubt(f Facts) *job.RankDoubt {
 	return &job.RankDoubt{Suspected: len(f.Suspects) > 0, Only: localOutcome(f) == job.Gone}
 }
 
-// maxInner bounds what each node is asked about a script that has started runs for weeks.
-const maxInner = 64
-
-// EndedInside returns the ids of the latest runs that began inside one, and that are over or were
-// parts of its stop. Any other may still be wanted. runs must be in the order in which they began.
-func EndedInside(outer job.Run, runs []job.Run, parts []job.Receipt) (ids []string) {
+// EndedWith returns the ids of the runs that began inside one, and have ended with it. parts are those of its stop,
+// if that is at hand. What an earlier run has left on other nodes may be serving others by now, and a run from
+// another window or scheduler's job has only inherited the marker. runs must be in the order in which they began.
+func EndedWith(outer job.Run, runs []job.Run, parts []job.Receipt) (ids []string) {
 	stopped := map[job.Tag]bool{}
 	for _, part := range parts {
 		for _, result := range part.Jobs {
@@ -123,10 +123,14 @@ func EndedInside(outer job.Run, runs []job.Run, parts []job.Receipt) (ids []stri
 	}
 	inside := map[job.RunID]bool{outer.ID: true}
 	for _, run := range runs {
-		if inside[run.Within] && run.UID == outer.UID && (run.Closed || stopped[run.ID.Tag()]) {
-			inside[run.ID] = true
+		if !inside[run.Within] || run.UID != outer.UID || !run.Origin.SamePlaceAs(outer.Origin) {
+			continue
+		}
+		inside[run.ID] = true
+		endedSince := run.Closed && outer.Ending != nil && !run.Concluded.Before(outer.Ending.At)
+		if endedSince || stopped[run.ID.Tag()] {
 			ids = append(ids, string(run.ID))
 		}
 	}
-	return ids[max(0, len(ids)-maxInner):]
+	return ids
 }

@@ -106,19 +106,21 @@ func TestWhatIsLeftOfARunThatWasSelectedInPart(t *testing.T) {
 	}
 }
 
-func TestOnlyTheInnerRunsThatHaveEndedAreAskedAbout(t *testing.T) {
-	outer := job.Run{ID: "outer@000000000001"}
+func TestOnlyTheInnerRunsThatHaveEndedWithARunAreAskedAbout(t *testing.T) {
+	before, since := time.Unix(10, 0), time.Unix(30, 0)
+	outer := job.Run{ID: "outer@01", Origin: "outer@01", Ending: &job.Ending{At: time.Unix(20, 0)}}
 	runs := []job.Run{
-		{ID: "over@000000000002", Within: outer.ID, Closed: true},
-		{ID: "deeper@000000000003", Within: "over@000000000002", Closed: true},
-		{ID: "ending@000000000004", Within: outer.ID},
-		{ID: "wanted@000000000005", Within: outer.ID},
-		{ID: "other@000000000006", Closed: true},
-		{ID: "stranger@000000000007", Within: outer.ID, Closed: true, UID: 5},
+		{ID: "over@02", Within: outer.ID, Closed: true, Concluded: since},
+		{ID: "deeper@03", Within: "over@02", Closed: true, Concluded: since},
+		{ID: "ending@04", Within: outer.ID},
+		{ID: "wanted@05", Within: outer.ID},
+		{ID: "earlier@06", Within: outer.ID, Closed: true, Concluded: before},
+		{ID: "window@07", Within: outer.ID, Closed: true, Concluded: since, Origin: "window@07+TMUX:0123abcd"},
+		{ID: "other@08", Closed: true, Concluded: since},
+		{ID: "stranger@09", Within: outer.ID, Closed: true, Concluded: since, UID: 5},
 	}
 	parts := []job.Receipt{{Jobs: []job.Result{{ID: string(runs[2].ID.Tag().ID())}}}}
-	want := []string{"over@000000000002", "deeper@000000000003", "ending@000000000004"}
-	if got := EndedInside(outer, runs, parts); !slices.Equal(got, want) {
+	if got := EndedWith(outer, runs, parts); !slices.Equal(got, []string{"over@02", "deeper@03", "ending@04"}) {
 		t.Errorf("got %v", got)
 	}
 }

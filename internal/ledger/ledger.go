@@ -181,12 +181,14 @@ func (l *Ledger) Owed(authority string) (owed []job.StopRecord) {
 	return slices.DeleteFunc(owed, func(r job.StopRecord) bool { return r.Authority != authority })
 }
 
-// SparedAmong returns what those stops of an authority's jobs have spared whose daemons are among these processes.
+// SparedAmong returns the handover of each stop of an authority's jobs that has spared one of these processes.
 func (l *Ledger) SparedAmong(authority string, processes []*job.Process) (h job.Handover) {
 	stored, err := l.host.Store.Stops()
 	l.host.Warn(err)
 	for _, r := range stored {
-		wasSpared := func(p *job.Process) bool { return slices.Contains(r.Daemons, p.ID) }
+		wasSpared := func(p *job.Process) bool {
+			return slices.Contains(r.Daemons, p.ID) || slices.Contains(r.Sheltered, p.ID)
+		}
 		if r.Authority == authority && r.Boot == l.host.Place.Boot && slices.ContainsFunc(processes, wasSpared) {
 			h = h.With(r.Handover)
 		}

@@ -3,6 +3,7 @@ package runs
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/quench-run/quench/internal/fleet"
@@ -95,7 +96,7 @@ func (o *Owner) withRanks(ctx context.Context, f judge.Facts, run job.Run, r *ra
 // lookAgain asks the nodes once more, unless nothing can have started a rank there since the first round.
 // This time it asks for the runs inside this one too, since their ranks have their ids as markers.
 func (o *Owner) lookAgain(first fleet.Stopped, round fleet.Round, run job.Run, f judge.Facts) fleet.Stopped {
-	inner := judge.EndedInside(run, o.load(records.Query{Closed: true}), f.Parts)
+	inner := judge.EndedWith(run, o.load(records.Query{Closed: true}), f.Parts)
 	inner = job.Union(inner, fleet.Stopped{Receipts: slices.Concat(f.Parts, first.Receipts)}.Runs())
 	cancel := *round.Request.Cancel
 	cancel.Jobs = job.Union(cancel.Jobs, inner)
@@ -108,6 +109,7 @@ func (o *Owner) lookAgain(first fleet.Stopped, round fleet.Round, run job.Run, f
 
 // Launches implements plan.Launching.
 func (o *Owner) Launches(ctx context.Context, patterns job.Patterns, users job.Users) (launches []judge.Launch) {
+	all := sync.OnceValue(func() []job.Run { return o.load(records.Query{Closed: true}) })
 	for _, run := range o.begunHere(ctx, records.Query{Patterns: patterns, Closed: true}, users) {
 		if judge.Recent(run, time.Now()) && patterns.Match(run.ID) {
 			if o.host.IsDead(run.Supervisor) {
@@ -115,6 +117,9 @@ func (o *Owner) Launches(ctx context.Context, patterns job.Patterns, users job.U
 			}
 			launch := judge.LaunchOf(run, nil)
 			launch.User = o.host.OtherUser(run.UID)
+			if run.Ending != nil {
+				launch.Inner = judge.EndedWith(run, all(), nil)
+			}
 			launches = append(launches, launch)
 		}
 	}

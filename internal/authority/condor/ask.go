@@ -28,9 +28,7 @@ func (c *Condor) ask(ctx context.Context, schedd string, subjects []job.Subject)
 	recent := sync.OnceValues(func() ([]ad, error) { return c.recentJobs(ctx) })
 	for _, subject := range subjects {
 		if e := c.observe(subject); e.id == "" {
-			answer := e.judgeNameless(recent)
-			answer.Nameless = true
-			answers = append(answers, answer)
+			answers = append(answers, e.judgeNameless(recent))
 		} else if ads, err := queue(); err != nil {
 			answers = append(answers, job.Failure(err))
 		} else {

@@ -70,8 +70,7 @@ func (g *GridEngine) judgeNameless(subject job.Subject) job.Answer {
 		const why = "it has a group that Grid Engine gives to jobs, but nothing says which job's it is"
 		return job.Answer{Verdict: job.Unknown, Why: why}
 	}
-	const why = "no job that runs here can have given it its group"
-	return job.Answer{Verdict: job.Ended, Absent: true, Nameless: true, Why: why}
+	return job.Answer{Verdict: job.Ended, Absent: true, Why: "no job that runs here can have given it its group"}
 }
 
 // status is what a cell has said. details covers the jobs of the tasks that the rows lack.
