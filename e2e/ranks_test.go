@@ -148,6 +148,20 @@ func TestTheRanksOfAnInnerRunGoWithTheRunThatHasTheNodes(t *testing.T) {
 	})
 }
 
+func TestARunThatEndsWithItsInnerRunStopsThatOnesRanks(t *testing.T) {
+	need(t, "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		rank := b.in("rank")
+		step := b.write("step.sh", `ssh n1 "cd `+rank.dir+`; QUENCH_RUN=$QUENCH_RUN actor hold open"`)
+		outer := b.supervise("outer", append(hostfile(), "--", "quench", "run", "-n", "step", "sh", step)...)
+		rank.pid("ready")
+		b.quench("cancel", "step").exits(0)
+		outer.wait()
+		rank.wantGone()
+	})
+}
+
 func TestNodesThatAreGivenLaterAreAskedAboutTheInnerRunToo(t *testing.T) {
 	need(t, "sshd", "ssh")
 	asRoot(t, func(b *box) {
@@ -157,8 +171,9 @@ func TestNodesThatAreGivenLaterAreAskedAboutTheInnerRunToo(t *testing.T) {
 		b.supervise("outer", "quench", "run", "-n", "step", "sh", step)
 		rank.pid("ready")
 		b.quench("cancel", "outer").exits(0)
+		b.quench(append([]string{"cancel", "outer"}, hostfile()...)...).exits(1).says("step has processes on n1")
 		rank.wantAlive()
-		b.quench(append([]string{"cancel", "outer"}, hostfile()...)...).exits(0)
+		b.quench(append([]string{"cancel", "step"}, hostfile()...)...).exits(0)
 		rank.wantGone()
 	})
 }

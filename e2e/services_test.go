@@ -437,6 +437,7 @@ func TestASweepTakesASlurmJobsDaemonOnRequestThoughLaterWorkHasItsID(t *testing.
 		b.untilNextTick()
 		later := b.with(strings.Fields(b.read("labels"))...).start("sleep", "1001")
 		b.await("sleep 1001")
+		b.quench("sweep", "--dry-run", "--settle", "0", "--include-shared").says(fmt.Sprint("would stop ", agent))
 		b.quench("sweep", "--yes", "--settle", "0", "--include-shared").exits(0)
 		equal(b, "the daemon lives", alive(agent), false)
 		equal(b, "the later work lives", later.running(), true)
@@ -463,6 +464,10 @@ func TestASlurmJobsServiceIsRememberedByAllOfItsAttempts(t *testing.T) {
 		b.untilSlurmSays(id, "CANCELLED")
 		b.sweepNow().exits(1).says("gpu-held", fmt.Sprint("--pid ", work))
 		equal(b, "the client's work lives", alive(work), true)
+		b.must(syscall.Kill(service, syscall.SIGKILL))
+		b.until("the service to die", func() bool { return !alive(service) })
+		b.sweepNow()
+		equal(b, "the client's work outlives the service", alive(work), true)
 	}, twoGPUs()...)
 }
 

@@ -131,3 +131,25 @@ func HandoverOf(spared []job.Exempt, daemons []string, now uint64) (h job.Handov
 	}
 	return h
 }
+
+// BeneathDaemons returns those of some processes that run beneath a handover's daemons.
+func BeneathDaemons(processes []*job.Process, h job.Handover) (ids []job.ID) {
+	isOther := func(p *job.Process) bool { return !slices.Contains(h.Daemons, p.ID) }
+	daemons := slices.DeleteFunc(slices.Clone(processes), isOther)
+	for _, p := range job.NewSnapshot(processes).Beneath(daemons).Processes {
+		if isOther(p) {
+			ids = append(ids, p.ID)
+		}
+	}
+	return ids
+}
+
+// SharedOfJob returns what has been spared as shared, and was there before the job ended, as members.
+func SharedOfJob(spared []job.Exempt, h job.Handover) (members []job.Member) {
+	for _, p := range spared {
+		if p.Why == job.Shared && (h.SparedAt == 0 || p.Start <= h.SparedAt) {
+			members = append(members, job.Member{Process: p.Process, Evidence: []job.Evidence{job.ByLineage}})
+		}
+	}
+	return members
+}

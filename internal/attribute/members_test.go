@@ -117,3 +117,24 @@ func TestATrainerInTheNextWindowIsNamedButAMonitorIsNot(t *testing.T) {
 		t.Errorf("got members %v and gaps %v", pids(got), got.Gaps)
 	}
 }
+
+func TestOnlyWhatIsBeneathASparedDaemonIsItsWork(t *testing.T) {
+	service := &job.Process{ID: job.ID{PID: 5, Start: 10}, PPID: 1}
+	work := &job.Process{ID: job.ID{PID: 6, Start: 30}, PPID: 5}
+	orphan := &job.Process{ID: job.ID{PID: 7, Start: 30}, PPID: 1}
+	h := job.Handover{SparedAt: 20, Daemons: []job.ID{service.ID}}
+	if got := BeneathDaemons([]*job.Process{service, work, orphan}, h); len(got) != 1 || got[0] != work.ID {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestADaemonIsItsJobsOnlyIfItWasThereBeforeTheEnd(t *testing.T) {
+	old := job.Exempt{Process: &job.Process{ID: job.ID{PID: 5, Start: 10}}, Why: job.Shared}
+	later := job.Exempt{Process: &job.Process{ID: job.ID{PID: 6, Start: 30}}, Why: job.Shared}
+	caller := job.Exempt{Process: &job.Process{ID: job.ID{PID: 7, Start: 10}}, Why: job.OfCaller}
+	for sparedAt, want := range map[uint64]int{20: 1, 0: 2} {
+		if got := SharedOfJob([]job.Exempt{old, later, caller}, job.Handover{SparedAt: sparedAt}); len(got) != want {
+			t.Errorf("spared at %d: got %v", sparedAt, got)
+		}
+	}
+}

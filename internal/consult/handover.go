@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
 	"github.com/quench-run/quench/internal/plan"
@@ -60,6 +61,13 @@ func (o *Owner) withoutHandedOn(step plan.Step) plan.Step {
 	taken, later := o.narrowed(step, judge.Leftover{Record: o.Ledger.Load(o.record(step))})
 	taken.Doubts = slices.Concat(taken.Doubts, holdersAmong(later))
 	return taken
+}
+
+// noteClientsWork records what a sweep leaves beneath a job's spared services, so that it stays spared once they have gone.
+func (o *Owner) noteClientsWork(later plan.Step) {
+	if work := attribute.BeneathDaemons(later.Processes(), later.Target.Handover); len(work) > 0 {
+		o.Ledger.NoteSheltered(o.record(later), work)
+	}
 }
 
 // forget drops the record of a job that is wanted again. What its stop has spared is now an earlier attempt's.

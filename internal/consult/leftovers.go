@@ -88,6 +88,9 @@ func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 	if !later.Empty() {
 		t.Left = append(t.Left, later)
 		doubtLater(t, later, leftover)
+		if o.traits.Scheduler && !sweep.DryRun {
+			o.noteClientsWork(later)
+		}
 		if o.traits.Scheduler && !sweep.Standing {
 			t.Gaps = append(t.Gaps, holdersAmong(later)...)
 		}
@@ -110,6 +113,9 @@ func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 	// The rule of an earlier attempt tells its processes from the next one's by itself.
 	if step.Answer.Earlier == nil && step.Target.Run == nil {
 		taken.Target.Grant = stop.Ended
+		if takesDaemons { // A plan would take them for newcomers.
+			taken.Target.Seen = slices.Concat(taken.Target.Seen, attribute.SharedOfJob(step.Spared, taken.Target.Handover))
+		}
 	}
 	t.Due = append(t.Due, taken.Under(sweep.Order))
 }

@@ -37,15 +37,21 @@ func hasLaunch(launches []judge.Launch, id string) bool {
 	return slices.ContainsFunc(launches, func(l judge.Launch) bool { return string(l.ID) == id })
 }
 
-// innerRuns returns the runs that had ended with these before a cancel began. Their ranks have their ids as markers.
-func innerRuns(launches []judge.Launch, cancel job.CancelRequest) (ids []string) {
-	if cancel.DryRun {
-		return nil
-	}
+// nameInnerRanks names the ranks of the runs that had ended with these before a cancel began.
+// No plan has shown them, since they have those runs' ids as markers.
+func (e *Engine) nameInnerRanks(round fleet.Round, all fleet.Stopped, launches []judge.Launch) []job.Gap {
+	var ids []string
 	for _, launch := range launches {
 		ids = job.Union(ids, launch.Inner)
 	}
-	return ids
+	if len(ids) == 0 {
+		return nil
+	}
+	cancel := round.Request.Cancel
+	look := fleet.RanksRound(round.Nodes, ids, cancel.Override, round.Steering)
+	look.Request.Cancel.User = cancel.User
+	_, gaps := e.fleet.Remaining(all, look)
+	return gaps
 }
 
 // finishRanks follows the first round of a cancel with one for its runs' ranks. It returns all answers, and
@@ -54,8 +60,7 @@ func (e *Engine) finishRanks(
 	ctx context.Context, round fleet.Round, all fleet.Stopped, before []judge.Launch, arrived Arrived,
 ) (fleet.Stopped, []job.Gap) {
 	cancel, stopped := *round.Request.Cancel, all.Runs()
-	inner := innerRuns(before, cancel)
-	again := fleet.RanksRound(round.Nodes, job.Union(stopped, inner), cancel.Override, round.Steering)
+	again := fleet.RanksRound(round.Nodes, stopped, cancel.Override, round.Steering)
 	again.Request.Cancel.User = cancel.User
 	// The launcher may have been on another node, and have started a rank on this one.
 	if slices.ContainsFunc(stopped, func(id string) bool { return !hasLaunch(before, id) }) {
@@ -69,7 +74,7 @@ func (e *Engine) finishRanks(
 	switch named := len(cancel.Runs()) > 0; {
 	case cancel.Text != nil || cancel.Ezpz: // On other nodes, a kill goes by nothing but its text.
 		return all, nil
-	case len(stopped)+len(inner) == 0:
+	case len(stopped) == 0:
 	case named:
 		all = e.fleet.LookAgain(all, again, arrived)
 	// Any other selection has neither shown nor matched the rest of those runs.
@@ -77,6 +82,9 @@ func (e *Engine) finishRanks(
 		all, left = e.fleet.Remaining(all, again)
 		ended.Jobs = stopped
 		cancel = *again.Request.Cancel
+	}
+	if !cancel.DryRun {
+		left = append(left, e.nameInnerRanks(round, all, before)...)
 	}
 	if len(cancel.Runs()) > 0 {
 		e.fleet.AddOwnUnmarked(ctx, &all, cancel, e.launchers())

@@ -111,6 +111,9 @@ func RanksInDoubt(f Facts) *job.RankDoubt {
 	return &job.RankDoubt{Suspected: len(f.Suspects) > 0, Only: localOutcome(f) == job.Gone}
 }
 
+// handOverTime is how long a run may take to end after the inner one that it was waiting for.
+const handOverTime = 2 * time.Second
+
 // EndedWith returns the ids of the runs that began inside one, and have ended with it. parts are those of its stop,
 // if that is at hand. What an earlier run has left on other nodes may be serving others by now, and a run from
 // another window or scheduler's job has only inherited the marker. runs must be in the order in which they began.
@@ -127,8 +130,9 @@ func EndedWith(outer job.Run, runs []job.Run, parts []job.Receipt) (ids []string
 			continue
 		}
 		inside[run.ID] = true
-		endedSince := run.Closed && outer.Ending != nil && !run.Concluded.Before(outer.Ending.At)
-		if endedSince || stopped[run.ID.Tag()] {
+		endedSince := run.Closed && outer.Ending != nil && run.Concluded.Add(handOverTime).After(outer.Ending.At)
+		beganAfter := outer.Closed && run.Started.After(cmp.Or(outer.Cleared, outer.Concluded))
+		if endedSince && !beganAfter || stopped[run.ID.Tag()] {
 			ids = append(ids, string(run.ID))
 		}
 	}

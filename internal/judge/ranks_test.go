@@ -108,7 +108,7 @@ func TestWhatIsLeftOfARunThatWasSelectedInPart(t *testing.T) {
 
 func TestOnlyTheInnerRunsThatHaveEndedWithARunAreAskedAbout(t *testing.T) {
 	before, since := time.Unix(10, 0), time.Unix(30, 0)
-	outer := job.Run{ID: "outer@01", Origin: "outer@01", Ending: &job.Ending{At: time.Unix(20, 0)}}
+	outer := job.Run{ID: "outer@01", Origin: "outer@01", Ending: &job.Ending{At: time.Unix(20, 0)}, Closed: true, Cleared: since}
 	runs := []job.Run{
 		{ID: "over@02", Within: outer.ID, Closed: true, Concluded: since},
 		{ID: "deeper@03", Within: "over@02", Closed: true, Concluded: since},
@@ -116,11 +116,13 @@ func TestOnlyTheInnerRunsThatHaveEndedWithARunAreAskedAbout(t *testing.T) {
 		{ID: "wanted@05", Within: outer.ID},
 		{ID: "earlier@06", Within: outer.ID, Closed: true, Concluded: before},
 		{ID: "window@07", Within: outer.ID, Closed: true, Concluded: since, Origin: "window@07+TMUX:0123abcd"},
+		{ID: "awaited@10", Within: outer.ID, Closed: true, Concluded: time.Unix(19, 0)},
+		{ID: "later@11", Within: outer.ID, Closed: true, Started: time.Unix(40, 0), Concluded: time.Unix(50, 0)},
 		{ID: "other@08", Closed: true, Concluded: since},
 		{ID: "stranger@09", Within: outer.ID, Closed: true, Concluded: since, UID: 5},
 	}
 	parts := []job.Receipt{{Jobs: []job.Result{{ID: string(runs[2].ID.Tag().ID())}}}}
-	if got := EndedWith(outer, runs, parts); !slices.Equal(got, []string{"over@02", "deeper@03", "ending@04"}) {
+	if got := EndedWith(outer, runs, parts); !slices.Equal(got, []string{"over@02", "deeper@03", "ending@04", "awaited@10"}) {
 		t.Errorf("got %v", got)
 	}
 }

@@ -122,6 +122,15 @@ func (l *Ledger) NoteSpared(blank job.StopRecord, h job.Handover) {
 	}
 }
 
+// NoteSheltered adds to a job's record the processes that have been found beneath its spared daemons.
+func (l *Ledger) NoteSheltered(blank job.StopRecord, ids []job.ID) {
+	r := l.Load(blank)
+	if all := job.Union(r.Sheltered, ids); len(all) > len(r.Sheltered) {
+		r.Sheltered = all
+		l.Save(r)
+	}
+}
+
 // Forget drops the record of a job that is wanted again, unless its stop is unfinished.
 func (l *Ledger) Forget(blank job.StopRecord) {
 	r := l.Load(blank)

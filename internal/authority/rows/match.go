@@ -190,10 +190,12 @@ func addRelaunchers(snapshot *job.Snapshot, found map[int]job.Recognition) {
 		if len(worker.Evidence) == 0 {
 			continue
 		}
-		if launcher := attribute.Relauncher(p, snapshot); launcher != nil && found[launcher.PID].Key == worker.Key {
+		launcher := attribute.Relauncher(p, snapshot)
+		for launcher != nil && found[launcher.PID].Key == worker.Key {
 			its := found[launcher.PID]
 			its.Evidence = worker.Evidence
 			found[launcher.PID] = its
+			launcher = attribute.Relauncher(launcher, snapshot)
 		}
 	}
 }
