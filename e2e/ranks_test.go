@@ -131,14 +131,20 @@ ssh n1 "cd ` + b.dir + `; QUENCH_RUN=$QUENCH_RUN actor count got" & wait`
 	})
 }
 
+// innerRunWithARank starts a node, and returns the command of a run "step" that has a marked rank there but no --hostfile.
+func (b *box) innerRunWithARank() (command []string, rank *box) {
+	b.cluster(1)
+	rank = b.in("rank")
+	script := b.write("step.sh", `ssh n1 "cd `+rank.dir+`; QUENCH_RUN=$QUENCH_RUN actor hold open"`)
+	return []string{"--", "quench", "run", "-n", "step", "sh", script}, rank
+}
+
 func TestTheRanksOfAnInnerRunGoWithTheRunThatHasTheNodes(t *testing.T) {
 	need(t, "sshd", "ssh")
 	asRoot(t, func(b *box) {
-		b.cluster(1)
-		rank := b.in("rank")
-		step := b.write("step.sh", `ssh n1 "cd `+rank.dir+`; QUENCH_RUN=$QUENCH_RUN actor hold open"`)
+		step, rank := b.innerRunWithARank()
 		away := b.sshThatCanBeAway()
-		b.supervise("outer", append(hostfile(), "--", "quench", "run", "-n", "step", "sh", step)...)
+		b.supervise("outer", slices.Concat(hostfile(), step)...)
 		rank.pid("ready")
 		b.write(away, "")
 		b.quench("cancel", "outer").exits(1).says("unverified")
@@ -151,10 +157,8 @@ func TestTheRanksOfAnInnerRunGoWithTheRunThatHasTheNodes(t *testing.T) {
 func TestARunThatEndsWithItsInnerRunStopsThatOnesRanks(t *testing.T) {
 	need(t, "sshd", "ssh")
 	asRoot(t, func(b *box) {
-		b.cluster(1)
-		rank := b.in("rank")
-		step := b.write("step.sh", `ssh n1 "cd `+rank.dir+`; QUENCH_RUN=$QUENCH_RUN actor hold open"`)
-		outer := b.supervise("outer", append(hostfile(), "--", "quench", "run", "-n", "step", "sh", step)...)
+		step, rank := b.innerRunWithARank()
+		outer := b.supervise("outer", slices.Concat(hostfile(), step)...)
 		rank.pid("ready")
 		b.quench("cancel", "step").exits(0)
 		outer.wait()
@@ -165,10 +169,8 @@ func TestARunThatEndsWithItsInnerRunStopsThatOnesRanks(t *testing.T) {
 func TestNodesThatAreGivenLaterAreAskedAboutTheInnerRunToo(t *testing.T) {
 	need(t, "sshd", "ssh")
 	asRoot(t, func(b *box) {
-		b.cluster(1)
-		rank := b.in("rank")
-		step := b.write("step.sh", `ssh n1 "cd `+rank.dir+`; QUENCH_RUN=$QUENCH_RUN actor hold open"`)
-		b.supervise("outer", "quench", "run", "-n", "step", "sh", step)
+		step, rank := b.innerRunWithARank()
+		b.supervise("outer", step...)
 		rank.pid("ready")
 		b.quench("cancel", "outer").exits(0)
 		b.quench(append([]string{"cancel", "outer"}, hostfile()...)...).exits(1).says("step has processes on n1")

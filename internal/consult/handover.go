@@ -63,10 +63,19 @@ func (o *Owner) withoutHandedOn(step plan.Step) plan.Step {
 	return taken
 }
 
-// noteClientsWork records what a sweep leaves beneath a job's spared services, so that it stays spared once they have gone.
-func (o *Owner) noteClientsWork(later plan.Step) {
-	if work := attribute.BeneathDaemons(later.Processes(), later.Target.Handover); len(work) > 0 {
-		o.Ledger.NoteSheltered(o.record(later), work)
+// noteClientsWork records what runs beneath an ended job's spared daemons, so that it stays spared once they have gone.
+func (o *Owner) noteClientsWork(step plan.Step, r job.StopRecord) {
+	past, processes := o.handover(step, r), step.Processes()
+	for _, p := range step.Spared {
+		processes = append(processes, p.Process)
+	}
+	found := job.Handover{Sheltered: attribute.BeneathDaemons(processes, past)}
+	switch {
+	case len(found.Sheltered) == 0:
+	case step.Subject.Nameless: // Nothing will lead to the earlier record once the daemons have gone.
+		o.Ledger.NoteSheltered(o.record(step), past.With(found))
+	default:
+		o.Ledger.NoteSheltered(o.record(step), found)
 	}
 }
 

@@ -71,6 +71,9 @@ func (o *Owner) holderInWindow(step plan.Step) *job.Process {
 // triage files one ended job.
 func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 	leftover := o.leftover(step)
+	if o.traits.Scheduler && !sweep.DryRun {
+		o.noteClientsWork(step, leftover.Record)
+	}
 	takesDaemons := sweep.Override.IncludeShared && o.traits.Scheduler
 	switch spared := step.Empty() && step.Target.Run == nil && !takesDaemons; {
 	case spared && o.dealtWith(step, leftover.Record, sweep):
@@ -88,9 +91,6 @@ func (o *Owner) triage(t *plan.Triage, step plan.Step, sweep plan.Sweep) {
 	if !later.Empty() {
 		t.Left = append(t.Left, later)
 		doubtLater(t, later, leftover)
-		if o.traits.Scheduler && !sweep.DryRun {
-			o.noteClientsWork(later)
-		}
 		if o.traits.Scheduler && !sweep.Standing {
 			t.Gaps = append(t.Gaps, holdersAmong(later)...)
 		}

@@ -37,13 +37,15 @@ func hasLaunch(launches []judge.Launch, id string) bool {
 	return slices.ContainsFunc(launches, func(l judge.Launch) bool { return string(l.ID) == id })
 }
 
-// nameInnerRanks names the ranks of the runs that had ended with these before a cancel began.
+// nameInnerRanks names the ranks of the runs that have ended with these, unless the cancel has stopped those runs itself.
 // No plan has shown them, since they have those runs' ids as markers.
 func (e *Engine) nameInnerRanks(round fleet.Round, all fleet.Stopped, launches []judge.Launch) []job.Gap {
 	var ids []string
 	for _, launch := range launches {
 		ids = job.Union(ids, launch.Inner)
 	}
+	stopped := all.Runs()
+	ids = slices.DeleteFunc(ids, func(id string) bool { return slices.Contains(stopped, id) })
 	if len(ids) == 0 {
 		return nil
 	}
@@ -83,9 +85,6 @@ func (e *Engine) finishRanks(
 		ended.Jobs = stopped
 		cancel = *again.Request.Cancel
 	}
-	if !cancel.DryRun {
-		left = append(left, e.nameInnerRanks(round, all, before)...)
-	}
 	if len(cancel.Runs()) > 0 {
 		e.fleet.AddOwnUnmarked(ctx, &all, cancel, e.launchers())
 	}
@@ -94,6 +93,9 @@ func (e *Engine) finishRanks(
 		if !hasLaunch(launches, string(launch.ID)) { // Root may have found its record only by its processes.
 			launches = append(launches, launch)
 		}
+	}
+	if !round.Request.Cancel.DryRun {
+		left = append(left, e.nameInnerRanks(round, all, launches)...)
 	}
 	return all, append(left, all.Unsaid(all.Suspects(launches...))...)
 }

@@ -111,9 +111,6 @@ func RanksInDoubt(f Facts) *job.RankDoubt {
 	return &job.RankDoubt{Suspected: len(f.Suspects) > 0, Only: localOutcome(f) == job.Gone}
 }
 
-// handOverTime is how long a run may take to end after the inner one that it was waiting for.
-const handOverTime = 2 * time.Second
-
 // EndedWith returns the ids of the runs that began inside one, and have ended with it. parts are those of its stop,
 // if that is at hand. What an earlier run has left on other nodes may be serving others by now, and a run from
 // another window or scheduler's job has only inherited the marker. runs must be in the order in which they began.
@@ -125,14 +122,19 @@ func EndedWith(outer job.Run, runs []job.Run, parts []job.Receipt) (ids []string
 		}
 	}
 	inside := map[job.RunID]bool{outer.ID: true}
+	// A run that is another's very command ends just before it, and takes it along.
+	commands := map[job.ID]bool{outer.Main: outer.Main.PID != 0}
 	for _, run := range runs {
 		if !inside[run.Within] || run.UID != outer.UID || !run.Origin.SamePlaceAs(outer.Origin) {
 			continue
 		}
 		inside[run.ID] = true
-		endedSince := run.Closed && outer.Ending != nil && run.Concluded.Add(handOverTime).After(outer.Ending.At)
+		isCommand := commands[run.Supervisor]
+		commands[run.Main] = isCommand && run.Main.PID != 0
+		endedSince := outer.Ending != nil && !run.Concluded.Before(outer.Ending.At)
 		beganAfter := outer.Closed && run.Started.After(cmp.Or(outer.Cleared, outer.Concluded))
-		if endedSince && !beganAfter || stopped[run.ID.Tag()] {
+		ended := run.Closed && (isCommand || endedSince) && !beganAfter || stopped[run.ID.Tag()]
+		if ended && !run.HasOtherNodes() { // One with nodes has asked them itself.
 			ids = append(ids, string(run.ID))
 		}
 	}

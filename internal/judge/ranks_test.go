@@ -109,6 +109,7 @@ func TestWhatIsLeftOfARunThatWasSelectedInPart(t *testing.T) {
 func TestOnlyTheInnerRunsThatHaveEndedWithARunAreAskedAbout(t *testing.T) {
 	before, since := time.Unix(10, 0), time.Unix(30, 0)
 	outer := job.Run{ID: "outer@01", Origin: "outer@01", Ending: &job.Ending{At: time.Unix(20, 0)}, Closed: true, Cleared: since}
+	outer.Main = job.ID{PID: 7, Start: 1}
 	runs := []job.Run{
 		{ID: "over@02", Within: outer.ID, Closed: true, Concluded: since},
 		{ID: "deeper@03", Within: "over@02", Closed: true, Concluded: since},
@@ -116,7 +117,8 @@ func TestOnlyTheInnerRunsThatHaveEndedWithARunAreAskedAbout(t *testing.T) {
 		{ID: "wanted@05", Within: outer.ID},
 		{ID: "earlier@06", Within: outer.ID, Closed: true, Concluded: before},
 		{ID: "window@07", Within: outer.ID, Closed: true, Concluded: since, Origin: "window@07+TMUX:0123abcd"},
-		{ID: "awaited@10", Within: outer.ID, Closed: true, Concluded: time.Unix(19, 0)},
+		{ID: "awaited@10", Within: outer.ID, Closed: true, Concluded: before, Supervisor: outer.Main},
+		{ID: "nodes@12", Within: outer.ID, Closed: true, Concluded: since, Nodes: &job.Nodes{Hosts: []string{"n1"}}},
 		{ID: "later@11", Within: outer.ID, Closed: true, Started: time.Unix(40, 0), Concluded: time.Unix(50, 0)},
 		{ID: "other@08", Closed: true, Concluded: since},
 		{ID: "stranger@09", Within: outer.ID, Closed: true, Concluded: since, UID: 5},

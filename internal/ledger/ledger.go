@@ -122,11 +122,11 @@ func (l *Ledger) NoteSpared(blank job.StopRecord, h job.Handover) {
 	}
 }
 
-// NoteSheltered adds to a job's record the processes that have been found beneath its spared daemons.
-func (l *Ledger) NoteSheltered(blank job.StopRecord, ids []job.ID) {
+// NoteSheltered adds a handover to a job's record, if it shelters a process that the record does not.
+func (l *Ledger) NoteSheltered(blank job.StopRecord, h job.Handover) {
 	r := l.Load(blank)
-	if all := job.Union(r.Sheltered, ids); len(all) > len(r.Sheltered) {
-		r.Sheltered = all
+	if both := r.With(h); len(both.Sheltered) > len(r.Sheltered) {
+		r.Handover = both
 		l.Save(r)
 	}
 }
