@@ -19,7 +19,7 @@ func LogsIn(p *job.Process) bool {
 func Spans(runs []*job.Job, processes []*job.Process, here job.Place) bool {
 	beganHere := map[job.RunID]bool{}
 	for _, j := range runs {
-		if j.Run.Place == here && j.Run.Nodes != nil && len(j.Run.Nodes.Hosts) > 0 {
+		if j.Run.Place == here && j.Run.HasOtherNodes() {
 			return true
 		}
 		beganHere[j.Run.ID] = j.Run.Place == here

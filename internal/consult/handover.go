@@ -22,10 +22,10 @@ func (o *Owner) handover(step plan.Step, r job.StopRecord) job.Handover {
 		Lives:     o.host.MayLive,
 		Started:   o.Machine.Started,
 	}
-	if o.traits.Scheduler && step.Subject.Nameless && len(r.Daemons) == 0 {
-		past.Own = o.Ledger.SparedAmong(r.Authority, step.Subject.Processes)
-	}
 	if o.traits.Scheduler {
+		if step.Subject.Nameless && len(r.Daemons) == 0 {
+			past.Own = o.Ledger.SparedAmong(r.Authority, step.Subject.Processes)
+		}
 		past.Other = o.Ledger.Load(otherAttempts(r)).Handover
 	}
 	past.Attempts, past.Reached = o.attempts(step, past.OfEarlier)

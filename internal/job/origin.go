@@ -67,8 +67,8 @@ func (o Origin) Run() RunID {
 	return RunID(id)
 }
 
-// SamePlaceAs reports whether two runs began in the same window and scheduler's job.
-func (o Origin) SamePlaceAs(other Origin) bool {
+// SameWindowAndJob reports whether two runs began in the same window and scheduler's job.
+func (o Origin) SameWindowAndJob(other Origin) bool {
 	return strings.TrimPrefix(string(o), string(o.Run())) == strings.TrimPrefix(string(other), string(other.Run()))
 }
 

@@ -125,7 +125,7 @@ func EndedWith(outer job.Run, runs []job.Run, parts []job.Receipt) (ids []string
 	// A run that is another's very command ends just before it, and takes it along.
 	commands := map[job.ID]bool{outer.Main: outer.Main.PID != 0}
 	for _, run := range runs {
-		if !inside[run.Within] || run.UID != outer.UID || !run.Origin.SamePlaceAs(outer.Origin) {
+		if !inside[run.Within] || run.UID != outer.UID || !run.Origin.SameWindowAndJob(outer.Origin) {
 			continue
 		}
 		inside[run.ID] = true

@@ -7,13 +7,11 @@ import (
 	"github.com/quench-run/quench/internal/host"
 )
 
-// Of two stops of one job, only the first sends polite signals. If the second has a shorter grace, its
-// KILL may come before the first has asked every member. So it takes a lock when it is halfway, and the first looks for that.
-
-// paceEvery keeps the lock out of a stop that is over at once.
+// paceEvery is how often a pacer tries its lock. A stop that is over at once never does.
 const paceEvery = 100 * time.Millisecond
 
-// pacer is one stop's side of that.
+// pacer keeps two stops of one job in step. Only the first sends polite signals. If the second has a shorter grace, its KILL
+// may come before the first has asked every member. So it takes a lock when it is halfway, and the first looks for that.
 type pacer struct {
 	locks host.Locks
 	lock  control.Address
