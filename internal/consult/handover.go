@@ -43,7 +43,7 @@ func (o *Owner) attempts(step plan.Step, ofEarlier bool) (attempts map[job.ID]in
 	}
 	attempts = map[job.ID]int{}
 	for _, p := range step.Subject.Processes {
-		number, known := retrier.Attempt(o.recognition.relabelled(p))
+		number, known := retrier.Attempt(p)
 		isRunning := step.Answer.Earlier != nil && !step.Answer.Earlier(p)
 		if !known || isRunning && ofEarlier {
 			continue

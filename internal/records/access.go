@@ -3,6 +3,7 @@ package records
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/quench-run/quench/internal/bounded"
 )
@@ -32,6 +33,28 @@ func call[T any](s *Store, f func() (T, error)) (value T, err error) {
 func (s *Store) do(f func() error) error {
 	_, err := call(s, func() (struct{}, error) { return struct{}{}, f() })
 	return err
+}
+
+// readEach reads many records, a batch at a time, so that the deadline does not limit their number.
+// One that cannot be read is reported in the error, and hides no other.
+func readEach[Name, Record any](s *Store, names []Name, read func(Name) (Record, error)) (all []Record, err error) {
+	const batch = 200
+	all = make([]Record, 0, len(names))
+	for chunk := range slices.Chunk(names, batch) {
+		some, chunkErr := call(s, func() (records []Record, err error) {
+			for _, name := range chunk {
+				record, readErr := read(name)
+				err = errors.Join(err, ignoreMissing(readErr))
+				if readErr == nil {
+					records = append(records, record)
+				}
+			}
+			return records, err
+		})
+		all = append(all, some...)
+		err = errors.Join(err, chunkErr)
+	}
+	return all, err
 }
 
 // Aside does some reading outside the state folder, with the rights of the store's user.

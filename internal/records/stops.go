@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/quench-run/quench/internal/job"
@@ -95,20 +96,11 @@ func (s *Store) Stops() ([]job.StopRecord, error) {
 }
 
 func (s *Store) stopsIn(dir string) ([]job.StopRecord, error) {
-	return call(s, func() (stops []job.StopRecord, err error) {
-		names, err := s.names(filepath.Join(s.Dir(), dir))
-		for _, name := range names {
-			if !strings.HasSuffix(name, ".json") {
-				continue
-			}
-			r, readErr := s.readStop(filepath.Join(s.Dir(), dir, name))
-			err = errors.Join(err, ignoreMissing(readErr))
-			if readErr == nil {
-				stops = append(stops, r)
-			}
-		}
-		return stops, err
-	})
+	folder := filepath.Join(s.Dir(), dir)
+	names, listErr := call(s, func() ([]string, error) { return s.names(folder) })
+	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasSuffix(name, ".json") })
+	stops, err := readEach(s, names, func(name string) (job.StopRecord, error) { return s.readStop(filepath.Join(folder, name)) })
+	return stops, errors.Join(listErr, err)
 }
 
 // Append adds one line to a file, which is opened anew so that it can be rotated.

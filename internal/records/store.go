@@ -218,23 +218,8 @@ func (s *Store) Index(q Query) ([]job.RunID, error) {
 // List returns the records that q selects, oldest first. A record that cannot
 // be read is reported in the error, and hides no other.
 func (s *Store) List(q Query) ([]job.Run, error) {
-	const batch = 200 // each has the whole deadline
-	ids, err := s.Index(q)
-	runs := make([]job.Run, 0, len(ids))
-	for chunk := range slices.Chunk(ids, batch) {
-		some, chunkErr := call(s, func() (runs []job.Run, err error) {
-			for _, id := range chunk {
-				run, loadErr := s.load(id)
-				err = errors.Join(err, ignoreMissing(loadErr))
-				if loadErr == nil {
-					runs = append(runs, run)
-				}
-			}
-			return runs, err
-		})
-		runs = append(runs, some...)
-		err = errors.Join(err, chunkErr)
-	}
+	ids, indexErr := s.Index(q)
+	runs, err := readEach(s, ids, s.load)
 	slices.SortFunc(runs, func(a, b job.Run) int { return a.Started.Compare(b.Started) })
-	return runs, err
+	return runs, errors.Join(indexErr, err)
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
@@ -81,6 +82,26 @@ func TestANewerFormatIsRefusedAndKept(t *testing.T) {
 	if runs, err := store.List(Query{}); len(runs) != 1 || err == nil || !strings.Contains(err.Error(), "newer quench") {
 		t.Errorf("got %v, %v", runs, err)
 	}
+}
+
+type slowDisk struct{ Files }
+
+func (d slowDisk) Read(path string, limit int64) ([]byte, int, error) {
+	time.Sleep(5 * time.Millisecond)
+	return d.Files.Read(path, limit)
+}
+
+func TestMoreStopsThanOneDeadlineAllowsAreAllRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const count = 500
+		store := New(slowDisk{}, os.Geteuid(), t.TempDir(), "host")
+		for i := range count {
+			must(t, store.SaveStop(job.StopRecord{Authority: "slurm", Job: fmt.Sprint(i)}))
+		}
+		if stops, err := store.Stops(); len(stops) != count || err != nil {
+			t.Errorf("read %d of %d: %v", len(stops), count, err)
+		}
+	})
 }
 
 func TestExactlyOneClaimWins(t *testing.T) {
