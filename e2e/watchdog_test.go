@@ -52,6 +52,7 @@ func TestWhatIsNoStall(t *testing.T) {
 		"a checkpoint":  {"mkdir ckpt; " + repeat + "head -c 9 /dev/zero >> ckpt/a.pt; done", "--follow", "ckpt/*.pt"},
 		"a folder":      {"mkdir ckpt; " + repeat + "head -c 9 /dev/zero >> ckpt/a.pt; done", "--follow", "~/ckpt"},
 		"a deep folder": {"mkdir -p ck/step1; touch -d tomorrow ck/a; " + repeat + "echo >> ck/step1/a.pt; done", "--follow", "ck"},
+		"a link":        {"mkdir o s; ln -s ../s o/ck; ln -s ../o s/back; " + repeat + "echo >> s/a.pt; done", "--follow", "o"},
 		"start-up":      {"sleep 6", "--start-within", "1h"},
 	} {
 		t.Run(name, func(t *testing.T) {
