@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -27,17 +28,25 @@ func rayNode() []string {
 	return []string{installed(rayCommand), "start", "--block", "--node-ip-address=127.0.0.1", "--num-cpus=1", "--object-store-memory=100000000", "--disable-usage-stats"}
 }
 
-// rayHead starts a head node. Ray calls outside addresses even with its usage
+// forRay prepares a box for Ray. That calls outside addresses even with its usage
 // statistics off; these settings stop that, and the sandbox has no route anyway.
-func (b *box) rayHead() (*box, *proc) {
+func (b *box) forRay() *box {
 	b.must(sandbox.Private(0))
 	b.write("ray_bootstrap_config.yaml", "provider: {type: local}\n")
 	b.write("driver.py", rayDriver)
-	b = b.with("RAY_USAGE_STATS_ENABLED=0", "RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0",
+	return b.with("RAY_USAGE_STATS_ENABLED=0", "RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0",
 		"RAY_GRAFANA_HOST=DISABLED", "RAY_DASHBOARD_STARTUP_TIMEOUT_S=110",
 		"RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT=110",
 		"PATH="+os.Getenv("PATH")+":"+filepath.Dir(installed(rayCommand)), "PYTHONUNBUFFERED=1")
-	head := b.start(append(rayNode(), "--head", "--dashboard-host=127.0.0.1", "--temp-dir="+b.path("ray"))...)
+}
+
+func (b *box) rayHeadCommand() []string {
+	return append(rayNode(), "--head", "--dashboard-host=127.0.0.1", "--temp-dir="+b.path("ray"))
+}
+
+func (b *box) rayHead() (*box, *proc) {
+	b = b.forRay()
+	head := b.start(b.rayHeadCommand()...)
 	b.untilHas(head.out, "Ray runtime started")
 	return b, head
 }
@@ -163,4 +172,29 @@ func aDeadRayletEndsItsJobs(o owner) {
 	o.sweepNow().exits(0)
 	o.in("detached").wantGone()
 	o.in("mute").wantGone()
+}
+
+func TestARowLeavesTheRayClusterThatAnotherRowUses(t *testing.T) {
+	need(t, rayCommand)
+	asRoot(t, func(b *box) {
+		b = b.forRay()
+		b.sqlite("r.db", "INSERT INTO runs VALUES (1, 'running', NULL), (2, 'running', NULL), (3, 'running', NULL)")
+		cancel := func(id string, flags ...string) result {
+			return b.quench(slices.Concat([]string{"cancel", "--db", "r.db", "--table", "runs", "--match", "env:RUN_ID", "--grace", "2s"}, flags, []string{id})...)
+		}
+		daemonised := slices.DeleteFunc(b.rayHeadCommand(), func(word string) bool { return word == "--block" })
+		b.with("RUN_ID=1").start(daemonised...).wait().exits(0)
+		first, _ := b.with("RUN_ID=1").drive("first")
+		second, _ := b.with("RUN_ID=2").drive("second")
+		cancel("1").says("a service with a client outside the job")
+		first.wait()
+		b.pidOf("gcs_server")
+		equal(b, "the other row's actor lives", alive(b.in("second").pid("worker")), true)
+
+		b.with("RUN_ID=3").start(installed(rayCommand), "job", "submit", "--address", "http://127.0.0.1:8265", "--", "actor", "launch", "plain")
+		b.until("the submission", func() bool { return len(b.run("pgrep", "-f", "^/bin/.*sh -c actor launch|^actor launch").out) > 0 })
+		cancel("3").exits(1).says("ray job submit is only a client", "unverified")
+		second.signal(syscall.SIGKILL)
+		cancel("1", "--include-shared", "--now")
+	})
 }

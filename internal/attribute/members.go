@@ -336,7 +336,7 @@ func (w *walk) admit(p *job.Process, f Finding, from heritage) (next heritage, d
 		return beneathDaemon(p), true
 	case maySpare && w.isService(p, f, from):
 		w.spare(p, job.Shared, inUse)
-		return beneathService(p), true
+		return w.beneathService(p, from), true
 	// An agent is not dumpable, and leads a session.
 	case maySpare && p.Hidden && p.SID == p.PID:
 		w.spare(p, job.Shared, HiddenLeader)

@@ -42,7 +42,8 @@ func (w *walk) isService(p *job.Process, f Finding, from heritage) bool {
 	first := w.oldest != nil && w.oldest.ID == p.ID && p.PPID > 1
 	_, ofRun := w.rule.(RunRule)
 	named := !ofRun && !w.byVariable() && !from.member || OwnAct(f.Evidence)
-	return w.Services[p.ID] == job.ServesOutsiders && len(p.Holds) == 0 && !first && !named
+	serves := w.Services[p.ID] == job.ServesOutsiders || w.ofSharedCluster(p, from)
+	return serves && len(p.Holds) == 0 && !first && !named
 }
 
 // OfService reports whether a process that was spared for this reason is a service, or runs beneath one.
@@ -78,8 +79,9 @@ func (w *walk) beneathFormerService(service *job.Process) heritage {
 	return next
 }
 
-// beneathService is what the children of a service inherit. Those that hold a GPU are the job's all the same.
-func beneathService(p *job.Process) heritage {
+// beneathService is what the children of a service inherit. Those that hold a GPU are the job's
+// all the same, unless it is the service's purpose to run its clients' work on GPUs.
+func (w *walk) beneathService(p *job.Process, from heritage) heritage {
 	reason := fmt.Sprintf("runs beneath %s (pid %d), %s", p.Program(), p.PID, inUse)
-	return heritage{shelter: &job.Exempt{Why: job.Shared, Reason: reason}, service: true}
+	return heritage{shelter: &job.Exempt{Why: job.Shared, Reason: reason}, service: !w.ofSharedCluster(p, from)}
 }

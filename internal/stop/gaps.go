@@ -37,6 +37,7 @@ func (t *tracker) gaps(members []judge.Member) (gaps []job.Gap) {
 	if t.clientsAccountedFor(members) {
 		gaps = slices.DeleteFunc(gaps, func(gap job.Gap) bool { return gap.Kind == job.HandedOff })
 	}
+	gaps = append(gaps, leftToRay(members)...)
 	others := slices.DeleteFunc(slices.Clone(t.last.Others), func(p *job.Process) bool {
 		_, member := t.context.Known[p.ID]
 		return member || slices.Contains(t.context.Caller.All(), p.ID)
@@ -81,6 +82,20 @@ func HandOffs(p *job.Process, run *job.Run) (gaps []job.Gap) {
 		gaps = append(gaps, job.HandedOff.Gap(fmt.Sprintf(text, p.Comm, advice)))
 	}
 	return gaps
+}
+
+// leftToRay returns the gap that a job leaves if it was waiting for what it had submitted to a Ray cluster.
+func leftToRay(members []judge.Member) []job.Gap {
+	processes := make([]*job.Process, len(members))
+	for i, m := range members {
+		processes[i] = m.Process
+	}
+	if !attribute.WaitsForRay(processes) {
+		return nil
+	}
+	const text = "ray job submit is only a client: its job goes on in the cluster. " +
+		"Stop it with: quench cancel ray:SUBMISSION (find it with: ray job list)"
+	return []job.Gap{job.HandedOff.Gap(text)}
 }
 
 func (s *session) hiddenChildren(p *pursuit, members []judge.Member) (gaps []job.Gap) {

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/authority"
 	"github.com/quench-run/quench/internal/job"
 )
@@ -180,10 +181,7 @@ func apart(id string) func(*job.Process) bool {
 }
 
 func ofCluster(p *job.Process) bool {
-	command := p.Command()
-	serviceDirs := []string{"/ray/dashboard/", "/ray/_private/", "/ray/autoscaler/"}
-	return p.Comm == "raylet" || p.Comm == "gcs_server" || strings.Contains(command, "ray start") ||
-		slices.ContainsFunc(serviceDirs, func(dir string) bool { return strings.Contains(command, dir) })
+	return attribute.RayService(p) || strings.Contains(p.Command(), "ray start")
 }
 
 // rayletOf returns the PID of the raylet that a job's scope names: by that number, or
