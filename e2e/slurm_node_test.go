@@ -234,6 +234,16 @@ func TestTheSlurmEpilogDrainsForAnUnmarkedHolderOfTheJobsGPU(t *testing.T) {
 	}, twoGPUs()...)
 }
 
+func TestASlurmJobsOutputTiesAnOrphanToItAfterBeingMoved(t *testing.T) {
+	onSlurm(t, 1, slurmConf(), func(b *box) {
+		o := asSlurmUser(b)
+		j := o.launchJob("job", writer())
+		j.sh("mv slurm-*.out moved.out").exits(0)
+		o.quench("cancel", "--grace", "200ms", j.name).exits(0)
+		j.in("writer").wantGone()
+	})
+}
+
 // checkHealth runs the shipped health check as slurmd does.
 func (b *box) checkHealth(env ...string) {
 	b.Helper()

@@ -92,7 +92,7 @@ func (m Marks) ByOpenFile(snapshot *job.Snapshot, found map[int]job.Recognition)
 	witnesses := map[int][]*job.Process{}
 	for _, p := range snapshot.Processes {
 		for _, file := range p.OpenFiles {
-			if _, recognised := found[p.PID]; recognised && file != 0 {
+			if r, recognised := found[p.PID]; recognised && !r.OpensOutput && file != 0 {
 				witnesses[file] = append(witnesses[file], p)
 			}
 		}

@@ -90,3 +90,24 @@ func TestWhoseGPUAnUnmarkedHolderIsOn(t *testing.T) {
 		}
 	}
 }
+
+func TestAnOpenFileCountsBesideTheDaemonThatOpenedItForTheJob(t *testing.T) {
+	marks := Marks{
+		Traits: job.Traits{Launcher: job.Launcher{Daemon: "batchd", Variable: "JOB"}, Labels: []string{"JOB"}},
+		Parent: func(*job.Process) *job.Process { return nil },
+	}
+	daemon, script, orphan := process(10, 1, ""), process(11, 2, "JOB=7\x00"), process(12, 3, "")
+	all := []*job.Process{daemon, script, orphan}
+	for _, p := range all {
+		p.OpenFiles = [2]int{1, 1}
+	}
+	for _, opensOutput := range []bool{false, true} {
+		found := map[int]job.Recognition{
+			daemon.PID: {OpensOutput: opensOutput},
+			script.PID: {Evidence: []job.Evidence{job.ByMarker}},
+		}
+		if got := marks.ByOpenFile(job.NewSnapshot(all), found); (len(got) == 1) != opensOutput {
+			t.Errorf("OpensOutput is %v: got %v", opensOutput, got)
+		}
+	}
+}

@@ -108,7 +108,7 @@ func (w *walk) visit(p *job.Process, login *job.Key, borrowed job.Key) {
 		login = &r.Key
 	}
 	if recognised && r.Key == borrowed {
-		w.found[p.PID] = job.Recognition{}
+		w.found[p.PID] = job.Recognition{OpensOutput: r.OpensOutput}
 	} else if login != nil { // What names another job than its shell does is not that shell's job's in any case.
 		w.found[p.PID] = job.Recognition{Inherited: !recognised || r.Key == *login}
 	}

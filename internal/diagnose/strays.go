@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
 )
 
@@ -33,8 +34,14 @@ func scheduled(j job.Job, m Machine) bool {
 		hasIt := func(other job.Job) bool {
 			first := j.Members[0].ID
 			inItsTmux := slices.ContainsFunc(other.Spared, func(p job.Exempt) bool { return p.ID == first })
-			return other.Owner.Kind == t.Kind && (slices.Contains(other.IDs(), first) || inItsTmux)
+			return other.Owner.Kind == t.Kind && (slices.Contains(other.IDs(), first) || inItsTmux || mayHaveLeft(j.Members[0].Process, other))
 		}
 		return slices.ContainsFunc(t.Launchers(), labelled) || slices.ContainsFunc(m.Jobs, hasIt)
 	})
+}
+
+// mayHaveLeft reports whether p has wiped its variables, and may have had those of a job that is still wanted.
+func mayHaveLeft(p *job.Process, j job.Job) bool {
+	mayBeParent := func(m job.Member) bool { return m.UID == p.UID && m.Start <= p.Start }
+	return j.Verdict == job.Wanted && attribute.Retitled(p) && !p.Terminal && slices.ContainsFunc(j.Members, mayBeParent)
 }

@@ -24,6 +24,8 @@ type Recognition struct {
 	// Inherited means that the process may only have inherited a job's labels. It belongs to none,
 	// unless it has been a member already.
 	Inherited bool
+	// OpensOutput means that the process is the owner's own, and opens the output files of a single job.
+	OpensOutput bool
 	// Claimed is as in Member. Elsewhere takes its place if that claim is of another authority's job.
 	Claimed, Elsewhere Tenure
 }

@@ -74,7 +74,7 @@ var titleForm = pattern.Lazy(`^slurmstepd: \[(\d+)\.(\w+)`)
 // recognise takes the id of each job whose cgroup is named by its SLUID, as far as those are known.
 func recognise(p *job.Process, ids map[string]string) (job.Recognition, bool) {
 	if isSlurmsOwn(p) {
-		return job.Recognition{}, true
+		return job.Recognition{OpensOutput: p.Comm == stepDaemon}, true
 	}
 	// The shell that salloc starts on a login node has the id, but no node name.
 	id := p.Env.Get(idVar)
