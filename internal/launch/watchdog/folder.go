@@ -3,9 +3,9 @@ package watchdog
 import (
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 )
 
 // maxInFolder is how many entries beneath a followed folder are looked at.
@@ -13,52 +13,72 @@ const maxInFolder = 50_000
 
 // fingerprint changes when anything beneath a folder does. The folder's own time
 // does not show that a file in it grows.
-// Links are followed last, so that one to a large data set does not use up the entries.
 // Errors are ignored: an entry that cannot be read simply shows no progress.
-func (w *Watchdog) fingerprint(folder string) (sum uint64) {
-	entries := 0
-	var walked []string
-	for queue := []string{folder}; len(queue) > 0 && entries <= maxInFolder; queue = queue[1:] {
-		link := queue[0]
-		target, err := filepath.EvalSymlinks(link)
-		if err != nil || slices.ContainsFunc(walked, func(root string) bool { return isWithin(target, root) }) {
-			continue
+func (w *Watchdog) fingerprint(folder string) uint64 {
+	walk := folderWalk{w: w, seen: map[inode]bool{}}
+	walk.tree(folder)
+	// Links come last, so that one to a large data set does not use up the entries.
+	for i := 0; i < len(walk.links) && walk.entries <= maxInFolder; i++ {
+		switch info, err := os.Stat(walk.links[i]); {
+		case err != nil || walk.seen[inodeOf(info)]:
+		case info.IsDir():
+			walk.tree(walk.links[i])
+		default:
+			walk.add(info)
 		}
-		_ = filepath.WalkDir(target, func(path string, entry fs.DirEntry, err error) error {
-			entries++
-			throughLink := filepath.Join(link, strings.TrimPrefix(path, target))
-			switch {
-			case entries > maxInFolder:
-				return fs.SkipAll
-			case slices.Contains(walked, path) && entry.IsDir():
-				return fs.SkipDir
-			case err == nil && !w.judgedByLines(path) && !w.judgedByLines(throughLink):
-				sum += w.stamp(entry)
-				if entry.Type() == fs.ModeSymlink {
-					queue = append(queue, throughLink)
-				}
-			}
-			return nil
-		})
-		walked = append(walked, target)
 	}
-	if entries > maxInFolder {
+	if walk.entries > maxInFolder {
 		const text = "--follow %s: only its first %d entries are watched; name the files that change"
 		w.alarms.Warn(fmt.Errorf(text, folder, maxInFolder))
 	}
-	return sum
+	return walk.sum
 }
 
-// stamp changes when an entry does, unless that is quench's own output.
-func (w *Watchdog) stamp(entry fs.DirEntry) uint64 {
-	info, err := entry.Info()
-	if err != nil || w.isOutput(info) {
-		return 0
+// folderWalk is one look at all that is beneath a followed folder.
+type folderWalk struct {
+	w       *Watchdog
+	sum     uint64
+	entries int
+	links   []string
+	// seen is what a link need not be followed to: the folders walked, and the files that are judged by their lines.
+	seen map[inode]bool
+}
+
+func (f *folderWalk) tree(root string) {
+	// The trailing slash makes WalkDir follow a link to a folder.
+	_ = filepath.WalkDir(root+"/", func(path string, entry fs.DirEntry, err error) error {
+		f.entries++
+		if f.entries > maxInFolder {
+			return fs.SkipAll
+		}
+		if err == nil {
+			f.visit(path, entry)
+		}
+		return nil
+	})
+}
+
+func (f *folderWalk) visit(path string, entry fs.DirEntry) {
+	switch info, err := entry.Info(); {
+	case err != nil:
+	case f.w.judgedByLines(path):
+		f.seen[inodeOf(info)] = true
+	case info.IsDir():
+		f.seen[inodeOf(info)] = true
+		f.add(info)
+	case entry.Type() == fs.ModeSymlink:
+		f.links = append(f.links, path)
+		f.add(info)
+	default:
+		f.add(info)
 	}
-	return uint64(info.ModTime().UnixNano()) + uint64(info.Size())
 }
 
-func isWithin(path, folder string) bool { return strings.HasPrefix(path+"/", folder+"/") }
+func (f *folderWalk) add(info fs.FileInfo) {
+	if !f.w.isOutput(info) {
+		f.sum += uint64(info.ModTime().UnixNano()) + uint64(info.Size())
+	}
+}
 
 // judgedByLines reports whether a file is followed for the progress pattern, so that a mere heartbeat in it is none.
 func (w *Watchdog) judgedByLines(path string) bool {
