@@ -30,8 +30,11 @@ func (m Marks) Labelled(p *job.Process) bool {
 	return slices.ContainsFunc(m.Traits.Launchers(), func(l job.Launcher) bool { return p.Env.Get(l.Variable) != "" })
 }
 
-func (m Marks) labelsOf(p *job.Process) job.Environ {
-	if labels := p.Env.Only(m.Traits.Labels); m.Labelled(p) && len(labels) <= maxLabels {
+// labelsOf returns the labels that p can lend to another process. If nothing but its descent ties it to its job,
+// they name some other job, as when a script sets the id of the one that it resumes.
+func (m Marks) labelsOf(p *job.Process, evidence []job.Evidence) job.Environ {
+	byDescent := slices.Equal(evidence, []job.Evidence{job.ByLineage})
+	if labels := p.Env.Only(m.Traits.Labels); m.Labelled(p) && !byDescent && len(labels) <= maxLabels {
 		return labels
 	}
 	return ""
@@ -75,7 +78,7 @@ func Reparented(p, parent *job.Process) bool { return p.PPID == 1 || parent != n
 func (m Marks) Sightings(members []job.Member) (all []job.Sighting) {
 	byPID := map[int]job.Environ{}
 	for _, member := range members {
-		labels := m.labelsOf(member.Process)
+		labels := m.labelsOf(member.Process, member.Evidence)
 		if labels == "" {
 			labels = byPID[member.PPID]
 		}
@@ -107,9 +110,10 @@ func (m Marks) ByOpenFile(snapshot *job.Snapshot, found map[int]job.Recognition)
 			r := found[other.PID]
 			return len(r.Evidence) == 0 || r.Key != found[sharers[0].PID].Key
 		}
-		speaks := func(other *job.Process) bool { return other.UID == p.UID && m.labelsOf(other) != "" }
+		labelsOf := func(other *job.Process) job.Environ { return m.labelsOf(other, found[other.PID].Evidence) }
+		speaks := func(other *job.Process) bool { return other.UID == p.UID && labelsOf(other) != "" }
 		if i := slices.IndexFunc(sharers, speaks); i >= 0 && !slices.ContainsFunc(sharers, apart) {
-			all = append(all, job.Sighting{ID: p.ID, Labels: m.labelsOf(sharers[i]), By: job.ByLogFile})
+			all = append(all, job.Sighting{ID: p.ID, Labels: labelsOf(sharers[i]), By: job.ByLogFile})
 		}
 	}
 	return all

@@ -111,3 +111,21 @@ func TestAnOpenFileCountsBesideTheDaemonThatOpenedItForTheJob(t *testing.T) {
 		}
 	}
 }
+
+func TestLabelsThatNameAnotherJobAreLentToNobody(t *testing.T) {
+	marks := Marks{
+		Traits: job.Traits{Launcher: job.Launcher{Daemon: "batchd", Variable: "JOB"}, Labels: []string{"JOB"}},
+		Parent: func(*job.Process) *job.Process { return nil },
+	}
+	byDescent := []job.Evidence{job.ByLineage}
+	script, worker := process(11, 2, "JOB=resumed\x00"), process(12, 3, "")
+	script.OpenFiles, worker.OpenFiles = [2]int{1, 1}, [2]int{1, 1}
+	found := map[int]job.Recognition{script.PID: {Evidence: byDescent}}
+	if got := marks.ByOpenFile(job.NewSnapshot([]*job.Process{script, worker}), found); len(got) > 0 {
+		t.Errorf("by the open file: got %v", got)
+	}
+	worker.PPID = script.PID
+	if got := marks.Sightings([]job.Member{{Process: script, Evidence: byDescent}, {Process: worker}}); len(got) > 0 {
+		t.Errorf("by sighting: got %v", got)
+	}
+}

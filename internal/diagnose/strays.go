@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
 )
 
@@ -40,8 +39,9 @@ func scheduled(j job.Job, m Machine) bool {
 	})
 }
 
-// mayHaveLeft reports whether p has wiped its variables, and may have had those of a job that is still wanted.
+// mayHaveLeft reports whether p has wiped its variables, and may have had those of a job that has not ended.
+// The job's processes may all be younger than p, since an earlier step may have started that.
 func mayHaveLeft(p *job.Process, j job.Job) bool {
-	mayBeParent := func(m job.Member) bool { return m.UID == p.UID && m.Start <= p.Start }
-	return j.Verdict == job.Wanted && attribute.Retitled(p) && !p.Terminal && slices.ContainsFunc(j.Members, mayBeParent)
+	sameUser := func(m job.Member) bool { return m.UID == p.UID }
+	return j.Verdict != job.Ended && p.Anonymous() && slices.ContainsFunc(j.Members, sameUser)
 }

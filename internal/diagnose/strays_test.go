@@ -7,7 +7,7 @@ import (
 )
 
 func TestARetitledOrphanMayBeOfItsUsersRunningJob(t *testing.T) {
-	running := job.Job{Verdict: job.Wanted}
+	running := job.Job{Verdict: job.Unknown}
 	running.Members = []job.Member{{Process: &job.Process{ID: job.ID{PID: 10, Start: 50}, UID: 5}}}
 	later := job.ID{PID: 11, Start: 60}
 	for name, c := range map[string]struct {
@@ -15,10 +15,10 @@ func TestARetitledOrphanMayBeOfItsUsersRunningJob(t *testing.T) {
 		want bool
 	}{
 		"retitled":           {job.Process{ID: later, UID: 5}, true},
-		"with its variables": {job.Process{ID: later, UID: 5, Env: "HOME=/h\x00"}, false},
+		"with its variables": {job.Process{ID: later, UID: 5, Env: "LOGNAME=andy\x00"}, false},
 		"on a terminal":      {job.Process{ID: later, UID: 5, Terminal: true}, false},
 		"another user's":     {job.Process{ID: later, UID: 6}, false},
-		"older than the job": {job.Process{ID: job.ID{PID: 9, Start: 40}, UID: 5}, false},
+		"older than the job": {job.Process{ID: job.ID{PID: 9, Start: 40}, UID: 5}, true},
 	} {
 		if got := mayHaveLeft(&c.p, running); got != c.want {
 			t.Errorf("%s: got %v", name, got)
