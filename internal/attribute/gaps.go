@@ -31,7 +31,7 @@ func (w *walk) gaps() (gaps []job.Gap) {
 			gaps = append(gaps, job.Hidden.About(p.Process, p.Reason+"; to stop it all the same, add --include-shared"))
 		}
 	}
-	return slices.Concat(gaps, w.workInAWindow(), w.hangUps())
+	return slices.Concat(gaps, w.workInAWindow(), w.hangUps(), w.submissionOnSparedNode())
 }
 
 // couldMatch reports whether a process whose memory was not read might have been a member otherwise.

@@ -18,7 +18,7 @@ func TestARayNodeIsSparedWholeOnlyForAnOutsideDriver(t *testing.T) {
 		"nobody else's":             {1, job.ServesNobody, []int{10, 11, 12, 13}},
 		"beneath ray start --block": {10, job.ServesOutsiders, []int{10, 11, 13}},
 	} {
-		script, gcs, raylet, worker := process(10, 1, ""), process(11, 2, ""), process(12, 3, ""), process(13, 4, "")
+		script, gcs, raylet, worker := process(10, 1, ""), process(11, 2, ""), process(12, 3, ""), process(13, 4, RaySubmittedVar+"={}\x00")
 		gcs.PPID, raylet.PPID, worker.PPID = c.parent, c.parent, raylet.PID
 		gcs.Comm, raylet.Comm = "gcs_server", "raylet"
 		worker.Holds = []job.Hold{{Node: "/dev/nvidia0"}}
@@ -27,8 +27,12 @@ func TestARayNodeIsSparedWholeOnlyForAnOutsideDriver(t *testing.T) {
 			p.Tag, p.SID = ours.Tag(), script.PID
 		}
 		context := Context{Users: job.Users{All: true}, Services: map[job.ID]job.Service{raylet.ID: c.service}}
-		if got := pids(Members(job.NewSnapshot(all), RunRule{Tag: ours.Tag()}, context)); !slices.Equal(got, c.want) {
-			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		got := Members(job.NewSnapshot(all), RunRule{Tag: ours.Tag()}, context)
+		if !slices.Equal(pids(got), c.want) {
+			t.Errorf("%s: got %v, want %v", name, pids(got), c.want)
+		}
+		if job.Unproven.In(got.Gaps) == slices.Contains(c.want, worker.PID) {
+			t.Errorf("%s: a submitted job is in doubt only if it is spared, but the gaps are %v", name, got.Gaps)
 		}
 	}
 }

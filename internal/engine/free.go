@@ -203,6 +203,8 @@ func (f *freeing) whyLeft(step *plan.Step) string {
 		return "belongs to " + step.User
 	case step.Suspended():
 		return "is suspended, and may be resumed"
+	case step.Leftover() && step.Empty():
+		return "has ended, and only what it may share with others is left"
 	case step.Leftover():
 		return "has ended, and is given time to shut down"
 	case step.Verdict == job.Wanted:

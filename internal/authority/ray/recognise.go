@@ -22,9 +22,8 @@ import (
 const Kind job.Kind = "ray"
 
 const (
-	rayletVar = "RAY_RAYLET_PID"
-	// submittedVar is what a submitted job's entry point has in its place.
-	submittedVar = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+	rayletVar    = attribute.RayletVar
+	submittedVar = attribute.RaySubmittedVar
 	// noJob is the id of a worker that was started before it had a job.
 	noJob = "ffffffff"
 	// namelessPrefix starts the id of the orphans that do not say whose they are.
