@@ -99,6 +99,30 @@ func aServiceThatOutlivesARequeue(w *world) func(*command) {
 	}
 }
 
+// aRowWhoseRayNodeIsShared has left the node's services, and a stranger's actor beneath them. No cancel may take those.
+func aRowWhoseRayNodeIsShared(w *world) func(*command) {
+	w.interruptChance = 0
+	w.Faults, w.ownersFail = sim.Faults{}, sim.Window{}
+	w.locked(func() { w.flaws++ })
+	j := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: true})
+	j.root = w.member(w.shells[alice], j, habits{}, giveRowID)
+	leave := func(program string, serves job.Service) *sim.Process {
+		return w.fork(w.Init, program, role{}, func(p *sim.Process) {
+			p.Comm, p.Args, p.UID, p.Env = program, []string{program}, alice, j.root.Env
+			p.SID, p.Serves = j.root.SID, serves
+		})
+	}
+	leave("gcs_server", job.ServesNobody)
+	raylet := leave("raylet", job.ServesOutsiders)
+	w.fork(raylet, "another row's actor", role{}, func(p *sim.Process) { p.Comm, p.Memory = "ray::Actor", 1<<30 })
+	byID := job.Selection{Jobs: []string{j.id}}
+	return func(c *command) {
+		if c.cancel(byID, j) != job.Planned && w.sleep(time.Second) {
+			w.command(c.process.UID, "a repeated cancel", false, false).cancel(byID, j)
+		}
+	}
+}
+
 // aBatchJobWhoseTmuxIsUsedLater has work leave that server after its end. No number of cancels may stop the work.
 func aBatchJobWhoseTmuxIsUsedLater(w *world) func(*command) {
 	w.interruptChance = 0
