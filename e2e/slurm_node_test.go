@@ -328,6 +328,19 @@ func TestAnEpilogSeesAHolderInTheTmuxOfAnEarlierJob(t *testing.T) {
 	}, twoGPUs()...)
 }
 
+func TestAnEpilogThatNamesAPartOfAJobWithoutPartsIsUnverified(t *testing.T) {
+	asUser(t, func(b *box) {
+		work := b.in("job")
+		work.with("PBS_JOBID=1.srv", "PBS_JOBCOOKIE=1").start("actor", "hold", "open")
+		work.pid("ready")
+		b.quench("sweep", "--declare-ended", "pbs:1.srv.undefined", "--yes").exits(1).says("unverified", "pbs:1.srv has processes")
+		b.quench("sweep", "--declare-ended", "pbs:1.srv/earlier", "--yes").exits(2).says("a whole job")
+		work.wantAlive()
+		b.quench("sweep", "--declare-ended", "pbs:1.srv", "--yes").exits(0)
+		work.wantGone()
+	})
+}
+
 func TestAnEpilogLeavesAnotherClustersJobOfTheSameID(t *testing.T) {
 	asRoot(t, func(b *box) {
 		start := func(cluster string) *box {

@@ -82,6 +82,20 @@ func (o *Owner) nameless(all []plan.Step, kind job.GapKind) (gaps []job.Gap) {
 	return gaps
 }
 
+// underAnotherID points out what may be a job of which nothing has been found by the id that was declared.
+// That id may name a part of a job that has none, as Grid Engine's 7.undefined does.
+func (o *Owner) underAnotherID(all []plan.Step, id string) []job.Gap {
+	holders := slices.DeleteFunc(slices.Clone(all), func(step plan.Step) bool { return !o.usesGPU(step) })
+	gaps := o.nameless(holders, job.Unproven)
+	for _, step := range all {
+		if job.PartOf(id, step.Job.Owner.ID) {
+			const text = "no job here has that id, but %s has processes; if that has ended, declare it by that name"
+			gaps = append(gaps, job.Unproven.Gap(fmt.Sprintf(text, step.ID)))
+		}
+	}
+	return gaps
+}
+
 // excluded points out the processes that have the id, but that are left out.
 func (o *Owner) excluded(id string, s plan.Survey, kind job.GapKind) (gaps []job.Gap) {
 	if !o.traits.Configured {

@@ -210,6 +210,9 @@ func (o *Owner) selectEarlier(ctx context.Context, name string, order plan.Order
 
 // Declared implements plan.Declarer.
 func (o *Owner) Declared(ctx context.Context, id string, order plan.Order) (plan.Plan, error) {
+	if strings.HasSuffix(id, earlierSuffix) {
+		return plan.Plan{}, job.Usage(errors.New("--declare-ended takes a whole job; to stop an earlier attempt, cancel it"))
+	}
 	found, s, err := o.here(ctx)
 	if err != nil {
 		return plan.Plan{}, err
@@ -228,6 +231,9 @@ func (o *Owner) Declared(ctx context.Context, id string, order plan.Order) (plan
 		case !strings.HasSuffix(step.ID, foreignSuffix):
 			p.Gaps = append(p.Gaps, o.lodgers(ctx, step, all, id)...)
 		}
+	}
+	if len(p.Steps) == 0 {
+		p.Gaps = append(p.Gaps, o.underAnotherID(all, id)...)
 	}
 	p.Gaps = append(p.Gaps, inquiry{Owner: o, ended: p.Steps, all: all, id: id}.run(ctx)...)
 	return p, nil
