@@ -1,6 +1,7 @@
 package attribute
 
 import (
+	"encoding/json"
 	"slices"
 	"strings"
 
@@ -50,16 +51,49 @@ func (w *walk) submissionOnSparedNode() []job.Gap {
 	return []job.Gap{job.Unproven.Gap("the spared Ray node runs a submitted job, which may be this one's; see: ray job list")}
 }
 
-// WaitsForRay reports whether a job's processes have a `ray job submit`, and neither the cluster nor its work.
-func WaitsForRay(processes []*job.Process) bool {
-	submits := func(p *job.Process) bool {
-		i := slices.Index(p.Args, "job")
-		return i > 0 && slices.Index(p.Args, "submit") == i+1 && p.Runs("ray")
+// LeftToRay returns the gap that a job leaves if one of its processes is a `ray job submit`, and neither
+// the cluster nor its work is among the rest. rule is what the job is known by.
+func LeftToRay(processes []*job.Process, rule Rule) []job.Gap {
+	i := slices.IndexFunc(processes, submitsToRay)
+	if i < 0 {
+		return nil
 	}
-	// The cluster may be on other nodes, beneath an srun or an ssh.
-	ofCluster := func(p *job.Process) bool {
-		isWork := p.Env.Get(RayletVar) != "" || p.Env.Get(RaySubmittedVar) != ""
-		return isWork || p.Comm == "raylet" || strings.Contains(p.Command(), "ray start")
+	client := processes[i]
+	// The cluster may be on other nodes, beneath an srun or an ssh. A shell's command may only mention it.
+	startsCluster := func(p *job.Process) bool {
+		return p.Comm == "raylet" || !p.IsShell() && strings.Contains(p.Command(), "ray start")
 	}
-	return slices.ContainsFunc(processes, submits) && !slices.ContainsFunc(processes, ofCluster)
+	// The client has Ray's variables too, if it runs on a cluster itself.
+	isWork := func(p *job.Process) bool {
+		return p.Start > client.Start && p.Env.Get(RayletVar)+p.Env.Get(RaySubmittedVar) != ""
+	}
+	switch {
+	case slices.ContainsFunc(processes, startsCluster) || slices.ContainsFunc(processes, isWork):
+		return nil
+	case passesItsID(client, rule):
+		return []job.Gap{job.Remark.Gap("the job has submitted work to Ray, which is stopped only on the nodes that are asked")}
+	}
+	const text = "ray job submit is only a client: its job goes on in the cluster. " +
+		"Stop it with: quench cancel ray:SUBMISSION (find it with: ray job list)"
+	return []job.Gap{job.HandedOff.Gap(text)}
+}
+
+func submitsToRay(p *job.Process) bool {
+	i := slices.Index(p.Args, "job")
+	return i > 0 && slices.Index(p.Args, "submit") == i+1 && p.Runs("ray")
+}
+
+// passesItsID reports whether a client gives what it submits the variable by which a row's job is known.
+func passesItsID(client *job.Process, rule Rule) bool {
+	var runtime struct {
+		Variables map[string]string `json:"env_vars"`
+	}
+	text, _ := job.FlagValue(client.Args, "--runtime-env-json")
+	if !OfRow(rule) || json.Unmarshal([]byte(text), &runtime) != nil {
+		return false
+	}
+	return slices.ContainsFunc(rule.Interest().Env, func(prefix string) bool {
+		key, _, _ := strings.Cut(prefix, "=")
+		return runtime.Variables[key] != "" && runtime.Variables[key] == client.Env.Get(key)
+	})
 }

@@ -37,19 +37,24 @@ func TestARayNodeIsSparedWholeOnlyForAnOutsideDriver(t *testing.T) {
 	}
 }
 
-func TestAJobWaitsForRayOnlyIfTheClusterIsNotItsOwn(t *testing.T) {
-	const client = "/env/bin/python3.12 /env/bin/ray job submit -- python train.py"
+func TestWhichJobsLeaveTheirWorkToRay(t *testing.T) {
+	const client = "/env/bin/python3.12 /env/bin/ray job submit "
+	row := OwnerRule{Want: job.Interest{Env: []string{"RUN_ID="}}, Launchers: []job.Launcher{{}}}
 	for commands, want := range map[string]bool{
-		client:                                  true,
-		client + ";srun ray start --head":       false,
-		"/env/bin/python /env/bin/ray job list": false,
-		"python launch.py job submit":           false,
+		client:                            true,
+		client + ";sh -c true||ray start": true,
+		client + ";srun ray start --head": false,
+		client + `--runtime-env-json {"env_vars":{"RUN_ID":"7"}}`: false,
+		client + `--runtime-env-json {"env_vars":{"RUN_ID":"8"}}`: true,
+		"/env/bin/python /env/bin/ray job list":                   false,
+		"python launch.py job submit":                             false,
 	} {
 		var processes []*job.Process
 		for command := range strings.SplitSeq(commands, ";") {
-			processes = append(processes, &job.Process{Args: strings.Fields(command)})
+			// The job runs on a cluster itself.
+			processes = append(processes, &job.Process{Args: strings.Fields(command), Env: "RUN_ID=7\x00" + RayletVar + "=5\x00"})
 		}
-		if got := WaitsForRay(processes); got != want {
+		if got := job.HandedOff.In(LeftToRay(processes, row)); got != want {
 			t.Errorf("%s: got %v", commands, got)
 		}
 	}

@@ -27,7 +27,9 @@ func (t *tracker) gaps(members []judge.Member) (gaps []job.Gap) {
 		}
 	}
 	enclosing := job.RunID(t.host.Getenv(job.MarkerVar))
+	processes := make([]*job.Process, 0, len(members))
 	for _, m := range members {
+		processes = append(processes, m.Process)
 		gaps = append(gaps, HandOffs(m.Process, t.Run)...)
 		if id := m.Marker(); t.Run == nil && m.Tag.OfRun() && id.Tag() == m.Tag && id != enclosing {
 			const text = "a part of the run %s was taken, which may restart it; to end the run: quench cancel %[1]s"
@@ -37,7 +39,7 @@ func (t *tracker) gaps(members []judge.Member) (gaps []job.Gap) {
 	if t.clientsAccountedFor(members) {
 		gaps = slices.DeleteFunc(gaps, func(gap job.Gap) bool { return gap.Kind == job.HandedOff })
 	}
-	gaps = append(gaps, leftToRay(members)...)
+	gaps = append(gaps, attribute.LeftToRay(processes, t.Rule)...)
 	others := slices.DeleteFunc(slices.Clone(t.last.Others), func(p *job.Process) bool {
 		_, member := t.context.Known[p.ID]
 		return member || slices.Contains(t.context.Caller.All(), p.ID)
@@ -82,20 +84,6 @@ func HandOffs(p *job.Process, run *job.Run) (gaps []job.Gap) {
 		gaps = append(gaps, job.HandedOff.Gap(fmt.Sprintf(text, p.Comm, advice)))
 	}
 	return gaps
-}
-
-// leftToRay returns the gap that a job leaves if it was waiting for what it had submitted to a Ray cluster.
-func leftToRay(members []judge.Member) []job.Gap {
-	processes := make([]*job.Process, len(members))
-	for i, m := range members {
-		processes[i] = m.Process
-	}
-	if !attribute.WaitsForRay(processes) {
-		return nil
-	}
-	const text = "ray job submit is only a client: its job goes on in the cluster. " +
-		"Stop it with: quench cancel ray:SUBMISSION (find it with: ray job list)"
-	return []job.Gap{job.HandedOff.Gap(text)}
 }
 
 func (s *session) hiddenChildren(p *pursuit, members []judge.Member) (gaps []job.Gap) {
