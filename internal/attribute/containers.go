@@ -145,11 +145,19 @@ func OfRow(rule Rule) bool {
 // OtherJobIn returns a process of another job that would die with a container, or nil. Such a job has
 // come in by an exec, and is a quench run, or a run's exec.
 // Unless named is set, so is one that is another's by the rule, holds a GPU, or cannot be read.
+// Of the container's own work, only what has been given another id than a row's or a variable's counts.
 func OtherJobIn(
 	id string, first int, snapshot *job.Snapshot, rule Rule, named bool, taken func(*job.Process) bool,
 ) *job.Process {
+	_, byEnv := rule.(EnvRule)
 	for _, p := range snapshot.Processes {
-		if p.Container.ID != id || taken(p) || descends(p, first, snapshot) {
+		if p.Container.ID != id || taken(p) {
+			continue
+		}
+		if descends(p, first, snapshot) {
+			if !named && (byEnv || OfRow(rule)) && rule.Test(p).Standing == Foreign {
+				return p
+			}
 			continue
 		}
 		run, isRun := rule.(RunRule)

@@ -134,3 +134,18 @@ func TestWhichContainersMayBeALaterJobs(t *testing.T) {
 		}
 	}
 }
+
+func TestAContainersOwnChildIsAnotherJobIfItHasAnotherID(t *testing.T) {
+	for env, want := range map[job.Environ]bool{"RUN_ID=2\x00": true, "RUN_ID=1\x00": false, "": false} {
+		driver, trial := process(10, 1, "RUN_ID=1\x00"), process(11, 2, env)
+		trial.PPID, trial.SID = driver.PID, driver.SID
+		driver.Container.ID, trial.Container.ID = "box", "box"
+		snapshot := job.NewSnapshot([]*job.Process{driver, trial})
+		none := func(*job.Process) bool { return false }
+		for _, named := range []bool{false, true} {
+			if got := OtherJobIn("box", driver.PID, snapshot, ForEnv("RUN_ID=1"), named, none); (got != nil) != (want && !named) {
+				t.Errorf("%q, named %v: got %v", env, named, got)
+			}
+		}
+	}
+}
