@@ -30,16 +30,25 @@ func Unmanaged(p *job.Process, launchers []job.Launcher) bool {
 // markerAssignment finds the word that gives a run's marker to a command.
 var markerAssignment = pattern.Lazy(`\b` + job.MarkerVar + `=['"]?([\w.@-]+)`)
 
+// markerArgument is a run's whole id, as a script may be given it.
+var markerArgument = pattern.Lazy(`^[\w.-]+@[0-9a-f]{12}$`)
+
 // Marking returns the run whose marker a shell has in its command line and not among its own variables, or "".
 func Marking(p *job.Process) job.RunID {
-	words := markerAssignment().FindStringSubmatch(p.Command())
-	if !p.IsShell() || words == nil || p.Tag.OfRun() {
+	if !p.IsShell() || p.Tag.OfRun() {
 		return ""
 	}
-	if id := job.RunID(words[1]); id.Valid() && id != p.Marker() {
-		return id
+	var id job.RunID
+	fromAnotherNode := p.Env.Get("SSH_CONNECTION") != "" && p.Env.Get("SSH_TTY") == ""
+	if words := markerAssignment().FindStringSubmatch(p.Command()); words != nil {
+		id = job.RunID(words[1])
+	} else if i := slices.IndexFunc(p.Args, markerArgument().MatchString); i >= 0 && fromAnotherNode {
+		id = job.RunID(p.Args[i])
 	}
-	return ""
+	if !id.Valid() || id == p.Marker() {
+		return ""
+	}
+	return id
 }
 
 // Ownerless reports whether p and all above it are unmarked, up to one that has lost its parent.

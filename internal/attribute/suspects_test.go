@@ -88,6 +88,16 @@ func TestAShellThatHandsOutAMarker(t *testing.T) {
 			t.Errorf("%s: got %q", script, got)
 		}
 	}
+	for argument, want := range map[string]job.RunID{id: id, "andy@n1": ""} {
+		script := &job.Process{Comm: "bash", Args: []string{"bash", "node.sh", argument}}
+		if got := Marking(script); got != "" {
+			t.Errorf("a local script with %s: got %q", argument, got)
+		}
+		script.Env = "SSH_CONNECTION=10.0.0.1 5 10.0.0.2 22\x00"
+		if got := Marking(script); got != want {
+			t.Errorf("a remote script with %s: got %q", argument, got)
+		}
+	}
 	if got := Marking(&job.Process{Comm: "ssh", Args: []string{"ssh", "n1", "QUENCH_RUN=" + id}}); got != "" {
 		t.Errorf("an ssh client: got %q", got)
 	}

@@ -39,14 +39,18 @@ func (c *Client) markingShells(ctx context.Context, cancel job.CancelRequest) (a
 	if cancel.DryRun && !cancel.RanksOnly || len(runs) == 0 {
 		return nil
 	}
-	snapshot, err := h.Processes.Scan(ctx, job.Interest{Text: []string{job.MarkerVar + "="}, Full: true})
+	snapshot, err := h.Processes.Scan(ctx, job.Interest{Text: []string{job.MarkerVar + "=", "@"}, Full: true})
 	if err != nil {
 		return nil // The cancel's own scans have failed too.
 	}
+	caller, _ := h.Caller(nil) // Without it, a script that runs this very cancel is named too.
 	users, deadline := h.UsersOfRuns(cancel), time.Now().Add(exitTime)
 	for _, p := range snapshot.Processes {
 		id := attribute.Marking(p)
-		if id != "" && runs.Match(id) && users.Take(p) && !h.Await(p.ID, time.Until(deadline)) {
+		if id == "" || slices.Contains(caller.Ancestors, p.ID) {
+			continue
+		}
+		if runs.Match(id) && users.Take(p) && !h.Await(p.ID, time.Until(deadline)) {
 			all = append(all, job.Unmarked{PID: p.PID, Comm: p.Comm, Marks: true})
 		}
 	}
