@@ -50,6 +50,10 @@ func Prove(c RowCancel, n job.Notice) Proof {
 		if h.Receipt != nil && h.Receipt.Outcome != job.Gone && (c.Was != job.RowLive || len(strayGaps(h.Receipt)) > 0) {
 			earlier = false
 		}
+		// A rank that an ssh has started may lack the id, and then no node has held it.
+		if h.Receipt != nil && !earlier && slices.Contains(h.Receipt.Notes, OverSSH) {
+			p.Notes = job.Union(p.Notes, []job.Gap{job.OverSSH.Gap(OverSSH)})
+		}
 		switch {
 		// This machine's watch has mostly had the very processes that this cancel has.
 		case c.SeenHere && h.By.Place == c.Place && (!c.Waited || !h.Holds()):

@@ -85,3 +85,11 @@ func TestAFailureFromBeforeALiveRowsCancelIsNoted(t *testing.T) {
 		t.Errorf("got %+v", p)
 	}
 }
+
+func TestAProofKeepsTheNoteThatTheJobHasRunSSH(t *testing.T) {
+	held := job.Holding{Stage: job.StopEnded, Receipt: &job.Receipt{Outcome: job.Gone, Notes: []string{OverSSH}}}
+	p := Prove(RowCancel{Was: job.RowEnded}, job.Notice{Holdings: []job.Holding{held, held}})
+	if len(p.Notes) != 1 || p.Notes[0].Text != OverSSH {
+		t.Errorf("got %v", p.Notes)
+	}
+}
