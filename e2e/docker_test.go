@@ -143,3 +143,28 @@ func TestTheCancelOfARunAsAFirstProcessMindsItsContainer(t *testing.T) {
 		equal(d.box, "either job lives", alive(trainer) || alive(other), false)
 	})
 }
+
+func TestAContainerThatHasStartedAnotherRowsJob(t *testing.T) {
+	withDocker(t, func(d docker) {
+		if d.box != d.root { // The container's variables are root's to read.
+			return
+		}
+		d.sqlite("r.db", "INSERT INTO runs VALUES (1, 'running', NULL), (2, 'running', NULL), (3, 'running', NULL)")
+		cancel := func(id string) result {
+			return d.quench("cancel", "--db", "r.db", "--table", "runs", "--match", "env:RUN_ID", "--grace", "200ms", id)
+		}
+		const driver = "--env RUN_ID " + sandbox.Image + " sh -c 'RUN_ID=2 sleep 1002 & wait'"
+		d.with("RUN_ID=1").sh(runOurs + "--detach " + driver).exits(0)
+		trial := d.await("sleep 1002")
+		cancel("1").exits(1).says("is another job's")
+		equal(d.box, "the trial lives", alive(trial), true)
+		d.clear()
+
+		// A run takes its containers with it, so nothing is left to be in doubt about.
+		run := d.with("RUN_ID=3").supervise("sweep", "sh", "-c", runOurs+"--rm "+driver)
+		trial = d.await("sleep 1002")
+		cancel("3").exits(0).omits("was left running")
+		equal(d.box, "the trial lives", alive(trial), false)
+		run.wait()
+	})
+}

@@ -122,14 +122,24 @@ func (t *tracker) spareShared(snapshot *job.Snapshot, taken func(*job.Process) b
 		if other == nil || t.Policy.IncludeShared || b.Engine == job.Pod && b.named {
 			continue
 		}
-		t.refuseFor(b, other)
+		t.refuseFor(b, snapshot.Get(b.state.PID), other)
 	}
 }
 
-func (t *tracker) refuseFor(b *box, other *job.Process) {
+// refuseFor leaves a container running for the sake of another job's process. first is its first process, or nil.
+func (t *tracker) refuseFor(b *box, first, other *job.Process) {
 	t.context.Contained.Refused[b.ID] = "is in " + b.describe() + ", with another job"
 	const text = "%s was left running, since %s in it is another job's; stop that first, or add --include-shared"
-	t.engineGaps = append(t.engineGaps, job.ContainerSpared.Gap(fmt.Sprintf(text, b.describe(), other.Describe())))
+	gap := job.ContainerSpared.Gap(fmt.Sprintf(text, b.describe(), other.Describe()))
+	if !b.state.Revives {
+		gap.Process = first
+	}
+	t.engineGaps = append(t.engineGaps, gap)
+}
+
+// hasEndedAnyway reports whether a gap is about a refused container that has gone, as with a run that had started it.
+func (t *tracker) hasEndedAnyway(gap job.Gap) bool {
+	return gap.Kind == job.ContainerSpared && gap.Process != nil && !t.host.MayLive(gap.Process.ID)
 }
 
 func (t *tracker) hasUnjudgedEnclosure() bool {
@@ -157,7 +167,7 @@ func (t *tracker) spareEnclosure(ctx context.Context, s *job.Snapshot, taken fun
 		return
 	}
 	state := t.host.Engines.Inspect(ctx, []job.Container{t.asUser(first.Container)})[0]
-	t.refuseFor(&box{Container: first.Container, state: state}, other)
+	t.refuseFor(&box{Container: first.Container, state: state}, first, other)
 }
 
 // unjudged returns the ids of the containers that have yet to be held against other jobs.

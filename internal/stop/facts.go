@@ -52,6 +52,7 @@ func (s *session) facts(p *pursuit, result Result) judge.Facts {
 	for _, receipt := range p.innerReceipts {
 		f.Parts = append(f.Parts, <-receipt)
 	}
+	f.Gaps = slices.DeleteFunc(f.Gaps, p.hasEndedAnyway)
 	gaps, shared := s.leftByInnerRuns(p, f.Parts)
 	f.Gaps = append(f.Gaps, gaps...)
 	f.Handover = f.Handover.With(attribute.HandoverOf(shared, p.context.Daemons, s.Host.Processes.Now()))
