@@ -12,15 +12,26 @@ import (
 )
 
 // doubts returns what may keep a named cancel from covering its whole job. all are
-// the authority's jobs here, and found is whether any of them is the one named.
-func (o *Owner) doubts(r *plan.Request, all []plan.Step, s plan.Survey, found bool, order plan.Order) []job.Gap {
-	// A process that may be the job's makes a cancel unverified only if nothing else of the job was found.
+// the authority's jobs here, and named are those of them that the request stands for.
+func (o *Owner) doubts(r *plan.Request, all, named []plan.Step, s plan.Survey, order plan.Order) []job.Gap {
+	// A process that may be the job's makes a cancel unverified only if nothing else of the job
+	// was found, or if it is a likely culprit.
+	found := len(named) > 0
 	unproven := job.Unproven
 	if found {
 		unproven = job.Remark
 	}
 	name := o.traits.Prefix + r.ID
-	gaps := slices.Concat(o.nameless(all, unproven), o.excluded(r.ID, s, unproven))
+	var gaps []job.Gap
+	for _, step := range all {
+		kind := unproven
+		mayHaveLeftIt := func(other plan.Step) bool { return judge.MayHaveLeft(other.Job, step.Job) }
+		if slices.ContainsFunc(named, mayHaveLeftIt) && o.usesGPU(step) {
+			kind = job.Unproven
+		}
+		gaps = append(gaps, nameless(step, kind)...)
+	}
+	gaps = append(gaps, o.excluded(r.ID, s, unproven)...)
 	if o.traits.ByName {
 		gaps = append(gaps, s.Snapshot.Gaps...)
 	}
@@ -68,26 +79,24 @@ func (o *Owner) otherNodes(r job.Resolution) []string {
 	return slices.DeleteFunc(o.Fleet.Others(r.Nodes), func(node string) bool { return slices.Contains(r.Local, node) })
 }
 
-// nameless points out the jobs that have lost their id, as HTCondor's do with
-// their scratch folder. Any of them may be the one that was meant.
-func (o *Owner) nameless(all []plan.Step, kind job.GapKind) (gaps []job.Gap) {
-	for _, step := range all {
-		if processes := step.Subject.Processes; len(processes) > 0 && step.Subject.Nameless {
-			const text = "%s, with %s, has lost its job's id and may be of this one; see: quench show %s"
-			p := processes[0]
-			said := fmt.Sprintf(text, step.ID, p.Describe(), job.ShellQuote(step.ID))
-			gaps = append(gaps, job.Gap{Kind: kind, Process: p, Text: said})
-		}
+// nameless points out a job that has lost its id, as HTCondor's do with
+// their scratch folder. It may be the one that was meant.
+func nameless(step plan.Step, kind job.GapKind) []job.Gap {
+	if !step.Subject.Nameless || len(step.Subject.Processes) == 0 {
+		return nil
 	}
-	return gaps
+	const text = "%s, with %s, has lost its job's id and may be of this one; see: quench show %s"
+	p := step.Subject.Processes[0]
+	return []job.Gap{{Kind: kind, Process: p, Text: fmt.Sprintf(text, step.ID, p.Describe(), job.ShellQuote(step.ID))}}
 }
 
 // underAnotherID points out what may be a job of which nothing has been found by the id that was declared.
 // That id may name a part of a job that has none, as Grid Engine's 7.undefined does.
-func (o *Owner) underAnotherID(all []plan.Step, id string) []job.Gap {
-	holders := slices.DeleteFunc(slices.Clone(all), func(step plan.Step) bool { return !o.usesGPU(step) })
-	gaps := o.nameless(holders, job.Unproven)
+func (o *Owner) underAnotherID(all []plan.Step, id string) (gaps []job.Gap) {
 	for _, step := range all {
+		if step.Subject.Nameless && o.usesGPU(step) {
+			gaps = append(gaps, nameless(step, job.Unproven)...)
+		}
 		if job.PartOf(id, step.Job.Owner.ID) {
 			const text = "no job here has that id, but %s has processes; if that has ended, declare it by that name"
 			gaps = append(gaps, job.Unproven.Gap(fmt.Sprintf(text, step.ID)))

@@ -35,7 +35,7 @@ func (o *Owner) Select(ctx context.Context, id string, order plan.Order) (plan.P
 	steps := slices.DeleteFunc(slices.Clone(all), func(step plan.Step) bool {
 		return !slices.Contains(request.Resolution.IDs, o.traits.IDOf(step.Subject.Key))
 	})
-	found := len(steps) > 0
+	named, found := steps, len(steps) > 0
 	switch refusal := o.refusal(request); {
 	case refusal != nil:
 		return plan.Plan{}, refusal
@@ -49,7 +49,7 @@ func (o *Owner) Select(ctx context.Context, id string, order plan.Order) (plan.P
 		steps = []plan.Step{o.unseen(id)}
 	}
 	steps = append(steps, o.partsInDoubt(request, steps)...)
-	doubts := o.doubts(request, all, s, found, order)
+	doubts := o.doubts(request, all, named, s, order)
 	doubts = append(doubts, inquiry{Owner: o, ended: steps, all: all, id: id}.run(ctx)...)
 	for i, step := range steps {
 		step.Request = request

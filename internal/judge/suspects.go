@@ -21,6 +21,11 @@ func Suspects(f Facts) (suspects []job.ID, rest Facts) {
 	return suspects, rest
 }
 
+// MayHaveLeft reports whether some processes that have lost their job's id are a job's user's, and have begun during it.
+func MayHaveLeft(j, lost job.Job) bool {
+	return lost.Subject.Nameless && !j.Subject.Nameless && lost.UID == j.UID && !lost.Started.Before(j.Started)
+}
+
 // RunsInDoubt returns the runs inside a job that are over, and not verified.
 func RunsInDoubt(f Facts) (ids []job.RunID) {
 	for _, part := range f.Parts {
