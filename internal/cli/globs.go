@@ -30,8 +30,9 @@ func globsOf(typed []string) (globs []string, err error) {
 		}
 		whole := cmp.Or(strings.TrimRight(glob, "/"), glob)
 		if rest, ok := strings.CutPrefix(glob, "~/"); ok && os.Getenv("HOME") != "" {
-			whole = filepath.Join(os.Getenv("HOME"), rest)
+			whole = strings.TrimRight(os.Getenv("HOME")+"/"+rest, "/")
 		}
+		whole = resolveParents(whole)
 		valid := slices.DeleteFunc(readings(whole), malformed)
 		if len(valid) == 0 || glob == "" {
 			return nil, fmt.Errorf("--follow %q is not a glob", glob)
@@ -42,6 +43,21 @@ func globsOf(typed []string) (globs []string, err error) {
 		globs = job.Union(globs, valid)
 	}
 	return globs, nil
+}
+
+// resolveParents follows the links before a glob's last "..". filepath.Glob would cancel
+// that against a link's name. A start that cannot be resolved is left as it was typed.
+func resolveParents(glob string) string {
+	at := strings.LastIndex(glob+"/", "/../")
+	if at < 0 {
+		return glob
+	}
+	start, rest := glob[:at+len("/..")], glob[at+len("/.."):]
+	resolved, err := filepath.EvalSymlinks(start)
+	if err != nil {
+		return glob
+	}
+	return resolved + rest
 }
 
 // malformed uses path.Match, which unlike filepath.Match checks all of a pattern.

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"errors"
+	"os"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -36,5 +38,17 @@ func TestWhatAFollowedGlobMatches(t *testing.T) {
 		if globs, err := globsOf([]string{typed}); err == nil {
 			t.Errorf("%q gives %q", typed, globs)
 		}
+	}
+}
+
+func TestAGlobGoesUpFromWhereALinkLeads(t *testing.T) {
+	t.Chdir(t.TempDir())
+	err := errors.Join(os.MkdirAll("project/src", 0o700), os.Symlink("project/src", "code"), os.WriteFile("project/a.log", nil, 0o600))
+	globs, globErr := globsOf([]string{"code/../*.log"})
+	if err != nil || globErr != nil {
+		t.Fatal(err, globErr)
+	}
+	if found, _ := filepath.Glob(globs[0]); !slices.Equal(found, []string{"project/a.log"}) {
+		t.Errorf("%q finds %q", globs, found)
 	}
 }
