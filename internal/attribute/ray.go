@@ -71,7 +71,9 @@ func LeftToRay(processes []*job.Process, rule Rule) []job.Gap {
 	case slices.ContainsFunc(processes, startsCluster) || slices.ContainsFunc(processes, isWork):
 		return nil
 	case passesItsID(client, rule):
-		return []job.Gap{job.Remark.Gap("the job has submitted work to Ray, which is stopped only on the nodes that are asked")}
+		const text = "the job has submitted work to Ray, which is stopped only where it has begun, " +
+			"and on the nodes that are asked; see: ray job list"
+		return []job.Gap{job.Remark.Gap(text)}
 	}
 	const text = "ray job submit is only a client: its job goes on in the cluster. " +
 		"Stop it with: quench cancel ray:SUBMISSION (find it with: ray job list)"

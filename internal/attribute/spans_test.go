@@ -53,3 +53,14 @@ func TestWhichJobsHaveAContainerThatIsNotObserved(t *testing.T) {
 		}
 	}
 }
+
+func TestWhichJobsLackSomeOfTheirRanks(t *testing.T) {
+	first, second := &job.Process{Env: "RANK=0\x00WORLD_SIZE=2"}, &job.Process{Env: "RANK=1\x00WORLD_SIZE=2"}
+	launcher := &job.Process{Env: "WORLD_SIZE=2"}
+	if !LacksRanks([]*job.Process{first, first}) {
+		t.Error("one rank with its loader is taken for the whole job")
+	}
+	if LacksRanks([]*job.Process{launcher, first, second}) || LacksRanks([]*job.Process{launcher}) {
+		t.Error("a whole job is taken for a part")
+	}
+}

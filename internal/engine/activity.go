@@ -40,6 +40,8 @@ func (e *Engine) observe(v *view, jobs []*job.Job) error {
 			j.Activity = judge.OfOneNode(j.Activity)
 		case attribute.HasUnseenContainer(runs, processes):
 			j.Activity = judge.OutsideContainers(j.Activity)
+		case attribute.LacksRanks(processes):
+			j.Activity = judge.OfSomeRanks(j.Activity)
 		}
 		changed = changed || before[now.Members] == nil || *before[now.Members] != keep
 		kept = append(kept, keep)

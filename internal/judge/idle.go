@@ -97,6 +97,7 @@ func Idleness(before *job.Observation, now job.Observation, work GPUWork) (a job
 const (
 	ofManyNodes  = "a part of it may be at work on another machine"
 	inAContainer = "a part of it may be at work in a container"
+	amongRanks   = "its other ranks are not a part of it"
 )
 
 // OfOneNode returns what is known of a job's activity if only this machine's part of it has been observed.
@@ -104,6 +105,9 @@ func OfOneNode(a job.Activity) job.Activity { return ofAPart(a, ofManyNodes) }
 
 // OutsideContainers is the same for a job that has a container which has not been observed.
 func OutsideContainers(a job.Activity) job.Activity { return ofAPart(a, inAContainer) }
+
+// OfSomeRanks is the same for a job whose other ranks are jobs of their own.
+func OfSomeRanks(a job.Activity) job.Activity { return ofAPart(a, amongRanks) }
 
 func ofAPart(a job.Activity, unknown string) job.Activity {
 	if a.Idle == nil || *a.Idle > 0 {
@@ -125,7 +129,7 @@ func Passes(n job.Narrowing, age time.Duration, a job.Activity) (passes bool, la
 		return false, ""
 	case n.Idle == 0 || idle >= n.Idle:
 		return true, ""
-	case a.Unknown == ofManyNodes || a.Unknown == inAContainer:
+	case a.Unknown == ofManyNodes || a.Unknown == inAContainer || a.Unknown == amongRanks:
 		return false, "is not known to be idle, since " + a.Unknown
 	case a.Idle == nil && a.Unknown == "":
 		return false, "has no process here whose idleness could be measured"
