@@ -99,6 +99,8 @@ type active struct {
 	parallel bool
 	// shepherd is nil unless that is seen alive.
 	shepherd *job.Process
+	// script is the PID that the shepherd has started the job itself with, or 0.
+	script int
 }
 
 // readActive returns the tasks in the spool, or false if that cannot be read.
@@ -150,10 +152,11 @@ func readFolder(t task, dir string) active {
 	text, admin := read("config")
 	config := parseSettings(text, "=")
 	pid, _ := read("pid")
+	script, _ := read("job_pid")
 	a := active{
 		task: t, inArray: config["ja_task_id"] != "0", uid: job.NoUID,
 		gid: positive(config["add_grp_id"]), parallel: config["pe"] != "none",
-		shepherd: &job.Process{ID: job.ID{PID: positive(pid)}},
+		shepherd: &job.Process{ID: job.ID{PID: positive(pid)}}, script: positive(script),
 	}
 	// The shepherd hands this file over to the job's user.
 	if _, owner := read("error"); owner != admin && owner != 0 {

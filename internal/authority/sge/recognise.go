@@ -49,7 +49,8 @@ func (g *GridEngine) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 			s.groups[p.PID] = gid
 		}
 	}
-	if len(s.groups) > 0 {
+	isShepherd := func(p *job.Process) bool { return p.Comm == shepherd }
+	if len(s.groups) > 0 || slices.ContainsFunc(snapshot.Processes, isShepherd) {
 		s.active, s.complete = g.readActive(g.node.spool)
 	}
 	marks := s.marks()
@@ -126,6 +127,12 @@ func (s sight) marks() map[int]mark {
 
 // visit marks p and its descendants. Beneath a shepherd, all is that shepherd's job, whatever its variables say.
 func (s sight) visit(p *job.Process, launched *mark, marks map[int]mark) {
+	if s.isSitesScript(p) {
+		for _, part := range s.snapshot.Beneath([]*job.Process{p}).Processes {
+			marks[part.PID] = mark{}
+		}
+		return
+	}
 	own, marked := markOf(p)
 	if !marked {
 		own, marked = s.placed[p.ID]
@@ -151,6 +158,14 @@ func (s sight) visit(p *job.Process, launched *mark, marks map[int]mark) {
 	for _, child := range s.snapshot.Children(p) {
 		s.visit(child, launched, marks)
 	}
+}
+
+// isSitesScript reports whether a shepherd has started p after its job, as it does the epilog.
+// Such a script has the job's variables, but not its group.
+func (s sight) isSitesScript(p *job.Process) bool {
+	return s.groups[p.PID] == 0 && slices.ContainsFunc(s.active, func(a active) bool {
+		return a.shepherd != nil && a.shepherd.PID == p.PPID && a.script != 0 && a.script != p.PID
+	})
 }
 
 func oldestFirst(a, b *job.Process) int { return cmp.Or(cmp.Compare(a.Start, b.Start), a.PID-b.PID) }

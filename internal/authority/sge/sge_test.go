@@ -42,6 +42,8 @@ func TestAGroupNamesAJobOnlyIfNoOtherCanHaveGivenIt(t *testing.T) {
 	parallel := active{task: task{3, 1}, gid: group + 1, uid: user, parallel: true, shepherd: shepherdAt(5)}
 	orphan := func(change func(*job.Process)) *job.Process { return with(process(30, 1, ""), change) }
 	plain := process(30, 1, "")
+	over := active{task: task{2, 1}, gid: group, uid: user, shepherd: shepherdAt(20), script: 21}
+	noGroup := func(p *job.Process) { p.Groups = nil }
 	for name, c := range map[string]struct {
 		// The last process is the one in question.
 		processes list
@@ -65,6 +67,8 @@ func TestAGroupNamesAJobOnlyIfNoOtherCanHaveGivenIt(t *testing.T) {
 		"another user's":                   {list{survivor, orphan(func(p *job.Process) { p.UID++ })}, nil, "group-65400"},
 		"its primary group":                {list{survivor, orphan(func(p *job.Process) { p.Groups[0] = group })}, nil, ""},
 		"in a container":                   {list{survivor, orphan(func(p *job.Process) { p.Container.Engine = job.Docker })}, nil, ""},
+		"the epilog's child":               {list{with(process(22, 20, "2.1"), noGroup), process(23, 22, "2.1")}, []active{over}, ""},
+		"the script, without a group":      {list{with(process(21, 20, "2.1"), noGroup)}, []active{over}, "2"},
 		"a part of a parallel job":         {list{process(30, 1, "4.2/1.n1")}, nil, "4.2"},
 	} {
 		last := c.processes[len(c.processes)-1]
