@@ -97,6 +97,39 @@ func TestCancelGoesToASlurmJobsNodes(t *testing.T) {
 	})
 }
 
+func TestACancelOfACompletingSlurmJobDoubtsTheNodesThatItHasLeft(t *testing.T) {
+	need(t, "slurmctld", "slurmd", "munged", "sbatch", "sshd", "ssh")
+	asRoot(t, func(b *box) {
+		hold := b.write("hold", "")
+		epilog := b.write("epilog", "#!/bin/sh\nwhile [ $SLURMD_NODENAME = n1 ] && [ -e "+hold+" ]; do sleep 0.1; done\n")
+		head, err := sandbox.SlurmCluster(b.dir, 2, "Epilog="+epilog)
+		b.must(err)
+		b.prefix = head
+		id, n1, n2 := b.spread("job")
+		b.run("scancel", id).exits(0)
+		b.until("n2 to be released", func() bool { return b.run("squeue", "-h", "-j", id, "-o", "%T %N").out == "COMPLETING n1\n" })
+		b.quench("cancel", "--grace", "200ms", "slurm:"+id).exits(1).says("unverified", "cancel it again")
+		n1.wantGone()
+		b.must(os.Remove(hold))
+		b.untilSlurmSays(id, "CANCELLED")
+		b.quench("cancel", "--grace", "200ms", "slurm:"+id).exits(0)
+		n2.wantGone()
+	})
+}
+
+func TestAnEpilogWithoutSqueueNamesAHolderThatHasNoOwner(t *testing.T) {
+	asRoot(t, func(b *box) {
+		b.smi("")
+		b.program("squeue", "echo 'squeue: error: Socket timed out' >&2; exit 1")
+		epilog := []string{"sweep", "--declare-ended", "slurm:1", "--yes"}
+		b.quench(epilog...).exits(0)
+		b.sh(cleared() + " nvidia0" + silenced).exits(0)
+		holder := fmt.Sprint(b.pid("ready"))
+		b.quench(epilog...).exits(1).says("unverified", holder, "timed out")
+		b.quench("cancel", "--pid", holder).exits(0)
+	}, twoGPUs()...)
+}
+
 func TestAFailedScancelLeavesNothingSuspendedOrCompleted(t *testing.T) {
 	onBothSlurms(t, slurmConf(), func(b *box) {
 		o := asSlurmUser(b)

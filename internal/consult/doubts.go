@@ -42,6 +42,9 @@ func (o *Owner) doubts(r *plan.Request, all, named []plan.Step, s plan.Survey, o
 		const text = "the workers of %s run under another account, and cannot be seen; root can verify it with: quench sweep"
 		gaps = append(gaps, job.NotAsked.Gap(fmt.Sprintf(text, name)))
 	}
+	if r.Resolution.Released && !order.InFleet {
+		gaps = append(gaps, judge.ReleasedNodes(name))
+	}
 	switch others := o.otherNodes(r.Resolution); {
 	case order.InFleet:
 	case len(others) > 0:

@@ -34,6 +34,7 @@ func (o *Owner) Span(ctx context.Context, id string) (plan.Span, error) {
 		}
 	}
 	span.Occupied = request.Resolution.Occupied
+	span.Released = request.Resolution.Released
 	span.Growing = request.Resolution.Growing
 	for _, id := range request.Resolution.IDs {
 		span.Names = append(span.Names, o.traits.Prefix+id)

@@ -235,7 +235,7 @@ func (o *Owner) Declared(ctx context.Context, id string, order plan.Order) (plan
 	if len(p.Steps) == 0 {
 		p.Gaps = append(p.Gaps, o.underAnotherID(all, id)...)
 	}
-	p.Gaps = append(p.Gaps, inquiry{Owner: o, ended: p.Steps, all: all, id: id}.run(ctx)...)
+	p.Gaps = append(p.Gaps, inquiry{Owner: o, ended: p.Steps, all: all, id: id, declared: true}.run(ctx)...)
 	return p, nil
 }
 

@@ -2,6 +2,7 @@ package consult
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -19,6 +20,8 @@ type inquiry struct {
 	ended, all []plan.Step
 	// id is the job that the user has named, or "" in a sweep.
 	id string
+	// declared means that nothing else asks the scheduler about that job, or would report its failure.
+	declared bool
 	// holders is as in plan.Sweep.
 	holders *job.Snapshot
 	// patience is how long such a holder is given to end by itself.
@@ -38,9 +41,16 @@ func (q inquiry) run(ctx context.Context) (gaps []job.Gap) {
 	if len(holders) == 0 {
 		return nil
 	}
-	ended, live := q.stints(ctx, holders)
+	told, err := q.told(ctx, holders)
+	ended, live := q.stints(told)
+	if len(ended) == 0 && q.declared && err != nil {
+		text := fmt.Sprintf("holds a GPU and has no owner, and when %s ran could not be learnt: %v", q.traits.Prefix+q.id, err)
+		for _, p := range holders {
+			gaps = append(gaps, job.Unproven.About(p, text))
+		}
+	}
 	if len(ended) == 0 {
-		return nil
+		return gaps
 	}
 	brief, cancel := context.WithTimeout(ctx, q.host.DriverTimeout)
 	defer cancel()
@@ -98,7 +108,7 @@ func (q inquiry) addTo(id string, gap job.Gap) (added bool) {
 }
 
 // stints describes the jobs by their processes, and by their scheduler's word where that is to be had.
-func (q inquiry) stints(ctx context.Context, holders []*job.Process) (ended, live []job.Stint) {
+func (q inquiry) stints(word []job.Stint) (ended, live []job.Stint) {
 	for _, step := range q.all {
 		isIt := func(other plan.Step) bool { return other.ID == step.ID }
 		switch {
@@ -111,7 +121,7 @@ func (q inquiry) stints(ctx context.Context, holders []*job.Process) (ended, liv
 			live = append(live, q.stintOf(step))
 		}
 	}
-	for _, told := range q.told(ctx, holders) {
+	for _, told := range word {
 		sameJob := func(s job.Stint) bool { return s.ID == told.ID }
 		i := slices.IndexFunc(ended, sameJob)
 		given := told.Env.Get(job.GPUsVar)
@@ -129,19 +139,20 @@ func (q inquiry) stints(ctx context.Context, holders []*job.Process) (ended, liv
 }
 
 // told returns what the scheduler says of the job that was named, or of the jobs that were here lately.
-func (q inquiry) told(ctx context.Context, holders []*job.Process) (stints []job.Stint) {
+func (q inquiry) told(ctx context.Context, holders []*job.Process) (stints []job.Stint, err error) {
 	historian, remembers := q.authority.(job.Historian)
 	switch {
 	case !remembers:
 	case q.id == "":
-		stints, _ = q.recentStints(ctx, holders) // The jobs in sight are judged all the same.
+		stints, err = q.recentStints(ctx, holders)
 	default:
 		brief, cancel := context.WithTimeout(ctx, answerLimit)
 		defer cancel()
-		stints, _ = historian.Stints(brief, q.id, nil)
+		stints, err = historian.Stints(brief, q.id, nil)
 	}
 	hasThisNode := q.nodeFinder(ctx)
-	return slices.DeleteFunc(stints, func(s job.Stint) bool { return s.Earlier || s.Nodes != "" && !hasThisNode(s.Nodes) })
+	elsewhere := func(s job.Stint) bool { return s.Earlier || s.Nodes != "" && !hasThisNode(s.Nodes) }
+	return slices.DeleteFunc(stints, elsewhere), err
 }
 
 // nodeFinder returns a test of whether a scheduler's list of nodes has this one. However

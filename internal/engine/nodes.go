@@ -178,6 +178,9 @@ func (e *Engine) CancelOnNodes(
 	}
 	var errs []error
 	for i, name := range request.Jobs {
+		if spans[i].Released {
+			whole = whole.With(judge.ReleasedNodes(name))
+		}
 		if spans[i].Occupied && e.Host.UID != 0 && !all.Found(spans[i].Names) {
 			whole = whole.With(judge.OutOfSight(name))
 		}

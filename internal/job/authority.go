@@ -112,6 +112,8 @@ type Resolution struct {
 	Allocations map[string]string
 	// Occupied means that the job has processes on its nodes now, though perhaps under another account.
 	Occupied bool
+	// Released means that the job is ending, and has given up some nodes which are no longer listed.
+	Released bool
 	// Growing means that some of the jobs still wait for their nodes.
 	Growing bool
 	// OutOfReach means that its work on this node runs under an account whose processes the caller cannot read.

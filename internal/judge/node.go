@@ -85,6 +85,13 @@ func OnNode(node job.NodeResult, answered job.Receipt) job.Receipt {
 	return r
 }
 
+// ReleasedNodes is the gap of a cancel that has come too late to learn all of a job's nodes.
+func ReleasedNodes(name string) job.Gap {
+	const text = "%s is ending, and its scheduler lists only the nodes that are still at it; " +
+		"to verify the others, cancel it again once it has ended"
+	return job.NotAsked.Gap(fmt.Sprintf(text, name))
+}
+
 // OutOfSight is the gap of a cancel that has found no process of a job which its scheduler was running.
 func OutOfSight(name string) job.Gap {
 	const text = "%s was running, but none of its processes could be seen, as when it has a slot's account; " +

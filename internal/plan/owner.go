@@ -149,9 +149,10 @@ type Span struct {
 	// Nodes are the other nodes that it is on, and Placed means that its owner has said where it is.
 	Nodes  []string
 	Placed bool
-	// Allocations and Occupied are as in job.Resolution, but by single nodes.
+	// Allocations, Occupied and Released are as in job.Resolution, but by single nodes.
 	Allocations map[string]string
 	Occupied    bool
+	Released    bool
 	// Growing is as in job.Resolution.
 	Growing bool
 	// Policy, if set, is its own.

@@ -51,9 +51,12 @@ func (s *Slurm) Stints(ctx context.Context, id string, uids []int) ([]job.Stint,
 		stints, err = parseStints(out, separator, host, time.Now())
 	}
 	if own, inEpilog := epilogsStint(os.Getenv); inEpilog && own.ID == id {
-		return withEpilogs(stints, own), nil
+		stints = withEpilogs(stints, own)
 	}
-	return stints, err
+	if len(stints) > 0 { // An epilog may have been told enough.
+		return stints, nil
+	}
+	return nil, err
 }
 
 // NodeNames implements job.NodeNamer. An epilog is told the name.

@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/quench-run/quench/internal/authority"
 	"github.com/quench-run/quench/internal/child"
+	"github.com/quench-run/quench/internal/pattern"
 )
 
 // format has no widths, which would cut values short. --json is no
@@ -60,6 +62,19 @@ func (s *Slurm) queue(ctx context.Context, ids []string) ([]row, error) {
 		return nil, err
 	}
 	return parseQueue(out, time.Now())
+}
+
+// hasReleasedNodes reports whether a completing job had more nodes than squeue still lists.
+func (s *Slurm) hasReleasedNodes(ctx context.Context, id string) (bool, error) {
+	out, err := s.squeue(ctx, "--jobs="+id, "--Format=State:|,NumNodes:|,tres-alloc:|")
+	return showsReleasedNodes(out), err
+}
+
+var completingForm = pattern.Lazy(`COMPLETING\s*\|\s*(\d+)\s*\|[^|]*\bnode=(\d+)`)
+
+func showsReleasedNodes(out string) bool {
+	differ := func(counts []string) bool { return counts[1] != counts[2] }
+	return slices.ContainsFunc(completingForm().FindAllStringSubmatch(out, -1), differ)
 }
 
 // past reads a time, which is zero unless it has come.

@@ -254,6 +254,9 @@ func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r j
 	if len(r.Nodes) > 0 {
 		r.Local = s.aliases(ctx)
 	}
+	if err == nil && slices.ContainsFunc(rows, func(r row) bool { return r.state == "COMPLETING" }) {
+		r.Released, err = s.hasReleasedNodes(ctx, id)
+	}
 	for _, subject := range here {
 		for _, p := range subject.Processes {
 			r.Local = job.Union(r.Local, []string{p.Env.Get(nodeVar)})

@@ -211,3 +211,15 @@ func TestThePartOfAHeterogeneousJobIsKnownByItsNode(t *testing.T) {
 		}
 	}
 }
+
+func TestACompletingJobMayHaveHadMoreNodes(t *testing.T) {
+	for out, want := range map[string]bool{
+		"COMPLETING|1|cpu=2,node=2,billing=2|\n":                       true,
+		"COMPLETING|2|cpu=2,node=2,billing=2|\n":                       false,
+		"RUNNING|1|cpu=2,node=2|\nCOMPLETING|1|cpu=1,mem=1M,node=1|\n": false,
+	} {
+		if got := showsReleasedNodes(out); got != want {
+			t.Errorf("%q: got %v", out, got)
+		}
+	}
+}
