@@ -52,7 +52,7 @@ func TestACancelLeavesGridEnginesEpilogAlone(t *testing.T) {
 		root := o.scheduler.(cell).root
 		epilog := root.write("epilog", "#!/bin/sh\nsleep 3; echo done >"+root.path("epilog.out")+"\n")
 		root.run("qconf", "-mattr", "queue", "epilog", "root@"+epilog, "all.q").exits(0)
-		j := o.launchJob("job", survivor{"deaf", "trap '' TERM; setsid -f actor hold open"})
+		j := o.launchJob("job", survivor{"deaf", "setsid -f actor hold deaf"})
 		root.quench("cancel", "--grace", "2s", j.name).exits(0).omits("epilog")
 		root.untilHas("epilog.out", "done")
 	})

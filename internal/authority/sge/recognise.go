@@ -160,11 +160,11 @@ func (s sight) visit(p *job.Process, launched *mark, marks map[int]mark) {
 	}
 }
 
-// isSitesScript reports whether a shepherd has started p after its job, as it does the epilog.
+// isSitesScript reports whether a shepherd has started p before or after its job, as the prolog or epilog.
 // Such a script has the job's variables, but not its group.
 func (s sight) isSitesScript(p *job.Process) bool {
 	return s.groups[p.PID] == 0 && slices.ContainsFunc(s.active, func(a active) bool {
-		return a.shepherd != nil && a.shepherd.PID == p.PPID && a.script != 0 && a.script != p.PID
+		return a.shepherd != nil && a.shepherd.PID == p.PPID && a.script != p.PID
 	})
 }
 

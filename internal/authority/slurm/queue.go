@@ -65,7 +65,15 @@ func (s *Slurm) queue(ctx context.Context, ids []string) ([]row, error) {
 }
 
 // hasReleasedNodes reports whether a completing job had more nodes than squeue still lists.
-func (s *Slurm) hasReleasedNodes(ctx context.Context, id string) (bool, error) {
+func (s *Slurm) hasReleasedNodes(ctx context.Context, id string, rows []row) (bool, error) {
+	completing := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return r.state != "COMPLETING" })
+	if len(completing) == 0 {
+		return false, nil
+	}
+	// While the controller's own epilog runs, no node is listed, and the count is that of all.
+	if slices.ContainsFunc(completing, func(r row) bool { return r.nodes == "" }) {
+		return true, nil
+	}
 	out, err := s.squeue(ctx, "--jobs="+id, "--Format=State:|,NumNodes:|,tres-alloc:|")
 	return showsReleasedNodes(out), err
 }

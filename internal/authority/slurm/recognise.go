@@ -3,6 +3,7 @@ package slurm
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/quench-run/quench/internal/attribute"
@@ -25,6 +26,9 @@ func (s *Slurm) Interest() job.Interest {
 func (s *Slurm) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 	ids := s.folders.learn(snapshot)
 	return authority.Each(snapshot, s.machine, func(p *job.Process) (job.Recognition, bool) {
+		if inTaskEpilog(p, snapshot) {
+			return job.Recognition{}, true
+		}
 		found, recognised := recognise(p, ids)
 		if !recognised {
 			return byStepDaemon(snapshot.Parent(p))
@@ -98,11 +102,27 @@ func recognise(p *job.Process, ids map[string]string) (job.Recognition, bool) {
 // isSlurmsOwn reports whether p is one of Slurm's daemons, a prolog or epilog, or a step that quench has started.
 func isSlurmsOwn(p *job.Process) bool {
 	daemons := []string{"slurmd", stepDaemon, "slurmctld", "slurmscriptd", "slurmdbd", "munged"}
-	script := p.Env.Get("SLURM_SCRIPT_CONTEXT")
+	script := p.Env.Get(contextVar)
 	daemonScript := strings.HasSuffix(script, "_slurmd") || strings.HasSuffix(script, "_slurmctld")
 	// A job that such a script has submitted inherits its variable, and is a task all the same.
-	isTask := p.Env.Get("SLURM_TASK_PID") != ""
+	isTask := p.Env.Get(taskPIDVar) != ""
 	return slices.Contains(daemons, p.Comm) || daemonScript && !isTask || p.Env.Get(job.StepVar) != ""
+}
+
+// inTaskEpilog reports whether p is a part of the script that a step's daemon runs after a task. A job
+// that such a script has submitted inherits its variable, but the daemon's child is then the task itself.
+func inTaskEpilog(p *job.Process, snapshot *job.Snapshot) bool {
+	if p.Env.Get(contextVar) != "epilog_task" {
+		return false
+	}
+	top := p
+	for above := range p.Ancestors(snapshot.Parent) {
+		if above.Comm == stepDaemon {
+			return top.Env.Get(taskPIDVar) != strconv.Itoa(top.PID)
+		}
+		top = above
+	}
+	return false
 }
 
 // jobFolder returns the id or the SLUID after which a process's cgroup is named, or "".

@@ -34,6 +34,8 @@ const (
 	gpusVar    = job.GPUsVar
 	arrayVar   = "SLURM_ARRAY_JOB_ID"
 	taskVar    = "SLURM_ARRAY_TASK_ID"
+	taskPIDVar = "SLURM_TASK_PID"
+	contextVar = "SLURM_SCRIPT_CONTEXT"
 )
 
 // The daemon that starts a step's tasks has a title such as "slurmstepd: [12.batch]".
@@ -254,8 +256,8 @@ func (s *Slurm) Resolve(ctx context.Context, id string, here []job.Subject) (r j
 	if len(r.Nodes) > 0 {
 		r.Local = s.aliases(ctx)
 	}
-	if err == nil && slices.ContainsFunc(rows, func(r row) bool { return r.state == "COMPLETING" }) {
-		r.Released, err = s.hasReleasedNodes(ctx, id)
+	if err == nil {
+		r.Released, err = s.hasReleasedNodes(ctx, id, rows)
 	}
 	for _, subject := range here {
 		for _, p := range subject.Processes {

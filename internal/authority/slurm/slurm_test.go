@@ -223,3 +223,15 @@ func TestACompletingJobMayHaveHadMoreNodes(t *testing.T) {
 		}
 	}
 }
+
+func TestATaskEpilogIsNoPartOfItsJob(t *testing.T) {
+	for taskPID, want := range map[string]bool{"7": true, "11": false} {
+		env := job.Environ(contextVar + "=epilog_task\x00" + taskPIDVar + "=" + taskPID + "\x00")
+		daemon := &job.Process{ID: job.ID{PID: 10}, PPID: 1, Comm: stepDaemon}
+		script := &job.Process{ID: job.ID{PID: 11}, PPID: 10, Env: env}
+		child := &job.Process{ID: job.ID{PID: 12}, PPID: 11, Env: env}
+		if got := inTaskEpilog(child, job.NewSnapshot([]*job.Process{daemon, script, child})); got != want {
+			t.Errorf("with the task %s: got %v", taskPID, got)
+		}
+	}
+}
