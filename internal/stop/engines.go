@@ -138,7 +138,7 @@ func (s *session) delegate(p *pursuit, members []job.Member) (d Delegation) {
 			d.Mute = append(d.Mute, m.ID)
 		case byEngine[id] || attribute.ServesContainer(m.Process) && p.context.Contained.Refused[watched.ID] == "":
 			d.Members = append(d.Members, m.ID)
-		case len(p.boxes) > 0 && attribute.Attached(m.Process):
+		case len(p.boxes) > 0 && attribute.Attached(p.withArgs(m)):
 			d.Clients = append(d.Clients, m.ID)
 		case attribute.Joins(m.Process) && (p.Run != nil || slices.Contains(m.Args, "attach")):
 			d.Mute = append(d.Mute, m.ID)
@@ -149,6 +149,14 @@ func (s *session) delegate(p *pursuit, members []job.Member) (d Delegation) {
 		}
 	}
 	return d
+}
+
+// withArgs returns a member as it was first seen, if it has lost its command line, as each does while it exits.
+func (p *pursuit) withArgs(m job.Member) *job.Process {
+	if first, known := p.context.Known[m.ID]; known && len(m.Args) == 0 {
+		return first.Process
+	}
+	return m.Process
 }
 
 func (p *pursuit) hasBox(id string) bool {
