@@ -149,3 +149,15 @@ func TestAContainersOwnChildIsAnotherJobIfItHasAnotherID(t *testing.T) {
 		}
 	}
 }
+
+func TestWhichClientsAwaitABatchJob(t *testing.T) {
+	for command, want := range map[string]bool{
+		"sbatch --wait job.sh": true, "qsub -sync y job.sh": true, "qsub -W block=true job.sh": true, "condor_wait log": true,
+		"sbatch job.sh": false, "qsub -W depend=afterok:1 job.sh": false, "docker stop --wait": false,
+	} {
+		args := strings.Fields(command)
+		if got := AwaitsBatchJob(&job.Process{Comm: args[0], Args: args}); got != want {
+			t.Errorf("%s: got %v", command, got)
+		}
+	}
+}

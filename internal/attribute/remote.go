@@ -40,6 +40,18 @@ func HandedOff(p *job.Process) (advice string, ok bool) {
 	return fmt.Sprintf("%s stop CONTAINER (find it with: %[1]s ps)", program), true
 }
 
+// AwaitsBatchJob reports whether p is a scheduler's client that waits for a job which it has submitted or been told of.
+func AwaitsBatchJob(p *job.Process) bool {
+	has := func(arg string) bool { return slices.Contains(p.Args, arg) }
+	switch p.Program() {
+	case "sbatch":
+		return has("--wait") || has("-W")
+	case "qsub":
+		return has("-sync") || has("block=true") || has("-Wblock=true")
+	}
+	return p.Program() == "condor_wait"
+}
+
 // Attached reports whether p is an engine's client that passes signals on to a container, and ends with that.
 func Attached(p *job.Process) bool {
 	_, isClient := HandedOff(p)

@@ -79,6 +79,10 @@ func HandOffs(p *job.Process, run *job.Run) (gaps []job.Gap) {
 	if attribute.LogsIn(p) {
 		gaps = append(gaps, job.OverSSH.Gap(judge.OverSSH))
 	}
+	if attribute.AwaitsBatchJob(p) {
+		const text = "%s was waiting for a scheduler's job, which may still be queued or running; cancel that by its own id"
+		gaps = append(gaps, job.Remark.Gap(fmt.Sprintf(text, p.Program())))
+	}
 	if advice, ok := attribute.HandedOff(p); ok && !attribute.Followed(p, run) {
 		const text = "%s is only a client: its container runs under a daemon, out of reach. Stop it with: %s"
 		gaps = append(gaps, job.HandedOff.Gap(fmt.Sprintf(text, p.Comm, advice)))
