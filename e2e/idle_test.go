@@ -56,6 +56,16 @@ func TestIdleIsMeasured(t *testing.T) {
 	}, twoGPUs()...)
 }
 
+func TestARunThatWaitsForAnotherIsNotIdle(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.quench("run", "--detach", "--name", "trial", "--", "sleep", "1000").exits(0)
+		b.quench("run", "--detach", "--name", "driver", "--", "quench", "wait", "trial").exits(0)
+		b.until("the trial to be idle", func() bool { return len(b.jobs("--idle", "2s")) > 0 })
+		b.quench("ls", "--idle", "1s").says("trial").omits("driver")
+		b.quench("cancel", "driver", "trial").exits(0)
+	})
+}
+
 func TestAJobThatWakesWhileTheQuestionIsOpenLives(t *testing.T) {
 	need(t, "python3")
 	asUser(t, func(b *box) {

@@ -29,6 +29,11 @@ func SplitRun(args []string) (own, command []string) {
 	return args, nil
 }
 
+// WaitsForRuns reports whether p is a `quench wait`.
+func WaitsForRuns(p *job.Process) bool {
+	return p.Program() == "quench" && len(p.Args) > 1 && p.Args[1] == "wait"
+}
+
 // commandEnv returns the variables that a supervisor's job gets if its command is `env KEY=VALUE …`, or else "".
 func commandEnv(supervisor *job.Process) job.Environ {
 	_, command := SplitRun(supervisor.Args)

@@ -50,15 +50,18 @@ func HasUnseenContainer(runs []*job.Job, processes []*job.Process) bool {
 // LacksRanks reports whether some processes have a rank of a distributed job, and not all of its ranks.
 // One that was started by hand is a job of its own, and may be waiting for the others.
 func LacksRanks(processes []*job.Process) bool {
-	ranks, world := map[string]bool{}, 0
-	for _, p := range processes {
-		if rank := p.Env.Get("RANK"); rank != "" {
-			size, _ := strconv.Atoi(p.Env.Get("WORLD_SIZE")) // One that is missing counts as none.
-			ranks[rank] = true
-			world = max(world, size)
+	lacks := func(rankVar, sizeVar string) bool {
+		ranks, world := map[string]bool{}, 0
+		for _, p := range processes {
+			if rank := p.Env.Get(rankVar); rank != "" {
+				size, _ := strconv.Atoi(p.Env.Get(sizeVar)) // One that is missing counts as none.
+				ranks[rank] = true
+				world = max(world, size)
+			}
 		}
+		return len(ranks) < world
 	}
-	return len(ranks) < world
+	return lacks("RANK", "WORLD_SIZE") || lacks("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE") || lacks("PMI_RANK", "PMI_SIZE")
 }
 
 // hasRemotePeers reports whether srun, torchrun or Open MPI has told a process that it is one of several nodes' ranks.

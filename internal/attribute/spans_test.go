@@ -60,6 +60,9 @@ func TestWhichJobsLackSomeOfTheirRanks(t *testing.T) {
 	if !LacksRanks([]*job.Process{first, first}) {
 		t.Error("one rank with its loader is taken for the whole job")
 	}
+	if !LacksRanks([]*job.Process{{Env: "OMPI_COMM_WORLD_RANK=1\x00OMPI_COMM_WORLD_SIZE=2"}}) {
+		t.Error("one rank of Open MPI is taken for the whole job")
+	}
 	if LacksRanks([]*job.Process{launcher, first, second}) || LacksRanks([]*job.Process{launcher}) {
 		t.Error("a whole job is taken for a part")
 	}

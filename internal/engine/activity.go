@@ -137,7 +137,7 @@ func (v *view) measure(j *job.Job, processes []*job.Process) (job.Observation, j
 	}
 	inside := v.snapshot.Beneath(j.Keepers)
 	waits := func(s *plan.Step) bool { return s.Run != nil && s.Run.Waiting != "" && inside.Has(s.Run.Supervisor) }
-	if len(j.Keepers) > 0 && slices.ContainsFunc(v.steps, waits) {
+	if len(j.Keepers) > 0 && slices.ContainsFunc(v.steps, waits) || slices.ContainsFunc(processes, attribute.WaitsForRuns) {
 		work = judge.GPUBusy
 	}
 	return job.Observe(processes, bytes, v.began), work
