@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
 )
 
@@ -43,5 +44,6 @@ func scheduled(j job.Job, m Machine) bool {
 // The job's processes may all be younger than p, since an earlier step may have started that.
 func mayHaveLeft(p *job.Process, j job.Job) bool {
 	sameUser := func(m job.Member) bool { return m.UID == p.UID }
-	return j.Verdict != job.Ended && p.Anonymous() && slices.ContainsFunc(j.Members, sameUser)
+	wiped := p.Anonymous() && p.Container.ID == "" && (attribute.Retitled(p) || attribute.Reparented(p, nil))
+	return j.Verdict != job.Ended && wiped && slices.ContainsFunc(j.Members, sameUser)
 }

@@ -16,6 +16,9 @@ func TestARetitledOrphanMayBeOfItsUsersRunningJob(t *testing.T) {
 	}{
 		"retitled":           {job.Process{ID: later, UID: 5}, true},
 		"with its variables": {job.Process{ID: later, UID: 5, Env: "LOGNAME=andy\x00"}, false},
+		"in a container":     {job.Process{ID: later, UID: 5, Container: job.Container{ID: "box"}}, false},
+		"with a parent":      {job.Process{ID: later, PPID: 7, UID: 5, Env: "PATH=/bin\x00"}, false},
+		"after env -i":       {job.Process{ID: later, PPID: 1, UID: 5, Env: "PATH=/bin\x00"}, true},
 		"on a terminal":      {job.Process{ID: later, UID: 5, Terminal: true}, false},
 		"another user's":     {job.Process{ID: later, UID: 6}, false},
 		"older than the job": {job.Process{ID: job.ID{PID: 9, Start: 40}, UID: 5}, true},
