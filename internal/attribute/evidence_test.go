@@ -178,3 +178,14 @@ func TestOnlyTheJobsOwnWorkInThePipelineIsAGap(t *testing.T) {
 		}
 	}
 }
+
+func TestARunLeavesAnEpilogThatHasItsMarker(t *testing.T) {
+	launchers := []job.Launcher{{Kind: "batch", Variable: "JOB", Epilog: "CONTEXT=epilog"}}
+	rule := RunRule{Run: job.Run{ID: ours}, Tag: ours.Tag(), Launchers: launchers}
+	for context, want := range map[string]Standing{"epilog": Doubtful, "": Claimed} {
+		p := process(10, 1, job.Environ(job.MarkerVar+"="+string(ours)+"\x00CONTEXT="+context))
+		if got := rule.Test(p).Standing; got != want {
+			t.Errorf("in the context %q: got %v", context, got)
+		}
+	}
+}

@@ -3,6 +3,7 @@ package attribute
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -122,7 +123,7 @@ func (r RunRule) origin(p *job.Process) job.Origin {
 	return r.Run.Origin
 }
 
-// submitted returns why p is in a scheduler's job that has only inherited the
+// submitted returns why p is in a scheduler's job or epilog that has only inherited the
 // marker, or "". No scheduler passes the tag on.
 func (r RunRule) submitted(p *job.Process) string {
 	if p.Tag == r.Tag {
@@ -132,6 +133,9 @@ func (r RunRule) submitted(p *job.Process) string {
 	for _, l := range r.Launchers {
 		if origin.Differs(p.Env, l.Variable) {
 			return fmt.Sprintf("belongs to a %s job that was submitted from inside the run", l.Kind)
+		}
+		if key, value, _ := strings.Cut(l.Epilog, "="); key != "" && p.Env.Get(key) == value {
+			return fmt.Sprintf("is an epilog that %s has started", l.Kind)
 		}
 	}
 	return ""

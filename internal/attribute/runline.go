@@ -29,9 +29,9 @@ func SplitRun(args []string) (own, command []string) {
 	return args, nil
 }
 
-// WaitsForRuns reports whether p is a `quench wait`.
+// WaitsForRuns reports whether p is a `quench wait` or a `quench logs`, which lasts only if it follows a run.
 func WaitsForRuns(p *job.Process) bool {
-	return p.Program() == "quench" && len(p.Args) > 1 && p.Args[1] == "wait"
+	return p.Program() == "quench" && len(p.Args) > 1 && (p.Args[1] == "wait" || p.Args[1] == "logs")
 }
 
 // commandEnv returns the variables that a supervisor's job gets if its command is `env KEY=VALUE …`, or else "".

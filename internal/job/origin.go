@@ -15,6 +15,8 @@ type Launcher struct {
 	Daemon string
 	// Variable tells its jobs apart.
 	Variable string
+	// Epilog, if set, is an entry in the environment of a script that it runs with a job's variables.
+	Epilog string
 }
 
 // windowVariables are set by tmux and screen in each of their windows.

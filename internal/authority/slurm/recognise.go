@@ -112,7 +112,7 @@ func isSlurmsOwn(p *job.Process) bool {
 // inTaskEpilog reports whether p is a part of the script that a step's daemon runs after a task. A job
 // that such a script has submitted inherits its variable, but the daemon's child is then the task itself.
 func inTaskEpilog(p *job.Process, snapshot *job.Snapshot) bool {
-	if p.Env.Get(contextVar) != "epilog_task" {
+	if p.Env.Get(contextVar) != taskEpilog {
 		return false
 	}
 	top := p

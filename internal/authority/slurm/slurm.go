@@ -38,6 +38,9 @@ const (
 	contextVar = "SLURM_SCRIPT_CONTEXT"
 )
 
+// taskEpilog is the context of the script that runs after each task.
+const taskEpilog = "epilog_task"
+
 // The daemon that starts a step's tasks has a title such as "slurmstepd: [12.batch]".
 const (
 	stepDaemon = "slurmstepd"
@@ -66,7 +69,7 @@ func New(runner *child.Runner, machine job.Machine) *Slurm {
 // Traits implements job.Authority.
 func (*Slurm) Traits() job.Traits {
 	traits := authority.Scheduler(Kind)
-	traits.Launcher = job.Launcher{Kind: Kind, Daemon: stepDaemon, Variable: idVar}
+	traits.Launcher = job.Launcher{Kind: Kind, Daemon: stepDaemon, Variable: idVar, Epilog: contextVar + "=" + taskEpilog}
 	for _, name := range []string{idVar, nodeVar, clusterVar, restartVar, userVar, stepVar, sluidVar, gpusVar} {
 		traits.Labels = append(traits.Labels, name+"=")
 	}
