@@ -144,6 +144,15 @@ func sweepKnowsAProcessByItsDeletedFolder(o owner) {
 	j.wantSurvivors((*box).wantGone)
 }
 
+func TestACancelOfARemovedCondorClusterSucceeds(t *testing.T) {
+	onCondor(t, nil, func(o owner, _ *box) {
+		j := o.prepareJob("kept", idles).execute("leave_in_queue = true")
+		cluster, _, _ := strings.Cut(j.name, ".")
+		o.quench("cancel", "--grace", "200ms", cluster).exits(0)
+		o.quench("cancel", "--grace", "200ms", cluster).exits(0)
+	})
+}
+
 func TestCondorHoldsSuspendsAndRunsAgain(t *testing.T) {
 	onCondor(t, nil, func(o owner, root *box) {
 		held := o.prepareJob("held", idles, o.marked()).execute()

@@ -124,5 +124,16 @@ func (c *Condor) Cancel(ctx context.Context, id string, here []job.Subject) (job
 	if err != nil && strings.Contains(err.Error(), "already marked for removal") {
 		err = nil
 	}
+	// Of a whole cluster it says only that it could not remove all.
+	if err != nil && strings.Contains(err.Error(), "find/remove all jobs") && c.isAllRemoved(ctx, schedd, id) {
+		err = nil
+	}
 	return job.Cancellation{}, err
+}
+
+// isAllRemoved reports whether the queue is known to have no job with this id that could still run.
+func (c *Condor) isAllRemoved(ctx context.Context, schedd, id string) bool {
+	ads, err := c.queue(ctx, schedd, []string{id})
+	mayRun := func(a ad) bool { return standsFor(id, a.id()) && a.Status != removed && a.Status != completed }
+	return err == nil && !slices.ContainsFunc(ads, mayRun)
 }
