@@ -60,9 +60,10 @@ func TestARunThatWaitsForAnotherIsNotIdle(t *testing.T) {
 	asUser(t, func(b *box) {
 		b.quench("run", "--detach", "--name", "trial", "--", "sleep", "1000").exits(0)
 		b.quench("run", "--detach", "--name", "driver", "--", "quench", "wait", "trial").exits(0)
+		b.quench("run", "--detach", "--name", "sweep", "--", "sh", "-c", "quench run --name retry --restart 5 --backoff 1m -- false; true").exits(0)
 		b.until("the trial to be idle", func() bool { return len(b.jobs("--idle", "2s")) > 0 })
-		b.quench("ls", "--idle", "1s").says("trial").omits("driver")
-		b.quench("cancel", "driver", "trial").exits(0)
+		equal(b, "idle jobs", len(b.jobs("--idle", "1s")), 1)
+		b.quench("cancel", "driver", "trial", "sweep").exits(0)
 	})
 }
 

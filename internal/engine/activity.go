@@ -136,8 +136,12 @@ func (v *view) measure(j *job.Job, processes []*job.Process) (job.Observation, j
 		}
 	}
 	inside := v.snapshot.Beneath(j.Keepers)
-	waits := func(s *plan.Step) bool { return s.Run != nil && s.Run.Waiting != "" && inside.Has(s.Run.Supervisor) }
-	if len(j.Keepers) > 0 && slices.ContainsFunc(v.steps, waits) || slices.ContainsFunc(processes, attribute.WaitsForRuns) {
+	// A run with no process is between two attempts, whose work no observation may have seen.
+	waits := func(s *plan.Step) bool {
+		return s.Run != nil && (s.Run.Waiting != "" || s.Empty()) && inside.Has(s.Run.Supervisor)
+	}
+	innerRunWaits := len(j.Keepers) > 0 && slices.ContainsFunc(v.steps, waits)
+	if innerRunWaits || slices.ContainsFunc(processes, attribute.WaitsForRuns) {
 		work = judge.GPUBusy
 	}
 	return job.Observe(processes, bytes, v.began), work
