@@ -180,12 +180,20 @@ func TestOnlyTheJobsOwnWorkInThePipelineIsAGap(t *testing.T) {
 }
 
 func TestARunLeavesAnEpilogThatHasItsMarker(t *testing.T) {
-	launchers := []job.Launcher{{Kind: "batch", Variable: "JOB", Epilog: "CONTEXT=epilog"}}
-	rule := RunRule{Run: job.Run{ID: ours}, Tag: ours.Tag(), Launchers: launchers}
-	for context, want := range map[string]Standing{"epilog": Doubtful, "": Claimed} {
-		p := process(10, 1, job.Environ(job.MarkerVar+"="+string(ours)+"\x00CONTEXT="+context))
-		if got := rule.Test(p).Standing; got != want {
-			t.Errorf("in the context %q: got %v", context, got)
+	launchers := []job.Launcher{{Kind: "batch", Variable: "JOB", ScriptVariable: "CONTEXT", Epilog: "epilog"}}
+	const inEpilog job.Environ = "CONTEXT=epilog\x00"
+	for name, c := range map[string]struct {
+		began, has job.Environ
+		want       Standing
+	}{
+		"the epilog": {"", inEpilog, Doubtful},
+		"a task":     {"", "", Claimed},
+		"a task of a job that an epilog has submitted": {inEpilog, inEpilog, Claimed},
+	} {
+		run := job.Run{ID: ours, Origin: job.NewOrigin(ours, c.began.Get, launchers)}
+		p := process(10, 1, c.has+job.Environ(job.MarkerVar+"="+string(ours)))
+		if got := (RunRule{Run: run, Tag: ours.Tag(), Launchers: launchers}).Test(p).Standing; got != c.want {
+			t.Errorf("%s: got %v", name, got)
 		}
 	}
 }

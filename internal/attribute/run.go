@@ -3,7 +3,6 @@ package attribute
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -134,7 +133,7 @@ func (r RunRule) submitted(p *job.Process) string {
 		if origin.Differs(p.Env, l.Variable) {
 			return fmt.Sprintf("belongs to a %s job that was submitted from inside the run", l.Kind)
 		}
-		if key, value, _ := strings.Cut(l.Epilog, "="); key != "" && p.Env.Get(key) == value {
+		if l.Epilog != "" && p.Env.Get(l.ScriptVariable) == l.Epilog && origin.Differs(p.Env, l.ScriptVariable) {
 			return fmt.Sprintf("is an epilog that %s has started", l.Kind)
 		}
 	}

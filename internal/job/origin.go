@@ -15,8 +15,8 @@ type Launcher struct {
 	Daemon string
 	// Variable tells its jobs apart.
 	Variable string
-	// Epilog, if set, is an entry in the environment of a script that it runs with a job's variables.
-	Epilog string
+	// ScriptVariable, if set, has the value Epilog in a script that it runs with a job's variables.
+	ScriptVariable, Epilog string
 }
 
 // windowVariables are set by tmux and screen in each of their windows.
@@ -49,6 +49,9 @@ func NewOrigin(id RunID, getenv func(string) string, launchers []Launcher) Origi
 	variables := windowVariables()
 	for _, l := range launchers {
 		variables = append(variables, l.Variable)
+		if l.ScriptVariable != "" { // A job that an epilog has submitted inherits it.
+			variables = append(variables, l.ScriptVariable)
+		}
 	}
 	parts := []string{string(id)}
 	for _, variable := range variables {

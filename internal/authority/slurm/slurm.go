@@ -69,7 +69,9 @@ func New(runner *child.Runner, machine job.Machine) *Slurm {
 // Traits implements job.Authority.
 func (*Slurm) Traits() job.Traits {
 	traits := authority.Scheduler(Kind)
-	traits.Launcher = job.Launcher{Kind: Kind, Daemon: stepDaemon, Variable: idVar, Epilog: contextVar + "=" + taskEpilog}
+	traits.Launcher = job.Launcher{
+		Kind: Kind, Daemon: stepDaemon, Variable: idVar, ScriptVariable: contextVar, Epilog: taskEpilog,
+	}
 	for _, name := range []string{idVar, nodeVar, clusterVar, restartVar, userVar, stepVar, sluidVar, gpusVar} {
 		traits.Labels = append(traits.Labels, name+"=")
 	}
