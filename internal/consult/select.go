@@ -35,7 +35,8 @@ func (o *Owner) Select(ctx context.Context, id string, order plan.Order) (plan.P
 	steps := slices.DeleteFunc(slices.Clone(all), func(step plan.Step) bool {
 		return !slices.Contains(request.Resolution.IDs, o.traits.IDOf(step.Subject.Key))
 	})
-	named, found := steps, len(steps) > 0
+	named := steps
+	found := len(named) > 0
 	switch refusal := o.refusal(request); {
 	case refusal != nil:
 		return plan.Plan{}, refusal

@@ -20,7 +20,7 @@ type inquiry struct {
 	ended, all []plan.Step
 	// id is the job that the user has named, or "" in a sweep.
 	id string
-	// declared means that nothing else asks the scheduler about that job, or would report its failure.
+	// declared means that the user says that job has ended. Nothing else then reports a failure of its scheduler.
 	declared bool
 	// holders is as in plan.Sweep.
 	holders *job.Snapshot

@@ -32,9 +32,10 @@ func scheduled(j job.Job, m Machine) bool {
 	}
 	return slices.ContainsFunc(m.Schedulers, func(t job.Traits) bool {
 		hasIt := func(other job.Job) bool {
-			first := j.Members[0].ID
-			inItsTmux := slices.ContainsFunc(other.Spared, func(p job.Exempt) bool { return p.ID == first })
-			return other.Owner.Kind == t.Kind && (slices.Contains(other.IDs(), first) || inItsTmux || mayHaveLeft(j.Members[0].Process, other))
+			first := j.Members[0].Process
+			isMember := slices.Contains(other.IDs(), first.ID)
+			inItsTmux := slices.ContainsFunc(other.Spared, func(p job.Exempt) bool { return p.ID == first.ID })
+			return other.Owner.Kind == t.Kind && (isMember || inItsTmux || mayHaveLeft(first, other))
 		}
 		return slices.ContainsFunc(t.Launchers(), labelled) || slices.ContainsFunc(m.Jobs, hasIt)
 	})
