@@ -546,3 +546,16 @@ func TestAHelperInItsTmuxDoesNotKeepAVerifiedJobOnTheBoard(t *testing.T) {
 		d.sh("tmux -S socket kill-server").exits(0)
 	})
 }
+
+func TestARunThatCancelsItsOwnRowIsKnownToBeGone(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.smi("")
+		b.sqlite("r.db", "INSERT INTO runs VALUES (1, 'running', NULL), (2, 'running', NULL)")
+		for id, match := range map[string]string{"1": "name", "2": "env:RUN_ID"} {
+			table := []string{"--db", "r.db", "--table", "runs", "--match", match}
+			script := "env -u RUN_ID quench cancel " + strings.Join(table, " ") + " " + id + "; sleep 1000"
+			b.with("RUN_ID="+id).supervise(id, "sh", "-c", script).wait()
+			b.sweepNow(table...).exits(0)
+		}
+	}, twoGPUs()...)
+}

@@ -88,7 +88,7 @@ func (o *Owner) task(ctx context.Context, t told, entry *ledger.Entry, steering 
 		if entry == nil {
 			return f
 		}
-		if entry.TakesOver() && !seen && !requeued {
+		if entry.TakesOver() && !seen && !requeued && !o.isKnownByItsRuns(ctx, t, entry.Record, f) {
 			f = o.withLostClaim(f)
 		}
 		if !requeued && step.Target.Run == nil {
@@ -187,6 +187,15 @@ func (o *Owner) withLostClaim(f judge.Facts) judge.Facts {
 		return f
 	}
 	return f.With(job.NotAsked.Gap("what it had on a GPU was known only to the quench that began the stop"))
+}
+
+// isKnownByItsRuns reports whether a job has been nothing but runs, whose own records tell of its GPU memory.
+func (o *Owner) isKnownByItsRuns(ctx context.Context, t told, r job.StopRecord, f judge.Facts) bool {
+	if !o.traits.ByName {
+		return len(r.Members) == 0 && len(r.Runs) > 0 && len(f.Parts) > 0
+	}
+	run, _ := o.runHere(ctx, o.traits.IDOf(t.Subject.Key), o.terms.Users) // After a failure, nothing is known.
+	return run != nil && run.Run.Closed && run.Run.Receipt.Outcome == job.Gone
 }
 
 func (o *Owner) hooks(t told) ledger.Hooks {
