@@ -86,8 +86,10 @@ func TestFamilies(t *testing.T) {
 		"a rank's nohup job":         {"13 1 11 11 uh: " + rank + "/bin/python -u eval.py", "[13] eval.py"},
 		"a rank's setsid job":        {"13 1 13 13 u: " + rank + "python eval.py", "[13] eval.py"},
 		"the same, just like a rank": {"10 1 10 5: python /bin/torchrun x\n" + ranks + "13 1 13 13 u: " + rank + "/bin/python -u eval.py", "[10] train.py, [13] eval.py"},
-		"a rank's tmux window":       {"13 1 13 13: " + rank + "sshd\n14 13 14 14 u: " + rank + "/bin/python -u eval.py", "[14] eval.py"},
-		"a rank by hand":             {"5 1 5 5: -bash\n11 5 11 5 u: " + rank + "/bin/python -u train.py", "[11] train.py"},
+		"under an unknown launcher": {"10 1 10 5: python /bin/tune x\n" + ranks + "13 1 11 11 u: " + rank + "/bin/python -u eval.py",
+			"[11] train.py its parent, pid 10, [12] train.py its parent, pid 10, [13] eval.py"},
+		"a rank's tmux window": {"13 1 13 13: " + rank + "sshd\n14 13 14 14 u: " + rank + "/bin/python -u eval.py", "[14] eval.py"},
+		"a rank by hand":       {"5 1 5 5: -bash\n11 5 11 5 u: " + rank + "/bin/python -u train.py", "[11] train.py"},
 		"DeepSpeed": {"9 1 9 5: python /bin/deepspeed x\n10 9 9 5: /bin/python -u -m deepspeed.launcher.launch\n" +
 			"11 10 9 5 u: CROSS_RANK=0 LOCAL_RANK=0 /bin/python -u train.py", "[9] train.py"},
 		"DeepSpeed has died, under nohup": {"11 1 9 5 uh: CROSS_RANK=0 LOCAL_RANK=0 /bin/python -u train.py --local_rank=0", "[11] train.py!"},

@@ -128,8 +128,14 @@ func (k Kin) lostLauncher(l *launcher, p *job.Process, roots []*job.Process) boo
 	}
 	sameLaunch := func(other *job.Process) bool { return l.marks(other) && l.launchOf(other) == l.launchOf(p) }
 	return !slices.ContainsFunc(roots, func(root *job.Process) bool {
-		mayBeItsLauncher := root.UID == p.UID && root.Start <= p.Start && !sameLaunch(root)
-		return mayBeItsLauncher && slices.ContainsFunc(k.Snapshot.Beneath([]*job.Process{root}).Processes, sameLaunch)
+		switch parent := k.Snapshot.Parent(root); {
+		case root.UID != p.UID || root.Start > p.Start:
+			return false
+		// A launcher that goes by another name is no root, and each of its ranks is one.
+		case sameLaunch(root):
+			return parent != nil && !k.reparented(root) && !sameLaunch(parent)
+		}
+		return slices.ContainsFunc(k.Snapshot.Beneath([]*job.Process{root}).Processes, sameLaunch)
 	})
 }
 
