@@ -55,6 +55,9 @@ func run(dir string, args ...string) error {
 // The sandbox itself sees the processes of all nodes, so the head node has a
 // process table of its own too. To run a command there, prefix it with head.
 func Cluster(dir string, nodes int, setup ...string) (head []string, err error) {
+	if err := Private(nodes); err != nil { // What follows would change the machine's own /root and /run.
+		return nil, err
+	}
 	key := filepath.Join(dir, "key")
 	server := fmt.Sprintf("HostKey %s\nAuthorizedKeysFile %[1]s.pub\n"+
 		"StrictModes no\nPasswordAuthentication no\nPidFile none\nUsePAM no\n"+
@@ -63,7 +66,6 @@ func Cluster(dir string, nodes int, setup ...string) (head []string, err error) 
 	client := fmt.Sprintf("IdentityFile %s\n"+
 		"StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nLogLevel ERROR\n", key)
 	err = errors.Join(
-		Private(nodes),
 		run(dir, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key),
 		os.MkdirAll("/run/sshd", 0o755),
 		os.MkdirAll("/root/.ssh", 0o700),

@@ -152,12 +152,17 @@ func furnishForEngines(o Options) error {
 	if err = errors.Join(err, privateTmp(o.Keep)); err != nil {
 		return err
 	}
-	return errors.Join(
+	err = errors.Join(
 		// The kernel lets rootless Podman mount a /proc only while one is visible whole.
 		os.Mkdir("/run/whole", 0o700), os.Mkdir("/run/whole/proc", 0o755),
 		unix.Mount("proc", "/run/whole/proc", "proc", 0, ""),
 		readOnly("/proc/sys"), readOnly("/sys"),
 		scratchOver("/usr", o.Engines+"/usr"), scratchOver("/etc", o.Engines+"/etc"), scratchOver("/opt"),
+	)
+	if err != nil { // What follows would change the machine's own files.
+		return fmt.Errorf("cover the machine's files with those of %s: %w", o.Engines, err)
+	}
+	return errors.Join(
 		os.RemoveAll("/usr/sbin/modprobe"), os.Symlink("/usr/bin/false", "/usr/sbin/modprobe"),
 		os.WriteFile("/etc/hosts", []byte("127.0.0.1 localhost "+Host+"\n"), 0o644),
 		os.RemoveAll("/etc/resolv.conf"), os.WriteFile("/etc/resolv.conf", []byte("nameserver 127.0.0.1\n"), 0o644),

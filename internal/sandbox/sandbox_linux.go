@@ -191,8 +191,10 @@ func privateDev(devices []string) error {
 		return errors.Join(os.MkdirAll(filepath.Dir(to), 0o755), os.WriteFile(to, nil, 0o666),
 			unix.Mount(fmt.Sprintf("/proc/self/fd/%d/%s", old.Fd(), from), to, "", unix.MS_BIND, ""))
 	}
+	if err := unix.Mount("tmpfs", "/dev", "tmpfs", 0, "mode=755"); err != nil {
+		return err // What follows would change the machine's own /dev.
+	}
 	err = errors.Join(
-		unix.Mount("tmpfs", "/dev", "tmpfs", 0, "mode=755"),
 		os.Mkdir("/dev/pts", 0o755), unix.Mount("devpts", "/dev/pts", "devpts", 0, "newinstance,ptmxmode=666"),
 		os.Mkdir("/dev/shm", 0o755), unix.Mount("tmpfs", "/dev/shm", "tmpfs", 0, ""),
 		os.Symlink("pts/ptmx", "/dev/ptmx"), os.Symlink("/proc/self/fd", "/dev/fd"),
