@@ -473,7 +473,9 @@ func TestANodeWithNoMarkedProcessNamesTheJobsLikelyHolder(t *testing.T) {
 		b.must(err)
 		b.prefix = head
 		holder := "env -i setsid -f " + os.Getenv(binVar) + "/actor hold open nvidia0" + silenced
-		b.write("job.sh", "#!/bin/sh\ncd "+b.in("n1").dir+"; "+holder+"\n")
+		// Slurm kills the script's group at its end, which the holder must have left by then.
+		const awaitHolder = "; until [ -e ready ]; do sleep 0.05; done\n"
+		b.write("job.sh", "#!/bin/sh\ncd "+b.in("n1").dir+"; "+holder+awaitHolder)
 		id := strings.TrimSpace(b.run("sbatch", "--parsable", "--wait", "-w", "n1", "job.sh").exits(0).out)
 		b.in("n1").pid("ready")
 		b.quench("cancel", "--grace", "200ms", "slurm:"+id).exits(1).says("no mark ties it", "gpu-held")
