@@ -54,7 +54,11 @@ func (b *box) rayHead() (*box, *proc) {
 // drive starts a driver, and returns it with its job's id.
 func (b *box) drive(actors ...string) (*proc, string) {
 	driver := b.start(append([]string{installed("ray/bin/python"), "driver.py"}, actors...)...)
-	b.untilHas(actors[0]+".job", "000000")
+	named := func() bool { return strings.Contains(b.read(actors[0]+".job"), "000000") }
+	b.until("the id of the driver's job", func() bool { return named() || !driver.running() })
+	if !named() {
+		b.Fatalf("the driver has ended:\n%s", b.read(driver.err))
+	}
 	return driver, "ray:" + b.read(actors[0]+".job")
 }
 
