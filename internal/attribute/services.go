@@ -42,8 +42,10 @@ func (w *walk) isService(p *job.Process, f Finding, from heritage) bool {
 	first := w.oldest != nil && w.oldest.ID == p.ID && p.PPID > 1
 	_, ofRun := w.rule.(RunRule)
 	named := !ofRun && !w.byVariable() && !from.member || OwnAct(f.Evidence)
-	serves := w.Services[p.ID] == job.ServesOutsiders || w.ofSharedCluster(p, from)
-	return serves && len(p.Holds) == 0 && !first && !named
+	if len(p.Holds) > 0 || first || named {
+		return false
+	}
+	return w.Services[p.ID] == job.ServesOutsiders || w.ofSharedCluster(p, from)
 }
 
 // OfService reports whether a process that was spared for this reason is a service, or runs beneath one.

@@ -41,8 +41,8 @@ func (q inquiry) run(ctx context.Context) (gaps []job.Gap) {
 	if len(holders) == 0 {
 		return nil
 	}
-	told, err := q.told(ctx, holders)
-	ended, live := q.stints(told)
+	history, err := q.told(ctx, holders)
+	ended, live := q.stints(history)
 	if len(ended) == 0 && q.declared && err != nil {
 		text := fmt.Sprintf("holds a GPU and has no owner, and when %s ran could not be learnt: %v", q.traits.Prefix+q.id, err)
 		for _, p := range holders {
@@ -108,7 +108,7 @@ func (q inquiry) addTo(id string, gap job.Gap) (added bool) {
 }
 
 // stints describes the jobs by their processes, and by their scheduler's word where that is to be had.
-func (q inquiry) stints(word []job.Stint) (ended, live []job.Stint) {
+func (q inquiry) stints(history []job.Stint) (ended, live []job.Stint) {
 	for _, step := range q.all {
 		isIt := func(other plan.Step) bool { return other.ID == step.ID }
 		switch {
@@ -121,7 +121,7 @@ func (q inquiry) stints(word []job.Stint) (ended, live []job.Stint) {
 			live = append(live, q.stintOf(step))
 		}
 	}
-	for _, told := range word {
+	for _, told := range history {
 		sameJob := func(s job.Stint) bool { return s.ID == told.ID }
 		i := slices.IndexFunc(ended, sameJob)
 		given := told.Env.Get(job.GPUsVar)

@@ -35,15 +35,15 @@ func scheduled(j job.Job, m Machine) bool {
 			first := j.Members[0].Process
 			isMember := slices.Contains(other.IDs(), first.ID)
 			inItsTmux := slices.ContainsFunc(other.Spared, func(p job.Exempt) bool { return p.ID == first.ID })
-			return other.Owner.Kind == t.Kind && (isMember || inItsTmux || mayHaveLeft(first, other))
+			return other.Owner.Kind == t.Kind && (isMember || inItsTmux || mayBeWorkerOf(first, other))
 		}
 		return slices.ContainsFunc(t.Launchers(), labelled) || slices.ContainsFunc(m.Jobs, hasIt)
 	})
 }
 
-// mayHaveLeft reports whether p has wiped its variables, and may have had those of a job that has not ended.
+// mayBeWorkerOf reports whether p has wiped its variables, and may have had those of a job that has not ended.
 // The job's processes may all be younger than p, since an earlier step may have started that.
-func mayHaveLeft(p *job.Process, j job.Job) bool {
+func mayBeWorkerOf(p *job.Process, j job.Job) bool {
 	sameUser := func(m job.Member) bool { return m.UID == p.UID }
 	wiped := p.Anonymous() && p.Container.ID == "" && (attribute.Retitled(p) || attribute.Reparented(p, nil))
 	return j.Verdict != job.Ended && wiped && slices.ContainsFunc(j.Members, sameUser)

@@ -23,7 +23,7 @@ func TestARetitledOrphanMayBeOfItsUsersRunningJob(t *testing.T) {
 		"another user's":     {job.Process{ID: later, UID: 6}, false},
 		"older than the job": {job.Process{ID: job.ID{PID: 9, Start: 40}, UID: 5}, true},
 	} {
-		if got := mayHaveLeft(&c.p, running); got != c.want {
+		if got := mayBeWorkerOf(&c.p, running); got != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}

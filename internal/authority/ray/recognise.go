@@ -22,8 +22,6 @@ import (
 const Kind job.Kind = "ray"
 
 const (
-	rayletVar    = attribute.RayletVar
-	submittedVar = attribute.RaySubmittedVar
 	// noJob is the id of a worker that was started before it had a job.
 	noJob = "ffffffff"
 	// namelessPrefix starts the id of the orphans that do not say whose they are.
@@ -59,7 +57,7 @@ func (*Ray) Traits() job.Traits {
 
 // Interest implements job.Authority.
 func (*Ray) Interest() job.Interest {
-	return job.Interest{Env: []string{rayletVar + "=", submittedVar + "="}}
+	return job.Interest{Env: []string{attribute.RayletVar + "=", attribute.RaySubmittedVar + "="}}
 }
 
 // workerLog is logs/worker-<worker id>-<job>-<pid>.out, which a worker's
@@ -124,7 +122,7 @@ func (r *Ray) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 	}
 	r.raylets = r.rayletsOf(snapshot)
 	return authority.Each(snapshot, r.machine, func(p *job.Process) (job.Recognition, bool) {
-		raylet := p.Env.Get(rayletVar)
+		raylet := p.Env.Get(attribute.RayletVar)
 		if p.Comm == "raylet" || p.Comm == "gcs_server" {
 			return job.Recognition{}, true
 		}
@@ -155,7 +153,7 @@ func (r *Ray) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 func (r *Ray) rayletsOf(snapshot *job.Snapshot) (raylets []*job.Process) {
 	seen := map[[2]int]bool{}
 	for _, p := range snapshot.Processes {
-		pid := pidOf(p.Env.Get(rayletVar))
+		pid := pidOf(p.Env.Get(attribute.RayletVar))
 		if pid == 0 || seen[[2]int{pid, p.UID}] {
 			continue
 		}
@@ -170,7 +168,7 @@ func (r *Ray) rayletsOf(snapshot *job.Snapshot) (raylets []*job.Process) {
 // orphaned reports whether p came from a worker, and has lost its line to it.
 func (r *Ray) orphaned(p *job.Process, snapshot *job.Snapshot) bool {
 	parent := authority.ParentOf(p, snapshot, r.machine)
-	return parent == nil && p.PPID == 1 || parent != nil && parent.Comm != "raylet" && parent.Env.Get(rayletVar) == ""
+	return parent == nil && p.PPID == 1 || parent != nil && parent.Comm != "raylet" && parent.Env.Get(attribute.RayletVar) == ""
 }
 
 // apart picks out what the driver of a job may have started, but is not that job:

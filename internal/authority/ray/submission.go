@@ -6,13 +6,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/authority"
 	"github.com/quench-run/quench/internal/job"
 )
 
 // submissionOf recognises what a submitted job's entry point has started.
 func submissionOf(p *job.Process, raylets []*job.Process) (found job.Recognition, ok bool) {
-	if p.Env.Get(submittedVar) == "" {
+	if p.Env.Get(attribute.RaySubmittedVar) == "" {
 		return found, false
 	}
 	id, session := submissionInLog(p)
@@ -54,8 +55,8 @@ func submissionInVariables(p *job.Process, raylets []*job.Process) (id, session 
 			sessions = job.Union(sessions, []string{flagOf(raylet, "--session-name")})
 		}
 	}
-	ofInnerCluster := p.Env.Get(rayletVar) != "" || ofCluster(p)
-	if len(sessions) != 1 || ofInnerCluster || json.Unmarshal([]byte(p.Env.Get(submittedVar)), &config) != nil {
+	ofInnerCluster := p.Env.Get(attribute.RayletVar) != "" || ofCluster(p)
+	if len(sessions) != 1 || ofInnerCluster || json.Unmarshal([]byte(p.Env.Get(attribute.RaySubmittedVar)), &config) != nil {
 		return "", ""
 	}
 	return config.Metadata.Submission, sessions[0]
