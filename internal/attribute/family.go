@@ -183,7 +183,7 @@ func interactive(p *job.Process) bool {
 func (k Kin) starter(root *job.Process) string {
 	p := root
 	parent := k.Snapshot.Parent(p)
-	for parent != nil && passesThrough(parent) {
+	for parent != nil && passesThrough(parent) && !goesOnAfter(parent, p) {
 		p = parent
 		parent = k.Snapshot.Parent(p)
 	}
@@ -201,6 +201,9 @@ func (k Kin) starter(root *job.Process) string {
 		return ""
 	}
 	how := "may start it again"
+	if passesThrough(parent) {
+		how = "has more to run"
+	}
 	if l := k.table.run(parent); l != nil && l.restarts != "" {
 		how = l.restarts
 	} else if parent.UID != root.UID {
@@ -213,13 +216,21 @@ func (k Kin) starter(root *job.Process) string {
 	return fmt.Sprintf("%s; to stop that too: quench cancel --pid %d", text, parent.PID)
 }
 
-// passesThrough reports whether p only runs one command once.
+// passesThrough reports whether p runs no command twice.
 func passesThrough(p *job.Process) bool {
 	if command := ShellText(p); command != "" {
 		loops := func(word string) bool { return word == "do" }
 		return !slices.ContainsFunc(strings.Fields(strings.ReplaceAll(command, ";", " ")), loops)
 	}
 	return slices.ContainsFunc([]string{"timeout", "time", "setsid", "sudo", "su", "uv", "conda", "srun"}, p.Runs)
+}
+
+// goesOnAfter reports whether a shell's text has more work after the command that its child runs.
+func goesOnAfter(shell, child *job.Process) bool {
+	commands := strict.commandsIn(command{words: shell.Args}, 0)
+	runs := strict.commandsIn(command{words: child.Args}, 0)
+	at := slices.IndexFunc(commands, func(c command) bool { return len(runs) == 1 && slices.Equal(c.words, runs[0].words) })
+	return at >= 0 && slices.ContainsFunc(commands[at+1:], func(c command) bool { return !chore(c) && c.program() != commentSign })
 }
 
 // unitOf returns the systemd service whose main process p is, or "".

@@ -126,6 +126,8 @@ func TestFamilies(t *testing.T) {
 		"a kernel's own job":      {"13 1 11 11 u: JPY_PARENT_PID=10 python train.py", "[13] train.py"},
 		"a shell's loop":          {"10 1 10 5: sh -c while :; do x; done\n11 10 10 5: timeout 9 x\n12 11 11 5 u: python train.py", "[12] train.py its parent, pid 10"},
 		"a shell's one command":   {"10 1 10 5: sh -c x; true\n11 10 10 5 u: python train.py", "[11] train.py"},
+		"a shell's next command":  {"5 1 5 5: bash all.sh\n10 5 5 5: sh -c python a.py; python b.py\n11 10 5 5 u: python a.py", "[11] a.py its parent, pid 10"},
+		"a shell's last command":  {"5 1 5 5: bash all.sh\n10 5 5 5: sh -c python a.py; python b.py | tee log\n11 10 5 5 u: python b.py", "[11] b.py its parent, pid 5"},
 		"a sweep agent":           {"10 1 10 5: python /bin/wandb agent\n11 10 10 5 u: " + spawned, "[11] python its parent, pid 10"},
 		"a service":               {"5 1 5 5: systemd\n11 5 11 11 u: INVOCATION_ID=1 " + rank + "/bin/python -u train.py", "[11] train.py systemd may start it again; to stop its unit: systemctl --user stop train.service"},
 	} {
