@@ -8,13 +8,18 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/quench-run/quench/internal/bounded"
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/pattern"
 )
 
 // maxChoices bounds the braces and brackets of one value, each of which multiplies its globs.
 const maxChoices = 6
+
+// resolveLimit keeps a dead mount from holding up the start of a run.
+const resolveLimit = 2 * time.Second
 
 // choice matches a shell's {a,b}, or brackets that are not escaped.
 var choice = pattern.Lazy(`\\.|\{[^{}]*,[^{}]*\}|\[[^][]*\]`)
@@ -53,7 +58,7 @@ func resolveParents(glob string) string {
 		return glob
 	}
 	start, rest := glob[:at+len("/..")], glob[at+len("/.."):]
-	resolved, err := filepath.EvalSymlinks(start)
+	resolved, err := bounded.Call(new(bounded.Gate), resolveLimit, func() (string, error) { return filepath.EvalSymlinks(start) })
 	if err != nil {
 		return glob
 	}
