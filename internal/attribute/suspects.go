@@ -39,16 +39,20 @@ func Marking(p *job.Process) job.RunID {
 		return ""
 	}
 	var id job.RunID
-	fromAnotherNode := p.Env.Get("SSH_CONNECTION") != "" && p.Env.Get("SSH_TTY") == ""
 	if words := markerAssignment().FindStringSubmatch(p.Command()); words != nil {
 		id = job.RunID(words[1])
-	} else if i := slices.IndexFunc(p.Args, markerArgument().MatchString); i >= 0 && fromAnotherNode {
+	} else if i := slices.IndexFunc(p.Args, markerArgument().MatchString); i >= 0 && OfSSHCommand(p) {
 		id = job.RunID(p.Args[i])
 	}
 	if !id.Valid() || id == p.Marker() {
 		return ""
 	}
 	return id
+}
+
+// OfSSHCommand reports whether p has come from an ssh that was given a command, and no terminal.
+func OfSSHCommand(p *job.Process) bool {
+	return p.Env.Get("SSH_CONNECTION") != "" && p.Env.Get("SSH_TTY") == ""
 }
 
 // Ownerless reports whether p and all above it are unmarked, up to one that has lost its parent.

@@ -86,7 +86,7 @@ func (c *Client) unmarked(
 	}
 	for _, p := range snapshot.Processes {
 		client, server := sshEnds(p.Env.Get(sshVar))
-		fromCaller := client != "" && isCaller(client, server) && p.Env.Get("SSH_TTY") == ""
+		fromCaller := client != "" && attribute.OfSSHCommand(p) && isCaller(client, server)
 		// The command of that ssh may have put the rank in a tmux window.
 		mayBeRank := attribute.Unmarked(p, launchers) || fromCaller && attribute.Unmanaged(p, launchers)
 		if attribute.MayUseGPU(p) && users.Take(p) && p.PPID != h.Self.PID && mayBeRank {
