@@ -36,6 +36,21 @@ func withEngines(t *testing.T, body func(*box), devices ...string) {
 	})
 }
 
+// The outer sandbox stands in for the machine, since its /etc and /usr take writes only as scratch.
+func TestASandboxThatCannotCoverTheMachinesFilesLeavesThem(t *testing.T) {
+	withEngines(t, func(b *box) {
+		const mine = "nameserver 127.0.0.53\n"
+		b.must(os.WriteFile("/etc/resolv.conf", []byte(mine), 0o644))
+		out, err := enter(t.Context(), sandbox.Options{Engines: b.path("missing"), Devices: []string{}}, "nothing", b.dir)
+		if err == nil || !strings.Contains(string(out), "cover the machine's files") {
+			b.Errorf("the sandbox has not refused: %v %s", err, out)
+		}
+		after, err := os.ReadFile("/etc/resolv.conf")
+		b.must(err)
+		equal(b, "resolv.conf", string(after), mine)
+	})
+}
+
 // ordinary returns the box of a user who is in these groups, and has a home of their own.
 func (b *box) ordinary(groups ...int) *box {
 	user := b.in("user")
