@@ -117,32 +117,6 @@ func (p *Process) Program() string {
 	return p.Comm
 }
 
-// Script returns the argument that an interpreter runs, or "". An editor or a
-// plotter may have a script as an argument too, but does not run it.
-func (p *Process) Script() string {
-	interpreters := []string{
-		"python", "pypy", "ipython", "sh", "bash", "dash", "zsh", "node", "perl", "ruby", "julia", "rscript", "lua",
-	}
-	if len(p.Args) == 0 {
-		return ""
-	}
-	unversioned := strings.TrimRight(strings.TrimSuffix(path.Base(p.Args[0]), ".sh"), "0123456789.")
-	if !slices.Contains(interpreters, strings.ToLower(unversioned)) {
-		return ""
-	}
-	for i := 1; i < len(p.Args); i++ {
-		switch arg := p.Args[i]; {
-		case arg == "-c":
-			return ""
-		case arg == "-X" || arg == "-W" || arg == "-o":
-			i++
-		case !strings.HasPrefix(arg, "-"):
-			return arg
-		}
-	}
-	return ""
-}
-
 // Runs reports whether this is the base name of the process's executable, or of the script that it interprets.
 func (p *Process) Runs(name string) bool {
 	return len(p.Args) > 0 && slices.Contains([]string{path.Base(p.Args[0]), p.Program(), path.Base(p.Script())}, name)
