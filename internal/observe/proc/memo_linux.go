@@ -47,12 +47,18 @@ const memoLife = 5 * time.Minute
 const relistAfter, maxGap = 15 * time.Second, 3 * time.Second
 
 // cpuTime is the time used by all threads of a process. Any process's can be
-// read; it fails for a thread's id, and for a PID that is not in use.
+// read. It fails for a PID that is not in use, and for the id of any thread but the caller.
 func cpuTime(pid int) (nanoseconds int64, ok bool) {
 	const schedulerClock = 2
 	var used unix.Timespec
 	ok = unix.ClockGettime(int32(^pid<<3|schedulerClock), &used) == nil
 	return used.Nano(), ok
+}
+
+// isOwnThread reports whether a number is the id of one of quench's later threads. Signal 0 sends nothing.
+func isOwnThread(id int) bool {
+	self := unix.Getpid()
+	return id != self && unix.Tgkill(self, id, 0) == nil
 }
 
 // Rescan is Scan for a caller that scans again and again. A process that has
@@ -102,6 +108,8 @@ func (s *scan) recall(pids []int, taken bool) (rest []int, clocks map[int]int64)
 			again := *before.process
 			again.RunCgroups = nil
 			s.found[pid] = &again
+		case isOwnThread(pid): // The next scan would take it for a process, as it does all that the memo has.
+			continue
 		default:
 			rest = append(rest, pid)
 			clocks[pid] = cpu
