@@ -73,7 +73,7 @@ func (c *Condor) Resolve(ctx context.Context, id string, here []job.Subject) (r 
 		return r, cmp.Or(err, job.ErrNoSuchJob)
 	}
 	ads, err := c.queue(ctx, schedd, []string{id})
-	ads = slices.DeleteFunc(ads, func(a ad) bool { return !standsFor(id, a.id()) })
+	ads = removedBy(id, ads)
 	if err == nil {
 		ads, err = c.withDAGNodes(ctx, schedd, ads)
 	}
@@ -81,15 +81,22 @@ func (c *Condor) Resolve(ctx context.Context, id string, here []job.Subject) (r 
 		r.IDs = append(r.IDs, a.id())
 		r.Users = job.Union(r.Users, []string{a.Owner})
 		// A removed job keeps its slot while it shuts down.
-		r.Occupied = r.Occupied || a.occupies() || a.Status == removed && a.RemoteHost != ""
-		if a.RemoteHost != "" {
-			r.Nodes = append(r.Nodes, hostOf(a.RemoteHost))
-		}
+		r.Occupied = r.Occupied || a.occupies() || a.Status == removed && len(a.nodes()) > 0
+		r.Nodes = append(r.Nodes, a.nodes()...)
 	}
 	if err == nil && len(ads) == 0 {
 		err = job.ErrNoSuchJob
 	}
 	return r, err
+}
+
+// removedBy returns the jobs of a cluster that condor_rm of an id removes. It removes all of a parallel cluster, or none.
+func removedBy(id string, cluster []ad) []ad {
+	named := slices.DeleteFunc(slices.Clone(cluster), func(a ad) bool { return !standsFor(id, a.id()) })
+	if len(named) > 0 && named[0].Universe == parallelUniverse {
+		return cluster
+	}
+	return named
 }
 
 // withDAGNodes adds the jobs that go when these are removed. The node that a removed DAG still runs is its FINAL one.

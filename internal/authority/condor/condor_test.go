@@ -1,6 +1,7 @@
 package condor
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -136,6 +137,30 @@ func TestAStintEndsWhenTheJobLeavesItsNode(t *testing.T) {
 	} {
 		if got := c.stint(1000).To.Unix(); got != c.want {
 			t.Errorf("%s: it ends at %d", name, got)
+		}
+	}
+}
+
+func TestAParallelJobIsRemovedWholeAndOnAllOfItsNodes(t *testing.T) {
+	parallel := []ad{
+		{Cluster: 1, Status: running, Universe: parallelUniverse, RemoteHost: "slot1@a", AllHosts: "slot1@a,slot2@a,slot1@b"},
+		{Cluster: 1, Proc: 1, Status: running, Universe: parallelUniverse, AllHosts: "slot1@c"},
+	}
+	plain := []ad{{Cluster: 1, Status: running, RemoteHost: "slot1@a"}, {Cluster: 1, Proc: 1, Status: running, RemoteHost: "slot1@b"}}
+	for name, c := range map[string]struct {
+		cluster  []ad
+		id, want string
+	}{
+		"a later part":         {parallel, "1.1", "a b c"},
+		"a part that it lacks": {parallel, "1.2", ""},
+		"one of a cluster":     {plain, "1.1", "b"},
+	} {
+		var nodes []string
+		for _, a := range removedBy(c.id, c.cluster) {
+			nodes = append(nodes, a.nodes()...)
+		}
+		if got := strings.Join(nodes, " "); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
 }

@@ -29,6 +29,9 @@ const (
 // The universes whose jobs run on their schedd's machine.
 const schedulerUniverse, localUniverse = 7, 12
 
+// parallelUniverse is that of a cluster which runs as one job, on several slots.
+const parallelUniverse = 11
+
 // ad is a job as its schedd has it.
 type ad struct {
 	Cluster    int    `json:"ClusterId"`
@@ -38,8 +41,10 @@ type ad struct {
 	Entered    int64  `json:"EnteredCurrentStatus"`
 	Started    int    `json:"JobCurrentStartDate"`
 	RemoteHost string `json:"RemoteHost"`
-	Universe   int    `json:"JobUniverse"`
-	Owner      string `json:"Owner"`
+	// AllHosts lists the slots of a parallel job, of which RemoteHost has only the first.
+	AllHosts string `json:"RemoteHosts"`
+	Universe int    `json:"JobUniverse"`
+	Owner    string `json:"Owner"`
 	// The rest is asked for only of jobs that have to be told by their marks.
 	LastHost string `json:"LastRemoteHost"`
 	Folder   string `json:"Iwd"`
@@ -56,7 +61,7 @@ type ad struct {
 
 const (
 	attributes = "ClusterId,ProcId,JobStatus,GlobalJobId,EnteredCurrentStatus,JobCurrentStartDate,RemoteHost," +
-		"JobUniverse,Owner"
+		"RemoteHosts,JobUniverse,Owner"
 	moreAttributes = attributes + ",LastRemoteHost,Iwd,Out,Err,AssignedGPUs," +
 		"LastVacateTime,CompletionDate,JobDuration,LastRemoteWallClockTime,NumJobReconnects"
 )
@@ -70,6 +75,18 @@ func (a ad) occupies() bool {
 
 // slotName is where the job runs or ran last, as in slot1_2@node.
 func (a ad) slotName() string { return cmp.Or(a.RemoteHost, a.LastHost) }
+
+// nodes are the machines on which the job has a slot now.
+func (a ad) nodes() (hosts []string) {
+	slots := a.RemoteHost
+	if a.Universe == parallelUniverse && (a.occupies() || a.Status == removed) {
+		slots += "," + a.AllHosts
+	}
+	for name := range strings.FieldsSeq(strings.ReplaceAll(slots, ",", " ")) {
+		hosts = job.Union(hosts, []string{hostOf(name)})
+	}
+	return hosts
+}
 
 // hostOf drops the slot from slot1_2@node, and the user from a personal schedd's name.
 func hostOf(name string) string { return name[strings.LastIndexByte(name, '@')+1:] }
