@@ -5,9 +5,11 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/sandbox"
 )
 
@@ -55,5 +57,22 @@ func TestACancelLeavesGridEnginesEpilogAlone(t *testing.T) {
 		j := o.launchJob("job", survivor{"deaf", "setsid -f actor hold deaf"})
 		root.quench("cancel", "--grace", "2s", j.name).exits(0).omits("epilog")
 		root.untilHas("epilog.out", "done")
+	})
+}
+
+func TestACancelLeavesNoWaitingTaskOfGridEnginesDependentArray(t *testing.T) {
+	gridEngineOwner(t, func(o owner) {
+		submit := func(flags ...string) string {
+			command := slices.Concat([]string{"qsub", "-terse", "-b", "y", "-cwd", "-t", "1-4"}, flags, []string{"sleep", "1000"})
+			id, _, _ := strings.Cut(o.run(command...).exits(0).out, ".")
+			return id
+		}
+		first := submit("-h")
+		second := submit("-tc", "1", "-hold_jid_ad", first)
+		o.scheduler.remove(first + ".1")
+		o.scheduler.remove(first + ".2")
+		o.until("the first task", func() bool { return o.verdicts()["sge:"+second+".1"] == job.Wanted })
+		o.quench("cancel", "--yes", "--grace", "2s", "sge:"+second).exits(0)
+		o.until("the array to leave the queue", func() bool { return o.scheduler.cancelled(second) })
 	})
 }

@@ -29,6 +29,15 @@ func (r request) covers(id string) bool {
 	return t.job == r.job && (!r.indexed || t.index == r.index)
 }
 
+func (r request) isIn(listed row) bool {
+	return listed.Job == r.job && (!r.indexed || listed.has(r.task))
+}
+
+// isLeftIn reports whether a row has a task of the request that is not being deleted.
+func (r request) isLeftIn(listed row) bool {
+	return r.isIn(listed) && !strings.Contains(listed.State, "d")
+}
+
 // cellFor returns the cell that an id is meant in: the caller's, or else that of the job's processes here.
 func (g *GridEngine) cellFor(r request, here []job.Subject) (cell, error) {
 	chosen := cellIn(os.Getenv)
@@ -83,7 +92,7 @@ func (g *GridEngine) Resolve(ctx context.Context, id string, here []job.Subject)
 func (s status) resolve(r request, found job.Resolution) (job.Resolution, error) {
 	running, exists := s.details[r.job]
 	for _, listed := range s.rows {
-		if listed.Job != r.job || r.indexed && !listed.has(r.task) {
+		if !r.isIn(listed) {
 			continue
 		}
 		exists = true
@@ -122,11 +131,26 @@ func (g *GridEngine) Cancel(ctx context.Context, id string, here []job.Subject) 
 	if _, err := g.list(ctx, c); err != nil {
 		return job.Cancellation{}, err
 	}
+	// qdel can report success and leave a waiting task of an array that depends on another.
+	const tries = 3
+	for range tries {
+		if err := g.delete(ctx, c, id); err != nil {
+			return job.Cancellation{}, err
+		}
+		rows, err := g.list(ctx, c)
+		if err != nil || !slices.ContainsFunc(rows, r.isLeftIn) {
+			return job.Cancellation{}, err
+		}
+	}
+	return job.Cancellation{}, fmt.Errorf("after %d qdels, qstat still lists a task of %s that is not being deleted", tries, id)
+}
+
+func (g *GridEngine) delete(ctx context.Context, c cell, id string) error {
 	result, err := g.runner.Run(ctx, c.command("qdel", id))
 	// It gives its reasons on standard output.
 	said := strings.TrimSpace(string(result.Stdout) + string(result.Stderr))
 	if err == nil && result.Code != 0 && !strings.Contains(said, "does not exist") {
 		err = fmt.Errorf("qdel: %.200s (exit %d)", said, result.Code)
 	}
-	return job.Cancellation{}, err
+	return err
 }
