@@ -12,6 +12,8 @@ type interpreter struct {
 	code string
 	// module is the option whose value stands for the script.
 	module string
+	// file is the long option that names the script, if no plain word does.
+	file string
 	// valued are the options that take the rest of their word, or else the next word.
 	valued string
 	// attached are those that take only the rest of their word.
@@ -23,8 +25,12 @@ type interpreter struct {
 }
 
 func interpreterOf(program string) (interpreter, bool) {
-	unversioned := strings.TrimRight(strings.TrimSuffix(path.Base(program), ".sh"), "0123456789.")
-	switch strings.ToLower(unversioned) {
+	name := strings.TrimSuffix(path.Base(program), ".sh")
+	// A version may end in the letters of a build, as in python3.13t.
+	if version := strings.IndexAny(name, "0123456789"); version > 0 && strings.Trim(name[version:], "0123456789.dmt") == "" {
+		name = name[:version]
+	}
+	switch strings.ToLower(name) {
 	case "python", "pypy", "ipython":
 		return interpreter{code: "c", module: "m", valued: "WX", longValued: []string{"--check-hash-based-pycs"}}, true
 	case "sh", "bash", "dash", "zsh":
@@ -40,6 +46,8 @@ func interpreterOf(program string) (interpreter, bool) {
 		return interpreter{code: "eE", valued: "CJLpt", longCode: []string{"--eval", "--print"}, longValued: long}, true
 	case "rscript":
 		return interpreter{code: "e"}, true
+	case "r": // Rscript becomes this.
+		return interpreter{file: "--file"}, true
 	case "lua":
 		return interpreter{valued: "el"}, true
 	}
@@ -48,16 +56,34 @@ func interpreterOf(program string) (interpreter, bool) {
 
 // Script returns the file or module that an interpreter runs, or "". An editor or a
 // plotter may have a script as an argument too, but does not run it.
-func (p *Process) Script() string {
-	if len(p.Args) == 0 {
+func (p *Process) Script() string { return scriptIn(p.Args) }
+
+// ipythonsScript returns what IPython runs, which is itself a script of Python's.
+func (p *Process) ipythonsScript() string {
+	script := p.Script()
+	if !slices.Contains([]string{"ipython", "ipython3", "IPython"}, path.Base(script)) {
 		return ""
 	}
-	in, known := interpreterOf(p.Args[0])
+	return scriptIn(p.Args[max(0, slices.Index(p.Args, script)):])
+}
+
+func scriptIn(args []string) string {
+	if len(args) == 0 {
+		return ""
+	}
+	in, known := interpreterOf(args[0])
 	if !known {
 		return ""
 	}
-	for i := 1; i < len(p.Args); i++ {
-		arg := p.Args[i]
+	if in.file != "" {
+		if forScript := slices.Index(args, "--args"); forScript > 0 {
+			args = args[:forScript]
+		}
+		script, _ := FlagValue(args, in.file)
+		return script
+	}
+	for i := 1; i < len(args); i++ {
+		arg := args[i]
 		isOption := strings.HasPrefix(arg, "-") || in.shell && strings.HasPrefix(arg, "+")
 		switch {
 		case !isOption:

@@ -119,7 +119,10 @@ func (p *Process) Program() string {
 
 // Runs reports whether this is the base name of the process's executable, or of the script that it interprets.
 func (p *Process) Runs(name string) bool {
-	return len(p.Args) > 0 && slices.Contains([]string{path.Base(p.Args[0]), p.Program(), path.Base(p.Script())}, name)
+	if len(p.Args) == 0 {
+		return false
+	}
+	return slices.Contains([]string{path.Base(p.Args[0]), p.Program(), path.Base(p.Script()), path.Base(p.ipythonsScript())}, name)
 }
 
 // IsShell reports whether the process is a shell, or a script that one runs.
