@@ -33,15 +33,21 @@ var markerAssignment = pattern.Lazy(`\b` + job.MarkerVar + `=['"]?([\w.@-]+)`)
 // markerArgument is a run's whole id, as a script may be given it.
 var markerArgument = pattern.Lazy(`^[\w.-]+@[0-9a-f]{12}$`)
 
-// Marking returns the run whose marker a shell has in its command line and not among its own variables, or "".
+// mayRunMore reports whether p may yet start a command that is written in its own, as a shell, flock or xargs may.
+func mayRunMore(p *job.Process) bool {
+	runsElsewhere := p.Runs("ssh") || p.Runs("pdsh")
+	return p.IsShell() || OfSSHCommand(p) && !runsElsewhere && !looker(p.Program()) && !SharedDaemon(p, nil)
+}
+
+// Marking returns the run whose marker such a process has in its command line and not among its own variables, or "".
 func Marking(p *job.Process) job.RunID {
-	if !p.IsShell() || p.Tag.OfRun() {
+	if !mayRunMore(p) || p.Tag.OfRun() {
 		return ""
 	}
 	var id job.RunID
 	if words := markerAssignment().FindStringSubmatch(p.Command()); words != nil {
 		id = job.RunID(words[1])
-	} else if i := slices.IndexFunc(p.Args, markerArgument().MatchString); i >= 0 && OfSSHCommand(p) {
+	} else if i := slices.IndexFunc(p.Args, markerArgument().MatchString); i >= 0 && p.IsShell() && OfSSHCommand(p) {
 		id = job.RunID(p.Args[i])
 	}
 	if !id.Valid() || id == p.Marker() {

@@ -98,7 +98,10 @@ func TestAShellThatHandsOutAMarker(t *testing.T) {
 			t.Errorf("a remote script with %s: got %q", argument, got)
 		}
 	}
-	if got := Marking(&job.Process{Comm: "ssh", Args: []string{"ssh", "n1", "QUENCH_RUN=" + id}}); got != "" {
-		t.Errorf("an ssh client: got %q", got)
+	for program, want := range map[string]job.RunID{"flock": id, "parallel": id, "ssh": "", "grep": "", "tmux: server": ""} {
+		p := &job.Process{Comm: program, Args: []string{program, "x", "QUENCH_RUN=" + id}, Env: "SSH_CONNECTION=10.0.0.1 5 10.0.0.2 22\x00"}
+		if got := Marking(p); got != want {
+			t.Errorf("%s: got %q", program, got)
+		}
 	}
 }

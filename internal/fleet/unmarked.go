@@ -31,7 +31,8 @@ func (c *Client) Unmarked(ctx context.Context, request Request, launchers []job.
 	return append(all, c.markingShells(ctx, *request.Cancel)...)
 }
 
-// markingShells returns the shells that ssh has started for a command such as `setup; QUENCH_RUN=… train`.
+// markingShells returns the shells that ssh has started for a command such as `setup; QUENCH_RUN=… train`,
+// and the wrappers that have taken their place.
 // One whose last command has just been stopped gets a moment to exit.
 func (c *Client) markingShells(ctx context.Context, cancel job.CancelRequest) (all []job.Unmarked) {
 	h, runs := c.Host, cancel.Runs()
