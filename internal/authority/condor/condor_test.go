@@ -164,3 +164,19 @@ func TestAParallelJobIsRemovedWholeAndOnAllOfItsNodes(t *testing.T) {
 		}
 	}
 }
+
+func TestAParallelJobIsKnownOnItsLaterNodes(t *testing.T) {
+	parallel := ad{
+		Status: completed, Universe: parallelUniverse, Started: 100, LastHost: "slot1@a", AllHosts: "slot1@a,slot2@b",
+		Folder: "/w", Out: "out.#pArAlLeLnOdE#", Err: "err",
+	}
+	if got := strings.Join(parallel.stint(1000).Outputs, " "); got != "/w/out.0 /w/out.1 /w/err" {
+		t.Errorf("its files are %s", got)
+	}
+	for slot, want := range map[string]bool{"slot1": false, "slot2": true} {
+		e := execution{host: "b", slotName: slot, starterBegan: time.Unix(101, 0)}
+		if _, got := e.identify([]ad{parallel}); got != want {
+			t.Errorf("in %s of its second node: got %v", slot, got)
+		}
+	}
+}

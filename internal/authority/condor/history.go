@@ -30,8 +30,8 @@ func (c *Condor) recentJobs(ctx context.Context) ([]ad, error) {
 		return nil, err
 	}
 	short, _, _ := strings.Cut(host, ".")
-	here := strconv.Quote("(^|@)" + regexp.QuoteMeta(short) + "([.#]|$)")
-	const constraint = `regexp(%s, member(JobUniverse, {%d, %d}) ? GlobalJobId : (RemoteHost ?: LastRemoteHost), "i")`
+	here := strconv.Quote("(^|[@,])" + regexp.QuoteMeta(short) + "([.#,]|$)")
+	const constraint = `regexp(%s, member(JobUniverse, {%d, %d}) ? GlobalJobId : (RemoteHosts ?: RemoteHost ?: LastRemoteHost), "i")`
 	query := []string{
 		"-json", "-attributes", moreAttributes,
 		"-constraint", fmt.Sprintf(constraint, here, schedulerUniverse, localUniverse),
@@ -83,7 +83,12 @@ func (a ad) stint(uid int) job.Stint {
 		if !path.IsAbs(file) {
 			file = path.Join(a.Folder, file)
 		}
-		s.Outputs = append(s.Outputs, authority.Literal(path.Clean(file)))
+		// A parallel job's ad has this where its submit file has $(Node).
+		const nodeNumber = "#pArAlLeLnOdE#"
+		for node := range max(1, len(a.slots())) {
+			name := strings.ReplaceAll(path.Clean(file), nodeNumber, strconv.Itoa(node))
+			s.Outputs = job.Union(s.Outputs, []string{authority.Literal(name)})
+		}
 	}
 	return s
 }
@@ -107,12 +112,12 @@ func (a ad) left() int64 {
 
 // Nodes implements job.NodeLister: where the user's latest jobs last ran.
 func (c *Condor) Nodes(ctx context.Context, user string) (nodes []string) {
-	args := []string{"condor_history", "-limit", "1000", "-af", "LastRemoteHost"}
+	args := []string{"condor_history", "-limit", "1000", "-af", "LastRemoteHost", "RemoteHosts"}
 	if user != "" {
 		args = slices.Insert(args, 1, user)
 	}
 	out, _ := c.runner.Output(ctx, child.Command{Args: args}) // most machines have no HTCondor
-	for slotName := range strings.FieldsSeq(string(out)) {
+	for _, slotName := range slotsIn(string(out)) {
 		if slotName != "undefined" {
 			nodes = append(nodes, hostOf(slotName))
 		}

@@ -73,8 +73,11 @@ func (a ad) occupies() bool {
 	return a.Status == running || a.Status == transferring || a.Status == suspended
 }
 
-// slotName is where the job runs or ran last, as in slot1_2@node.
-func (a ad) slotName() string { return cmp.Or(a.RemoteHost, a.LastHost) }
+// slots are where the job runs or ran last, as in slot1_2@node.
+func (a ad) slots() []string { return slotsIn(cmp.Or(a.AllHosts, a.RemoteHost, a.LastHost)) }
+
+// slotsIn splits a list that has commas or spaces between its slots.
+func slotsIn(list string) []string { return strings.Fields(strings.ReplaceAll(list, ",", " ")) }
 
 // nodes are the machines on which the job has a slot now.
 func (a ad) nodes() (hosts []string) {
@@ -82,7 +85,7 @@ func (a ad) nodes() (hosts []string) {
 	if a.Universe == parallelUniverse && (a.occupies() || a.Status == removed) {
 		slots += "," + a.AllHosts
 	}
-	for name := range strings.FieldsSeq(strings.ReplaceAll(slots, ",", " ")) {
+	for _, name := range slotsIn(slots) {
 		hosts = job.Union(hosts, []string{hostOf(name)})
 	}
 	return hosts

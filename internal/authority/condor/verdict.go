@@ -139,11 +139,14 @@ func (e execution) judgeAbandoned(recent func() ([]ad, error)) job.Answer {
 func (e execution) identify(ads []ad) (found ad, identified bool) {
 	const startup = 5 * time.Second
 	var matches []string
+	isThisSlot := func(slot string) bool {
+		name, _, _ := strings.Cut(slot, "@")
+		return e.slotName != "" && name == e.slotName && sameHost(hostOf(slot), e.host)
+	}
 	for _, a := range ads {
-		slotName, _, _ := strings.Cut(a.slotName(), "@")
 		apart := e.starterBegan.Sub(time.Unix(int64(a.Started), 0)).Abs()
 		switch {
-		case e.slotName == "" || slotName != e.slotName || !sameHost(hostOf(a.slotName()), e.host):
+		case !slices.ContainsFunc(a.slots(), isThisSlot):
 		case apart <= startup && !slices.Contains(matches, a.GlobalID):
 			matches = append(matches, a.GlobalID)
 			found = a
