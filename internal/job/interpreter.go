@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -12,8 +13,6 @@ type interpreter struct {
 	code string
 	// module is the option whose value stands for the script.
 	module string
-	// file is the long option that names the script, if no plain word does.
-	file string
 	// valued are the options that take the rest of their word, or else the next word.
 	valued string
 	// attached are those that take only the rest of their word.
@@ -46,8 +45,6 @@ func interpreterOf(program string) (interpreter, bool) {
 		return interpreter{code: "eE", valued: "CJLpt", longCode: []string{"--eval", "--print"}, longValued: long}, true
 	case "rscript":
 		return interpreter{code: "e"}, true
-	case "r": // Rscript becomes this.
-		return interpreter{file: "--file"}, true
 	case "lua":
 		return interpreter{valued: "el"}, true
 	}
@@ -56,32 +53,49 @@ func interpreterOf(program string) (interpreter, bool) {
 
 // Script returns the file or module that an interpreter runs, or "". An editor or a
 // plotter may have a script as an argument too, but does not run it.
-func (p *Process) Script() string { return scriptIn(p.Args) }
-
-// ipythonsScript returns what IPython runs, which is itself a script of Python's.
-func (p *Process) ipythonsScript() string {
-	script := p.Script()
-	if !slices.Contains([]string{"ipython", "ipython3", "IPython"}, path.Base(script)) {
+func (p *Process) Script() string {
+	if len(p.Args) == 0 {
 		return ""
 	}
-	return scriptIn(p.Args[max(0, slices.Index(p.Args, script)):])
+	if path.Base(p.Args[0]) == "R" { // Rscript becomes this.
+		return scriptOfR(p.Args)
+	}
+	if in, known := interpreterOf(p.Args[0]); known {
+		return in.scriptIn(p.Args)
+	}
+	return ""
 }
 
-func scriptIn(args []string) string {
-	if len(args) == 0 {
+func scriptOfR(args []string) string {
+	if forScript := slices.Index(args, "--args"); forScript > 0 {
+		args = args[:forScript]
+	}
+	long, _ := FlagValue(args, "--file")
+	short, _ := FlagValue(args, "-f")
+	return cmp.Or(long, short)
+}
+
+// ipythonsScript returns what IPython runs, which is itself a script of Python's. Any of its long
+// options may take the next word, so the file is known by its ending.
+func (p *Process) ipythonsScript() string {
+	if !slices.Contains([]string{"ipython", "ipython3", "IPython"}, path.Base(p.Script())) {
 		return ""
 	}
-	in, known := interpreterOf(args[0])
-	if !known {
-		return ""
-	}
-	if in.file != "" {
-		if forScript := slices.Index(args, "--args"); forScript > 0 {
-			args = args[:forScript]
+	args := p.Args[slices.Index(p.Args, p.Script())+1:]
+	for i, arg := range args {
+		switch {
+		case arg == "--" || arg == "-c":
+			return ""
+		case arg == "-m" && i+1 < len(args):
+			return args[i+1]
+		case !strings.HasPrefix(arg, "-") && slices.Contains([]string{".py", ".ipy", ".ipynb"}, path.Ext(arg)):
+			return arg
 		}
-		script, _ := FlagValue(args, in.file)
-		return script
 	}
+	return ""
+}
+
+func (in interpreter) scriptIn(args []string) string {
 	for i := 1; i < len(args); i++ {
 		arg := args[i]
 		isOption := strings.HasPrefix(arg, "-") || in.shell && strings.HasPrefix(arg, "+")

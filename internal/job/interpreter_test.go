@@ -29,6 +29,7 @@ func TestTheScriptThatAnInterpreterRuns(t *testing.T) {
 		"ruby -W:no-deprecated -r json serve.rb":      "serve.rb",
 		"Rscript --vanilla fit.R":                     "fit.R",
 		"R --no-echo --file=fit.R --args --file=data": "fit.R",
+		"R -f fit.R --restore":                        "fit.R",
 		"R CMD build":                                 "",
 		"python3.13t train.py":                        "train.py",
 		"python3-config train.py":                     "",
@@ -41,7 +42,7 @@ func TestTheScriptThatAnInterpreterRuns(t *testing.T) {
 }
 
 func TestIPythonRunsItsScript(t *testing.T) {
-	p := &Process{Args: strings.Fields("python3 /bin/ipython --pdb train.py -- plot.py")}
+	p := &Process{Args: strings.Fields("python3 /bin/ipython --pdb --colors nocolor train.py -- plot.py")}
 	if !p.Runs("ipython") || !p.Runs("train.py") || p.Runs("plot.py") {
 		t.Errorf("its scripts are %q and %q", p.Script(), p.ipythonsScript())
 	}
