@@ -61,7 +61,7 @@ func Cluster(dir string, nodes int, setup ...string) (head []string, err error) 
 	key := filepath.Join(dir, "key")
 	server := fmt.Sprintf("HostKey %s\nAuthorizedKeysFile %[1]s.pub\n"+
 		"StrictModes no\nPasswordAuthentication no\nPidFile none\nUsePAM no\n"+
-		"KexAlgorithms curve25519-sha256\nSetEnv PATH=%s TMPDIR=%s QUENCH_STATE_DIR=%s\n",
+		"KexAlgorithms curve25519-sha256\nSetEnv PATH=%s TMPDIR=%s TMUX_TMPDIR=%[3]s QUENCH_STATE_DIR=%s\n",
 		key, os.Getenv("PATH"), dir, os.Getenv("QUENCH_STATE_DIR"))
 	client := fmt.Sprintf("IdentityFile %s\n"+
 		"StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nLogLevel ERROR\n", key)
