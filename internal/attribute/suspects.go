@@ -27,6 +27,16 @@ func Unmanaged(p *job.Process, launchers []job.Launcher) bool {
 	return !inJob && !inRun && p.Container.ID == "" && !SharedDaemon(p, nil) && !startedBySystemd(p)
 }
 
+// MarkedByItsCommand reports whether a process in a window has a marker that it cannot have had from the window's server.
+func MarkedByItsCommand(p *job.Process, read func(pid int) *job.Process) bool {
+	servers := job.WindowOf(p.Env)
+	mayHaveGivenIt := func(pid int) bool {
+		server := read(pid)
+		return server == nil || server.Env == "" || server.Start > p.Start || server.Marker() == p.Marker()
+	}
+	return p.Marker() != "" && len(servers) > 0 && !slices.ContainsFunc(servers, mayHaveGivenIt)
+}
+
 // markerAssignment finds the word that gives a run's marker to a command.
 var markerAssignment = pattern.Lazy(`\b` + job.MarkerVar + `=['"]?([\w.@-]+)`)
 

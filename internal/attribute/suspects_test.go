@@ -75,6 +75,26 @@ func TestAMarkerThatAWindowHasFromItsServerIsNoMark(t *testing.T) {
 	}
 }
 
+func TestAMarkerThatAWindowsServerLacksIsAMark(t *testing.T) {
+	const marker = job.MarkerVar + "=a@0123456789ab\x00"
+	rank := &job.Process{Env: marker + "TMUX=/tmp/tmux,7,0\x00", Terminal: true}
+	for name, c := range map[string]struct {
+		server *job.Process
+		want   bool
+	}{
+		"has no marker":      {&job.Process{Env: "A=1\x00"}, true},
+		"has another":        {&job.Process{Env: job.MarkerVar + "=b@0123456789ab\x00"}, true},
+		"has the same":       {&job.Process{Env: marker}, false},
+		"hides its own":      {&job.Process{}, false},
+		"has died":           {nil, false},
+		"is a later process": {&job.Process{ID: job.ID{Start: 1}, Env: "A=1\x00"}, false},
+	} {
+		if got := MarkedByItsCommand(rank, func(int) *job.Process { return c.server }); got != c.want {
+			t.Errorf("a server that %s: got %v", name, got)
+		}
+	}
+}
+
 func TestAShellThatHandsOutAMarker(t *testing.T) {
 	const id = "train@0123456789ab"
 	for script, want := range map[string]job.RunID{

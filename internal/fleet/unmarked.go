@@ -89,7 +89,8 @@ func (c *Client) unmarked(
 		client, server := sshEnds(p.Env.Get(sshVar))
 		fromCaller := client != "" && attribute.OfSSHCommand(p) && isCaller(client, server)
 		// The command of that ssh may have put the rank in a tmux window.
-		mayBeRank := attribute.Unmarked(p, launchers) || fromCaller && attribute.Unmanaged(p, launchers)
+		inWindow := fromCaller && attribute.Unmanaged(p, launchers) && !attribute.MarkedByItsCommand(p, c.read)
+		mayBeRank := attribute.Unmarked(p, launchers) || inWindow
 		if attribute.MayUseGPU(p) && users.Take(p) && p.PPID != h.Self.PID && mayBeRank {
 			for _, first := range c.datedBy(p, fromCaller) {
 				age := time.Since(h.Processes.Started(first.ID))
@@ -116,10 +117,8 @@ func (c *Client) datedBy(p *job.Process, fromCaller bool) []*job.Process {
 
 // firstOfLogin returns p's oldest ancestor in the same ssh session. A shell may start its rank long after the login.
 func (c *Client) firstOfLogin(p *job.Process) *job.Process {
-	parentOf := func(p *job.Process) *job.Process {
-		parent, _ := c.Host.Read(p.PPID) // Without it, a younger process stands for the login.
-		return parent
-	}
+	// Where a parent cannot be read, a younger process stands for the login.
+	parentOf := func(p *job.Process) *job.Process { return c.read(p.PPID) }
 	first := p
 	for above := range p.Ancestors(parentOf) {
 		if above.Env.Get(sshVar) != p.Env.Get(sshVar) || attribute.SharedDaemon(above, nil) {
@@ -128,6 +127,12 @@ func (c *Client) firstOfLogin(p *job.Process) *job.Process {
 		first = above
 	}
 	return first
+}
+
+// read returns nil for a process that has died or cannot be read.
+func (c *Client) read(pid int) *job.Process {
+	p, _ := c.Host.Read(pid)
+	return p
 }
 
 // sshVar has the client's address and port, and then the server's.
