@@ -46,7 +46,7 @@ var markerArgument = pattern.Lazy(`^[\w.-]+@[0-9a-f]{12}$`)
 // mayRunMore reports whether p may yet start a command that is written in its own, as a shell, flock or xargs may.
 func mayRunMore(p *job.Process) bool {
 	runsElsewhere := p.Runs("ssh") || p.Runs("pdsh")
-	return p.IsShell() || OfSSHCommand(p) && !runsElsewhere && !looker(p.Program()) && !SharedDaemon(p, nil)
+	return p.IsShell() || !runsElsewhere && !looker(p.Program()) && !SharedDaemon(p, nil)
 }
 
 // Marking returns the run whose marker such a process has in its command line and not among its own variables, or "".

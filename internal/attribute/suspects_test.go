@@ -119,7 +119,7 @@ func TestAShellThatHandsOutAMarker(t *testing.T) {
 		}
 	}
 	for program, want := range map[string]job.RunID{"flock": id, "parallel": id, "ssh": "", "grep": "", "tmux: server": ""} {
-		p := &job.Process{Comm: program, Args: []string{program, "x", "QUENCH_RUN=" + id}, Env: "SSH_CONNECTION=10.0.0.1 5 10.0.0.2 22\x00"}
+		p := &job.Process{Comm: program, Args: []string{program, "x", "QUENCH_RUN=" + id}}
 		if got := Marking(p); got != want {
 			t.Errorf("%s: got %q", program, got)
 		}
