@@ -35,6 +35,8 @@ func (b *box) forRay() *box {
 	b.write("ray_bootstrap_config.yaml", "provider: {type: local}\n")
 	b.write("driver.py", rayDriver)
 	return b.with("RAY_USAGE_STATS_ENABLED=0", "RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0",
+		// This Ray's metrics exporter reads the environment while a new worker changes it, which can crash the worker.
+		"RAY_enable_open_telemetry=0",
 		"RAY_GRAFANA_HOST=DISABLED", "RAY_DASHBOARD_STARTUP_TIMEOUT_S=110",
 		"RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT=110",
 		"PATH="+os.Getenv("PATH")+":"+filepath.Dir(installed(rayCommand)), "PYTHONUNBUFFERED=1")
