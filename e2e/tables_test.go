@@ -472,6 +472,14 @@ func TestAChildThatClaimsAnotherApplicationsRowsGoesWithItsJob(t *testing.T) {
 	})
 }
 
+func TestAClaimInAPrivateFolderIsWarnedOf(t *testing.T) {
+	asRoot(t, func(b *box) {
+		const claim, warning = "quench claim --pid $$ 1; :", "private /var/tmp"
+		b.run("unshare", "--mount", "sh", "-c", claim).exits(0).omits(warning)
+		b.run("unshare", "--mount", "sh", "-c", "mount -t tmpfs tmpfs /var/tmp; "+claim).exits(0).says(warning)
+	})
+}
+
 func TestAClaimThroughAShellIsItsCallers(t *testing.T) {
 	asUser(t, func(b *box) {
 		b.sqlite("runs.db", "INSERT INTO runs VALUES (1, 'running', NULL), (2, 'running', NULL)")

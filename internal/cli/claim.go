@@ -53,6 +53,7 @@ If two tables can have the same id, give --key KEY here, and --match claim:KEY t
 				}
 				return claims.Release(h.Place, meant)
 			}
+			h.Warn(claims.CheckShared())
 			return makeClaim(a.ctx, h, p, claims.Row{ID: args[0], Key: key})
 		},
 	}
