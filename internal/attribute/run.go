@@ -16,6 +16,8 @@ type RunRule struct {
 	MarkerOnly bool
 	// Launchers may have been handed the marker with a job that the run submitted.
 	Launchers []job.Launcher
+	// GoneAt is when the run was seen to be gone, in ticks since boot, or 0.
+	GoneAt uint64
 }
 
 // Interest implements Rule.
@@ -80,6 +82,9 @@ func (r RunRule) Test(p *job.Process) Finding {
 	if f.Standing != Claimed || f.Main {
 		return f
 	}
+	if r.typedAfterwards(p, evidence) {
+		return bystander("started in a tmux or screen window after the run had gone, and only has its variable")
+	}
 	f.Windowed = (p.Tag == r.Tag || p.Tag.Keeper()) && r.origin(p).InAnotherWindow(p.Env)
 	if !onlyLabels(evidence) {
 		return f
@@ -93,6 +98,13 @@ func (r RunRule) Test(p *job.Process) Finding {
 		return Finding{Standing: Doubtful, Why: r.borrower(p), Reason: BorrowedLabel}
 	}
 	return f
+}
+
+// typedAfterwards reports whether p may have its marker from a window that has kept it since the run.
+// MPI forwards the variables of the run's own window to ranks, which have no terminal.
+func (r RunRule) typedAfterwards(p *job.Process, evidence []job.Evidence) bool {
+	inWindow := len(job.WindowOf(p.Env)) > 0 && (p.Terminal || r.origin(p).InAnotherWindow(p.Env))
+	return r.GoneAt != 0 && p.Start > r.GoneAt && inWindow && slices.Equal(evidence, []job.Evidence{job.ByMarker})
 }
 
 // borrower says how much doubt another user's process with the run's label casts. A stranger

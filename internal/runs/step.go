@@ -4,6 +4,7 @@ import (
 	"context"
 	"path"
 	"slices"
+	"time"
 
 	"github.com/quench-run/quench/internal/attribute"
 	"github.com/quench-run/quench/internal/job"
@@ -29,8 +30,19 @@ func (o *Owner) target(run *job.Run, tag job.Tag, policy job.Policy) stop.Target
 	return stop.Target{
 		ID: string(id), Users: users, Policy: policy, Grant: stop.Named, Run: run, Handover: run.Handover,
 		Seen: o.survivors(*run, users), UID: run.UID, Unfinished: unfinished, Containers: run.Containers,
-		Rule: attribute.RunRule{Run: *run, Tag: tag, Launchers: o.Launchers, MarkerOnly: o.markerOnly(*run)},
+		Rule: attribute.RunRule{
+			Run: *run, Tag: tag, Launchers: o.Launchers, MarkerOnly: o.markerOnly(*run), GoneAt: o.goneAt(*run),
+		},
 	}
+}
+
+// goneAt is as in attribute.RunRule.
+func (o *Owner) goneAt(run job.Run) uint64 {
+	if !run.Closed || run.Cleared.IsZero() || run.Receipt == nil || run.Receipt.Outcome != job.Gone {
+		return 0
+	}
+	now, ago := o.host.Processes.Now(), uint64(max(0, time.Since(run.Cleared)/job.Tick))
+	return now - min(ago, now-1) // A run from before this boot has gone before its first tick.
 }
 
 // survivors returns the members that have outlived an earlier stop. Without a tag,

@@ -1,0 +1,33 @@
+package attribute
+
+import (
+	"testing"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+func TestAWindowThatHasKeptAMarkerIsNotTheRunsOnceThatHasGone(t *testing.T) {
+	const (
+		id     = job.RunID("a@0123456789ab")
+		marker = job.Environ(job.MarkerVar + "=" + id + "\x00")
+		window = marker + "TMUX=/tmp/tmux,7,0\x00"
+	)
+	early, late := job.ID{PID: 9, Start: 50}, job.ID{PID: 9, Start: 150}
+	for name, c := range map[string]struct {
+		p      job.Process
+		goneAt uint64
+		want   Standing
+	}{
+		"typed afterwards":           {job.Process{ID: late, Env: window, Terminal: true}, 100, Doubtful},
+		"typed during the run":       {job.Process{ID: early, Env: window, Terminal: true}, 100, Claimed},
+		"the run was not seen to go": {job.Process{ID: late, Env: window, Terminal: true}, 0, Claimed},
+		"a late rank":                {job.Process{ID: late, Env: marker}, 100, Claimed},
+		"a late rank of MPI's":       {job.Process{ID: late, Env: window}, 100, Claimed},
+		"a descendant":               {job.Process{ID: late, Env: window, Terminal: true, Tag: id.Tag()}, 100, Claimed},
+	} {
+		rule := RunRule{Run: job.Run{ID: id}, Tag: id.Tag(), GoneAt: c.goneAt}
+		if got := rule.Test(&c.p).Standing; got != c.want {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
+	}
+}
