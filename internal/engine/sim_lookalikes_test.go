@@ -110,6 +110,27 @@ func aRunWhoseTmuxIsUsedLater(w *world) func(*command) {
 	}
 }
 
+// aPaneThatKeepsARunsMarker is of an older server. Its user starts another job there once the run has gone.
+func aPaneThatKeepsARunsMarker(w *world) func(*command) {
+	w.interruptChance = 0
+	w.Faults = sim.Faults{} // Without the run's record, nothing says when it has gone.
+	server := w.fork(w.shells[alice], "tmux", role{}, func(p *sim.Process) {
+		p.Comm = "tmux: server"
+		leadSession(p)
+	})
+	r := w.startRun(w.shells[alice], "train", nil, 0)
+	<-r.started
+	return func(c *command) {
+		if c.cancel(job.Selection{Jobs: []string{"train"}}, r.truth) != job.Gone || !w.sleep(time.Second) {
+			return
+		}
+		w.fork(server, "a later job", role{}, func(p *sim.Process) {
+			p.Env = sim.Environ(p.Env, job.MarkerVar+"="+r.truth.id, fmt.Sprintf("TMUX=/tmp/tmux,%d,0", server.PID))
+			p.Comm, p.Terminal, p.Memory = "python", true, 1<<30
+		})
+	}
+}
+
 // aDriverOfADetachedRun is selected by a variable that the run which it has started has too.
 func aDriverOfADetachedRun(w *world) func(*command) {
 	const entry = "EXP=1"
