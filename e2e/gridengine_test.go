@@ -69,10 +69,10 @@ func TestACancelLeavesNoWaitingTaskOfGridEnginesDependentArray(t *testing.T) {
 		}
 		first := submit("-h")
 		second := submit("-tc", "1", "-hold_jid_ad", first)
-		o.scheduler.remove(first + ".1")
-		o.scheduler.remove(first + ".2")
+		o.remove(first + ".1")
+		o.remove(first + ".2")
 		o.until("the first task", func() bool { return o.verdicts()["sge:"+second+".1"] == job.Wanted })
 		o.quench("cancel", "--yes", "--grace", "2s", "sge:"+second).exits(0)
-		o.until("the array to leave the queue", func() bool { return o.scheduler.cancelled(second) })
+		o.until("the array to leave the queue", func() bool { return o.cancelled(second) })
 	})
 }
