@@ -83,7 +83,11 @@ func (r RunRule) Test(p *job.Process) Finding {
 		return f
 	}
 	if r.typedAfterwards(p, evidence) {
-		return bystander("started in a tmux or screen window after the run had gone, and only has its variable")
+		f = bystander("started in a tmux or screen window after the run had gone, and only has its variable")
+		if MayUseGPU(p) { // It may also be a rank whose command was waiting in that window.
+			f.Why = job.Suspect
+		}
+		return f
 	}
 	f.Windowed = (p.Tag == r.Tag || p.Tag.Keeper()) && r.origin(p).InAnotherWindow(p.Env)
 	if !onlyLabels(evidence) {

@@ -30,4 +30,8 @@ func TestAWindowThatHasKeptAMarkerIsNotTheRunsOnceThatHasGone(t *testing.T) {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
 		}
 	}
+	holder := &job.Process{ID: late, Env: window, Terminal: true, Holds: []job.Hold{{}}}
+	if got := (RunRule{Run: job.Run{ID: id}, Tag: id.Tag(), GoneAt: 100}).Test(holder); got.Why != job.Suspect {
+		t.Errorf("a holder there casts no doubt: %+v", got)
+	}
 }
