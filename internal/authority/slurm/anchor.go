@@ -24,14 +24,13 @@ func (s *Slurm) CancelWaiting(ctx context.Context, id string) error {
 // Anchor implements job.Anchored.
 func (s *Slurm) Anchor(subject job.Subject) *job.Process {
 	for _, p := range subject.Processes {
-		if _, inStep := p.Env.Lookup(stepVar); inStep {
-			continue
-		}
 		parent := s.machine.Read(p.PPID)
 		if parent == nil || parent.Comm != stepDaemon {
 			continue
 		}
-		if _, step := stepOf(parent); p.Env.Get(idVar) != "" || step == "batch" {
+		// A job that was submitted from inside a step inherits that step's variable.
+		_, inStep := p.Env.Lookup(stepVar)
+		if _, step := stepOf(parent); step == "batch" || p.Env.Get(idVar) != "" && !inStep {
 			return p
 		}
 	}

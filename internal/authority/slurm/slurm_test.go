@@ -235,3 +235,22 @@ func TestATaskEpilogIsNoPartOfItsJob(t *testing.T) {
 		}
 	}
 }
+
+// oneDaemon is a machine on which every process is the child of this one.
+type oneDaemon struct {
+	job.Machine
+	daemon *job.Process
+}
+
+func (m oneDaemon) Read(int) *job.Process { return m.daemon }
+
+func TestABatchScriptIsHeldThoughItHasInheritedAStep(t *testing.T) {
+	script := &job.Process{Env: idVar + "=7\x00" + stepVar + "=0\x00"}
+	for step, want := range map[string]*job.Process{"batch": script, "0": nil} {
+		daemon := &job.Process{Comm: stepDaemon, Args: []string{"slurmstepd: [7." + step + "]"}}
+		slurm := &Slurm{machine: oneDaemon{daemon: daemon}}
+		if got := slurm.Anchor(job.Subject{Processes: []*job.Process{script}}); got != want {
+			t.Errorf("in the step %s: got %v", step, got)
+		}
+	}
+}
