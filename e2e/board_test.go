@@ -391,6 +391,18 @@ func TestTheTeardownOfAFailedRowWaitsForItsTrainerInTmux(t *testing.T) {
 	})
 }
 
+func TestAWatchAnnouncesAgainWhatTheBoardHasLost(t *testing.T) {
+	onDatabase(t, "sqlite", func(d *database) {
+		d.set(1, "'running'")
+		d.with("RUN_ID=1").start("actor", "hold", "open")
+		w := d.start(append([]string{"quench"}, d.args("watch", "--announce")...)...)
+		d.untilHeld("1", 1)
+		d.exec("DELETE FROM quench_jobs")
+		d.untilHeld("1", 1)
+		w.stop()
+	})
+}
+
 func TestAClaimedJobOwnsUpToAStray(t *testing.T) {
 	onDatabase(t, "sqlite", func(d *database) {
 		d.set(1, "'running'")

@@ -20,6 +20,8 @@ import (
 const (
 	leastBeat  = time.Second
 	pruneEvery = time.Hour
+	// checkEvery is after how many beats a watch makes sure that the board still has its jobs.
+	checkEvery = 10
 )
 
 // followed is a job that a watch has seen on this node.
@@ -61,9 +63,9 @@ type follower struct {
 	requeued map[string]bool
 
 	// sending is held while the board is written, and guards the rest.
-	sending             sync.Mutex
-	recalled            bool
-	nextBeat, nextPrune time.Time
+	sending                        sync.Mutex
+	recalled                       bool
+	nextBeat, nextCheck, nextPrune time.Time
 }
 
 // Follower implements plan.Followed.
@@ -294,6 +296,7 @@ func (f *follower) note(ctx context.Context, pass plan.Pass) {
 func (f *follower) send(ctx context.Context) error {
 	f.sending.Lock()
 	defer f.sending.Unlock()
+	f.resendMissing(ctx)
 	changes := f.takeUnsent()
 	if !f.terms.Announce || len(changes) == 0 && time.Now().Before(f.nextBeat) {
 		return nil
@@ -310,6 +313,28 @@ func (f *follower) send(ctx context.Context) error {
 		f.host.Warn(f.board.Prune(ctx))
 	}
 	return nil
+}
+
+// resendMissing has those jobs sent again that the board has lost without an error, as when it was restored from a backup.
+func (f *follower) resendMissing(ctx context.Context) {
+	isHeld := func(j *followed) bool { return j.Stage == job.Held || j.Stage == job.StopBegun }
+	f.mu.Lock()
+	holdsAny := slices.ContainsFunc(slices.Collect(maps.Values(f.jobs)), isHeld)
+	f.mu.Unlock()
+	if !f.terms.Announce || !holdsAny || time.Now().Before(f.nextCheck) {
+		return
+	}
+	f.nextCheck = time.Now().Add(checkEvery * f.post.Beat)
+	notice, _ := f.board.Own(ctx, f.post) // After a failure, all is sent again.
+	listed := map[string]job.Stage{}
+	for _, h := range notice.Holdings {
+		listed[h.ID] = h.Stage
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for id, j := range f.jobs {
+		j.unsent = j.unsent || isHeld(j) && listed[id] != j.Stage
+	}
 }
 
 func (f *follower) takeUnsent() (changes []job.Holding) {
