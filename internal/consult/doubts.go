@@ -42,6 +42,10 @@ func (o *Owner) doubts(r *plan.Request, all, named []plan.Step, s plan.Survey, o
 		const text = "the workers of %s run under another account, and cannot be seen; root can verify it with: quench sweep"
 		gaps = append(gaps, job.NotAsked.Gap(fmt.Sprintf(text, name)))
 	}
+	for _, id := range r.Resolution.Proxied {
+		const text = "%s has its work run as another job, which was not verified; cancel that one too, where it runs"
+		gaps = append(gaps, job.NotAsked.Gap(fmt.Sprintf(text, o.traits.Prefix+id)))
+	}
 	if r.Resolution.Released && !order.InFleet {
 		gaps = append(gaps, judge.ReleasedNodes(name))
 	}

@@ -118,6 +118,8 @@ type Resolution struct {
 	Growing bool
 	// OutOfReach means that its work on this node runs under an account whose processes the caller cannot read.
 	OutOfReach bool
+	// Proxied are those of the IDs whose work runs as another job, of which nothing is known.
+	Proxied []string
 }
 
 // Runs reports whether a scheduler says that any of the jobs is running.

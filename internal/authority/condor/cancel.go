@@ -83,6 +83,9 @@ func (c *Condor) Resolve(ctx context.Context, id string, here []job.Subject) (r 
 		// A removed job keeps its slot while it shuts down.
 		r.Occupied = r.Occupied || a.occupies() || a.Status == removed && len(a.nodes()) > 0
 		r.Nodes = append(r.Nodes, a.nodes()...)
+		if a.isProxy() {
+			r.Proxied = append(r.Proxied, a.id())
+		}
 	}
 	if err == nil && len(ads) == 0 {
 		err = job.ErrNoSuchJob

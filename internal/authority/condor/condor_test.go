@@ -180,3 +180,16 @@ func TestAParallelJobIsKnownOnItsLaterNodes(t *testing.T) {
 		}
 	}
 }
+
+func TestWhichJobsHaveTheirWorkRunAsAnother(t *testing.T) {
+	for text, want := range map[string]bool{
+		`[{"JobStatus": 2, "RoutedToJobId": "2.0"}]`:               true,
+		`[{"JobStatus": 1, "GridJobId": "condor a b 2.0"}]`:        true,
+		`[{"JobStatus": 4, "RoutedToJobId": "2.0"}]`:               false,
+		`[{"JobStatus": 2, "RemoteHost": "a", "GridJobId": null}]`: false,
+	} {
+		if ads, err := parseAds("condor_q", []byte(text)); err != nil || ads[0].isProxy() != want {
+			t.Errorf("%s: got %+v, %v", text, ads, err)
+		}
+	}
+}

@@ -45,6 +45,9 @@ type ad struct {
 	AllHosts string `json:"RemoteHosts"`
 	Universe int    `json:"JobUniverse"`
 	Owner    string `json:"Owner"`
+	// One of these names the job that does the work of a routed job, or of one in the grid universe.
+	RoutedTo string `json:"RoutedToJobId"`
+	GridID   string `json:"GridJobId"`
 	// The rest is asked for only of jobs that have to be told by their marks.
 	LastHost string `json:"LastRemoteHost"`
 	Folder   string `json:"Iwd"`
@@ -61,7 +64,7 @@ type ad struct {
 
 const (
 	attributes = "ClusterId,ProcId,JobStatus,GlobalJobId,EnteredCurrentStatus,JobCurrentStartDate,RemoteHost," +
-		"RemoteHosts,JobUniverse,Owner"
+		"RemoteHosts,JobUniverse,Owner,RoutedToJobId,GridJobId"
 	moreAttributes = attributes + ",LastRemoteHost,Iwd,Out,Err,AssignedGPUs," +
 		"LastVacateTime,CompletionDate,JobDuration,LastRemoteWallClockTime,NumJobReconnects"
 )
@@ -72,6 +75,9 @@ func (a ad) id() string { return fmt.Sprintf("%d.%d", a.Cluster, a.Proc) }
 func (a ad) occupies() bool {
 	return a.Status == running || a.Status == transferring || a.Status == suspended
 }
+
+// isProxy reports whether another job may still be doing this one's work.
+func (a ad) isProxy() bool { return a.RoutedTo+a.GridID != "" && a.Status != completed }
 
 // slots are where the job runs or ran last, as in slot1_2@node.
 func (a ad) slots() []string { return slotsIn(cmp.Or(a.AllHosts, a.RemoteHost, a.LastHost)) }
