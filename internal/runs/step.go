@@ -38,8 +38,7 @@ func (o *Owner) target(run *job.Run, tag job.Tag, policy job.Policy) stop.Target
 
 // goneAt is as in attribute.RunRule.
 func (o *Owner) goneAt(run job.Run) uint64 {
-	mayHaveLooked := run.Place == o.host.Place || run.HasOtherNodes()
-	if !mayHaveLooked || !run.Closed || run.Cleared.IsZero() || run.Receipt == nil || run.Receipt.Outcome != job.Gone {
+	if !run.Closed || run.Cleared.IsZero() || run.Receipt == nil || run.Receipt.Outcome != job.Gone {
 		return 0
 	}
 	now, ago := o.host.Processes.Now(), uint64(max(0, time.Since(run.Cleared)/job.Tick))
