@@ -1,0 +1,91 @@
+package consult
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/quench-run/quench/internal/job"
+)
+
+// This file writes to the board what a follower knows.
+
+const (
+	pruneEvery = time.Hour
+	// checkEvery is after how many beats a watch makes sure that the board still has its jobs.
+	checkEvery = 10
+)
+
+// send writes the changes, or a heartbeat if that is due.
+func (f *follower) send(ctx context.Context) error {
+	f.sending.Lock()
+	defer f.sending.Unlock()
+	f.resendMissing(ctx)
+	changes := f.takeUnsent()
+	if !f.terms.Announce || len(changes) == 0 && time.Now().Before(f.nextBeat) {
+		return nil
+	}
+	// Passes come once a beat, so one that is a little early must count too.
+	f.nextBeat = time.Now().Add(f.post.Beat * 3 / 4)
+	err := f.board.Announce(ctx, f.post, changes)
+	if err != nil {
+		f.resend(changes)
+		return fmt.Errorf("--announce: %w", err)
+	}
+	if time.Now().After(f.nextPrune) {
+		f.nextPrune = time.Now().Add(pruneEvery)
+		f.host.Warn(f.board.Prune(ctx))
+	}
+	return nil
+}
+
+// resendMissing has those jobs sent again that the board has lost without an error, as when it was restored from a backup.
+func (f *follower) resendMissing(ctx context.Context) {
+	isHeld := func(j *followed) bool { return j.Stage == job.Held || j.Stage == job.StopBegun }
+	f.mu.Lock()
+	holdsAny := slices.ContainsFunc(slices.Collect(maps.Values(f.jobs)), isHeld)
+	f.mu.Unlock()
+	if !f.terms.Announce || !holdsAny || time.Now().Before(f.nextCheck) {
+		return
+	}
+	f.nextCheck = time.Now().Add(checkEvery * f.post.Beat)
+	notice, _ := f.board.Own(ctx, f.post) // After a failure, all is sent again.
+	listed := map[string]job.Stage{}
+	for _, h := range notice.Holdings {
+		listed[h.ID] = h.Stage
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for id, j := range f.jobs {
+		j.unsent = j.unsent || isHeld(j) && listed[id] != j.Stage
+	}
+}
+
+func (f *follower) takeUnsent() (changes []job.Holding) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, j := range f.jobs {
+		if j.unsent {
+			j.unsent = false
+			changes = append(changes, j.Holding)
+		}
+	}
+	return changes
+}
+
+// resend has these changes sent again, with all that is held. The board may have lost that meanwhile.
+func (f *follower) resend(changes []job.Holding) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, h := range changes {
+		if f.jobs[h.ID] == nil {
+			f.jobs[h.ID] = &followed{Holding: h}
+		}
+		f.jobs[h.ID].unsent = true
+	}
+	for j := range maps.Values(f.jobs) {
+		j.unsent = j.unsent || j.Stage == job.Held
+	}
+}
