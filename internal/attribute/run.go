@@ -2,6 +2,7 @@ package attribute
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/quench-run/quench/internal/job"
@@ -109,6 +110,22 @@ func (r RunRule) Test(p *job.Process) Finding {
 func (r RunRule) typedAfterwards(p *job.Process, evidence []job.Evidence) bool {
 	inWindow := len(job.WindowOf(p.Env)) > 0 && (p.Terminal || r.origin(p).InAnotherWindow(p.Env))
 	return r.GoneAt != 0 && p.Start > r.GoneAt && inWindow && slices.Equal(evidence, []job.Evidence{job.ByMarker})
+}
+
+// refuteGone drops a run's GoneAt if a member is older than that, as on a node that its stop has never asked.
+// It reports whether it has done so.
+func (w *walk) refuteGone() bool {
+	run, _ := w.rule.(RunRule)
+	if run.GoneAt == 0 {
+		return false
+	}
+	isOlder := func(m job.Member) bool { return m.Start <= run.GoneAt }
+	if !slices.ContainsFunc(slices.AppendSeq(slices.Clip(w.found.Members), maps.Values(w.Known)), isOlder) {
+		return false
+	}
+	run.GoneAt = 0
+	w.rule = run
+	return true
 }
 
 // borrower says how much doubt another user's process with the run's label casts. A stranger

@@ -35,3 +35,25 @@ func TestAWindowThatHasKeptAMarkerIsNotTheRunsOnceThatHasGone(t *testing.T) {
 		t.Errorf("a holder there casts no doubt: %+v", got)
 	}
 }
+
+func TestARunThatHasAnOlderMemberHasNotGone(t *testing.T) {
+	const id = job.RunID("a@0123456789ab")
+	const window = job.Environ(job.MarkerVar + "=" + id + "\x00TMUX=/tmp/tmux,7,0\x00")
+	rank := &job.Process{ID: job.ID{PID: 8, Start: 50}, Env: window, Terminal: true}
+	orphan := &job.Process{ID: job.ID{PID: 9, Start: 150}, Env: window, Terminal: true}
+	for name, c := range map[string]struct {
+		processes []*job.Process
+		known     map[job.ID]job.Member
+		want      int
+	}{
+		"no rank":            {[]*job.Process{orphan}, nil, 0},
+		"a live rank":        {[]*job.Process{rank, orphan}, nil, 2},
+		"a rank that it had": {[]*job.Process{orphan}, map[job.ID]job.Member{rank.ID: {Process: rank}}, 1},
+	} {
+		rule := RunRule{Run: job.Run{ID: id}, Tag: id.Tag(), GoneAt: 100}
+		got := Members(job.NewSnapshot(c.processes), rule, Context{Users: job.Users{All: true}, Known: c.known})
+		if len(got.Members) != c.want {
+			t.Errorf("with %s: got %d members, want %d", name, len(got.Members), c.want)
+		}
+	}
+}
