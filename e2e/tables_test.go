@@ -472,6 +472,19 @@ func TestAChildThatClaimsAnotherApplicationsRowsGoesWithItsJob(t *testing.T) {
 	})
 }
 
+func TestAWorkerReleasesTheClaimThatRootHasMadeForIt(t *testing.T) {
+	asRoot(t, func(b *box) {
+		b.sqlite("runs.db", "INSERT INTO runs VALUES (1, 'running', NULL)")
+		user := b.ordinary()
+		user.start("sleep", "1001")
+		worker := b.await("sleep 1001")
+		b.quench("claim", "--pid", fmt.Sprint(worker), "1").exits(0)
+		user.quench("claim", "--release", "--pid", fmt.Sprint(worker)).exits(0)
+		b.quench("cancel", "--db", "runs.db", "--table", "runs", "--match", "claim", "--user", "all", "1").says("no process to stop")
+		equal(b, "the worker lives", alive(worker), true)
+	})
+}
+
 func TestAClaimInAPrivateFolderIsWarnedOf(t *testing.T) {
 	asRoot(t, func(b *box) {
 		const claim, warning = "quench claim --pid $$ 1; :", "private /var/tmp"

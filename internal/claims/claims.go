@@ -123,19 +123,26 @@ func Make(place job.Place, process job.ID, row Row, last Claim, tick uint64) err
 	return Drop(place, func(c Claim) bool { return c.Process == process && c.path != path })
 }
 
-// Release ends some of the claims that the caller may end.
-func Release(place job.Place, chosen func(Claim) bool) error {
-	live := func(c Claim) bool { return !c.Released && chosen(c) }
+// Release ends a process's claim, if that is the one which is meant.
+func Release(place job.Place, p *job.Process, meant func(Row) bool) error {
+	live := func(c Claim) bool { return c.Process == p.ID && !c.Released && meant(c.Row) }
+	// A user cannot rename root's link, so a later one of their own takes its place.
+	if last := Last(place, p); live(last) && !mayChange(last) {
+		if err := Make(place, p.ID, last.Row, last, last.Latest+1); err != nil {
+			return err
+		}
+	}
 	return change(place, live, func(path string) error { return os.Rename(path, path+releasedSuffix) })
 }
 
 // Drop removes some of the claims that the caller may remove.
 func Drop(place job.Place, chosen func(Claim) bool) error { return change(place, chosen, os.Remove) }
 
+func mayChange(c Claim) bool { return c.UID == os.Geteuid() || os.Geteuid() == 0 }
+
 func change(place job.Place, chosen func(Claim) bool, do func(path string) error) (err error) {
-	self := os.Geteuid()
 	for _, c := range All(place) {
-		if c.UID != self && self != 0 || !chosen(c) {
+		if !mayChange(c) || !chosen(c) {
 			continue
 		}
 		if failure := do(c.path); !errors.Is(failure, fs.ErrNotExist) {

@@ -48,10 +48,10 @@ If two tables can have the same id, give --key KEY here, and --match claim:KEY t
 				return err
 			}
 			if release {
-				meant := func(c claims.Claim) bool {
-					return c.Process == p.ID && (len(args) == 0 || c.ID == args[0]) && (key == "" || c.Key == key)
+				meant := func(row claims.Row) bool {
+					return (len(args) == 0 || row.ID == args[0]) && (key == "" || row.Key == key)
 				}
-				return claims.Release(h.Place, meant)
+				return claims.Release(h.Place, p, meant)
 			}
 			h.Warn(claims.CheckShared())
 			return makeClaim(a.ctx, h, p, claims.Row{ID: args[0], Key: key})
