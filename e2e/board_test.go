@@ -391,14 +391,15 @@ func TestTheTeardownOfAFailedRowWaitsForItsTrainerInTmux(t *testing.T) {
 	})
 }
 
-func TestAWatchAnnouncesAgainWhatTheBoardHasLost(t *testing.T) {
+func TestAWatchCorrectsABoardThatHasGoneBack(t *testing.T) {
 	onDatabase(t, "sqlite", func(d *database) {
 		d.set(1, "'running'")
 		d.with("RUN_ID=1").start("actor", "hold", "open")
 		w := d.start(append([]string{"quench"}, d.args("watch", "--announce")...)...)
 		d.untilHeld("1", 1)
-		d.exec("DELETE FROM quench_jobs")
+		d.exec("UPDATE quench_jobs SET job_id = '2'")
 		d.untilHeld("1", 1)
+		d.untilHeld("2", 0)
 		w.stop()
 	})
 }

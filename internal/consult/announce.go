@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"slices"
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
@@ -14,7 +13,7 @@ import (
 
 const (
 	pruneEvery = time.Hour
-	// checkEvery is after how many beats a watch makes sure that the board still has its jobs.
+	// checkEvery is after how many beats a watch makes sure that the board agrees with it.
 	checkEvery = 10
 )
 
@@ -22,7 +21,7 @@ const (
 func (f *follower) send(ctx context.Context) error {
 	f.sending.Lock()
 	defer f.sending.Unlock()
-	f.resendMissing(ctx)
+	f.reconcile(ctx)
 	changes := f.takeUnsent()
 	if !f.terms.Announce || len(changes) == 0 && time.Now().Before(f.nextBeat) {
 		return nil
@@ -41,25 +40,27 @@ func (f *follower) send(ctx context.Context) error {
 	return nil
 }
 
-// resendMissing has those jobs sent again that the board has lost without an error, as when it was restored from a backup.
-func (f *follower) resendMissing(ctx context.Context) {
-	isHeld := func(j *followed) bool { return j.Stage == job.Held || j.Stage == job.StopBegun }
-	f.mu.Lock()
-	holdsAny := slices.ContainsFunc(slices.Collect(maps.Values(f.jobs)), isHeld)
-	f.mu.Unlock()
-	if !f.terms.Announce || !holdsAny || time.Now().Before(f.nextCheck) {
+// reconcile mends what the board has lost or regained without an error, as when it was restored from a backup.
+func (f *follower) reconcile(ctx context.Context) {
+	if !f.terms.Announce || time.Now().Before(f.nextCheck) {
 		return
 	}
 	f.nextCheck = time.Now().Add(checkEvery * f.post.Beat)
-	notice, _ := f.board.Own(ctx, f.post) // After a failure, all is sent again.
+	notice, _ := f.board.Own(ctx, f.post) // After a failure, all that is held is sent again.
+	isLive := func(stage job.Stage) bool { return stage == job.Held || stage == job.StopBegun }
 	listed := map[string]job.Stage{}
-	for _, h := range notice.Holdings {
-		listed[h.ID] = h.Stage
-	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	for _, h := range notice.Holdings {
+		listed[h.ID] = h.Stage
+		if isLive(h.Stage) {
+			f.takeOver(h)
+		}
+	}
 	for id, j := range f.jobs {
-		j.unsent = j.unsent || isHeld(j) && listed[id] != j.Stage
+		if listed[id] != j.Stage && (isLive(j.Stage) || isLive(listed[id])) {
+			j.unsent = true
+		}
 	}
 }
 

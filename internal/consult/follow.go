@@ -227,13 +227,18 @@ func (f *follower) recall(ctx context.Context) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, h := range notice.Holdings {
-		if f.jobs[h.ID] == nil {
-			j := &followed{Holding: h, step: f.recalledStep(h.ID)}
-			f.recallStrays(j)
-			f.jobs[h.ID] = j
-		}
+		f.takeOver(h)
 	}
 	return err
+}
+
+// takeOver follows a job that only the board knows of. The caller holds the lock.
+func (f *follower) takeOver(h job.Holding) {
+	if f.jobs[h.ID] == nil {
+		j := &followed{Holding: h, step: f.recalledStep(h.ID)}
+		f.recallStrays(j)
+		f.jobs[h.ID] = j
+	}
 }
 
 // recalledStep returns the step for a holding. The ledger has its id as the job's processes have spelled it.
