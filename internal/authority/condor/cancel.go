@@ -102,12 +102,12 @@ func removedBy(id string, cluster []ad) []ad {
 	return named
 }
 
-// withDAGNodes adds the jobs that go when these are removed. The node that a removed DAG still runs is its FINAL one.
+// withDAGNodes adds the jobs that go when these are removed.
 func (c *Condor) withDAGNodes(ctx context.Context, schedd string, ads []ad) ([]ad, error) {
 	for added := ads; ; {
 		var dags []string
 		for _, a := range added {
-			if a.Universe == schedulerUniverse && a.Status != removed {
+			if a.Universe == schedulerUniverse {
 				dags = append(dags, a.id())
 			}
 		}
@@ -119,10 +119,16 @@ func (c *Condor) withDAGNodes(ctx context.Context, schedd string, ads []ad) ([]a
 			return ads, err
 		}
 		added = slices.DeleteFunc(nodes, func(node ad) bool {
-			return slices.ContainsFunc(ads, func(known ad) bool { return known.id() == node.id() })
+			isKnown := func(known ad) bool { return known.id() == node.id() }
+			return slices.ContainsFunc(ads, isKnown) || slices.ContainsFunc(ads, node.isFinalOf)
 		})
 		ads = slices.Concat(ads, added)
 	}
+}
+
+// isFinalOf reports whether a DAG that has been removed still runs this node, as it does only its FINAL one.
+func (a ad) isFinalOf(dag ad) bool {
+	return a.DAG == dag.Cluster && dag.Status == removed && a.Status != removed
 }
 
 // Cancel implements job.Authority.

@@ -193,3 +193,11 @@ func TestWhichJobsHaveTheirWorkRunAsAnother(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyTheLiveNodeOfARemovedDAGIsItsFinalOne(t *testing.T) {
+	live, gone := ad{Cluster: 1, Status: running}, ad{Cluster: 1, Status: removed}
+	node, saving := ad{DAG: 1, Status: running}, ad{DAG: 1, Status: removed}
+	if !node.isFinalOf(gone) || node.isFinalOf(live) || saving.isFinalOf(gone) {
+		t.Errorf("got %v, %v and %v", node.isFinalOf(gone), node.isFinalOf(live), saving.isFinalOf(gone))
+	}
+}

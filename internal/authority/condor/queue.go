@@ -45,6 +45,8 @@ type ad struct {
 	AllHosts string `json:"RemoteHosts"`
 	Universe int    `json:"JobUniverse"`
 	Owner    string `json:"Owner"`
+	// DAG is the cluster of the DAGMan that has submitted it, or 0.
+	DAG int `json:"DAGManJobId"`
 	// One of these names the job that does the work of a routed job, or of one in the grid universe.
 	RoutedTo string `json:"RoutedToJobId"`
 	GridID   string `json:"GridJobId"`
@@ -64,7 +66,7 @@ type ad struct {
 
 const (
 	attributes = "ClusterId,ProcId,JobStatus,GlobalJobId,EnteredCurrentStatus,JobCurrentStartDate,RemoteHost," +
-		"RemoteHosts,JobUniverse,Owner,RoutedToJobId,GridJobId"
+		"RemoteHosts,JobUniverse,Owner,DAGManJobId,RoutedToJobId,GridJobId"
 	moreAttributes = attributes + ",LastRemoteHost,Iwd,Out,Err,AssignedGPUs," +
 		"LastVacateTime,CompletionDate,JobDuration,LastRemoteWallClockTime,NumJobReconnects"
 )
