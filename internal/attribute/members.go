@@ -146,7 +146,7 @@ func (w *walk) learn() bool {
 		}
 		w.adopted[id] = true
 	}
-	return w.refuteGone() || len(w.servers)+len(w.adopted) > before
+	return w.learnOutlived() || len(w.servers)+len(w.adopted) > before
 }
 
 func (w *walk) delegated(p *job.Process) bool {

@@ -19,6 +19,8 @@ type RunRule struct {
 	Launchers []job.Launcher
 	// GoneAt is when the run was seen to be gone, in ticks since boot, or 0.
 	GoneAt uint64
+	// outlived means that a member from before that time has been found all the same.
+	outlived bool
 }
 
 // Interest implements Rule.
@@ -85,7 +87,8 @@ func (r RunRule) Test(p *job.Process) Finding {
 	}
 	if r.typedAfterwards(p, evidence) {
 		f = bystander("started in a tmux or screen window after the run had gone, and only has its variable")
-		if MayUseGPU(p) { // It may also be a rank whose command was waiting in that window.
+		// It may also be a rank whose command was waiting in that window, or the orphan of an older member.
+		if MayUseGPU(p) || r.outlived {
 			f.Why = job.Suspect
 		}
 		return f
@@ -112,18 +115,18 @@ func (r RunRule) typedAfterwards(p *job.Process, evidence []job.Evidence) bool {
 	return r.GoneAt != 0 && p.Start > r.GoneAt && inWindow && slices.Equal(evidence, []job.Evidence{job.ByMarker})
 }
 
-// refuteGone drops a run's GoneAt if a member is older than that, as on a node that its stop has never asked.
-// It reports whether it has done so.
-func (w *walk) refuteGone() bool {
+// learnOutlived notes that a run has a member from before its GoneAt, as on a node that its stop has never asked.
+// It reports whether that is news.
+func (w *walk) learnOutlived() bool {
 	run, _ := w.rule.(RunRule)
-	if run.GoneAt == 0 {
+	if run.GoneAt == 0 || run.outlived {
 		return false
 	}
 	isOlder := func(m job.Member) bool { return m.Start <= run.GoneAt }
 	if !slices.ContainsFunc(slices.AppendSeq(slices.Clip(w.found.Members), maps.Values(w.Known)), isOlder) {
 		return false
 	}
-	run.GoneAt = 0
+	run.outlived = true
 	w.rule = run
 	return true
 }

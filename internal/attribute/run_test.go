@@ -36,7 +36,7 @@ func TestAWindowThatHasKeptAMarkerIsNotTheRunsOnceThatHasGone(t *testing.T) {
 	}
 }
 
-func TestARunThatHasAnOlderMemberHasNotGone(t *testing.T) {
+func TestAnOlderMemberCastsDoubtOnWhatHasStartedAfterItsRun(t *testing.T) {
 	const id = job.RunID("a@0123456789ab")
 	const window = job.Environ(job.MarkerVar + "=" + id + "\x00TMUX=/tmp/tmux,7,0\x00")
 	rank := &job.Process{ID: job.ID{PID: 8, Start: 50}, Env: window, Terminal: true}
@@ -44,16 +44,16 @@ func TestARunThatHasAnOlderMemberHasNotGone(t *testing.T) {
 	for name, c := range map[string]struct {
 		processes []*job.Process
 		known     map[job.ID]job.Member
-		want      int
+		want      job.Exemption
 	}{
-		"no rank":            {[]*job.Process{orphan}, nil, 0},
-		"a live rank":        {[]*job.Process{rank, orphan}, nil, 2},
-		"a rank that it had": {[]*job.Process{orphan}, map[job.ID]job.Member{rank.ID: {Process: rank}}, 1},
+		"no rank":            {[]*job.Process{orphan}, nil, job.Bystander},
+		"a live rank":        {[]*job.Process{rank, orphan}, nil, job.Suspect},
+		"a rank that it had": {[]*job.Process{orphan}, map[job.ID]job.Member{rank.ID: {Process: rank}}, job.Suspect},
 	} {
 		rule := RunRule{Run: job.Run{ID: id}, Tag: id.Tag(), GoneAt: 100}
 		got := Members(job.NewSnapshot(c.processes), rule, Context{Users: job.Users{All: true}, Known: c.known})
-		if len(got.Members) != c.want {
-			t.Errorf("with %s: got %d members, want %d", name, len(got.Members), c.want)
+		if len(got.Spared) != 1 || got.Spared[0].Why != c.want {
+			t.Errorf("with %s: spared %+v", name, got.Spared)
 		}
 	}
 }

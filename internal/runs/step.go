@@ -41,7 +41,9 @@ func (o *Owner) goneAt(run job.Run) uint64 {
 	if !run.Closed || run.Cleared.IsZero() || run.Receipt == nil || run.Receipt.Outcome != job.Gone {
 		return 0
 	}
-	now, ago := o.host.Processes.Now(), uint64(max(0, time.Since(run.Cleared)/job.Tick))
+	// Both times are rounded, and what has started just afterwards must not seem to be older.
+	const rounding = 2
+	now, ago := o.host.Processes.Now(), uint64(max(0, time.Since(run.Cleared)/job.Tick))+rounding
 	return now - min(ago, now-1) // A run from before this boot has gone before its first tick.
 }
 
