@@ -160,11 +160,12 @@ func (s sight) visit(p *job.Process, launched *mark, marks map[int]mark) {
 	}
 }
 
-// isSitesScript reports whether a shepherd has started p before or after its job, as the prolog or epilog.
-// Such a script has the job's variables, but not its group.
+// isSitesScript reports whether a shepherd has started p beside its job, as the prolog, the epilog or a terminate_method.
+// Such a script has the job's variables. Until the job's own PID is known, the prolog is told by its lack of the job's group.
 func (s sight) isSitesScript(p *job.Process) bool {
-	return s.groups[p.PID] == 0 && slices.ContainsFunc(s.active, func(a active) bool {
-		return a.shepherd != nil && a.shepherd.PID == p.PPID && a.script != p.PID
+	return slices.ContainsFunc(s.active, func(a active) bool {
+		isOther := a.script != p.PID && (a.script != 0 || s.groups[p.PID] == 0)
+		return a.shepherd != nil && a.shepherd.PID == p.PPID && isOther
 	})
 }
 

@@ -68,6 +68,7 @@ func TestAGroupNamesAJobOnlyIfNoOtherCanHaveGivenIt(t *testing.T) {
 		"its primary group":                {list{survivor, orphan(func(p *job.Process) { p.Groups[0] = group })}, nil, ""},
 		"in a container":                   {list{survivor, orphan(func(p *job.Process) { p.Container.Engine = job.Docker })}, nil, ""},
 		"the epilog's child":               {list{with(process(22, 20, "2.1"), noGroup), process(23, 22, "2.1")}, []active{over}, ""},
+		"a terminate_method":               {list{process(22, 20, "2.1")}, []active{over}, ""},
 		"the prolog":                       {list{with(process(21, 20, "2.1"), noGroup)}, []active{next}, ""},
 		"the script, without a group":      {list{with(process(21, 20, "2.1"), noGroup)}, []active{over}, "2"},
 		"a part of a parallel job":         {list{process(30, 1, "4.2/1.n1")}, nil, "4.2"},
