@@ -40,6 +40,20 @@ func HandedOff(p *job.Process) (advice string, ok bool) {
 	return fmt.Sprintf("%s stop CONTAINER (find it with: %[1]s ps)", program), true
 }
 
+// GivenToContainer returns the variables that an engine's client sets on its command line, the last one first.
+func GivenToContainer(p *job.Process) (env job.Environ) {
+	if _, isClient := HandedOff(p); !isClient {
+		return ""
+	}
+	for i, arg := range p.Args[1:] {
+		entry, joined := strings.CutPrefix(arg, "--env=")
+		if follows := p.Args[i] == "-e" || p.Args[i] == "--env"; (joined || follows) && strings.Contains(entry, "=") {
+			env = job.Environ(entry+"\x00") + env
+		}
+	}
+	return env
+}
+
 // AwaitsBatchJob reports whether p is a scheduler's client that waits for a job which it has submitted or been told of.
 func AwaitsBatchJob(p *job.Process) bool {
 	has := func(arg string) bool { return slices.Contains(p.Args, arg) }

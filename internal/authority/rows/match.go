@@ -122,6 +122,15 @@ func (m matcher) idIn(env job.Environ) string {
 	return strings.Join(parts, idSeparator)
 }
 
+// idGivenBy returns the id that an engine's client gives to its container, or "".
+func (m matcher) idGivenBy(client *job.Process) string {
+	given := attribute.GivenToContainer(client)
+	if given == "" {
+		return ""
+	}
+	return m.idIn(given + client.Env)
+}
+
 // keyIn returns the row that some variables name, or the zero Key.
 func (t *Table) keyIn(env job.Environ) job.Key {
 	if id := t.idIn(env); id != "" {
@@ -163,8 +172,10 @@ func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 		} else if claimer := claimerAbove(p, snapshot, claimed); claimer != nil && t.idIn(claimer.Env) == id {
 			continue // It has only inherited the variable, and goes with the claim.
 		}
-		switch {
+		switch given := t.idGivenBy(p); {
 		case id == "":
+		case given != "" && traits.KeyOf(given) != traits.KeyOf(id): // It would pass a signal on to that row's container.
+			found[p.PID] = job.Recognition{Key: traits.KeyOf(given)}
 		case t.Program == "" || t.Runs(p):
 			found[p.PID] = job.Recognition{Key: traits.KeyOf(id), Evidence: []job.Evidence{evidence}, Claimed: claim.Tenure}
 		default: // This is not enough to be the job, but enough to be no other's.
