@@ -98,7 +98,8 @@ func TestAContainerWithAnotherJobInItIsRefused(t *testing.T) {
 func TestARowLeavesTheClientOfAnotherRowsContainer(t *testing.T) {
 	withDocker(t, func(d docker) {
 		d.sqlite("r.db", "INSERT INTO runs VALUES (1, 'running', NULL), (2, 'running', NULL)")
-		d.with("RUN_ID=1").start("sh", "-c", "docker run --network none -e RUN_ID=2 "+sandbox.Image+` sh -c 'trap exit TERM; sleep 1001 & wait'; :`)
+		d.must(os.Chmod(d.path("r.db"), 0o666))
+		d.with("RUN_ID=1").start("sh", "-c", "env -u RUN_ID docker run --network none -e RUN_ID=2 "+sandbox.Image+` sh -c 'trap exit TERM; sleep 1001 & wait'; :`)
 		trial := d.await("sleep 1001")
 		cancel := []string{"cancel", "--db", "r.db", "--table", "runs", "--match", "env:RUN_ID"}
 		d.quench(append(cancel, "1")...).exits(0).says("1 process stopped")

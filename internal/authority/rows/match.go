@@ -165,6 +165,11 @@ func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 			id, _ = job.FlagValue(p.Args, t.argFlag)
 			evidence = job.ByArgument
 		}
+		// Such a client would pass another row's signal on to its container.
+		if given := t.idGivenBy(p); given != "" && traits.KeyOf(given) != traits.KeyOf(id) {
+			found[p.PID] = job.Recognition{Key: traits.KeyOf(given)}
+			continue
+		}
 		claim := claimed[p.PID]
 		if claim.ID != "" {
 			id = claim.ID
@@ -172,10 +177,8 @@ func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 		} else if claimer := claimerAbove(p, snapshot, claimed); claimer != nil && t.idIn(claimer.Env) == id {
 			continue // It has only inherited the variable, and goes with the claim.
 		}
-		switch given := t.idGivenBy(p); {
+		switch {
 		case id == "":
-		case given != "" && traits.KeyOf(given) != traits.KeyOf(id): // It would pass a signal on to that row's container.
-			found[p.PID] = job.Recognition{Key: traits.KeyOf(given)}
 		case t.Program == "" || t.Runs(p):
 			found[p.PID] = job.Recognition{Key: traits.KeyOf(id), Evidence: []job.Evidence{evidence}, Claimed: claim.Tenure}
 		default: // This is not enough to be the job, but enough to be no other's.
