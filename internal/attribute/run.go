@@ -85,14 +85,6 @@ func (r RunRule) Test(p *job.Process) Finding {
 	if f.Standing != Claimed || f.Main {
 		return f
 	}
-	if r.typedAfterwards(p, evidence) {
-		f = bystander("started in a tmux or screen window after the run had gone, and only has its variable")
-		// It may also be a rank whose command was waiting in that window, or the orphan of an older member.
-		if MayUseGPU(p) || r.outlived {
-			f.Why = job.Suspect
-		}
-		return f
-	}
 	f.Windowed = (p.Tag == r.Tag || p.Tag.Keeper()) && r.origin(p).InAnotherWindow(p.Env)
 	if !onlyLabels(evidence) {
 		return f
@@ -104,6 +96,13 @@ func (r RunRule) Test(p *job.Process) Finding {
 	subordinate := p.Tag == r.Tag && job.Users{UID: r.Run.UID}.Take(p)
 	if p.UID != job.NoUID && p.UID != r.Run.UID && !subordinate {
 		return Finding{Standing: Doubtful, Why: r.borrower(p), Reason: BorrowedLabel}
+	}
+	if r.typedAfterwards(p, evidence) {
+		f = bystander("started in a tmux or screen window after the run had gone, and only has its variable")
+		// It may also be a rank whose command was waiting in that window, or the orphan of an older member.
+		if MayUseGPU(p) || r.outlived {
+			f.Why = job.Suspect
+		}
 	}
 	return f
 }

@@ -34,6 +34,10 @@ func TestAWindowThatHasKeptAMarkerIsNotTheRunsOnceThatHasGone(t *testing.T) {
 	if got := (RunRule{Run: job.Run{ID: id}, Tag: id.Tag(), GoneAt: 100}).Test(holder); got.Why != job.Suspect {
 		t.Errorf("a holder there casts no doubt: %+v", got)
 	}
+	holder.UID = 1001
+	if got := (RunRule{Run: job.Run{ID: id, UID: 1000}, Tag: id.Tag(), GoneAt: 100}).Test(holder); got.Why != job.Bystander {
+		t.Errorf("another user's holder casts doubt: %+v", got)
+	}
 }
 
 func TestAnOlderMemberCastsDoubtOnWhatHasStartedAfterItsRun(t *testing.T) {
