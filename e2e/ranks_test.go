@@ -60,6 +60,25 @@ func TestAnUnmarkedRankKeepsEveryCancelUnverifiedUntilItHasGone(t *testing.T) {
 	}, "neuron0")
 }
 
+func TestAMarkedWindowsLaterWorkIsARunsOnlyOnANodeThatWasNeverAsked(t *testing.T) {
+	need(t, "sshd", "ssh", "tmux")
+	asRoot(t, func(b *box) {
+		b.cluster(1)
+		for name, nodes := range map[string][]string{"asked": hostfile(), "unasked": nil} {
+			b := b.in(name)
+			b.supervise(name, append(nodes, "--", "sh", "-c", "printf %s $QUENCH_RUN > id")...).wait().exits(0)
+			b.run("ssh", "n1", "cd "+b.dir+"; tmux -S socket new -d 'QUENCH_RUN="+b.read("id")+" exec actor launch plain'").exits(0)
+			b.pid("ready")
+			b.quench(append([]string{"cancel", name}, hostfile()...)...).exits(0)
+			if nodes == nil {
+				b.wantGone()
+			} else {
+				b.wantAlive()
+			}
+		}
+	})
+}
+
 func TestACancelByPatternLooksForUnmarkedRanksToo(t *testing.T) {
 	need(t, "sshd", "ssh")
 	asRoot(t, func(b *box) {

@@ -197,6 +197,8 @@ type Run struct {
 	Deserted bool `json:"-"`
 	// WasInit means that its supervisor was the first process of a PID namespace, which died with it.
 	WasInit bool `json:"-"`
+	// HadNodes means that it began elsewhere and was given other nodes, whose list means nothing here.
+	HadNodes bool `json:"-"`
 }
 
 // HasOtherNodes reports whether the run was given any node besides its own.

@@ -86,6 +86,7 @@ func (o *Owner) sanitised(run job.Run) job.Run {
 		run.Supervisor = job.ID{}
 		run.Guard = job.ID{}
 		run.Main = job.ID{}
+		run.HadNodes = run.HadNodes || run.HasOtherNodes()
 		run.Nodes = nil
 	}
 	// After a run, its group or account is free for others to use.

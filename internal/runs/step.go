@@ -38,7 +38,8 @@ func (o *Owner) target(run *job.Run, tag job.Tag, policy job.Policy) stop.Target
 
 // goneAt is as in attribute.RunRule.
 func (o *Owner) goneAt(run job.Run) uint64 {
-	if !run.Closed || run.Cleared.IsZero() || run.Receipt == nil || run.Receipt.Outcome != job.Gone {
+	mayHaveLooked := run.Place == o.host.Place || run.HadNodes
+	if !mayHaveLooked || !run.Closed || run.Cleared.IsZero() || run.Receipt == nil || run.Receipt.Outcome != job.Gone {
 		return 0
 	}
 	// Both times are rounded, and what has started just afterwards must not seem to be older.
