@@ -36,11 +36,19 @@ func (w *walk) spareAnothersRun(keeper *job.Process) (spared bool) {
 	}
 	ofAnother := func(p *job.Process) bool { return rule.Test(p).Standing == Foreign }
 	isOurs := func(p *job.Process) bool { return rule.Test(p).Standing == Claimed }
+	// Podman's helpers lose their parent, and go with the container that they serve.
+	mayBeOurs := func(top *job.Process) bool {
+		work := []*job.Process{top}
+		if ServesContainer(top) {
+			work = w.snapshot.Children(top)
+		}
+		return !ofAnother(top) && slices.ContainsFunc(work, func(p *job.Process) bool { return !ofAnother(p) })
+	}
 	tops := w.topsOfRun(keeper)
 	switch {
 	case slices.ContainsFunc(tops, isOurs) || !slices.ContainsFunc(w.snapshot.Beneath(tops).Processes, ofAnother):
 		return false
-	case len(slices.DeleteFunc(tops, ofAnother)) > 0:
+	case slices.ContainsFunc(tops, mayBeOurs):
 		w.spare(keeper, job.Suspect, "supervises a run that has another row's job, and may have a part of this one")
 	default:
 		w.spare(keeper, job.Separate, "supervises another row's job")
