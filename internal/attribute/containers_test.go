@@ -161,3 +161,15 @@ func TestWhichClientsAwaitABatchJob(t *testing.T) {
 		}
 	}
 }
+
+func TestTheIDThatAClientGivesToItsContainer(t *testing.T) {
+	for options, want := range map[string]string{
+		"-e ID=2": "2", "-ite ID=2": "2", "-eID=2": "2", "-e=ID=2": "2", "--env ID=1 --env=ID=2": "2",
+		"-e ID": "", "--env-file ID=2": "", "--label ID=2": "",
+	} {
+		client := &job.Process{Comm: "docker", Args: strings.Fields("docker run " + options + " image")}
+		if got := GivenToContainer(client).Get("ID"); got != want {
+			t.Errorf("%s: got %q, want %q", options, got, want)
+		}
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/pattern"
 )
 
 // HandedOff recognises a client whose work runs under an outside daemon, and
@@ -40,14 +41,24 @@ func HandedOff(p *job.Process) (advice string, ok bool) {
 	return fmt.Sprintf("%s stop CONTAINER (find it with: %[1]s ps)", program), true
 }
 
+// envOption matches --env and -e, which may follow other switches. It captures a value in the same word.
+var envOption = pattern.Lazy(`(?s)^(?:--env$|--env=|-[diPqt]*e=?)(.*)`)
+
 // GivenToContainer returns the variables that an engine's client sets on its command line, the last one first.
 func GivenToContainer(p *job.Process) (env job.Environ) {
 	if _, isClient := HandedOff(p); !isClient {
 		return ""
 	}
-	for i, arg := range p.Args[1:] {
-		entry, joined := strings.CutPrefix(arg, "--env=")
-		if follows := p.Args[i] == "-e" || p.Args[i] == "--env"; (joined || follows) && strings.Contains(entry, "=") {
+	for i, arg := range p.Args {
+		option := envOption().FindStringSubmatch(arg)
+		if option == nil {
+			continue
+		}
+		entry := option[1]
+		if entry == "" && i+1 < len(p.Args) {
+			entry = p.Args[i+1]
+		}
+		if strings.Contains(entry, "=") {
 			env = job.Environ(entry+"\x00") + env
 		}
 	}

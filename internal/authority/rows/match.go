@@ -165,16 +165,16 @@ func (t *Table) Recognise(snapshot *job.Snapshot) map[int]job.Recognition {
 			id, _ = job.FlagValue(p.Args, t.argFlag)
 			evidence = job.ByArgument
 		}
-		// Such a client would pass another row's signal on to its container.
-		if given := t.idGivenBy(p); given != "" && traits.KeyOf(given) != traits.KeyOf(id) {
-			found[p.PID] = job.Recognition{Key: traits.KeyOf(given)}
-			continue
-		}
-		claim := claimed[p.PID]
-		if claim.ID != "" {
+		claim, given := claimed[p.PID], t.idGivenBy(p)
+		switch claimer := claimerAbove(p, snapshot, claimed); {
+		case claim.ID != "":
 			id = claim.ID
 			evidence = job.ByClaim
-		} else if claimer := claimerAbove(p, snapshot, claimed); claimer != nil && t.idIn(claimer.Env) == id {
+		// Such a client would pass another row's signal on to its container.
+		case given != "" && traits.KeyOf(given) != traits.KeyOf(id):
+			found[p.PID] = job.Recognition{Key: traits.KeyOf(given)}
+			continue
+		case claimer != nil && t.idIn(claimer.Env) == id:
 			continue // It has only inherited the variable, and goes with the claim.
 		}
 		switch {
