@@ -220,8 +220,10 @@ func (*Slurm) Attempt(p *job.Process) (number int, known bool) {
 	return number, p.Env.Get(idVar) != ""
 }
 
+// checkID is strict, since squeue takes 123_ for task 0, and lets a large number wrap around.
 func checkID(id string) error {
-	if !authority.IsNumber(strings.NewReplacer("_", "", "+", "").Replace(id)) || !authority.IsNumber(id[:1]) {
+	number, part, hasPart := strings.Cut(strings.ReplaceAll(id, "+", "_"), "_")
+	if !ValidID(number) || hasPart && part != "0" && !ValidID(part) {
 		return fmt.Errorf("%w: a Slurm id is like 123, 123_4 or 123+1", job.ErrNoSuchJob)
 	}
 	return nil

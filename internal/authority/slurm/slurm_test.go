@@ -254,3 +254,14 @@ func TestABatchScriptIsHeldThoughItHasInheritedAStep(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAWellFormedIDIsPassedOn(t *testing.T) {
+	for id, want := range map[string]bool{
+		"4": true, "4_0": true, "4_12": true, "4+1": true,
+		"": false, "4_": false, "4+": false, "_4": false, "4_1_2": false, "4_1+2": false, "4294967297": false, "4_4294967297": false,
+	} {
+		if err := checkID(id); (err == nil) != want {
+			t.Errorf("%q: got %v", id, err)
+		}
+	}
+}
