@@ -31,8 +31,8 @@ func markOf(p *job.Process) (mark, bool) {
 	spool, rest, _ := strings.Cut(p.Env.Get(spoolVar), "/active_jobs/")
 	folder, _, _ := strings.Cut(rest, "/") // A part of a parallel job has a folder of its own in there.
 	t, indexed, ok := parseID(folder)
-	// Scripts set SGE_TASK_ID by hand to run one task outside an array.
-	inArray := authority.IsNumber(p.Env.Get("SGE_TASK_ID")) && p.Env.Get("SGE_TASK_FIRST") != "undefined"
+	// Scripts unset SGE_TASK_ID, or set it by hand to run one task outside an array.
+	inArray := authority.IsNumber(cmp.Or(p.Env.Get("SGE_TASK_FIRST"), p.Env.Get("SGE_TASK_ID")))
 	found := authority.Recognised(Kind, t.id(inArray), job.ByMarker)
 	found.Scope = path.Clean(spool)
 	return mark{Recognition: found, task: t}, ok && indexed

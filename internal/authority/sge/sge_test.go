@@ -221,3 +221,17 @@ func TestAnAttemptIsKnownByItsGroup(t *testing.T) {
 		}
 	}
 }
+
+func TestTheFirstTaskOfAnArrayDoesNotGoByTheArraysID(t *testing.T) {
+	for variables, want := range map[job.Environ]string{
+		"SGE_TASK_FIRST=1": "2.1",
+		"SGE_TASK_ID=1":    "2.1",
+		"SGE_TASK_ID=1\x00SGE_TASK_FIRST=undefined": "2",
+	} {
+		p := process(9, 1, "2.1")
+		p.Env = variables + "\x00" + p.Env
+		if got, _ := markOf(p); got.Owner.ID != want {
+			t.Errorf("%q: got %s, want %s", variables, got.Owner.ID, want)
+		}
+	}
+}
