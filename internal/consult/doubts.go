@@ -88,13 +88,16 @@ func (o *Owner) otherNodes(r job.Resolution) []string {
 
 // nameless points out a job that has lost its id, as HTCondor's do with
 // their scratch folder. It may be the one that was meant.
-func nameless(step plan.Step, kind job.GapKind) []job.Gap {
-	if !step.Subject.Nameless || len(step.Subject.Processes) == 0 {
+// The doubt stands for as long as any of its processes lives.
+func nameless(step plan.Step, kind job.GapKind) (gaps []job.Gap) {
+	if !step.Subject.Nameless {
 		return nil
 	}
-	const text = "%s, with %s, has lost its job's id and may be of this one; see: quench show %s"
-	p := step.Subject.Processes[0]
-	return []job.Gap{{Kind: kind, Process: p, Text: fmt.Sprintf(text, step.ID, p.Describe(), job.ShellQuote(step.ID))}}
+	text := fmt.Sprintf("%s has lost its job's id and may be of this one; see: quench show %s", step.ID, job.ShellQuote(step.ID))
+	for _, p := range step.Subject.Processes {
+		gaps = append(gaps, job.Gap{Kind: kind, Process: p, Text: text})
+	}
+	return gaps
 }
 
 // underAnotherID points out what may be a job of which nothing has been found by the id that was declared.
