@@ -122,6 +122,7 @@ func TestFamilies(t *testing.T) {
 		"Jupyter's kernels": {"10 1 10 5 o: python /bin/jupyter-lab\n11 10 11 11 u: " + kernel + "\n12 10 12 12 u: " + kernel,
 			"[10] jupyter-lab, [11] demo.ipynb its parent, pid 10, [12] demo.ipynb its parent, pid 10"},
 		"Jupyter has died":        {"11 1 11 11 u: " + kernel, "[11] demo.ipynb!"},
+		"a kernel over ssh":       {"7 1 7 7: sshd\n11 7 11 11 u: " + kernel, "[11] demo.ipynb"},
 		"a kernel in a container": {"40 1 40 40 n: python run.py\n41 40 41 41 un: " + kernel, "[41] demo.ipynb its parent, pid 40"},
 		"a kernel's own job":      {"13 1 11 11 u: JPY_PARENT_PID=10 python train.py", "[13] train.py"},
 		"a shell's loop":          {"10 1 10 5: sh -c while :; do x; done\n11 10 10 5: timeout 9 x\n12 11 11 5 u: python train.py", "[12] train.py its parent, pid 10"},

@@ -103,7 +103,8 @@ func isContainersInit(p *job.Process) bool {
 // byNamedLauncher judges a worker whose environment has its launcher's PID.
 func (k Kin) byNamedLauncher(l *launcher, p *job.Process) (o orphaning) {
 	pid, err := strconv.Atoi(p.Env.Get(l.pidVariable))
-	if err != nil || pid <= 0 || pid == p.PPID || !k.reparented(p) && p.InnerPID != 0 {
+	// Under a live parent, such as sshd, the number may be from another machine or container.
+	if err != nil || pid <= 0 || pid == p.PPID || !k.reparented(p) {
 		return o
 	}
 	// A wrapper between the two has the variable too, and is the one whose parent counts.
