@@ -114,6 +114,11 @@ func TestAnAttachedClientPassesNoSignalOn(t *testing.T) {
 			d.await(installed("docker/bin/docker") + " " + command)
 			d.quench("cancel", "job").exits(0)
 			equal(d.box, "it lives after "+command, alive(first), true)
+
+			d.with("RUN_ID=6").start("sh", "-c", "docker "+command)
+			d.await(installed("docker/bin/docker") + " " + command)
+			d.quench("cancel", "--yes", "--env", "RUN_ID=6").says("(KILL)")
+			equal(d.box, "it lives after a job that is no run has used "+command, alive(first), true)
 		}
 		d.supervise("guest", "docker", "exec", "ours", "sleep", "1001")
 		d.await("sleep 1001")

@@ -140,7 +140,7 @@ func (s *session) delegate(p *pursuit, members []job.Member) (d Delegation) {
 			d.Members = append(d.Members, m.ID)
 		case len(p.boxes) > 0 && attribute.Attached(p.withArgs(m)):
 			d.Clients = append(d.Clients, m.ID)
-		case attribute.Joins(m.Process) && (p.Run != nil || slices.Contains(m.Args, "attach")):
+		case attribute.Joins(m.Process) && (p.Run != nil || !slices.Contains(m.Args, "up")):
 			d.Mute = append(d.Mute, m.ID)
 		}
 		inIt := func(other *job.Process) bool { return other.Container.ID == watched.ID }
