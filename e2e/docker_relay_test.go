@@ -117,7 +117,7 @@ func TestAnAttachedClientPassesNoSignalOn(t *testing.T) {
 
 			d.with("RUN_ID=6").start("sh", "-c", "docker "+command)
 			d.await(installed("docker/bin/docker") + " " + command)
-			d.quench("cancel", "--yes", "--env", "RUN_ID=6").says("(KILL)")
+			d.quench("cancel", "--yes", "--env", "RUN_ID=6").exits(1).says("(KILL)", "only a client")
 			equal(d.box, "it lives after a job that is no run has used "+command, alive(first), true)
 		}
 		d.supervise("guest", "docker", "exec", "ours", "sleep", "1001")

@@ -95,6 +95,16 @@ func TestAContainerWithAnotherJobInItIsRefused(t *testing.T) {
 	})
 }
 
+func TestAClientThatAttachesToItsJobsContainerIsAccountedFor(t *testing.T) {
+	withDocker(t, func(d docker) {
+		first := d.begin("docker", "ours", "--env RUN_ID=7 "+polite)
+		d.with("RUN_ID=7").start("docker", "attach", "--no-stdin", "ours")
+		d.await(installed("docker/bin/docker") + " attach --no-stdin ours")
+		d.quench("cancel", "--yes", "--env", "RUN_ID=7").exits(0)
+		d.wantStopped("docker", first)
+	})
+}
+
 func TestARowLeavesTheClientOfAnotherRowsContainer(t *testing.T) {
 	withDocker(t, func(d docker) {
 		d.sqlite("r.db", "INSERT INTO runs VALUES (1, 'running', NULL), (2, 'running', NULL)")

@@ -10,6 +10,11 @@ import (
 	"github.com/quench-run/quench/internal/pattern"
 )
 
+// isWorkCommand reports whether a word is one of the commands with which a client starts or attends a container's work.
+func isWorkCommand(word string) bool {
+	return slices.Contains([]string{"run", "exec", "start", "up", "attach"}, word)
+}
+
 // HandedOff recognises a client whose work runs under an outside daemon, and
 // so outlives it. It returns how to stop that work.
 func HandedOff(p *job.Process) (advice string, ok bool) {
@@ -21,10 +26,7 @@ func HandedOff(p *job.Process) (advice string, ok bool) {
 	if path.Base(p.Args[0]) != program && path.Base(args[0]) == program {
 		args = args[1:]
 	}
-	starts := slices.ContainsFunc(args, func(arg string) bool {
-		return arg == "run" || arg == "exec" || arg == "start" || arg == "up"
-	})
-	if !starts {
+	if !slices.ContainsFunc(args, isWorkCommand) {
 		return "", false
 	}
 	switch {
@@ -102,11 +104,16 @@ func ClientsAccountedFor(ended, others []*job.Process, containers int) bool {
 
 // Joins reports whether p is a client that may be attached to a container which it has not started.
 func Joins(p *job.Process) bool {
-	i := slices.IndexFunc(p.Args, func(arg string) bool {
-		return slices.Contains([]string{"attach", "start", "up", "run", "exec"}, arg)
-	})
+	i := slices.IndexFunc(p.Args, isWorkCommand)
 	isClient := slices.Contains([]string{"docker", "docker-compose", "podman"}, p.Program())
 	return isClient && i > 0 && p.Args[i] != "run" && p.Args[i] != "exec"
+}
+
+// JoinsContainer reports whether p is such a client, and names the container with this id and name.
+func JoinsContainer(p *job.Process, id, name string) bool {
+	const shortID = 12
+	names := func(arg string) bool { return name != "" && arg == name || len(arg) >= shortID && strings.HasPrefix(id, arg) }
+	return Joins(p) && slices.ContainsFunc(p.Args, names)
 }
 
 // Followed reports whether a run knows of all that a client of its job has started. A local Podman's
@@ -116,9 +123,7 @@ func Followed(client *job.Process, run *job.Run) bool {
 		return false
 	}
 	// An engine's own options come before its command.
-	command := slices.IndexFunc(client.Args, func(arg string) bool {
-		return slices.Contains([]string{"run", "exec", "start", "up"}, arg)
-	})
+	command := slices.IndexFunc(client.Args, isWorkCommand)
 	has := func(options ...string) bool {
 		return slices.ContainsFunc(client.Args[:max(command, 0)], func(arg string) bool {
 			return slices.ContainsFunc(options, func(option string) bool { return strings.HasPrefix(arg, option) })

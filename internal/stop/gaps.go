@@ -55,8 +55,9 @@ func (t *tracker) gaps(members []judge.Member) (gaps []job.Gap) {
 func (t *tracker) clientsAccountedFor(members []judge.Member) bool {
 	attached := 0
 	for _, b := range t.boxes {
+		joins := func(m judge.Member) bool { return attribute.JoinsContainer(m.Process, b.ID, b.state.Name) }
 		// Podman does not say whether a client is attached.
-		if b.state.Attached || b.Engine == job.Podman {
+		if b.state.Attached || b.Engine == job.Podman || slices.ContainsFunc(members, joins) {
 			attached++
 		}
 	}
