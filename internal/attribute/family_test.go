@@ -171,3 +171,11 @@ func TestNoForkIsTheHeirOfOneOfTwoDeadPIDsOnAGuess(t *testing.T) {
 		}
 	}
 }
+
+func TestARenamedWorkerStaysWithAParentThatHasLeftItsSession(t *testing.T) {
+	k, holders := kinOf("10 1 10 10 u: python fit.py\n11 10 5 5 ofp: python fit.py")
+	k.Snapshot.Get(11).Comm = "pt_data_worker"
+	if got := k.Families(holders); len(got) != 1 || got[0].Orphan != "" {
+		t.Errorf("got %+v", got)
+	}
+}

@@ -79,7 +79,9 @@ func (k Kin) reparented(p *job.Process) bool {
 	}
 	// A child begins in its parent's session, and can leave that only for one of its own.
 	// A parent that leads a session may have made that later, so then its program must differ too.
-	if p.SID != p.PID && p.SID != parent.SID && (parent.SID != parent.PID || p.Forked && parent.Comm != p.Comm) {
+	// A name alone does not show that, since PyTorch renames its workers.
+	ofAnotherProgram := p.Forked && parent.Comm != p.Comm && !forkOf(parent, p)
+	if p.SID != p.PID && p.SID != parent.SID && (parent.SID != parent.PID || ofAnotherProgram) {
 		return true
 	}
 	if IsInit(parent) {
