@@ -112,7 +112,9 @@ func Joins(p *job.Process) bool {
 // JoinsContainer reports whether p is such a client, and names the container with this id and name.
 func JoinsContainer(p *job.Process, id, name string) bool {
 	const shortID = 12
-	names := func(arg string) bool { return name != "" && arg == name || len(arg) >= shortID && strings.HasPrefix(id, arg) }
+	names := func(arg string) bool {
+		return name != "" && arg == name || len(arg) >= shortID && strings.HasPrefix(id, arg)
+	}
 	return Joins(p) && slices.ContainsFunc(p.Args, names)
 }
 
