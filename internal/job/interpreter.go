@@ -75,13 +75,13 @@ func scriptOfR(args []string) string {
 	return cmp.Or(long, short)
 }
 
-// ipythonsScript returns what IPython runs, which is itself a script of Python's. Any of its long
+// ipythonsScript returns what IPython runs, if that is the process's own script. Any of its long
 // options may take the next word, so the file is known by its ending.
-func (p *Process) ipythonsScript() string {
-	if !slices.Contains([]string{"ipython", "ipython3", "IPython"}, path.Base(p.Script())) {
+func (p *Process) ipythonsScript(script string) string {
+	if !slices.Contains([]string{"ipython", "ipython3", "IPython"}, path.Base(script)) {
 		return ""
 	}
-	args := p.Args[slices.Index(p.Args, p.Script())+1:]
+	args := p.Args[slices.Index(p.Args, script)+1:]
 	for i, arg := range args {
 		switch {
 		case arg == "--" || arg == "-c":

@@ -44,6 +44,6 @@ func TestTheScriptThatAnInterpreterRuns(t *testing.T) {
 func TestIPythonRunsItsScript(t *testing.T) {
 	p := &Process{Args: strings.Fields("python3 /bin/ipython --pdb --colors nocolor train.py -- plot.py")}
 	if !p.Runs("ipython") || !p.Runs("train.py") || p.Runs("plot.py") {
-		t.Errorf("its scripts are %q and %q", p.Script(), p.ipythonsScript())
+		t.Errorf("its scripts are %q and %q", p.Script(), p.ipythonsScript(p.Script()))
 	}
 }

@@ -122,7 +122,9 @@ func (p *Process) Runs(name string) bool {
 	if len(p.Args) == 0 {
 		return false
 	}
-	return slices.Contains([]string{path.Base(p.Args[0]), p.Program(), path.Base(p.Script()), path.Base(p.ipythonsScript())}, name)
+	script := p.Script()
+	names := []string{path.Base(p.Args[0]), p.Program(), path.Base(script), path.Base(p.ipythonsScript(script))}
+	return slices.Contains(names, name)
 }
 
 // IsShell reports whether the process is a shell, or a script that one runs.

@@ -118,7 +118,7 @@ func (s status) judge(t task, here active, processes []*job.Process, started fun
 		return job.Answer{Verdict: job.Ended, Absent: true, Why: "Grid Engine no longer runs it"}
 	case !listed:
 		return job.Answer{Verdict: job.Ended, Absent: true, Why: "Grid Engine no longer knows it"}
-	case strings.Contains(r.State, "d"):
+	case r.isBeingDeleted():
 		// It is listed until its execd reports its end, which -notify and a terminate_method put off.
 		hint := "is being deleted; if that is stuck: qdel -f " + t.id(r.Tasks != "")
 		return job.Answer{Verdict: job.Wanted, Why: why, Hint: hint}

@@ -35,7 +35,7 @@ func (r request) isIn(listed row) bool {
 
 // isLeftIn reports whether a row has a task of the request that is not being deleted.
 func (r request) isLeftIn(listed row) bool {
-	return r.isIn(listed) && !strings.Contains(listed.State, "d")
+	return r.isIn(listed) && !listed.isBeingDeleted()
 }
 
 // cellFor returns the cell that an id is meant in: the caller's, or else that of the job's processes here.

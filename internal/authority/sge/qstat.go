@@ -27,8 +27,10 @@ func (r row) has(t task) bool {
 
 // occupies reports whether the task has processes now. One in state t has none yet, and in d may have none left.
 func (r row) occupies() bool {
-	return strings.ContainsAny(r.State, "rsST") && !strings.Contains(r.State, "d")
+	return strings.ContainsAny(r.State, "rsST") && !r.isBeingDeleted()
 }
+
+func (r row) isBeingDeleted() bool { return strings.Contains(r.State, "d") }
 
 // started is zero for a job that waits.
 func (r row) started() time.Time {
