@@ -38,6 +38,8 @@ func TestADeadlockedTorchrunLeavesNothing(t *testing.T) {
 				run.wait().exits(137)
 			} else {
 				b.quench("cancel", "--json", "train").exits(0).receipt(job.Gone)
+				// The supervisor names the script too, and exits only after it has answered.
+				run.wait().exits(143)
 			}
 			b.wantGone()
 			b.run("pgrep", "-f", "deadlock.py").exits(1)
