@@ -403,6 +403,23 @@ func TestTheEpilogKnowsARequeuedAttemptsOutputThroughALink(t *testing.T) {
 	}, twoGPUs()...)
 }
 
+func TestARequeuedSlurmTaskIsFoundAmongTheWaitingOnes(t *testing.T) {
+	onBothSlurms(t, slurmConf(), func(b *box) {
+		b.smi("")
+		script := "(setsid env -i \"$(command -v actor)\" hold open &); sleep 1000"
+		array := strings.TrimSpace(b.run("sbatch", "--parsable", "--requeue", "--array=1-5%1", "--wrap", script).exits(0).out)
+		b.pid("ready")
+		time.Sleep(2 * time.Second) // Slurm's times are whole seconds.
+		b.run("scontrol", "hold", array)
+		b.run("scontrol", "requeuehold", array+"_1").exits(0)
+		b.until("every task to wait", func() bool { return b.run("squeue", "-h", "-o", "%T").out == "PENDING\n" })
+		b.quench("cancel", "--grace", "200ms", "slurm:"+array+"_3").exits(0)
+		b.wantAlive()
+		b.quench("cancel", "--grace", "200ms", "slurm:"+array+"_1").exits(0)
+		b.wantGone()
+	}, twoGPUs()...)
+}
+
 func TestCancelOnAJobsNodesLetsSrunsTasksSave(t *testing.T) {
 	onBothSlurms(t, slurmConf(), func(b *box) {
 		b.write("task.sh", "trap 'sleep 2; echo saved > saved; exit' TERM; sleep 1001 & wait")

@@ -23,7 +23,11 @@ func (s *Slurm) CancelWaiting(ctx context.Context, id string) error {
 
 // Anchor implements job.Anchored.
 func (s *Slurm) Anchor(subject job.Subject) *job.Process {
+	tree := job.NewSnapshot(subject.Processes)
 	for _, p := range subject.Processes {
+		if tree.Parent(p) != nil {
+			continue
+		}
 		parent := s.machine.Read(p.PPID)
 		if parent == nil || parent.Comm != stepDaemon {
 			continue

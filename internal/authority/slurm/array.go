@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/quench-run/quench/internal/authority"
 	"github.com/quench-run/quench/internal/job"
@@ -30,6 +31,41 @@ func (s *Slurm) forgottenTasks(ctx context.Context, id string, rows []row, here 
 		}
 	}
 	return ids, nil
+}
+
+// isFolded reports whether a record stands for several waiting tasks. It has the id of only one of them.
+func (r record) isFolded() bool { return strings.ContainsAny(r["ArrayTaskID"], ",-%") }
+
+// unfold puts the requeued tasks in place of the folded records. An array may have too many tasks to read each one's record.
+func (s *Slurm) unfold(ctx context.Context, records []record) ([]record, error) {
+	var arrays, requeued []string
+	var kept []record
+	for _, r := range records {
+		if r.isFolded() {
+			arrays = job.Union(arrays, []string{r["ArrayJobID"]})
+		} else {
+			kept = append(kept, r)
+		}
+	}
+	tasks, err := s.queue(ctx, arrays)
+	if err != nil {
+		return nil, err
+	}
+	for _, task := range tasks {
+		if task.restarts > 0 && !slices.ContainsFunc(kept, func(r record) bool { return r["JobID"] == task.id }) {
+			requeued = job.Union(requeued, []string{task.id})
+		}
+	}
+	if len(requeued) == 0 {
+		return kept, nil
+	}
+	unfolded, err := s.records(ctx, "--array", "--jobs="+strings.Join(requeued, ","))
+	if err != nil {
+		return nil, err
+	}
+	// The last task has the array's id, which brings the others too.
+	unfolded = slices.DeleteFunc(unfolded, func(r record) bool { return !slices.Contains(requeued, r["JobID"]) })
+	return append(kept, unfolded...), nil
 }
 
 // isTaskOf reports whether a job's variables name the array 123, or its task 123_4.

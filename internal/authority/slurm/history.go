@@ -42,14 +42,11 @@ func (s *Slurm) Stints(ctx context.Context, id string, uids []int) ([]job.Stint,
 	} else if err := checkID(id); err != nil {
 		return nil, err
 	}
-	// A job's name and paths may contain any character, but their user cannot guess this one's text.
-	separator := "|" + rand.Text() + "|"
-	out, err := s.squeue(ctx, filter, "--Format="+strings.Join(recordColumns(), ":"+separator+",")+":"+separator)
-	var stints []job.Stint
-	if err == nil {
-		host, _ := os.Hostname() // It cannot fail on Linux.
-		stints, err = parseStints(out, separator, host, time.Now())
+	records, err := s.records(ctx, filter)
+	if slices.ContainsFunc(records, record.isFolded) {
+		records, err = s.unfold(ctx, records)
 	}
+	stints := stintsOf(records, time.Now())
 	if own, inEpilog := epilogsStint(os.Getenv); inEpilog && own.ID == id {
 		stints = withEpilogs(stints, own)
 	}
@@ -57,6 +54,19 @@ func (s *Slurm) Stints(ctx context.Context, id string, uids []int) ([]job.Stint,
 		return stints, nil
 	}
 	return nil, err
+}
+
+// records returns what squeue says of the jobs that these flags choose.
+func (s *Slurm) records(ctx context.Context, flags ...string) ([]record, error) {
+	// A job's name and paths may contain any character, but their user cannot guess this one's text.
+	separator := "|" + rand.Text() + "|"
+	columns := "--Format=" + strings.Join(recordColumns(), ":"+separator+",") + ":" + separator
+	out, err := s.squeue(ctx, append(flags, columns)...)
+	if err != nil {
+		return nil, err
+	}
+	host, _ := os.Hostname() // It cannot fail on Linux.
+	return parseRecords(out, separator, host)
 }
 
 // NodeNames implements job.NodeNamer. An epilog is told the name.
@@ -81,7 +91,7 @@ func (s *Slurm) aliases(ctx context.Context) []string {
 	return names
 }
 
-func parseStints(text, separator, host string, now time.Time) (stints []job.Stint, err error) {
+func parseRecords(text, separator, host string) (records []record, err error) {
 	columns := recordColumns()
 	cells := strings.Split(text, separator)
 	if len(cells)%len(columns) != 1 || strings.TrimSpace(cells[len(cells)-1]) != "" {
@@ -92,6 +102,13 @@ func parseStints(text, separator, host string, now time.Time) (stints []job.Stin
 		for i, column := range columns {
 			r[column] = strings.TrimSpace(row[i])
 		}
+		records = append(records, r)
+	}
+	return records, nil
+}
+
+func stintsOf(records []record, now time.Time) (stints []job.Stint) {
+	for _, r := range records {
 		stint, ran := r.stint(now)
 		if ran {
 			stints = append(stints, stint)
@@ -100,7 +117,7 @@ func parseStints(text, separator, host string, now time.Time) (stints []job.Stin
 			stints = append(stints, earlier)
 		}
 	}
-	return stints, nil
+	return stints
 }
 
 // stint describes the job's latest attempt, if it has had one.

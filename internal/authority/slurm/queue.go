@@ -54,7 +54,8 @@ func (s *Slurm) squeue(ctx context.Context, args ...string) (string, error) {
 }
 
 func (s *Slurm) queue(ctx context.Context, ids []string) ([]row, error) {
-	out, err := s.squeue(ctx, "--jobs="+strings.Join(ids, ","), "--Format="+format)
+	// Without --array, a requeued task is folded into the other waiting tasks, and its own id is not shown.
+	out, err := s.squeue(ctx, "--array", "--jobs="+strings.Join(ids, ","), "--Format="+format)
 	if len(ids) == 1 && errors.Is(err, errUnknownID) {
 		return nil, nil // Of several unknown ids it says nothing.
 	}
@@ -111,7 +112,7 @@ func parseQueue(text string, now time.Time) (rows []row, err error) {
 		r.restarts, _ = strconv.Atoi(cells[5]) // unreadable counts as none, which stops nothing
 		rows = append(rows, r)
 	}
-	return rows, nil
+	return slices.Compact(rows), nil // The tasks that have never started share one record.
 }
 
 // cluster is the one that the clients here talk to.

@@ -82,27 +82,32 @@ func TestOutputNamesAreExpandedAsSlurmDoes(t *testing.T) {
 	}
 }
 
+func stintsIn(text string) ([]job.Stint, error) {
+	records, err := parseRecords(text, "|", "n1")
+	return stintsOf(records, time.Unix(300, 0)), err
+}
+
 func TestAJobsNameCannotAddAJobToTheList(t *testing.T) {
 	row := "7|FAILED|100|200|1000|0|n1|t|7|N/A|1|andy|/w|/w/out|(null)|x\n8;FAILED|90|\n"
-	stints, err := parseStints(row, "|", "n1", time.Unix(300, 0))
+	stints, err := stintsIn(row)
 	if err != nil || len(stints) != 1 || stints[0].To.Unix() != 200 || stints[0].Env.Get(clusterVar) != "t" {
 		t.Errorf("got %+v, %v", stints, err)
 	}
-	if stints, err := parseStints("1|RUNNING|\n", "|", "n1", time.Now()); err == nil {
+	if stints, err := stintsIn("1|RUNNING|\n"); err == nil {
 		t.Errorf("a short row gave %+v", stints)
 	}
 }
 
 func TestAJobThatWasCancelledInTheQueueHasHadNoStint(t *testing.T) {
 	row := "7|CANCELLED|200|200|1000|0||t|7|N/A|1|andy|/w|/w/out|(null)|x|90|\n"
-	if stints, err := parseStints(row, "|", "n1", time.Unix(300, 0)); err != nil || len(stints) > 0 {
+	if stints, err := stintsIn(row); err != nil || len(stints) > 0 {
 		t.Errorf("got %+v, %v", stints, err)
 	}
 }
 
 func TestARequeuedJobKeepsOnlyTheOutputThatHasItsNumber(t *testing.T) {
 	row := "77|PENDING|N/A|N/A|1000|2||t|77|N/A|1|andy|/w|/w/%j.out|/w/all.err|x|200|\n"
-	stints, err := parseStints(row, "|", "n1", time.Unix(300, 0))
+	stints, err := stintsIn(row)
 	if err != nil || len(stints) != 1 {
 		t.Fatalf("got %+v, %v", stints, err)
 	}
