@@ -4,17 +4,26 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
+
+	"github.com/quench-run/quench/internal/bounded"
 )
 
 // CheckShared returns an error if this process has a folder for claims that the machine's first process has not.
 func CheckShared() error {
 	// Where either cannot be read, as under hidepid, nothing is known.
-	own, _ := os.ReadFile("/proc/self/mountinfo")
-	first, _ := os.ReadFile("/proc/1/mountinfo")
-	if len(own) == 0 || len(first) == 0 || mountedAtDir(string(own)) == mountedAtDir(string(first)) {
+	own, first := mountsOf("self"), mountsOf("1")
+	if own == "" || first == "" || mountedAtDir(own) == mountedAtDir(first) {
 		return nil
 	}
 	return fmt.Errorf("this process has a private %s, so a quench outside it will not see the claim", dir)
+}
+
+// mountsOf returns a process's mountinfo, or "". The read waits for any change of mounts that is under way.
+func mountsOf(process string) string {
+	read := func() ([]byte, error) { return os.ReadFile("/proc/" + process + "/mountinfo") }
+	text, _ := bounded.Call(new(bounded.Gate), time.Second, read)
+	return string(text)
 }
 
 // mountedAtDir returns the device and folder of the topmost mount at dir, or "".

@@ -3,7 +3,6 @@ package consult
 import (
 	"context"
 	"fmt"
-	"maps"
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
@@ -31,6 +30,7 @@ func (f *follower) send(ctx context.Context) error {
 	err := f.board.Announce(ctx, f.post, changes)
 	if err != nil {
 		f.resend(changes)
+		f.nextCheck = time.Time{} // The board may lose more before it answers again.
 		return fmt.Errorf("--announce: %w", err)
 	}
 	if time.Now().After(f.nextPrune) {
@@ -76,7 +76,7 @@ func (f *follower) takeUnsent() (changes []job.Holding) {
 	return changes
 }
 
-// resend has these changes sent again, with all that is held. The board may have lost that meanwhile.
+// resend has these changes sent again.
 func (f *follower) resend(changes []job.Holding) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -85,8 +85,5 @@ func (f *follower) resend(changes []job.Holding) {
 			f.jobs[h.ID] = &followed{Holding: h}
 		}
 		f.jobs[h.ID].unsent = true
-	}
-	for j := range maps.Values(f.jobs) {
-		j.unsent = j.unsent || j.Stage == job.Held
 	}
 }

@@ -224,6 +224,7 @@ func (f *follower) recall(ctx context.Context) error {
 	}
 	notice, err := f.board.Own(ctx, f.post)
 	f.recalled = err == nil
+	f.nextCheck = time.Now().Add(checkEvery * f.post.Beat)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, h := range notice.Holdings {
