@@ -429,6 +429,22 @@ func TestTenCancelsOfOnePIDSendOneSignal(t *testing.T) {
 	})
 }
 
+func TestASupervisorThatOutlastsItsRunAddsNothingToIt(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.program("sccache", "sleep 1000 & echo $! > stranger; echo $$ > daemon; wait")
+		b.write("job.sh", "sccache"+silenced+" & until [ -s daemon ]; do sleep 0.01; done; head -c 200000 /dev/zero; echo X > log; sleep 1000")
+		// The supervisor stays for a reader that does not read.
+		b.start("sh", "-c", "quench run --name t --grace 300ms --fail-on X --follow log -- sh job.sh | sleep 1000")
+		stranger, daemon := b.pid("stranger"), b.pid("daemon")
+		b.until("the run to leave the list", func() bool { return len(b.jobs()) == 0 })
+		b.must(syscall.Kill(daemon, syscall.SIGKILL))
+		b.until("the daemon to go", func() bool { return !alive(daemon) })
+		b.quench("cancel", "--dry-run", "t").exits(0).omits("would stop")
+		b.quench("cancel", "t").exits(0)
+		equal(b, "the stranger lives", alive(stranger), true)
+	})
+}
+
 func TestWhatWasSparedBeneathADaemonStaysSpared(t *testing.T) {
 	asUser(t, func(b *box) {
 		b.program("sccache", "sleep 1000 & echo $! > stranger; echo $$ > daemon; wait")

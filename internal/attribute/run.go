@@ -49,7 +49,8 @@ func (r RunRule) Interest() job.Interest {
 // Test implements Rule.
 func (r RunRule) Test(p *job.Process) Finding {
 	if p.ID == r.Run.Supervisor {
-		if slices.Contains(r.Run.Layers, job.LayerSubreaper) {
+		// Once the run is over, what its supervisor has adopted is what its stop has spared.
+		if slices.Contains(r.Run.Layers, job.LayerSubreaper) && !r.Run.Closed {
 			return Finding{Standing: Reaper}
 		}
 		return Finding{Standing: Overseer}

@@ -25,6 +25,8 @@ type RunFacts struct {
 func Run(f RunFacts) (job.Verdict, string) {
 	r := f.Record
 	switch {
+	case r != nil && r.Closed: // Its supervisor may still be exiting, or passing output to a slow reader.
+		return job.Ended, ending(*r)
 	case f.Supervisor == job.Alive && r != nil && r.State() == job.Resting:
 		return job.Wanted, fmt.Sprintf("waiting to restart (%s)", ending(*r))
 	case f.Supervisor == job.Alive && r != nil && r.Ending != nil:
@@ -39,8 +41,6 @@ func Run(f RunFacts) (job.Verdict, string) {
 		return job.Unknown, "no record of this run, and only its guard was seen"
 	case r == nil:
 		return job.Unknown, "no record of this run"
-	case r.Closed:
-		return job.Ended, ending(*r)
 	case Elsewhere(*r, f.Here):
 		return job.Unknown, Whereabouts(*r, f.Here)
 	case r.Deserted && r.Ending != nil:

@@ -81,7 +81,7 @@ func (o *Owner) Find(ctx context.Context, s plan.Survey) (steps []plan.Step) {
 	steps = make([]plan.Step, 0, len(sightings))
 	for _, v := range sightings {
 		step := o.step(v, s.Snapshot)
-		if !step.Empty() || kept(v.run) || v.recorded && (s.Ended || !v.run.Closed) {
+		if !step.Empty() || (kept(v.run) || v.recorded) && (s.Ended || !v.run.Closed) {
 			steps = append(steps, step)
 		}
 	}
