@@ -110,7 +110,7 @@ func TestAnAttachedClientPassesNoSignalOn(t *testing.T) {
 	withDocker(t, func(d docker) {
 		first := d.begin("docker", "ours", polite)
 		for _, command := range []string{"attach --no-stdin ours", "start --attach ours"} {
-			d.supervise("job", "sh", "-c", "docker "+command)
+			d.supervise("job", "sh", "-c", "timeout 1h docker "+command)
 			d.await(installed("docker/bin/docker") + " " + command)
 			d.quench("cancel", "job").exits(0)
 			equal(d.box, "it lives after "+command, alive(first), true)

@@ -273,6 +273,14 @@ func (l *ladder) due(now time.Time) (orders []order) {
 
 // ask returns the polite signals that are due.
 func (l *ladder) ask(workers []*Tracked, now time.Time) (orders []order) {
+	// These come first, since a parent such as timeout would pass its own signal on to them.
+	for _, t := range workers {
+		if t.mute && !t.asked && !t.delegated {
+			t.asked = true
+			t.Signal = job.Kill
+			orders = append(orders, order{t, t.Signal, 0})
+		}
+	}
 	everyone := l.isHalfway(now)
 	// A shell passes no signal on, so the children that it has at the moment
 	// it is asked are tops too. What its trap starts later is not.
@@ -287,9 +295,6 @@ func (l *ladder) ask(workers []*Tracked, now time.Time) (orders []order) {
 		t.Signal = l.policy.Signal
 		if l.forward != 0 && !t.Ignores(l.forward) {
 			t.Signal = l.forward
-		}
-		if t.mute {
-			t.Signal = job.Kill
 		}
 		orders = append(orders, order{t, t.Signal, 0})
 		if t.IsShell() {

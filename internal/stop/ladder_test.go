@@ -183,6 +183,19 @@ func TestAJanitorThatStaysIsKilledAfterItsTime(t *testing.T) {
 	}
 }
 
+func TestAMuteMemberIsKilledBeforeItsParentIsAsked(t *testing.T) {
+	w := newWorld()
+	client := w.add(w.add(1, "timeout", ignores).PID, "docker", obeys)
+	now := w.Now()
+	l := newLadder(job.DefaultPolicy(), Asked{}, job.Steering{}, now)
+	l.observe(w.sighting().Members)
+	l.delegate(Delegation{Mute: []job.ID{client.ID}}, now)
+	orders := l.due(now)
+	if len(orders) != 2 || orders[0].to.ID != client.ID || orders[0].signal != job.Kill || orders[1].signal != job.Term {
+		t.Errorf("got %+v", orders)
+	}
+}
+
 func TestAFileServerIsAskedLast(t *testing.T) {
 	w := newWorld()
 	helper := w.add(1, "helper", obeys)
