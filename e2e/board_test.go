@@ -404,6 +404,28 @@ func TestAWatchCorrectsABoardThatHasGoneBack(t *testing.T) {
 	})
 }
 
+func TestARestartedWatchAnnouncesAFailedStopAsFailed(t *testing.T) {
+	onDatabase(t, "sqlite", func(d *database) {
+		const stage = "SELECT stage || ' ' || outcome FROM quench_jobs WHERE stage = 'stopped'"
+		d.set(1, "'running'")
+		d.alias("docker", "sh")
+		d.write("run", "sleep 1000; :")
+		d.with("RUN_ID=1").start("docker", "run")
+		watch := append([]string{"quench"}, d.args("watch", "--announce", "--grace", "200ms")...)
+		w := d.start(watch...)
+		d.untilHeld("1", 1)
+		d.set(1, "'cancelled'")
+		d.until("the stop", func() bool { return d.cell(stage) == "stopped unverified" })
+		w.stop()
+
+		d.exec("UPDATE quench_jobs SET stage = 'stopping', outcome = '', receipt = ''")
+		w = d.start(watch...)
+		d.until("the announcement", func() bool { return d.cell(stage) != "" })
+		equal(d.box, "the stop", d.cell(stage), "stopped unverified")
+		w.stop()
+	})
+}
+
 func TestAClaimedJobOwnsUpToAStray(t *testing.T) {
 	onDatabase(t, "sqlite", func(d *database) {
 		d.set(1, "'running'")

@@ -275,14 +275,8 @@ func (f *follower) note(ctx context.Context, pass plan.Pass) {
 	for id, j := range f.jobs {
 		switch {
 		case present[id] || f.stops[id] > 0 || pass.Stopping(j.step) || !pass.Snapshot.Complete():
-		case j.Stage == job.StopBegun && ledger.Unfinished(f.Ledger.Load(f.record(j.step))): // It will be resumed.
 		case j.Stage == job.StopBegun:
-			const text = "its watch was restarted during the stop, so its GPU memory was not verified"
-			facts := judge.OfParts(false, nil)
-			if f.host.Devices.Present() {
-				facts = facts.With(job.NotAsked.Gap(text))
-			}
-			f.reach(j.step, job.StopEnded, new(judge.Receipt(j.step.ID, facts)))
+			f.endInterrupted(j)
 		case j.Stage == job.Held:
 			f.leave(ctx, j)
 		case f.awaitsSuspects(j):

@@ -8,6 +8,7 @@ import (
 
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/judge"
+	"github.com/quench-run/quench/internal/ledger"
 	"github.com/quench-run/quench/internal/plan"
 )
 
@@ -31,6 +32,23 @@ func (f *follower) leave(ctx context.Context, j *followed) {
 		f.reach(j.step, job.StopEnded, new(judge.Receipt(j.step.ID, judge.Recorded(outcome).With(append(strays, note)...))))
 	}
 	f.vanished[j.ID] = j.step
+}
+
+// endInterrupted moves on a job whose stop an earlier watch has announced, but not its end. The caller holds the lock.
+func (f *follower) endInterrupted(j *followed) {
+	r := f.Ledger.Load(f.record(j.step))
+	if ledger.Unfinished(r) {
+		return // It will be resumed.
+	}
+	const restarted = "its watch was restarted during the stop"
+	facts := judge.OfParts(false, nil)
+	switch {
+	case r.Outcome != "" && r.Outcome != job.Gone:
+		facts = judge.Recorded(r.Outcome).With(job.Remark.Gap(restarted + ", which has failed; see that node's log"))
+	case f.host.Devices.Present():
+		facts = facts.With(job.NotAsked.Gap(restarted + ", so its GPU memory was not verified"))
+	}
+	f.reach(j.step, job.StopEnded, new(judge.Receipt(j.step.ID, facts)))
 }
 
 // awaitsSuspects reports whether a job's stop is unverified only for processes that still live.
