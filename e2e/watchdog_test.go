@@ -130,6 +130,8 @@ func TestFailOn(t *testing.T) {
 
 		b.write("long/now.txt", strings.Repeat("a line\n", 200)+old)
 		b.watched("cp long/now.txt copy; mv copy long/previous.txt; sleep 0.5", "--fail-on", "CUDA error", "--follow", "long/*.txt").wait().exits(0)
+		b.watched("(head -c 500 long/now.txt; sleep 0.5; tail -c +501 long/now.txt) > long/slow.txt; sleep 0.5",
+			"--fail-on", "CUDA error", "--follow", "long/*.txt").wait().exits(0)
 
 		b.write("workers/worker-0a.err", strings.Repeat("a line\n", 200)+old)
 		b.watched("sleep 0.1; cat workers/worker-0a.err > workers/worker-$$.err; sleep 1000", "--fail-on", "CUDA error", "--follow", "workers/*.err").wait().exits(124)

@@ -281,7 +281,7 @@ func (f *follower) adopt(path string) *followed {
 func (f *follower) skipCopied(file *followed, size int64) (unfinished bool) {
 	for original, old := range f.before {
 		namedAfter := file.born != original && strings.HasPrefix(file.born, original)
-		untold := file.offset == 0 && !siblings(file.born, original)
+		untold := file.offset < distinctSize && !siblings(file.born, original)
 		likely := namedAfter || file.copyOf == original || old.size >= distinctSize && untold
 		switch {
 		case !likely || file.offset >= old.size:
