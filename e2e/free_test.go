@@ -121,6 +121,16 @@ func TestFreeTakesWorkersOnlyOnceTheirLauncherIsDead(t *testing.T) {
 	}
 }
 
+func TestADaemonThatHasHadAPoolIsNoWorker(t *testing.T) {
+	need(t, "python3")
+	asUser(t, func(b *box) {
+		b.run("python3", b.gpuJobs(), "daemon").exits(0)
+		b.pid("ready0")
+		equal(b, "stopped", len(b.free().Stopped), 0)
+		b.wantAlive()
+	}, twoGPUs()...)
+}
+
 func TestTheWorkersOfAKilledTrainer(t *testing.T) {
 	need(t, "python3")
 	asRoot(t, func(b *box) {

@@ -33,6 +33,13 @@ if __name__ == "__main__":
         Path("ready0").write_text(str(os.getpid()))
     elif how == "alone":
         work(0)
+    elif how == "daemon":
+        if os.fork() or os.setsid() or os.fork():
+            os._exit(0)
+        sys.stdin = Path(os.devnull).open()
+        with multiprocessing.get_context("fork").Pool(5) as pool:
+            pool.map(abs, range(9))
+        work(0)
     else:
         for index in range(2):
             multiprocessing.get_context(how).Process(target=work, args=(index,)).start()
