@@ -344,8 +344,8 @@ func hasThreads(pid int) bool {
 	return alive(pid) || len(threads) > 1
 }
 
-// checkNoLeak fails the test if a supervisor or a guard outlives it.
-func (b *box) checkNoLeak() {
+// untilNoQuench waits for every supervisor and guard. They exit only after they have answered a cancel.
+func (b *box) untilNoQuench() {
 	b.until("every quench to exit", func() bool {
 		links, _ := filepath.Glob("/proc/[0-9]*/exe")
 		return !slices.ContainsFunc(links, func(link string) bool {

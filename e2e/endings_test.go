@@ -114,7 +114,7 @@ func TestANamesakeIsNotConcludedUntilItsKeepersAreDead(t *testing.T) {
 				defer namespace.Close()
 				first.kill()
 				b.untilGone()
-				b.checkNoLeak()
+				b.untilNoQuench()
 				here.quench("sweep", "--yes", "--json").receipt(outcome)
 				here.quench("sweep", "--yes").exits(0)
 				here.quench("run", "--name", "train", "--replace", "true").exits(0)
@@ -169,7 +169,7 @@ while True:
 			run.signal(ending)
 			user.untilHas("teardown", "bomb")
 			user.wantGone()
-			b.checkNoLeak()
+			b.untilNoQuench()
 		}
 	})
 }

@@ -62,7 +62,7 @@ func TestARunWhoseSupervisorCannotScanIsStoppedBeforeItsTeardown(t *testing.T) {
 		b.run("prlimit", "--pid", strconv.Itoa(run.pid), "--nofile=3:3").exits(0)
 		run.signal(syscall.SIGTERM)
 		run.wait()
-		b.checkNoLeak() // the guard may be the one that finishes
+		b.untilNoQuench() // the guard may be the one that finishes
 		b.wantGone()
 		equal(b, "teardown", b.read("teardown"), "after\n")
 	})
@@ -224,6 +224,7 @@ func TestAnotherCancelOfARunLooksAgainAtTheRunsInsideIt(t *testing.T) {
 		b.with("SHELL=/bin/sh").supervise("outer", "sh", "-c", "quench run -n middle sh -c 'quench run -n inner sh inner.sh; :'; :")
 		trainer := b.pid("ready")
 		b.quench("cancel", "--json", "--timeout", "2s", "outer").exits(1).receipt(job.GPUHeld)
+		b.untilNoQuench()
 		b.quench("cancel", "--json", "--timeout", "2s", "--include-shared", "outer").exits(1).receipt(job.GPUHeld)
 		b.wantAlive()
 		b.quench("cancel", "--pid", fmt.Sprint(trainer)).exits(0)

@@ -136,7 +136,7 @@ func isolate(t *testing.T, o sandbox.Options, body func(*box)) {
 	if os.Getenv(insideVar) == t.Name() {
 		b := &box{T: t, dir: os.Getenv("HOME")}
 		body(b)
-		b.checkNoLeak()
+		b.untilNoQuench()
 		return
 	}
 	if reason := os.Getenv(noSandboxVar); reason != "" {

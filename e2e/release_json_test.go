@@ -54,7 +54,7 @@ func (b *box) tourJSON(name, build string) jsonFields {
 	tour.watchedRuns()
 	tour.rows()
 	tour.strayProcesses()
-	tour.checkNoLeak()
+	tour.untilNoQuench()
 	return tour.fields
 }
 

@@ -141,7 +141,7 @@ func TestRecordsOpenAcrossReleases(t *testing.T) {
 			b.pid("got.ready")
 			b.run(writer, "cancel", "cancelled").exits(0)
 			run.wait().exits(143)
-			b.checkNoLeak()
+			b.untilNoQuench()
 			teardowns := b.read("teardown")
 
 			listing := b.run(reader, "ls", "-a", "--json").exits(0)
@@ -181,7 +181,7 @@ func TestALiveRunIsCancelledAcrossReleases(t *testing.T) {
 			equal(b, "processes stopped", len(receipt.Stopped), 2)
 			b.wantGone()
 			run.wait().exits(143)
-			b.checkNoLeak()
+			b.untilNoQuench()
 			equal(b, "teardown", b.read("teardown"), "t cancelled 143\n")
 		})
 	})

@@ -248,7 +248,7 @@ func TestARowLearnsOfTheServiceOfARunThatHasEndedFirst(t *testing.T) {
 	}
 	withLazyService(t, start, func(b *box, pid int) {
 		b.quench("cancel", "a").exits(0).says("a service")
-		b.checkNoLeak()
+		b.untilNoQuench()
 		b.sh(fmt.Sprint("kill -USR2 ", pid)).exits(0)
 		work := b.await("sleep 1002")
 		b.sh("quench cancel 7 --db db --table runs --match env:RUN_ID").exits(1).says("a client's work")

@@ -192,7 +192,7 @@ func TestNothingRestartsAfterACancel(t *testing.T) {
 			c.end(b, run)
 			run.wait().exits(c.code)
 			b.until("the record to close", func() bool { return len(b.jobs()) == 0 })
-			b.checkNoLeak()
+			b.untilNoQuench()
 			equal(b, name, b.read("teardown"), c.teardown)
 			equal(b, "attempts", strings.Count(b.read("began"), "\n"), 1)
 		}

@@ -102,7 +102,7 @@ func TestASurvivorIsExplainedAndItsRunCompletesWhenItGoes(t *testing.T) {
 
 			server.kill()
 			b.untilHas("teardown", keepers)
-			b.checkNoLeak()
+			b.untilNoQuench()
 			b.quench("cancel", keepers).exits(0)
 			equal(b, "teardown", b.read("teardown"), keepers+" cancelled 143\n")
 			equal(b, "the record", b.show(keepers).Receipt.Outcome, job.Gone)
