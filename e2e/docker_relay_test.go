@@ -120,6 +120,11 @@ func TestAnAttachedClientPassesNoSignalOn(t *testing.T) {
 			d.quench("cancel", "--yes", "--env", "RUN_ID=6").exits(1).says("(KILL)", "only a client")
 			equal(d.box, "it lives after a job that is no run has used "+command, alive(first), true)
 		}
+		d.supervise("job", "sh", "-c", "docker run --detach --network none "+sandbox.Image+" sleep 1002; timeout 1h docker attach --no-stdin ours")
+		d.await(installed("docker/bin/docker") + " attach --no-stdin ours")
+		d.quench("cancel", "job").exits(0).says("through its engine")
+		equal(d.box, "it lives after a job with a container of its own", alive(first), true)
+
 		d.supervise("guest", "docker", "exec", "ours", "sleep", "1001")
 		d.await("sleep 1001")
 		d.quench("cancel", "--pid", fmt.Sprint(first)).exits(1).says("another job")

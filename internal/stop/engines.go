@@ -138,10 +138,10 @@ func (s *session) delegate(p *pursuit, members []job.Member) (d Delegation) {
 			d.Mute = append(d.Mute, m.ID)
 		case byEngine[id] || attribute.ServesContainer(m.Process) && p.context.Contained.Refused[watched.ID] == "":
 			d.Members = append(d.Members, m.ID)
+		case p.joinsAStranger(p.withArgs(m)):
+			d.Mute = append(d.Mute, m.ID)
 		case len(p.boxes) > 0 && attribute.Attached(p.withArgs(m)):
 			d.Clients = append(d.Clients, m.ID)
-		case attribute.Joins(m.Process) && (p.Run != nil || !slices.Contains(m.Args, "up")):
-			d.Mute = append(d.Mute, m.ID)
 		}
 		inIt := func(other *job.Process) bool { return other.Container.ID == watched.ID }
 		if isMonitor && slices.ContainsFunc(snapshot.Processes, inIt) || p.hasBox(id) && !s.maySignal(p, m) {
@@ -149,6 +149,16 @@ func (s *session) delegate(p *pursuit, members []job.Member) (d Delegation) {
 		}
 	}
 	return d
+}
+
+// joinsAStranger reports whether a client may be attached to a container that is not the job's.
+func (p *pursuit) joinsAStranger(client *job.Process) bool {
+	// Compose names no container. Its up has started them, unless a run's relay has seen it start none.
+	if slices.Contains(client.Args, "up") {
+		return attribute.Joins(client) && p.Run != nil && len(p.boxes) == 0
+	}
+	isNamed := func(b *box) bool { return attribute.JoinsContainer(client, b.ID, b.state.Name) }
+	return attribute.Joins(client) && !slices.ContainsFunc(p.boxes, isNamed)
 }
 
 // withArgs returns a member as it was first seen, if it has lost its command line, as each does while it exits.
