@@ -509,3 +509,16 @@ func TestAResumedStopFindsAChildThatNoLongerMatches(t *testing.T) {
 		b.wantGone()
 	})
 }
+
+func TestTwoRunsOfARowsNameAreNotEachOthersLatecomers(t *testing.T) {
+	asRoot(t, func(b *box) {
+		b.sqlite("db", "INSERT INTO runs VALUES (7, 'running', NULL)")
+		quick, slow := b.user(bobUID).in("quick"), b.in("slow")
+		quick.supervise("7", "actor", "hold", "open")
+		slow.supervise("7", "sh", "-c", "trap 'sleep 1; exit' TERM; echo $$ > ready; sleep 1000 & wait")
+		quick.pid("ready")
+		slow.pid("ready")
+		b.quench("cancel", "7", "--db", "db", "--table", "runs", "--match", "name", "--user", "all", "--grace", "5s").exits(0)
+		quick.wantGone()
+	})
+}

@@ -26,7 +26,7 @@ func (o *Owner) Begin(ctx context.Context, steps []plan.Step, steering job.Steer
 		}
 		task := o.task(ctx, told, entry, steering)
 		task = o.proven(ctx, task, told, steering)
-		tasks = append(tasks, o.namingLatecomers(ctx, task))
+		tasks = append(tasks, o.namingLatecomers(ctx, task, steps))
 	}
 	ledger.AwaitIntents(entries)
 	return tasks

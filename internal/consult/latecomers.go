@@ -49,8 +49,8 @@ func (o *Owner) lookAfter(ctx context.Context, stopped plan.Step, r job.Receipt)
 }
 
 // namingLatecomers keeps a command from saying gone while a row that has ended has a job again.
-// A watch stops that job at its next pass instead.
-func (o *Owner) namingLatecomers(ctx context.Context, task plan.Task) plan.Task {
+// A watch stops that job at its next pass instead. all are the command's steps, each of which speaks for its own run.
+func (o *Owner) namingLatecomers(ctx context.Context, task plan.Task, all []plan.Step) plan.Task {
 	step, finish := task.Step, task.Finish
 	if step.Order.Watching {
 		return task
@@ -60,6 +60,10 @@ func (o *Owner) namingLatecomers(ctx context.Context, task plan.Task) plan.Task 
 		late := o.lookAfter(ctx, step, r)
 		var gaps []job.Gap
 		for _, p := range late.due {
+			keptByIt := func(s plan.Step) bool { return s.Target.Run != nil && s.Target.Run.Supervisor == p.ID }
+			if slices.ContainsFunc(all, keptByIt) {
+				continue
+			}
 			text := "has the id of " + step.ID + ", and has started during its stop; to stop it, run this again"
 			gaps = append(gaps, job.NotAsked.About(p, text))
 		}
