@@ -130,8 +130,11 @@ func TestFailOn(t *testing.T) {
 
 		b.write("long/now.txt", strings.Repeat("a line\n", 200)+old)
 		b.watched("cp long/now.txt copy; mv copy long/previous.txt; sleep 0.5", "--fail-on", "CUDA error", "--follow", "long/*.txt").wait().exits(0)
-		b.watched("(head -c 500 long/now.txt; sleep 0.5; tail -c +501 long/now.txt) > long/slow.txt; sleep 0.5",
-			"--fail-on", "CUDA error", "--follow", "long/*.txt").wait().exits(0)
+		for _, first := range []string{"500", "1200"} {
+			b.write(first+"/now.txt", strings.Repeat("a line\n", 200)+old)
+			const slowCopy = "cd $0; sleep 0.3; mv now.txt was.txt; (dd bs=$0 count=1; sleep 0.5; cat) < was.txt > copy.txt; sleep 0.5"
+			b.supervise("t", "--fail-on", "CUDA error", "--follow", first+"/*.txt", "--", "sh", "-c", slowCopy, first).wait().exits(0)
+		}
 
 		b.write("workers/worker-0a.err", strings.Repeat("a line\n", 200)+old)
 		b.watched("sleep 0.1; cat workers/worker-0a.err > workers/worker-$$.err; sleep 1000", "--fail-on", "CUDA error", "--follow", "workers/*.err").wait().exits(124)

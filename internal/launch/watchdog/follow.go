@@ -61,6 +61,8 @@ type followed struct {
 type inherited struct {
 	size int64
 	mark []byte
+	// file can still be read after a rename.
+	file *followed
 }
 
 // follower reads the followed files of one folder. It has a goroutine of its own,
@@ -195,7 +197,7 @@ func (f *follower) poll(fresh bool) {
 	if f.before == nil {
 		f.before = map[string]inherited{}
 		for path, file := range f.byPath {
-			f.before[path] = inherited{file.offset, file.mark}
+			f.before[path] = inherited{file.offset, file.mark, file}
 		}
 	}
 }
@@ -294,7 +296,7 @@ func (f *follower) skipCopied(file *followed, size int64) (unfinished bool) {
 		case size == 0:
 			unfinished = true
 		case file.born == original:
-		case size < old.size && (namedAfter || size >= distinctSize) && file.endsLike(original, size):
+		case size < old.size && (namedAfter || size >= distinctSize) && bytes.Equal(file.markAt(size), old.file.markAt(size)):
 			f.skim(file, size)
 			file.offset = size
 			file.mark = file.markAt(size)
@@ -319,16 +321,6 @@ func (f *follower) skim(file *followed, size int64) {
 		}
 		file.skimmed.write(f.buf[:n])
 	}
-}
-
-// endsLike reports whether another file has the same bytes before this offset.
-func (file *followed) endsLike(path string, offset int64) bool {
-	other, err := open(path)
-	if err != nil {
-		return false
-	}
-	defer other.Close()
-	return bytes.Equal(file.markAt(offset), (&followed{file: other}).markAt(offset))
 }
 
 // siblings reports whether two names differ only in numbers, as the logs of two
