@@ -3,14 +3,11 @@ package proc
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/quench-run/quench/internal/job"
 )
@@ -27,49 +24,6 @@ type descriptors struct {
 
 // openPipe is the path of a descriptor, and the pipe that it leads to.
 type openPipe struct{ path, pipe string }
-
-// ofPoolWorker reports whether these are as multiprocessing leaves a forked worker's. It gives it an end
-// of a pipe from its parent and of one to it, and opens /dev/null to read. A daemon opens that to write too.
-func (r *reader) ofPoolWorker(f descriptors) bool {
-	if len(f.ends) < 2 || len(f.nulls) == 0 {
-		return false
-	}
-	for _, path := range f.nulls {
-		if flags, known := r.flags(path); !known || flags&unix.O_ACCMODE != unix.O_RDONLY {
-			return false
-		}
-	}
-	var writes []bool
-	for _, end := range f.ends {
-		// Python closes its own pipes on exec. Any other has come from what started the program.
-		if flags, _ := r.flags(end.path); flags&unix.O_CLOEXEC != 0 {
-			writes = append(writes, flags&unix.O_ACCMODE != unix.O_RDONLY)
-		}
-	}
-	return len(writes) >= 2 && hasWorkersEnd(writes)
-}
-
-// flags returns how the descriptor at a path is open.
-func (r *reader) flags(path string) (flags int, known bool) {
-	info, _ := r.whole(strings.Replace(path, "/fd/", "/fdinfo/", 1))
-	_, rest, _ := strings.Cut(string(info), "flags:")
-	_, err := fmt.Sscanf(rest, "%o", &flags)
-	return flags, err == nil
-}
-
-// hasWorkersEnd takes, in the order of their numbers, which ends are for writing. The parent of a pool keeps two
-// ends for each worker too, even after its death. But its reading end comes before its writing end, and a worker's after.
-func hasWorkersEnd(writes []bool) bool {
-	unpaired := 0
-	for _, isWriting := range writes {
-		if isWriting {
-			unpaired = max(0, unpaired-1)
-		} else {
-			unpaired++
-		}
-	}
-	return unpaired > 0
-}
 
 func (f *descriptors) count(path, target string) {
 	switch other := slices.IndexFunc(f.ends, func(end openPipe) bool { return end.pipe == target }); {
