@@ -111,9 +111,10 @@ func Joins(p *job.Process) bool {
 
 // JoinsContainer reports whether p is such a client, and names the container with this id and name.
 func JoinsContainer(p *job.Process, id, name string) bool {
-	const shortID = 12
+	// An engine takes any prefix of an id, but a shorter one may well be another container's name.
+	const shortID = 4
 	names := func(arg string) bool {
-		return name != "" && arg == name || len(arg) >= shortID && strings.HasPrefix(id, arg)
+		return name != "" && strings.TrimPrefix(arg, "/") == name || len(arg) >= shortID && strings.HasPrefix(id, arg)
 	}
 	return Joins(p) && slices.ContainsFunc(p.Args, names)
 }
