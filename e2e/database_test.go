@@ -510,15 +510,20 @@ func TestAResumedStopFindsAChildThatNoLongerMatches(t *testing.T) {
 	})
 }
 
-func TestTwoRunsOfARowsNameAreNotEachOthersLatecomers(t *testing.T) {
+func TestTwoRunsOfARowsNameEndAsOneJob(t *testing.T) {
+	need(t, "python3")
 	asRoot(t, func(b *box) {
 		b.sqlite("db", "INSERT INTO runs VALUES (7, 'running', NULL)")
 		quick, slow := b.user(bobUID).in("quick"), b.in("slow")
 		quick.supervise("7", "actor", "hold", "open")
-		slow.supervise("7", "sh", "-c", "trap 'sleep 1; exit' TERM; echo $$ > ready; sleep 1000 & wait")
+		slow.supervise("7", "sh", "-c", "trap 'sleep 2; date +%s > ended; exit' TERM; echo $$ > ready; sleep 1000 & wait")
 		quick.pid("ready")
 		slow.pid("ready")
-		b.quench("cancel", "7", "--db", "db", "--table", "runs", "--match", "name", "--user", "all", "--grace", "5s").exits(0)
+		b.quench("cancel", "7", "--db", "db", "--table", "runs", "--match", "name", "--user", "all", "--grace", "5s",
+			"--on-stopped", "UPDATE runs SET status = strftime('%s', 'now') WHERE id = :id").exits(0)
 		quick.wantGone()
+		const status = `import sqlite3; print(sqlite3.connect("db").execute("SELECT status FROM runs").fetchone()[0])`
+		reported := b.run("python3", "-c", status).exits(0).out
+		equal(b, "reported after the slower run's end", reported >= slow.read("ended"), true)
 	})
 }

@@ -99,9 +99,13 @@ func (o *Owner) task(ctx context.Context, t told, entry *ledger.Entry, steering 
 	task := plan.Task{Step: step, Finish: func(f judge.Facts) job.Receipt { return judge.Receipt(step.ID, finish(f)) }}
 	switch {
 	case step.Target.Run != nil:
+		awaitOthers := o.together.join(step.Subject.Key)
 		task.Finish = func(f judge.Facts) job.Receipt {
-			f.Parts = []job.Receipt{o.cancelNamed(ctx, step, steering)}
-			return judge.Receipt("", finish(f))
+			own := o.cancelNamed(ctx, step, steering)
+			f.Parts = awaitOthers(own)
+			f = finish(f)
+			f.Parts = []job.Receipt{own}
+			return judge.Receipt("", f)
 		}
 	case step.Resumed && ledger.Cleared(entry.Record):
 		task.Finish = func(judge.Facts) job.Receipt {

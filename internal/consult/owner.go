@@ -41,6 +41,7 @@ type Owner struct {
 	// recognition holds what the authority made of the latest snapshot.
 	recognition *recognition
 	history     history
+	together    together
 }
 
 // New returns the owner of an authority's jobs.
@@ -52,6 +53,7 @@ func New(shared Shared, authority job.Authority, terms job.Terms) *Owner {
 		Shared: shared, host: shared.Stopper.Host, authority: authority, traits: traits, terms: terms,
 		asker:       newAsker(authority, shared.Machine),
 		recognition: newRecognition(authority, shared.Machine),
+		together:    together{byRow: map[job.Key]*rowStops{}},
 	}
 }
 
