@@ -420,6 +420,26 @@ func TestARequeuedSlurmTaskIsFoundAmongTheWaitingOnes(t *testing.T) {
 	}, twoGPUs()...)
 }
 
+func TestASweepAsksSlurmAboutAHolderWithoutLabels(t *testing.T) {
+	onBothSlurms(t, slurmConf(), func(b *box) {
+		b.smi("")
+		stranger := b.in("stranger")
+		stranger.sh(`setpriv --reuid=4242 env -i setsid -f "$(command -v sleep)" 1000 > log 2>&1`).exits(0)
+		script := "(setsid env -i \"$(command -v actor)\" hold open nvidia0 &); sleep 1000"
+		id := strings.TrimSpace(b.run("sbatch", "--parsable", "--wrap", script).exits(0).out)
+		b.pid("ready")
+		time.Sleep(2 * time.Second) // Slurm's times are whole seconds.
+		b.run("scancel", id).exits(0)
+		b.untilSlurmSays(id, "CANCELLED")
+
+		b.program("squeue", "echo 'squeue: error: Socket timed out' >&2; exit 1")
+		b.sweepNow().exits(0).says("could not say whether an ended job has left it")
+		b.must(os.Remove(b.path("bin/squeue")))
+		b.sweepNow().exits(0)
+		b.wantGone()
+	}, twoGPUs()...)
+}
+
 func TestCancelOnAJobsNodesLetsSrunsTasksSave(t *testing.T) {
 	onBothSlurms(t, slurmConf(), func(b *box) {
 		b.write("task.sh", "trap 'sleep 2; echo saved > saved; exit' TERM; sleep 1001 & wait")

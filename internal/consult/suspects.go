@@ -2,7 +2,9 @@ package consult
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os/exec"
 	"slices"
 	"sync"
 	"time"
@@ -47,6 +49,13 @@ func (q inquiry) run(ctx context.Context) (gaps []job.Gap) {
 		text := fmt.Sprintf("holds a GPU and has no owner, and when %s ran could not be learnt: %v", q.traits.Prefix+q.id, err)
 		for _, p := range holders {
 			gaps = append(gaps, job.Unproven.About(p, text))
+		}
+	}
+	// Under hidepid a scheduler is asked in case this is its node, and may not even be installed.
+	if q.id == "" && err != nil && !errors.Is(err, exec.ErrNotFound) {
+		text := fmt.Sprintf("holds a GPU, and %s could not say whether an ended job has left it: %v", q.traits.Kind, err)
+		for _, p := range holders {
+			gaps = append(gaps, job.Remark.About(p, text))
 		}
 	}
 	if len(ended) == 0 {

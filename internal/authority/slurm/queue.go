@@ -44,7 +44,8 @@ var errUnknownID = errors.New("squeue: Invalid job id specified")
 func (s *Slurm) squeue(ctx context.Context, args ...string) (string, error) {
 	// Without --all, jobs in hidden partitions are left out.
 	result, err := s.run(ctx, append([]string{"squeue", "--noheader", "--all", "--states=all"}, args...)...)
-	switch said := string(result.Stderr); {
+	// It lists the other users' jobs all the same, and a user who has no account has none.
+	switch said := strings.ReplaceAll(string(result.Stderr), "error: Invalid user", ""); {
 	case strings.Contains(said, "Invalid job id specified"):
 		err = errUnknownID
 	case err == nil && strings.Contains(said, "error"):
