@@ -434,6 +434,9 @@ func TestASweepAsksSlurmAboutAHolderWithoutLabels(t *testing.T) {
 
 		b.program("squeue", "echo 'squeue: error: Socket timed out' >&2; exit 1")
 		b.sweepNow().exits(0).says("could not say whether an ended job has left it")
+		// This node has lost its directory service, but the controller has not.
+		b.program("squeue", `case $* in *--user=*) echo 'squeue: error: Invalid user: 0' >&2 ;; *) exec /usr/bin/squeue "$@" ;; esac`)
+		b.quench("sweep", "--dry-run", "--settle", "0").exits(0).says("would stop")
 		b.must(os.Remove(b.path("bin/squeue")))
 		b.sweepNow().exits(0)
 		b.wantGone()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -33,8 +34,8 @@ func recordColumns() []string {
 // Stints implements job.Historian. The controller remembers an ended job for MinJobAge, five minutes by default.
 func (s *Slurm) Stints(ctx context.Context, id string, uids []int) ([]job.Stint, error) {
 	filter := "--jobs=" + id
+	var users []string
 	if id == "" {
-		var users []string
 		for _, uid := range uids {
 			users = append(users, strconv.Itoa(uid))
 		}
@@ -43,6 +44,11 @@ func (s *Slurm) Stints(ctx context.Context, id string, uids []int) ([]job.Stint,
 		return nil, err
 	}
 	records, err := s.records(ctx, filter)
+	// squeue cannot choose by a user who has no account on this node, though the controller may know them.
+	if errors.Is(err, errUnknownUser) {
+		records, err = s.records(ctx)
+		records = slices.DeleteFunc(records, func(r record) bool { return !slices.Contains(users, r["UserID"]) })
+	}
 	if slices.ContainsFunc(records, record.isFolded) {
 		records, err = s.unfold(ctx, records)
 	}

@@ -38,14 +38,18 @@ func (s *Slurm) run(ctx context.Context, args ...string) (child.Result, error) {
 	return result, err
 }
 
-var errUnknownID = errors.New("squeue: Invalid job id specified")
+var (
+	errUnknownID   = errors.New("squeue: Invalid job id specified")
+	errUnknownUser = errors.New("squeue: Invalid user")
+)
 
 // squeue returns a list of jobs in any state, with no header.
 func (s *Slurm) squeue(ctx context.Context, args ...string) (string, error) {
 	// Without --all, jobs in hidden partitions are left out.
 	result, err := s.run(ctx, append([]string{"squeue", "--noheader", "--all", "--states=all"}, args...)...)
-	// It lists the other users' jobs all the same, and a user who has no account has none.
-	switch said := strings.ReplaceAll(string(result.Stderr), "error: Invalid user", ""); {
+	switch said := string(result.Stderr); {
+	case strings.Contains(said, "Invalid user"):
+		err = errUnknownUser
 	case strings.Contains(said, "Invalid job id specified"):
 		err = errUnknownID
 	case err == nil && strings.Contains(said, "error"):
