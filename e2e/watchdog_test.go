@@ -128,6 +128,11 @@ func TestFailOn(t *testing.T) {
 		b.watched("echo fine >> now/a.log; touch now/a.log; cp now/a.log now/a.log.1; mv now/a.log now/a.log.2; sleep 0.5; ln -sfn earlier now; echo fine >> now/a.log; sleep 0.5",
 			"--fail-on", "CUDA error", "--follow", "now/*.log*").wait().exits(0)
 
+		b.write("twice/a.log", old)
+		b.write("twice/a.log.1", "an earlier attempt\n")
+		b.watched("sleep 0.3; cp twice/a.log twice/a.log.1; echo fine > twice/a.log; sleep 0.5",
+			"--fail-on", "CUDA error", "--follow", "twice/a.log*").wait().exits(0)
+
 		b.write("long/now.txt", strings.Repeat("a line\n", 200)+old)
 		b.watched("cp long/now.txt copy; mv copy long/previous.txt; sleep 0.5", "--fail-on", "CUDA error", "--follow", "long/*.txt").wait().exits(0)
 		for _, first := range []string{"500", "1200"} {

@@ -47,8 +47,9 @@ type followed struct {
 	// mark is the bytes just before offset.
 	mark []byte
 	seen bool
-	// born is the path of a file that was made during the attempt.
-	born string
+	// path is where it was first seen, and born means that it was made during the attempt.
+	path string
+	born bool
 	// copyOf is the path of the file whose beginning it has been seen to repeat.
 	copyOf string
 	// skimmed searches that beginning.
@@ -258,7 +259,7 @@ func (f *follower) adopt(path string) *followed {
 		_ = handle.Close()
 		return nil
 	}
-	file := &followed{file: handle, lines: f.w.newLines(path)}
+	file := &followed{file: handle, path: path, lines: f.w.newLines(path)}
 	// A file that takes quench's own output is still followed, since the job may also write to it directly.
 	// Failures are not matched in it, because quench reports a match there and would match its own report.
 	file.output = f.w.isOutput(info)
@@ -273,17 +274,17 @@ func (f *follower) adopt(path string) *followed {
 		file.modified = info.ModTime()
 		file.mark = file.markAt(file.offset)
 	} else {
-		file.born = path
+		file.born = true
 	}
 	return file
 }
 
-// skipCopied passes over the old lines that a rotation by copying puts in a new file,
+// skipCopied passes over the old lines that a rotation by copying puts in another file,
 // such as log.1. It reports whether the copy is still being made, so that more of them will come.
 func (f *follower) skipCopied(file *followed, size int64) (unfinished bool) {
 	for original, old := range f.before {
-		namedAfter := file.born != original && strings.HasPrefix(file.born, original)
-		untold := file.offset < distinctSize && !siblings(file.born, original)
+		namedAfter := file.path != original && strings.HasPrefix(file.path, original)
+		untold := file.born && file.offset < distinctSize && !siblings(file.path, original)
 		likely := namedAfter || file.copyOf == original || old.size >= distinctSize && untold
 		switch {
 		case !likely || file.offset >= old.size:
@@ -295,7 +296,7 @@ func (f *follower) skipCopied(file *followed, size int64) (unfinished bool) {
 			file.mark = old.mark
 		case size == 0:
 			unfinished = true
-		case file.born == original:
+		case file.path == original:
 		case size < old.size && (namedAfter || size >= distinctSize) && bytes.Equal(file.markAt(size), old.file.markAt(size)):
 			f.skim(file, size)
 			file.offset = size
@@ -311,7 +312,7 @@ func (f *follower) skipCopied(file *followed, size int64) (unfinished bool) {
 // that has said the same so far.
 func (f *follower) skim(file *followed, size int64) {
 	if file.skimmed == nil {
-		file.skimmed = f.w.newLines(file.born)
+		file.skimmed = f.w.newLines(file.path)
 		file.skimmed.ignoreEndings()
 	}
 	for from := max(file.offset, size-maxRead); from < size; from += int64(len(f.buf)) {
@@ -349,12 +350,13 @@ func (f *follower) read(file *followed) {
 	if err != nil || info.IsDir() {
 		return
 	}
-	if file.born != "" && f.skipCopied(file, info.Size()) {
-		return
-	}
 	if info.Size() < file.offset || !bytes.Equal(file.markAt(file.offset), file.mark) {
 		file.lines.flush() // it has been truncated
 		file.offset = 0
+		file.mark = nil
+	}
+	if f.skipCopied(file, info.Size()) {
+		return
 	}
 	if !f.w.searches() { // only the end is wanted, for a receipt
 		file.offset = max(file.offset, info.Size()-tailSize)
