@@ -123,6 +123,30 @@ func aRunThatLeadsASharedContainer(w *world) func(*command) {
 	}
 }
 
+// aClientOfAStrangersContainer is attached to it beneath a timeout, which passes its TERM on.
+func aClientOfAStrangersContainer(w *world) func(*command) {
+	w.interruptChance = 0
+	w.Faults = sim.Faults{}
+	w.locked(func() { w.flaws++ }) // Nothing shows that the container is a stranger's, so the job is unverified.
+	w.container("theirs", "b", nil)
+	j := w.newJob(truth{uid: alice})
+	j.root = w.member(w.shells[alice], j, habits{}, leadSession)
+	j.id = job.PIDJob(j.root.PID)
+	client := w.member(j.root, j, habits{}, func(p *sim.Process) {
+		p.Comm, p.Args = "docker", []string{"docker", "attach", "theirs"}
+	})
+	w.Change(j.root, "becomes timeout", func(p *sim.Process) {
+		p.Comm, p.Args = "timeout", []string{"timeout", "1h", "docker", "attach", "theirs"}
+		p.OnSignal = func(job.Signal) {
+			if client.Alive() {
+				w.fail("TERM has been passed on to a stranger's container")
+			}
+			w.onTerm(p, j, habits{})
+		}
+	})
+	return func(c *command) { c.cancel(job.Selection{PIDs: []int{j.root.PID}}, j) }
+}
+
 // anInstanceWithAVisitor has adopted an orphan of the row that has started it, and the trainer of somebody else.
 func anInstanceWithAVisitor(w *world) func(*command) {
 	w.interruptChance = 0

@@ -22,6 +22,8 @@ type fakeRun struct {
 	wedged bool
 	// detached means that it outlives the job that has started it.
 	detached bool
+	// lingers is for how long a keeper lives on after its answer.
+	lingers time.Duration
 	// env are the variables that only its job is given.
 	env []string
 	// started is closed when the job has.
@@ -234,6 +236,9 @@ func (r *fakeRun) finish(services launch.Services, keeper *sim.Process, server *
 	// A real guard would stay with survivors that it could not record.
 	if r.Faults.DiskFails != (sim.Window{}) && keeper == r.guard {
 		r.loseOrphans()
+	}
+	if r.lingers > 0 {
+		r.sleep(r.lingers)
 	}
 	r.Exit(keeper)
 }

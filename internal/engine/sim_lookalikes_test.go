@@ -110,6 +110,29 @@ func aRunWhoseTmuxIsUsedLater(w *world) func(*command) {
 	}
 }
 
+// aSupervisorThatOutlastsItsRun adopts a stranger from the run's tmux server, and the run is cancelled again.
+func aSupervisorThatOutlastsItsRun(w *world) func(*command) {
+	w.interruptChance = 0
+	w.Faults = sim.Faults{} // Without the run's record, nothing says that it is over.
+	r := w.newRun(w.shells[alice], "train", nil)
+	r.lingers = 5 * time.Second
+	w.after(0, r.supervise)
+	<-r.started
+	server := w.fork(r.truth.root, "tmux", role{}, func(p *sim.Process) {
+		p.Comm = "tmux: server"
+		leadSession(p)
+	})
+	byName := job.Selection{Jobs: []string{"train"}}
+	return func(c *command) {
+		if c.cancel(byName, r.truth) != job.Gone || server == nil || !w.sleep(time.Second) {
+			return
+		}
+		w.fork(server, "a later job", role{}, leadSession)
+		w.Exit(server)
+		w.command(c.process.UID, "a repeated cancel", false, false).cancel(byName, r.truth)
+	}
+}
+
 // aPaneThatKeepsARunsMarker is of an older server. Its user starts another job there once the run has gone.
 func aPaneThatKeepsARunsMarker(w *world) func(*command) {
 	w.interruptChance = 0

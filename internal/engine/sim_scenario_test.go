@@ -23,7 +23,7 @@ func scenarios() []func(*world) func(*command) {
 		aRowThatTrainsInItsTmux, aRowWhoseTmuxIsUsedLater, aRetryBesideTheRowsTmux, aWrappedBatchJobThatLeaks,
 		aBatchJobBesideAnOldLeak, aListedJobWhoseRootHasDied, aContainerThatEndsWithItsWork, anInstanceWithAVisitor,
 		aRunThatLeadsASharedContainer, aServiceThatOutlivesARequeue, aBatchJobWhoseTmuxIsUsedLater, aSecondCancelInAHurry,
-		aRowWhoseRayNodeIsShared, aPaneThatKeepsARunsMarker,
+		aRowWhoseRayNodeIsShared, aPaneThatKeepsARunsMarker, aSupervisorThatOutlastsItsRun, aClientOfAStrangersContainer,
 	}
 }
 
