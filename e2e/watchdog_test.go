@@ -54,6 +54,7 @@ func TestWhatIsNoStall(t *testing.T) {
 		"a deep folder": {"mkdir -p ck/step1; touch -d tomorrow ck/a; " + repeat + "echo >> ck/step1/a.pt; done", "--follow", "ck"},
 		"a link":        {"mkdir o s; ln -s ../s o/ck; ln -s ../o s/back; " + repeat + "echo >> s/a.pt; done", "--follow", "o"},
 		"start-up":      {"sleep 6", "--start-within", "1h"},
+		"a new folder":  {"mkdir ck; sleep 6", "--start-within", "1h", "--follow", "ck", "--progress", "step"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			asUser(t, func(b *box) { b.watched(c[0], append(c[1:], "--stall", "4s")...).wait().exits(0) })

@@ -177,7 +177,7 @@ func (f *follower) poll(fresh bool) {
 		dirs[filepath.Dir(glob)] = true
 	}
 	if contents != f.contents && f.before != nil {
-		f.w.progressed()
+		f.w.stirred()
 	}
 	f.contents = contents
 	for dir := range dirs {
@@ -314,11 +314,12 @@ func (f *follower) skim(file *followed, size int64) {
 	if file.skimmed == nil {
 		file.skimmed = f.w.newLines(file.path)
 		file.skimmed.ignoreEndings()
+		file.skimmed.progressed = f.w.stirred
 	}
 	for from := max(file.offset, size-maxRead); from < size; from += int64(len(f.buf)) {
 		n, _ := file.file.ReadAt(f.buf[:min(size-from, int64(len(f.buf)))], from)
 		if bytes.IndexByte(f.buf[:n], 0) >= 0 {
-			f.w.progressed()
+			f.w.stirred()
 		}
 		file.skimmed.write(f.buf[:n])
 	}
@@ -367,9 +368,9 @@ func (f *follower) read(file *followed) {
 			break
 		}
 		file.offset += int64(n)
-		// Binary data, such as a checkpoint, is progress in itself, and is kept out of the job's last lines.
+		// Binary data, such as a checkpoint, is a sign of life in itself, and is kept out of the job's last lines.
 		if bytes.IndexByte(f.buf[:n], 0) >= 0 {
-			f.w.progressed()
+			f.w.stirred()
 		} else if !file.output {
 			f.w.keep(f.buf[:n])
 		}

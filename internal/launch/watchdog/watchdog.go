@@ -64,6 +64,8 @@ type Watchdog struct {
 	patterns *patterns
 	// progress counts the signs of progress.
 	progress atomic.Uint64
+	// started means that one of those has shown the start-up to be over.
+	started atomic.Bool
 	// foundFile means that a followed file or folder has been seen.
 	foundFile atomic.Bool
 	pumps     []*pump
@@ -130,7 +132,17 @@ func (w *Watchdog) newLines(source string) *lines {
 	return &lines{patterns: w.patterns, failed: failed, done: done, progressed: w.progressed}
 }
 
-func (w *Watchdog) progressed() { w.progress.Add(1) }
+func (w *Watchdog) progressed() {
+	w.started.Store(true)
+	w.progress.Add(1)
+}
+
+// stirred counts a sign of life that is no step, such as a new folder. Where a pattern
+// says what a step is, the job may still be starting.
+func (w *Watchdog) stirred() {
+	w.activity()
+	w.progress.Add(1)
+}
 
 // activity counts any output or change as progress, unless a pattern says what progress is.
 func (w *Watchdog) activity() {
@@ -198,7 +210,9 @@ func (w *Watchdog) clock() {
 			seen = now
 			quiet = 0
 			warned = false
-			limit = w.Stall
+			if w.started.Load() || w.Stall == 0 || w.Stall > limit {
+				limit = w.Stall
+			}
 		case quiet >= limit*3/4 && !warned:
 			warned = true
 			w.alarms.Quiet(quiet, limit)
