@@ -404,7 +404,8 @@ func TestTheEpilogKnowsARequeuedAttemptsOutputThroughALink(t *testing.T) {
 }
 
 func TestARequeuedSlurmTaskIsFoundAmongTheWaitingOnes(t *testing.T) {
-	onBothSlurms(t, slurmConf(), func(b *box) {
+	// Every client prints an error about this line, and works all the same.
+	onBothSlurms(t, slurmConf("PartitionName=p Nodes=n1 AllowAccounts=a DenyAccounts=b"), func(b *box) {
 		b.smi("")
 		script := "(setsid env -i \"$(command -v actor)\" hold open &); sleep 1000"
 		array := strings.TrimSpace(b.run("sbatch", "--parsable", "--requeue", "--array=1-5%1", "--wrap", script).exits(0).out)

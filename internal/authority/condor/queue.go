@@ -13,6 +13,7 @@ import (
 
 	"github.com/quench-run/quench/internal/child"
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/pattern"
 )
 
 // The values of JobStatus.
@@ -143,11 +144,14 @@ func (c *Condor) ads(ctx context.Context, tool string, args ...string) ([]ad, er
 		return nil, err
 	}
 	// No match is no output at all, even with -json.
-	if said := bytes.TrimSpace(result.Stderr); len(bytes.TrimSpace(result.Stdout)) == 0 && len(said) > 0 {
+	if said := bytes.TrimSpace(gsiWarning().ReplaceAll(result.Stderr, nil)); len(bytes.TrimSpace(result.Stdout)) == 0 && len(said) > 0 {
 		return nil, fmt.Errorf("%s: %.200s", tool, said)
 	}
 	return parseAds(tool, result.Stdout)
 }
+
+// gsiWarning is what every tool prints while a pool's configuration still lists that retired method.
+var gsiWarning = pattern.Lazy(`WARNING: GSI authentication is enabled.*(\nFor details.*)?`)
 
 // errNoSchedd is also how `condor_q -global` answers when no schedd has any job.
 var errNoSchedd = errors.New("the collector lists no such schedd")

@@ -52,10 +52,36 @@ func (s *Slurm) squeue(ctx context.Context, args ...string) (string, error) {
 		err = errUnknownUser
 	case strings.Contains(said, "Invalid job id specified"):
 		err = errUnknownID
-	case err == nil && strings.Contains(said, "error"):
-		err = fmt.Errorf("squeue: %.200s", result.Stderr)
+	case err == nil:
+		if said = s.ownErrors(ctx, said); said != "" {
+			err = fmt.Errorf("squeue: %.200s", said)
+		}
 	}
 	return string(result.Stdout), err
+}
+
+// ownErrors returns the errors that a client has printed though it has exited 0. Every
+// client complains of a fault in slurm.conf that it can work around, and that is none.
+func (s *Slurm) ownErrors(ctx context.Context, said string) string {
+	if !strings.Contains(said, "error") {
+		return ""
+	}
+	other, err := s.run(ctx, "scontrol", "show", "config")
+	if err != nil {
+		return said
+	}
+	return errorsBeyond(said, string(other.Stderr))
+}
+
+// errorsBeyond returns the lines with an error that one client has printed, and another has not.
+func errorsBeyond(said, byOther string) (own string) {
+	for line := range strings.Lines(said) {
+		_, text, _ := strings.Cut(line, "error: ")
+		if strings.Contains(line, "error") && !slices.Contains(slices.Collect(strings.Lines(byOther)), "scontrol: error: "+text) {
+			own += line
+		}
+	}
+	return own
 }
 
 func (s *Slurm) queue(ctx context.Context, ids []string) ([]row, error) {

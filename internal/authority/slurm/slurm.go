@@ -299,12 +299,14 @@ func (s *Slurm) Cancel(ctx context.Context, id string, _ []job.Subject) (job.Can
 func (s *Slurm) scancel(ctx context.Context, args ...string) error {
 	result, err := s.run(ctx, append([]string{"scancel"}, args...)...)
 	said := string(result.Stderr)
-	if err == nil && strings.Contains(said, "error") && !strings.Contains(said, "already complet") {
-		result.Code = 1
-		err = result.Err("scancel")
+	if strings.Contains(said, "already complet") {
+		return nil
 	}
-	if err != nil && strings.Contains(err.Error(), "already complet") {
-		err = nil
+	if err != nil {
+		return err
 	}
-	return err
+	if said = s.ownErrors(ctx, said); said != "" {
+		return fmt.Errorf("scancel: %.200s", strings.TrimSpace(said))
+	}
+	return nil
 }

@@ -270,3 +270,14 @@ func TestOnlyAWellFormedIDIsPassedOn(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAnErrorThatEveryClientPrintsIsNone(t *testing.T) {
+	const ofConfig, own = "error: Ignoring ControlMachine\n", "squeue: error: Socket timed out\n"
+	for said, want := range map[string]string{
+		"squeue: " + ofConfig: "", "squeue: " + ofConfig + own: own, "slurm_load_jobs error\n": "slurm_load_jobs error\n",
+	} {
+		if got := errorsBeyond(said, "scontrol: "+ofConfig); got != want {
+			t.Errorf("%q: got %q", said, got)
+		}
+	}
+}
