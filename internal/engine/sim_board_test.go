@@ -61,6 +61,37 @@ func (w *world) announcingWatch() func(*command) {
 	return (*command).watch
 }
 
+// aRetryStraightAfterItsStop must be on the board within one interval, since a cancel on another node goes by that.
+func aRetryStraightAfterItsStop(w *world) func(*command) {
+	w.interruptChance = 0
+	w.Faults = sim.Faults{}
+	j := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: true})
+	j.root = w.member(w.shells[alice], j, habits{}, giveRowID)
+	w.after(commandsFrom-1, func() { w.setStatus(rowID, job.Ended) })
+	stage := func() (stage job.Stage) {
+		w.locked(func() { stage = w.holdings[rowID].Stage })
+		return stage
+	}
+	watch := w.announcingWatch()
+	return func(c *command) {
+		w.after(1, func() {
+			for range 100 {
+				if stage() != job.StopEnded && w.sleep(10*time.Millisecond) {
+					continue
+				}
+				w.setStatus(rowID, job.Wanted)
+				next := w.newJob(truth{id: j.id, name: rowID, uid: alice, hasTeardown: true})
+				next.root = w.member(w.shells[alice], next, habits{}, giveRowID)
+				if w.sleep(watchInterval+watchInterval/4) && stage() != job.Held {
+					w.fail("a retry is not on the board after one interval")
+				}
+				return
+			}
+		})
+		watch(c)
+	}
+}
+
 // aCancelBetweenTwoLooks has a user without hooks cancel a row that a watch with hooks has seen.
 func aCancelBetweenTwoLooks(w *world) func(*command) {
 	j := w.startAttempt()

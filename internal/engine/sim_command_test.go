@@ -131,13 +131,14 @@ func (c *command) watch() {
 	defer c.Exit(c.process)
 	ctx, cancel := context.WithTimeout(context.Background(), eventsUntil-commandsFrom)
 	defer cancel()
-	const interval = 300 * time.Millisecond
-	request := engine.WatchRequest{Interval: interval, SchedulerInterval: interval}
+	request := engine.WatchRequest{Interval: watchInterval, SchedulerInterval: watchInterval}
 	request.DryRun = c.dryRun
 	if err := c.Watch(ctx, request, watcher{c}); err != nil {
 		c.fail("a watch failed: " + err.Error())
 	}
 }
+
+const watchInterval = 300 * time.Millisecond
 
 type watcher struct{ *command }
 

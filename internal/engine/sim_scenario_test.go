@@ -24,6 +24,7 @@ func scenarios() []func(*world) func(*command) {
 		aBatchJobBesideAnOldLeak, aListedJobWhoseRootHasDied, aContainerThatEndsWithItsWork, anInstanceWithAVisitor,
 		aRunThatLeadsASharedContainer, aServiceThatOutlivesARequeue, aBatchJobWhoseTmuxIsUsedLater, aSecondCancelInAHurry,
 		aRowWhoseRayNodeIsShared, aPaneThatKeepsARunsMarker, aSupervisorThatOutlastsItsRun, aClientOfAStrangersContainer,
+		aRetryStraightAfterItsStop,
 	}
 }
 

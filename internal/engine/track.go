@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync/atomic"
@@ -15,6 +16,9 @@ import (
 
 // choresEvery is the longest that a watch goes without looking for work that no process shows.
 const choresEvery = 10 * time.Second
+
+// notYet is the end of a stop that is under way.
+const notYet uint64 = math.MaxUint64
 
 // track is one owner's part of a watch. Each has passes of its own, so that a
 // scheduler that hangs does not delay a database.
@@ -101,8 +105,13 @@ func (t *track) follow(ctx context.Context, snapshot *job.Snapshot, found []plan
 		isIt := func(due plan.Step) bool { return due.ID == step.ID }
 		return slices.Contains(deferred, step.ID) || slices.ContainsFunc(triage.Due, isIt)
 	}
+	stoppingThen := func(step plan.Step) bool {
+		ends, busy := t.stopping.Load(keyOf(step))
+		tick, _ := ends.(uint64)
+		return busy && snapshot.Began <= tick
+	}
 	losses, err := t.follower.Passed(ctx, plan.Pass{
-		Snapshot: snapshot, Found: found, Stopping: t.isStopping, Owed: owed,
+		Snapshot: snapshot, Found: found, Stopping: stoppingThen, Owed: owed,
 		HooksDue: func() { t.nextChores = time.Time{} },
 	})
 	for _, loss := range losses {
@@ -188,7 +197,7 @@ func (t *track) stop(ctx context.Context, due []plan.Step) {
 	}
 	for i, step := range due {
 		due[i].EndedAt = cmp.Or(step.EndedAt, time.Now())
-		t.stopping.Store(keyOf(step), true)
+		t.stopping.Store(keyOf(step), notYet)
 		if t.follower != nil {
 			due[i] = t.follower.Stopping(due[i])
 		}
@@ -197,6 +206,7 @@ func (t *track) stop(ctx context.Context, due []plan.Step) {
 	x := plan.Executor{Stopper: t.stopper, Finished: func(step plan.Step, r job.Receipt) {
 		t.finished(ctx, step, r)
 		// A pass that began during the stop has a snapshot with this job still in it.
+		t.stopping.Store(keyOf(step), t.Host.Processes.Now())
 		time.AfterFunc(t.Interval, func() { t.stopping.Delete(keyOf(step)) })
 	}}
 	t.work.Go(func() { x.Execute(ctx, plan.Plan{Steps: due}) })

@@ -56,7 +56,7 @@ type watch struct {
 	tracks  []*track
 	wake    chan struct{}
 	work    sync.WaitGroup
-	// stopping holds the keys of the jobs that are being stopped.
+	// stopping holds the keys of the jobs that are being stopped or just have been, with the tick at which that ended.
 	stopping sync.Map
 }
 

@@ -67,7 +67,7 @@ func (w *watch) stopIdle(ctx context.Context, steps []plan.Step, told map[string
 		if w.DryRun && !told[step.Activity.Now.Members] {
 			w.watcher.Stopped(step.Job, p.Look(ctx, w.stopper).Preview())
 		}
-		if _, busy := w.stopping.LoadOrStore(key, true); w.DryRun || busy {
+		if _, busy := w.stopping.LoadOrStore(key, notYet); w.DryRun || busy {
 			continue
 		}
 		w.watcher.Stopping(step.Job)
