@@ -8,11 +8,13 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/quench-run/quench/internal/job"
 	"github.com/quench-run/quench/internal/report"
@@ -424,6 +426,21 @@ func TestARestartedWatchAnnouncesAFailedStopAsFailed(t *testing.T) {
 		equal(d.box, "the stop", d.cell(stage), "stopped unverified")
 		w.stop()
 	})
+}
+
+func TestTheTimeOfAFinishedRowStartsAgainWithANewTrainer(t *testing.T) {
+	asUser(t, func(b *box) {
+		b.sqlite("db", "INSERT INTO runs VALUES (7, 'failed', NULL)")
+		sweep := strings.Fields("sweep --yes --db db --table runs --match env:RUN_ID --reap-finished 1h")
+		first := b.with("RUN_ID=7").hold("first", "open", "nvidia0")
+		b.smi(fmt.Sprintf(`used0=4000 apps='GPU-aaaa, %d, 4000\n'`, first))
+		settling := func() string { return regexp.MustCompile(`until \S+`).FindString(b.quench(sweep...).exits(0).says("until").out) }
+		until := settling()
+		time.Sleep(1100 * time.Millisecond) // That time is shown in whole seconds.
+		equal(b, "without a retry", settling(), until)
+		b.with("RUN_ID=7").hold("retry", "open", "nvidia0")
+		equal(b, "moved by a retry", settling() != until, true)
+	}, twoGPUs()...)
 }
 
 func TestAClaimedJobOwnsUpToAStray(t *testing.T) {

@@ -154,13 +154,23 @@ func (o *Owner) dealtWith(step plan.Step, r job.StopRecord, sweep plan.Sweep) bo
 func (o *Owner) leftover(step plan.Step) judge.Leftover {
 	l := o.asLeftover(step)
 	// An id may be used again, and what was seen of its last job does not count.
-	if seen := l.Record.EndSeen; seen.IsZero() || step.Started.After(seen) && step.Answer.EndedAt.IsZero() {
+	seen := l.Record.EndSeen
+	if seen.IsZero() || step.Started.After(seen) && step.Answer.EndedAt.IsZero() || o.retriedSince(seen, step) {
 		l.Record.EndSeen = time.Now()
 		if l.Settle > 0 {
 			o.Ledger.Save(l.Record)
 		}
 	}
 	return l
+}
+
+// retriedSince reports whether a finished job has started a trainer or made a claim after a time.
+// It may then have run again, and finished again, between two looks.
+func (o *Owner) retriedSince(seen time.Time, step plan.Step) bool {
+	isLater := func(tick uint64) bool { return o.Machine.Started(job.ID{Start: tick}).After(seen) }
+	return step.Answer.Finished && slices.ContainsFunc(step.Members, func(m job.Member) bool {
+		return isLater(m.Claimed.Latest) || isLater(m.Start) && o.trains(m.Process)
+	})
 }
 
 // asLeftover returns an ended job with what is remembered of it.
