@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/quench-run/quench/internal/job"
+	"github.com/quench-run/quench/internal/pattern"
 )
 
 const (
@@ -59,13 +60,18 @@ func (r Result) Err(name string) error {
 	if r.Code == 0 {
 		return nil
 	}
-	said := bytes.TrimSpace(r.Stderr)
-	if len(said) == 0 {
-		said = bytes.TrimSpace(r.Stdout)
+	var said []byte
+	for _, text := range [][]byte{warning().ReplaceAll(r.Stderr, nil), r.Stdout, r.Stderr} {
+		if len(said) == 0 {
+			said = bytes.TrimSpace(text)
+		}
 	}
 	line, _, _ := bytes.Cut(said, []byte{'\n'})
 	return fmt.Errorf("%s exited with %d: %.300s", name, r.Code, line)
 }
+
+// warning matches a line that a tool may print whether or not it fails, with HTCondor's link beneath it.
+var warning = pattern.Lazy(`(?m)^.*(?i:\bwarn(ing)?\b).*(\nFor details.*)?`)
 
 // HelpRun marks every later command as a helper of this run, so that it is not
 // taken for a part of the job because it is the supervisor's child.

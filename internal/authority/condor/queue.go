@@ -144,14 +144,15 @@ func (c *Condor) ads(ctx context.Context, tool string, args ...string) ([]ad, er
 		return nil, err
 	}
 	// No match is no output at all, even with -json.
-	if said := bytes.TrimSpace(gsiWarning().ReplaceAll(result.Stderr, nil)); len(bytes.TrimSpace(result.Stdout)) == 0 && len(said) > 0 {
+	said := bytes.TrimSpace(aboutConfiguration().ReplaceAll(result.Stderr, nil))
+	if len(bytes.TrimSpace(result.Stdout)) == 0 && len(said) > 0 {
 		return nil, fmt.Errorf("%s: %.200s", tool, said)
 	}
 	return parseAds(tool, result.Stdout)
 }
 
-// gsiWarning is what every tool prints while a pool's configuration still lists that retired method.
-var gsiWarning = pattern.Lazy(`WARNING: GSI authentication is enabled.*(\nFor details.*)?`)
+// aboutConfiguration is what every tool prints if a pool's configuration has a warning, or still lists GSI.
+var aboutConfiguration = pattern.Lazy(`Config\w* (\w+ )?Warning .*|WARNING: GSI authentication is enabled.*(\nFor details.*)?`)
 
 // errNoSchedd is also how `condor_q -global` answers when no schedd has any job.
 var errNoSchedd = errors.New("the collector lists no such schedd")
