@@ -241,6 +241,7 @@ func TestAnUnknownOutcomeFromANodeIsUnverified(t *testing.T) {
 			return b.quench("cancel", "--json", "--yes", "--hostfile", b.write("hosts", "n1\n"), "--env", "RUN_ID=7")
 		}
 		cancel("gone").exits(0).receipt(job.Gone)
+		b.quench("cancel", "--yes", "--hostfile", "hosts", "--env", "X=caf\xe9").exits(2).says("UTF-8")
 
 		nodes := cancel("quarantined").exits(1).receipt(job.Unverified).Nodes
 		i := slices.IndexFunc(nodes, func(node job.NodeResult) bool { return node.Host == "n1" })

@@ -145,6 +145,9 @@ func (e *Engine) CancelOnNodes(
 		const text = "a PID means something else on every node, so --pid cannot go with --all-nodes or --hostfile"
 		return job.Receipt{}, nil, job.Usage(errors.New(text))
 	}
+	if !request.IsText() {
+		return job.Receipt{}, nil, job.Usage(errors.New("a selection for other nodes must be valid UTF-8"))
+	}
 	request.InFleet = true
 	reached := make(chan struct{})
 	forOthers, spans := e.forOthers(ctx, request, order.Users)

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 )
 
 // Selection says which jobs a command is about.
@@ -42,6 +43,17 @@ func (s Selection) broadCount() (n int) {
 		}
 	}
 	return n
+}
+
+// IsText reports whether JSON can carry the selection, which it does only for valid UTF-8.
+func (s Selection) IsText() bool {
+	texts := slices.Concat(s.Jobs, s.AlsoEnv)
+	for _, text := range []*string{s.Env, s.Text} {
+		if text != nil {
+			texts = append(texts, *text)
+		}
+	}
+	return utf8.ValidString(strings.Join(texts, " "))
 }
 
 // Check refuses a selection that is empty, ambiguous or far too wide.
