@@ -61,7 +61,7 @@ func (t *track) pass(ctx context.Context, s plan.Survey) {
 	if t.follower != nil {
 		t.follower.Found(s.Snapshot, found)
 	}
-	idle := slices.DeleteFunc(slices.Clone(found), t.isStopping)
+	idle := slices.DeleteFunc(slices.Clone(found), t.stoppingIn(s.Snapshot))
 	triage := t.owner.Leftovers(ctx, idle, plan.Sweep{Order: t.order, Standing: true})
 	if !t.DryRun {
 		var failures []error
@@ -83,9 +83,13 @@ func (t *track) pass(ctx context.Context, s plan.Survey) {
 	t.schedule(len(found) > 0, err)
 }
 
-func (t *track) isStopping(step plan.Step) bool {
-	_, busy := t.stopping.Load(keyOf(step))
-	return busy
+// stoppingIn returns a test of whether a job's stop was still under way when a scan began.
+func (t *track) stoppingIn(snapshot *job.Snapshot) func(plan.Step) bool {
+	return func(step plan.Step) bool {
+		ends, busy := t.stopping.Load(keyOf(step))
+		tick, _ := ends.(uint64)
+		return busy && snapshot.Began <= tick
+	}
 }
 
 // follow notes what a pass has found, for those that ask later.
@@ -105,13 +109,8 @@ func (t *track) follow(ctx context.Context, snapshot *job.Snapshot, found []plan
 		isIt := func(due plan.Step) bool { return due.ID == step.ID }
 		return slices.Contains(deferred, step.ID) || slices.ContainsFunc(triage.Due, isIt)
 	}
-	stoppingThen := func(step plan.Step) bool {
-		ends, busy := t.stopping.Load(keyOf(step))
-		tick, _ := ends.(uint64)
-		return busy && snapshot.Began <= tick
-	}
 	losses, err := t.follower.Passed(ctx, plan.Pass{
-		Snapshot: snapshot, Found: found, Stopping: stoppingThen, Owed: owed,
+		Snapshot: snapshot, Found: found, Stopping: t.stoppingIn(snapshot), Owed: owed,
 		HooksDue: func() { t.nextChores = time.Time{} },
 	})
 	for _, loss := range losses {
@@ -206,8 +205,13 @@ func (t *track) stop(ctx context.Context, due []plan.Step) {
 	x := plan.Executor{Stopper: t.stopper, Finished: func(step plan.Step, r job.Receipt) {
 		t.finished(ctx, step, r)
 		// A pass that began during the stop has a snapshot with this job still in it.
-		t.stopping.Store(keyOf(step), t.Host.Processes.Now())
-		time.AfterFunc(t.Interval, func() { t.stopping.Delete(keyOf(step)) })
+		// A stop that has failed is not tried again for one interval.
+		ends := notYet
+		if r.Outcome == job.Gone {
+			ends = t.Host.Processes.Now()
+		}
+		t.stopping.Store(keyOf(step), ends)
+		time.AfterFunc(t.Interval, func() { t.stopping.CompareAndDelete(keyOf(step), ends) })
 	}}
 	t.work.Go(func() { x.Execute(ctx, plan.Plan{Steps: due}) })
 }
