@@ -35,6 +35,7 @@ func TestAStallIsStoppedWithItsEvidence(t *testing.T) {
 		b.sh("quench run --stall 300ms --follow '*.log' sleep 1000 > out.log 2>&1").exits(124)
 		b.quench("run", "--stall", "300ms", "--follow", "*.typo", "sleep", "1000").exits(124).says("matched no file")
 		b.sh("quench run --stall 1s --follow '*.log' sleep 1000 2>&1 | tee tee.log").says("stalled")
+		b.sh("mkdir out; quench run --stall 1s --follow out sleep 1000 2>&1 | tee out/log").says("stalled")
 		b.watched("sleep 1000", "--stall", "1h", "--start-within", "100ms", "--before-stop", "sleep 1000", "--before-stop-timeout", "100ms").
 			wait().exits(124).says("--before-stop timed-out")
 	})

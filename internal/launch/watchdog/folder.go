@@ -1,15 +1,20 @@
 package watchdog
 
 import (
+	"bytes"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 )
 
 // maxInFolder is how many entries beneath a followed folder are looked at.
 const maxInFolder = 50_000
+
+// echoTime is how far from a warning the time of a file that has got it may be. A file server has its own clock.
+const echoTime = 10 * time.Second
 
 // fingerprint changes when anything beneath a folder does. The folder's own time
 // does not show that a file in it grows.
@@ -24,7 +29,7 @@ func (w *Watchdog) fingerprint(folder string) uint64 {
 		case info.IsDir():
 			walk.tree(walk.links[i])
 		default:
-			walk.add(info)
+			walk.add(walk.links[i], info)
 		}
 	}
 	if walk.entries > maxInFolder {
@@ -65,19 +70,44 @@ func (f *folderWalk) visit(path string, entry fs.DirEntry) {
 		f.seen[inodeOf(info)] = true
 	case info.IsDir():
 		f.seen[inodeOf(info)] = true
-		f.add(info)
+		f.add(path, info)
 	case entry.Type() == fs.ModeSymlink:
 		f.links = append(f.links, path)
-		f.add(info)
+		f.add(path, info)
 	default:
-		f.add(info)
+		f.add(path, info)
 	}
 }
 
-func (f *folderWalk) add(info fs.FileInfo) {
-	if !f.w.isOutput(info) {
+func (f *folderWalk) add(path string, info fs.FileInfo) {
+	if !f.w.isOutput(info) && !f.w.isEcho(path, info) {
 		f.sum += uint64(info.ModTime().UnixNano()) + uint64(info.Size())
 	}
+}
+
+// isEcho reports whether a file has last got quench's own warning, as through `| tee`. Each would otherwise pass for progress.
+func (w *Watchdog) isEcho(path string, info fs.FileInfo) bool {
+	warnedAt := w.warnedAt.Load()
+	if warnedAt == nil || !info.Mode().IsRegular() {
+		return false
+	}
+	_, known := w.echoes.Load(inodeOf(info))
+	mayBe := known || info.ModTime().Sub(*warnedAt).Abs() < echoTime
+	if !mayBe || !endsInAWarning(path, info.Size()) {
+		return false
+	}
+	w.echoes.Store(inodeOf(info), true)
+	return true
+}
+
+func endsInAWarning(path string, size int64) bool {
+	file, err := open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	end := bytes.TrimSpace((&followed{file: file}).markAt(size))
+	return bytes.Contains(end[bytes.LastIndexByte(end, '\n')+1:], []byte("quench: "+Warning))
 }
 
 // judgedByLines reports whether a file is followed for the progress pattern, so that a mere heartbeat in it is none.

@@ -168,6 +168,7 @@ func (f *follower) poll(fresh bool) {
 	for _, glob := range f.globs {
 		paths, _ := filepath.Glob(glob)
 		for _, path := range paths {
+			path = strings.TrimPrefix(path, "./") // Glob leaves that only on a name without wildcards.
 			dirs[filepath.Dir(path)] = true
 			isFolder := f.visit(path, fresh)
 			if isFolder {

@@ -69,6 +69,9 @@ type Watchdog struct {
 	// foundFile means that a followed file or folder has been seen.
 	foundFile atomic.Bool
 	pumps     []*pump
+	// warnedAt is the time of the last warning of a stall, and echoes has the inodes of the files that have been seen to get one.
+	warnedAt atomic.Pointer[time.Time]
+	echoes   sync.Map
 	// outputs are where quench's own streams go.
 	outputs   []os.FileInfo
 	followers []*follower
@@ -215,6 +218,7 @@ func (w *Watchdog) clock() {
 			}
 		case quiet >= limit*3/4 && !warned:
 			warned = true
+			w.warnedAt.Store(new(time.Now()))
 			w.alarms.Quiet(quiet, limit)
 			if len(w.Follow) > 0 && !w.foundFile.Load() {
 				w.alarms.Warn(errors.New("--follow has matched no file so far"))
