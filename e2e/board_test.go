@@ -434,12 +434,20 @@ func TestTheTimeOfAFinishedRowStartsAgainWithANewTrainer(t *testing.T) {
 		sweep := strings.Fields("sweep --yes --db db --table runs --match env:RUN_ID --reap-finished 1h")
 		first := b.with("RUN_ID=7").hold("first", "open", "nvidia0")
 		b.smi(fmt.Sprintf(`used0=4000 apps='GPU-aaaa, %d, 4000\n'`, first))
-		settling := func() string { return regexp.MustCompile(`until \S+`).FindString(b.quench(sweep...).exits(0).says("until").out) }
+		settling := func() string {
+			return regexp.MustCompile(`until \S+`).FindString(b.quench(sweep...).exits(0).says("until").out)
+		}
 		until := settling()
 		time.Sleep(1100 * time.Millisecond) // That time is shown in whole seconds.
 		equal(b, "without a retry", settling(), until)
 		b.with("RUN_ID=7").hold("retry", "open", "nvidia0")
-		equal(b, "moved by a retry", settling() != until, true)
+		moved := settling()
+		equal(b, "moved by a retry", moved != until, true)
+		time.Sleep(1100 * time.Millisecond)
+		b.in("run").with("RUN_ID=7").supervise("again", "actor", "hold", "open", "nvidia0")
+		b.in("run").pid("ready")
+		equal(b, "moved by a retry in a run", settling() != moved, true)
+		b.quench("cancel", "again").exits(0)
 	}, twoGPUs()...)
 }
 
