@@ -96,7 +96,10 @@ func (w *Watchdog) isEcho(path string, info fs.FileInfo) bool {
 	if !mayBe || !endsInAWarning(path, info.Size()) {
 		return false
 	}
-	w.echoes.Store(inodeOf(info), true)
+	if !known {
+		w.echoes.Store(inodeOf(info), true)
+		w.echoesFound.Add(1)
+	}
 	return true
 }
 

@@ -165,10 +165,10 @@ func (f *follower) poll(fresh bool) {
 	clear(f.byPath)
 	dirs := map[string]bool{}
 	var contents uint64
+	echoes := f.w.echoesFound.Load()
 	for _, glob := range f.globs {
 		paths, _ := filepath.Glob(glob)
 		for _, path := range paths {
-			path = strings.TrimPrefix(path, "./") // Glob leaves that only on a name without wildcards.
 			dirs[filepath.Dir(path)] = true
 			isFolder := f.visit(path, fresh)
 			if isFolder {
@@ -177,7 +177,11 @@ func (f *follower) poll(fresh bool) {
 		}
 		dirs[filepath.Dir(glob)] = true
 	}
-	if contents != f.contents && f.before != nil {
+	switch {
+	case contents == f.contents || f.before == nil:
+	case f.w.echoesFound.Load() != echoes: // Leaving a file out changes the fingerprint, but is no first progress.
+		f.w.progress.Add(1)
+	default:
 		f.w.stirred()
 	}
 	f.contents = contents
@@ -199,7 +203,7 @@ func (f *follower) poll(fresh bool) {
 	if f.before == nil {
 		f.before = map[string]inherited{}
 		for path, file := range f.byPath {
-			f.before[path] = inherited{file.offset, file.mark, file}
+			f.before[filepath.Clean(path)] = inherited{file.offset, file.mark, file}
 		}
 	}
 }
@@ -260,7 +264,7 @@ func (f *follower) adopt(path string) *followed {
 		_ = handle.Close()
 		return nil
 	}
-	file := &followed{file: handle, path: path, lines: f.w.newLines(path)}
+	file := &followed{file: handle, path: filepath.Clean(path), lines: f.w.newLines(path)}
 	// A file that takes quench's own output is still followed, since the job may also write to it directly.
 	// Failures are not matched in it, because quench reports a match there and would match its own report.
 	file.output = f.w.isOutput(info)
@@ -291,7 +295,7 @@ func (f *follower) skipCopied(file *followed, size int64) (unfinished bool) {
 		case !likely || file.offset >= old.size:
 		case old.size <= size && bytes.Equal(file.markAt(old.size), old.mark):
 			if file.copyOf == original {
-				f.skim(file, old.size)
+				f.skim(file, old.size, namedAfter)
 			}
 			file.offset = old.size
 			file.mark = old.mark
@@ -299,7 +303,7 @@ func (f *follower) skipCopied(file *followed, size int64) (unfinished bool) {
 			unfinished = true
 		case file.path == original:
 		case size < old.size && (namedAfter || size >= distinctSize) && bytes.Equal(file.markAt(size), old.file.markAt(size)):
-			f.skim(file, size)
+			f.skim(file, size, namedAfter)
 			file.offset = size
 			file.mark = file.markAt(size)
 			file.copyOf = original
@@ -310,12 +314,14 @@ func (f *follower) skipCopied(file *followed, size int64) (unfinished bool) {
 }
 
 // skim looks only for progress in what seems to be a copy. It may as well be the log of a rerun
-// that has said the same so far.
-func (f *follower) skim(file *followed, size int64) {
+// that has said the same so far, unless it is named as a rotation names it.
+func (f *follower) skim(file *followed, size int64, rotated bool) {
 	if file.skimmed == nil {
 		file.skimmed = f.w.newLines(file.path)
 		file.skimmed.ignoreEndings()
-		file.skimmed.progressed = f.w.stirred
+		if rotated {
+			file.skimmed.progressed = f.w.stirred
+		}
 	}
 	for from := max(file.offset, size-maxRead); from < size; from += int64(len(f.buf)) {
 		n, _ := file.file.ReadAt(f.buf[:min(size-from, int64(len(f.buf)))], from)

@@ -162,6 +162,10 @@ func (l *lines) searchProgress(line []byte) {
 
 // judge counts the match of the nth progress pattern that has these offsets, if its value has moved.
 func (l *lines) judge(n int, line []byte, at []int) {
+	// A followed file may get quench's own warning, which has the word progress and a number.
+	if own := bytes.Index(line, []byte("quench: "+Warning)); own >= 0 && own < at[1] {
+		return
+	}
 	if l.values == nil {
 		l.values = make([]values, len(l.progress))
 	}

@@ -70,8 +70,9 @@ type Watchdog struct {
 	foundFile atomic.Bool
 	pumps     []*pump
 	// warnedAt is the time of the last warning of a stall, and echoes has the inodes of the files that have been seen to get one.
-	warnedAt atomic.Pointer[time.Time]
-	echoes   sync.Map
+	warnedAt    atomic.Pointer[time.Time]
+	echoes      sync.Map
+	echoesFound atomic.Uint64
 	// outputs are where quench's own streams go.
 	outputs   []os.FileInfo
 	followers []*follower
