@@ -5,6 +5,7 @@ import (
 	"encoding/xml"
 	"errors"
 	"fmt"
+	"github.com/quench-run/quench/internal/pattern"
 	"slices"
 	"strconv"
 	"strings"
@@ -94,6 +95,8 @@ func (g *GridEngine) details(ctx context.Context, c cell, jobs []int) (details, 
 
 const noSuchJobs = "Following jobs do not exist"
 
+var taskLabel = pattern.Lazy(`^\d+:$`)
+
 func parseDetails(text string) (details, error) {
 	d := details{}
 	current := 0
@@ -104,7 +107,8 @@ func parseDetails(text string) (details, error) {
 			if d[current] == nil {
 				d[current] = []int{}
 			}
-		case len(words) >= 2 && words[0] == "usage":
+		// A variable of the job may have a line that begins with this word too.
+		case len(words) >= 2 && words[0] == "usage" && taskLabel().MatchString(words[1]):
 			d[current] = append(d[current], positive(strings.TrimSuffix(words[1], ":")))
 		}
 	}

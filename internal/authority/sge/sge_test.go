@@ -3,6 +3,7 @@ package sge
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -233,5 +234,12 @@ func TestTheFirstTaskOfAnArrayDoesNotGoByTheArraysID(t *testing.T) {
 		if got, _ := markOf(p); got.Owner.ID != want {
 			t.Errorf("%q: got %s, want %s", variables, got.Owner.ID, want)
 		}
+	}
+}
+
+func TestALineOfAVariableIsNoTask(t *testing.T) {
+	d, err := parseDetails("job_number: 1\nenv_list: NOTE=a sweep\nusage is in README\nusage    2:  cpu=00:00:01\n")
+	if err != nil || !slices.Equal(d[1], []int{2}) {
+		t.Errorf("got %v, %v", d, err)
 	}
 }
