@@ -413,7 +413,9 @@ func TestARequeuedSlurmTaskIsFoundAmongTheWaitingOnes(t *testing.T) {
 		time.Sleep(2 * time.Second) // Slurm's times are whole seconds.
 		b.run("scontrol", "hold", array)
 		b.run("scontrol", "requeuehold", array+"_1").exits(0)
-		b.until("every task to wait", func() bool { return b.run("squeue", "-h", "-o", "%T").out == "PENDING\n" })
+		b.until("every task to wait", func() bool {
+			return b.run("squeue", "-h", "--array", "-o", "%T%N").out == strings.Repeat("PENDING\n", 5)
+		})
 		b.quench("cancel", "--grace", "200ms", "slurm:"+array+"_3").exits(0)
 		b.wantAlive()
 		b.quench("cancel", "--grace", "200ms", "slurm:"+array+"_1").exits(0)
