@@ -52,7 +52,7 @@ func (q inquiry) run(ctx context.Context) (gaps []job.Gap) {
 		}
 	}
 	// Under hidepid a scheduler is asked in case this is its node, and may not even be installed.
-	if q.id == "" && err != nil && !errors.Is(err, exec.ErrNotFound) {
+	if !q.declared && err != nil && !errors.Is(err, exec.ErrNotFound) {
 		text := fmt.Sprintf("holds a GPU, and %s could not say whether an ended job has left it: %v", q.traits.Kind, err)
 		for _, p := range holders {
 			gaps = append(gaps, job.Remark.About(p, text))
