@@ -65,6 +65,7 @@ func (w *world) announcingWatch() func(*command) {
 func aRetryStraightAfterItsStop(w *world) func(*command) {
 	w.interruptChance = 0
 	w.Faults = sim.Faults{}
+	w.ownersFail = sim.Window{}
 	j := w.newJob(truth{id: "row:runs/" + rowID, name: rowID, uid: alice, hasTeardown: true})
 	j.root = w.member(w.shells[alice], j, habits{}, giveRowID)
 	w.after(commandsFrom-1, func() { w.setStatus(rowID, job.Ended) })

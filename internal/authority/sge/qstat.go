@@ -5,11 +5,12 @@ import (
 	"encoding/xml"
 	"errors"
 	"fmt"
-	"github.com/quench-run/quench/internal/pattern"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/quench-run/quench/internal/pattern"
 )
 
 // row is one line of qstat's list: a job on one of its hosts, or some tasks of an array.
