@@ -446,6 +446,21 @@ func TestASweepAsksSlurmAboutAHolderWithoutLabels(t *testing.T) {
 	}, twoGPUs()...)
 }
 
+func TestASweepNamesAJobThatIsRequeuedWhileItWaits(t *testing.T) {
+	onSlurm(t, 2, slurmConf(), func(b *box) {
+		id, leftover := b.sbatch("--requeue")
+		time.Sleep(2 * time.Second) // Slurm's times are whole seconds.
+		b.run("scancel", id).exits(0)
+		b.untilSlurmSays(id, "CANCELLED")
+		// The job is requeued just before the second question, which a sweep asks once it has waited.
+		b.program("squeue", `[ ! -e "$HOME/asked" ] || scontrol requeuehold `+id+`; touch "$HOME/asked"; exec /usr/bin/squeue "$@"`)
+		b.sweepNow().exits(1).says("requeued meanwhile")
+		leftover.wantAlive()
+		b.sweepNow().exits(0)
+		leftover.wantGone()
+	})
+}
+
 func TestCancelOnAJobsNodesLetsSrunsTasksSave(t *testing.T) {
 	onBothSlurms(t, slurmConf(), func(b *box) {
 		b.write("task.sh", "trap 'sleep 2; echo saved > saved; exit' TERM; sleep 1001 & wait")

@@ -103,7 +103,7 @@ func byOwner(steps []Step) (groups [][]Step) {
 }
 
 // Confirm asks again about the jobs whose verdict is stale. It returns the steps
-// that still stand, and why some owners could not answer.
+// that still stand, and why some others could not be confirmed.
 func Confirm(ctx context.Context, steps []Step) (still []Step, failures []error) {
 	for _, group := range byOwner(steps) {
 		var stale []Step
@@ -122,10 +122,13 @@ func Confirm(ctx context.Context, steps []Step) (still []Step, failures []error)
 		for i, answer := range stale[0].Target.Asker.Ask(ctx, subjects) {
 			step := stale[i]
 			step.Stale = false
-			if answer.Failed {
+			switch {
+			case answer.Failed:
 				failures = append(failures, step.Failure(answer))
-			} else if judge.StillOver(step.Answer, answer) || step.Resumed && judge.StopStands(answer) {
+			case judge.StillOver(step.Answer, answer) || step.Resumed && judge.StopStands(answer):
 				still = append(still, step)
+			case answer.Earlier != nil:
+				failures = append(failures, step.requeued())
 			}
 		}
 	}

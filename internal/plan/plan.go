@@ -101,6 +101,11 @@ func (s Step) Failure(answer job.Answer) error {
 	return fmt.Errorf(text, s.ID, strings.TrimSuffix(answer.Why, "."), job.ShellQuote(s.ID))
 }
 
+// requeued is the error for an ended job whose leftovers have become those of an earlier attempt.
+func (s Step) requeued() error {
+	return fmt.Errorf("%s was left alone, since its job has been requeued meanwhile; run this again", s.ID)
+}
+
 // Plan is what a command is going to stop.
 type Plan struct {
 	Steps []Step
@@ -208,17 +213,24 @@ func (p Plan) Within(ctx context.Context, stopper stop.Stopper, consent job.Cons
 	if consent == nil {
 		return p
 	}
-	p.Steps = slices.DeleteFunc(slices.Clone(p.Steps), func(step Step) bool {
-		onlyHooks := step.Resumed && len(step.Target.Seen) == 0
-		return !onlyHooks && !consent.Covers(step.ID)
-	})
 	shown, listed := consent.Processes(stopper.Host.Place)
-	if !listed {
-		return p
-	}
 	wasShown := map[job.ID]bool{}
 	for _, id := range shown {
 		wasShown[id] = true
+	}
+	all := p.Steps
+	p.Steps = nil
+	for _, step := range all {
+		onlyHooks := step.Resumed && len(step.Target.Seen) == 0
+		switch {
+		case onlyHooks || consent.Covers(step.ID):
+			p.Steps = append(p.Steps, step)
+		case step.Answer.Earlier != nil && slices.ContainsFunc(step.IDs(), func(id job.ID) bool { return wasShown[id] }):
+			p.Gaps = append(slices.Clip(p.Gaps), job.NotAsked.Gap(step.requeued().Error()))
+		}
+	}
+	if !listed {
+		return p
 	}
 	p = p.Look(ctx, stopper)
 	for i := range p.Steps {
