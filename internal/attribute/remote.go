@@ -106,8 +106,17 @@ func ClientsAccountedFor(ended, others []*job.Process, containers int) bool {
 func Joins(p *job.Process) bool {
 	i := slices.IndexFunc(p.Args, isWorkCommand)
 	isClient := slices.Contains([]string{"docker", "docker-compose", "podman"}, p.Program())
-	return isClient && i > 0 && p.Args[i] != "run" && p.Args[i] != "exec"
+	if !isClient || i <= 0 {
+		return false
+	}
+	if p.Args[i] == "start" {
+		return slices.ContainsFunc(p.Args[i+1:], attachOption().MatchString)
+	}
+	return p.Args[i] != "run" && p.Args[i] != "exec"
 }
+
+// attachOption matches the options with which start stays attached.
+var attachOption = pattern.Lazy(`^(--attach|--interactive|-[a-z]*[ai])`)
 
 // JoinsContainer reports whether p is such a client, and names the container with this id and name.
 func JoinsContainer(p *job.Process, id, name string) bool {

@@ -14,3 +14,11 @@ func TestAClientNamesItsContainerAsEnginesAllow(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAStartThatAttachesJoins(t *testing.T) {
+	for option, want := range map[string]bool{"-a": true, "-ai": true, "--attach=true": true, "--interactive": true, "--": false} {
+		if got := Joins(&job.Process{Comm: "docker", Args: []string{"docker", "start", option, "api"}}); got != want {
+			t.Errorf("%s: got %v", option, got)
+		}
+	}
+}
