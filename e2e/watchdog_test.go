@@ -66,12 +66,12 @@ func TestWhatIsNoStall(t *testing.T) {
 			b.sh("quench run --stall 4s --follow o.log sh -c '" + repeat + "echo >> o.log; done' >> o.log 2>&1").exits(0)
 		})
 	})
-	for name, follow := range map[string]string{"folder": "out", "file": `out/log --progress 'progress\D*(\d+)'`} {
+	for name, follow := range map[string]string{"folder": "out", "file": `out/log --progress 'progress\D*(\d+)' --fail-on stopped`} {
 		t.Run("a warning in a followed "+name, func(t *testing.T) {
 			asUser(t, func(b *box) {
 				b.write("out/log", "")
 				b.sh("quench run --start-within 20s --stall 500ms --follow " + follow + " sleep 17 2>&1 | tee -a out/log").
-					says("no progress").omits("stalled")
+					says("no progress").omits("stalled").omits("matched")
 			})
 		})
 	}

@@ -117,10 +117,17 @@ func (l *lines) flush() {
 	l.partial = l.partial[:0]
 }
 
+// beforeWarning cuts quench's own warning of a stall off a line. A followed file may get that through tee.
+func beforeWarning(line []byte) []byte {
+	line, _, _ = bytes.Cut(line, []byte("quench: "+Warning))
+	return line
+}
+
 func (l *lines) search(line []byte) {
 	if len(line) == 0 || !l.mayMatch(line) {
 		return
 	}
+	line = beforeWarning(line)
 	report(line, l.failOn, l.failed, func(*regexp.Regexp) bool { return true })
 	report(line, l.doneOn, l.done, func(*regexp.Regexp) bool { return true })
 	l.searchProgress(line)
@@ -162,10 +169,6 @@ func (l *lines) searchProgress(line []byte) {
 
 // judge counts the match of the nth progress pattern that has these offsets, if its value has moved.
 func (l *lines) judge(n int, line []byte, at []int) {
-	// A followed file may get quench's own warning, which has the word progress and a number.
-	if own := bytes.Index(line, []byte("quench: "+Warning)); own >= 0 && own < at[1] {
-		return
-	}
 	if l.values == nil {
 		l.values = make([]values, len(l.progress))
 	}
