@@ -36,7 +36,7 @@ if __name__ == "__main__":
     elif how == "daemon":
         if os.fork() or os.setsid() or os.fork():
             os._exit(0)
-        sys.stdin = Path(os.devnull).open()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         with multiprocessing.get_context("fork").Pool(5) as pool:
             pool.map(abs, range(9))
         work(0)
