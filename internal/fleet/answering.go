@@ -24,17 +24,15 @@ func (c *Client) answerLock(request Request) control.Address {
 	return c.Host.Address(c.Host.UID, job.NameHash(fmt.Sprint("answering ", request.From)))
 }
 
-// awaitOtherAnswer reports whether Answering has shown a stop, and waits for that for as long as one may take.
-func (c *Client) awaitOtherAnswer(request Request) (waited bool) {
+// awaitOtherAnswer waits for a stop that Answering shows, for as long as one may take.
+func (c *Client) awaitOtherAnswer(request Request) {
 	const poll = 20 * time.Millisecond
 	policy := c.Host.Policy.With(request.Cancel.Override)
 	for deadline := time.Now().Add(policy.Grace + policy.Timeout); time.Now().Before(deadline); time.Sleep(poll) {
 		release, free := c.Host.Locks.TryLock(c.answerLock(request))
 		release()
 		if free {
-			break
+			return
 		}
-		waited = true
 	}
-	return waited
 }

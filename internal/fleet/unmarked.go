@@ -25,7 +25,9 @@ func (c *Client) Unmarked(ctx context.Context, request Request, launchers []job.
 	isCaller := func(client, _ string) bool { return client == caller }
 	users := c.Host.UsersOfRuns(*request.Cancel)
 	all := c.unmarked(ctx, users, launchers, isCaller)
-	if len(all) > 0 && request.Cancel.RanksOnly && c.awaitOtherAnswer(request) {
+	if len(all) > 0 && request.Cancel.RanksOnly {
+		c.awaitOtherAnswer(request)
+		// Even if there was nothing to wait for, that stop may have ended since the first look.
 		all = c.unmarked(ctx, users, launchers, isCaller)
 	}
 	return append(all, c.markingShells(ctx, *request.Cancel)...)
