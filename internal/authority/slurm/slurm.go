@@ -298,15 +298,13 @@ func (s *Slurm) Cancel(ctx context.Context, id string, _ []job.Subject) (job.Can
 
 func (s *Slurm) scancel(ctx context.Context, args ...string) error {
 	result, err := s.run(ctx, append([]string{"scancel"}, args...)...)
-	said := string(result.Stderr)
-	if strings.Contains(said, "already complet") {
+	if err == nil {
+		if said := s.ownErrors(ctx, string(result.Stderr)); said != "" {
+			err = fmt.Errorf("scancel: %.300s", strings.TrimSpace(said))
+		}
+	}
+	if err != nil && strings.Contains(err.Error(), "already complet") {
 		return nil
 	}
-	if err != nil {
-		return err
-	}
-	if said = s.ownErrors(ctx, said); said != "" {
-		return fmt.Errorf("scancel: %.200s", strings.TrimSpace(said))
-	}
-	return nil
+	return err
 }
