@@ -110,10 +110,12 @@ func TestAnAttachedClientPassesNoSignalOn(t *testing.T) {
 	withDocker(t, func(d docker) {
 		first := d.begin("docker", "ours", polite)
 		for _, command := range []string{"attach --no-stdin ours", "start --attach ours"} {
-			d.supervise("job", "sh", "-c", "timeout 1h docker "+command)
-			d.await(installed("docker/bin/docker") + " " + command)
-			d.quench("cancel", "job").exits(0)
-			equal(d.box, "it lives after "+command, alive(first), true)
+			for _, client := range []string{"docker ", "timeout 1h docker "} {
+				d.supervise("job", "sh", "-c", client+command)
+				d.await(installed("docker/bin/docker") + " " + command)
+				d.quench("cancel", "job").exits(0)
+				equal(d.box, "it lives after "+client+command, alive(first), true)
+			}
 
 			d.with("RUN_ID=6").start("sh", "-c", "docker "+command)
 			d.await(installed("docker/bin/docker") + " " + command)

@@ -80,6 +80,9 @@ func TestGPUShowsWhatNvidiaSmiHides(t *testing.T) {
 		daemon, stranger := b.in("daemon").pid("ready"), b.start("sleep", "1000").pid
 		b.until("the parent to exit", func() bool { return state(parent) == "" && state(defunct) == "Z" })
 		b.killKeepers("train")
+		// A query that the supervisor had begun outlives it, and must not be counted below.
+		b.untilNoQuench()
+		b.until("its queries to end", func() bool { return b.run("pgrep", "-f", "nvidia-smi").code == 1 })
 		b.smi(fmt.Sprintf(`used0=1700 used1=3000 apps='GPU-aaaa, %d, 1000\nGPU-aaaa, %d, 700\nGPU-bbbb, %d, 3000\n'`, trainer, stranger, parent))
 
 		before := b.queries()
