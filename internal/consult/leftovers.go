@@ -169,9 +169,8 @@ func (o *Owner) leftover(step plan.Step) judge.Leftover {
 func (o *Owner) retriedSince(seen time.Time, step plan.Step) bool {
 	isLater := func(tick uint64) bool { return o.Machine.Started(job.ID{Start: tick}).After(seen) }
 	isNew := func(p *job.Process) bool { return isLater(p.Start) && o.trains(p) }
-	ofMember := func(m job.Member) bool { return isLater(m.Claimed.Latest) || isNew(m.Process) }
-	ofRun := func(p job.InRun) bool { return isNew(p.Process) }
-	return step.Answer.Finished && (slices.ContainsFunc(step.Members, ofMember) || slices.ContainsFunc(step.Inside, ofRun))
+	hasClaimed := func(m job.Member) bool { return isLater(m.Claimed.Latest) }
+	return step.Answer.Finished && (slices.ContainsFunc(step.Members, hasClaimed) || slices.ContainsFunc(step.Processes(), isNew))
 }
 
 // asLeftover returns an ended job with what is remembered of it.

@@ -75,9 +75,10 @@ func (s *Slurm) ownErrors(ctx context.Context, said string) string {
 
 // errorsBeyond returns the lines with an error that one client has printed, and another has not.
 func errorsBeyond(said, byOther string) (own string) {
+	others := slices.Collect(strings.Lines(byOther))
 	for line := range strings.Lines(said) {
 		_, text, _ := strings.Cut(line, "error: ")
-		if strings.Contains(line, "error") && !slices.Contains(slices.Collect(strings.Lines(byOther)), "scontrol: error: "+text) {
+		if strings.Contains(line, "error") && !slices.Contains(others, "scontrol: error: "+text) {
 			own += line
 		}
 	}

@@ -110,7 +110,7 @@ func endsInAWarning(path string, size int64) bool {
 	}
 	defer file.Close()
 	end := bytes.TrimSpace((&followed{file: file}).markAt(size))
-	return bytes.Contains(end[bytes.LastIndexByte(end, '\n')+1:], []byte("quench: "+Warning))
+	return bytes.Contains(end[bytes.LastIndexByte(end, '\n')+1:], []byte(printedWarning))
 }
 
 // judgedByLines reports whether a file is followed for the progress pattern, so that a mere heartbeat in it is none.

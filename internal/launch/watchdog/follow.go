@@ -248,7 +248,7 @@ func (file *followed) gainedOnlyAWarning(size int64) bool {
 	}
 	text := make([]byte, size-file.offset)
 	n, _ := file.file.ReadAt(text, file.offset)
-	return bytes.Contains(text[:n], []byte("quench: "+Warning)) && bytes.Count(text[:n], []byte{'\n'}) <= 1
+	return bytes.Contains(text[:n], []byte(printedWarning)) && bytes.Count(text[:n], []byte{'\n'}) <= 1
 }
 
 func open(path string) (*os.File, error) { return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) }

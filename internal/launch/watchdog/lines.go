@@ -119,7 +119,7 @@ func (l *lines) flush() {
 
 // beforeWarning cuts quench's own warning of a stall off a line. A followed file may get that through tee.
 func beforeWarning(line []byte) []byte {
-	line, _, _ = bytes.Cut(line, []byte("quench: "+Warning))
+	line, _, _ = bytes.Cut(line, []byte(printedWarning))
 	return line
 }
 

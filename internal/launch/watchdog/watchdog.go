@@ -25,6 +25,9 @@ const (
 // Warning is how the warning of a stall must begin.
 const Warning = "no progress for "
 
+// printedWarning is how it begins in a file that gets quench's output.
+const printedWarning = "quench: " + Warning
+
 // Spec says what to watch for.
 type Spec struct {
 	// Stall is how long there may be no progress, and StartWithin the same
